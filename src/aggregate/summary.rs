@@ -1,0 +1,66 @@
+//! The accumulators of all fields, for a window or a slice of one.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Accumulator, Needs};
+use crate::limits;
+use crate::reading::{Field, FieldName};
+use crate::state::codec::is_default;
+use crate::time::EventTime;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    pub readings: u64,
+    /// Sorted by name.
+    fields: Vec<(FieldName, Accumulator)>,
+    /// Some reading's time was moved.
+    #[serde(skip_serializing_if = "is_default")]
+    pub corrected: bool,
+}
+
+impl Summary {
+    pub fn fields(&self) -> &[(FieldName, Accumulator)] {
+        &self.fields
+    }
+
+    fn find(&self, name: &str) -> Result<usize, usize> {
+        self.fields.binary_search_by(|(own, _)| (**own).cmp(name))
+    }
+
+    fn accumulator(&mut self, name: &FieldName) -> &mut Accumulator {
+        let at = self.find(name).unwrap_or_else(|at| {
+            // Most rows have a field or two, and there may be a great many rows.
+            self.fields.reserve_exact(1);
+            self.fields.insert(at, (name.clone(), Accumulator::default()));
+            at
+        });
+        &mut self.fields[at].1
+    }
+
+    pub fn has_room_for(&self, fields: &[&Field]) -> bool {
+        let room = limits::FIELDS.saturating_sub(self.fields.len());
+        fields.len() <= room || fields.iter().filter(|field| self.find(&field.name).is_err()).count() <= room
+    }
+
+    pub fn add(&mut self, fields: &[&Field], time: EventTime, corrected: bool, needs: Needs) {
+        self.readings += 1;
+        self.corrected |= corrected;
+        for field in fields {
+            self.accumulator(&field.name).add(field, time, needs);
+        }
+    }
+
+    pub fn merge(&mut self, other: &Summary) {
+        self.readings += other.readings;
+        self.corrected |= other.corrected;
+        for (name, accumulator) in &other.fields {
+            self.accumulator(name).merge(accumulator);
+        }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let each = size_of::<(FieldName, Accumulator)>() + 32;
+        self.fields.iter().map(|(name, accumulator)| each + name.len() + accumulator.heap_bytes()).sum()
+    }
+}

@@ -1,0 +1,127 @@
+//! The aggregates that need order: the time-weighted mean and the increase of a counter.
+//!
+//! A value holds until the device's next reading. Points wait in a sorted buffer until the watermark passes them,
+//! and are then folded into a fixed-size stretch.
+
+use serde::{Deserialize, Serialize};
+
+use super::exact::ExactSum;
+use crate::state::Row;
+use crate::time::EventTime;
+
+/// Points that may wait for the watermark. Past that, the oldest is folded in early.
+const MOST_WAITING: usize = 1024;
+
+/// Points at one time are ordered by value, so that the order of arrival never matters.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
+pub struct Point(pub EventTime, pub f64);
+
+/// Consecutive points, reduced to their ends and what happened between them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Stretch {
+    first: Point,
+    last: Point,
+    area: ExactSum,
+    increase: ExactSum,
+}
+
+impl Stretch {
+    fn at(point: Point) -> Stretch {
+        Stretch { first: point, last: point, area: ExactSum::default(), increase: ExactSum::default() }
+    }
+
+    fn hold_until(&mut self, time: EventTime) {
+        self.area.add_product(self.last.1, (time - self.last.0).0 as f64);
+        self.last.0 = time;
+    }
+
+    fn append(&mut self, next: &Stretch) {
+        self.hold_until(next.first.0);
+        self.area.merge(&next.area);
+        // A counter that fell has restarted from zero.
+        self.increase.add(next.first.1);
+        if next.first.1 >= self.last.1 {
+            self.increase.add(-self.last.1);
+        }
+        self.increase.merge(&next.increase);
+        self.last = next.last;
+    }
+}
+
+fn extend(stretch: &mut Option<Stretch>, next: &Stretch) {
+    match stretch {
+        Some(stretch) => stretch.append(next),
+        None => *stretch = Some(next.clone()),
+    }
+}
+
+/// One field of one device, over a part of one slice or session.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Trace {
+    settled: Option<Stretch>,
+    waiting: Vec<Point>,
+}
+
+impl Row for Trace {
+    fn heap_bytes(&self) -> usize {
+        self.waiting.capacity() * size_of::<Point>()
+    }
+}
+
+impl Trace {
+    pub fn add(&mut self, point: Point, watermark: EventTime) {
+        if self.settled.as_ref().is_some_and(|settled| point.0 < settled.last.0) {
+            return;
+        }
+        self.waiting.insert(self.waiting.partition_point(|waiting| *waiting <= point), point);
+        let passed = self.waiting.partition_point(|waiting| waiting.0 <= watermark);
+        let excess = self.waiting.len().saturating_sub(MOST_WAITING);
+        for point in self.waiting.drain(..passed.max(excess)) {
+            extend(&mut self.settled, &Stretch::at(point));
+        }
+    }
+
+    pub fn last(&self) -> Option<Point> {
+        self.waiting.last().copied().or(self.settled.as_ref().map(|settled| settled.last))
+    }
+}
+
+/// What a field did in one window, over all the devices that reported it there.
+#[derive(Debug, Default)]
+pub struct Course {
+    area: ExactSum,
+    millis: f64,
+    increase: ExactSum,
+    /// The device being added.
+    device: Option<Stretch>,
+}
+
+impl Course {
+    /// Starts a device, with the value that it had when the window began.
+    pub fn begin_device(&mut self, carried: Option<Point>) {
+        self.device = carried.map(Stretch::at);
+    }
+
+    /// Adds the device's next trace.
+    pub fn follow(&mut self, trace: &Trace) {
+        trace.settled.iter().for_each(|settled| extend(&mut self.device, settled));
+        trace.waiting.iter().for_each(|point| extend(&mut self.device, &Stretch::at(*point)));
+    }
+
+    /// Ends the device. Its last value holds until `end`, and for a millisecond at least.
+    pub fn end_device(&mut self, end: EventTime) {
+        let Some(mut stretch) = self.device.take() else { return };
+        stretch.hold_until(end.max(stretch.last.0 + crate::time::Span::MILLI));
+        self.area.merge(&stretch.area);
+        self.millis += (stretch.last.0 - stretch.first.0).0 as f64;
+        self.increase.merge(&stretch.increase);
+    }
+
+    pub fn mean(&self) -> f64 {
+        self.area.over(self.millis)
+    }
+
+    pub fn increase(&self) -> f64 {
+        self.increase.value()
+    }
+}

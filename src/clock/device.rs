@@ -1,0 +1,329 @@
+//! One device's clock: which stamps to believe, and what time each reading gets.
+//!
+//! The model is that a device's clock runs at a nearly constant *skew* from the gateway's monotonic clock, that delay
+//! only makes a stamp look older, and that a jump can't be judged from one reading. A stamp far ahead may be a glitch
+//! or a step; one far behind may be a glitch, a step or the start of an upload. So there are two states:
+//!
+//! ```text
+//!               a stamp jumps
+//!    TRUSTING ───────────────────▶ HOLDING   later readings queue behind it
+//!       ▲                             │
+//!       ├── a reading at the known skew ──────┤  DidNotMove: stamps ahead were outliers, those behind an upload
+//!       ├── three readings agree on a skew ───┤  Stepped: the run that leads up to them takes the new skew
+//!       └── silence, or no sign of either ────┘  Silent: each run is judged by itself
+//! ```
+//!
+//! Stamps are kept as they are, or *moved* onto the gateway's clock by the skew: always in `corrected` mode and for
+//! uptime counters, and otherwise when the skew says that the clock was never set. A kept stamp jumps if it is ahead
+//! of both the gateway and the skew, or behind the watermark. A moved one jumps if it is off the skew at all.
+//!
+//! The held readings are rows that the engine keeps; this file sees only their stamps and arrivals.
+
+use serde::{Deserialize, Serialize};
+
+use super::TOLERANCE;
+use super::runs::{self, Before};
+use super::skew::{BURST, Election, Skew};
+use crate::state::codec::is_default;
+use crate::time::{EventTime, Mono, Span};
+
+/// A clock further behind than this was never set.
+const NEVER_SET: Span = Span(365 * Span::DAY.0);
+/// A stamp further ahead than this needs proof.
+const BELIEVABLE: Span = Span::DAY;
+/// How long a hold waits for a device whose reporting period is unknown.
+const UNKNOWN_PATIENCE: Span = Span(2 * Span::HOUR.0);
+/// After so many bursts, over so long, that neither agree nor catch up, waiting will explain nothing.
+const HOPELESS: (u8, Span) = (6, Span::MINUTE);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sample {
+    pub stamp: EventTime,
+    pub arrival: Mono,
+}
+
+impl Sample {
+    pub fn lead(self) -> Span {
+        self.stamp.lead_over(self.arrival)
+    }
+}
+
+/// What a judgement needs to know beside the device's own past.
+#[derive(Clone, Copy)]
+pub struct Surroundings {
+    /// The lead of the gateway's wall clock.
+    pub gateway: Span,
+    pub always_moved: bool,
+    pub out_of_order: Span,
+    /// The device's watermark, if its times are its own stamps.
+    pub watermark: Option<EventTime>,
+}
+
+impl Surroundings {
+    fn moves(&self, lead: Span) -> bool {
+        self.always_moved || lead < self.gateway - NEVER_SET
+    }
+
+    fn disorder(&self) -> Span {
+        self.out_of_order.max(TOLERANCE)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Take,
+    Hold,
+    /// The reading joins the hold, and ends it.
+    End(Ending),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Ending {
+    DidNotMove,
+    Stepped(Skew),
+    Silent,
+}
+
+/// What becomes of one reading.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fate {
+    Outlier,
+    /// It is timed by the skew in force.
+    Keep,
+    /// It starts a run under this skew.
+    Adopt(Box<Skew>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Placement {
+    pub time: EventTime,
+    pub moved: bool,
+    /// It is the first under a new skew.
+    pub fresh: bool,
+    /// No earlier reading under this skew had a later stamp.
+    pub in_order: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Hold {
+    began: Mono,
+    is_lone: bool,
+    /// The last held stamp that was ahead of the skew.
+    ahead: Option<EventTime>,
+    /// The first reading of the latest burst.
+    burst: Sample,
+    fruitless_bursts: u8,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeviceClock {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    skew: Option<Skew>,
+    /// The highest stamp taken under this skew.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    newest: Option<EventTime>,
+    /// The usual time between arrivals. It rises fast and falls slowly, so that bursts don't shorten it.
+    #[serde(skip_serializing_if = "is_default")]
+    period: Span,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    election: Option<Box<Election>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hold: Option<Box<Hold>>,
+}
+
+impl DeviceClock {
+    /// The device's clock less the gateway's.
+    pub fn skew(&self, now: Mono, gateway: Span) -> Option<Span> {
+        self.skew.as_ref().map(|skew| skew.lead_at(now) - gateway)
+    }
+
+    pub fn is_moved(&self, now: Mono, around: &Surroundings) -> bool {
+        self.skew.as_ref().map_or(around.always_moved, |skew| around.moves(skew.lead_at(now)))
+    }
+
+    /// Whether the stamp is one that the device's clock has already reached.
+    pub fn has_passed(&self, sample: Sample) -> bool {
+        self.skew.as_ref().is_some_and(|skew| skew.compare(sample).is_le())
+    }
+
+    pub fn note_gap(&mut self, gap: Span) {
+        self.period = match self.period {
+            period if gap < period => period - Span(gap.0 / 8),
+            // One outage is no new period.
+            period if self.knows_period() => gap.min(period.max(BURST) * 4),
+            _ => gap,
+        };
+    }
+
+    fn knows_period(&self) -> bool {
+        self.period >= BURST / 2 || self.skew.as_ref().is_some_and(|skew| skew.proven)
+    }
+
+    /// The gateway rebooted, so its monotonic time may have slipped by any amount. Moved times need a new skew.
+    pub fn doubt(&mut self, now: Mono, around: &Surroundings) {
+        self.election = None;
+        if self.is_moved(now, around) {
+            self.skew = None;
+        }
+        self.skew.iter_mut().for_each(|skew| skew.doubt(now));
+    }
+
+    pub fn observe(&mut self, sample: Sample, around: &Surroundings) -> Verdict {
+        let runs_on_from_ahead =
+            self.hold.as_ref().and_then(|hold| hold.ahead).is_some_and(|ahead| sample.stamp >= ahead);
+        let Some(skew) = &mut self.skew else { return self.first_contact(sample, around) };
+        let side = skew.compare(sample);
+        if side.is_eq() && !runs_on_from_ahead {
+            skew.follow(sample);
+            if skew.proven {
+                self.election = None;
+            }
+            return if self.hold.is_some() { Verdict::End(Ending::DidNotMove) } else { Verdict::Take };
+        }
+        let elected = self.election.get_or_insert_default().vote(sample);
+        if self.hold.is_some() || self.is_moved(sample.arrival, around) || self.jumps(sample, side.is_gt(), around) {
+            return self.hold(sample, elected);
+        }
+        // The stamp fits as it is, and only the estimate has to follow.
+        if elected.is_some() {
+            (self.skew, self.election) = (elected, None);
+        } else if side.is_gt() {
+            self.skew = Some(Skew::assumed_from(sample));
+        }
+        Verdict::Take
+    }
+
+    fn first_contact(&mut self, sample: Sample, around: &Surroundings) -> Verdict {
+        if around.moves(sample.lead()) || sample.lead() > around.gateway + BELIEVABLE {
+            let elected = self.election.get_or_insert_default().vote(sample);
+            return self.hold(sample, elected);
+        }
+        if self.hold.is_some() {
+            return Verdict::End(Ending::Silent);
+        }
+        self.skew = Some(Skew::assumed_from(sample));
+        Verdict::Take
+    }
+
+    fn jumps(&self, sample: Sample, ahead_of_skew: bool, around: &Surroundings) -> bool {
+        let passed = around.watermark.or(self.newest.map(|newest| newest - around.out_of_order - Span::MILLI));
+        ahead_of_skew && sample.lead() > around.gateway + TOLERANCE
+            || passed.is_some_and(|passed| sample.stamp <= passed)
+    }
+
+    fn hold(&mut self, sample: Sample, elected: Option<Skew>) -> Verdict {
+        if let Some(skew) = elected {
+            return Verdict::End(Ending::Stepped(skew));
+        }
+        let is_lone = self.hold.is_none();
+        let new = Hold { began: sample.arrival, is_lone, ahead: None, burst: sample, fruitless_bursts: 0 };
+        let hold = self.hold.get_or_insert_with(|| Box::new(new));
+        hold.is_lone = is_lone;
+        if self.skew.as_ref().is_some_and(|skew| skew.compare(sample).is_gt()) {
+            hold.ahead = Some(sample.stamp);
+        }
+        let waited = sample.arrival - hold.burst.arrival;
+        if waited >= BURST {
+            let catches_up = sample.lead() - hold.burst.lead() > waited / 2;
+            hold.fruitless_bursts = hold.fruitless_bursts.saturating_add(u8::from(!catches_up));
+            hold.burst = sample;
+        }
+        let hopeless = hold.fruitless_bursts >= HOPELESS.0 && sample.arrival - hold.began >= HOPELESS.1;
+        if hopeless { Verdict::End(Ending::Silent) } else { Verdict::Hold }
+    }
+
+    /// How much silence ends the hold, if there is one. A device can't be blamed for its source being down.
+    pub fn patience(&self, idle_after: Span, can_be_heard: bool, around: &Surroundings) -> Option<Span> {
+        let hold = self.hold.as_ref()?;
+        let is_moved = match self.skew {
+            Some(_) => self.is_moved(hold.began, around),
+            None => around.moves(hold.burst.lead()),
+        };
+        let patience = if self.knows_period() { self.period * 3 } else { UNKNOWN_PATIENCE };
+        Some(match (hold.is_lone && is_moved, can_be_heard) {
+            (true, _) => idle_after,
+            (false, true) => patience.max(idle_after),
+            (false, false) => patience.max(UNKNOWN_PATIENCE),
+        })
+    }
+
+    /// The fate of each held reading. They take effect through [`place`](Self::place), in order.
+    pub fn fates(&self, ending: &Ending, held: &[Sample], around: &Surroundings) -> Vec<Fate> {
+        let known = self.skew.as_ref();
+        let unless_ahead_of = |skews: &[Option<&Skew>], sample: &Sample| {
+            if skews.iter().flatten().all(|skew| skew.compare(*sample).is_gt()) { Fate::Outlier } else { Fate::Keep }
+        };
+        match ending {
+            Ending::DidNotMove => held.iter().map(|sample| unless_ahead_of(&[known], sample)).collect(),
+            Ending::Silent => self.fates_of_runs(held, around),
+            Ending::Stepped(new) => {
+                let (earlier, run) = held.split_at(runs::start_of_step(held, new, self.before(), around.disorder()));
+                let now = held.last().map_or(Mono::MIN, |sample| sample.arrival);
+                let mut fates = if known.is_none() || self.is_moved(now, around) || around.moves(new.lead_at(now)) {
+                    self.fates_of_runs(earlier, around)
+                } else {
+                    earlier.iter().map(|sample| unless_ahead_of(&[known, Some(new)], sample)).collect()
+                };
+                fates.push(Fate::Adopt(Box::new(new.clone())));
+                fates.extend(run.iter().skip(1).map(|sample| unless_ahead_of(&[Some(new)], sample)));
+                fates
+            }
+        }
+    }
+
+    fn before(&self) -> Option<Before<'_>> {
+        Some(Before { skew: self.skew.as_ref()?, newest: self.newest? })
+    }
+
+    /// Judges each run with nothing to go on but itself and the skew before it.
+    fn fates_of_runs(&self, held: &[Sample], around: &Surroundings) -> Vec<Fate> {
+        let mut fates = Vec::with_capacity(held.len());
+        let mut known = self.skew.clone();
+        for run in runs::split(held, around.disorder()) {
+            let Some(&least_delayed) = run.iter().max_by_key(|sample| sample.lead()) else { continue };
+            let reached = known.as_ref().filter(|skew| skew.compare(least_delayed).is_le());
+            let keeps_skew = if around.moves(least_delayed.lead()) {
+                let runs_on = |before: Before| run.iter().all(|&sample| before.runs_on(sample, around.disorder()));
+                reached.is_some_and(|skew| skew.proven) && self.before().is_some_and(runs_on)
+            } else {
+                reached.is_some()
+            };
+            let mut rest = Fate::Keep;
+            if keeps_skew {
+                fates.push(Fate::Keep);
+            } else if !around.always_moved && least_delayed.lead() > around.gateway + BELIEVABLE {
+                rest = Fate::Outlier;
+                fates.push(Fate::Outlier);
+            } else {
+                fates.push(Fate::Adopt(Box::new(known.insert(Skew::assumed_from(least_delayed)).clone())));
+            }
+            fates.extend(std::iter::repeat_n(rest, run.len() - 1));
+        }
+        fates
+    }
+
+    /// Gives a reading its time, unless it is an outlier.
+    pub fn place(&mut self, fate: Fate, sample: Sample, around: &Surroundings) -> Option<Placement> {
+        let fresh = match fate {
+            Fate::Outlier => return None,
+            Fate::Keep => false,
+            Fate::Adopt(skew) => {
+                if skew.proven {
+                    self.election = None;
+                }
+                (self.skew, self.newest) = (Some(*skew), None);
+                true
+            }
+        };
+        let in_order = self.newest.is_none_or(|newest| sample.stamp >= newest);
+        self.newest = self.newest.max(Some(sample.stamp));
+        let moved_by = self.skew.as_ref().filter(|skew| around.moves(skew.lead_at(sample.arrival)));
+        let time = moved_by.map(|skew| skew.moment_of(sample.stamp).min(sample.arrival).shown_with(around.gateway));
+        Some(Placement { time: time.unwrap_or(sample.stamp), moved: time.is_some(), fresh, in_order })
+    }
+
+    pub fn end_hold(&mut self) {
+        self.hold = None;
+    }
+}

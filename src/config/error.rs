@@ -1,0 +1,54 @@
+//! A fault in a configuration, and how it is shown.
+
+use std::ops::Range;
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use toml::Spanned;
+
+/// What is wrong, and where in the text.
+#[derive(Debug)]
+pub(super) struct Fault {
+    pub message: String,
+    pub span: Option<Range<usize>>,
+}
+
+pub(super) type Checked<T> = Result<T, Fault>;
+
+pub(super) fn fault<T>(place: &Spanned<impl Sized>, message: impl Into<String>) -> Checked<T> {
+    Err(Fault { message: message.into(), span: Some(place.span()) })
+}
+
+impl From<toml::de::Error> for Fault {
+    fn from(error: toml::de::Error) -> Fault {
+        let message = error.message().replace("unknown field", "unknown key").replace("missing field", "missing key");
+        let message = message.replace("unknown variant", "unknown value").replace("a sequence", "a list in [ ]");
+        Fault { message, span: error.span() }
+    }
+}
+
+/// A configuration can't be used. It displays as the file, the line at fault and what would be right.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub(super) String);
+
+impl Fault {
+    pub(super) fn show(self, file: &str, text: &str) -> ConfigError {
+        let Some(span) = self.span.filter(|span| text.is_char_boundary(span.start)) else {
+            return ConfigError(format!("error: {}\n --> {file}", self.message));
+        };
+        let start = text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
+        let line = text[start..].lines().next().unwrap_or_default();
+        let number = text[..start].matches('\n').count() + 1;
+        if line.contains("pass") || line.contains("://") && line.contains('@') {
+            // The parser's own message may quote the value.
+            let message =
+                if self.message.starts_with("invalid type") { "expected text in quotes" } else { &self.message };
+            return ConfigError(format!("error: {message}\n --> {file}:{number} (not shown: it may hold a password)"));
+        }
+        let marked = (span.start - start).min(line.len())..span.end.saturating_sub(start).min(line.len());
+        let snippet = Snippet::source(line).line_start(number).path(file);
+        let report = Group::with_title(Level::ERROR.primary_title(&self.message))
+            .element(snippet.annotation(AnnotationKind::Primary.span(marked)));
+        ConfigError(Renderer::plain().render(&[report]))
+    }
+}

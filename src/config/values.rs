@@ -1,0 +1,211 @@
+//! The small value types of settings. Each one's error says what would be right.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::net::SocketAddr;
+
+use jiff::tz::TimeZone;
+use serde::de::{Deserialize, Deserializer, Error, Visitor};
+use toml::Spanned;
+
+use super::error::{Checked, fault};
+use crate::plan::Length;
+use crate::time::Span;
+
+/// A value that a configuration writes as a string.
+pub(super) trait FromText: Sized {
+    const EXPECTED: &'static str;
+    fn from_text(text: &str) -> Option<Self>;
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Text<T>(pub T);
+
+impl<'de, T: FromText> Deserialize<'de> for Text<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Parse<T>(PhantomData<T>);
+
+        impl<T: FromText> Visitor<'_> for Parse<T> {
+            type Value = Text<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(T::EXPECTED)
+            }
+
+            fn visit_str<E: Error>(self, text: &str) -> Result<Text<T>, E> {
+                T::from_text(text).map(Text).ok_or_else(|| E::custom(format!("expected {}", T::EXPECTED)))
+            }
+        }
+        deserializer.deserialize_str(Parse(PhantomData))
+    }
+}
+
+/// A setting that may be left out, with its place in the file.
+pub(super) type Setting<T> = Option<Spanned<T>>;
+
+pub(super) fn value<T: Clone>(setting: &Setting<Text<T>>) -> Option<T> {
+    setting.as_ref().map(|setting| setting.get_ref().0.clone())
+}
+
+pub(super) fn plain<T: Clone>(setting: &Setting<T>) -> Option<T> {
+    setting.as_ref().map(|setting| setting.get_ref().clone())
+}
+
+pub(super) fn at_least(setting: &Setting<Text<Span>>, least: Span) -> Checked<Option<Span>> {
+    match setting {
+        Some(span) if span.get_ref().0 < least => fault(span, format!("this must be at least \"{least}\"")),
+        _ => Ok(value(setting)),
+    }
+}
+
+/// Refuses a key that has no meaning beside the table's other settings.
+pub(super) fn only_for<T>(setting: &Setting<T>, applies: bool, owner: &str) -> Checked<()> {
+    match setting {
+        Some(setting) if !applies => fault(setting, format!("this key belongs to {owner}; remove it here")),
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn required<'a, T>(
+    setting: &'a Setting<T>,
+    beside: &Spanned<impl Sized>,
+    example: &str,
+) -> Checked<&'a Spanned<T>> {
+    setting.as_ref().map_or_else(|| fault(beside, format!("this needs one more key, such as: {example}")), Ok)
+}
+
+/// Refuses a list that is empty or names something twice.
+pub(super) fn distinct<T: PartialEq + Clone>(list: &Setting<Vec<Spanned<T>>>) -> Checked<Option<Vec<T>>> {
+    let Some(list) = list else { return Ok(None) };
+    let items = list.get_ref();
+    if items.is_empty() {
+        return fault(list, "this list is empty; fill it, or leave the key out");
+    }
+    match (1..items.len()).find(|&at| items[..at].iter().any(|earlier| earlier.get_ref() == items[at].get_ref())) {
+        Some(at) => fault(&items[at], "this stands in the list twice"),
+        None => Ok(Some(items.iter().map(|item| item.get_ref().clone()).collect())),
+    }
+}
+
+/// Splits `"1.5 h"` into a number and a unit, and returns the rest.
+fn quantity(text: &str) -> Option<(f64, &str, &str)> {
+    let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+    let rest = rest.trim_start();
+    let (unit, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
+    Some((number.parse().ok()?, unit, rest.trim_start()))
+}
+
+impl FromText for Span {
+    const EXPECTED: &'static str = r#"a duration of up to 100 years, such as "250ms", "5s", "2m", "1h30m" or "30d""#;
+
+    fn from_text(text: &str) -> Option<Span> {
+        let (mut rest, mut millis) = (text.trim(), 0.0);
+        loop {
+            let (number, unit, after) = quantity(rest)?;
+            let unit = match unit {
+                "ms" => Span::MILLI,
+                "s" => Span::SECOND,
+                "m" | "min" => Span::MINUTE,
+                "h" => Span::HOUR,
+                "d" => Span::DAY,
+                "w" => Span::DAY * 7,
+                _ => return None,
+            };
+            (rest, millis) = (after, millis + number * unit.0 as f64);
+            if rest.is_empty() {
+                return Some(Span(millis.round() as i64)).filter(|span| *span <= Span::DAY * 36_525);
+            }
+        }
+    }
+}
+
+/// A duration that may be negative.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Offset(pub Span);
+
+impl FromText for Offset {
+    const EXPECTED: &'static str = r#"a duration such as "15m", "6h" or "-30m""#;
+
+    fn from_text(text: &str) -> Option<Offset> {
+        match text.strip_prefix('-') {
+            Some(text) => Span::from_text(text).map(|span| Offset(-span)),
+            None => Span::from_text(text).map(Offset),
+        }
+    }
+}
+
+impl FromText for Length {
+    const EXPECTED: &'static str = r#"a length above zero, such as "10s", "5m", "1h", "1d", "1w" or "1mo""#;
+
+    fn from_text(text: &str) -> Option<Length> {
+        match text.strip_suffix("mo") {
+            Some(months) => months.trim().parse().ok().filter(|n| (1..=1200).contains(n)).map(Length::Months),
+            None => Span::from_text(text).filter(|span| *span > Span::ZERO).map(Length::Fixed),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct ByteSize(pub u64);
+
+impl FromText for ByteSize {
+    const EXPECTED: &'static str = r#"a size such as "64KiB", "500MB" or "1GiB""#;
+
+    fn from_text(text: &str) -> Option<ByteSize> {
+        let (number, unit, "") = quantity(text.trim())? else { return None };
+        let unit: u64 = match unit {
+            "B" => 1,
+            "kB" | "KB" => 1000,
+            "MB" => 1_000_000,
+            "GB" => 1_000_000_000,
+            "KiB" => 1 << 10,
+            "MiB" => 1 << 20,
+            "GiB" => 1 << 30,
+            _ => return None,
+        };
+        Some(ByteSize((number * unit as f64) as u64))
+    }
+}
+
+impl FromText for TimeZone {
+    const EXPECTED: &'static str = r#"the name of a time zone, such as "Europe/Berlin" or "UTC""#;
+
+    fn from_text(text: &str) -> Option<TimeZone> {
+        TimeZone::get(text).ok()
+    }
+}
+
+impl FromText for SocketAddr {
+    const EXPECTED: &'static str = r#"an IP address and a port, such as "127.0.0.1:1883" or "0.0.0.0:1883""#;
+
+    fn from_text(text: &str) -> Option<SocketAddr> {
+        text.replace("localhost:", "127.0.0.1:").parse().ok()
+    }
+}
+
+/// The name of a source, rule or sink.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Name(pub String);
+
+impl FromText for Name {
+    const EXPECTED: &'static str = r#"a name of 1 to 64 bytes without `/`, `+` or `#`, such as "plant""#;
+
+    fn from_text(text: &str) -> Option<Name> {
+        let is_fit = (1..=64).contains(&text.len()) && !text.contains(|c: char| c.is_control() || "/+#".contains(c));
+        is_fit.then(|| Name(text.into()))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Delimiter(pub u8);
+
+impl FromText for Delimiter {
+    const EXPECTED: &'static str = r#"one ASCII character, such as "," or ";" or "\t""#;
+
+    fn from_text(text: &str) -> Option<Delimiter> {
+        match text.as_bytes() {
+            &[byte] if !b"\"\r\n\0".contains(&byte) => Some(Delimiter(byte)),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! The real machine: its clocks, and what tells it from another.
+
+use std::fs;
+use std::path::Path;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use rustix::time::{ClockId, clock_gettime};
+
+use super::synced::Synced;
+use crate::gateway::{Hardware, Host};
+use crate::time::{Moment, Mono, Span, Wall};
+
+/// Two clocks can't be read at one instant, so a difference this small is no step.
+const JITTER: Span = Span(20);
+
+pub(super) struct Machine {
+    /// The wall clock less the monotonic one.
+    offset: Option<Span>,
+    synced: Synced,
+}
+
+impl Machine {
+    pub fn new() -> Machine {
+        Machine { offset: None, synced: Synced::watch() }
+    }
+}
+
+fn first_line(path: impl AsRef<Path>) -> Option<String> {
+    let text = fs::read_to_string(path).ok()?;
+    Some(text.trim_matches(['\0', '\n', ' ']).to_owned()).filter(|text| !text.chars().all(|c| "0:".contains(c)))
+}
+
+impl Host for Machine {
+    fn now(&mut self) -> Moment {
+        // This clock runs on through a suspend, as the devices' do.
+        let since_boot = clock_gettime(ClockId::Boottime);
+        let mono = Mono(0) + Span(since_boot.tv_sec) * 1000 + Span((since_boot.tv_nsec / 1_000_000) as _);
+        let wall = Wall(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64));
+        let seen = wall.as_event_time().lead_over(mono);
+        let offset = self.offset.get_or_insert(seen);
+        if (seen - *offset).abs() > JITTER {
+            if (seen - *offset).abs() > Span::SECOND {
+                self.synced.ask_again();
+            }
+            *offset = seen;
+        }
+        Moment { wall: Wall(mono.0) + *offset, mono, synced: self.synced.get() }
+    }
+
+    /// Where the id is hidden, every start counts as a reboot, which is the safe mistake.
+    fn boot(&self) -> String {
+        first_line("/proc/sys/kernel/random/boot_id").unwrap_or_else(|| format!("{:?}", getrandom::u64()))
+    }
+
+    fn hardware(&self) -> Hardware {
+        let interfaces = fs::read_dir("/sys/class/net").into_iter().flatten().flatten().map(|entry| entry.path());
+        let is_permanent = |interface: &Path| {
+            interface.join("device").exists()
+                && fs::read(interface.join("addr_assign_type")).is_ok_and(|kind| kind == b"0\n")
+        };
+        let mut adapters: Vec<String> =
+            interfaces.filter(|path| is_permanent(path)).filter_map(|path| first_line(path.join("address"))).collect();
+        adapters.sort();
+        Hardware {
+            board_serial: first_line("/sys/firmware/devicetree/base/serial-number"),
+            machine_id: first_line("/etc/machine-id"),
+            adapters,
+        }
+    }
+
+    fn random(&mut self) -> std::io::Result<u64> {
+        getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()))
+    }
+}

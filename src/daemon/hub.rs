@@ -1,0 +1,51 @@
+//! The one queue from the tasks of sources and sinks to the gateway, and the way back to each link.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio::sync::mpsc;
+
+use crate::gateway::{Event, LinkId, Peer, Reply};
+
+/// Events in the queue. Each holds one read at most, and a task that finds it full stops reading.
+pub(super) const QUEUE: usize = 8;
+
+/// It closes when the gateway wants the connection dropped. It needs no bound: there is one reply to a packet.
+pub(crate) type Replies = mpsc::UnboundedReceiver<Vec<Reply>>;
+
+pub(super) struct Letter {
+    pub event: Event,
+    /// Comes with [`Event::Opened`].
+    pub replies: Option<mpsc::UnboundedSender<Vec<Reply>>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Hub {
+    queue: mpsc::Sender<Letter>,
+    links: Arc<AtomicU64>,
+}
+
+impl Hub {
+    pub(super) fn new() -> (Hub, mpsc::Receiver<Letter>) {
+        let (queue, letters) = mpsc::channel(QUEUE);
+        (Hub { queue, links: Arc::default() }, letters)
+    }
+
+    pub async fn send(&self, event: Event) {
+        self.post(Letter { event, replies: None }).await;
+    }
+
+    pub async fn open(&self, peer: Peer) -> (LinkId, Replies) {
+        let link = LinkId(self.links.fetch_add(1, Ordering::Relaxed));
+        let (sender, replies) = mpsc::unbounded_channel();
+        self.post(Letter { event: Event::Opened(link, peer), replies: Some(sender) }).await;
+        (link, replies)
+    }
+
+    async fn post(&self, letter: Letter) {
+        if self.queue.send(letter).await.is_err() {
+            // The daemon is stopping, and is about to drop this task.
+            std::future::pending::<()>().await;
+        }
+    }
+}

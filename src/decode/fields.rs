@@ -1,0 +1,75 @@
+//! What every format parses a payload into: a flat list of named texts, in buffers that are used again.
+
+use std::ops::Range;
+
+use crate::limits;
+
+/// The fields of one reading, as its payload spells them. Nested names are joined with dots.
+#[derive(Debug, Default)]
+pub struct Fields {
+    text: String,
+    items: Vec<(Range<usize>, Range<usize>)>,
+    /// The first so many belong to the envelope around a list of readings.
+    envelope: usize,
+    /// Why the reading can't be taken, if a limit was passed while it was parsed.
+    excess: Option<String>,
+}
+
+impl Fields {
+    /// The text of a field. The reading's own fields hide those of its envelope.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        let is_named = |own: &Range<usize>| self.text.as_bytes().get(own.clone()) == Some(name.as_bytes());
+        self.items.iter().rev().find(|(own, _)| is_named(own)).map(|(_, value)| &self.text[value.clone()])
+    }
+
+    /// The reading's own fields, as names and texts.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        let own = self.items.iter().skip(self.envelope);
+        own.map(|(name, value)| (&self.text[name.clone()], &self.text[value.clone()]))
+    }
+
+    pub(super) fn push(&mut self, name: &str, value: &str) {
+        if name.len() > limits::NAME_BYTES {
+            self.excess.get_or_insert_with(|| format!("a field's name is over {} bytes long", limits::NAME_BYTES));
+        } else if self.items.len() >= limits::PAYLOAD_FIELDS {
+            self.excess.get_or_insert_with(|| format!("it has more than {} fields", limits::PAYLOAD_FIELDS));
+        } else {
+            let (start, middle) = (self.text.len(), self.text.len() + name.len());
+            self.text.push_str(name);
+            self.text.push_str(value);
+            self.items.push((start..middle, middle..self.text.len()));
+        }
+    }
+
+    pub(super) fn within_limits(&self) -> Result<&Fields, String> {
+        self.excess.clone().map_or(Ok(self), Err)
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.envelope = 0;
+        self.clear_reading();
+    }
+
+    /// Makes all that was pushed so far the envelope of the readings to come.
+    pub(super) fn close_envelope(&mut self) {
+        self.envelope = self.items.len();
+    }
+
+    pub(super) fn clear_reading(&mut self) {
+        self.items.truncate(self.envelope);
+        self.text.truncate(self.items.last().map_or(0, |(_, value)| value.end));
+        self.excess = None;
+    }
+}
+
+/// A finite number, or a boolean as 0 or 1. Anything else is a missing value.
+pub fn number(text: &str) -> Option<f64> {
+    let text = text.trim_ascii();
+    match text.parse::<f64>() {
+        // Adding zero turns -0 into 0, so that equal values have equal bits.
+        Ok(number) => number.is_finite().then_some(number + 0.0),
+        Err(_) if text.eq_ignore_ascii_case("true") => Some(1.0),
+        Err(_) if text.eq_ignore_ascii_case("false") => Some(0.0),
+        Err(_) => None,
+    }
+}

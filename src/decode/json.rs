@@ -1,0 +1,157 @@
+//! The `json` format. Numbers stay as they were written, so that a long id keeps every digit.
+
+use std::fmt::Write;
+
+use jiter::{Jiter, JiterError, Peek};
+
+use super::fields::Fields;
+use super::format::{Each, Parser};
+use crate::limits;
+
+pub(super) struct Json {
+    each: Option<String>,
+    path: String,
+}
+
+enum Fault {
+    Syntax(JiterError),
+    TooDeep,
+}
+
+impl From<JiterError> for Fault {
+    fn from(error: JiterError) -> Fault {
+        Fault::Syntax(error)
+    }
+}
+
+impl From<Fault> for String {
+    fn from(fault: Fault) -> String {
+        match fault {
+            Fault::Syntax(error) => format!("not valid JSON: {error}"),
+            Fault::TooDeep => format!("nested more than {} levels deep", limits::NESTING),
+        }
+    }
+}
+
+impl Json {
+    pub(super) fn new(each: Option<String>) -> Json {
+        Json { each, path: String::new() }
+    }
+
+    /// Reports the readings of a list that has been checked for syntax.
+    fn list(&mut self, list: &str, fields: &mut Fields, each: &mut Each) -> Result<(), Fault> {
+        let mut walk = Walk::new(list, &mut self.path, fields, None);
+        let mut element = walk.json.next_array()?;
+        if element.is_none() {
+            each(list, Err("the list of readings is empty".into()));
+        }
+        while let Some(peek) = element {
+            let start = walk.json.current_index();
+            walk.json.known_skip(peek)?;
+            let text = list.get(start..walk.json.current_index()).unwrap_or_default();
+            walk.fields.clear_reading();
+            let parsed = match peek {
+                Peek::Object => Walk::new(text, walk.path, walk.fields, None).value(peek, 0).map_err(String::from),
+                _ => Err("a reading must be a JSON object".into()),
+            };
+            if !each(text, parsed.and_then(|()| walk.fields.within_limits())) {
+                break;
+            }
+            element = walk.json.array_step()?;
+        }
+        Ok(())
+    }
+}
+
+impl Parser for Json {
+    fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+        fields.clear();
+        let mut walk = Walk::new(payload, &mut self.path, fields, self.each.as_deref());
+        let peek = walk.json.peek().map_err(Fault::from)?;
+        match peek {
+            Peek::Object => walk.value(peek, 0)?,
+            Peek::Array => walk.skip_list()?,
+            _ => return Err("not a JSON object or array; for a bare value, set `format = \"value\"`".into()),
+        }
+        walk.json.finish().map_err(Fault::from)?;
+        match (walk.list, &self.each) {
+            (Some(list), _) => {
+                fields.within_limits()?;
+                fields.close_envelope();
+                self.list(payload.get(list).unwrap_or_default(), fields, each)?;
+            }
+            (None, Some(path)) => return Err(format!("no array at `{path}`")),
+            (None, None) => _ = each(payload, fields.within_limits()),
+        }
+        Ok(())
+    }
+}
+
+/// Flattens one JSON value into fields.
+struct Walk<'a> {
+    json: Jiter<'a>,
+    path: &'a mut String,
+    fields: &'a mut Fields,
+    list_path: Option<&'a str>,
+    /// Where the list of readings was found.
+    list: Option<std::ops::Range<usize>>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(text: &'a str, path: &'a mut String, fields: &'a mut Fields, list_path: Option<&'a str>) -> Walk<'a> {
+        path.clear();
+        Walk { json: Jiter::new(text.as_bytes()).with_allow_inf_nan(), path, fields, list_path, list: None }
+    }
+
+    fn skip_list(&mut self) -> Result<(), Fault> {
+        let start = self.json.current_index();
+        self.json.known_skip(Peek::Array)?;
+        self.list = Some(start..self.json.current_index());
+        Ok(())
+    }
+
+    fn value(&mut self, peek: Peek, depth: usize) -> Result<(), Fault> {
+        match peek {
+            Peek::Object | Peek::Array if depth >= limits::NESTING => return Err(Fault::TooDeep),
+            Peek::Object => self.object(depth)?,
+            Peek::Array if self.list_path == Some(self.path) => self.skip_list()?,
+            Peek::Array => self.array(depth)?,
+            Peek::Null => self.json.known_null()?,
+            Peek::True | Peek::False => {
+                self.fields.push(self.path, if self.json.known_bool(peek)? { "true" } else { "false" });
+            }
+            Peek::String => self.fields.push(self.path, self.json.known_str()?),
+            _ => self.fields.push(self.path, str::from_utf8(self.json.known_number_bytes(peek)?).unwrap_or_default()),
+        }
+        Ok(())
+    }
+
+    fn object(&mut self, depth: usize) -> Result<(), Fault> {
+        let parent = self.path.len();
+        let mut key = self.json.known_object()?;
+        while let Some(name) = key {
+            if depth > 0 {
+                self.path.push('.');
+            }
+            self.path.push_str(name);
+            let peek = self.json.peek()?;
+            self.value(peek, depth + 1)?;
+            self.path.truncate(parent);
+            key = self.json.next_key()?;
+        }
+        Ok(())
+    }
+
+    fn array(&mut self, depth: usize) -> Result<(), Fault> {
+        let parent = self.path.len();
+        let mut element = self.json.known_array()?;
+        for index in 0usize.. {
+            let Some(peek) = element else { break };
+            _ = write!(self.path, ".{index}");
+            self.value(peek, depth + 1)?;
+            self.path.truncate(parent);
+            element = self.json.array_step()?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! Reads a device's time from a field.
+
+use jiff::civil::DateTime;
+use jiff::fmt::{strtime, temporal::Pieces};
+use jiff::tz::{Offset, TimeZone};
+use serde::Deserialize;
+
+use super::fields::Fields;
+use crate::reading::Stamp;
+use crate::time::{EventTime, Wall};
+
+/// Finds a reading's stamp. A source's `time` setting is one of these; [`crate::plan::Plan`] takes others.
+pub trait TimestampAssigner {
+    /// `arrival` is absent for a plain file. An error rejects the reading, with that reason.
+    fn stamp(&self, fields: &Fields, arrival: Option<Wall>) -> Result<Stamp, String>;
+
+    /// Whether the field is part of the time, and so not a value.
+    fn uses(&self, field: &str) -> bool;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub enum TimeFormat {
+    #[default]
+    Auto,
+    /// Since 1970, in units of so many nanoseconds.
+    Unix(i64),
+    /// Since the device started, in units of so many nanoseconds.
+    Uptime(i64),
+    Pattern(String),
+}
+
+const NANOS_A_SECOND: i64 = 1_000_000_000;
+
+impl TryFrom<String> for TimeFormat {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<TimeFormat, String> {
+        Ok(match text.as_str() {
+            "auto" => TimeFormat::Auto,
+            "unix_s" => TimeFormat::Unix(NANOS_A_SECOND),
+            "unix_ms" => TimeFormat::Unix(1_000_000),
+            "unix_us" => TimeFormat::Unix(1000),
+            "unix_ns" => TimeFormat::Unix(1),
+            "uptime_s" => TimeFormat::Uptime(NANOS_A_SECOND),
+            "uptime_ms" => TimeFormat::Uptime(1_000_000),
+            pattern if pattern.contains('%') => {
+                // A pattern is sound if it can read back a date that it wrote.
+                let example = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
+                let written = strtime::format(pattern, &example).map_err(|error| error.to_string());
+                written.and_then(|written| by_pattern(pattern, &written)).map_err(|error| {
+                    format!("this pattern gives no date and time ({error}); one that does is \"%d.%m.%Y %H:%M:%S\"")
+                })?;
+                TimeFormat::Pattern(text)
+            }
+            _ => {
+                return Err("expected `auto`, `unix_s`, `unix_ms`, `unix_us`, `unix_ns`, `uptime_ms`, `uptime_s`, \
+                            or a strftime pattern such as \"%d.%m.%Y %H:%M:%S\""
+                    .into());
+            }
+        })
+    }
+}
+
+/// The assigner behind a source's `time` setting.
+#[derive(Clone, Debug, Default)]
+pub struct TimeField {
+    pub field: String,
+    pub format: TimeFormat,
+    pub zone: Option<TimeZone>,
+}
+
+impl TimestampAssigner for TimeField {
+    fn stamp(&self, fields: &Fields, arrival: Option<Wall>) -> Result<Stamp, String> {
+        let text = fields.get(&self.field).ok_or_else(|| format!("no time in field `{}`", self.field))?;
+        self.read(text, arrival).map_err(|why| format!("the time in field `{}` {why}", self.field))
+    }
+
+    fn uses(&self, field: &str) -> bool {
+        self.field == field
+    }
+}
+
+impl TimeField {
+    /// The error finishes a sentence that starts with "the time".
+    pub(super) fn read(&self, text: &str, arrival: Option<Wall>) -> Result<Stamp, String> {
+        let text = text.trim_ascii();
+        let number = || Number::parse(text).ok_or("is not a number");
+        let time = match &self.format {
+            TimeFormat::Unix(unit) => number()?.in_units_of(*unit),
+            TimeFormat::Uptime(unit) => return plausible(number()?.in_units_of(*unit)).map(Stamp::Uptime),
+            TimeFormat::Pattern(pattern) => {
+                let date = by_pattern(pattern, text).map_err(|error| format!("doesn't fit `{pattern}`: {error}"))?;
+                self.locate(date, arrival)?
+            }
+            TimeFormat::Auto => match Number::parse(text).map(Number::by_size) {
+                Some(Some(time)) => time,
+                Some(None) if arrival.is_some() => return Ok(Stamp::NeverSet),
+                Some(None) => return Err("is no date in any unit; name its unit in `time.format`".into()),
+                None => self.locate(by_iso_8601(text)?, arrival)?,
+            },
+        };
+        plausible(time).map(Stamp::Clock)
+    }
+
+    fn locate(&self, (local, offset): Date, arrival: Option<Wall>) -> Result<EventTime, String> {
+        let millis = |time: Result<jiff::Timestamp, _>| match time {
+            Ok(time) => Ok(EventTime(time.as_millisecond())),
+            Err(jiff::Error { .. }) => Err(OUT_OF_RANGE.to_owned()),
+        };
+        if let Some(offset) = offset {
+            return millis(offset.to_timestamp(local));
+        }
+        let zone = self.zone.as_ref().ok_or("has no zone; set `time.zone`, as in zone = \"Europe/Berlin\"")?;
+        let candidates = zone.to_ambiguous_timestamp(local);
+        let (earlier, later) = (millis(candidates.earlier())?, millis(candidates.later())?);
+        match arrival.map(Wall::as_event_time) {
+            Some(arrival) if (later - arrival).abs() < (earlier - arrival).abs() => Ok(later),
+            Some(_) => Ok(earlier),
+            None => millis(candidates.compatible()),
+        }
+    }
+}
+
+const OUT_OF_RANGE: &str = "is outside the years 1 to 9000";
+
+fn plausible(time: EventTime) -> Result<EventTime, String> {
+    if EventTime::PLAUSIBLE.contains(&time) { Ok(time) } else { Err(OUT_OF_RANGE.into()) }
+}
+
+type Date = (DateTime, Option<Offset>);
+
+fn by_pattern(pattern: &str, text: &str) -> Result<Date, String> {
+    let parsed = strtime::parse(pattern, text).map_err(|error| error.to_string())?;
+    if let Some(time) = parsed.timestamp() {
+        return Ok((Offset::UTC.to_datetime(time), Some(Offset::UTC)));
+    }
+    // A pattern that ends in a literal Z reads times in UTC.
+    let utc = (pattern.ends_with('Z') && !pattern.ends_with("%Z")).then_some(Offset::UTC);
+    Ok((parsed.to_datetime().map_err(|error| error.to_string())?, parsed.offset().or(utc)))
+}
+
+fn by_iso_8601(text: &str) -> Result<Date, String> {
+    let pieces = Pieces::parse(text).map_err(|_| "is no number or ISO 8601 date; describe it in `time.format`")?;
+    Ok((pieces.date().to_datetime(pieces.time().unwrap_or_default()), pieces.to_numeric_offset()))
+}
+
+/// Whole numbers stay whole: a float can't hold nanoseconds since 1970.
+#[derive(Clone, Copy)]
+enum Number {
+    Whole(i64),
+    Fractional(f64),
+}
+
+impl Number {
+    fn parse(text: &str) -> Option<Number> {
+        let fractional = || text.parse().ok().filter(|number: &f64| number.is_finite()).map(Number::Fractional);
+        text.parse().ok().map(Number::Whole).or_else(fractional)
+    }
+
+    fn in_units_of(self, nanos: i64) -> EventTime {
+        EventTime(match self {
+            Number::Whole(number) if nanos >= 1_000_000 => number.saturating_mul(nanos / 1_000_000),
+            Number::Whole(number) => number.div_euclid(1_000_000 / nanos),
+            // Rounding to microseconds first keeps 5.37 s from becoming 5369 ms.
+            Number::Fractional(number) => ((number * (nanos as f64 / 1000.0)).round() / 1000.0).floor() as i64,
+        })
+    }
+
+    /// The one unit, if any, in which this is a date from 1998 to 2286.
+    fn by_size(self) -> Option<EventTime> {
+        let dates = EventTime(900_000_000_000)..EventTime(10_000_000_000_000);
+        [1_000_000, NANOS_A_SECOND, 1000, 1].into_iter().map(|unit| self.in_units_of(unit)).find(|t| dates.contains(t))
+    }
+}

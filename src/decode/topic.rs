@@ -1,0 +1,171 @@
+//! MQTT topic filters whose wildcards may have names.
+
+use serde::Deserialize;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Level {
+    Exact(String),
+    One(Option<String>),
+    Rest(Option<String>),
+}
+
+/// A filter such as `plant/{site}/+/{device#}`.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct TopicFilter(Vec<Level>);
+
+impl TryFrom<String> for TopicFilter {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<TopicFilter, String> {
+        if text.is_empty() || text.len() > 1024 || text.contains(char::is_control) {
+            return Err("a topic filter has 1 to 1024 bytes and no control character, as in \"plant/{device}\"".into());
+        }
+        if text.starts_with("$share/") {
+            return Err("a shared subscription would split each device's readings; name the topics themselves".into());
+        }
+        let filter = TopicFilter(text.split('/').map(level).collect::<Result<_, _>>()?);
+        if filter.0.iter().rev().skip(1).any(|level| matches!(level, Level::Rest(_))) {
+            return Err("`#` and `{name#}` take the rest of a topic, so they must come last".into());
+        }
+        let names: Vec<&str> = filter.variables().collect();
+        if let Some(name) = (1..names.len()).find(|&at| names[..at].contains(&names[at])).map(|at| names[at]) {
+            return Err(format!("`{{{name}}}` stands twice; give each level its own name"));
+        }
+        Ok(filter)
+    }
+}
+
+fn level(text: &str) -> Result<Level, String> {
+    let is_plain = |text: &str| !text.contains(['+', '#', '{', '}']);
+    let variable = text.strip_prefix('{').and_then(|text| text.strip_suffix('}'));
+    match (text, variable.map(|name| name.strip_suffix('#').map_or((name, false), |name| (name, true)))) {
+        ("+", _) => Ok(Level::One(None)),
+        ("#", _) => Ok(Level::Rest(None)),
+        (_, Some((name, rest))) if !name.is_empty() && is_plain(name) => {
+            Ok(if rest { Level::Rest(Some(name.into())) } else { Level::One(Some(name.into())) })
+        }
+        _ if is_plain(text) => Ok(Level::Exact(text.into())),
+        _ => Err(format!("in `{text}`: a wildcard or variable takes a whole level, as in \"plant/+/{{device}}\"")),
+    }
+}
+
+impl TopicFilter {
+    pub fn everything() -> TopicFilter {
+        TopicFilter(vec![Level::Rest(None)])
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|level| match level {
+            Level::One(name) | Level::Rest(name) => name.as_deref(),
+            Level::Exact(_) => None,
+        })
+    }
+
+    /// The filter as a broker takes it.
+    pub fn subscription(&self) -> String {
+        let levels = self.0.iter().map(|level| match level {
+            Level::Exact(text) => text.as_str(),
+            Level::One(_) => "+",
+            Level::Rest(_) => "#",
+        });
+        levels.collect::<Vec<_>>().join("/")
+    }
+
+    pub fn matches(&self, topic: &str) -> bool {
+        let mut levels = topic.split('/');
+        for level in &self.0 {
+            match (level, levels.next()) {
+                (Level::Rest(_), _) => return true,
+                (Level::One(_), Some(_)) => {}
+                (Level::Exact(wanted), Some(found)) if wanted == found => {}
+                _ => return false,
+            }
+        }
+        levels.next().is_none()
+    }
+
+    /// The value of a variable in a topic that matches.
+    pub fn variable<'t>(&self, name: &str, topic: &'t str) -> Option<&'t str> {
+        self.0.iter().enumerate().find_map(|(at, level)| match level {
+            Level::One(Some(own)) if own == name => topic.split('/').nth(at),
+            Level::Rest(Some(own)) if own == name => Some(topic.splitn(at + 1, '/').nth(at).unwrap_or_default()),
+            _ => None,
+        })
+    }
+
+    /// Whether a broker sends this filter every topic that it sends `other`.
+    pub fn covers(&self, other: &TopicFilter) -> bool {
+        !self.hides(other) && self.agrees(other, |own, theirs| own == theirs || wide(own) && !is_rest(theirs), false)
+    }
+
+    /// Whether some topic matches both.
+    pub fn overlaps(&self, other: &TopicFilter) -> bool {
+        !self.hides(other) && !other.hides(self) && self.agrees(other, |a, b| a == b || wide(a) || wide(b), true)
+    }
+
+    /// Brokers keep topics that start with `$` from filters that start with a wildcard.
+    fn hides(&self, other: &TopicFilter) -> bool {
+        self.0.first().is_some_and(wide) && matches!(other.0.first(), Some(Level::Exact(text)) if text.starts_with('$'))
+    }
+
+    fn agrees(&self, other: &TopicFilter, levels_agree: impl Fn(&Level, &Level) -> bool, either_rest: bool) -> bool {
+        let (mut own, mut theirs) = (self.0.iter(), other.0.iter());
+        loop {
+            match (own.next(), theirs.next()) {
+                (None, None) | (Some(Level::Rest(_)), _) => return true,
+                (_, Some(Level::Rest(_))) => return either_rest,
+                (Some(own), Some(theirs)) if levels_agree(own, theirs) => {}
+                _ => return false,
+            }
+        }
+    }
+}
+
+fn wide(level: &Level) -> bool {
+    !matches!(level, Level::Exact(_))
+}
+
+fn is_rest(level: &Level) -> bool {
+    matches!(level, Level::Rest(_))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filter(text: &str) -> TopicFilter {
+        text.to_owned().try_into().unwrap()
+    }
+
+    #[test]
+    fn variables_take_a_level_or_the_rest() {
+        let filter = filter("/{site}/+/{device#}");
+        assert_eq!(filter.subscription(), "/+/+/#");
+        assert!(filter.matches("/north/x/hall/lamp") && !filter.matches("north/x/hall/lamp"));
+        assert_eq!(filter.variable("site", "/north/x/hall/lamp"), Some("north"));
+        assert_eq!(filter.variable("device", "/north/x/hall/lamp"), Some("hall/lamp"));
+    }
+
+    #[test]
+    fn covering_and_overlapping_are_told_apart() {
+        for (a, b, covers, overlaps) in [
+            ("a/#", "a/{x}/b", true, true),
+            ("a/#", "a", true, true),
+            ("a/{x}", "a/{y}", true, true),
+            ("a/+", "a/#", false, true),
+            ("a/+/c", "a/b/+", false, true),
+            ("a/+", "a/+/c", false, false),
+            ("#", "$SYS/load", false, false),
+        ] {
+            assert_eq!((filter(a).covers(&filter(b)), filter(a).overlaps(&filter(b))), (covers, overlaps), "{a} {b}");
+        }
+    }
+
+    #[test]
+    fn malformed_filters_are_refused() {
+        for text in ["", "a/#/b", "a/dev{id}", "a/{}", "a+", "{x}/{x}", "$share/g/a"] {
+            assert!(TopicFilter::try_from(text.to_owned()).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,230 @@
+//! A device's row: its watermark and epoch, its clock, and when it is next due for a call.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::address::Owner;
+use super::catalog::Source;
+use super::context::Context;
+use super::sequence::Counter;
+use super::world::World;
+use crate::clock::{DeviceClock, Ending, Era, GatewayClock, Surroundings};
+use crate::state::codec::is_default;
+use crate::state::{Key, Lease, Result, Row};
+use crate::time::{EventTime, Mono, Span};
+use crate::watermark::DeviceTime;
+
+/// Which clock a device's times are on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Basis {
+    Own,
+    Moved(Era),
+    Arrival(Era),
+}
+
+impl Basis {
+    pub fn era(self) -> Option<Era> {
+        match self {
+            Basis::Own => None,
+            Basis::Moved(era) | Basis::Arrival(era) => Some(era),
+        }
+    }
+}
+
+/// The first epoch of a key, or the one after `previous`. It follows monotonic time, so it differs from those of a
+/// forgotten key or a wiped store, and it owes nothing to other keys. Odd numbers are left to moved records.
+pub(crate) fn new_epoch(previous: Option<i64>, now: Mono) -> i64 {
+    previous.map_or(i64::MIN, |previous| previous.saturating_add(2)).max(now.0 & !1)
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Device {
+    pub epoch: i64,
+    pub heard: Mono,
+    pub watermark: EventTime,
+    pub highest: EventTime,
+    /// The lead of the highest time when it arrived, by which the device's time is projected.
+    pub projection: Span,
+    /// Absent until the first reading of an epoch.
+    pub basis: Option<Basis>,
+    pub clock: DeviceClock,
+    /// The gateway's count of boots when the device was last looked at.
+    boots: u32,
+    wake: Option<Mono>,
+    /// The numbers of its held readings.
+    #[serde(default, skip_serializing_if = "is_default", with = "crate::state::codec::range")]
+    pub held: Range<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub counts_uptime: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counter: Option<Box<Counter>>,
+    #[serde(default, skip_serializing_if = "is_default", with = "serde_bytes")]
+    memo: Vec<u8>,
+    /// The next periodic call of the watermark generator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    periodic: Option<Mono>,
+}
+
+impl Row for Device {
+    fn heap_bytes(&self) -> usize {
+        self.memo.capacity() + if self.held.is_empty() { 0 } else { 256 }
+    }
+}
+
+impl Device {
+    pub fn new(clock: &GatewayClock) -> Device {
+        Device {
+            epoch: new_epoch(None, clock.mono()),
+            heard: clock.mono(),
+            watermark: EventTime::MIN,
+            highest: EventTime::MIN,
+            projection: clock.lead(),
+            basis: None,
+            clock: DeviceClock::default(),
+            boots: clock.boots(),
+            wake: None,
+            held: 0..0,
+            counts_uptime: false,
+            counter: None,
+            memo: Vec::new(),
+            periodic: None,
+        }
+    }
+
+    /// Whether its watermark moves with the gateway's clock.
+    pub fn follows(&self, clock: &GatewayClock) -> bool {
+        self.basis == Some(Basis::Arrival(clock.era()))
+    }
+
+    pub fn watermark_now(&self, clock: &GatewayClock) -> EventTime {
+        if self.follows(clock) { clock.wall().as_event_time() - Span::MILLI } else { self.watermark }
+    }
+
+    pub fn as_seen_by_generator(&mut self, quiet_for: Span) -> DeviceTime<'_> {
+        DeviceTime { watermark: &mut self.watermark, memo: &mut self.memo, highest: self.highest, quiet_for }
+    }
+}
+
+/// A device that the engine is working on.
+pub(crate) struct Visit<'a> {
+    pub source: &'a Source,
+    pub name: &'a str,
+    pub key: Key,
+    pub device: Lease<Device>,
+}
+
+impl<'a> Visit<'a> {
+    pub fn owner(&self) -> Owner<'a> {
+        Owner { source: Some(self.source.id), name: self.name }
+    }
+}
+
+impl World<'_> {
+    /// Loads a device, or makes one, and brings it up to date with what the gateway's clock has done since.
+    pub fn visit<'a>(&mut self, source: &'a Source, name: &'a str) -> Result<Visit<'a>> {
+        let key = Owner { source: Some(source.id), name }.device();
+        let clock = &self.root.clock;
+        let device = self.state.lease_or(&key, || Device::new(clock))?;
+        let mut visit = Visit { source, name, key, device };
+        if visit.device.basis.and_then(Basis::era).is_some_and(|era| era != clock.era()) {
+            self.start_epoch(&mut visit)?;
+        }
+        if visit.device.boots != self.root.clock.boots() {
+            let (now, around) = (self.now(), self.surroundings(&visit));
+            if visit.device.clock.is_moved(now, &around) {
+                self.settle(&mut visit, Ending::Silent)?;
+            }
+            visit.device.clock.doubt(now, &around);
+            visit.device.boots = self.root.clock.boots();
+        }
+        Ok(visit)
+    }
+
+    /// Puts a device back, with a call arranged for its next deadline.
+    pub fn leave(&mut self, mut visit: Visit) -> Result<()> {
+        if visit.device.is_new()
+            && visit.device.basis.is_none()
+            && visit.device.held.is_empty()
+            && visit.device.counter.is_none()
+        {
+            return self.state.remove(visit.device).map(drop);
+        }
+        let periodic = visit.source.watermarks.period().map(|period| self.now() + period.max(Span::MILLI));
+        if periodic.is_some() != visit.device.periodic.is_some() {
+            visit.device.periodic = periodic;
+        }
+        let deadlines = [Some(self.forgets_at(&visit)), self.hold_ends_at(&visit), visit.device.periodic];
+        let wake = self.wake(&visit.key, visit.device.wake, deadlines.into_iter().flatten().min())?;
+        if wake != visit.device.wake {
+            visit.device.wake = wake;
+        }
+        self.state.release(visit.device)
+    }
+
+    pub fn surroundings(&self, visit: &Visit) -> Surroundings {
+        Surroundings {
+            gateway: self.root.clock.lead(),
+            always_moved: visit.source.clock.corrected || visit.device.counts_uptime,
+            out_of_order: visit.source.clock.out_of_order,
+            watermark: (visit.device.basis == Some(Basis::Own)).then_some(visit.device.watermark),
+        }
+    }
+
+    fn forgets_at(&self, visit: &Visit) -> Mono {
+        self.root.hearing.forgets_at(visit.source, visit.device.heard)
+    }
+
+    fn hold_ends_at(&self, visit: &Visit) -> Option<Mono> {
+        let (Visit { source, device, .. }, hearing) = (visit, &self.root.hearing);
+        let patience =
+            device.clock.patience(source.clock.idle_after, hearing.can_hear(source.id), &self.surroundings(visit))?;
+        Some(hearing.quiet_since(source.id, device.heard) + patience)
+    }
+
+    /// The device's entry in the wake index came up.
+    pub fn wake_device(&mut self, source: &Source, name: &str) -> Result<()> {
+        let (mut visit, now) = (self.visit(source, name)?, self.now());
+        visit.device.wake = None;
+        let is_forgotten = self.forgets_at(&visit) <= now;
+        if is_forgotten || self.hold_ends_at(&visit).is_some_and(|end| end <= now) {
+            self.settle(&mut visit, Ending::Silent)?;
+        }
+        if is_forgotten {
+            return self.forget(visit);
+        }
+        if visit.device.periodic.is_some_and(|due| due <= now) {
+            visit.device.periodic = None;
+            let quiet_for = now - self.root.hearing.quiet_since(source.id, visit.device.heard);
+            source.watermarks.on_periodic(&mut visit.device.as_seen_by_generator(quiet_for));
+            self.for_each_instance(&visit, |instance| instance.finish())?;
+        }
+        self.leave(visit)
+    }
+
+    /// Calls `act` on the instance of each rule that is keyed by this device.
+    pub fn for_each_instance(&mut self, visit: &Visit, act: impl Fn(Context) -> Result<()>) -> Result<()> {
+        for rule in self.catalog.rules.iter().filter(|rule| rule.spec.group_by.is_none()) {
+            act(Context::for_device(self, rule, visit)?)?;
+        }
+        Ok(())
+    }
+
+    /// Closes the device's windows, so that its times may start again anywhere.
+    pub fn start_epoch(&mut self, visit: &mut Visit) -> Result<()> {
+        self.for_each_instance(visit, |mut instance| instance.end_epoch().and_then(|()| instance.finish()))?;
+        let device = &mut *visit.device;
+        device.epoch = new_epoch(Some(device.epoch), self.now());
+        (device.watermark, device.highest, device.basis) = (EventTime::MIN, EventTime::MIN, None);
+        device.memo.clear();
+        Ok(())
+    }
+
+    /// Sends what the device's rules hold, and deletes all its rows.
+    pub fn forget(&mut self, visit: Visit) -> Result<()> {
+        self.for_each_instance(&visit, |instance| instance.expire())?;
+        self.wake(&visit.key, visit.device.wake, None)?;
+        self.state.remove(visit.device)?;
+        self.state.delete_range(&visit.key, &visit.key.end())
+    }
+}

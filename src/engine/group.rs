@@ -1,0 +1,270 @@
+//! A group's time: the lowest watermark of its members, and the lowest of their projections.
+//!
+//! Members are rows, with an index by watermark, so a group of any size takes the same memory. Devices whose readings
+//! are stamped on arrival all have the gateway's clock for a watermark, and count as one member.
+
+use serde::{Deserialize, Serialize};
+
+use super::address::{Part, SourceId};
+use super::context::{Context, Due, Follows};
+use super::device::{Visit, new_epoch};
+use super::world::World;
+use crate::clock::Era;
+use crate::rule::Timed;
+use crate::state::{Key, Result, Row, StateError};
+use crate::time::{EventTime, Mono, Span};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Group {
+    pub epoch: i64,
+    pub highest: EventTime,
+    /// Present if some of its times come from the gateway's clock.
+    pub era: Option<Era>,
+    watermark: EventTime,
+    /// Until when the gateway's clock is a member.
+    follows_gateway: Option<Mono>,
+    slowest: Option<Slowest>,
+    laggard: Option<Laggard>,
+}
+
+impl Row for Group {}
+
+/// The member with the lowest watermark.
+#[derive(Clone, Serialize, Deserialize)]
+struct Slowest {
+    member: Key,
+    watermark: EventTime,
+    leaves: Mono,
+}
+
+/// The member whose projection is the last to pass `time`. Only its own reading can bring that deadline forward.
+#[derive(Serialize, Deserialize)]
+struct Laggard {
+    member: Key,
+    time: EventTime,
+    deadline: Mono,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Member {
+    source: SourceId,
+    watermark: EventTime,
+    projection: Span,
+    heard: Mono,
+}
+
+impl Row for Member {}
+
+impl Group {
+    pub fn new(now: Mono) -> Group {
+        Group {
+            epoch: new_epoch(None, now),
+            highest: EventTime::MIN,
+            era: None,
+            watermark: EventTime::MIN,
+            follows_gateway: None,
+            slowest: None,
+            laggard: None,
+        }
+    }
+}
+
+/// The member rows of one group.
+struct Members<'a, 'w> {
+    world: &'a mut World<'w>,
+    address: &'a Key,
+}
+
+impl Members<'_, '_> {
+    fn row(&self, member: &Key) -> Key {
+        self.address.part(Part::Member).bytes(member)
+    }
+
+    fn index(&self, watermark: EventTime, member: &[u8]) -> Key {
+        self.address.part(Part::MemberByWatermark).number(watermark.0).bytes(member)
+    }
+
+    fn get(&mut self, member: &Key) -> Result<Option<Member>> {
+        self.world.state.read(&self.row(member), |member: &Member| *member)
+    }
+
+    fn set(&mut self, member: &Key, new: Member) -> Result<()> {
+        let mut row = self.world.state.lease_or(&self.row(member), || new)?;
+        if row.is_new() || row.watermark != new.watermark {
+            self.world.state.rows.delete(&self.index(row.watermark, member))?;
+            self.world.state.rows.put(&self.index(new.watermark, member), Vec::new());
+        }
+        *row = new;
+        self.world.state.release(row)
+    }
+
+    /// The first member at or after a place in the index.
+    fn first_from(&mut self, from: &Key) -> Result<Option<(Key, Member)>> {
+        let prefix = self.address.part(Part::MemberByWatermark);
+        let Some(entry) = self.world.state.rows.first_from(&prefix, from)? else { return Ok(None) };
+        let name = entry.after(&prefix.number(0)).rest();
+        let member = self.get(&name)?.ok_or_else(|| StateError::Damaged("a group's member is gone".into()))?;
+        Ok(Some((name, member)))
+    }
+
+    /// Finds the slowest member, given that none is below `floor`. Those that are due to be forgotten leave first.
+    fn slowest(&mut self, mut floor: EventTime) -> Result<Option<Slowest>> {
+        while let Some((name, member)) = self.first_from(&self.index(floor, &[]))? {
+            let leaves = self.world.root.hearing.forgets_at(self.world.catalog.source(member.source)?, member.heard);
+            if leaves > self.world.now() {
+                return Ok(Some(Slowest { member: name, watermark: member.watermark, leaves }));
+            }
+            self.world.state.delete(&self.row(&name))?;
+            self.world.state.rows.delete(&self.index(member.watermark, &name))?;
+            floor = member.watermark;
+        }
+        Ok(None)
+    }
+
+    /// Of the members whose watermark has not reached `time`, the last whose projection passes it.
+    fn laggard(&mut self, floor: EventTime, time: EventTime) -> Result<Option<Laggard>> {
+        let (mut from, mut last) = (self.index(floor, &[]), None::<Laggard>);
+        while let Some((name, member)) = self.first_from(&from)?.filter(|(_, member)| member.watermark < time) {
+            from = self.index(member.watermark, &name).successor();
+            let idle_after = self.world.catalog.source(member.source)?.clock.idle_after;
+            let idle = self.world.root.hearing.quiet_since(member.source, member.heard) + idle_after;
+            let deadline = idle.max((time + Span::MILLI).reached_with(member.projection));
+            if last.as_ref().is_none_or(|last| deadline > last.deadline) {
+                last = Some(Laggard { member: name, time, deadline });
+            }
+        }
+        Ok(last)
+    }
+
+    /// Makes every member hold the group's watermark back until it reports again.
+    fn await_all(&mut self) -> Result<()> {
+        let (from, projection) = (self.index(EventTime::MIN + Span::MILLI, &[]), self.world.root.clock.lead());
+        while let Some((name, member)) = self.first_from(&from)? {
+            self.set(&name, Member { watermark: EventTime::MIN, projection, ..member })?;
+        }
+        Ok(())
+    }
+}
+
+fn member_name(visit: &Visit) -> Key {
+    Key::default().id(visit.source.id.0).text(visit.name)
+}
+
+/// These do nothing for an instance that follows a device.
+impl Context<'_, '_> {
+    /// Brings the group up to date with the gateway's clock.
+    pub(super) fn review_group(&mut self) -> Result<()> {
+        let Follows::Group(group) = &self.follows else { return Ok(()) };
+        let now = self.world.now();
+        let era_ended = group.era.is_some_and(|era| era != self.world.root.clock.era());
+        if era_ended {
+            self.end_epoch()?;
+        }
+        let Follows::Group(group) = &mut self.follows else { return Ok(()) };
+        let mut members = Members { world: self.world, address: &self.address };
+        if era_ended {
+            members.await_all()?;
+            let (epoch, follows_gateway) = (new_epoch(Some(group.epoch), now), group.follows_gateway);
+            let era = follows_gateway.map(|_| members.world.root.clock.era());
+            **group =
+                Group { epoch, era, follows_gateway, slowest: members.slowest(EventTime::MIN)?, ..Group::new(now) };
+        }
+        if let Some(floor) =
+            group.slowest.as_ref().filter(|slowest| slowest.leaves <= now).map(|slowest| slowest.watermark)
+        {
+            (group.slowest, group.laggard) = (members.slowest(floor)?, None);
+        }
+        if group.follows_gateway.is_some_and(|until| until <= now) {
+            group.follows_gateway = None;
+        }
+        self.advance_group();
+        Ok(())
+    }
+
+    fn advance_group(&mut self) {
+        let Follows::Group(group) = &mut self.follows else { return };
+        let gateway = group.follows_gateway.map(|_| self.world.root.clock.wall().as_event_time() - Span::MILLI);
+        let lowest = [gateway, group.slowest.as_ref().map(|slowest| slowest.watermark)].into_iter().flatten().min();
+        if let Some(lowest) = lowest.filter(|lowest| *lowest > group.watermark) {
+            group.watermark = lowest;
+        }
+        self.watermark = group.watermark;
+    }
+
+    /// Notes a reading that the rule is about to get.
+    pub(super) fn admit(&mut self, timed: &Timed) {
+        let Follows::Group(group) = &mut self.follows else { return };
+        group.era = timed.basis.era().or(group.era);
+        group.highest = group.highest.max(timed.time);
+    }
+
+    /// Makes a device whose first readings are on hold a member.
+    pub(super) fn await_member(&mut self, visit: &Visit) -> Result<()> {
+        let (name, projection) = (member_name(visit), self.world.root.clock.lead());
+        if (Members { world: self.world, address: &self.address }).get(&name)?.is_some() {
+            return Ok(());
+        }
+        self.set_member(
+            name,
+            Member { source: visit.source.id, watermark: EventTime::MIN, projection, heard: visit.device.heard },
+        )
+    }
+
+    /// Takes over the device's watermark and projection after a reading.
+    pub(super) fn update_member(&mut self, visit: &Visit) -> Result<()> {
+        let Visit { source, device, .. } = visit;
+        let Follows::Group(group) = &mut self.follows else { return Ok(()) };
+        if device.follows(&self.world.root.clock) {
+            group.follows_gateway = group.follows_gateway.max(Some(device.heard + source.clock.forget_after));
+            self.advance_group();
+            return Ok(());
+        }
+        let (watermark, projection, heard) = (device.watermark, device.projection, device.heard);
+        self.set_member(member_name(visit), Member { source: source.id, watermark, projection, heard })
+    }
+
+    fn set_member(&mut self, name: Key, member: Member) -> Result<()> {
+        let Follows::Group(group) = &mut self.follows else { return Ok(()) };
+        let mut members = Members { world: self.world, address: &self.address };
+        members.set(&name, member)?;
+        group.laggard.take_if(|laggard| laggard.member == name);
+        let other = group.slowest.as_ref().filter(|slowest| slowest.member != name);
+        if other.is_none_or(|slowest| member.watermark < slowest.watermark) {
+            let floor =
+                group.slowest.as_ref().map_or(member.watermark, |slowest| slowest.watermark.min(member.watermark));
+            group.slowest = members.slowest(floor)?;
+        }
+        self.advance_group();
+        Ok(())
+    }
+
+    pub(super) fn group_deadline(&mut self, due: Due) -> Result<Option<Mono>> {
+        let (Follows::Group(group), Due::Event(time) | Due::Projected(time)) = (&mut self.follows, due) else {
+            return Ok(None);
+        };
+        let now = self.world.now();
+        let by_gateway = group.follows_gateway.map(|_| (time + Span::MILLI).reached_with(self.world.root.clock.lead()));
+        let Some(floor) = group.slowest.as_ref().map(|slowest| slowest.watermark).filter(|slowest| *slowest < time)
+        else {
+            return Ok(by_gateway);
+        };
+        if matches!(due, Due::Event(_)) {
+            return Ok(None);
+        }
+        if group.laggard.as_ref().is_none_or(|laggard| laggard.time != time || laggard.deadline <= now) {
+            group.laggard = Members { world: self.world, address: &self.address }.laggard(floor, time)?;
+        }
+        Ok(by_gateway.max(group.laggard.as_ref().map(|laggard| laggard.deadline)))
+    }
+
+    /// When a member may next have to leave.
+    pub(super) fn next_review(&self) -> Option<Mono> {
+        let Follows::Group(group) = &self.follows else { return None };
+        [group.follows_gateway, group.slowest.as_ref().map(|slowest| slowest.leaves)].into_iter().flatten().min()
+    }
+
+    /// Whether this is a group that has no member left.
+    pub(super) fn is_deserted(&self) -> bool {
+        matches!(self.follows, Follows::Group(_)) && self.next_review().is_none()
+    }
+}

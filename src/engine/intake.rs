@@ -1,0 +1,212 @@
+//! A reading's way from the decoder to the rules: repeats, the device's clock, the hold, the watermark.
+
+use serde::{Deserialize, Serialize};
+
+use super::address::Part;
+use super::catalog::{Rule, Source};
+use super::context::Context;
+use super::device::{Basis, Visit};
+use super::world::{Provenance, World, single};
+use crate::clock::{Ending, Fate, Placement, Sample, TOLERANCE, Verdict};
+use crate::limits;
+use crate::reading::{Reading, Stamp};
+use crate::record::Body;
+use crate::rule::Timed;
+use crate::state::{Key, Result, StateError};
+use crate::time::{EventTime, Span};
+
+/// How many of the oldest readings a full hold settles at once.
+const OVERFLOW: usize = 1000;
+
+#[derive(Serialize, Deserialize)]
+struct Held<R>(Sample, R);
+
+fn held_key(visit: &Visit, number: u64) -> Key {
+    visit.key.part(Part::Held).number(number.cast_signed())
+}
+
+impl World<'_> {
+    pub fn take(&mut self, source: &Source, reading: &Reading) -> Result<()> {
+        let mut visit = self.visit(source, &reading.device)?;
+        if !self.is_repeat(&mut visit, reading)? {
+            let gap = self.now() - visit.device.heard;
+            visit.device.clock.note_gap(gap);
+            visit.device.heard = self.now();
+            for rule in self.rules_of(source).filter(|rule| rule.logic.watches_arrivals()) {
+                let mut instance = Context::for_device(self, rule, &visit)?;
+                rule.logic.on_arrival(&mut instance)?;
+                instance.finish()?;
+            }
+            self.give_time(&mut visit, reading)?;
+        }
+        self.leave(visit)
+    }
+
+    fn give_time(&mut self, visit: &mut Visit, reading: &Reading) -> Result<()> {
+        let (clock, now) = (&self.root.clock, self.now());
+        let on_arrival = Placement { time: clock.wall().as_event_time(), moved: false, fresh: false, in_order: true };
+        let stamp = match reading.stamp {
+            Stamp::Arrival => return self.deliver(visit, reading, on_arrival),
+            Stamp::NeverSet => return self.deliver(visit, reading, Placement { moved: true, ..on_arrival }),
+            Stamp::Clock(time) | Stamp::Uptime(time) if !self.options.has_clock => {
+                return self.deliver(visit, reading, Placement { time, ..on_arrival });
+            }
+            Stamp::Clock(stamp) | Stamp::Uptime(stamp) => stamp,
+        };
+        visit.device.counts_uptime = matches!(reading.stamp, Stamp::Uptime(_));
+        let (sample, around) = (Sample { stamp, arrival: now }, self.surroundings(visit));
+        // A marker speaks of the past by design, so its stamp says nothing about the clock.
+        let verdict = match reading.is_marker() && visit.device.clock.has_passed(sample) {
+            true if visit.device.held.is_empty() => Verdict::Take,
+            true => Verdict::Hold,
+            false => visit.device.clock.observe(sample, &around),
+        };
+        match verdict {
+            Verdict::Take => self.conclude(visit, reading, sample, Fate::Keep),
+            Verdict::Hold => self.hold(visit, reading, sample),
+            Verdict::End(ending) => {
+                self.enqueue(visit, reading, sample)?;
+                self.settle(visit, ending)
+            }
+        }
+    }
+
+    fn enqueue(&mut self, visit: &mut Visit, reading: &Reading, sample: Sample) -> Result<()> {
+        self.state.rows.save(&held_key(visit, visit.device.held.end), &Held(sample, reading))?;
+        visit.device.held.end += 1;
+        self.tally().held += u64::from(!reading.is_marker());
+        Ok(())
+    }
+
+    fn hold(&mut self, visit: &mut Visit, reading: &Reading, sample: Sample) -> Result<()> {
+        self.enqueue(visit, reading, sample)?;
+        // Its groups must wait for it, or it would be late by the time that it is settled.
+        for rule in self.rules_of(visit.source) {
+            if let Some(Ok(name)) = group_name(rule, reading) {
+                let mut group = Context::for_group(self, rule, &name)?;
+                group.await_member(visit)?;
+                group.finish()?;
+            }
+        }
+        if visit.device.held.end - visit.device.held.start > limits::HELD_READINGS {
+            self.settle_oldest(visit, &Ending::Silent, OVERFLOW)?;
+        }
+        Ok(())
+    }
+
+    /// Ends the device's hold, if it has one.
+    pub fn settle(&mut self, visit: &mut Visit, ending: Ending) -> Result<()> {
+        if !visit.device.held.is_empty() {
+            self.settle_oldest(visit, &ending, usize::MAX)?;
+            visit.device.held = 0..0;
+            visit.device.clock.end_hold();
+        }
+        Ok(())
+    }
+
+    fn settle_oldest(&mut self, visit: &mut Visit, ending: &Ending, most: usize) -> Result<()> {
+        let numbers = visit.device.held.clone();
+        let samples =
+            numbers.clone().map(|number| self.held::<serde::de::IgnoredAny>(visit, number).map(|held| held.0));
+        let fates = visit.device.clock.fates(ending, &samples.collect::<Result<Vec<_>>>()?, &self.surroundings(visit));
+        for (number, fate) in numbers.zip(fates).take(most) {
+            let Held(sample, reading) = self.held::<Reading>(visit, number)?;
+            self.state.rows.delete(&held_key(visit, number))?;
+            visit.device.held.start += 1;
+            self.root.tally.held = self.root.tally.held.saturating_sub(u64::from(!reading.is_marker()));
+            self.conclude(visit, &reading, sample, fate)?;
+        }
+        Ok(())
+    }
+
+    fn held<R: serde::de::DeserializeOwned>(&self, visit: &Visit, number: u64) -> Result<Held<R>> {
+        self.state
+            .rows
+            .load(&held_key(visit, number))?
+            .ok_or_else(|| StateError::Damaged("a held reading is gone".into()))
+    }
+
+    fn conclude(&mut self, visit: &mut Visit, reading: &Reading, sample: Sample, fate: Fate) -> Result<()> {
+        let around = self.surroundings(visit);
+        if let Some(placement) = visit.device.clock.place(fate, sample, &around) {
+            return self.deliver(visit, reading, placement);
+        }
+        self.tally().outliers += 1;
+        self.emit(Body::Outlier(single(visit.source, reading, sample.stamp)), Provenance::default());
+        Ok(())
+    }
+
+    /// Hands a reading with its time to the rules, and moves the watermark after it.
+    fn deliver(&mut self, visit: &mut Visit, reading: &Reading, placement: Placement) -> Result<()> {
+        let era = self.root.clock.era();
+        let basis = match (reading.stamp, placement.moved) {
+            (Stamp::Arrival, _) => Basis::Arrival(era),
+            (_, true) => Basis::Moved(era),
+            (_, false) => Basis::Own,
+        };
+        let time = self.fit_into_epoch(visit, basis, placement)?;
+        let (source, device, now) = (visit.source, &mut *visit.device, self.now());
+        device.watermark = device.watermark_now(&self.root.clock);
+        device.basis = Some(basis);
+        let watermark = device.watermark_now(&self.root.clock);
+        if time > device.highest && !reading.is_marker() {
+            (device.highest, device.projection) = (time, time.lead_over(device.heard));
+        }
+        let quiet_for = now - device.heard;
+        source.watermarks.on_reading(&mut device.as_seen_by_generator(quiet_for), reading, time);
+
+        let timed = Timed { reading, source, time, basis, device_watermark: watermark };
+        if !reading.is_marker() {
+            self.tally().accepted += 1;
+            if self.options.reports_readings {
+                self.emit(Body::Reading(single(source, reading, time)), timed.provenance(self));
+            }
+        }
+        for rule in self.rules_of(source).filter(|rule| !rule.logic.watches_arrivals()) {
+            match group_name(rule, reading) {
+                None => Context::for_device(self, rule, visit)?.take(&timed, visit)?,
+                Some(Ok(name)) => Context::for_group(self, rule, &name)?.take(&timed, visit)?,
+                Some(Err(_)) if reading.is_marker() => {}
+                Some(Err(reason)) => self.reject_reading(source, reading, time, reason)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts an epoch if the reading belongs to another clock than those before it, and would clash with them.
+    fn fit_into_epoch(&mut self, visit: &mut Visit, basis: Basis, placement: Placement) -> Result<EventTime> {
+        let Placement { time, moved, fresh, in_order } = placement;
+        let watermark = visit.device.watermark_now(&self.root.clock);
+        let changes_clock = visit.device.basis.is_some_and(|before| before != basis);
+        // A better estimate of the skew must not make a reading late that was in order.
+        if moved && in_order && !changes_clock && visit.device.highest - time <= TOLERANCE * 2 {
+            return Ok(time.max(watermark + Span::MILLI));
+        }
+        // Times from an unsynchronised gateway may yet be moved, so they can't share a window with others.
+        if (fresh || changes_clock) && time <= watermark || changes_clock && self.root.clock.doubt().is_some() {
+            self.start_epoch(visit)?;
+        }
+        Ok(time)
+    }
+}
+
+impl<'a> World<'a> {
+    fn rules_of<'s>(&self, source: &'s Source) -> impl Iterator<Item = &'a Rule> + use<'a, 's> {
+        let rules = &self.catalog.rules;
+        source.rules.iter().filter_map(move |&at| rules.get(at))
+    }
+}
+
+/// The reading's group, or why it has none, if the rule has groups.
+fn group_name(rule: &Rule, reading: &Reading) -> Option<std::result::Result<String, String>> {
+    let (template, mut name) = (rule.spec.group_by.as_ref()?, String::new());
+    Some(match template.fill(&mut name, |variable| reading.label(variable)) {
+        Err(missing) => {
+            Err(format!("`{}` groups by `{missing}`, which is neither in the topic nor in the payload", rule.spec.name))
+        }
+        Ok(()) if name.len() > limits::NAME_BYTES => {
+            Err(format!("its group's name is over {} bytes long", limits::NAME_BYTES))
+        }
+        Ok(()) => Ok(name),
+    })
+}

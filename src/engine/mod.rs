@@ -1,0 +1,310 @@
+//! The engine: one ordered stream of inputs in, records and changed rows out.
+//!
+//! It opens no socket or file and reads no clock. Each input comes with its time, and timers run at their own
+//! deadlines before any later input. So the results depend on the inputs alone, and not on when the caller wakes up,
+//! commits or restarts.
+
+mod address;
+mod catalog;
+mod context;
+mod device;
+mod group;
+mod hearing;
+mod intake;
+mod sequence;
+mod sweep;
+mod wake;
+mod world;
+
+use address::Owner;
+pub(crate) use address::SourceId;
+use catalog::Catalog;
+pub(crate) use catalog::Source;
+pub(crate) use context::{Context, Due};
+pub(crate) use device::Basis;
+use sweep::{Chore, Sweep};
+use wake::Wakes;
+use world::Root;
+pub use world::Tally;
+pub(crate) use world::{Provenance, World, single};
+
+use crate::decode::{Decoded, Decoder, Message};
+use crate::plan::Plan;
+use crate::record::{Doubt, Record};
+use crate::state::{Cache, Key, Result, Rows, Space, State, StateError};
+use crate::time::{Moment, Mono, Span};
+
+/// Timers or keys that one call of [`Engine::work`] deals with.
+const BUDGET: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub cache_bytes: usize,
+    /// Emit a `reading` record for each reading as it is given its time.
+    pub reports_readings: bool,
+    /// Without a gateway clock, as for a plain file, stamps are taken as they are and no gateway-time timer runs.
+    pub has_clock: bool,
+}
+
+impl Default for Options {
+    fn default() -> Options {
+        Options { cache_bytes: 8 << 20, reports_readings: false, has_clock: true }
+    }
+}
+
+/// Something that happened. A `source` is a place in the plan's list of sources.
+#[derive(Clone, Debug)]
+pub enum Input<'a> {
+    /// The first input of every run. `boot` tells a restart from a reboot.
+    Start {
+        boot: &'a str,
+    },
+    Message {
+        source: usize,
+        message: Message<'a>,
+    },
+    /// One read from a stream, before framing.
+    Bytes {
+        source: usize,
+        bytes: &'a [u8],
+    },
+    /// Something that the source could not pass on, and that is counted as `count` rejected readings.
+    Refused {
+        source: usize,
+        topic: Option<&'a str>,
+        payload: &'a [u8],
+        reason: &'a str,
+        count: u64,
+    },
+    SourceUp {
+        source: usize,
+    },
+    SourceDown {
+        source: usize,
+    },
+    /// Intake was paused, or resumed.
+    Paused(bool),
+    /// An event about the gateway, to go upstream in order with the other records.
+    Announcement {
+        key: &'a str,
+        data: serde_json::Value,
+    },
+    /// Only time has passed.
+    Tick,
+    /// The end of a replay. [`Engine::work`] then settles every hold and closes every window.
+    End,
+}
+
+#[derive(Debug)]
+pub enum Output {
+    Record(Record),
+    /// The gateway's clock was set. In each of these stretches of doubt, it had been behind by so much.
+    ClockSet(Vec<(Doubt, Span)>),
+}
+
+/// After an error it is in no defined state: open another on the committed rows.
+pub struct Engine {
+    decoders: Vec<Decoder>,
+    core: Core,
+}
+
+/// All of the engine but its decoders, which call into it.
+struct Core {
+    catalog: Catalog,
+    options: Options,
+    cache: Cache,
+    root: Root,
+    wakes: Wakes,
+    sweep: Option<Sweep>,
+    output: Vec<Output>,
+}
+
+impl Engine {
+    /// Carries on from whatever `rows` hold, under this plan.
+    pub fn open(plan: &Plan, rows: &mut dyn Rows, options: Options) -> Result<Engine> {
+        let catalog = Catalog::reconcile(plan, rows)?;
+        let core = Core {
+            cache: Cache::new(options.cache_bytes),
+            root: rows.load(&Key::new(Space::Root))?.unwrap_or_default(),
+            wakes: Wakes::load(rows)?,
+            sweep: catalog.has_retired().then(|| Sweep::new(Chore::Retire)),
+            output: Vec::new(),
+            catalog,
+            options,
+        };
+        Ok(Engine { decoders: plan.sources.iter().map(|source| Decoder::new(source.decoding.clone())).collect(), core })
+    }
+
+    /// Does a bounded amount of what is due by `now`, and says whether more is. [`handle`](Self::handle) does all of
+    /// it first anyway; a caller that takes the output and commits in between keeps its memory bounded.
+    pub fn work(&mut self, rows: &mut dyn Rows, now: Moment) -> Result<bool> {
+        let core = &mut self.core;
+        if core.sweep.is_some() {
+            return core.sweep(rows).map(|()| true);
+        }
+        let now = core.root.clock.carried(now.mono);
+        for _ in 0..BUDGET {
+            let Some((deadline, address)) = core.wakes.take_due(rows, now)? else { return Ok(false) };
+            core.root.clock.advance_to(deadline);
+            core.world(rows).wake_up(&address)?;
+        }
+        Ok(true)
+    }
+
+    pub fn handle(&mut self, rows: &mut dyn Rows, now: Moment, input: Input) -> Result<()> {
+        let mut was_down = false;
+        match input {
+            Input::Start { boot } => was_down = self.core.root.clock.start(now, boot),
+            _ => while self.work(rows, now)? {},
+        }
+        self.core.observe(now);
+        let arrival = self.core.options.has_clock.then(|| self.core.root.clock.wall());
+        let Engine { decoders, core } = self;
+        match input {
+            Input::Start { .. } if was_down => core.world(rows).resume_hearing()?,
+            Input::Start { .. } | Input::Tick => {}
+            Input::Message { source, message } => {
+                let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
+                decoder
+                    .message(&message, arrival, &mut |decoded| world.decoded(source, Some(message.topic), decoded))?;
+            }
+            Input::Bytes { source, bytes } => {
+                let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
+                decoder.stream(bytes, arrival, &mut |decoded| world.decoded(source, None, decoded))?;
+            }
+            Input::Refused { source, topic, payload, reason, count } => {
+                let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
+                decoder.interrupt(&mut |decoded| world.decoded(source, None, decoded))?;
+                world.reject(source, topic, reason.into(), payload);
+                world.tally().rejected += count.saturating_sub(1);
+            }
+            Input::SourceUp { source } | Input::SourceDown { source } => {
+                let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
+                decoder.interrupt(&mut |decoded| world.decoded(source, None, decoded))?;
+                world.set_source(source, matches!(input, Input::SourceUp { .. }))?;
+            }
+            Input::Paused(paused) => core.world(rows).set_paused(paused),
+            Input::Announcement { key, data } => core.world(rows).announce(key, data),
+            Input::End => {
+                for source in 0..decoders.len() {
+                    let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
+                    decoder.interrupt(&mut |decoded| world.decoded(source, None, decoded))?;
+                }
+                core.sweep = Some(Sweep::new(Chore::SettleHolds));
+            }
+        }
+        Ok(())
+    }
+
+    /// When it next wants a call, on the machine's monotonic clock.
+    pub fn next_call(&self) -> Option<Mono> {
+        let Core { root, wakes, sweep, .. } = &self.core;
+        let due = if sweep.is_some() { Some(root.clock.mono()) } else { wakes.earliest() };
+        due.map(|due| root.clock.on_machine(due))
+    }
+
+    /// What has been made since the last call. A record may leave the gateway only once a later flush is durable.
+    pub fn output(&mut self) -> std::vec::Drain<'_, Output> {
+        self.core.output.drain(..)
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.core.root.changed || self.core.cache.has_changes()
+    }
+
+    /// Writes every change to `rows`, which then hold all that is needed to carry on.
+    pub fn flush(&mut self, rows: &mut dyn Rows) -> Result<()> {
+        self.core.root.changed = false;
+        rows.save(&Key::new(Space::Root), &self.core.root)?;
+        self.core.cache.flush(rows)
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.core.root.tally
+    }
+
+    /// The sequence number that the next record will have.
+    pub fn next_record(&self) -> u64 {
+        self.core.root.last_record + 1
+    }
+
+    /// Present while the gateway's clock is unsynchronised.
+    pub fn doubt(&self) -> Option<Doubt> {
+        self.core.root.clock.doubt()
+    }
+}
+
+impl Core {
+    fn world<'a>(&'a mut self, rows: &'a mut dyn Rows) -> World<'a> {
+        let Core { catalog, options, cache, root, wakes, output, .. } = self;
+        World { catalog, options, state: State { cache, rows }, root, wakes, output }
+    }
+
+    fn at_source<'a, 'd>(
+        &'a mut self,
+        rows: &'a mut dyn Rows,
+        decoders: &'d mut [Decoder],
+        source: usize,
+    ) -> Result<(World<'a>, &'a Source, &'d mut Decoder)> {
+        let world = self.world(rows);
+        let catalog = world.catalog;
+        let found = catalog.planned.get(source).zip(decoders.get_mut(source));
+        let (id, decoder) = found.ok_or_else(|| StateError::Damaged(format!("the plan has no source {source}")))?;
+        Ok((world, catalog.source(*id)?, decoder))
+    }
+
+    fn observe(&mut self, now: Moment) {
+        let clock = &mut self.root.clock;
+        let before = (clock.era(), clock.doubt());
+        let steps = clock.observe(now);
+        self.root.changed |= before != (clock.era(), clock.doubt());
+        if !steps.is_empty() {
+            self.output.push(Output::ClockSet(steps));
+        }
+    }
+
+    fn sweep(&mut self, rows: &mut dyn Rows) -> Result<()> {
+        let Some(mut sweep) = self.sweep.take() else { return Ok(()) };
+        for _ in 0..BUDGET {
+            if !sweep.step(&mut self.world(rows))? {
+                match sweep.chore {
+                    Chore::Retire => self.catalog.drop_retired(rows)?,
+                    Chore::SettleHolds => self.sweep = Some(Sweep::new(Chore::ExpireAll)),
+                    Chore::ExpireAll => {}
+                }
+                return Ok(());
+            }
+        }
+        self.sweep = Some(sweep);
+        Ok(())
+    }
+}
+
+impl World<'_> {
+    fn decoded(&mut self, source: &Source, topic: Option<&str>, decoded: Decoded) -> Result<()> {
+        match decoded {
+            Decoded::Reading(reading) => self.take(source, reading)?,
+            Decoded::Rejected { reason, payload } => self.reject(source, topic, reason, payload),
+            // Not worth a commit of its own.
+            Decoded::Ignored => self.root.tally.ignored += 1,
+        }
+        Ok(())
+    }
+
+    fn wake_up(&mut self, address: &Key) -> Result<()> {
+        let catalog = self.catalog;
+        if address.starts_with(&Key::new(Space::Root)) {
+            return self.announce_outage(catalog.source(SourceId(address.after(&Key::new(Space::Root)).id()?))?);
+        }
+        match Owner::of(address)? {
+            (Owner { source: Some(source), name }, None) => self.wake_device(catalog.source(source)?, name),
+            (Owner { source: Some(source), name }, Some(rule)) => {
+                let visit = self.visit(catalog.source(source)?, name)?;
+                Context::for_device(self, catalog.rule(rule)?, &visit)?.wake()?;
+                self.leave(visit)
+            }
+            (Owner { source: None, name }, Some(rule)) => Context::for_group(self, catalog.rule(rule)?, name)?.wake(),
+            (Owner { source: None, .. }, None) => Err(StateError::Damaged("a timer has no owner".into())),
+        }
+    }
+}

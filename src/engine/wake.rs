@@ -1,0 +1,71 @@
+//! The index of when each device, instance and source next needs a call, in time order and then by address.
+//!
+//! An entry may be early but is never late. A deadline that moves later, as most do with every reading, costs no
+//! write: its owner is called at the old time, finds nothing due, and enters the new one.
+
+use crate::state::{Key, Result, Rows, Space};
+use crate::time::Mono;
+
+pub(crate) struct Wakes {
+    /// No entry is below this one. Searches start here, which spares them a walk over deleted rows.
+    floor: Option<(Mono, Key)>,
+}
+
+fn entry(at: Mono, address: &Key) -> Key {
+    Key::new(Space::Wake).number(at.0).bytes(address)
+}
+
+impl Wakes {
+    pub fn load(rows: &dyn Rows) -> Result<Wakes> {
+        let mut wakes = Wakes { floor: Some((Mono::MIN, Key::default())) };
+        wakes.raise_floor(rows)?;
+        Ok(wakes)
+    }
+
+    pub fn earliest(&self) -> Option<Mono> {
+        self.floor.as_ref().map(|(at, _)| *at)
+    }
+
+    /// Makes sure of a call by `due`, given the owner's present entry. Returns the entry that it has then.
+    pub fn ensure(
+        &mut self,
+        rows: &mut dyn Rows,
+        address: &Key,
+        entered: Option<Mono>,
+        due: Option<Mono>,
+    ) -> Result<Option<Mono>> {
+        if entered.zip(due).is_some_and(|(entered, due)| entered <= due) {
+            return Ok(entered);
+        }
+        if let Some(entered) = entered {
+            rows.delete(&entry(entered, address))?;
+        }
+        if let Some(due) = due {
+            rows.put(&entry(due, address), Vec::new());
+            if self.floor.as_ref().is_none_or(|(at, lowest)| (due, address) < (*at, lowest)) {
+                self.floor = Some((due, address.clone()));
+            }
+        }
+        Ok(due)
+    }
+
+    /// Removes the first entry, if it is due.
+    pub fn take_due(&mut self, rows: &mut dyn Rows, now: Mono) -> Result<Option<(Mono, Key)>> {
+        if self.earliest().is_none_or(|at| at > now) {
+            return Ok(None);
+        }
+        self.raise_floor(rows)?;
+        let Some((at, address)) = self.floor.clone().filter(|(at, _)| *at <= now) else { return Ok(None) };
+        rows.delete(&entry(at, &address))?;
+        Ok(Some((at, address)))
+    }
+
+    fn raise_floor(&mut self, rows: &dyn Rows) -> Result<()> {
+        let (space, Some((at, address))) = (Key::new(Space::Wake), self.floor.take()) else { return Ok(()) };
+        if let Some(first) = rows.first_from(&space, &entry(at, &address))? {
+            let mut parts = first.after(&space);
+            self.floor = Some((Mono(parts.number()?), parts.rest()));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,75 @@
+//! Which records one sink is still owed.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::time::Wall;
+
+/// The end of the range that takes in new records.
+const OPEN: u64 = u64::MAX;
+
+/// Records that a sink gave up to make room.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Dropped {
+    pub records: u64,
+    /// The times at which the first and the last were made.
+    pub from: Wall,
+    pub to: Wall,
+}
+
+impl Dropped {
+    pub fn and(self, other: Option<Dropped>) -> Dropped {
+        let Some(other) = other else { return self };
+        Dropped { records: self.records + other.records, from: self.from.min(other.from), to: self.to.max(other.to) }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Cursor {
+    pub sink: String,
+    /// Sequence numbers, in order. There is more than one range after a removal or a drop.
+    #[serde(with = "crate::state::codec::ranges")]
+    pub owed: Vec<Range<u64>>,
+    /// What upstream has yet to be told was dropped.
+    pub dropped: Option<Dropped>,
+    /// The event that is telling it, which could be dropped in its turn.
+    pub notice: Option<(u64, Dropped)>,
+}
+
+impl Cursor {
+    pub fn new(sink: &str) -> Cursor {
+        Cursor { sink: sink.into(), owed: Vec::new(), dropped: None, notice: None }
+    }
+
+    /// Where its backlog starts, unless the sink has been removed.
+    pub fn start(&self) -> Option<u64> {
+        self.owed.last().filter(|range| range.end == OPEN).map(|range| range.start)
+    }
+
+    /// Makes it take the records from `head` on, or not.
+    pub fn set_active(&mut self, active: bool, head: u64) {
+        match (active, self.start()) {
+            (true, None) => self.owed.push(head..OPEN),
+            (false, Some(_)) => self.cancel(head..OPEN),
+            _ => {}
+        }
+    }
+
+    pub fn owes(&self, sequence: u64) -> bool {
+        self.owed.iter().any(|range| range.contains(&sequence))
+    }
+
+    pub fn cancel(&mut self, gone: Range<u64>) {
+        subtract(&mut self.owed, &gone);
+    }
+}
+
+pub(super) fn subtract(ranges: &mut Vec<Range<u64>>, gone: &Range<u64>) {
+    if !gone.is_empty() {
+        let rest = ranges
+            .iter()
+            .flat_map(|range| [range.start..range.end.min(gone.start), range.start.max(gone.end)..range.end]);
+        *ranges = rest.filter(|range| !range.is_empty()).collect();
+    }
+}

@@ -1,0 +1,173 @@
+//! The sinks' side of a commit: their cursors, what they refused or dropped, and how full the outbox is.
+
+use serde_json::json;
+
+use super::Gateway;
+use super::event::{Action, Report};
+use super::outbox::Level;
+use crate::engine::Input;
+use crate::plan::WhenFull;
+use crate::record::GATEWAY_RULE;
+use crate::state::Result;
+use crate::throttle::throttled;
+use crate::time::{Moment, Span};
+
+/// So many deliveries are committed without waiting, which bounds the repeats after a crash.
+const MANY_DELIVERED: usize = 8192;
+
+impl Gateway {
+    pub(super) fn take_report(&mut self, sink: usize, report: Report, now: Moment) {
+        let Some(feed) = self.feeds.get_mut(sink) else { return };
+        let settled = feed.take_report(report);
+        self.delivered += settled;
+        if self.delivered >= MANY_DELIVERED || !feed.refused.is_empty() {
+            self.commit_by(now.mono);
+        } else if settled > 0 {
+            let interval = self.plan.gateway.commit_interval;
+            self.commit_by(now.mono + if self.is_paused() { interval.min(Span(200)) } else { interval });
+        }
+    }
+
+    /// Hands each sink what it has room for.
+    pub(super) fn supply_sinks(&mut self, now: Moment) -> Result<()> {
+        let Some(durable) = &self.durable else { return Ok(()) };
+        let mut needs_commit = false;
+        for (sink, feed) in self.feeds.iter_mut().enumerate() {
+            if feed.consider_waiting(&durable.outbox, !now.synced, now.mono, now.wall) {
+                let name = &self.plan.sinks[sink].name;
+                tracing::info!(
+                    "sink `{name}` waits up to a minute for the clock to be set, which would correct its backlog"
+                );
+            }
+            let (parcels, needs_seal) = feed.refill(sink, &durable.outbox, &durable.store, now.mono)?;
+            let has_news = feed.is_connected
+                && durable
+                    .outbox
+                    .cursors
+                    .get(sink)
+                    .is_some_and(|cursor| cursor.dropped.is_some() && cursor.notice.is_none());
+            needs_commit |= needs_seal || has_news && self.trouble.is_none();
+            if !parcels.is_empty() {
+                self.actions.push(Action::Hand { sink, parcels });
+            }
+        }
+        if needs_commit {
+            self.commit_by(now.mono);
+        }
+        Ok(())
+    }
+
+    /// Puts what the sinks have reported into the coming commit.
+    pub(super) fn record_deliveries(&mut self, now: Moment) -> Result<()> {
+        let Some(durable) = &mut self.durable else { return Ok(()) };
+        let may_announce = self.trouble.is_none();
+        for (sink, feed) in self.feeds.iter().enumerate() {
+            let name = &self.plan.sinks[sink].name;
+            for (sequence, reason) in &feed.refused {
+                let Some([kind, rule, key]) = durable.outbox.set_aside(&mut durable.store, sink, *sequence, reason)?
+                else {
+                    continue;
+                };
+                let id = durable.origin.record_id(*sequence);
+                throttled!(
+                    self.asides,
+                    error,
+                    "sink `{name}` set aside record {id} ({kind} of `{rule}` for {key:?}): {reason}"
+                );
+                // If the gateway's own events are refused too, telling of that would never end.
+                if rule != GATEWAY_RULE && may_announce {
+                    let data = json!({ "state": "record_set_aside", "record": id, "reason": reason });
+                    durable.input(now, Input::Announcement { key: name, data })?;
+                }
+            }
+            let Some(cursor) = durable.outbox.cursors.get_mut(sink) else { continue };
+            cursor.cancel(0..feed.done);
+            cursor.notice.take_if(|(notice, _)| *notice < feed.done);
+            if let Some(dropped) =
+                cursor.dropped.filter(|_| feed.is_connected && cursor.notice.is_none() && may_announce)
+            {
+                let data = json!({ "state": "records_dropped", "records": dropped.records, "from": dropped.from, "to": dropped.to });
+                durable.input(now, Input::Announcement { key: name, data })?;
+                let notice = durable.outbox.head - 1;
+                durable
+                    .outbox
+                    .cursors
+                    .get_mut(sink)
+                    .into_iter()
+                    .for_each(|cursor| (cursor.dropped, cursor.notice) = (None, Some((notice, dropped))));
+            }
+        }
+        let connected = || self.feeds.iter().filter(|feed| feed.is_connected);
+        for feed in connected() {
+            if feed.wait_ends(now.mono).is_none() {
+                durable.outbox.seal();
+            } else {
+                durable.outbox.unsealed.events_ahead = durable.outbox.unsealed.events.len();
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_over_limit(&self) -> bool {
+        !self.is_full
+            && self.durable.as_ref().is_some_and(|durable| durable.outbox.backlog() >= self.plan.gateway.outbox_limit)
+    }
+
+    /// After a commit: drops what may be dropped, and pauses or resumes intake.
+    pub(super) fn mind_the_limit(&mut self, now: Moment) -> Result<()> {
+        let Some(durable) = self.durable.as_mut().filter(|_| self.trouble.is_none()) else { return Ok(()) };
+        let limit = self.plan.gateway.outbox_limit;
+        let relieved = limit - (limit / 10).min(8 << 20);
+        for (sink, plan) in
+            self.plan.sinks.iter().enumerate().filter(|(_, plan)| plan.when_full == WhenFull::DropOldest)
+        {
+            if durable.outbox.backlog_of(&durable.store, sink)? >= limit
+                && let Some(dropped) =
+                    durable.outbox.drop_oldest(&durable.store, sink, self.feeds[sink].handed, relieved)?
+            {
+                throttled!(
+                    self.drops,
+                    warn,
+                    "the outbox is full, so sink `{}` dropped its {} oldest records",
+                    plan.name,
+                    dropped.records
+                );
+                durable.outbox.measure(&durable.store)?;
+            }
+        }
+        let backlog = durable.outbox.backlog();
+        let is_full = backlog >= if self.is_full { relieved + 1 } else { limit };
+        if std::mem::replace(&mut self.is_full, is_full) != is_full {
+            durable.input(now, Input::Paused(is_full))?;
+            self.must_resume = !is_full;
+            if is_full {
+                throttled!(
+                    self.pauses,
+                    error,
+                    "the outbox is full ({backlog} bytes), so intake pauses until a sink catches up"
+                );
+            } else {
+                throttled!(self.pauses, info, "the outbox has room again, and intake resumes");
+            }
+        }
+        let (level, state) = match backlog {
+            _ if is_full => (Level::Full, "outbox_full"),
+            _ if backlog >= limit / 2 => (Level::Filling, "outbox_filling"),
+            _ => (Level::Roomy, "outbox_drained"),
+        };
+        if level > durable.outbox.level || durable.outbox.level > Level::Roomy && backlog < limit / 4 {
+            if level == Level::Filling {
+                tracing::warn!("the outbox is over half full: {backlog} of {limit} bytes wait for a sink");
+            }
+            durable.outbox.level = level;
+            durable.input(
+                now,
+                Input::Announcement {
+                    key: "outbox",
+                    data: json!({ "state": state, "bytes": backlog, "limit": limit }),
+                },
+            )?;
+        }
+        Ok(())
+    }
+}

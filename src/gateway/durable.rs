@@ -1,0 +1,117 @@
+//! All that is rebuilt from disk after a failed commit: the store, the engine on it, and the outbox.
+
+use super::identity;
+use super::outbox::Outbox;
+use super::{Host, Tuning};
+use crate::engine::{self, Engine, Input, Output};
+use crate::plan::{Plan, Transport};
+use crate::record::{Body, Origin, Record};
+use crate::state::{Key, Result, Rows, Space};
+use crate::store::{Disk, Store};
+use crate::throttle::{Throttle, throttled};
+use crate::time::Moment;
+
+/// Changes of this size are committed without waiting, to keep memory bounded.
+const HEAVY_BYTES: usize = 2 << 20;
+
+pub(super) struct Durable {
+    pub store: Store,
+    pub engine: Engine,
+    pub outbox: Outbox,
+    pub origin: Origin,
+    /// For each source, the topic filters that it once had and may still be subscribed to.
+    pub old_filters: Vec<Vec<String>>,
+    /// An event waits for the next commit.
+    pub has_event: bool,
+    /// For each source, so that one bad device doesn't hide the troubles of others.
+    rejections: hashbrown::HashMap<String, Throttle>,
+}
+
+impl Durable {
+    pub fn open(plan: &Plan, disk: &mut dyn Disk, host: &mut dyn Host, tuning: &Tuning) -> Result<Durable> {
+        let mut store = Store::open(disk.open()?, tuning.folds.clone())?;
+        let id = identity::establish(&mut store, &host.hardware(), host.random()?)?;
+        let options = engine::Options { cache_bytes: tuning.cache_bytes, ..Default::default() };
+        let mut durable = Durable {
+            engine: Engine::open(plan, &mut store, options)?,
+            outbox: Outbox::load(&mut store, &plan.sinks)?,
+            origin: Origin { gateway: plan.gateway.id.clone(), store: id },
+            old_filters: old_filters(plan, &mut store)?,
+            has_event: false,
+            rejections: Default::default(),
+            store,
+        };
+        durable.input(host.now(), Input::Start { boot: &host.boot() })?;
+        Ok(durable)
+    }
+
+    pub fn input(&mut self, now: Moment, input: Input) -> Result<()> {
+        self.engine.handle(&mut self.store, now, input)?;
+        self.collect()
+    }
+
+    /// See [`Engine::work`].
+    pub fn work(&mut self, now: Moment) -> Result<bool> {
+        let is_more = self.engine.work(&mut self.store, now)?;
+        self.collect().map(|()| is_more)
+    }
+
+    pub fn is_heavy(&self) -> bool {
+        self.store.pending_bytes() > HEAVY_BYTES
+    }
+
+    pub fn has_changes(&self) -> bool {
+        self.engine.has_changes() || self.store.pending_bytes() > 0
+    }
+
+    fn collect(&mut self) -> Result<()> {
+        for output in self.engine.output() {
+            match output {
+                Output::ClockSet(steps) => {
+                    tracing::info!("the gateway's clock is now synchronised");
+                    steps
+                        .into_iter()
+                        .try_for_each(|(doubt, step)| self.outbox.correct(&mut self.store, doubt, step))?;
+                }
+                // Raw payloads stay on the gateway.
+                Output::Record(Record { body: Body::Rejected { source, topic, reason, payload }, .. }) => {
+                    let throttle = self.rejections.entry_ref(&source).or_default();
+                    let place = || topic.as_ref().map(|topic| format!(" on {topic:?}")).unwrap_or_default();
+                    let start = || payload.chars().take(80).collect::<String>();
+                    throttled!(throttle, warn, "source `{source}` rejected {:?}{}: {reason}", start(), place());
+                }
+                Output::Record(record) => {
+                    self.has_event |= matches!(record.body, Body::Event { .. });
+                    self.outbox.append(&mut self.store, &record, &self.origin)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether delivered records are left to delete.
+    pub fn commit(&mut self, may_fold: bool) -> Result<bool> {
+        self.engine.flush(&mut self.store)?;
+        self.outbox.flush(&mut self.store)?;
+        let is_more_unwanted = self.store.commit(&self.outbox.unwanted(), may_fold)?;
+        self.has_event = false;
+        self.outbox.measure(&self.store)?;
+        Ok(is_more_unwanted)
+    }
+}
+
+/// A broker keeps a filter until it is told otherwise, and may have been out of reach when the filter was removed.
+/// So every filter that a source ever had is remembered.
+fn old_filters(plan: &Plan, rows: &mut dyn Rows) -> Result<Vec<Vec<String>>> {
+    let of_source = |source: &crate::plan::SourcePlan| {
+        let Transport::Mqtt { subscriptions, .. } = &source.transport else { return Ok(Vec::new()) };
+        let key = Key::new(Space::Subscriptions).text(&source.name);
+        let stored: Vec<String> = rows.load(&key)?.unwrap_or_default();
+        let old: Vec<String> = stored.iter().filter(|filter| !subscriptions.contains(filter)).cloned().collect();
+        if old.len() + subscriptions.len() != stored.len() {
+            rows.save(&key, &[&old[..], subscriptions].concat())?;
+        }
+        Ok(old)
+    };
+    plan.sources.iter().map(of_source).collect()
+}

@@ -1,0 +1,115 @@
+//! Keeps one sink supplied from the outbox. It outlives a failed commit, as the sink's own queue does.
+
+use std::collections::VecDeque;
+
+use super::event::{Parcel, Report};
+use super::outbox::Outbox;
+use crate::state::Result;
+use crate::store::Store;
+use crate::time::{Mono, Span, Wall};
+
+/// The most records, and bytes of them, that a sink holds.
+const HELD: (usize, usize) = (512, 256 << 10);
+/// Unsynchronised records this old are worth waiting for the clock, and for this long.
+const CLOCK_WAIT: Span = Span::MINUTE;
+
+#[derive(Default)]
+pub(super) struct Feed {
+    pub is_connected: bool,
+    /// The first sequence number that the sink has not been handed.
+    pub handed: u64,
+    /// The first that it has not reported on.
+    pub done: u64,
+    /// What it has refused since the last commit.
+    pub refused: Vec<(u64, String)>,
+    /// Sequence numbers and sizes.
+    held: VecDeque<(u64, usize)>,
+    held_bytes: usize,
+    /// The last event that it was handed ahead of its turn.
+    ahead: u64,
+    /// Until when it waits for the gateway's clock to be set. Reconnecting doesn't start the wait again.
+    waits_until: Option<Mono>,
+}
+
+impl Feed {
+    /// Returns how many records the report settles.
+    pub fn take_report(&mut self, report: Report) -> usize {
+        let through = match report {
+            Report::Connected(connected) => {
+                self.is_connected = connected;
+                return 0;
+            }
+            Report::Delivered(sequence) => sequence,
+            Report::Refused { sequence, reason } => {
+                self.refused.push((sequence, reason));
+                sequence
+            }
+        };
+        self.done = self.done.max(through + 1);
+        let settled = self.held.partition_point(|(sequence, _)| *sequence <= through);
+        self.held_bytes -= self.held.drain(..settled).map(|(_, bytes)| bytes).sum::<usize>();
+        settled
+    }
+
+    /// A link that has just come up may be about to bring the time, too. Says whether a wait begins.
+    pub fn consider_waiting(&mut self, outbox: &Outbox, is_unsynced: bool, now: Mono, wall: Wall) -> bool {
+        let Some(oldest) = outbox.unsealed.oldest.filter(|_| is_unsynced) else {
+            self.waits_until = None;
+            return false;
+        };
+        let begins = self.is_connected && self.waits_until.is_none();
+        if begins {
+            self.waits_until = Some(if (wall - oldest).abs() > CLOCK_WAIT { now + CLOCK_WAIT } else { now });
+        }
+        begins && self.wait_ends(now).is_some()
+    }
+
+    pub fn wait_ends(&self, now: Mono) -> Option<Mono> {
+        self.waits_until.filter(|until| self.is_connected && *until > now)
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.is_connected || self.held.is_empty()
+    }
+
+    /// The next committed records for the sink. It stops at one that must be sealed first, and then says so.
+    pub fn refill(&mut self, sink: usize, outbox: &Outbox, store: &Store, now: Mono) -> Result<(Vec<Parcel>, bool)> {
+        let (mut parcels, mut needs_seal) = (Vec::new(), false);
+        let is_low = self.held.len() <= HELD.0 / 2 && self.held_bytes <= HELD.1 / 2;
+        let Some(cursor) = outbox.cursors.get(sink).filter(|_| self.is_connected && is_low) else {
+            return Ok((parcels, false));
+        };
+        let mut goes_on = true;
+        for owed in &cursor.owed {
+            let from = owed.start.max(self.handed);
+            if !goes_on || from >= owed.end.min(outbox.head) {
+                continue;
+            }
+            Outbox::entries(store, from..owed.end, |sequence, entry| {
+                needs_seal = entry.unsynced.is_some() && sequence >= outbox.unsealed.from;
+                if !needs_seal {
+                    let parcel = entry.into_parcel(sequence, false, store)?;
+                    self.held.push_back((sequence, parcel.json.len()));
+                    (self.handed, self.held_bytes) = (sequence + 1, self.held_bytes + parcel.json.len());
+                    parcels.push(parcel);
+                }
+                goes_on = !needs_seal && self.held.len() < HELD.0 && self.held_bytes < HELD.1;
+                Ok(goes_on)
+            })?;
+        }
+        if !needs_seal || self.wait_ends(now).is_none() {
+            return Ok((parcels, needs_seal));
+        }
+        let (events, released) = (&outbox.unsealed.events, outbox.unsealed.events_ahead);
+        for &event in events.iter().take(released).filter(|&&event| event >= self.handed && cursor.owes(event)) {
+            if event > self.ahead {
+                self.ahead = event;
+                Outbox::entries(store, event..event + 1, |_, entry| {
+                    parcels.push(entry.into_parcel(event, true, store)?);
+                    Ok(false)
+                })?;
+            }
+        }
+        Ok((parcels, released < events.len()))
+    }
+}

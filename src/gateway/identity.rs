@@ -1,0 +1,80 @@
+//! The store's random id, which names its records and its MQTT sessions. A clone of an image must not share it.
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::state::{Key, Result, Rows, Space};
+
+/// What tells one machine from another. Any of it may be missing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Hardware {
+    pub board_serial: Option<String>,
+    pub machine_id: Option<String>,
+    /// The permanent addresses of its network adapters.
+    pub adapters: Vec<String>,
+}
+
+impl Hardware {
+    /// Only a contradiction counts: adapters come and go.
+    fn is_other_than(&self, stored: &Hardware) -> bool {
+        let differs = |a: &Option<String>, b: &Option<String>| a.as_ref().zip(b.as_ref()).map(|(a, b)| a != b);
+        let no_adapter_in_common = !self.adapters.is_empty()
+            && !stored.adapters.is_empty()
+            && self.adapters.iter().all(|adapter| !stored.adapters.contains(adapter));
+        differs(&self.board_serial, &stored.board_serial)
+            .unwrap_or_else(|| no_adapter_in_common || differs(&self.machine_id, &stored.machine_id) == Some(true))
+    }
+}
+
+/// Returns the stored id, or stores `fresh` if there is none or the state has been copied to another machine.
+pub(super) fn establish(rows: &mut dyn Rows, hardware: &Hardware, fresh: u64) -> Result<u64> {
+    let key = Key::new(Space::Identity);
+    let id = match rows.load::<(u64, Hardware)>(&key)? {
+        Some((id, stored)) if stored == *hardware => return Ok(id),
+        Some((id, stored)) if !hardware.is_other_than(&stored) => id,
+        Some(_) => {
+            tracing::info!(
+                "the state was last used on another machine, so this one takes its own record and client ids"
+            );
+            fresh
+        }
+        None => fresh,
+    };
+    rows.save(&key, &(id, hardware))?;
+    Ok(id)
+}
+
+/// Letters and digits, 23 in all, which is what every broker must take.
+pub(super) fn client_id(store: u64, role: &str, name: &str) -> String {
+    format!("tidegate{:015x}", xxh3_64_with_seed(format!("{role}/{name}").as_bytes(), store) >> 4)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::MemoryRows;
+
+    fn hardware(serial: Option<&str>, machine: &str, adapters: &[&str]) -> Hardware {
+        let adapters = adapters.iter().map(|adapter| adapter.to_string()).collect();
+        Hardware { board_serial: serial.map(Into::into), machine_id: Some(machine.into()), adapters }
+    }
+
+    fn keeps_its_id(before: Hardware, after: Hardware) -> bool {
+        let mut rows = MemoryRows::default();
+        establish(&mut rows, &before, 1).unwrap() == establish(&mut rows, &after, 2).unwrap()
+    }
+
+    #[test]
+    fn a_clone_of_an_image_gets_its_own_id() {
+        assert!(!keeps_its_id(hardware(Some("pi-1"), "image", &[]), hardware(Some("pi-2"), "image", &[])));
+        assert!(!keeps_its_id(hardware(None, "image", &["aa"]), hardware(None, "image", &["bb"])));
+        assert!(!keeps_its_id(hardware(None, "first", &[]), hardware(None, "second", &[])));
+    }
+
+    #[test]
+    fn the_id_outlives_new_adapters_and_a_machine_id_that_changes_at_every_boot() {
+        assert!(keeps_its_id(hardware(None, "m", &["aa"]), hardware(None, "m", &["aa", "bb"])));
+        assert!(keeps_its_id(hardware(None, "m", &["aa"]), hardware(None, "m", &[])));
+        assert!(keeps_its_id(hardware(Some("pi"), "boot-1", &["aa"]), hardware(Some("pi"), "boot-2", &["bb"])));
+    }
+}

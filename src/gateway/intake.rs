@@ -1,0 +1,233 @@
+//! Takes what sources bring to the engine, or holds it off while intake is paused.
+
+use super::event::{Action, Delivery, LinkId, Packet, Peer, Publish, Reply};
+use super::link::{self, Link};
+use super::{Gateway, session};
+use crate::decode::{Message, too_large};
+use crate::engine::Input;
+use crate::state::Result;
+use crate::time::{Moment, Mono};
+
+/// Memory for packets that wait out a pause, for all links together.
+const DEFERRED_BYTES: usize = 2 << 20;
+
+/// What the gateway knows of a source without the engine, which it may have to rebuild.
+#[derive(Clone, Default)]
+pub(super) struct SourceState {
+    pub up: bool,
+    pub broker: Option<LinkId>,
+    /// Messages and lines since the last commit that no one would send again.
+    pub unsaved: u64,
+    /// Those that could not be kept, and have yet to be counted as rejected.
+    pub lost: u64,
+    /// Its stream's last byte ended no line.
+    pub is_mid_line: bool,
+    /// The engine has not seen the start of that line.
+    pub is_torn: bool,
+}
+
+fn is_line_end(byte: &u8) -> bool {
+    matches!(byte, b'\n' | b'\r')
+}
+
+impl Gateway {
+    pub(super) fn open_link(&mut self, id: LinkId, peer: Peer, now: Moment) -> Result<()> {
+        let Some(source) = self.plan.sources.get(peer.source) else { return Ok(()) };
+        let link = Link::new(peer, source, self.plan.gateway.commit_interval);
+        let (name, is_device) = (link.name.clone(), link.peer.client.is_some());
+        self.sources[link.peer.source].broker = (!is_device).then_some(id);
+        let earlier = self.by_name.insert(name.to_vec(), id);
+        self.links.insert(id, link);
+        if let Some(earlier) = earlier {
+            self.actions.push(Action::Close(earlier));
+            self.close_link(earlier, false, now)?;
+        }
+        let Some(link) = self.links.get_mut(&id).filter(|_| is_device) else { return Ok(()) };
+        let Some(durable) = self.durable.as_mut().filter(|_| self.trouble.is_none()) else {
+            // A client that is told its session is gone throws away what it has not had acknowledged.
+            self.actions.push(Action::Reply(id, vec![Reply::Accepted { session_present: !link.peer.starts_clean }]));
+            return Ok(());
+        };
+        let accepted = Reply::Accepted { session_present: link.session(&mut durable.store, now)?.was_present };
+        if accepted == (Reply::Accepted { session_present: false }) && link.peer.is_persistent {
+            // For the same reason, a new session is stored before the client hears of it.
+            link.replies.push(accepted);
+            self.owed.push(id);
+            self.commit_by(now.mono);
+        } else {
+            self.actions.push(Action::Reply(id, vec![accepted]));
+        }
+        let Some(durable) = &mut self.durable else { return Ok(()) };
+        // Two for each new one, so that the collector outruns client ids that are never used again.
+        (0..2).try_for_each(|_| {
+            session::collect_one(&mut durable.store, &mut self.collected, now.wall, |name| {
+                self.by_name.contains_key(&**name)
+            })
+        })
+    }
+
+    pub(super) fn close_link(&mut self, id: LinkId, orderly: bool, now: Moment) -> Result<()> {
+        let Some(link) = self.links.remove(&id) else { return Ok(()) };
+        if self.by_name.get(&*link.name) == Some(&id) {
+            self.by_name.remove(&*link.name);
+        }
+        self.deferred_bytes -= link.deferred.iter().map(link::weight).sum::<usize>();
+        match (link.session, &mut self.durable) {
+            (Some(session), Some(durable)) => {
+                session.close(&mut durable.store, orderly && link.replies.is_empty(), now.wall)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn take_packet(&mut self, id: LinkId, packet: Packet, now: Moment) -> Result<()> {
+        let is_paused = self.is_paused();
+        let Some(link) = self.links.get_mut(&id) else { return Ok(()) };
+        let is_unanswered = matches!(packet, Packet::Publish(Publish { delivery: Delivery::AtMostOnce, .. }));
+        if is_unanswered && is_paused {
+            self.sources[link.peer.source].lost += 1;
+        } else if is_unanswered || !is_paused && link.deferred.is_empty() && !link.overflowed {
+            self.admit(id, packet, now)?;
+        } else if link.overflowed || self.deferred_bytes + link::weight(&packet) > DEFERRED_BYTES {
+            link.overflowed = true;
+        } else {
+            self.deferred_bytes += link::weight(&packet);
+            link.defer(packet);
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self, id: LinkId, packet: Packet, now: Moment) -> Result<()> {
+        let (Some(link), Some(durable)) = (self.links.get_mut(&id), &mut self.durable) else { return Ok(()) };
+        let (source, was_owed) = (link.peer.source, !link.replies.is_empty());
+        // Until its answer is queued, a failure must still close the link.
+        let admitted = link.admit(packet, &mut durable.store, now).inspect_err(|_| link.overflowed = true)?;
+        if !was_owed && !link.replies.is_empty() {
+            self.owed.push(id);
+        }
+        let deadline = link.peer.client.is_some().then(|| link.pace.deadline()).filter(|due| *due < Mono::MAX);
+        self.due = [self.due, deadline].into_iter().flatten().min();
+        // A sender that ignores its window must not outrun what its session remembers.
+        let is_overdue = link.replies.len() >= usize::from(super::BROKER_WINDOW);
+        if let Some(Publish { topic, payload, oversized, retained, delivery }) = admitted {
+            self.sources[source].unsaved += u64::from(delivery == Delivery::AtMostOnce);
+            let refusal = match str::from_utf8(&topic) {
+                Ok(topic) if !oversized => {
+                    durable.input(
+                        now,
+                        Input::Message { source, message: Message { topic, payload: &payload, retained } },
+                    )?;
+                    None
+                }
+                Ok(_) => Some(too_large(self.plan.sources[source].decoding.max_payload)),
+                Err(_) => Some("the topic is not UTF-8 text".into()),
+            };
+            if let Some(reason) = &refusal {
+                let topic = String::from_utf8_lossy(&topic);
+                durable
+                    .input(now, Input::Refused { source, topic: Some(&topic), payload: &payload, reason, count: 1 })?;
+            }
+        }
+        if is_overdue || durable.is_heavy() || self.is_over_limit() { self.commit() } else { Ok(()) }
+    }
+
+    /// Takes in what waited out a pause.
+    pub(super) fn resume_links(&mut self, now: Moment) -> Result<()> {
+        let mut waiting: Vec<LinkId> = self
+            .links
+            .iter()
+            .filter(|(_, link)| link.overflowed || !link.deferred.is_empty())
+            .map(|(id, _)| *id)
+            .collect();
+        waiting.sort();
+        for id in waiting {
+            while !self.is_paused()
+                && let Some(packet) = self.links.get_mut(&id).and_then(|link| link.deferred.pop_front())
+            {
+                self.deferred_bytes -= link::weight(&packet);
+                self.admit(id, packet, now)?;
+            }
+            if !self.is_paused() && self.links.get(&id).is_some_and(|link| link.overflowed) {
+                self.commit()?;
+                self.actions.push(Action::Close(id));
+                self.close_link(id, false, now)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_bytes(&mut self, source: usize, mut bytes: &[u8], now: Moment) -> Result<()> {
+        let is_paused = self.is_paused();
+        let Some(state) = self.sources.get_mut(source) else { return Ok(()) };
+        let mut lines = 0;
+        for byte in bytes {
+            lines += u64::from(is_line_end(byte) && state.is_mid_line);
+            state.is_mid_line = !is_line_end(byte);
+        }
+        let Some(durable) = self.durable.as_mut().filter(|_| !is_paused) else {
+            (state.lost, state.is_torn) = (state.lost + lines, state.is_mid_line);
+            return Ok(());
+        };
+        if state.is_torn {
+            let Some(end) = bytes.iter().position(is_line_end) else { return Ok(()) };
+            (bytes, lines, state.lost, state.is_torn) = (&bytes[end..], lines.saturating_sub(1), state.lost + 1, false);
+        }
+        state.unsaved += lines;
+        durable.input(now, Input::Bytes { source, bytes })
+    }
+
+    /// Counts as rejected what could be neither kept nor held off.
+    pub(super) fn count_lost(&mut self, now: Moment) -> Result<()> {
+        let Some(durable) = self.durable.as_mut().filter(|_| self.trouble.is_none()) else { return Ok(()) };
+        for (source, state) in self.sources.iter_mut().enumerate().filter(|(_, state)| state.lost > 0) {
+            let count = std::mem::take(&mut state.lost);
+            state.unsaved += count;
+            let reason = &format!("{count} serial lines or QoS 0 messages came while nothing could be stored");
+            durable.input(now, Input::Refused { source, topic: None, payload: &[], reason, count })?;
+        }
+        Ok(())
+    }
+
+    /// When a broker's acks are due. Unlike a device's, that moves later with every message.
+    pub(super) fn brokers_due(&self) -> Option<Mono> {
+        let brokers = self.sources.iter().filter_map(|source| self.links.get(&source.broker?));
+        brokers.filter(|link| !link.replies.is_empty()).map(|link| link.pace.deadline()).min()
+    }
+
+    /// Sends the answers that a commit has released.
+    pub(super) fn answer(&mut self, began: Mono, now: Mono) {
+        for id in self.owed.drain(..) {
+            let Some(link) = self.links.get_mut(&id) else { continue };
+            if let (Some(window), None) = (link.pace.full_window(), &link.peer.client)
+                && window < super::BROKER_WINDOW.into()
+                && window >= 10
+                && !std::mem::replace(&mut self.has_advised, true)
+            {
+                tracing::warn!(
+                    "source `{}`: the broker sends only {window} messages at a time, so keeping up takes more commits and wears \
+                     the disk. A broker with MQTT 5, or a higher `max_inflight_messages` in Mosquitto, would cut that",
+                    self.plan.sources[link.peer.source].name
+                );
+            }
+            link.note_committed();
+            link.pace.answered(began, now);
+            self.actions.push(Action::Reply(id, std::mem::take(&mut link.replies)));
+            if link.session.as_ref().is_some_and(session::Session::is_ambiguous) {
+                self.ambiguous.retain(|(_, other)| *other != id);
+                self.ambiguous.push_back((now + session::PROBABLY_ACKNOWLEDGED, id));
+            }
+        }
+    }
+
+    /// Forgets the packets of senders that reuse their ids, once their connections have outlived the acks.
+    pub(super) fn settle_ambiguous(&mut self, now: Moment) -> Result<()> {
+        while let Some((_, id)) = self.ambiguous.pop_front_if(|(due, _)| *due <= now.mono) {
+            let link = self.links.get_mut(&id).filter(|link| link.replies.is_empty());
+            if let (Some(session), Some(durable)) = (link.and_then(|link| link.session.as_mut()), &mut self.durable) {
+                session.assume_acknowledged();
+                session.flush(&mut durable.store, now.wall)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,98 @@
+//! The connections that bring readings: what each is owed, and what it may not be told yet.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use super::event::{Delivery, Packet, Peer, Publish, Reply};
+use super::pace::Pace;
+use super::session::{self, Session, Terms};
+use crate::plan::SourcePlan;
+use crate::state::{Key, Result, Rows};
+use crate::time::{Moment, Span};
+
+pub(super) struct Link {
+    pub peer: Peer,
+    pub name: Key,
+    terms: Terms,
+    /// Loaded when it is first needed, and again after a failed commit.
+    pub session: Option<Session>,
+    /// What the next commit releases.
+    pub replies: Vec<Reply>,
+    pub pace: Pace,
+    /// What came while intake was paused.
+    pub deferred: VecDeque<Packet>,
+    /// Some of that had no room, so the peer must be made to send it again.
+    pub overflowed: bool,
+}
+
+impl Link {
+    pub fn new(peer: Peer, source: &SourcePlan, commit_interval: Span) -> Link {
+        let Peer { starts_clean, is_persistent, .. } = peer;
+        Link {
+            name: session::name(&source.name, peer.client.as_deref()),
+            // A broker that has lost its session has lost its messages too.
+            terms: Terms {
+                starts_clean,
+                is_persistent,
+                is_stamped: source.decoding.time.is_some() && peer.client.is_some(),
+            },
+            session: None,
+            replies: Vec::new(),
+            pace: Pace::new(peer.client.is_none(), peer.window, commit_interval),
+            deferred: VecDeque::new(),
+            overflowed: false,
+            peer,
+        }
+    }
+
+    pub fn session(&mut self, rows: &mut dyn Rows, now: Moment) -> Result<&mut Session> {
+        let session = match self.session.take() {
+            Some(session) => session,
+            None => Session::load(rows, self.name.clone(), self.terms, now.wall)?,
+        };
+        Ok(self.session.insert(session))
+    }
+
+    /// The session is on disk as this connection began it, so a reload must not start it clean again.
+    pub fn note_committed(&mut self) {
+        self.terms.starts_clean &= self.session.is_none();
+    }
+
+    /// Queues the packet's answer, and returns the message in it if that is new.
+    pub fn admit(&mut self, packet: Packet, rows: &mut dyn Rows, now: Moment) -> Result<Option<Publish>> {
+        let publish = match packet {
+            Packet::Publish(publish) => publish,
+            Packet::Release(id) => {
+                self.session(rows, now)?.release(id);
+                self.replies.push(Reply::Complete(id));
+                self.pace.owe(now.mono);
+                return Ok(None);
+            }
+        };
+        let (is_new, reply) = match publish.delivery {
+            Delivery::AtMostOnce => return Ok(Some(publish)),
+            Delivery::AtLeastOnce { id, duplicate } => {
+                (!self.session(rows, now)?.is_redelivery(&publish, id, duplicate, now.wall), Reply::Ack(id))
+            }
+            Delivery::ExactlyOnce { id } => (self.session(rows, now)?.receive(id), Reply::Received(id)),
+        };
+        self.replies.push(reply);
+        self.pace.message(now.mono);
+        Ok(is_new.then_some(publish))
+    }
+
+    /// Keeps a packet until intake resumes, in bytes of its own so that it pins no larger buffer.
+    pub fn defer(&mut self, mut packet: Packet) {
+        if let Packet::Publish(Publish { topic, payload, .. }) = &mut packet {
+            (*topic, *payload) = (Bytes::copy_from_slice(topic), Bytes::copy_from_slice(payload));
+        }
+        self.deferred.push_back(packet);
+    }
+}
+
+/// The memory that a deferred packet takes.
+pub(super) fn weight(packet: &Packet) -> usize {
+    size_of::<Packet>()
+        + if let Packet::Publish(publish) = packet { 32 + publish.topic.len() + publish.payload.len() } else { 0 }
+}

@@ -1,0 +1,337 @@
+//! The daemon without its sockets: it owns the engine and the store, and decides when to commit.
+//!
+//! Sources and sinks reach it as [`Event`]s and are answered with [`Action`]s. Two rules hold throughout: an ack is
+//! released only by the commit that holds its reading, and a sink is handed only committed records.
+
+mod cursor;
+mod delivery;
+mod durable;
+mod event;
+mod feed;
+mod identity;
+mod intake;
+mod link;
+mod outbox;
+mod pace;
+mod recovery;
+mod session;
+
+use std::collections::VecDeque;
+
+use durable::Durable;
+pub use event::{Action, Delivery, Event, LinkId, Packet, Parcel, Peer, Publish, Reply, Report};
+use feed::Feed;
+use hashbrown::HashMap;
+pub use identity::Hardware;
+use intake::SourceState;
+use link::Link;
+use recovery::Trouble;
+
+use crate::engine::{Input, Tally};
+use crate::plan::Plan;
+use crate::state::{Key, Result};
+use crate::store::{Disk, FoldLimits};
+use crate::throttle::Throttle;
+use crate::time::{Moment, Mono, Span};
+
+/// The unacknowledged messages that a broker is invited to send: over a default interval's worth at 1,000 a second.
+pub const BROKER_WINDOW: u16 = 8192;
+/// The same for a device.
+pub const DEVICE_WINDOW: u16 = 1024;
+/// How often what is lost during a pause is counted.
+const COUNT_LOST: Span = Span::seconds(10);
+
+/// The machine that the gateway runs on.
+pub trait Host {
+    fn now(&mut self) -> Moment;
+    /// It changes with every reboot.
+    fn boot(&self) -> String;
+    fn hardware(&self) -> Hardware;
+    fn random(&mut self) -> std::io::Result<u64>;
+}
+
+/// Sizes that change no result.
+#[derive(Clone, Debug)]
+pub struct Tuning {
+    pub cache_bytes: usize,
+    pub folds: FoldLimits,
+}
+
+impl Default for Tuning {
+    fn default() -> Tuning {
+        Tuning { cache_bytes: crate::engine::Options::default().cache_bytes, folds: FoldLimits::default() }
+    }
+}
+
+/// Its methods fail only on what waiting can't cure: a damaged or newer file, or one that it may not open.
+pub struct Gateway {
+    plan: Plan,
+    disk: Box<dyn Disk>,
+    host: Box<dyn Host>,
+    tuning: Tuning,
+    durable: Option<Durable>,
+    trouble: Option<Trouble>,
+    /// The store has been opened and committed to.
+    has_run: bool,
+    /// The number of the last commit that is known to be durable.
+    committed: u64,
+    /// When the next commit is due, apart from what brokers are owed.
+    due: Option<Mono>,
+    actions: Vec<Action>,
+
+    sources: Vec<SourceState>,
+    links: HashMap<LinkId, Link>,
+    by_name: HashMap<Vec<u8>, LinkId>,
+    /// The links that wait for a commit.
+    owed: Vec<LinkId>,
+    /// Links whose remembered packets are to be forgotten, and when.
+    ambiguous: VecDeque<(Mono, LinkId)>,
+    deferred_bytes: usize,
+    must_resume: bool,
+    counts_lost_at: Mono,
+    /// The last session that the collector looked at.
+    collected: Key,
+
+    feeds: Vec<Feed>,
+    /// Records that sinks have settled since the last commit.
+    delivered: usize,
+    is_full: bool,
+
+    has_advised: bool,
+    failures: Throttle,
+    pauses: Throttle,
+    drops: Throttle,
+    asides: Throttle,
+}
+
+impl Gateway {
+    /// The first [`poll`](Self::poll) opens the store.
+    pub fn new(plan: Plan, disk: Box<dyn Disk>, host: Box<dyn Host>, tuning: Tuning) -> Gateway {
+        Gateway {
+            sources: vec![SourceState::default(); plan.sources.len()],
+            feeds: plan.sinks.iter().map(|_| Feed::default()).collect(),
+            durable: None,
+            trouble: Some(Trouble::starting()),
+            has_run: false,
+            committed: 0,
+            due: None,
+            actions: Vec::new(),
+            links: HashMap::new(),
+            by_name: HashMap::new(),
+            owed: Vec::new(),
+            ambiguous: VecDeque::new(),
+            deferred_bytes: 0,
+            must_resume: false,
+            counts_lost_at: Mono::MIN,
+            collected: Key::default(),
+            delivered: 0,
+            is_full: false,
+            has_advised: false,
+            failures: Throttle::default(),
+            pauses: Throttle::default(),
+            drops: Throttle::default(),
+            asides: Throttle::default(),
+            plan,
+            disk,
+            host,
+            tuning,
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.durable.is_some()
+    }
+
+    /// The default MQTT client id of a source or sink. Absent while the store is closed.
+    pub fn client_id(&self, role: &str, name: &str) -> Option<String> {
+        self.durable.as_ref().map(|durable| identity::client_id(durable.origin.store, role, name))
+    }
+
+    /// The topic filters that a source no longer has, and must unsubscribe from.
+    pub fn old_filters(&self, source: usize) -> Vec<String> {
+        self.durable.as_ref().and_then(|durable| durable.old_filters.get(source).cloned()).unwrap_or_default()
+    }
+
+    /// Whether timers are overdue. [`handle`](Self::handle) would run them all before it returned.
+    pub fn is_behind(&mut self) -> bool {
+        self.next_timer().is_some_and(|due| due <= self.host.now().mono)
+    }
+
+    fn next_timer(&self) -> Option<Mono> {
+        self.durable.as_ref().filter(|_| self.trouble.is_none())?.engine.next_call()
+    }
+
+    pub fn tally(&self) -> Option<Tally> {
+        self.durable.as_ref().map(|durable| durable.engine.tally())
+    }
+
+    /// Whether every connected sink has delivered all that it could be handed.
+    pub fn are_sinks_idle(&self) -> bool {
+        self.feeds.iter().all(Feed::is_idle)
+    }
+
+    pub fn actions(&mut self) -> std::vec::Drain<'_, Action> {
+        self.actions.drain(..)
+    }
+
+    pub fn handle(&mut self, event: Event) -> Result<()> {
+        let now = self.host.now();
+        let caught_up = self.catch_up(now);
+        self.survive(caught_up)?;
+        let outcome = match event {
+            Event::Opened(link, peer) => {
+                // A device that never hears back must not wait for ever.
+                self.open_link(link, peer, now).inspect_err(|_| self.owed.push(link))
+            }
+            Event::Packets(link, packets) => {
+                for packet in packets {
+                    let outcome = self.take_packet(link, packet, now);
+                    self.survive(outcome)?;
+                }
+                Ok(())
+            }
+            Event::Closed { link, orderly } => self.close_link(link, orderly, now),
+            Event::Bytes { source, bytes } => self.take_bytes(source, &bytes, now),
+            Event::Fragment { source, bytes } => {
+                let reason = "it came as the port was opened, and may be the end of a longer line";
+                self.tell(now, Input::Refused { source, topic: None, payload: &bytes, reason, count: 1 })
+            }
+            Event::SourceState { source, up } => {
+                if let Some(state) = self.sources.get_mut(source) {
+                    (state.up, state.is_mid_line, state.is_torn) = (up, false, false);
+                }
+                self.tell(now, if up { Input::SourceUp { source } } else { Input::SourceDown { source } })
+            }
+            Event::Sink { sink, report } => {
+                self.take_report(sink, report, now);
+                Ok(())
+            }
+        };
+        self.survive(outcome)
+    }
+
+    /// Does what is due: timers, a commit, records for the sinks. Call it after any events, and again within the
+    /// time that it returns.
+    pub fn poll(&mut self) -> Result<Span> {
+        let outcome = self.recover().and_then(|()| self.advance());
+        self.survive(outcome)?;
+        let now = self.host.now().mono;
+        let deadlines = [
+            self.commit_due(),
+            self.next_timer(),
+            self.trouble.as_ref().map(|trouble| trouble.retry_at),
+            self.ambiguous.front().map(|(due, _)| *due),
+            self.must_resume.then_some(now),
+        ];
+        let waits = self.feeds.iter().filter_map(|feed| feed.wait_ends(now));
+        // Even with nothing due, the clock is looked at now and then, to see it step.
+        Ok(deadlines
+            .into_iter()
+            .flatten()
+            .chain(waits)
+            .fold(Span::SECOND, |soonest, due| soonest.min(due - now))
+            .max(Span::ZERO))
+    }
+
+    /// Commits whatever has changed, without waiting.
+    pub fn commit_now(&mut self) -> Result<()> {
+        let now = self.host.now();
+        let outcome = self.catch_up(now).and_then(|()| self.count_lost(now)).and_then(|()| {
+            let has_changes = self.commit_due().is_some() || self.durable.as_ref().is_some_and(Durable::has_changes);
+            if has_changes { self.commit() } else { Ok(()) }
+        });
+        self.survive(outcome)
+    }
+
+    fn is_paused(&self) -> bool {
+        self.trouble.is_some() || self.is_full
+    }
+
+    /// Gives the engine an input, unless disk trouble has stopped it.
+    fn tell(&mut self, now: Moment, input: Input) -> Result<()> {
+        self.durable.as_mut().filter(|_| self.trouble.is_none()).map_or(Ok(()), |durable| durable.input(now, input))
+    }
+
+    /// Runs some of the timers that are due, and says whether more are.
+    fn work(&mut self, now: Moment) -> Result<bool> {
+        let Some(durable) = self.durable.as_mut().filter(|_| self.trouble.is_none()) else { return Ok(false) };
+        let is_more = durable.work(now)?;
+        if durable.is_heavy() {
+            self.store_changes(now)?;
+            // What the sinks have reported is still to be stored.
+            self.commit_by(now.mono);
+        }
+        Ok(is_more)
+    }
+
+    fn catch_up(&mut self, now: Moment) -> Result<()> {
+        while self.work(now)? {}
+        Ok(())
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        let now = self.host.now();
+        if self.work(now)? {
+            return Ok(());
+        }
+        self.tell(now, Input::Tick)?;
+        if std::mem::take(&mut self.must_resume) || now.mono >= self.counts_lost_at {
+            self.counts_lost_at = now.mono + COUNT_LOST;
+            self.count_lost(now)?;
+            self.resume_links(now)?;
+        }
+        self.settle_ambiguous(now)?;
+        self.supply_sinks(now)?;
+        self.schedule_commit(now.mono);
+        if self.commit_due().is_some_and(|due| due <= now.mono) {
+            self.commit()?;
+            self.supply_sinks(now)?;
+            self.schedule_commit(now.mono);
+        }
+        Ok(())
+    }
+
+    fn schedule_commit(&mut self, now: Mono) {
+        let Some(durable) = &self.durable else { return };
+        if durable.has_event || self.is_over_limit() && self.trouble.is_none() {
+            self.commit_by(now);
+        } else if durable.has_changes() {
+            self.commit_by(now + self.plan.gateway.commit_interval);
+        }
+    }
+
+    fn commit_by(&mut self, time: Mono) {
+        self.due = Some(self.due.map_or(time, |due| due.min(time)));
+    }
+
+    fn commit_due(&self) -> Option<Mono> {
+        self.durable.as_ref().and([self.due, self.brokers_due()].into_iter().flatten().min())
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        let now = self.host.now();
+        self.catch_up(now)?;
+        self.record_deliveries(now)?;
+        self.store_changes(now)?;
+        self.feeds.iter_mut().for_each(|feed| feed.refused.clear());
+        self.delivered = 0;
+        self.mind_the_limit(now)
+    }
+
+    /// The commit itself, and the acks that it releases.
+    fn store_changes(&mut self, now: Moment) -> Result<()> {
+        let Some(durable) = &mut self.durable else { return Ok(()) };
+        for id in &self.owed {
+            if let Some(session) = self.links.get_mut(id).and_then(|link| link.session.as_mut()) {
+                session.flush(&mut durable.store, now.wall)?;
+            }
+        }
+        let is_more_unwanted = durable.commit(self.trouble.is_none())?;
+        self.committed = durable.store.commits();
+        self.sources.iter_mut().for_each(|source| source.unsaved = 0);
+        self.due = is_more_unwanted.then_some(now.mono);
+        let done = self.host.now().mono;
+        self.answer(now.mono, done);
+        Ok(())
+    }
+}

@@ -1,0 +1,241 @@
+//! The one queue of committed records, with a cursor for each sink.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::cursor::{Cursor, Dropped, subtract};
+use super::event::Parcel;
+use crate::correction::{Correction, correct};
+use crate::plan::SinkPlan;
+use crate::record::{Body, Doubt, Origin, Record, Unsynced};
+use crate::state::{Key, Result, Rows, Space, codec};
+use crate::store::Store;
+use crate::time::{Span, Wall};
+
+/// Events that can be sent ahead of a backlog that waits for the clock. Further ones wait with it.
+const MOST_AHEAD: usize = 256;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Entry {
+    /// The bytes of all entries before it, ever.
+    offset: u64,
+    at: Wall,
+    kind: String,
+    rule: String,
+    key: String,
+    json: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unsynced: Option<Unsynced>,
+}
+
+impl Entry {
+    pub fn into_parcel(self, sequence: u64, ahead: bool, rows: &dyn Rows) -> Result<Parcel> {
+        let json = correct(self.json, self.unsynced, |doubt| rows.load(&correction_key(doubt)))?;
+        Ok(Parcel { sequence, ahead, kind: self.kind, rule: self.rule, key: self.key, json: json.into() })
+    }
+}
+
+fn correction_key(doubt: Doubt) -> Key {
+    Key::new(Space::Correction).number(doubt.0.into())
+}
+
+fn aside_key(sink: &str) -> Key {
+    Key::new(Space::SetAside).text(sink)
+}
+
+/// How full the outbox was last said to be.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Level {
+    #[default]
+    Roomy,
+    Filling,
+    Full,
+}
+
+/// Records with unsynchronised times that no sink can have been handed, so that they may still be moved.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Unsealed {
+    pub from: u64,
+    /// When the first of them was made.
+    pub oldest: Option<Wall>,
+    pub events: Vec<u64>,
+    /// So many of those events may have been sent ahead.
+    pub events_ahead: usize,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Outbox {
+    /// One more than the sequence number of the last entry.
+    pub head: u64,
+    offset: u64,
+    pub level: Level,
+    pub unsealed: Unsealed,
+    /// Those of the plan's sinks come first, in its order.
+    pub cursors: Vec<Cursor>,
+    /// The offset of the oldest entry that a configured sink is owed.
+    #[serde(skip)]
+    floor: u64,
+    #[serde(skip)]
+    saved: Vec<u8>,
+}
+
+impl Outbox {
+    pub fn load(store: &mut Store, sinks: &[SinkPlan]) -> Result<Outbox> {
+        let mut outbox: Outbox = (store as &dyn Rows).load(&Key::new(Space::Outbox))?.unwrap_or_default();
+        outbox.head = outbox.head.max(1);
+        outbox.unsealed.from = outbox.unsealed.from.max(1);
+        let mut removed = std::mem::take(&mut outbox.cursors);
+        for sink in sinks {
+            let kept = removed.iter().position(|cursor| cursor.sink == sink.name).map(|at| removed.remove(at));
+            outbox.cursors.push(kept.unwrap_or_else(|| Cursor::new(&sink.name)));
+        }
+        outbox.cursors.iter_mut().for_each(|cursor| cursor.set_active(true, outbox.head));
+        removed.iter_mut().for_each(|cursor| cursor.set_active(false, outbox.head));
+        outbox.cursors.extend(removed.into_iter().filter(|cursor| !cursor.owed.is_empty()));
+        outbox.measure(store)?;
+        Ok(outbox)
+    }
+
+    /// Logs what waits for an operator.
+    pub fn report_leftovers(&self, store: &Store) -> Result<()> {
+        for cursor in &self.cursors {
+            let (sink, mut waiting) = (&cursor.sink, 0);
+            for range in cursor.owed.iter().filter(|_| cursor.start().is_none()) {
+                store.records(range.clone(), |_, _| {
+                    waiting += 1;
+                    Ok(true)
+                })?;
+            }
+            if waiting > 0 {
+                tracing::warn!(
+                    "sink `{sink}` was removed with {waiting} records undelivered; they are kept, and go out if a sink has that name again"
+                );
+            }
+            let (prefix, mut aside) = (aside_key(sink), 0);
+            let mut from = prefix.clone();
+            while let Some(key) = (store as &dyn Rows).first_from(&prefix, &from)? {
+                (from, aside) = (key.successor(), aside + 1);
+            }
+            if aside > 0 {
+                tracing::warn!("sink `{sink}` has {aside} records set aside, which upstream would not take");
+            }
+        }
+        Ok(())
+    }
+
+    pub fn append(&mut self, store: &mut Store, record: &Record, origin: &Origin) -> Result<()> {
+        let (rule, key) = record.body.address();
+        let entry = codec::encode(&Entry {
+            offset: self.offset,
+            at: record.at,
+            kind: record.body.kind().into(),
+            rule: rule.into(),
+            key: key.into(),
+            json: record.to_json(origin)?,
+            unsynced: record.unsynced,
+        })?;
+        (self.head, self.offset) = (record.sequence + 1, self.offset + entry.len() as u64);
+        store.append(record.sequence, entry);
+        let unsealed = &mut self.unsealed;
+        unsealed.oldest = unsealed.oldest.or(record.unsynced.map(|_| record.at));
+        if matches!(record.body, Body::Event { .. }) && unsealed.oldest.is_some() && unsealed.events.len() < MOST_AHEAD
+        {
+            unsealed.events.push(record.sequence);
+        }
+        Ok(())
+    }
+
+    /// Once this is committed, every record so far may be handed to a sink, and no later correction moves it.
+    pub fn seal(&mut self) {
+        if self.unsealed.oldest.is_some() {
+            self.unsealed = Unsealed { from: self.head, ..Unsealed::default() };
+        }
+    }
+
+    pub fn correct(&self, rows: &mut dyn Rows, doubt: Doubt, step: Span) -> Result<()> {
+        let Unsealed { from, events, events_ahead, .. } = &self.unsealed;
+        let except = events.iter().copied().take(*events_ahead).collect();
+        rows.save(&correction_key(doubt), &Correction { doubt, step, from: *from, except })
+    }
+
+    /// Shows `visit` the committed entries in a range, for as long as it answers true.
+    pub fn entries(store: &Store, range: Range<u64>, mut visit: impl FnMut(u64, Entry) -> Result<bool>) -> Result<()> {
+        store.records(range, |sequence, bytes| visit(sequence, codec::decode(bytes)?))
+    }
+
+    /// Moves a record out of a sink's way, and keeps it. Returns its type, rule and key.
+    pub fn set_aside(
+        &self,
+        store: &mut Store,
+        sink: usize,
+        sequence: u64,
+        reason: &str,
+    ) -> Result<Option<[String; 3]>> {
+        let Some(cursor) = self.cursors.get(sink).filter(|cursor| cursor.owes(sequence)) else { return Ok(None) };
+        let mut found = None;
+        Outbox::entries(store, sequence..sequence + 1, |_, entry| Ok(found.replace(entry).is_none()))?;
+        let Some(entry) = found else { return Ok(None) };
+        (store as &mut dyn Rows).save(&aside_key(&cursor.sink).number(sequence.cast_signed()), &(reason, &entry))?;
+        Ok(Some([entry.kind, entry.rule, entry.key]))
+    }
+
+    /// Cancels a sink's oldest records from `from` on, until no more than `keep` bytes are left.
+    pub fn drop_oldest(&mut self, store: &Store, sink: usize, from: u64, keep: u64) -> Result<Option<Dropped>> {
+        let Some(cursor) = self.cursors.get_mut(sink) else { return Ok(None) };
+        let from = from.max(cursor.start().unwrap_or(self.head));
+        let (mut end, mut dropped) = (from, None);
+        Outbox::entries(store, from..u64::MAX, |sequence, entry| {
+            let is_excess = self.offset - entry.offset > keep;
+            if is_excess {
+                (end, dropped) =
+                    (sequence + 1, Some(Dropped { records: 1, from: entry.at, to: entry.at }.and(dropped)));
+            }
+            Ok(is_excess)
+        })?;
+        cursor.cancel(from..end);
+        let untold = cursor.notice.take_if(|(notice, _)| (from..end).contains(notice)).map(|(_, untold)| untold);
+        cursor.dropped = dropped.map(|dropped| dropped.and(untold).and(cursor.dropped)).or(cursor.dropped);
+        Ok(dropped)
+    }
+
+    /// The bytes that one sink is behind. All entries must be committed.
+    pub fn backlog_of(&self, store: &Store, sink: usize) -> Result<u64> {
+        let Some(start) = self.cursors.get(sink).and_then(Cursor::start) else { return Ok(0) };
+        let mut offset = self.offset;
+        Outbox::entries(store, start..u64::MAX, |_, entry| {
+            offset = entry.offset;
+            Ok(false)
+        })?;
+        Ok(self.offset - offset)
+    }
+
+    /// Takes note of where the cursors stand. All entries must be committed.
+    pub fn measure(&mut self, store: &Store) -> Result<()> {
+        let longest = (0..self.cursors.len())
+            .try_fold(0, |longest, sink| self.backlog_of(store, sink).map(|own| own.max(longest)))?;
+        self.floor = self.offset - longest;
+        Ok(())
+    }
+
+    /// The bytes that the slowest configured sink is behind.
+    pub fn backlog(&self) -> u64 {
+        self.offset - self.floor
+    }
+
+    /// The records that no sink is owed.
+    pub fn unwanted(&self) -> Vec<Range<u64>> {
+        let mut unwanted = Vec::from_iter(Some(0..self.head));
+        self.cursors.iter().flat_map(|cursor| &cursor.owed).for_each(|owed| subtract(&mut unwanted, owed));
+        unwanted
+    }
+
+    pub fn flush(&mut self, rows: &mut dyn Rows) -> Result<()> {
+        let encoded = codec::encode(self)?;
+        if encoded != self.saved {
+            rows.put(&Key::new(Space::Outbox), encoded.clone());
+            self.saved = encoded;
+        }
+        Ok(())
+    }
+}

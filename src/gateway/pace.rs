@@ -1,0 +1,194 @@
+//! How long one sender's acknowledgements may wait.
+//!
+//! Waiting groups commits, and so saves wear. But a sender whose window of unacknowledged messages is full has
+//! stopped, and a broker then drops what its queue can't hold. MQTT doesn't say how large that window is, so it is
+//! learnt: a sender that had gone quiet, and sends again right after its acks, was waiting for them.
+
+use crate::time::{Mono, Span};
+
+/// So long a quiet before the acks, and so short a one after them, show a sender that was waiting.
+const PROMPT: Span = Span(100);
+/// A device is answered within a second, commit included.
+const DEVICE_WAIT: Span = Span(800);
+/// A waiting sender with room in its window gets this long to fill it.
+const GATHER: Span = Span(20);
+/// A learnt window is tested again after this, since answering at once would never show it to be wrong.
+const TRUSTED_FOR: Span = Span::MINUTE;
+/// Mosquitto's window for MQTT 3.1.1. A broker that stops at just this many is always suspected.
+const USUAL_BROKER_WINDOW: usize = 20;
+
+pub(super) struct Pace {
+    is_broker: bool,
+    longest_wait: Span,
+    stated_window: Option<usize>,
+    /// The size of the window, and until when that is believed.
+    learnt: Option<(usize, Mono)>,
+    /// The most that were ever unacknowledged. The window is no smaller.
+    most: usize,
+    /// How much quiet at `most` makes a broker a suspect. It doubles with each false alarm.
+    suspect_after: Span,
+    unacknowledged: usize,
+    first: Mono,
+    last: Mono,
+    answered: Option<Answer>,
+    signs: u8,
+    /// A device that reports at a fixed rate can look as if it waits, by chance. Each time it does, more signs are needed.
+    signs_needed: u8,
+}
+
+#[derive(Clone, Copy)]
+struct Answer {
+    at: Mono,
+    messages: usize,
+    quiet_before: Span,
+}
+
+impl Pace {
+    pub fn new(is_broker: bool, stated_window: Option<usize>, commit_interval: Span) -> Pace {
+        Pace {
+            is_broker,
+            longest_wait: if is_broker { commit_interval } else { commit_interval.min(DEVICE_WAIT) },
+            stated_window,
+            learnt: None,
+            most: 0,
+            suspect_after: PROMPT,
+            unacknowledged: 0,
+            first: Mono::MAX,
+            last: Mono::MIN,
+            answered: None,
+            signs: 0,
+            signs_needed: 1,
+        }
+    }
+
+    /// The size of the window, if it is full now.
+    pub fn full_window(&self) -> Option<usize> {
+        let learnt = self.learnt.map(|(window, _)| window);
+        [learnt, self.stated_window].into_iter().flatten().find(|window| self.unacknowledged >= *window)
+    }
+
+    /// Something is owed an answer that says nothing about the window.
+    pub fn owe(&mut self, now: Mono) {
+        self.first = self.first.min(now);
+    }
+
+    /// A message came that needs an ack.
+    pub fn message(&mut self, now: Mono) {
+        if let Some(answer) = self.answered.take() {
+            self.judge(answer, now);
+        }
+        self.owe(now);
+        (self.unacknowledged, self.last) = (self.unacknowledged + 1, now);
+        if self.unacknowledged > self.most {
+            (self.most, self.suspect_after) = (self.unacknowledged, PROMPT);
+        }
+        // More than the window holds, or time to test it again.
+        self.learnt.take_if(|(window, until)| self.unacknowledged > *window || now > *until);
+    }
+
+    fn judge(&mut self, answer: Answer, now: Mono) {
+        let is_prompt = now - answer.at <= PROMPT;
+        let may_be_full = !self.is_broker || answer.messages == self.most;
+        if is_prompt && self.learnt.is_some() {
+            self.signs = self.signs.saturating_add(1);
+        } else if is_prompt && may_be_full && answer.quiet_before >= PROMPT {
+            self.signs = self.signs.saturating_add(1);
+            self.learnt = (self.signs >= self.signs_needed).then_some((answer.messages, now + TRUSTED_FOR));
+        } else {
+            if self.learnt.take().is_some() && !self.is_broker && self.signs <= self.signs_needed {
+                self.signs_needed = (self.signs_needed + 1).min(3);
+            }
+            if may_be_full && !(self.stated_window.is_none() && self.most == USUAL_BROKER_WINDOW) {
+                self.suspect_after = (self.suspect_after * 2).min(self.longest_wait);
+            }
+            self.signs = 0;
+        }
+    }
+
+    /// Everything has been acknowledged.
+    pub fn answered(&mut self, began: Mono, now: Mono) {
+        if self.unacknowledged > 0 {
+            self.answered = Some(Answer { at: now, messages: self.unacknowledged, quiet_before: began - self.last });
+        } else if let Some(answer) = &mut self.answered {
+            // The second step of QoS 2: only now may the sender go on.
+            answer.at = now;
+        }
+        (self.unacknowledged, self.first) = (0, Mono::MAX);
+    }
+
+    /// When the commit that releases the answers is due.
+    pub fn deadline(&self) -> Mono {
+        let latest = self.first + self.longest_wait;
+        match self.learnt {
+            _ if self.full_window().is_some() => self.first,
+            Some(_) if self.unacknowledged == 0 => self.first,
+            Some(_) if !self.is_broker => latest.min(self.first + GATHER),
+            _ if self.is_broker && self.unacknowledged > 0 && self.unacknowledged == self.most => {
+                latest.min(self.last + self.suspect_after)
+            }
+            _ => latest,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Plays a sender that has a message every `period` ms and at most `window` unacknowledged, for a minute.
+    /// Returns the commits, and the longest queue that it built up.
+    fn play(mut pace: Pace, period: i64, window: usize) -> (usize, i64) {
+        let (mut sent, mut in_flight, mut commits, mut longest_queue) = (0, 0, 0, 0);
+        for now in 0..60_000 {
+            let offered = now / period + 1;
+            while sent < offered && in_flight < window {
+                pace.message(Mono(now));
+                (sent, in_flight) = (sent + 1, in_flight + 1);
+            }
+            longest_queue = longest_queue.max(offered - sent);
+            if pace.deadline() <= Mono(now) {
+                pace.answered(Mono(now), Mono(now));
+                (in_flight, commits) = (0, commits + 1);
+            }
+        }
+        (commits, longest_queue)
+    }
+
+    fn broker(stated: Option<usize>) -> Pace {
+        Pace::new(true, stated, Span::seconds(5))
+    }
+
+    fn device() -> Pace {
+        Pace::new(false, None, Span::seconds(5))
+    }
+
+    #[test]
+    fn a_broker_with_room_in_its_window_waits_for_the_interval() {
+        for period in [1, 10, 150, 1000] {
+            let (commits, queue) = play(broker(Some(8192)), period, 8192);
+            assert!(commits <= 22 && queue == 0, "every {period} ms: {commits} commits, a queue of {queue}");
+        }
+    }
+
+    #[test]
+    fn a_broker_with_a_small_window_is_kept_up_with() {
+        for (stated, window) in [(None, 20), (None, 10), (None, 100), (Some(8192), 32)] {
+            let (_, queue) = play(broker(stated), 1, window);
+            assert!(queue <= 120, "a window of {window} queued {queue}");
+        }
+    }
+
+    #[test]
+    fn a_device_that_waits_for_each_ack_gets_it_at_once_after_the_first() {
+        let (_, queue) = play(device(), 5, 1);
+        assert!(queue <= 170, "it queued {queue}");
+    }
+
+    #[test]
+    fn a_device_that_never_waits_costs_about_a_commit_a_second() {
+        for period in [5, 20, 110, 250, 420, 850, 1000] {
+            let (commits, _) = play(device(), period, usize::MAX);
+            assert!(commits <= 80, "every {period} ms: {commits} commits");
+        }
+    }
+}

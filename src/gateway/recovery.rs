@@ -1,0 +1,177 @@
+//! Disk trouble. Nothing is acknowledged that isn't stored, and the gateway resumes by itself when it can.
+//!
+//! After any failed read or write, all that was built on the store is thrown away and loaded again. If the disk is
+//! full, the reserve is given up first. The store then opens *cramped*: it takes no readings, but sinks drain it.
+
+use std::io::{self, ErrorKind};
+
+use serde_json::json;
+
+use super::Gateway;
+use super::durable::Durable;
+use super::event::Action;
+use crate::engine::Input;
+use crate::state::{Result, StateError};
+use crate::throttle::throttled;
+use crate::time::{Moment, Mono, Span};
+
+const RETRY: std::ops::Range<Span> = Span(250)..Span::seconds(30);
+/// Looking for room on a full disk costs one system call.
+const LOOK_FOR_ROOM: Span = Span::SECOND;
+
+pub(super) struct Trouble {
+    pub retry_at: Mono,
+    wait: Span,
+    is_disk_full: bool,
+    /// Absent at an ordinary start.
+    cause: Option<String>,
+    /// The commit that failed, and what it held of each source that no one would send again.
+    in_doubt: Option<(u64, Vec<u64>)>,
+    /// The head of the outbox when the file was last compacted.
+    compacted: Option<u64>,
+}
+
+impl Trouble {
+    /// The store has yet to be opened.
+    pub fn starting() -> Trouble {
+        Trouble {
+            retry_at: Mono::MIN,
+            wait: RETRY.start,
+            is_disk_full: false,
+            cause: None,
+            in_doubt: None,
+            compacted: None,
+        }
+    }
+}
+
+fn is_disk_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
+}
+
+impl Gateway {
+    /// Deals with the outcome of a step. An error that waiting can't cure is passed on.
+    pub(super) fn survive(&mut self, outcome: Result<()>) -> Result<()> {
+        let error = match outcome {
+            Err(StateError::Io(error)) if self.has_run || error.kind() != ErrorKind::PermissionDenied => error,
+            other => return other,
+        };
+        let mut trouble = self.trouble.take().unwrap_or_else(Trouble::starting);
+        let unsaved = self.sources.iter_mut().map(|source| std::mem::take(&mut source.unsaved)).collect();
+        trouble.in_doubt.get_or_insert((self.committed + 1, unsaved));
+        trouble.is_disk_full = is_disk_full(&error);
+        trouble.retry_at = self.host.now().mono + trouble.wait;
+        trouble.wait = (trouble.wait * 2).min(if trouble.is_disk_full { Span::seconds(5) } else { RETRY.end });
+        if trouble.is_disk_full {
+            self.disk.release_reserve();
+        }
+        self.complain(&mut trouble, &error);
+        self.trouble = Some(trouble);
+
+        self.durable = None;
+        self.sources.iter_mut().for_each(|source| source.is_torn = source.is_mid_line);
+        self.links.values_mut().for_each(|link| link.session = None);
+        (self.due, self.is_full) = (None, false);
+        for id in std::mem::take(&mut self.owed) {
+            self.actions.push(Action::Close(id));
+            let now = self.host.now();
+            self.close_link(id, false, now)?;
+        }
+        Ok(())
+    }
+
+    fn complain(&mut self, trouble: &mut Trouble, error: &io::Error) {
+        let (what, until) = match is_disk_full(error) {
+            true => ("the disk is full", "there is room"),
+            false => ("the state can't be stored", "the disk works again"),
+        };
+        throttled!(
+            self.failures,
+            error,
+            "{what} ({error}); intake is paused, and nothing is acknowledged, until {until}"
+        );
+        trouble.cause.get_or_insert_with(|| error.to_string());
+    }
+
+    /// Tries to get back to work, if it is time to.
+    pub(super) fn recover(&mut self) -> Result<()> {
+        let now = self.host.now();
+        let Some(trouble) = self.trouble.as_mut().filter(|trouble| trouble.retry_at <= now.mono) else { return Ok(()) };
+        if self.durable.is_none() {
+            let durable = Durable::open(&self.plan, &mut *self.disk, &mut *self.host, &self.tuning)?;
+            if !self.has_run {
+                durable.outbox.report_leftovers(&durable.store)?;
+            }
+            // A commit that reported failure may be on the disk all the same.
+            if let Some((_, unsaved)) = trouble.in_doubt.take().filter(|(commit, _)| durable.store.commits() < *commit)
+            {
+                self.sources.iter_mut().zip(unsaved).for_each(|(source, unsaved)| source.lost += unsaved);
+            }
+            self.durable = Some(durable);
+            // What was read may only have been in the kernel's cache. No record leaves before this has synced it.
+            self.commit()?;
+            self.has_run = true;
+            // The sinks get their turn first: the room that there is may be too little for more than that.
+            if let Some(trouble) = self.trouble.as_mut().filter(|trouble| trouble.is_disk_full) {
+                trouble.retry_at = self.host.now().mono + trouble.wait;
+                return Ok(());
+            }
+        }
+        match self.disk.claim_reserve() {
+            Ok(()) => self.resume(),
+            Err(error) if is_disk_full(&error) => self.stay_cramped(&error),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn stay_cramped(&mut self, error: &io::Error) -> Result<()> {
+        let Some(mut trouble) = self.trouble.take() else { return Ok(()) };
+        if trouble.cause.is_none() {
+            self.complain(&mut trouble, error);
+        }
+        trouble.retry_at = self.host.now().mono + LOOK_FOR_ROOM;
+        let trouble = self.trouble.insert(trouble);
+        // If the backlog was what filled the disk, the file has to shrink before there is room.
+        if let Some(durable) = &mut self.durable
+            && durable.outbox.backlog() == 0
+            && self.due.is_none()
+            && trouble.compacted.replace(durable.outbox.head) != Some(durable.outbox.head)
+        {
+            durable.store.compact()?;
+        }
+        Ok(())
+    }
+
+    fn resume(&mut self) -> Result<()> {
+        let (trouble, now) = (self.trouble.take(), self.host.now());
+        let cause = trouble.as_ref().and_then(|trouble| trouble.cause.clone());
+        let outcome = self.rejoin(cause.as_deref(), now);
+        if outcome.is_err() {
+            // The next attempt keeps the longer wait.
+            self.trouble = trouble;
+        } else if cause.is_some() {
+            throttled!(self.failures, info, "the state can be stored again, and intake resumes");
+        }
+        outcome
+    }
+
+    /// Tells the engine what happened while it could not be told.
+    fn rejoin(&mut self, cause: Option<&str>, now: Moment) -> Result<()> {
+        let Some(durable) = &mut self.durable else { return Ok(()) };
+        durable.input(now, Input::Start { boot: &self.host.boot() })?;
+        self.catch_up(now)?;
+        let Some(durable) = &mut self.durable else { return Ok(()) };
+        for (source, state) in self.sources.iter().enumerate() {
+            durable.input(now, if state.up { Input::SourceUp { source } } else { Input::SourceDown { source } })?;
+        }
+        if let Some(cause) = cause {
+            durable.input(
+                now,
+                Input::Announcement { key: "disk", data: json!({ "state": "disk_recovered", "reason": cause }) },
+            )?;
+        }
+        self.count_lost(now)?;
+        self.must_resume = true;
+        self.commit()
+    }
+}

@@ -1,0 +1,94 @@
+//! One TCP connection, with a buffer each way.
+
+use std::time::Duration;
+
+use bytes::BytesMut;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use super::unpack::Unpacker;
+use super::{Fault, Incoming, Outgoing, Version};
+
+/// A connection buffers this much without asking.
+pub(crate) const SMALL_PACKET: usize = 8 << 10;
+/// A peer that leaves this much of its answers unread gets no more of its packets read.
+const UNREAD_ANSWERS: usize = 64 << 10;
+
+pub(crate) struct Wire {
+    stream: TcpStream,
+    unpacker: Unpacker,
+    unsent: BytesMut,
+    /// It grows while reads fill it, so that a quiet device costs little memory and a busy broker few system calls.
+    read_size: usize,
+    /// Whether the buffer has been grown for a large packet.
+    is_stretched: bool,
+    /// A server stops reading when its answers pile up. A client must not, or both would wait.
+    is_server: bool,
+}
+
+impl Wire {
+    pub fn new(stream: TcpStream, version: Version, largest_payload: usize, is_server: bool) -> Result<Wire, Fault> {
+        stream.set_nodelay(true)?;
+        let unpacker = Unpacker::new(version, largest_payload);
+        Ok(Wire { stream, unpacker, unsent: BytesMut::new(), read_size: 512, is_stretched: false, is_server })
+    }
+
+    pub fn version(&self) -> Version {
+        self.unpacker.version
+    }
+
+    pub fn set_version(&mut self, version: Version) {
+        self.unpacker.version = version;
+    }
+
+    /// The next packet that has come whole.
+    pub fn next(&mut self) -> Result<Option<Incoming>, Fault> {
+        self.unpacker.next()
+    }
+
+    /// How many bytes have to be buffered for the packet that has begun to come.
+    pub fn awaited(&self) -> usize {
+        self.unpacker.awaited()
+    }
+
+    pub fn queue(&mut self, packet: Outgoing) -> Result<(), Fault> {
+        packet.write(self.version(), &mut self.unsent)
+    }
+
+    /// Writes what is queued until something has been read. It may be cancelled at any point.
+    pub async fn exchange(&mut self) -> Result<(), Fault> {
+        self.make_room();
+        let (mut reader, mut writer) = self.stream.split();
+        loop {
+            let room = self.unpacker.bytes.capacity() - self.unpacker.bytes.len();
+            let may_read = !self.is_server || self.unsent.len() < UNREAD_ANSWERS;
+            tokio::select! {
+                biased;
+                written = writer.write_buf(&mut self.unsent), if !self.unsent.is_empty() => { written?; }
+                read = reader.read_buf(&mut self.unpacker.bytes), if may_read => {
+                    let read = read?;
+                    if read >= room {
+                        self.read_size = (self.read_size * 2).min(if self.is_server { SMALL_PACKET } else { 8 * SMALL_PACKET });
+                    }
+                    return if read == 0 { Err(Fault::Closed) } else { Ok(()) };
+                }
+            }
+        }
+    }
+
+    fn make_room(&mut self) {
+        let (awaited, bytes) = (self.unpacker.awaited(), &mut self.unpacker.bytes);
+        if std::mem::replace(&mut self.is_stretched, awaited > SMALL_PACKET) && !self.is_stretched {
+            *bytes = BytesMut::from(&bytes[..]);
+        }
+        let missing = awaited.saturating_sub(bytes.len());
+        if bytes.capacity() - bytes.len() < missing.max(self.read_size / 4) {
+            bytes.reserve(missing.max(self.read_size));
+        }
+    }
+
+    /// Gives what is queued a moment to go out.
+    pub async fn close(mut self) {
+        _ = tokio::time::timeout(Duration::from_secs(1), self.stream.write_all_buf(&mut self.unsent)).await;
+    }
+}

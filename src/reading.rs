@@ -1,0 +1,56 @@
+//! A reading: one device's values at one time, in a buffer that the decoder fills again for each.
+
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::time::{EventTime, Span};
+
+/// An interned field name: cloning it allocates nothing.
+pub type FieldName = Rc<str>;
+
+/// What a reading says about its own time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stamp {
+    /// Nothing: the source stamps readings as they arrive.
+    #[default]
+    Arrival,
+    /// A number that can't be a date. The reading is placed at its arrival.
+    NeverSet,
+    /// A date, by the device's clock.
+    Clock(EventTime),
+    /// Time since the device started.
+    Uptime(EventTime),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Field {
+    pub name: FieldName,
+    /// Always finite.
+    pub number: Option<f64>,
+    /// Kept only where a rule counts distinct values of the field, and `number` can't stand for it.
+    pub text: Option<Box<str>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Reading {
+    pub device: String,
+    pub stamp: Stamp,
+    /// Sorted by name, each name once. Empty for a marker, which only carries `complete`.
+    pub fields: Vec<Field>,
+    /// The variables that `group_by` templates name.
+    pub labels: Vec<(FieldName, String)>,
+    pub sequence: Option<u64>,
+    /// The device has sent everything up to this long before the stamp.
+    pub complete: Option<Span>,
+}
+
+impl Reading {
+    pub fn is_marker(&self) -> bool {
+        self.fields.is_empty()
+    }
+
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.labels.iter().find(|(label, _)| **label == *name).map(|(_, value)| value.as_str())
+    }
+}

@@ -1,0 +1,203 @@
+//! Records: all that leaves the engine, and their JSON form.
+
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Serialize, Serializer};
+
+use crate::reading::{Field, FieldName};
+use crate::time::{EventTime, Span, Wall};
+
+/// The `rule` of events about the gateway itself. No configured rule may take this name.
+pub const GATEWAY_RULE: &str = "gateway";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Record {
+    /// Counts the records of one store. It is the second half of the `id`.
+    pub sequence: u64,
+    pub at: Wall,
+    /// Its times were moved onto the gateway's clock.
+    pub corrected: bool,
+    pub unsynced: Option<Unsynced>,
+    pub body: Body,
+}
+
+/// Numbers a stretch of time in which the gateway's clock was unsynchronised, and off by one unknown amount.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Doubt(pub u32);
+
+/// What it takes to move a record once the clock that gave it its times is set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unsynced {
+    pub doubt: Doubt,
+    /// The first record of the same window. All revisions move, or none does.
+    pub first: u64,
+    /// The stretch in which the record was made, which may be a later one.
+    pub made_in: Option<Doubt>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Body {
+    Window(Window),
+    Event {
+        rule: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        source: Option<String>,
+        key: String,
+        time: EventTime,
+        data: serde_json::Value,
+    },
+    Late {
+        rule: String,
+        key: String,
+        #[serde(flatten)]
+        reading: Single,
+    },
+    Outlier(Single),
+    Reading(Single),
+    Rejected {
+        source: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        topic: Option<String>,
+        reason: String,
+        payload: String,
+    },
+}
+
+impl Body {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Body::Window(_) => "window",
+            Body::Event { .. } => "event",
+            Body::Late { .. } => "late",
+            Body::Outlier(_) => "outlier",
+            Body::Reading(_) => "reading",
+            Body::Rejected { .. } => "rejected",
+        }
+    }
+
+    /// The rule and key that place it in a topic. A record that no rule made has its source for a rule.
+    pub fn address(&self) -> (&str, &str) {
+        match self {
+            Body::Window(Window { rule, key, .. }) | Body::Event { rule, key, .. } | Body::Late { rule, key, .. } => {
+                (rule, key)
+            }
+            Body::Outlier(single) | Body::Reading(single) => (&single.source, &single.device),
+            Body::Rejected { source, .. } => (source, source),
+        }
+    }
+}
+
+/// One reading, forwarded by itself.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Single {
+    pub source: String,
+    pub device: String,
+    pub time: EventTime,
+    #[serde(serialize_with = "fields_as_object")]
+    pub fields: Vec<Field>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Window {
+    pub rule: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    pub key: String,
+    pub epoch: i64,
+    pub start: EventTime,
+    pub end: EventTime,
+    pub pane: Pane,
+    pub revision: u64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<(EventTime, EventTime)>,
+    pub fields: Pairs<FieldName, Pairs<FieldName, Figure>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skew_ms: Option<Span>,
+}
+
+/// Why a window was sent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pane {
+    Early,
+    OnTime,
+    Idle,
+    Late,
+}
+
+/// The value of one aggregate.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Figure {
+    Count(u64),
+    Number(f64),
+    /// Written as `null`: the deviation of one value, the mean of texts, a sum beyond the range of a float.
+    Undefined,
+}
+
+impl From<Option<f64>> for Figure {
+    fn from(number: Option<f64>) -> Figure {
+        number.filter(|number| number.is_finite()).map_or(Figure::Undefined, Figure::Number)
+    }
+}
+
+/// A JSON object that keeps its order.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pairs<K, V>(pub Vec<(K, V)>);
+
+impl<K: Serialize, V: Serialize> Serialize for Pairs<K, V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
+    }
+}
+
+fn fields_as_object<S: Serializer>(fields: &[Field], serializer: S) -> Result<S::Ok, S::Error> {
+    let mut object = serializer.serialize_map(Some(fields.len()))?;
+    for field in fields {
+        match &field.text {
+            Some(text) => object.serialize_entry(&field.name, text)?,
+            None => object.serialize_entry(&field.name, &field.number)?,
+        }
+    }
+    object.end()
+}
+
+/// Who made a record.
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub gateway: String,
+    /// The store's random id.
+    pub store: u64,
+}
+
+impl Origin {
+    pub fn record_id(&self, sequence: u64) -> String {
+        format!("{:016x}-{sequence}", self.store)
+    }
+}
+
+impl Record {
+    pub fn to_json(&self, origin: &Origin) -> serde_json::Result<String> {
+        #[derive(Serialize)]
+        struct Json<'a> {
+            id: String,
+            gateway: &'a str,
+            at: Wall,
+            #[serde(flatten)]
+            body: &'a Body,
+            #[serde(skip_serializing_if = "std::ops::Not::not")]
+            corrected: bool,
+            #[serde(skip_serializing_if = "std::ops::Not::not")]
+            unsynced: bool,
+        }
+        serde_json::to_string(&Json {
+            id: origin.record_id(self.sequence),
+            gateway: &origin.gateway,
+            at: self.at,
+            body: &self.body,
+            corrected: self.corrected,
+            unsynced: self.unsynced.is_some(),
+        })
+    }
+}

@@ -1,0 +1,185 @@
+//! Windows. This file decides when a window is sent and deleted; a [`Layout`] knows where its readings lie.
+//!
+//! However many windows a key has open, it has one timer of each kind, set for the earliest window that needs it.
+//! Only windows with readings are ever visited, so no jump of a clock makes a flood of calls.
+
+mod grid;
+mod panes;
+mod series;
+mod session;
+mod sliced;
+
+use jiff::tz::TimeZone;
+use panes::Panes;
+use smallvec::SmallVec;
+
+use super::{Logic, Timed};
+use crate::engine::{Context, Due, single};
+use crate::limits;
+use crate::plan::{Shape, WindowSpec};
+use crate::reading::Field;
+use crate::record::{Body, Pane};
+use crate::state::{Result, StateError};
+use crate::template::Template;
+use crate::time::{EventTime, Span};
+
+/// The earliest window that the watermark has yet to pass.
+const FIRE: &str = "fire";
+/// The earliest window that may have changes to send.
+const IDLE: &str = "idle";
+/// The next deletion. At one time, it comes after `FIRE` by its name.
+const PURGE: &str = "purge";
+const EARLY: &str = "early";
+
+/// What became of a reading. A window is named by its last millisecond.
+enum Added {
+    Late,
+    TooManyFields,
+    Taken {
+        /// The first window that holds it and that the watermark has yet to pass.
+        open: Option<EventTime>,
+        /// The last window that holds it.
+        last: EventTime,
+        /// The start of its slice or session.
+        part: EventTime,
+    },
+}
+
+trait Layout {
+    /// Adds a reading, and sends again the windows that have fired.
+    fn add(&self, context: &mut Context, panes: &Panes, timed: &Timed, fields: &[&Field]) -> Result<Added>;
+
+    /// Sends the window with this last millisecond, if there is one and it has changed.
+    fn send(&self, context: &mut Context, panes: &Panes, window: EventTime, pane: Pane) -> Result<()>;
+
+    /// The first window after this one that holds readings.
+    fn next(&self, context: &mut Context, window: EventTime) -> Result<Option<EventTime>>;
+
+    /// Deletes the windows up to this one. Returns the next to delete, and the time before which no reading is left.
+    fn purge(&self, context: &mut Context, window: EventTime) -> Result<(Option<EventTime>, EventTime)>;
+}
+
+pub(super) struct Window {
+    layout: Box<dyn Layout>,
+    panes: Panes,
+    early: Option<Span>,
+    fields: Option<Vec<String>>,
+    /// The fields that name the group.
+    keys: Vec<String>,
+}
+
+impl Window {
+    pub fn new(spec: &WindowSpec, group_by: Option<&Template>) -> Result<Window> {
+        let layout: Box<dyn Layout> = match &spec.shape {
+            Shape::Session { gap } => Box::new(session::Sessions { gap: *gap }),
+            Shape::Grid { size, every, offset, zone } => {
+                let zone = zone.as_deref().map(TimeZone::get).transpose();
+                let zone =
+                    zone.map_err(|error| StateError::Damaged(format!("a stored window's zone is unknown: {error}")))?;
+                Box::new(sliced::Sliced(grid::Grid::new(*size, *every, *offset, zone)))
+            }
+        };
+        let keys = group_by.into_iter().flat_map(Template::variables).map(Into::into).collect();
+        Ok(Window { layout, panes: Panes::new(spec), early: spec.early, fields: spec.fields.clone(), keys })
+    }
+
+    fn takes(&self, field: &Field) -> bool {
+        let names_it = |names: &[String]| names.iter().any(|name| **name == *field.name);
+        match &self.fields {
+            Some(fields) => names_it(fields) && (field.number.is_some() || self.panes.needs.takes_text()),
+            None => field.number.is_some() && !names_it(&self.keys),
+        }
+    }
+
+    /// Sends every window that has changed and that the watermark has yet to pass.
+    fn send_early(&self, context: &mut Context) -> Result<()> {
+        let mut next = timer_time(context, IDLE);
+        while let Some(window) = next {
+            self.layout.send(context, &self.panes, window, Pane::Early)?;
+            next = self.layout.next(context, window)?;
+        }
+        Ok(())
+    }
+}
+
+fn timer_time(context: &Context, name: &str) -> Option<EventTime> {
+    match context.timer(name)? {
+        Due::Event(time) | Due::Projected(time) => Some(time),
+        Due::Gateway(_) => None,
+    }
+}
+
+/// Sets a timer, unless it is set for an earlier time.
+fn no_later_than(context: &mut Context, name: &'static str, time: EventTime, due: fn(EventTime) -> Due) {
+    if timer_time(context, name).is_none_or(|set| time < set) {
+        context.set_timer(name, Some(due(time)));
+    }
+}
+
+impl Logic for Window {
+    fn on_reading(&self, context: &mut Context, timed: &Timed) -> Result<()> {
+        let Timed { reading, source, time, .. } = *timed;
+        let fields: SmallVec<[&Field; 16]> = reading.fields.iter().filter(|field| self.takes(field)).collect();
+        if fields.is_empty() {
+            return Ok(());
+        }
+        match self.layout.add(context, &self.panes, timed, &fields)? {
+            Added::Late => {
+                let (rule, key) = (context.rule.spec.name.clone(), context.key.into());
+                context.world.tally().late += 1;
+                let late = Body::Late { rule, key, reading: single(source, reading, time) };
+                context.world.emit(late, timed.provenance(context.world));
+            }
+            Added::TooManyFields => {
+                let reason =
+                    format!("its window of `{}` would have over {} fields", context.rule.spec.name, limits::FIELDS);
+                context.world.reject_reading(source, reading, time, reason)?;
+            }
+            Added::Taken { open, last, part } => {
+                if self.panes.needs_order {
+                    series::add(context, timed, &fields, part)?;
+                }
+                no_later_than(context, PURGE, last + self.panes.lateness, Due::Event);
+                let Some(open) = open else { return Ok(()) };
+                no_later_than(context, FIRE, open, Due::Event);
+                no_later_than(context, IDLE, open, Due::Projected);
+                if let Some(interval) = self.early.filter(|_| context.timer(EARLY).is_none()) {
+                    context.set_timer(EARLY, Some(Due::Gateway(context.world.now() + interval)));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()> {
+        match due {
+            Due::Gateway(_) => self.send_early(context)?,
+            Due::Projected(window) => {
+                self.layout.send(context, &self.panes, window, Pane::Idle)?;
+                let next = self.layout.next(context, window)?;
+                context.set_timer(IDLE, next.map(Due::Projected));
+            }
+            Due::Event(window) if name == FIRE => {
+                self.layout.send(context, &self.panes, window, Pane::OnTime)?;
+                let next = self.layout.next(context, window)?;
+                context.set_timer(FIRE, next.map(Due::Event));
+                if timer_time(context, IDLE).is_some_and(|idle| idle <= window) {
+                    context.set_timer(IDLE, next.map(Due::Projected));
+                }
+            }
+            Due::Event(time) => {
+                let (next, emptied) = self.layout.purge(context, time - self.panes.lateness)?;
+                context.set_timer(PURGE, next.map(|window| Due::Event(window + self.panes.lateness)));
+                if self.panes.needs_order {
+                    series::purge(context, emptied)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn on_epoch_end(&self, context: &mut Context) -> Result<()> {
+        context.set_timer(IDLE, None);
+        if self.panes.needs_order { series::carry_over(context) } else { Ok(()) }
+    }
+}

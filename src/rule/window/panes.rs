@@ -1,0 +1,119 @@
+//! Makes a window's record, and sends it unless upstream already has the same.
+
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::series;
+use crate::aggregate::{Aggregate, Needs, Summary};
+use crate::engine::{Context, Provenance};
+use crate::plan::WindowSpec;
+use crate::reading::FieldName;
+use crate::record::{self, Body, Doubt, Pairs, Pane};
+use crate::state::{Result, codec};
+use crate::time::{EventTime, Span};
+
+pub(super) type Bounds = (EventTime, EventTime);
+
+/// The kinds of row that a window rule keeps at a key.
+#[derive(Clone, Copy)]
+pub(super) enum Kept {
+    /// Slices or sessions, by their start.
+    Parts = 1,
+    Traces = 2,
+}
+
+/// What upstream has of a window.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Sent {
+    revision: u64,
+    digest: u64,
+    pub lineage: Lineage,
+}
+
+/// The first record that told of a window's readings, and the doubt about its times.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Lineage(u64, Option<Doubt>);
+
+impl Lineage {
+    /// Records from different stretches of doubt would move apart, so a window that has such never moves.
+    pub fn join(self, other: Lineage) -> Lineage {
+        Lineage(if self.1 == other.1 { self.0.min(other.0) } else { 0 }, other.1)
+    }
+}
+
+/// A window as it stands.
+pub(super) struct Draft<'a> {
+    pub bounds: Bounds,
+    pub summary: &'a Summary,
+    pub sent: Option<Sent>,
+    pub replaces: &'a [Bounds],
+    /// That of the sessions which it replaces.
+    pub inherited: Option<Lineage>,
+}
+
+pub(super) struct Panes {
+    aggregates: Vec<(FieldName, Aggregate)>,
+    pub needs: Needs,
+    pub needs_order: bool,
+    pub lateness: Span,
+}
+
+impl Panes {
+    pub fn new(spec: &WindowSpec) -> Panes {
+        Panes {
+            aggregates: spec.aggregates.iter().map(|aggregate| (aggregate.name().into(), *aggregate)).collect(),
+            needs: Needs::of(&spec.aggregates),
+            needs_order: spec.aggregates.iter().any(Aggregate::needs_order),
+            lateness: spec.allowed_lateness,
+        }
+    }
+
+    /// Whether the watermark has deleted the window with this last millisecond.
+    pub fn is_gone(&self, context: &Context, window: EventTime) -> bool {
+        window + self.lateness <= context.watermark
+    }
+
+    /// Returns what to remember, if a record was sent and the window stays.
+    pub fn send(&self, context: &mut Context, draft: Draft, pane: Pane) -> Result<Option<Sent>> {
+        let Draft { bounds: (start, end), summary, sent, replaces, inherited } = draft;
+        if summary.readings == 0 {
+            return Ok(None);
+        }
+        // An early pane speaks only of the time so far.
+        let until = if pane == Pane::Early { end.min(context.highest()) } else { end };
+        let courses =
+            if self.needs_order { series::courses(context, (start, end), until)? } else { Default::default() };
+        let fields = summary.fields().iter().map(|(name, accumulator)| {
+            let figure = |(label, aggregate): &(FieldName, Aggregate)| {
+                (label.clone(), accumulator.figure(*aggregate, courses.get(&**name)))
+            };
+            (name.clone(), Pairs(self.aggregates.iter().map(figure).collect()))
+        });
+        let fields = Pairs(fields.collect());
+        let stays = !self.is_gone(context, end - Span::MILLI);
+        let digest = if stays || sent.is_some() { xxh3_64(&codec::encode(&(summary.readings, &fields))?) } else { 0 };
+        if sent.is_some_and(|sent| sent.digest == digest) {
+            return Ok(None);
+        }
+
+        let own = Lineage(context.world.next_record(), context.doubt());
+        let lineage = sent.map(|sent| sent.lineage).or(inherited).map_or(own, |earlier| earlier.join(own));
+        let revision = sent.map_or(0, |sent| sent.revision + 1);
+        let window = record::Window {
+            rule: context.rule.spec.name.clone(),
+            source: context.source().map(|source| source.name.clone()),
+            key: context.key.into(),
+            epoch: context.epoch(),
+            replaces: replaces.to_vec(),
+            skew_ms: context.skew(),
+            start,
+            end,
+            pane,
+            revision,
+            fields,
+        };
+        let unsynced = lineage.1.map(|doubt| (doubt, lineage.0));
+        context.world.emit(Body::Window(window), Provenance { corrected: summary.corrected, unsynced });
+        Ok(stays.then_some(Sent { revision, digest, lineage }))
+    }
+}

@@ -1,0 +1,121 @@
+//! The rows behind the aggregates that need order: for each device and field, traces by the time of their first point.
+//!
+//! A trace never reaches across the edge of a slice or session. When windows are deleted, the last trace before them
+//! stays, to carry its value into the next.
+
+use std::collections::BTreeMap;
+
+use super::panes::{Bounds, Kept};
+use crate::aggregate::{Course, Point, Trace};
+use crate::engine::{Context, SourceId};
+use crate::reading::Field;
+use crate::rule::Timed;
+use crate::state::{Key, Result};
+use crate::time::{EventTime, Span};
+
+/// One field of one device.
+struct Series {
+    prefix: Key,
+    field: String,
+    forget_after: Span,
+}
+
+impl Series {
+    fn key(&self, time: EventTime) -> Key {
+        self.prefix.clone().number(time.0)
+    }
+
+    /// The last trace that starts before this time.
+    fn last_before(&self, context: &Context, time: EventTime) -> Result<Option<Key>> {
+        context.world.state.rows.last(&self.prefix..&self.key(time))
+    }
+}
+
+fn traces(context: &Context) -> Key {
+    context.rows().byte(Kept::Traces as u8)
+}
+
+fn for_each(context: &mut Context, mut act: impl FnMut(&mut Context, &Series) -> Result<()>) -> Result<()> {
+    let all = traces(context);
+    let mut from = all.clone();
+    while let Some(key) = context.world.state.rows.first_from(&all, &from)? {
+        let mut parts = key.after(&all);
+        let (source, device, field) = (parts.id()?, parts.text()?, parts.text()?);
+        let forget_after = context.world.catalog.source(SourceId(source))?.clock.forget_after;
+        let series =
+            Series { prefix: all.clone().id(source).text(device).text(field), field: field.into(), forget_after };
+        act(context, &series)?;
+        from = series.prefix.end();
+    }
+    Ok(())
+}
+
+/// Adds a reading whose slice or session starts at `part`. One that its device's watermark has passed comes too late
+/// to be put in order, and is left out.
+pub(super) fn add(context: &mut Context, timed: &Timed, fields: &[&Field], part: EventTime) -> Result<()> {
+    if timed.time <= timed.device_watermark {
+        return Ok(());
+    }
+    let device = traces(context).id(timed.source.id.0).text(&timed.reading.device);
+    for field in fields {
+        let Some(value) = field.number else { continue };
+        let key = |time: EventTime| device.clone().text(&field.name).number(time.0);
+        let begun = context.world.state.rows.last(&key(part)..&key(timed.time + Span::MILLI))?;
+        let mut trace = context.world.state.lease_or(&begun.unwrap_or_else(|| key(timed.time)), Trace::default)?;
+        trace.add(Point(timed.time, value), timed.device_watermark);
+        context.world.state.release(trace)?;
+    }
+    Ok(())
+}
+
+/// What each field did in a window. Values hold until `until`.
+pub(super) fn courses(
+    context: &mut Context,
+    (start, end): Bounds,
+    until: EventTime,
+) -> Result<BTreeMap<String, Course>> {
+    let mut courses = BTreeMap::<String, Course>::new();
+    for_each(context, |context, series| {
+        let mut next = context.world.state.rows.first(&series.key(start)..&series.key(end))?;
+        if next.is_none() {
+            return Ok(());
+        }
+        let carried = match series.last_before(context, start)? {
+            Some(key) => context.world.state.read(&key, Trace::last)?.flatten(),
+            None => None,
+        };
+        let course = courses.entry(series.field.clone()).or_default();
+        course.begin_device(carried.map(|Point(_, value)| Point(start, value)));
+        while let Some(key) = next {
+            context.world.state.read(&key, |trace| course.follow(trace))?;
+            next = context.world.state.rows.first(&key.successor()..&series.key(end))?;
+        }
+        course.end_device(until);
+        Ok(())
+    })?;
+    Ok(courses)
+}
+
+/// Deletes the traces before a time, but for the last of each series that is not due to be forgotten.
+pub(super) fn purge(context: &mut Context, before: EventTime) -> Result<()> {
+    for_each(context, |context, series| {
+        let Some(last) = series.last_before(context, before)? else { return Ok(()) };
+        let reached = before.min(context.highest());
+        let point = context.world.state.read(&last, Trace::last)?.flatten();
+        let is_forgotten = point.is_some_and(|point| reached - point.0 > series.forget_after);
+        context.world.state.delete_range(&series.prefix, &if is_forgotten { last.successor() } else { last })
+    })
+}
+
+/// Puts each series' last trace before all times, so that a counter's increase carries on in the next epoch.
+pub(super) fn carry_over(context: &mut Context) -> Result<()> {
+    for_each(context, |context, series| {
+        let Some(last) = series.last_before(context, EventTime::MAX)? else { return Ok(()) };
+        let state = &mut context.world.state;
+        let kept = state.read(&last, Trace::clone)?.unwrap_or_default();
+        state.delete_range(&series.prefix, &series.prefix.end())?;
+        let mut trace = state.lease_or(&series.key(EventTime::MIN), Trace::default)?;
+        *trace = kept;
+        state.release(trace)
+    })
+}

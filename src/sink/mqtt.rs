@@ -1,0 +1,239 @@
+//! The `mqtt` sink: one QoS 1 message a record. A record is reported delivered on its PUBACK, and never before.
+//!
+//! Some brokers say why they refuse a record, and others hang up. A hang-up may as well be the link's fault or the
+//! access rules', so a record is blamed only if it ends connections that have just taken another, the *witness*.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use super::Common;
+use super::topic::Topics;
+use crate::daemon::Retry;
+use crate::gateway::{Parcel, Report};
+use crate::mqtt::{Client, Fault, Incoming, NOT_AUTHORISED, Outgoing, PACKET_TOO_LARGE, Purpose, meaning};
+use crate::plan::Broker;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// Unacknowledged messages, unless the broker allows fewer.
+const WINDOW: u16 = 100;
+/// Reason codes that are about the record itself.
+const NEVER_TAKEN: [u8; 3] = [0x90, PACKET_TOO_LARGE, 0x99];
+/// A record is set aside after so many hang-ups that each followed a witness.
+const CONVICTIONS: u8 = 2;
+
+struct Item {
+    parcel: Parcel,
+    /// Its packet id on this connection.
+    id: u16,
+    /// Delivered, or why it never will be.
+    outcome: Option<Result<(), String>>,
+}
+
+/// What has happened since a record was last settled.
+#[derive(Default)]
+struct Suspicion {
+    /// Connections that ended with records under way. After the first, they are sent one at a time.
+    failures: u8,
+    convictions: u8,
+}
+
+pub(super) struct Publisher {
+    common: Common,
+    retry: Retry,
+    broker: Broker,
+    client_id: String,
+    topics: Topics,
+    queue: VecDeque<Item>,
+    /// So many at the front of the queue have been sent on this connection.
+    sent: usize,
+    last_id: u16,
+    last_delivered: Option<Parcel>,
+    suspicion: Suspicion,
+}
+
+impl Publisher {
+    pub fn new(common: Common, name: &str, broker: Broker, client_id: String, topics: Topics) -> Publisher {
+        let retry = Retry::new(format!("sink `{name}`"), LONGEST_WAIT);
+        let (queue, suspicion) = Default::default();
+        Publisher {
+            common,
+            retry,
+            broker,
+            client_id,
+            topics,
+            queue,
+            sent: 0,
+            last_id: 0,
+            last_delivered: None,
+            suspicion,
+        }
+    }
+
+    pub async fn run(mut self) {
+        loop {
+            let failure = match Client::connect(&self.broker, &self.client_id, Purpose::Publishing).await {
+                Ok(client) if client.terms.highest_qos == Some(0) => {
+                    format!("is paused: {} takes no QoS 1", self.broker)
+                }
+                Ok(client) => self.session(client).await,
+                Err(fault) => format!("can't connect to {}: {fault}", self.broker),
+            };
+            self.retry.failed(format!("{failure}. Its records wait in the outbox")).await;
+        }
+    }
+
+    /// Returns what ended it.
+    async fn session(&mut self, mut client: Client) -> String {
+        self.retry.connected(format_args!(
+            "is connected to {} ({}, client id {})",
+            self.broker,
+            client.version(),
+            self.client_id
+        ));
+        self.common.report(Report::Connected(true)).await;
+        self.sent = 0;
+        let (Err(fault), is_witnessed) = match self.call_witness(&mut client).await {
+            Ok(is_witnessed) => (self.deliver(&mut client).await, is_witnessed),
+            Err(fault) => (Err(fault), false),
+        };
+        self.common.report(Report::Connected(false)).await;
+        // A witness speaks only for the record that came right after it.
+        let is_first = self.suspicion.failures > 0;
+        let is_hang_up = matches!(fault, Fault::Closed | Fault::Io(_))
+            || matches!(fault, Fault::Refused(code) if NEVER_TAKEN.contains(&code));
+        if let Some(suspect) = self.queue.front_mut() {
+            self.suspicion.failures = self.suspicion.failures.checked_add(1).unwrap_or(u8::MAX - 1);
+            self.suspicion.convictions += u8::from(is_witnessed && is_first && is_hang_up);
+            if self.suspicion.convictions >= CONVICTIONS {
+                suspect.outcome =
+                    Some(Err(format!("the broker takes other records, but hangs up on this one ({fault})")));
+                self.sent = self.sent.max(1);
+                self.settle().await;
+            }
+        }
+        match fault {
+            Fault::Refused(NOT_AUTHORISED) if let Some(item) = self.queue.front() => {
+                format!(
+                    "is paused: the access rules of {} don't authorise it to publish on {:?}",
+                    self.broker,
+                    self.topics.of(&item.parcel)
+                )
+            }
+            _ => format!("lost {}: {fault}", self.broker),
+        }
+    }
+
+    /// On every other attempt, so that a link which carries just one record at a time still gets them through.
+    /// Says whether the broker took one.
+    async fn call_witness(&mut self, client: &mut Client) -> Result<bool, Fault> {
+        let failures = self.suspicion.failures;
+        // A repeat is harmless. A record out of its turn is the last resort.
+        let later = || {
+            self.queue
+                .iter()
+                .skip(1)
+                .map(|item| &item.parcel)
+                .min_by_key(|parcel| parcel.json.len())
+                .filter(|_| failures >= 5)
+        };
+        let Some(witness) = self.last_delivered.as_ref().or_else(later).filter(|_| failures >= 3 && failures % 2 == 1)
+        else {
+            return Ok(false);
+        };
+        client.wire.queue(Outgoing::Publish { id: 1, topic: &self.topics.of(witness), payload: &witness.json })?;
+        loop {
+            match client.wire.next()? {
+                Some(Incoming::PubAck { code, .. }) => return Ok(code < 0x80),
+                Some(Incoming::Disconnect(code)) => return Err(Fault::Refused(code)),
+                Some(_) => {}
+                None => client.exchange().await?,
+            }
+        }
+    }
+
+    async fn deliver(&mut self, client: &mut Client) -> Result<std::convert::Infallible, Fault> {
+        loop {
+            let answers = self.read_answers(client);
+            self.settle().await;
+            answers?;
+            if self.send_more(client)? {
+                continue;
+            }
+            tokio::select! {
+                biased;
+                Some(parcels) = self.common.parcels.recv() => {
+                    self.queue.extend(parcels.into_iter().map(|parcel| Item { parcel, id: 0, outcome: None }));
+                }
+                read = client.exchange() => read?,
+            }
+        }
+    }
+
+    /// Fills the window. Says whether there is something to settle already.
+    fn send_more(&mut self, client: &mut Client) -> Result<bool, Fault> {
+        let window =
+            if self.suspicion.failures > 0 { 1 } else { client.terms.window.unwrap_or(WINDOW).clamp(1, WINDOW) };
+        while self.sent < window.into()
+            && let Some(item) = self.queue.get_mut(self.sent)
+        {
+            self.sent += 1;
+            let (topic, payload) = (self.topics.of(&item.parcel), &item.parcel.json);
+            // At most ten bytes go to the header, the lengths and the packet id.
+            let size = topic.len() + payload.len() + 10;
+            match client.terms.largest_packet.filter(|largest| size > *largest as usize) {
+                _ if item.outcome.is_some() => {}
+                _ if topic.len() > u16::MAX.into() => {
+                    item.outcome = Some(Err("its topic is longer than MQTT allows".into()))
+                }
+                Some(largest) => {
+                    item.outcome = Some(Err(format!("it is too large: {size} bytes, where the broker takes {largest}")))
+                }
+                None => {
+                    self.last_id = self.last_id.checked_add(1).unwrap_or(1);
+                    item.id = self.last_id;
+                    client.wire.queue(Outgoing::Publish { id: item.id, topic: &topic, payload })?;
+                }
+            }
+        }
+        Ok(self.queue.front().is_some_and(|item| item.outcome.is_some()))
+    }
+
+    fn read_answers(&mut self, client: &mut Client) -> Result<(), Fault> {
+        while let Some(incoming) = client.wire.next()? {
+            let (id, outcome) = match incoming {
+                Incoming::PubAck { id, code: ..0x80 } => (id, Ok(())),
+                Incoming::PubAck { id, code } if NEVER_TAKEN.contains(&code) => {
+                    (id, Err(format!("the broker said: {}", meaning(code))))
+                }
+                Incoming::PubAck { code, .. } | Incoming::Disconnect(code) => return Err(Fault::Refused(code)),
+                _ => continue,
+            };
+            if let Some(item) =
+                self.queue.iter_mut().take(self.sent).find(|item| item.id == id && item.outcome.is_none())
+            {
+                item.outcome = Some(outcome);
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports the records at the front of the queue that have an outcome.
+    async fn settle(&mut self) {
+        let mut delivered = None;
+        while self.sent > 0
+            && let Some(Item { parcel, outcome: Some(outcome), .. }) =
+                self.queue.pop_front_if(|item| item.outcome.is_some())
+        {
+            (self.sent, self.suspicion) = (self.sent - 1, Suspicion::default());
+            self.retry.made_progress();
+            match outcome {
+                _ if parcel.ahead => {}
+                Ok(()) => (delivered, self.last_delivered) = (Some(parcel.sequence), Some(parcel)),
+                Err(reason) => self.common.report(Report::Refused { sequence: parcel.sequence, reason }).await,
+            }
+        }
+        if let Some(sequence) = delivered {
+            self.common.report(Report::Delivered(sequence)).await;
+        }
+    }
+}

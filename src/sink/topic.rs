@@ -1,0 +1,48 @@
+//! A record's upstream topic. A name fills one level, whatever characters it has.
+
+use std::fmt::Write;
+
+use crate::gateway::Parcel;
+use crate::template::Template;
+
+pub(crate) const TOPIC_VARIABLES: [&str; 4] = ["gateway", "type", "rule", "key"];
+
+pub(super) struct Topics {
+    pub template: Template,
+    pub gateway: String,
+}
+
+impl Topics {
+    pub fn of(&self, parcel: &Parcel) -> String {
+        let values = [&self.gateway, &parcel.kind, &parcel.rule, &parcel.key];
+        let value = |name: &str| {
+            TOPIC_VARIABLES.iter().zip(values).find(|(own, _)| **own == name).map(|(_, value)| escape(value))
+        };
+        let mut topic = String::new();
+        // The configuration has been checked for other variables.
+        _ = self.template.fill(&mut topic, value);
+        topic
+    }
+}
+
+/// Percent-encodes what would add a level or a wildcard, and what makes a broker drop the connection.
+fn escape(name: &str) -> String {
+    let mut level = String::with_capacity(name.len());
+    for (at, character) in name.char_indices() {
+        let is_noncharacter = ('\u{FDD0}'..='\u{FDEF}').contains(&character) || u32::from(character) & 0xFFFE == 0xFFFE;
+        if "/+#%".contains(character) || character.is_control() || is_noncharacter || at == 0 && character == '$' {
+            character.encode_utf8(&mut [0; 4]).bytes().for_each(|byte| _ = write!(level, "%{byte:02X}"));
+        } else {
+            level.push(character);
+        }
+    }
+    level
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_stays_one_level_without_wildcards() {
+        assert_eq!(super::escape("$hall/lamp+#50%\0\u{FFFF} Küche$"), "%24hall%2Flamp%2B%2350%25%00%EF%BF%BF Küche$");
+    }
+}

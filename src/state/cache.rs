@@ -1,0 +1,252 @@
+//! Decoded rows, bounded in bytes. A changed row is encoded only when it is flushed or evicted.
+//!
+//! A row is leased out whole and then released, so that several can be in use at once. A new row's key goes to the
+//! backing rows straight away, with an empty value: ordered ranges then need no help from the cache.
+
+use std::any::Any;
+use std::hash::BuildHasher;
+use std::ops::{Deref, DerefMut};
+
+use hashbrown::{DefaultHashBuilder, HashTable};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Key, Result, Rows, StateError, codec};
+
+/// What a slot, its place in the index and its allocations take beside the row and key themselves.
+const SLOT_OVERHEAD: usize = 112;
+
+/// A value that can be stored and cached.
+pub trait Row: Serialize + DeserializeOwned + 'static {
+    /// Roughly the bytes that it owns outside itself.
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+}
+
+trait AnyRow: Any {
+    fn encode(&self) -> Result<Vec<u8>>;
+}
+
+impl<T: Row> AnyRow for T {
+    fn encode(&self) -> Result<Vec<u8>> {
+        codec::encode(self)
+    }
+}
+
+#[derive(Default)]
+struct Slot {
+    key: Box<[u8]>,
+    /// Absent while it is leased, and in a free slot.
+    row: Option<Box<dyn AnyRow>>,
+    bytes: usize,
+    dirty: bool,
+    /// Whether `Cache::dirty` lists this slot. It stays listed through an eviction.
+    listed: bool,
+    used: bool,
+}
+
+pub struct Cache {
+    slots: Vec<Slot>,
+    free: Vec<usize>,
+    dirty: Vec<usize>,
+    index: HashTable<usize>,
+    hasher: DefaultHashBuilder,
+    bytes: usize,
+    limit: usize,
+    /// Eviction goes round the slots, and spares those that were used since it last passed.
+    hand: usize,
+}
+
+impl Cache {
+    pub fn new(limit: usize) -> Cache {
+        Cache {
+            slots: Vec::new(),
+            free: Vec::new(),
+            dirty: Vec::new(),
+            index: HashTable::new(),
+            hasher: DefaultHashBuilder::default(),
+            bytes: 0,
+            limit,
+            hand: 0,
+        }
+    }
+
+    pub fn has_changes(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+
+    fn find(&self, key: &[u8]) -> Option<usize> {
+        self.index.find(self.hasher.hash_one(key), |&at| *self.slots[at].key == *key).copied()
+    }
+
+    fn occupy(&mut self, key: &[u8]) -> usize {
+        let at = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(Slot::default());
+            self.slots.len() - 1
+        });
+        self.slots[at].key = key.into();
+        let Cache { index, hasher, slots, .. } = self;
+        index.insert_unique(hasher.hash_one(key), at, |&other| hasher.hash_one(&*slots[other].key));
+        at
+    }
+
+    fn vacate(&mut self, at: usize) {
+        let slot = &mut self.slots[at];
+        if let Ok(entry) = self.index.find_entry(self.hasher.hash_one(&*slot.key), |&other| other == at) {
+            entry.remove();
+        }
+        self.bytes -= slot.bytes;
+        *slot = Slot { listed: slot.listed, ..Slot::default() };
+        self.free.push(at);
+    }
+
+    fn write_back(&mut self, at: usize, rows: &mut dyn Rows) -> Result<()> {
+        let slot = &mut self.slots[at];
+        if let (true, Some(row)) = (slot.dirty, &slot.row) {
+            rows.put(&slot.key, row.encode()?);
+            slot.dirty = false;
+        }
+        Ok(())
+    }
+
+    /// Encodes every changed row into `rows`.
+    pub fn flush(&mut self, rows: &mut dyn Rows) -> Result<()> {
+        while let Some(at) = self.dirty.pop() {
+            self.slots[at].listed = false;
+            self.write_back(at, rows)?;
+        }
+        Ok(())
+    }
+
+    fn trim(&mut self, rows: &mut dyn Rows) -> Result<()> {
+        // Two rounds clear every mark of use; what is left after them is leased.
+        for _ in 0..2 * self.slots.len() {
+            if self.bytes <= self.limit {
+                break;
+            }
+            self.hand = (self.hand + 1) % self.slots.len();
+            let slot = &mut self.slots[self.hand];
+            if slot.row.is_some() && !std::mem::take(&mut slot.used) {
+                self.write_back(self.hand, rows)?;
+                self.vacate(self.hand);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A row on loan. Borrowing it mutably marks it as changed.
+#[must_use = "a lease is released or removed"]
+pub struct Lease<T> {
+    row: Box<T>,
+    at: usize,
+    changed: bool,
+    stored: bool,
+}
+
+impl<T> Lease<T> {
+    pub fn is_new(&self) -> bool {
+        !self.stored
+    }
+}
+
+impl<T> Deref for Lease<T> {
+    type Target = T;
+    fn deref(&self) -> &T {
+        &self.row
+    }
+}
+
+impl<T> DerefMut for Lease<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.changed = true;
+        &mut self.row
+    }
+}
+
+/// Rows seen through a cache. A key is used either through leases or through `rows`, never both.
+pub struct State<'a> {
+    pub cache: &'a mut Cache,
+    pub rows: &'a mut dyn Rows,
+}
+
+impl State<'_> {
+    pub fn lease<T: Row>(&mut self, key: &Key) -> Result<Option<Lease<T>>> {
+        if let Some(at) = self.cache.find(key) {
+            let row = self.cache.slots[at].row.take().and_then(|row| (row as Box<dyn Any>).downcast().ok());
+            let row = row.ok_or_else(|| StateError::Damaged("a row is in use twice, or as two types".into()))?;
+            return Ok(Some(Lease { row, at, changed: false, stored: true }));
+        }
+        let row = self.rows.load::<T>(key)?;
+        Ok(row.map(|row| Lease { row: Box::new(row), at: self.cache.occupy(key), changed: false, stored: true }))
+    }
+
+    /// A new row that is never changed is never stored.
+    pub fn lease_or<T: Row>(&mut self, key: &Key, new: impl FnOnce() -> T) -> Result<Lease<T>> {
+        Ok(match self.lease(key)? {
+            Some(lease) => lease,
+            None => Lease { row: Box::new(new()), at: self.cache.occupy(key), changed: false, stored: false },
+        })
+    }
+
+    pub fn release<T: Row>(&mut self, lease: Lease<T>) -> Result<()> {
+        let Lease { row, at, changed, stored } = lease;
+        let cache = &mut *self.cache;
+        if !stored && !changed {
+            cache.vacate(at);
+            return Ok(());
+        }
+        let slot = &mut cache.slots[at];
+        if !stored {
+            self.rows.put(&slot.key, Vec::new());
+        }
+        if changed || slot.bytes == 0 {
+            let bytes = SLOT_OVERHEAD + slot.key.len() + size_of::<T>() + row.heap_bytes();
+            cache.bytes = cache.bytes - slot.bytes + bytes;
+            slot.bytes = bytes;
+        }
+        slot.dirty |= changed;
+        if changed && !std::mem::replace(&mut slot.listed, true) {
+            cache.dirty.push(at);
+        }
+        slot.used = true;
+        slot.row = Some(row);
+        cache.trim(self.rows)
+    }
+
+    /// Deletes the row, and hands over what it held.
+    pub fn remove<T: Row>(&mut self, lease: Lease<T>) -> Result<T> {
+        if lease.stored {
+            self.rows.delete(&self.cache.slots[lease.at].key)?;
+        }
+        self.cache.vacate(lease.at);
+        Ok(*lease.row)
+    }
+
+    /// Looks at a row without changing it.
+    pub fn read<T: Row, R>(&mut self, key: &Key, look: impl FnOnce(&T) -> R) -> Result<Option<R>> {
+        let Some(lease) = self.lease::<T>(key)? else { return Ok(None) };
+        let seen = look(&lease);
+        self.release(lease)?;
+        Ok(Some(seen))
+    }
+
+    /// Deletes a row of any type. It must not be leased.
+    pub fn delete(&mut self, key: &Key) -> Result<()> {
+        if let Some(at) = self.cache.find(key) {
+            self.cache.vacate(at);
+        }
+        self.rows.delete(key)
+    }
+
+    /// Deletes the rows from `from` up to, but without, `to`.
+    pub fn delete_range(&mut self, from: &Key, to: &Key) -> Result<()> {
+        let mut from = from.clone();
+        while let Some(key) = self.rows.first(&from..to)? {
+            self.delete(&key)?;
+            from = key;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,56 @@
+//! Stored values as CBOR. This is the only file that names `serde_cbor`.
+//!
+//! Fields and variants are stored by position, to save wear. Their order in a stored type is therefore part of the
+//! file format: add new ones at the end, with a default.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Result, StateError};
+
+pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(96);
+    value
+        .serialize(&mut serde_cbor::Serializer::new(&mut bytes).packed_format())
+        .map_err(|error| StateError::Damaged(format!("a row can't be encoded: {error}")))?;
+    Ok(bytes)
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    serde_cbor::from_slice(bytes).map_err(|error| StateError::Damaged(format!("a row can't be decoded: {error}")))
+}
+
+/// For `skip_serializing_if`.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// For `serde(with)`. The standard library's `Range` can't read its own fields by position.
+pub mod range {
+    use std::ops::Range;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(range: &Range<u64>, serializer: S) -> Result<S::Ok, S::Error> {
+        (range.start, range.end).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Range<u64>, D::Error> {
+        <(u64, u64)>::deserialize(deserializer).map(|(start, end)| start..end)
+    }
+}
+
+/// The same for a list of them.
+pub mod ranges {
+    use std::ops::Range;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(ranges: &[Range<u64>], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(ranges.iter().map(|range| (range.start, range.end)))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Range<u64>>, D::Error> {
+        Ok(Vec::<(u64, u64)>::deserialize(deserializer)?.into_iter().map(|(start, end)| start..end).collect())
+    }
+}

@@ -1,0 +1,172 @@
+//! Row keys, built so that the order of their bytes is the order of their parts.
+
+use std::ops::Deref;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use smallvec::SmallVec;
+
+use super::{Result, StateError};
+
+/// Ends a text. UTF-8 never holds this byte, so no name can pass for the start of another.
+const TEXT_END: u8 = 0xFF;
+
+/// The first byte of every key: who owns the row.
+#[derive(Clone, Copy)]
+pub enum Space {
+    /// The engine's clock and counters.
+    Root = 1,
+    /// The stored plan.
+    Catalog = 2,
+    /// Devices, groups and the state of rules for them.
+    Keyed = 3,
+    /// The time at which each of those next needs a call.
+    Wake = 4,
+    Identity = 5,
+    /// The sinks' cursors.
+    Outbox = 6,
+    Correction = 7,
+    SetAside = 8,
+    /// MQTT sessions of senders, and their recent packets.
+    Session = 9,
+    Packets = 10,
+    Subscriptions = 11,
+}
+
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(SmallVec<[u8; 56]>);
+
+impl Key {
+    pub fn new(space: Space) -> Key {
+        Key::default().byte(space as u8)
+    }
+
+    pub fn byte(mut self, byte: u8) -> Key {
+        self.0.push(byte);
+        self
+    }
+
+    pub fn bytes(mut self, bytes: &[u8]) -> Key {
+        self.0.extend_from_slice(bytes);
+        self
+    }
+
+    pub fn id(self, id: u16) -> Key {
+        self.bytes(&id.to_be_bytes())
+    }
+
+    pub fn number(self, number: i64) -> Key {
+        self.bytes(&(number ^ i64::MIN).to_be_bytes())
+    }
+
+    pub fn text(self, text: &str) -> Key {
+        self.bytes(text.as_bytes()).byte(TEXT_END)
+    }
+
+    /// The lowest key above this one.
+    pub fn successor(&self) -> Key {
+        self.clone().byte(0)
+    }
+
+    /// The lowest key above all that start with this one.
+    pub fn end(&self) -> Key {
+        let mut end = self.clone();
+        while let Some(last) = end.0.pop() {
+            if last < u8::MAX {
+                return end.byte(last + 1);
+            }
+        }
+        end
+    }
+
+    /// Reads the parts that follow `prefix`.
+    pub fn after(&self, prefix: &Key) -> Parts<'_> {
+        Parts(self.0.get(prefix.len()..).unwrap_or_default())
+    }
+}
+
+pub struct Parts<'a>(&'a [u8]);
+
+impl<'a> Parts<'a> {
+    fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let (part, rest) = self.0.split_first_chunk().ok_or_else(malformed)?;
+        self.0 = rest;
+        Ok(*part)
+    }
+
+    pub fn id(&mut self) -> Result<u16> {
+        self.take().map(u16::from_be_bytes)
+    }
+
+    pub fn number(&mut self) -> Result<i64> {
+        self.take().map(|bytes| i64::from_be_bytes(bytes) ^ i64::MIN)
+    }
+
+    pub fn text(&mut self) -> Result<&'a str> {
+        let length = memchr::memchr(TEXT_END, self.0).ok_or_else(malformed)?;
+        let text = std::str::from_utf8(&self.0[..length]).map_err(|_| malformed())?;
+        self.0 = &self.0[length + 1..];
+        Ok(text)
+    }
+
+    pub fn rest(self) -> Key {
+        Key::from(self.0)
+    }
+}
+
+fn malformed() -> StateError {
+    StateError::Damaged("a row has a malformed key".into())
+}
+
+// The derived `clone` would copy byte by byte, and keys are cloned for every reading.
+impl Clone for Key {
+    fn clone(&self) -> Key {
+        Key::from(&self[..])
+    }
+}
+
+impl From<&[u8]> for Key {
+    fn from(bytes: &[u8]) -> Key {
+        Key(SmallVec::from_slice(bytes))
+    }
+}
+
+impl Deref for Key {
+    type Target = [u8];
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl Serialize for Key {
+    fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Key {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Key, D::Error> {
+        serde_bytes::ByteBuf::deserialize(deserializer).map(|bytes| Key::from(&bytes[..]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_sort_by_value_and_read_back() {
+        let prefix = Key::new(Space::Wake);
+        let numbers = [i64::MIN, -256, -1, 0, 1, 255, i64::MAX];
+        let keys = numbers.map(|number| prefix.clone().number(number));
+        assert!(keys.is_sorted());
+        assert_eq!(keys.map(|key| key.after(&prefix).number().unwrap()), numbers);
+    }
+
+    #[test]
+    fn the_range_of_a_name_holds_no_longer_name() {
+        let key = |name| Key::new(Space::Keyed).text(name);
+        let range = key("d1")..key("d1").end();
+        assert!(range.contains(&key("d1").id(u16::MAX)));
+        assert!(["d", "d10", "d1\u{10FFFF}", "d2", "d2\0"].iter().all(|other| !range.contains(&key(other))));
+    }
+}

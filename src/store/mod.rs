@@ -1,0 +1,284 @@
+//! Rows and outgoing records in one redb file. No other module names redb.
+//!
+//! Writing each changed row into its B-tree page would cost a page of wear for every device. So a commit appends its
+//! changes to a log, and keeps them in memory on top of the keyed table. When the log or that memory has grown, a
+//! *fold* moves the changes into the table, a step with each commit, and then deletes the log that it started with.
+//! Opening replays the log, which is harmless for the rows that a fold had already moved.
+
+mod disk;
+mod overlay;
+mod tables;
+
+use std::ops::Range;
+
+pub use disk::{DATABASE_FILE, Disk, Opened, StateDir};
+use overlay::{Change, Overlay};
+use redb::{CompactionMode, Database, ReadableDatabase, ReadableTable, WriteTransaction};
+use tables::{LOG, OUTBOX, ROWS, View};
+
+use crate::state::{Key, Result, Rows, StateError};
+
+/// With redb's header, a piece of the log fills one page.
+const LOG_PIECE: usize = 4064;
+/// The low bits of a key in the log number the pieces of one commit.
+const PIECE_BITS: u32 = 20;
+/// Rows that a step of a fold moves at least. It also outruns the commit's own changes.
+const FOLD_STEP: usize = 2048;
+/// Delivered records that one commit deletes at most.
+const TRIM_STEP: usize = 16_384;
+
+/// When a fold starts.
+#[derive(Clone, Debug)]
+pub struct FoldLimits {
+    /// Memory for changes that are only in the log.
+    pub memory_bytes: usize,
+    /// The log may grow to four times those changes, within this range.
+    pub log_bytes: Range<usize>,
+}
+
+impl Default for FoldLimits {
+    fn default() -> FoldLimits {
+        FoldLimits { memory_bytes: 8 << 20, log_bytes: 512 << 10..16 << 20 }
+    }
+}
+
+struct Fold {
+    from: Box<[u8]>,
+    /// The first commit whose log entry has to stay.
+    since: u64,
+}
+
+/// After an error it is in no defined state: drop it, and open another.
+pub struct Store {
+    /// Absent only during a commit, which can reuse more pages when no one reads.
+    view: Option<View>,
+    database: Database,
+    /// Changed since the last commit.
+    pending: Overlay,
+    pending_records: Vec<(u64, Vec<u8>)>,
+    pending_record_bytes: usize,
+    /// Committed to the log, and not folded yet.
+    logged: Overlay,
+    /// Written to the log since the last fold began.
+    log_bytes: usize,
+    commits: u64,
+    fold: Option<Fold>,
+    limits: FoldLimits,
+}
+
+impl Store {
+    pub fn open(Opened(database): Opened, limits: FoldLimits) -> Result<Store> {
+        let log = database.begin_read()?.open_table(LOG)?;
+        let mut store = Store {
+            view: Some(View::of(&database)?),
+            database,
+            pending: Overlay::default(),
+            pending_records: Vec::new(),
+            pending_record_bytes: 0,
+            logged: Overlay::default(),
+            log_bytes: 0,
+            commits: 0,
+            fold: None,
+            limits,
+        };
+        let mut entry = Vec::new();
+        for piece in log.range(..)? {
+            let (key, bytes) = piece?;
+            entry.extend_from_slice(bytes.value());
+            if bytes.value().len() < LOG_PIECE {
+                store.note_logged(Overlay::decode(&entry)?, entry.len())?;
+                store.commits = key.value() >> PIECE_BITS;
+                entry.clear();
+            }
+        }
+        Ok(store)
+    }
+
+    /// The number of the last commit.
+    pub fn commits(&self) -> u64 {
+        self.commits
+    }
+
+    /// The memory that the next commit will free.
+    pub fn pending_bytes(&self) -> usize {
+        self.pending.memory_bytes() + self.pending_record_bytes
+    }
+
+    /// Adds a record to the outbox. It can be read once it is committed.
+    pub fn append(&mut self, sequence: u64, record: Vec<u8>) {
+        self.pending_record_bytes += record.len();
+        self.pending_records.push((sequence, record));
+    }
+
+    /// Shows the committed records in a range to `visit`, in order, for as long as it answers true.
+    pub fn records(&self, range: Range<u64>, mut visit: impl FnMut(u64, &[u8]) -> Result<bool>) -> Result<()> {
+        for record in self.view()?.outbox.range(range)? {
+            let (sequence, bytes) = record?;
+            if !visit(sequence.value(), bytes.value())? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes all changes durable at once, and deletes records in the `unwanted` ranges. Says whether some are left.
+    /// Folding needs room, so it waits while the disk is full.
+    pub fn commit(&mut self, unwanted: &[Range<u64>], may_fold: bool) -> Result<bool> {
+        let pending = std::mem::take(&mut self.pending);
+        let (entry, changes) = (pending.encode()?, pending.len());
+        self.note_logged(pending.into_changes(), entry.len())?;
+        self.view = None;
+        self.commits += 1;
+
+        let transaction = self.database.begin_write()?;
+        {
+            let mut log = transaction.open_table(LOG)?;
+            // The last piece is always short, if need be empty, which is how it is known.
+            let (whole, last) = entry.as_chunks::<LOG_PIECE>();
+            for (piece, number) in whole.iter().map(|piece| &piece[..]).chain([last]).zip(0..) {
+                log.insert(self.commits << PIECE_BITS | number, piece)?;
+            }
+        }
+        let is_more_unwanted = self.write_outbox(&transaction, unwanted)?;
+        if may_fold {
+            self.fold_step(&transaction, FOLD_STEP.max(2 * changes))?;
+        }
+        transaction.commit()?;
+        self.view = Some(View::of(&self.database)?);
+        Ok(is_more_unwanted)
+    }
+
+    /// Gives the file's free pages back to the file system.
+    pub fn compact(&mut self) -> Result<()> {
+        self.view = None;
+        self.database.compact(CompactionMode::Balanced)?;
+        self.view = Some(View::of(&self.database)?);
+        Ok(())
+    }
+
+    fn view(&self) -> Result<&View> {
+        self.view.as_ref().ok_or_else(|| StateError::Io(std::io::Error::other("an earlier commit failed")))
+    }
+
+    fn note_logged(&mut self, changes: impl Iterator<Item = (Box<[u8]>, Change)>, bytes: usize) -> Result<()> {
+        self.log_bytes += bytes;
+        for (key, change) in changes {
+            // Most timers and windows come and go without ever reaching the table, and leave nothing to hide there.
+            if change.is_none() && self.view()?.rows.get(&*key)?.is_none() {
+                self.logged.forget(&key);
+            } else {
+                self.logged.set(key, change);
+            }
+        }
+        Ok(())
+    }
+
+    fn write_outbox(&mut self, transaction: &WriteTransaction, unwanted: &[Range<u64>]) -> Result<bool> {
+        let mut outbox = transaction.open_table(OUTBOX)?;
+        let mut budget = TRIM_STEP;
+        for range in unwanted {
+            let doomed = outbox.range(range.clone())?.take(budget).try_fold((0, range.start), |(count, _), record| {
+                record.map(|(sequence, _)| (count + 1, sequence.value() + 1))
+            });
+            let (count, end) = doomed?;
+            if count > 0 {
+                outbox.retain_in(range.start..end, |_, _| false)?;
+            }
+            budget -= count;
+        }
+        for (sequence, record) in self.pending_records.drain(..) {
+            outbox.insert(sequence, &record[..])?;
+        }
+        self.pending_record_bytes = 0;
+        Ok(budget == 0)
+    }
+
+    fn fold_step(&mut self, transaction: &WriteTransaction, most: usize) -> Result<()> {
+        let FoldLimits { memory_bytes, log_bytes } = &self.limits;
+        let longest_log = (4 * self.logged.content_bytes()).clamp(log_bytes.start, log_bytes.end);
+        if self.fold.is_none() && (self.logged.memory_bytes() > *memory_bytes || self.log_bytes > longest_log) {
+            (self.fold, self.log_bytes) = (Some(Fold { from: Box::default(), since: self.commits }), 0);
+        }
+        let Some(fold) = &mut self.fold else { return Ok(()) };
+        let mut rows = transaction.open_table(ROWS)?;
+        for _ in 0..most {
+            let next = self.logged.range(&fold.from..&[u8::MAX]).next().map(|(key, _)| key.clone());
+            let Some((key, change)) = next.and_then(|key| self.logged.forget(&key)) else {
+                transaction.open_table(LOG)?.retain_in(..fold.since << PIECE_BITS, |_, _| false)?;
+                self.fold = None;
+                break;
+            };
+            match change {
+                Some(value) => rows.insert(&*key, &*value)?,
+                None => rows.remove(&*key)?,
+            };
+            fold.from = key;
+        }
+        Ok(())
+    }
+
+    fn change(&self, key: &[u8]) -> Option<&Change> {
+        self.pending.get(key).or_else(|| self.logged.get(key))
+    }
+
+    /// The key nearest to one end of the range, across the two overlays and the table.
+    fn seek(&self, range: Range<&[u8]>, backward: bool) -> Result<Option<Key>> {
+        let mut range = range;
+        let mut found = None;
+        for overlay in [&self.pending, &self.logged] {
+            let is_live =
+                |(key, change): &(&[u8], &Change)| change.is_some() && !matches!(self.pending.get(key), Some(None));
+            let mut changes = overlay.range(range.clone()).map(|(key, change)| (&**key, change));
+            if let Some((key, _)) = if backward { changes.rfind(is_live) } else { changes.find(is_live) } {
+                // The layers below matter only as far as this key.
+                range = if backward { key..range.end } else { range.start..key };
+                found = Some(Key::from(key));
+            }
+        }
+        if range.start >= range.end {
+            return Ok(found);
+        }
+        let mut stored = self.view()?.rows.range(range)?;
+        while let Some(row) = if backward { stored.next_back() } else { stored.next() } {
+            let (key, _) = row?;
+            if !matches!(self.change(key.value()), Some(None)) {
+                return Ok(Some(Key::from(key.value())));
+            }
+        }
+        Ok(found)
+    }
+}
+
+impl Rows for Store {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        Ok(match self.change(key) {
+            Some(change) => change.as_deref().map(Vec::from),
+            None => self.view()?.rows.get(key)?.map(|value| value.value().to_vec()),
+        })
+    }
+
+    fn put(&mut self, key: &[u8], value: Vec<u8>) {
+        self.pending.set(key.into(), Some(value.into()));
+    }
+
+    fn delete(&mut self, key: &[u8]) -> Result<()> {
+        let is_committed = match self.logged.get(key) {
+            Some(change) => change.is_some(),
+            None => self.view()?.rows.get(key)?.is_some(),
+        };
+        if is_committed {
+            self.pending.set(key.into(), None);
+        } else {
+            self.pending.forget(key);
+        }
+        Ok(())
+    }
+
+    fn first(&self, range: Range<&[u8]>) -> Result<Option<Key>> {
+        self.seek(range, false)
+    }
+
+    fn last(&self, range: Range<&[u8]>) -> Result<Option<Key>> {
+        self.seek(range, true)
+    }
+}

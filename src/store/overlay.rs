@@ -1,0 +1,74 @@
+//! Changed rows that are not in the keyed table yet.
+
+use std::collections::{BTreeMap, btree_map};
+use std::ops::Range;
+
+use serde_bytes::{ByteBuf, Bytes};
+
+use crate::state::{Result, codec, within};
+
+/// What an entry of the map and its two allocations take beside their contents.
+const ENTRY_OVERHEAD: usize = 80;
+
+/// Absent for a deleted row.
+pub(super) type Change = Option<Box<[u8]>>;
+
+#[derive(Default)]
+pub(super) struct Overlay {
+    rows: BTreeMap<Box<[u8]>, Change>,
+    content_bytes: usize,
+}
+
+fn size(key: &[u8], change: &Change) -> usize {
+    key.len() + change.as_ref().map_or(0, |value| value.len())
+}
+
+impl Overlay {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn content_bytes(&self) -> usize {
+        self.content_bytes
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.content_bytes + self.rows.len() * ENTRY_OVERHEAD
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<&Change> {
+        self.rows.get(key)
+    }
+
+    pub fn range(&self, range: Range<&[u8]>) -> btree_map::Range<'_, Box<[u8]>, Change> {
+        within(&self.rows, range)
+    }
+
+    pub fn set(&mut self, key: Box<[u8]>, change: Change) {
+        self.content_bytes += size(&key, &change);
+        let key_bytes = key.len();
+        if let Some(old) = self.rows.insert(key, change) {
+            self.content_bytes -= key_bytes + size(&[], &old);
+        }
+    }
+
+    pub fn forget(&mut self, key: &[u8]) -> Option<(Box<[u8]>, Change)> {
+        self.rows.remove_entry(key).inspect(|(key, change)| self.content_bytes -= size(key, change))
+    }
+
+    pub fn into_changes(self) -> impl Iterator<Item = (Box<[u8]>, Change)> {
+        self.rows.into_iter()
+    }
+
+    /// As an entry of the log.
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        let changes = self.rows.iter().map(|(key, change)| (Bytes::new(key), change.as_deref().map(Bytes::new)));
+        codec::encode(&changes.collect::<Vec<_>>())
+    }
+
+    pub fn decode(entry: &[u8]) -> Result<impl Iterator<Item = (Box<[u8]>, Change)> + use<>> {
+        let changes: Vec<(ByteBuf, Option<ByteBuf>)> = codec::decode(entry)?;
+        let boxed = |bytes: ByteBuf| bytes.into_vec().into_boxed_slice();
+        Ok(changes.into_iter().map(move |(key, value)| (boxed(key), value.map(boxed))))
+    }
+}
