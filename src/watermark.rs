@@ -6,16 +6,16 @@
 //! ```
 //! use std::rc::Rc;
 //!
-//! use tidegate::decode::{Fields, TimestampAssigner};
+//! use tidegate::decode::{Arrival, Fields, TimestampAssigner};
 //! use tidegate::reading::{Reading, Stamp};
-//! use tidegate::time::{EventTime, Span, Wall};
+//! use tidegate::time::{EventTime, Span};
 //! use tidegate::watermark::{DeviceTime, WatermarkGenerator};
 //!
 //! /// This device counts minutes since 1970.
 //! struct Minutes;
 //!
 //! impl TimestampAssigner for Minutes {
-//!     fn stamp(&self, fields: &Fields, _arrival: Option<Wall>) -> Result<Stamp, String> {
+//!     fn stamp(&self, fields: &Fields, _: Arrival) -> Result<Stamp, String> {
 //!         let minutes = fields.get("minute").and_then(|text| text.parse::<u32>().ok()).ok_or("no minute")?;
 //!         Ok(Stamp::Clock(EventTime(i64::from(minutes) * 60_000)))
 //!     }

@@ -163,6 +163,7 @@ impl DeviceClock {
     /// The gateway rebooted, so its monotonic time may have slipped by any amount. Moved times need a new skew.
     pub fn doubt(&mut self, now: Mono, around: &Surroundings) {
         self.election = None;
+        self.hold.iter_mut().for_each(|hold| (hold.began, hold.fruitless_bursts) = (now, 0));
         if self.is_moved(now, around) {
             self.skew = None;
         }

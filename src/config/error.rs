@@ -39,12 +39,14 @@ impl Fault {
         let start = text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
         let line = text[start..].lines().next().unwrap_or_default();
         let number = text[..start].matches('\n').count() + 1;
-        if line.contains("pass") || line.contains("://") && line.contains('@') {
+        if line.contains("password") || line.contains("://") && line.contains('@') {
             // The parser's own message may quote the value.
             let message =
                 if self.message.starts_with("invalid type") { "expected text in quotes" } else { &self.message };
             return ConfigError(format!("error: {message}\n --> {file}:{number} (not shown: it may hold a password)"));
         }
+        // It may be a misspelt `password`.
+        let line = line.get(..span.end - start).filter(|_| self.message.starts_with("unknown key")).unwrap_or(line);
         let marked = (span.start - start).min(line.len())..span.end.saturating_sub(start).min(line.len());
         let snippet = Snippet::source(line).line_start(number).path(file);
         let report = Group::with_title(Level::ERROR.primary_title(&self.message))

@@ -7,11 +7,11 @@ use hashbrown::HashSet;
 use super::fields::{Fields, number};
 use super::format::Format;
 use super::topic::TopicFilter;
-use super::{Decoding, Marker};
+use super::{Arrival, Decoding, Marker};
 use crate::limits;
 use crate::reading::{Field, FieldName, Reading, Stamp};
 use crate::template::Template;
-use crate::time::{Span, Wall};
+use crate::time::Span;
 
 const INTERNED_NAMES: usize = 4096;
 /// From here on a float no longer tells neighbouring whole numbers apart.
@@ -22,7 +22,7 @@ pub(super) struct Scope<'a> {
     pub source: &'a str,
     pub topic: Option<(&'a str, &'a TopicFilter)>,
     pub fields: &'a Fields,
-    pub arrival: Option<Wall>,
+    pub arrival: Arrival,
 }
 
 impl<'a> Scope<'a> {

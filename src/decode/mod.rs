@@ -16,7 +16,7 @@ pub use fields::Fields;
 pub use format::Format;
 use format::Parser;
 use lines::{Line, Lines};
-pub use stamp::{TimeField, TimeFormat, TimestampAssigner};
+pub use stamp::{Arrival, TimeField, TimeFormat, TimestampAssigner};
 pub use topic::TopicFilter;
 
 use crate::reading::{FieldName, Reading};
@@ -162,6 +162,7 @@ impl Frames {
         let topic = topic.and_then(|(topic, filter)| Some((topic, decoding.topics.get(filter)?)));
         let mut outcome = Ok(());
         let parsed = parser.parse(text, fields, &mut |text, fields| {
+            let arrival = arrival.map_or(Arrival::InFile { after: extractor.reading.stamp }, Arrival::At);
             let scope = |fields| Scope { source: &decoding.source, topic, fields, arrival };
             outcome = match fields.and_then(|fields| extractor.extract(decoding, &scope(fields))) {
                 Ok(()) => deliver(extractor, take),

@@ -7,12 +7,22 @@ use serde::Deserialize;
 
 use super::fields::Fields;
 use crate::reading::Stamp;
-use crate::time::{EventTime, Wall};
+use crate::time::{EventTime, Span, Wall};
+
+/// When a reading came, which helps to make sense of its stamp.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Arrival {
+    At(Wall),
+    /// From a plain file, after a reading with this stamp.
+    InFile {
+        after: Stamp,
+    },
+}
 
 /// Finds a reading's stamp. A source's `time` setting is one of these; [`crate::plan::Plan`] takes others.
 pub trait TimestampAssigner {
-    /// `arrival` is absent for a plain file. An error rejects the reading, with that reason.
-    fn stamp(&self, fields: &Fields, arrival: Option<Wall>) -> Result<Stamp, String>;
+    /// An error rejects the reading, with that reason.
+    fn stamp(&self, fields: &Fields, arrival: Arrival) -> Result<Stamp, String>;
 
     /// Whether the field is part of the time, and so not a value.
     fn uses(&self, field: &str) -> bool;
@@ -71,7 +81,7 @@ pub struct TimeField {
 }
 
 impl TimestampAssigner for TimeField {
-    fn stamp(&self, fields: &Fields, arrival: Option<Wall>) -> Result<Stamp, String> {
+    fn stamp(&self, fields: &Fields, arrival: Arrival) -> Result<Stamp, String> {
         let text = fields.get(&self.field).ok_or_else(|| format!("no time in field `{}`", self.field))?;
         self.read(text, arrival).map_err(|why| format!("the time in field `{}` {why}", self.field))
     }
@@ -83,7 +93,7 @@ impl TimestampAssigner for TimeField {
 
 impl TimeField {
     /// The error finishes a sentence that starts with "the time".
-    pub(super) fn read(&self, text: &str, arrival: Option<Wall>) -> Result<Stamp, String> {
+    pub(super) fn read(&self, text: &str, arrival: Arrival) -> Result<Stamp, String> {
         let text = text.trim_ascii();
         let number = || Number::parse(text).ok_or("is not a number");
         let time = match &self.format {
@@ -95,7 +105,7 @@ impl TimeField {
             }
             TimeFormat::Auto => match Number::parse(text).map(Number::by_size) {
                 Some(Some(time)) => time,
-                Some(None) if arrival.is_some() => return Ok(Stamp::NeverSet),
+                Some(None) if matches!(arrival, Arrival::At(_)) => return Ok(Stamp::NeverSet),
                 Some(None) => return Err("is no date in any unit; name its unit in `time.format`".into()),
                 None => self.locate(by_iso_8601(text)?, arrival)?,
             },
@@ -103,7 +113,7 @@ impl TimeField {
         plausible(time).map(Stamp::Clock)
     }
 
-    fn locate(&self, (local, offset): Date, arrival: Option<Wall>) -> Result<EventTime, String> {
+    fn locate(&self, (local, offset): Date, arrival: Arrival) -> Result<EventTime, String> {
         let millis = |time: Result<jiff::Timestamp, _>| match time {
             Ok(time) => Ok(EventTime(time.as_millisecond())),
             Err(jiff::Error { .. }) => Err(OUT_OF_RANGE.to_owned()),
@@ -114,11 +124,13 @@ impl TimeField {
         let zone = self.zone.as_ref().ok_or("has no zone; set `time.zone`, as in zone = \"Europe/Berlin\"")?;
         let candidates = zone.to_ambiguous_timestamp(local);
         let (earlier, later) = (millis(candidates.earlier())?, millis(candidates.later())?);
-        match arrival.map(Wall::as_event_time) {
-            Some(arrival) if (later - arrival).abs() < (earlier - arrival).abs() => Ok(later),
-            Some(_) => Ok(earlier),
-            None => millis(candidates.compatible()),
-        }
+        let is_later = match arrival {
+            Arrival::At(wall) => (later - wall.as_event_time()).abs() < (earlier - wall.as_event_time()).abs(),
+            // A file runs forward, give or take a little disorder.
+            Arrival::InFile { after: Stamp::Clock(previous) } => previous - earlier > Span::MINUTE * 5,
+            Arrival::InFile { .. } => false,
+        };
+        Ok(if is_later { later } else { earlier })
     }
 }
 

@@ -40,6 +40,10 @@ impl Hearing {
         self.lines[at] = line;
     }
 
+    pub fn is_paused(&self) -> bool {
+        self.paused
+    }
+
     pub fn can_hear(&self, source: SourceId) -> bool {
         !self.paused && !self.line(source).down
     }
@@ -69,8 +73,8 @@ impl World<'_> {
     }
 
     /// The gateway was down. A source that is no longer configured is deaf for good, and no one needs to be told.
-    pub fn resume_hearing(&mut self) -> Result<()> {
-        self.set_paused(false);
+    pub fn restart_hearing(&mut self, paused: bool) -> Result<()> {
+        self.set_paused(paused);
         for source in &self.catalog.sources {
             let mut line = self.root.hearing.line(source.id);
             let is_planned = self.catalog.planned.contains(&source.id);

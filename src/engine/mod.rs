@@ -58,6 +58,7 @@ pub enum Input<'a> {
     /// The first input of every run. `boot` tells a restart from a reboot.
     Start {
         boot: &'a str,
+        paused: bool,
     },
     Message {
         source: usize,
@@ -154,14 +155,16 @@ impl Engine {
     pub fn handle(&mut self, rows: &mut dyn Rows, now: Moment, input: Input) -> Result<()> {
         let mut was_down = false;
         match input {
-            Input::Start { boot } => was_down = self.core.root.clock.start(now, boot),
+            Input::Start { boot, .. } => was_down = self.core.root.clock.start(now, boot),
             _ => while self.work(rows, now)? {},
         }
         self.core.observe(now);
         let arrival = self.core.options.has_clock.then(|| self.core.root.clock.wall());
         let Engine { decoders, core } = self;
         match input {
-            Input::Start { .. } if was_down => core.world(rows).resume_hearing()?,
+            Input::Start { paused, .. } if was_down || paused != core.root.hearing.is_paused() => {
+                core.world(rows).restart_hearing(paused)?;
+            }
             Input::Start { .. } | Input::Tick => {}
             Input::Message { source, message } => {
                 let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;

@@ -41,7 +41,7 @@ impl Durable {
             rejections: Default::default(),
             store,
         };
-        durable.input(host.now(), Input::Start { boot: &host.boot() })?;
+        durable.input(host.now(), Input::Start { boot: &host.boot(), paused: true })?;
         Ok(durable)
     }
 

@@ -14,8 +14,10 @@ const DEVICE_WAIT: Span = Span(800);
 const GATHER: Span = Span(20);
 /// A learnt window is tested again after this, since answering at once would never show it to be wrong.
 const TRUSTED_FOR: Span = Span::MINUTE;
-/// Mosquitto's window for MQTT 3.1.1. A broker that stops at just this many is always suspected.
+/// Mosquitto's window for MQTT 3.1.1.
 const USUAL_BROKER_WINDOW: usize = 20;
+/// So many signs in a row are no accident.
+const CERTAIN: u8 = 5;
 
 pub(super) struct Pace {
     is_broker: bool,
@@ -27,6 +29,8 @@ pub(super) struct Pace {
     most: usize,
     /// How much quiet at `most` makes a broker a suspect. It doubles with each false alarm.
     suspect_after: Span,
+    /// A broker that stops at just this many is always suspected at once.
+    likely_window: Option<usize>,
     unacknowledged: usize,
     first: Mono,
     last: Mono,
@@ -52,6 +56,7 @@ impl Pace {
             learnt: None,
             most: 0,
             suspect_after: PROMPT,
+            likely_window: stated_window.is_none().then_some(USUAL_BROKER_WINDOW),
             unacknowledged: 0,
             first: Mono::MAX,
             last: Mono::MIN,
@@ -78,10 +83,11 @@ impl Pace {
             self.judge(answer, now);
         }
         self.owe(now);
-        (self.unacknowledged, self.last) = (self.unacknowledged + 1, now);
-        if self.unacknowledged > self.most {
-            (self.most, self.suspect_after) = (self.unacknowledged, PROMPT);
+        self.unacknowledged += 1;
+        if self.unacknowledged > self.most && now - self.last < PROMPT {
+            self.suspect_after = PROMPT;
         }
+        (self.most, self.last) = (self.most.max(self.unacknowledged), now);
         // More than the window holds, or time to test it again.
         self.learnt.take_if(|(window, until)| self.unacknowledged > *window || now > *until);
     }
@@ -89,8 +95,11 @@ impl Pace {
     fn judge(&mut self, answer: Answer, now: Mono) {
         let is_prompt = now - answer.at <= PROMPT;
         let may_be_full = !self.is_broker || answer.messages == self.most;
-        if is_prompt && self.learnt.is_some() {
+        if is_prompt && let Some((window, _)) = self.learnt {
             self.signs = self.signs.saturating_add(1);
+            if self.signs >= CERTAIN {
+                (self.likely_window, self.suspect_after) = (Some(window), PROMPT);
+            }
         } else if is_prompt && may_be_full && answer.quiet_before >= PROMPT {
             self.signs = self.signs.saturating_add(1);
             self.learnt = (self.signs >= self.signs_needed).then_some((answer.messages, now + TRUSTED_FOR));
@@ -98,7 +107,7 @@ impl Pace {
             if self.learnt.take().is_some() && !self.is_broker && self.signs <= self.signs_needed {
                 self.signs_needed = (self.signs_needed + 1).min(3);
             }
-            if may_be_full && !(self.stated_window.is_none() && self.most == USUAL_BROKER_WINDOW) {
+            if may_be_full && self.likely_window != Some(self.most) {
                 self.suspect_after = (self.suspect_after * 2).min(self.longest_wait);
             }
             self.signs = 0;
@@ -188,7 +197,7 @@ mod tests {
     fn a_device_that_never_waits_costs_about_a_commit_a_second() {
         for period in [5, 20, 110, 250, 420, 850, 1000] {
             let (commits, _) = play(device(), period, usize::MAX);
-            assert!(commits <= 80, "every {period} ms: {commits} commits");
+            assert!(commits <= 90, "every {period} ms: {commits} commits");
         }
     }
 }

@@ -130,14 +130,25 @@ impl Gateway {
             self.complain(&mut trouble, error);
         }
         trouble.retry_at = self.host.now().mono + LOOK_FOR_ROOM;
-        let trouble = self.trouble.insert(trouble);
-        // If the backlog was what filled the disk, the file has to shrink before there is room.
-        if let Some(durable) = &mut self.durable
-            && durable.outbox.backlog() == 0
-            && self.due.is_none()
-            && trouble.compacted.replace(durable.outbox.head) != Some(durable.outbox.head)
-        {
-            durable.store.compact()?;
+        self.trouble = Some(trouble);
+        self.make_room()
+    }
+
+    /// The gateway's own data may be what fills the disk. So whenever the sinks have taken everything, a few more
+    /// windows may close, and when none is due the file shrinks.
+    fn make_room(&mut self) -> Result<()> {
+        let (Some(durable), Some(trouble), now) = (&mut self.durable, &mut self.trouble, self.host.now()) else {
+            return Ok(());
+        };
+        let is_drained = durable.outbox.backlog() == 0 && self.due.is_none();
+        if !is_drained || durable.work(now)? {
+            trouble.retry_at = now.mono + RETRY.start;
+        }
+        if is_drained && durable.has_changes() {
+            self.commit()?;
+        } else if is_drained && trouble.compacted.replace(durable.outbox.head) != Some(durable.outbox.head) {
+            durable.store.shrink()?;
+            self.committed = durable.store.commits();
         }
         Ok(())
     }
@@ -158,7 +169,7 @@ impl Gateway {
     /// Tells the engine what happened while it could not be told.
     fn rejoin(&mut self, cause: Option<&str>, now: Moment) -> Result<()> {
         let Some(durable) = &mut self.durable else { return Ok(()) };
-        durable.input(now, Input::Start { boot: &self.host.boot() })?;
+        durable.input(now, Input::Start { boot: &self.host.boot(), paused: false })?;
         self.catch_up(now)?;
         let Some(durable) = &mut self.durable else { return Ok(()) };
         for (source, state) in self.sources.iter().enumerate() {

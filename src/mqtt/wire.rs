@@ -64,7 +64,12 @@ impl Wire {
             let may_read = !self.is_server || self.unsent.len() < UNREAD_ANSWERS;
             tokio::select! {
                 biased;
-                written = writer.write_buf(&mut self.unsent), if !self.unsent.is_empty() => { written?; }
+                written = writer.write_buf(&mut self.unsent), if !self.unsent.is_empty() => {
+                    written?;
+                    // Having written, Linux delays its TCP acks by 40 ms. A peer with Nagle's algorithm on, as Mosquitto
+                    // is by default, would wait that out for every window of messages.
+                    writer.as_ref().set_quickack(true)?;
+                }
                 read = reader.read_buf(&mut self.unpacker.bytes), if may_read => {
                     let read = read?;
                     if read >= room {

@@ -72,7 +72,7 @@ impl<'a> Line<'a> {
         let source = || super::find_source(plan, self.source.as_deref().ok_or("the line names no `source`")?);
         Ok(match self.input {
             Kind::Tick => Input::Tick,
-            Kind::Start => Input::Start { boot: &self.boot },
+            Kind::Start => Input::Start { boot: &self.boot, paused: false },
             Kind::Up => Input::SourceUp { source: source()? },
             Kind::Down => Input::SourceDown { source: source()? },
             Kind::Pause | Kind::Resume => Input::Paused(self.input == Kind::Pause),

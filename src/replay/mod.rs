@@ -137,7 +137,7 @@ impl<W: Write> Replay<W> {
         let is_first = self.now.replace(now).is_none();
         if !matches!(input, Input::Start { .. }) {
             if is_first {
-                self.engine.handle(&mut self.rows, now, Input::Start { boot: "" })?;
+                self.engine.handle(&mut self.rows, now, Input::Start { boot: "", paused: false })?;
             }
             while self.engine.work(&mut self.rows, now)? {
                 self.write_records()?;

@@ -32,8 +32,9 @@ struct Item {
 /// What has happened since a record was last settled.
 #[derive(Default)]
 struct Suspicion {
-    /// Connections that ended with records under way. After the first, they are sent one at a time.
-    failures: u8,
+    /// A connection ended with records under way, so they are sent one at a time.
+    is_careful: bool,
+    hang_ups: u32,
     convictions: u8,
 }
 
@@ -98,11 +99,12 @@ impl Publisher {
         };
         self.common.report(Report::Connected(false)).await;
         // A witness speaks only for the record that came right after it.
-        let is_first = self.suspicion.failures > 0;
+        let is_first = self.suspicion.is_careful;
         let is_hang_up = matches!(fault, Fault::Closed | Fault::Io(_))
             || matches!(fault, Fault::Refused(code) if NEVER_TAKEN.contains(&code));
         if let Some(suspect) = self.queue.front_mut() {
-            self.suspicion.failures = self.suspicion.failures.checked_add(1).unwrap_or(u8::MAX - 1);
+            self.suspicion.is_careful = true;
+            self.suspicion.hang_ups = self.suspicion.hang_ups.wrapping_add(is_hang_up.into());
             self.suspicion.convictions += u8::from(is_witnessed && is_first && is_hang_up);
             if self.suspicion.convictions >= CONVICTIONS {
                 suspect.outcome =
@@ -123,23 +125,21 @@ impl Publisher {
         }
     }
 
-    /// On every other attempt, so that a link which carries just one record at a time still gets them through.
+    /// There is one on every other attempt, so that a link which carries one record at a time still gets them through.
+    fn witness(&self) -> Option<&Parcel> {
+        let Suspicion { hang_ups, .. } = self.suspicion;
+        // A repeat is harmless. A record out of its turn is the last resort, and only if size could be the trouble.
+        let smaller = || {
+            let mut parcels = self.queue.iter().map(|item| &item.parcel);
+            let suspect = parcels.next().filter(|_| hang_ups >= 5)?.json.len();
+            parcels.find(|parcel| parcel.json.len() < suspect - suspect / 5)
+        };
+        self.last_delivered.as_ref().or_else(smaller).filter(|_| hang_ups >= 3 && hang_ups % 2 == 1)
+    }
+
     /// Says whether the broker took one.
     async fn call_witness(&mut self, client: &mut Client) -> Result<bool, Fault> {
-        let failures = self.suspicion.failures;
-        // A repeat is harmless. A record out of its turn is the last resort.
-        let later = || {
-            self.queue
-                .iter()
-                .skip(1)
-                .map(|item| &item.parcel)
-                .min_by_key(|parcel| parcel.json.len())
-                .filter(|_| failures >= 5)
-        };
-        let Some(witness) = self.last_delivered.as_ref().or_else(later).filter(|_| failures >= 3 && failures % 2 == 1)
-        else {
-            return Ok(false);
-        };
+        let Some(witness) = self.witness() else { return Ok(false) };
         client.wire.queue(Outgoing::Publish { id: 1, topic: &self.topics.of(witness), payload: &witness.json })?;
         loop {
             match client.wire.next()? {
@@ -171,8 +171,7 @@ impl Publisher {
 
     /// Fills the window. Says whether there is something to settle already.
     fn send_more(&mut self, client: &mut Client) -> Result<bool, Fault> {
-        let window =
-            if self.suspicion.failures > 0 { 1 } else { client.terms.window.unwrap_or(WINDOW).clamp(1, WINDOW) };
+        let window = if self.suspicion.is_careful { 1 } else { client.terms.window.unwrap_or(WINDOW).clamp(1, WINDOW) };
         while self.sent < window.into()
             && let Some(item) = self.queue.get_mut(self.sent)
         {

@@ -5,9 +5,10 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use redb::{Database, DatabaseError, StorageBackend};
+use redb::{Database, StorageBackend};
 use rustix::fs::Advice;
 
+use super::guard::Guarded;
 use super::tables;
 use crate::state::{Result, StateError};
 
@@ -35,7 +36,7 @@ fn builder() -> redb::Builder {
 }
 
 impl Opened {
-    /// A database on another medium than a file. It is created if the medium is empty.
+    /// Verifies every page, since redb may panic on a damaged one. An empty medium gets a new database.
     pub fn on_backend(backend: impl StorageBackend) -> Result<Opened> {
         let is_new = backend.len().is_ok_and(|length| length == 0);
         let database = builder().set_check_integrity_on_open(true).create_with_backend(backend)?;
@@ -73,9 +74,7 @@ impl StateDir {
     /// The file gets its name only when it is whole, so a power cut now can't leave one that looks damaged.
     fn create_database(&self) -> Result<()> {
         const DRAFT: &str = "state.new";
-        let database = builder().create_with_backend(redb::backends::FileBackend::new(self.create_private(DRAFT)?))?;
-        tables::initialise(&database)?;
-        database.close()?;
+        Opened::on_backend(redb::backends::FileBackend::new(self.create_private(DRAFT)?))?.0.close()?;
         fs::rename(self.path.join(DRAFT), self.path.join(DATABASE_FILE))?;
         self.directory.sync_all()?;
         // The directory may be new too. Its parent need not be ours to read, and then it isn't.
@@ -86,22 +85,22 @@ impl StateDir {
 
 impl Disk for StateDir {
     fn open(&mut self) -> Result<Opened> {
-        let file = self.path.join(DATABASE_FILE);
-        if std::mem::replace(&mut self.has_opened, true) && file.try_exists()? {
-            // After a failed fsync, Linux keeps pages in its cache that never reached the medium.
-            rustix::fs::fadvise(File::open(&file)?, 0, None, Advice::DontNeed).map_err(io::Error::from)?;
-        } else if !file.try_exists()? {
+        let path = self.path.join(DATABASE_FILE);
+        if !path.try_exists()? {
             self.create_database()?;
         }
-        // Every page is verified, and where possible without writing, so that a file which is refused stays as it was.
-        let is_verified = match builder().set_check_integrity_on_open(true).open_read_only(&file) {
-            Ok(database) => tables::check_format(&database).map(|()| true)?,
-            Err(DatabaseError::RepairAborted) => false,
-            Err(error) => return Err(error.into()),
-        };
-        let database = builder().set_check_integrity_on_open(!is_verified).open(&file)?;
-        tables::check_format(&database)?;
-        Ok(Opened(database))
+        let file = OpenOptions::new().read(true).write(true).open(path)?;
+        if std::mem::replace(&mut self.has_opened, true) {
+            // After a failed fsync, Linux keeps pages in its cache that never reached the medium.
+            rustix::fs::fadvise(&file, 0, None, Advice::DontNeed).map_err(io::Error::from)?;
+        }
+        if file.metadata()?.len() == 0 {
+            return Err(StateError::Damaged("it is empty".into()));
+        }
+        let guarded = Guarded::new(file);
+        let opened = Opened::on_backend(guarded.clone())?;
+        guarded.lift()?;
+        Ok(opened)
     }
 
     fn claim_reserve(&mut self) -> io::Result<()> {

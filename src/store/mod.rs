@@ -6,6 +6,7 @@
 //! Opening replays the log, which is harmless for the rows that a fold had already moved.
 
 mod disk;
+mod guard;
 mod overlay;
 mod tables;
 
@@ -22,23 +23,24 @@ use crate::state::{Key, Result, Rows, StateError};
 const LOG_PIECE: usize = 4064;
 /// The low bits of a key in the log number the pieces of one commit.
 const PIECE_BITS: u32 = 20;
-/// Rows that a step of a fold moves at least. It also outruns the commit's own changes.
-const FOLD_STEP: usize = 2048;
+const ABOVE_ALL_KEYS: &[u8] = &[u8::MAX];
 /// Delivered records that one commit deletes at most.
 const TRIM_STEP: usize = 16_384;
 
-/// When a fold starts.
+/// When a fold starts, and how fast it goes.
 #[derive(Clone, Debug)]
 pub struct FoldLimits {
     /// Memory for changes that are only in the log.
     pub memory_bytes: usize,
     /// The log may grow to four times those changes, within this range.
     pub log_bytes: Range<usize>,
+    /// Rows that a step moves at least. It also outruns the commit's own changes.
+    pub step: usize,
 }
 
 impl Default for FoldLimits {
     fn default() -> FoldLimits {
-        FoldLimits { memory_bytes: 8 << 20, log_bytes: 512 << 10..16 << 20 }
+        FoldLimits { memory_bytes: 8 << 20, log_bytes: 512 << 10..16 << 20, step: 2048 }
     }
 }
 
@@ -141,15 +143,21 @@ impl Store {
         }
         let is_more_unwanted = self.write_outbox(&transaction, unwanted)?;
         if may_fold {
-            self.fold_step(&transaction, FOLD_STEP.max(2 * changes))?;
+            self.fold_step(&transaction, self.limits.step.max(2 * changes))?;
         }
         transaction.commit()?;
         self.view = Some(View::of(&self.database)?);
         Ok(is_more_unwanted)
     }
 
-    /// Gives the file's free pages back to the file system.
-    pub fn compact(&mut self) -> Result<()> {
+    /// Commits, and gives back to the file system what room it can. The log is replaced by one entry with all that
+    /// still holds of it, which takes far less room to do than a fold.
+    pub fn shrink(&mut self) -> Result<()> {
+        let newer = std::mem::replace(&mut self.pending, std::mem::take(&mut self.logged));
+        newer.into_changes().for_each(|(key, change)| self.pending.set(key, change));
+        // A fold that is past the last key only deletes the log before it.
+        (self.fold, self.log_bytes) = (Some(Fold { from: ABOVE_ALL_KEYS.into(), since: self.commits + 1 }), 0);
+        self.commit(&[], true)?;
         self.view = None;
         self.database.compact(CompactionMode::Balanced)?;
         self.view = Some(View::of(&self.database)?);
@@ -194,7 +202,7 @@ impl Store {
     }
 
     fn fold_step(&mut self, transaction: &WriteTransaction, most: usize) -> Result<()> {
-        let FoldLimits { memory_bytes, log_bytes } = &self.limits;
+        let FoldLimits { memory_bytes, log_bytes, .. } = &self.limits;
         let longest_log = (4 * self.logged.content_bytes()).clamp(log_bytes.start, log_bytes.end);
         if self.fold.is_none() && (self.logged.memory_bytes() > *memory_bytes || self.log_bytes > longest_log) {
             (self.fold, self.log_bytes) = (Some(Fold { from: Box::default(), since: self.commits }), 0);
@@ -202,7 +210,7 @@ impl Store {
         let Some(fold) = &mut self.fold else { return Ok(()) };
         let mut rows = transaction.open_table(ROWS)?;
         for _ in 0..most {
-            let next = self.logged.range(&fold.from..&[u8::MAX]).next().map(|(key, _)| key.clone());
+            let next = self.logged.range(&fold.from..ABOVE_ALL_KEYS).next().map(|(key, _)| key.clone());
             let Some((key, change)) = next.and_then(|key| self.logged.forget(&key)) else {
                 transaction.open_table(LOG)?.retain_in(..fold.since << PIECE_BITS, |_, _| false)?;
                 self.fold = None;

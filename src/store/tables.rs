@@ -39,7 +39,7 @@ pub(super) fn initialise(database: &Database) -> Result<()> {
     Ok(transaction.commit()?)
 }
 
-pub(super) fn check_format(database: &impl ReadableDatabase) -> Result<()> {
+pub(super) fn check_format(database: &Database) -> Result<()> {
     let format = match database.begin_read()?.open_table(META) {
         Ok(meta) => meta.get(FORMAT_KEY)?.map(|format| format.value()),
         Err(TableError::Storage(error)) => return Err(error.into()),

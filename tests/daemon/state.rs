@@ -1,0 +1,91 @@
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+
+use crate::peer::*;
+use crate::process::{Daemon, LISTENER, WINDOW};
+
+const RUN: &str = "run --config tidegate.toml";
+
+#[test]
+fn a_second_daemon_on_one_state_directory_is_refused() {
+    let daemon = Daemon::run(LISTENER);
+    let (status, _, error) = daemon.complete(RUN);
+    assert!(status == 1 && error.contains("another tidegate is already running"), "{error}");
+    assert_eq!(fs::metadata(daemon.path("state/state.redb")).unwrap().permissions().mode() & 0o077, 0);
+}
+
+#[test]
+fn sigterm_commits_what_nothing_else_would_have_yet() {
+    let mut daemon = Daemon::prepare(&[LISTENER, &WINDOW.replace("100ms", "2s")].concat());
+    fs::write(daemon.path("tidegate.toml"), daemon.read("tidegate.toml").replace("50ms", "1h")).unwrap();
+    daemon.start();
+    let (mut device, _) = Peer::device(&daemon.listener(), 4, "d", true, 0);
+    device.publish(QOS_0, 0, "a", "7");
+    assert_eq!(daemon.stop(Signal::TERM), Some(0));
+    daemon.configure(&[LISTENER, &WINDOW.replace("100ms", "2s")].concat());
+    daemon.start();
+    daemon.expect_total(1, 7.0);
+}
+
+fn assert_refused_and_untouched(daemon: &Daemon, bytes: &[u8], complaint: &str) {
+    fs::write(daemon.path("state/state.redb"), bytes).unwrap();
+    let (status, _, error) = daemon.complete(RUN);
+    assert!(status == 1 && error.contains(complaint) && error.contains("move"), "{error}");
+    assert!(fs::read(daemon.path("state/state.redb")).unwrap() == bytes, "the file was changed: {error}");
+}
+
+#[test]
+fn a_damaged_file_is_refused_and_left_as_it_is() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let mut daemon = Daemon::run(&[LISTENER, WINDOW].concat());
+        let (mut device, _) = Peer::device(&daemon.listener(), 4, "d", true, 0);
+        (1..4).for_each(|id| device.publish_acknowledged(QOS_1, id, "needle", "1"));
+        daemon.stop(signal);
+        let whole = fs::read(daemon.path("state/state.redb")).unwrap();
+        let mut flipped = whole.clone();
+        memchr::memmem::find_iter(&whole, b"needle").for_each(|at| flipped[at] ^= 1);
+        let zeroed = [&whole[..4096], &vec![0; whole.len() - 4096]].concat();
+        for damaged in [&b""[..], b"not a database", &whole[..100], &whole[..8192], &zeroed, &flipped] {
+            assert_refused_and_untouched(&daemon, damaged, "is damaged");
+        }
+    }
+}
+
+#[test]
+fn a_file_from_a_newer_version_is_refused_and_left_as_it_is() {
+    let mut daemon = Daemon::run(LISTENER);
+    daemon.stop(Signal::TERM);
+    let database = redb::Database::open(daemon.path("state/state.redb")).unwrap();
+    let transaction = database.begin_write().unwrap();
+    transaction
+        .open_table(redb::TableDefinition::<&[u8], u64>::new("meta"))
+        .unwrap()
+        .insert(&b"format"[..], 2)
+        .unwrap();
+    transaction.commit().unwrap();
+    let after_a_crash = fs::read(daemon.path("state/state.redb")).unwrap();
+    drop(database);
+    for bytes in [fs::read(daemon.path("state/state.redb")).unwrap(), after_a_crash] {
+        assert_refused_and_untouched(&daemon, &bytes, "from a newer tidegate");
+    }
+}
+
+#[test]
+fn records_are_marked_while_the_system_calls_its_clock_unsynchronised() {
+    let mut daemon = Daemon::prepare(&[LISTENER, WINDOW].concat());
+    // The daemon runs it as a script of the shell, which no other test can have open for writing.
+    fs::write(daemon.path("show"), "read -r answer <answer; echo \"$answer\"").unwrap();
+    fs::write(daemon.path("answer"), "no\n").unwrap();
+    std::os::unix::fs::symlink("/bin/sh", daemon.path("timedatectl")).unwrap();
+    daemon.start();
+    let (mut device, _) = Peer::device(&daemon.listener(), 4, "d", true, 0);
+    device.publish(QOS_0, 0, "a", "1");
+    daemon.expect_total(1, 1.0);
+    fs::write(daemon.path("answer"), "yes\n").unwrap();
+    daemon.logged("now synchronised");
+    device.publish(QOS_0, 0, "a", "2");
+    daemon.expect_total(2, 3.0);
+    assert_eq!(daemon.records().iter().map(|record| record["unsynced"] == true).collect::<Vec<_>>(), [true, false]);
+}

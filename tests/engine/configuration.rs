@@ -1,0 +1,98 @@
+use tidegate::config;
+use tidegate::plan::Transport;
+
+use crate::bench::{MINUTES, parse, source, window};
+
+fn assert_refused(configuration: &str, line: &str, advice: &str) {
+    let Err(error) = config::parse(configuration) else { panic!("this was accepted:\n{configuration}") };
+    let number = configuration.lines().position(|own| own.contains(line)).unwrap() + 1;
+    let error = error.to_string();
+    assert!(
+        error.contains(&format!("configuration:{number}")) && error.contains(advice),
+        "no line {number} or '{advice}' in:\n{error}"
+    );
+}
+
+fn broker(settings: &str) -> String {
+    format!("[[source]]\nname = \"in\"\ntype = \"mqtt\"\n{settings}\n")
+}
+
+#[test]
+fn a_mistake_in_a_source_is_shown_with_its_line_and_what_would_be_right() {
+    for (settings, advice) in [
+        ("fromat = \"json\"", "`format`"),
+        ("format = \"xml\"", "`csv`"),
+        ("format = \"csv\"", "columns = ["),
+        ("baud = 9600", "type = \"serial\""),
+        ("listen = \"1883\"", "127.0.0.1:1883"),
+        ("time = \"ts\"", "{ field = \"ts\" }"),
+        ("time = { field = \"ts\", zone = \"Berlin\" }", "Europe/Berlin"),
+        ("time = { field = \"ts\", format = \"%H:%M\" }", "no date and time"),
+        ("clock = { out_of_order = 5 }", "\"5s\""),
+        ("clock = { watermark = \"punctuated\" }", "marker ="),
+        ("device = \"{id\"", "in pairs"),
+        ("device = \"${TIDEGATE_UNSET}\"", "`TIDEGATE_UNSET` is not set"),
+    ] {
+        assert_refused(&source(settings), settings, advice);
+    }
+    assert_refused(&source("format = \"csv\"\ncolumns = [\"ms\"]\ntime = { field = \"ts\" }"), "time =", "it has `ms`");
+    assert_refused(&broker("url = \"localhost\"\ntopics = [\"a\"]"), "url", "mqtt://127.0.0.1:1883");
+    assert_refused(&broker("url = \"mqtt://h\"\ntopics = [\"a/+/c\", \"a/b/+\"]"), "topics", "count twice");
+    assert_refused("[source]\nname = \"in\"", "[source]", "[[source]]");
+}
+
+#[test]
+fn a_mistake_in_a_rule_is_shown_with_its_line_and_what_would_be_right() {
+    for (settings, line, advice) in [
+        ("type = \"tumbling\"", "tumbling", "size = \"60s\""),
+        ("type = \"tumbling\"\nsize = \"0s\"", "size", "above zero"),
+        ("type = \"tumbling\"\nsize = \"24h\"", "size", "zone ="),
+        ("type = \"sliding\"\nsize = \"1m\"\nevery = \"2m\"", "every", "would be lost"),
+        ("type = \"session\"\ngap = \"1m\"\nsize = \"1m\"", "size", "tumbling and sliding"),
+        ("type = \"session\"\ngap = \"1m\"\naggregates = [\"avg\"]", "avg", "`mean`"),
+        ("type = \"session\"\ngap = \"1m\"\nsources = [\"out\"]", "sources", "there are `in`"),
+    ] {
+        assert_refused(&(source("") + &window(settings)), line, advice);
+    }
+    let grouped = source("time = { field = \"ts\" }") + &window(&format!("{MINUTES}group_by = \"{{site}}\""));
+    assert_refused(&grouped, "name = \"in\"", "mode = \"corrected\"");
+}
+
+#[test]
+fn an_error_never_shows_a_password() {
+    for settings in [
+        "url = \"mqtt://me:hunter2@host\"",
+        "url = \"mqtt://h\"\npassword = \"hunter2\"",
+        "password = hunter2",
+        "pasword = \"hunter2\"",
+    ] {
+        let error = config::parse(&broker(&format!("topics = [\"a\"]\n{settings}"))).err().unwrap().to_string();
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn a_filter_that_another_covers_is_not_subscribed_to() {
+    let plan = parse(&broker("url = \"mqtt://[::1]\"\ntopics = [\"a/{device}/x\", \"a/#\", \"b/{device}\"]"));
+    assert!(
+        matches!(&plan.sources[0].transport, Transport::Mqtt { subscriptions, broker } if *subscriptions == ["a/#", "b/+"] && broker.port == 1883)
+    );
+}
+
+#[test]
+fn a_file_from_a_windows_editor_is_read_and_the_environment_is_filled_in() {
+    let text = format!("\u{feff}[gateway]\nid = \"${{CARGO_PKG_NAME}}-$${{x}}\"\n{}", source("")).replace('\n', "\r\n");
+    assert_eq!(parse(&text).gateway.id, "tidegate-${x}");
+}
+
+#[test]
+fn the_shipped_configuration_is_valid_also_with_its_examples_switched_on() {
+    let shipped = include_str!("../../config/tidegate.toml");
+    assert_eq!(parse(shipped).sources.len(), 1);
+    // Prose follows a `#` and a space, and settings a `#` alone.
+    let all_on: Vec<&str> = shipped
+        .lines()
+        .map(|line| line.strip_prefix('#').filter(|rest| rest.starts_with(|c: char| c != ' ')).unwrap_or(line))
+        .collect();
+    assert_eq!(parse(&all_on.join("\n").replace("${", "$${")).sources.len(), 3);
+}

@@ -1,0 +1,66 @@
+use crate::bench::*;
+use crate::common::*;
+
+const SYNCHRONISED: &str = "time = { field = \"ts\" }\nclock = { mode = \"device\", forget_after = \"1h\" }";
+const BY_SITE: &str = "type = \"tumbling\"\nsize = \"60s\"\ngroup_by = \"{site}\"";
+
+#[test]
+fn a_group_waits_for_its_slowest_member() {
+    let mut bench = Bench::new(SYNCHRONISED, BY_SITE);
+    assert!(bench.live("a", [50], 0.0).live("b", [55], 0.0).live("a", [70], 0.0).windows().is_empty());
+    bench.live("b", [71], 0.0);
+    assert_eq!(bench.records.last().unwrap().get("source"), None);
+    assert_eq!(bench.windows(), ["north 0..60 on_time r0: 2"]);
+}
+
+#[test]
+fn a_dead_member_stalls_nothing_and_revises_when_it_returns() {
+    let mut bench = Bench::new(SYNCHRONISED, BY_SITE);
+    bench.live("dead", [0], 0.0).live("a", (0..131).step_by(10), 0.0);
+    assert_eq!(bench.windows(), ["north 0..60 idle r0: 7", "north 60..120 idle r0: 6"]);
+    assert_eq!(bench.send("dead", 30.0, 100.0).send("dead", 130.0, 1.0).windows(), ["north 0..60 on_time r1: 107"]);
+}
+
+#[test]
+fn a_forgotten_member_no_longer_holds_the_watermark() {
+    let mut bench = Bench::new(SYNCHRONISED, BY_SITE);
+    bench.live("dead", [0], 0.0).live("a", (0..3620).step_by(10), 0.0).windows();
+    assert_eq!(bench.live("a", (3620..3680).step_by(10), 0.0).windows(), ["north 3600..3660 on_time r0: 6"]);
+}
+
+#[test]
+fn a_groups_watermark_does_not_go_back_for_a_new_member() {
+    let mut bench = Bench::new(SYNCHRONISED, BY_SITE);
+    assert_eq!(bench.live("a", [50, 70], 0.0).send("new", 10.0, 1.0).times("late"), [10.0]);
+}
+
+#[test]
+fn a_member_whose_first_readings_are_held_is_waited_for() {
+    let mut bench = Bench::new(CORRECTED, BY_SITE);
+    bench.live("a", 0..58, 500.0).live("slow", [58], -9000.0).live("a", 58..120, 500.0).end();
+    assert_eq!((total(&bench.records, "w", "n").0, bench.epochs()), (121, 1));
+}
+
+#[test]
+fn a_group_stamped_on_arrival_fires_by_the_gateways_clock() {
+    let mut bench = Bench::new("", BY_SITE);
+    assert_eq!(bench.live("a", [1], 0.0).live("b", [2], 0.0).at(60.0).windows(), ["north 0..60 on_time r0: 2"]);
+}
+
+#[test]
+fn a_step_back_of_the_gateway_starts_a_new_epoch_for_a_corrected_group() {
+    let mut bench = Bench::new(CORRECTED, BY_SITE);
+    for time in 0..200 {
+        bench.live("a", [time], 500.0).live("b", [time], -500.0).step_clock(if time == 100 { -90.0 } else { 0.0 });
+    }
+    assert_eq!((total(&bench.end().records, "w", "n").0, bench.epochs()), (400, 2));
+}
+
+#[test]
+fn a_reading_without_the_groups_field_is_rejected_and_that_field_is_no_value() {
+    let mut bench = Bench::new("", "type = \"tumbling\"\nsize = \"60s\"\ngroup_by = \"line-{line}\"");
+    bench.publish("x/a", r#"{"line":3,"n":1}"#).publish("x/a", r#"{"n":2}"#).end();
+    assert!(text(&of_type(&bench.records, "rejected").next().unwrap()["reason"]).contains("groups by `line`"));
+    assert_eq!(total(&bench.records, "w", "line"), (0, 0.0));
+    assert_eq!(bench.windows(), ["line-3 0..60 on_time r0: 1"]);
+}

@@ -1,0 +1,22 @@
+//! The engine on virtual time: decoding, time, windows and functions.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod aggregates;
+mod bench;
+mod clocks;
+#[path = "../common/mod.rs"]
+mod common;
+mod configuration;
+mod decoding;
+mod fleets;
+mod groups;
+mod plans;
+mod sequences;
+mod silence;
+mod windows;
+
+/// Property tests are seeded, so a failure repeats.
+fn cases(cases: u32) -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
+}

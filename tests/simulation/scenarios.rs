@@ -1,0 +1,242 @@
+//! Outages, a full outbox, changed sinks and a gateway that boots without the time, one story at a time.
+
+use serde_json::Value;
+use tidegate::gateway::{Delivery, Event, LinkId, Packet, Peer, Publish, Report, Tuning};
+use tidegate::time::Span;
+
+use crate::common::*;
+use crate::medium::Fault;
+use crate::peers::Sender;
+use crate::world::World;
+
+const HOURS_BEHIND: Span = Span(5 * Span::HOUR.0 + 1234);
+
+fn configuration(sinks: &[&str], more: &str) -> String {
+    let sinks = sinks.iter().map(|sink| format!("[[sink]]\ntype = \"mqtt\"\nurl = \"mqtt://up\"\n{sink}\n"));
+    r#"
+    source = [
+        { name = "air", type = "mqtt_listener", topics = ["{device}"], format = "value", field = "n" },
+        { name = "wire", type = "serial", path = "/dev/x", format = "value", field = "n" },
+    ]
+    window = [{ name = "w", type = "tumbling", size = "10s", aggregates = ["count", "sum"] }]
+    "#
+    .to_owned()
+        + more
+        + &sinks.collect::<String>()
+}
+
+fn world(sinks: &[&str], more: &str) -> World {
+    World::new(&configuration(sinks, more), vec![Sender::new(0, Some("device"), false, 1000)], Tuning::default(), 1)
+}
+
+const A: &str = "name = \"a\"";
+const B: &str = "name = \"b\"";
+const SMALL: &str = "gateway = { outbox_limit = \"16KiB\" }\n";
+
+impl World {
+    /// So many devices each send a 1, and their windows close.
+    fn round(&mut self, devices: usize) {
+        (0..devices).for_each(|device| self.senders[0].publish(&format!("d{device}"), "1".into()));
+        self.run_for(Span::seconds(20)).unwrap();
+    }
+
+    fn drain(&mut self, sink: usize) -> &[Value] {
+        self.connect_sink(sink, true).and_then(|()| self.run_for(Span::seconds(40))).unwrap();
+        &self.upstreams[sink].records
+    }
+
+    fn reconfigure(&mut self, sinks: &[&str]) {
+        self.plan = tidegate::config::parse(&configuration(sinks, "")).unwrap();
+        self.upstreams = sinks.iter().map(|_| Default::default()).collect();
+        self.crash(Fault::Kill, Span::ZERO);
+    }
+
+    fn print(&mut self, line: &str) {
+        self.tell(Event::Bytes { source: 1, bytes: line.into() }).unwrap();
+    }
+}
+
+#[test]
+fn a_dead_sink_holds_up_no_other() {
+    let mut world = world(&[A, B], "");
+    world.round(2000);
+    assert_eq!((total(world.drain(1), "w", "n").0, world.upstreams[0].records.len()), (2000, 0));
+    assert_eq!(total(world.drain(0), "w", "n").0, 2000);
+}
+
+#[test]
+fn a_full_outbox_warns_then_pauses_intake_and_counts_what_cannot_be_paused() {
+    let mut world = world(&[A], SMALL);
+    (0..8).for_each(|_| world.round(10));
+    assert!(!world.senders[0].is_done());
+    world.print("5\n6\n7");
+    world.drain(0);
+    world.print("00\n8\n");
+    let records = world.drain(0).to_vec();
+    assert_eq!(events(&records)[..3], ["outbox outbox_filling", "outbox outbox_full", "outbox outbox_drained"]);
+    assert_eq!((total(&records, "w", "n"), world.gateway.tally().unwrap().rejected), ((81, 88.0), 3));
+}
+
+#[test]
+fn a_sink_may_drop_its_oldest_records_instead_and_says_how_many() {
+    let mut world = world(&["name = \"a\"\nwhen_full = \"drop_oldest\"", B], SMALL);
+    world.connect_sink(1, true).unwrap();
+    (0..30).for_each(|_| world.round(10));
+    assert!(world.senders[0].is_done());
+    let (kept, all) = (world.drain(0).to_vec(), world.drain(1).to_vec());
+    let dropped: i64 = kept
+        .iter()
+        .filter(|record| record["data"]["state"] == "records_dropped")
+        .map(|event| int(&event["data"]["records"]))
+        .sum();
+    assert!(dropped > 200 && all.ends_with(&kept));
+    assert_eq!((kept.len() as i64 + dropped, total(&all, "w", "n").0), (all.len() as i64, 300));
+}
+
+#[test]
+fn a_removed_sink_keeps_its_backlog_gets_nothing_new_and_holds_nothing_back() {
+    let mut world = world(&[A], "");
+    world.round(3);
+    world.reconfigure(&[B]);
+    world.round(5);
+    assert_eq!(total(world.drain(0), "w", "n").0, 5);
+    world.reconfigure(&[B, A]);
+    world.round(1);
+    assert_eq!((total(world.drain(0), "w", "n").0, total(world.drain(1), "w", "n").0), (1, 4));
+}
+
+#[test]
+fn a_refused_record_is_set_aside_and_reported_once_even_if_that_commit_is_lost() {
+    let mut world = world(&[A], "");
+    world.round(3);
+    for fault in [Some((0, Fault::PowerCut)), None] {
+        world.poll().and_then(|_| world.connect_sink(0, true)).unwrap();
+        world.medium.state().coming = fault;
+        let sequence = world.upstreams[0].queue.pop_front().unwrap().sequence;
+        assert_eq!(sequence, 1);
+        world.tell(Event::Sink { sink: 0, report: Report::Refused { sequence, reason: "too large".into() } }).unwrap();
+        world.crash(Fault::PowerCut, Span::ZERO);
+    }
+    let records = world.drain(0);
+    assert_eq!((total(records, "w", "n").0, events(records)), (2, vec!["a record_set_aside".into()]));
+}
+
+#[test]
+fn on_a_full_disk_nothing_is_acknowledged_the_backlog_drains_and_intake_resumes() {
+    let mut world = world(&[A], "");
+    world.round(5);
+    world.medium.state().is_full = true;
+    world.print("100\n");
+    world.round(2);
+    assert_eq!(total(world.drain(0), "w", "n").0, 5);
+    assert!(!world.senders[0].is_done());
+    world.medium.state().is_full = false;
+    let records = world.drain(0).to_vec();
+    assert_eq!((total(&records, "w", "n"), world.gateway.tally().unwrap().rejected), ((7, 7.0), 1));
+    assert_eq!(events(&records), ["disk disk_recovered"]);
+}
+
+#[test]
+fn an_idle_gateway_does_not_touch_the_disk() {
+    let mut world = world(&[A], "");
+    world.round(5);
+    world.drain(0);
+    world.medium.state().coming = Some((0, Fault::Kill));
+    world.run_for(Span::HOUR).unwrap();
+    assert_eq!(world.medium.state().struck, None);
+}
+
+#[test]
+fn a_device_that_reuses_one_packet_id_for_equal_values_loses_none_to_a_power_cut() {
+    let mut world = world(&[A], "");
+    for (link, duplicates) in [(LinkId(1000), &[false, false][..]), (LinkId(1001), &[true])] {
+        let peer =
+            Peer { source: 0, client: Some("tiny".into()), starts_clean: false, is_persistent: true, window: None };
+        world.poll().and_then(|_| world.tell(Event::Opened(link, peer))).unwrap();
+        // The last was first sent into the dead connection.
+        for &duplicate in duplicates {
+            let delivery = Delivery::AtLeastOnce { id: 1, duplicate };
+            let publish =
+                Publish { topic: "tiny".into(), payload: "20".into(), oversized: false, retained: false, delivery };
+            world
+                .tell(Event::Packets(link, vec![Packet::Publish(publish)]))
+                .and_then(|()| world.run_for(Span::seconds(10)))
+                .unwrap();
+        }
+        world.crash(Fault::PowerCut, Span::MINUTE);
+    }
+    assert_eq!(total(world.drain(0), "w", "n").0, 3);
+}
+
+/// A Pi boots hours behind with its uplink down. Its readings come at 0 s, 20 s and so on to 100 s.
+fn booted_without_the_time(more: &str) -> World {
+    let mut world = world(&[A], more);
+    world.change_clock(|now| (now.wall, now.synced) = (now.wall - HOURS_BEHIND, false));
+    world.poll().unwrap();
+    (0..6).for_each(|_| world.round(1));
+    world
+}
+
+fn set_the_clock(world: &mut World) {
+    world.change_clock(|now| (now.wall, now.synced) = (now.wall + HOURS_BEHIND, true));
+}
+
+fn assert_true_times(records: &[Value], readings: i64) {
+    assert!(records.iter().all(|record| record.get("unsynced").is_none() && int(&record["at"]) >= T0));
+    let windows = final_windows(records);
+    assert_eq!((windows.len() as i64, total(records, "w", "n").0), (readings, readings));
+    for (window, truth) in windows.into_iter().zip((0..).map(|round| T0 + round * 20_000)) {
+        // A round can overrun by a second.
+        assert!(int(&window["start"]) <= truth + 6000 && truth < int(&window["end"]), "{window} doesn't hold {truth}");
+    }
+}
+
+#[test]
+fn once_the_clock_is_set_upstream_gets_true_times_for_the_backlog_and_the_open_window() {
+    let mut world = booted_without_the_time("");
+    world.crash(Fault::Kill, Span::ZERO);
+    world.senders[0].publish("d0", "1".into());
+    world.run_for(Span::SECOND).unwrap();
+    set_the_clock(&mut world);
+    assert_true_times(world.drain(0), 7);
+}
+
+#[test]
+fn a_sink_that_connects_first_waits_for_the_clock() {
+    let mut world = booted_without_the_time("");
+    assert!(world.drain(0).is_empty());
+    set_the_clock(&mut world);
+    assert_true_times(world.drain(0), 6);
+}
+
+#[test]
+fn it_waits_a_minute_at_most_and_what_it_was_handed_never_changes() {
+    let mut world = booted_without_the_time("");
+    world.drain(0);
+    world.pass(Span::seconds(20));
+    world.poll().and_then(|_| world.deliver(0, 3, false)).unwrap();
+    set_the_clock(&mut world);
+    world.poll().unwrap();
+    world.gateway.commit_now().unwrap();
+    world.crash(Fault::Kill, Span::ZERO);
+    let records = world.drain(0);
+    assert!(total(records, "w", "n").0 == 6 && records.iter().all(|record| record["unsynced"] == true));
+}
+
+#[test]
+fn events_do_not_wait_for_the_clock() {
+    let mut world = booted_without_the_time("function = [{ name = \"q\", type = \"silence\", after = \"30s\" }]\n");
+    assert_eq!((events(world.drain(0)), world.upstreams[0].records.len()), (vec!["d0 offline".into()], 1));
+    set_the_clock(&mut world);
+    assert_true_times(&world.drain(0)[1..], 6);
+}
+
+#[test]
+fn times_from_before_a_reboot_cannot_be_known_and_keep_their_mark() {
+    let mut world = booted_without_the_time("");
+    world.crash(Fault::PowerCut, Span::ZERO);
+    world.round(1);
+    set_the_clock(&mut world);
+    let marks: Vec<bool> = of_type(world.drain(0), "window").map(|window| window["unsynced"] == true).collect();
+    assert_eq!(marks, [true, true, true, true, true, true, false]);
+}

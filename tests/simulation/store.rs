@@ -1,0 +1,45 @@
+//! The store against the simplest thing that could be right.
+
+use tidegate::state::{MemoryRows, Rows};
+use tidegate::store::{Disk, FoldLimits, Store};
+
+use crate::medium::Medium;
+
+#[test]
+fn through_folds_and_reopening_it_holds_what_a_map_holds() {
+    for seed in 0..30 {
+        let (mut chance, mut medium) = (fastrand::Rng::with_seed(seed), Medium::new(seed));
+        let limits = FoldLimits {
+            memory_bytes: chance.usize(..20_000),
+            log_bytes: 0..chance.usize(1..50_000),
+            step: chance.usize(1..9),
+        };
+        let mut store = Store::open(medium.open().unwrap(), limits.clone()).unwrap();
+        let (mut model, mut committed) = (MemoryRows::default(), MemoryRows::default());
+        for _ in 0..1500 {
+            let [key, other] = [(); 2].map(|()| vec![chance.u8(..12), chance.u8(..12)]);
+            match chance.u8(..100) {
+                0..45 => {
+                    // Now and then the entry in the log is about as long as one of its pieces.
+                    let value = vec![
+                        chance.u8(..);
+                        if chance.u8(..20) == 0 { chance.usize(4040..4070) } else { chance.usize(..9) }
+                    ];
+                    store.put(&key, value.clone());
+                    model.put(&key, value);
+                }
+                45..80 => store.delete(&key).and(model.delete(&key)).unwrap(),
+                80 => committed = store.shrink().map(|()| model.clone()).unwrap(),
+                81..99 => committed = store.commit(&[], chance.u8(..9) > 0).map(|_| model.clone()).unwrap(),
+                _ => {
+                    drop(store);
+                    (store, model) = (Store::open(medium.open().unwrap(), limits.clone()).unwrap(), committed.clone());
+                }
+            }
+            let view = |rows: &dyn Rows| {
+                (rows.get(&other).unwrap(), rows.first(&key..&other).unwrap(), rows.last(&key..&other).unwrap())
+            };
+            assert_eq!(view(&store), view(&model), "seed {seed}");
+        }
+    }
+}
