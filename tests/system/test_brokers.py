@@ -49,7 +49,9 @@ class Sink(SystemTest):
         device.flush()
         self.assert_total(upstream, 1, 5)
         daemon.logged("set aside")
-        until("the event", lambda: any(r.get("data", {}).get("state") == "record_set_aside" for r in upstream.records()))
+        until(
+            "the event", lambda: any(r.get("data", {}).get("state") == "record_set_aside" for r in upstream.records())
+        )
 
     def test_a_record_over_the_stated_packet_size_is_set_aside(self):
         self.too_large("max_packet_size", "5")
