@@ -43,14 +43,15 @@ impl Gateway {
             self.close_link(earlier, false, now)?;
         }
         let Some(link) = self.links.get_mut(&id).filter(|_| is_device) else { return Ok(()) };
-        let Some(durable) = self.durable.as_mut().filter(|_| self.trouble.is_none()) else {
-            // A client that is told its session is gone throws away what it has not had acknowledged.
-            self.actions.push(Action::Reply(id, vec![Reply::Accepted { session_present: !link.peer.starts_clean }]));
+        // A client that is told its session is gone throws away what it has not had acknowledged. So none may begin a
+        // session that is not on the disk.
+        let Some(durable) = &mut self.durable else {
+            let accepted = Action::Reply(id, vec![Reply::Accepted { session_present: false }]);
+            self.actions.push(if link.peer.is_persistent { Action::Close(id) } else { accepted });
             return Ok(());
         };
         let accepted = Reply::Accepted { session_present: link.session(&mut durable.store, now)?.was_present };
         if accepted == (Reply::Accepted { session_present: false }) && link.peer.is_persistent {
-            // For the same reason, a new session is stored before the client hears of it.
             link.replies.push(accepted);
             self.owed.push(id);
             self.commit_by(now.mono);

@@ -117,14 +117,15 @@ async fn converse(wire: &mut Wire, shared: &Shared, has_place: bool) -> Result<(
         shared.hub.open(Peer { source: shared.source, client, starts_clean, is_persistent, window }).await;
 
     // Nothing else may be sent before the CONNACK.
-    let mut outcome = Ok(false);
-    if let Some(&[Reply::Accepted { session_present }]) = replies.recv().await.as_deref() {
-        let quiet = if keep_alive == 0 { LONGEST_QUIET } else { Duration::from_millis(u64::from(keep_alive) * 1500) };
-        outcome = match wire.queue(Outgoing::Accept { session_present, assigned: assigned.as_deref() }) {
-            Ok(()) => receive(wire, shared, link, &mut replies, quiet).await,
-            Err(fault) => Err(fault),
+    let outcome = async {
+        let Some(&[Reply::Accepted { session_present }]) = replies.recv().await.as_deref() else {
+            return wire.queue(Outgoing::Refuse(Refusal::Busy)).map(|()| false);
         };
+        wire.queue(Outgoing::Accept { session_present, assigned: assigned.as_deref() })?;
+        let quiet = if keep_alive == 0 { LONGEST_QUIET } else { Duration::from_millis(u64::from(keep_alive) * 1500) };
+        receive(wire, shared, link, &mut replies, quiet).await
     }
+    .await;
     shared.hub.send(Event::Closed { link, orderly: matches!(outcome, Ok(true)) }).await;
     outcome.map(drop)
 }

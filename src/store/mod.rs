@@ -61,7 +61,7 @@ pub struct Store {
     pending_record_bytes: usize,
     /// Committed to the log, and not folded yet.
     logged: Overlay,
-    /// Written to the log since the last fold began.
+    /// The size of the changes that were logged since the last fold began.
     log_bytes: usize,
     commits: u64,
     fold: Option<Fold>,
@@ -88,7 +88,7 @@ impl Store {
             let (key, bytes) = piece?;
             entry.extend_from_slice(bytes.value());
             if bytes.value().len() < LOG_PIECE {
-                store.note_logged(Overlay::decode(&entry)?, entry.len())?;
+                store.note_logged(Overlay::decode(&entry)?)?;
                 store.commits = key.value() >> PIECE_BITS;
                 entry.clear();
             }
@@ -128,7 +128,7 @@ impl Store {
     pub fn commit(&mut self, unwanted: &[Range<u64>], may_fold: bool) -> Result<bool> {
         let pending = std::mem::take(&mut self.pending);
         let (entry, changes) = (pending.encode()?, pending.len());
-        self.note_logged(pending.into_changes(), entry.len())?;
+        self.note_logged(pending.into_changes())?;
         self.view = None;
         self.commits += 1;
 
@@ -168,9 +168,9 @@ impl Store {
         self.view.as_ref().ok_or_else(|| StateError::Io(std::io::Error::other("an earlier commit failed")))
     }
 
-    fn note_logged(&mut self, changes: impl Iterator<Item = (Box<[u8]>, Change)>, bytes: usize) -> Result<()> {
-        self.log_bytes += bytes;
+    fn note_logged(&mut self, changes: impl Iterator<Item = (Box<[u8]>, Change)>) -> Result<()> {
         for (key, change) in changes {
+            self.log_bytes += overlay::size(&key, &change);
             // Most timers and windows come and go without ever reaching the table, and leave nothing to hide there.
             if change.is_none() && self.view()?.rows.get(&*key)?.is_none() {
                 self.logged.forget(&key);

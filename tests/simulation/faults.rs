@@ -175,10 +175,12 @@ fn compare(seed: u64, mode: Mode) -> Outcome {
 fn any_run_ends_as_an_undisturbed_one_does() {
     let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "0..100".into());
     let (from, to) = seeds.split_once("..").expect("SEEDS is a range, such as 0..10000");
-    for seed in from.parse().unwrap()..to.parse().unwrap() {
-        let outcome = std::panic::catch_unwind(|| compare(seed, Mode::Faults));
-        assert_eq!(outcome.unwrap_or(Err("it panicked".into())), Ok(()), "seed {seed}");
-    }
+    let failures = (from.parse().unwrap()..to.parse().unwrap()).filter_map(|seed| {
+        let outcome = std::panic::catch_unwind(|| compare(seed, Mode::Faults)).unwrap_or(Err("it panicked".into()));
+        Some(format!("seed {seed}: {}\n", outcome.err()?))
+    });
+    let failures: String = failures.take(10).collect();
+    assert!(failures.is_empty(), "{failures}");
 }
 
 fn catches(mode: Mode, finding: &str) -> bool {

@@ -21,10 +21,8 @@ fn through_folds_and_reopening_it_holds_what_a_map_holds() {
             match chance.u8(..100) {
                 0..45 => {
                     // Now and then the entry in the log is about as long as one of its pieces.
-                    let value = vec![
-                        chance.u8(..);
-                        if chance.u8(..20) == 0 { chance.usize(4040..4070) } else { chance.usize(..9) }
-                    ];
+                    let length = if chance.u8(..20) == 0 { chance.usize(4000..4070) } else { chance.usize(..9) };
+                    let value: Vec<u8> = (0..length).map(|_| chance.u8(..)).collect();
                     store.put(&key, value.clone());
                     model.put(&key, value);
                 }

@@ -79,10 +79,8 @@ class Benchmark(SystemTest):
         took, written = time.monotonic() - began, daemon.figure("io", "write_bytes") - written
         time.sleep(12)
         lost = 10 * rate - (daemon.total()[0] - counted)
-        print(
-            f"\n3.1.1 {broker_settings}: {10 * rate / took:.0f}/s, {lost} lost, {written / took * 86.4e-6:.1f} GB a day",
-            end="",
-        )
+        wear = written / took * 86_400 / 1e9
+        print(f"\n3.1.1 {broker_settings}: {10 * rate / took:.0f}/s, {lost} lost, {wear:.1f} GB a day", end="")
         daemon.kill()
         return lost == 0
 
