@@ -130,10 +130,10 @@ fn replay(config: &Path, options: replay::Options, input: &Path) -> Result<(), F
         Err(ReplayError::Write(error)) if error.kind() == ErrorKind::BrokenPipe => return Ok(()),
         outcome => outcome?,
     };
-    _ = writeln!(io::stderr(), "{}; {} records", summary.tally, summary.records);
+    _ = writeln!(io::stderr(), "readings: {}. Records: {}", summary.tally, summary.records);
     match summary.first_bad_line {
         Some((number, fault)) => {
-            Err(Failure::Input(format!("{name}:{number}: {fault}\n{} such lines were passed over", summary.bad_lines)))
+            Err(Failure::Input(format!("{name}:{number}: {fault}\nlines passed over: {}", summary.bad_lines)))
         }
         None => Ok(()),
     }

@@ -72,15 +72,12 @@ impl fmt::Display for Broker {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
     /// MQTT 5, unless the broker has only 3.1.1.
     #[default]
-    #[serde(rename = "auto")]
     Auto,
-    #[serde(rename = "5")]
     V5,
-    #[serde(rename = "3.1.1")]
     V311,
 }
 

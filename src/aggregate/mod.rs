@@ -74,7 +74,7 @@ impl TryFrom<String> for Aggregate {
         let mut known = NAMES.iter().map(|(_, aggregate)| *aggregate).chain(percentile);
         known.find(|aggregate| aggregate.name() == text).ok_or_else(|| {
             let names = NAMES.map(|(name, _)| name).join("`, `");
-            format!("unknown aggregate; expected `{names}`, or a percentile such as `p50` or `p99.9`")
+            format!("unknown aggregate `{text}`; expected `{names}`, or a percentile such as `p50` or `p99.9`")
         })
     }
 }

@@ -12,6 +12,8 @@ use crate::time::EventTime;
 /// Points that may wait for the watermark. Past that, the oldest is folded in early.
 const MOST_WAITING: usize = 1024;
 
+const DEEPEST_DIP: f64 = 0.1;
+
 /// Points at one time are ordered by value, so that the order of arrival never matters.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub struct Point(pub EventTime, pub f64);
@@ -38,9 +40,9 @@ impl Stretch {
     fn append(&mut self, next: &Stretch) {
         self.hold_until(next.first.0);
         self.area.merge(&next.area);
-        // A counter that fell has restarted from zero.
+        // A counter that fell far has restarted from zero. A dip is jitter, or two stamps in the wrong order.
         self.increase.add(next.first.1);
-        if next.first.1 >= self.last.1 {
+        if next.first.1 >= self.last.1 - self.last.1.abs() * DEEPEST_DIP {
             self.increase.add(-self.last.1);
         }
         self.increase.merge(&next.increase);

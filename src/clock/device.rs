@@ -28,7 +28,7 @@ use crate::state::codec::is_default;
 use crate::time::{EventTime, Mono, Span};
 
 /// A clock further behind than this was never set.
-const NEVER_SET: Span = Span(365 * Span::DAY.0);
+pub const NEVER_SET: Span = Span(365 * Span::DAY.0);
 /// A stamp further ahead than this needs proof.
 const BELIEVABLE: Span = Span::DAY;
 /// How long a hold waits for a device whose reporting period is unknown.
@@ -82,6 +82,8 @@ pub enum Ending {
     DidNotMove,
     Stepped(Skew),
     Silent,
+    /// The hold is full, and goes on without its oldest readings.
+    Overflow,
 }
 
 /// What becomes of one reading.
@@ -138,6 +140,10 @@ impl DeviceClock {
         self.skew.as_ref().map(|skew| skew.lead_at(now) - gateway)
     }
 
+    pub fn is_proven(&self) -> bool {
+        self.skew.as_ref().is_some_and(|skew| skew.proven)
+    }
+
     pub fn is_moved(&self, now: Mono, around: &Surroundings) -> bool {
         self.skew.as_ref().map_or(around.always_moved, |skew| around.moves(skew.lead_at(now)))
     }
@@ -157,7 +163,7 @@ impl DeviceClock {
     }
 
     fn knows_period(&self) -> bool {
-        self.period >= BURST / 2 || self.skew.as_ref().is_some_and(|skew| skew.proven)
+        self.period >= BURST / 2 || self.is_proven()
     }
 
     /// The gateway rebooted, so its monotonic time may have slipped by any amount. Moved times need a new skew.
@@ -252,25 +258,30 @@ impl DeviceClock {
     /// The fate of each held reading. They take effect through [`place`](Self::place), in order.
     pub fn fates(&self, ending: &Ending, held: &[Sample], around: &Surroundings) -> Vec<Fate> {
         let known = self.skew.as_ref();
-        let unless_ahead_of = |skews: &[Option<&Skew>], sample: &Sample| {
-            if skews.iter().flatten().all(|skew| skew.compare(*sample).is_gt()) { Fate::Outlier } else { Fate::Keep }
-        };
         match ending {
-            Ending::DidNotMove => held.iter().map(|sample| unless_ahead_of(&[known], sample)).collect(),
-            Ending::Silent => self.fates_of_runs(held, around),
+            Ending::DidNotMove => keep_all_but_glitches(held, &[known], around),
+            Ending::Overflow if self.is_long_upload(held) => keep_all_but_glitches(held, &[known], around),
+            Ending::Silent | Ending::Overflow => self.fates_of_runs(held, around),
             Ending::Stepped(new) => {
-                let (earlier, run) = held.split_at(runs::start_of_step(held, new, self.before(), around.disorder()));
+                let start = runs::start_of_step(held, new, self.before(), around.disorder());
                 let now = held.last().map_or(Mono::MIN, |sample| sample.arrival);
                 let mut fates = if known.is_none() || self.is_moved(now, around) || around.moves(new.lead_at(now)) {
-                    self.fates_of_runs(earlier, around)
+                    self.fates_of_runs(&held[..start], around)
                 } else {
-                    earlier.iter().map(|sample| unless_ahead_of(&[known, Some(new)], sample)).collect()
+                    keep_all_but_glitches(held, &[known, Some(new)], around)
                 };
+                fates.truncate(start);
                 fates.push(Fate::Adopt(Box::new(new.clone())));
-                fates.extend(run.iter().skip(1).map(|sample| unless_ahead_of(&[Some(new)], sample)));
+                fates.extend(keep_all_but_glitches(&held[start..], &[Some(new)], around).into_iter().skip(1));
                 fates
             }
         }
+    }
+
+    /// Whether the readings are catching up with a proven skew.
+    fn is_long_upload(&self, held: &[Sample]) -> bool {
+        let (Some(skew), [first, .., last]) = (&self.skew, held) else { return false };
+        skew.proven && last.lead() - first.lead() > TOLERANCE && skew.compare(*last).is_le()
     }
 
     fn before(&self) -> Option<Before<'_>> {
@@ -327,4 +338,24 @@ impl DeviceClock {
     pub fn end_hold(&mut self) {
         self.hold = None;
     }
+}
+
+/// A glitch is ahead of all these skews, and of a later stamp that they explain. A stamp that the later ones run on
+/// from only had less delay.
+fn keep_all_but_glitches(held: &[Sample], skews: &[Option<&Skew>], around: &Surroundings) -> Vec<Fate> {
+    let overtaking = around.disorder() - TOLERANCE;
+    let mut believed: Option<EventTime> = None;
+    let fate = |sample: &Sample| {
+        let sides = || skews.iter().flatten().map(|skew| skew.compare(*sample));
+        if sides().all(|side| side.is_gt()) && believed.is_none_or(|later| sample.stamp > later + overtaking) {
+            return Fate::Outlier;
+        }
+        if sides().any(|side| side.is_ge()) {
+            believed = Some(believed.map_or(sample.stamp, |later| later.min(sample.stamp)));
+        }
+        Fate::Keep
+    };
+    let mut fates: Vec<Fate> = held.iter().rev().map(fate).collect();
+    fates.reverse();
+    fates
 }

@@ -5,7 +5,7 @@ mod gateway;
 mod runs;
 mod skew;
 
-pub use device::{DeviceClock, Ending, Fate, Placement, Sample, Surroundings, Verdict};
+pub use device::{DeviceClock, Ending, Fate, NEVER_SET, Placement, Sample, Surroundings, Verdict};
 pub use gateway::{Era, GatewayClock};
 
 use crate::time::Span;

@@ -1,5 +1,7 @@
 //! Finds runs among held stamps: readings that one steadily running clock could have stamped.
 
+use std::cmp::Ordering;
+
 use super::skew::{BURST, Skew};
 use super::{Sample, TOLERANCE};
 use crate::time::{EventTime, Span};
@@ -9,13 +11,16 @@ const WIDEST_GAP: Span = Span(30 * Span::DAY.0);
 
 /// Splits the samples into runs. `disorder` is how far a stamp may fall back within one.
 pub(super) fn split(samples: &[Sample], disorder: Span) -> impl Iterator<Item = &[Sample]> {
-    let mut length = 1;
+    let mut is_upload = false;
     samples.chunk_by(move |before, sample| {
         let (advance, lost) = (sample.stamp - before.stamp, before.lead() - sample.lead());
-        // A device that boots for each reading has nearly the same stamp every time.
-        let stood_still = length == 1 && advance <= BURST && lost > BURST || advance <= Span::ZERO && lost > TOLERANCE;
-        let continues = (-disorder..=WIDEST_GAP).contains(&advance) && !stood_still;
-        length = if continues { length + 1 } else { 1 };
+        // An upload may pause. Otherwise, a clock that falls behind between two readings has started again.
+        let restarted = match is_upload {
+            true => advance <= Span::ZERO && lost > TOLERANCE,
+            false => lost > if advance <= BURST { BURST } else { TOLERANCE + (sample.arrival - before.arrival) / 100 },
+        };
+        let continues = (-disorder..=WIDEST_GAP).contains(&advance) && !restarted;
+        is_upload = continues && (sample.arrival - before.arrival < BURST || lost < -BURST);
         continues
     })
 }
@@ -44,7 +49,14 @@ pub(super) fn start_of_step(samples: &[Sample], new: &Skew, before: Option<Befor
         let step = old.map(|old| new.lead_at(sample.arrival) - old.skew.lead_at(sample.arrival));
         let crosses_step = step.is_some_and(|step| step > TOLERANCE && gap >= step - TOLERANCE);
         let rises = (-disorder..=WIDEST_GAP).contains(&gap) && !crosses_step;
-        if new.compare(sample).is_eq() || new.compare(sample).is_lt() && rises {
+        // Some devices send a batch with its newest reading first.
+        let is_batched = start == at + 1 && samples[start].arrival - sample.arrival < BURST;
+        let belongs = match new.compare(sample) {
+            Ordering::Less => rises || is_batched && old.is_none() && gap.abs() <= WIDEST_GAP,
+            Ordering::Equal => gap >= -disorder || old.is_none(),
+            Ordering::Greater => rises && gap >= Span::ZERO && old.is_none(),
+        };
+        if belongs {
             (start, lowest) = (at, lowest.min(sample.stamp));
         } else if old.is_some() || start - at > 1 {
             break;

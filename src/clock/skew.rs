@@ -160,29 +160,40 @@ impl Candidate {
 
 /// The skews that readings off the known one point to.
 ///
-/// There are two, because each batch of a device starts far below its true lead and rises to it: `lower` takes those
-/// readings, and is dropped when the batch's newest votes for `highest`. After one wild stamp, `lower` wins instead.
+/// Most readings of a batch are far below its device's true lead, so only a burst's newest may stand.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Election {
-    highest: Option<Candidate>,
-    lower: Option<Candidate>,
+    /// Two, so that one wild stamp doesn't push out the true skew.
+    standing: Vec<Candidate>,
+    /// The best of the present burst.
+    newest: Option<Candidate>,
 }
 
 impl Election {
     /// Returns the new skew once it is proven.
     pub(super) fn vote(&mut self, sample: Sample) -> Option<Skew> {
-        if self.highest.as_mut().is_some_and(|highest| highest.vote(sample)) {
-            self.lower = None;
-            return self.highest.as_ref()?.elected(sample);
+        let is_of_burst = |own: &Candidate| sample.arrival - own.latest.0 < BURST;
+        self.newest.take_if(|own| !is_of_burst(own)).into_iter().for_each(|candidate| self.stand(candidate));
+        // A vote that the same burst goes on to exceed came from the middle of a batch.
+        self.standing.retain(|own| !is_of_burst(own) || sample.lead() <= own.latest.1 + TOLERANCE);
+        let is_outdone = |own: &Candidate| is_of_burst(own) && sample.lead() < own.latest.1 - TOLERANCE;
+        if self.standing.iter().chain(&self.newest).any(is_outdone) {
+            return None;
         }
-        if self.lower.as_mut().is_some_and(|lower| lower.vote(sample)) {
-            return self.lower.as_ref()?.elected(sample);
+        if let Some(candidate) = self.standing.iter_mut().rev().find_map(|own| own.vote(sample).then_some(own)) {
+            self.newest = None;
+            return candidate.elected(sample);
         }
-        if self.highest.as_ref().is_some_and(|highest| highest.latest.1 > sample.lead()) {
-            self.lower = Some(Candidate::new(sample));
-        } else {
-            self.lower = self.highest.replace(Candidate::new(sample));
+        if !self.newest.as_mut().is_some_and(|newest| newest.vote(sample)) {
+            self.newest = Some(Candidate::new(sample));
         }
         None
+    }
+
+    fn stand(&mut self, candidate: Candidate) {
+        if let [older, newer] = &self.standing[..] {
+            self.standing.remove(usize::from(newer.votes < older.votes));
+        }
+        self.standing.push(candidate);
     }
 }

@@ -3,13 +3,13 @@
 use toml::Spanned;
 
 use super::error::{Checked, fault};
-use super::values::{Setting, Text, at_least, only_for, plain, required};
+use super::values::{Setting, Text, at_least, only_for, plain, required, value};
 use crate::plan::{Broker, Protocol, Secret};
 use crate::time::Span;
 
 pub(super) struct BrokerKeys<'a> {
     pub url: &'a Setting<String>,
-    pub protocol: &'a Setting<Protocol>,
+    pub protocol: &'a Setting<Text<Protocol>>,
     pub client_id: &'a Setting<String>,
     pub username: &'a Setting<String>,
     pub password: &'a Setting<Secret>,
@@ -42,7 +42,7 @@ impl BrokerKeys<'_> {
         Ok(Broker {
             host,
             port,
-            protocol: plain(self.protocol).unwrap_or_default(),
+            protocol: value(self.protocol).unwrap_or_default(),
             client_id: plain(self.client_id),
             login: plain(self.username).map(|name| (name, plain(self.password).unwrap_or_default())),
             keep_alive: at_least(self.keep_alive, Span::SECOND)?.unwrap_or(Span::seconds(30)),

@@ -18,10 +18,28 @@ pub(super) fn fault<T>(place: &Spanned<impl Sized>, message: impl Into<String>) 
     Err(Fault { message: message.into(), span: Some(place.span()) })
 }
 
+/// The parser speaks of Rust's types.
+const PLAIN_WORDS: [(&str, &str); 8] = [
+    ("unknown field", "unknown key"),
+    ("missing field", "missing key"),
+    ("unknown variant", "unknown value"),
+    ("a sequence", "a list in [ ]"),
+    ("type: sequence", "type: a list"),
+    ("a nonzero u32", "a whole number above zero, without quotes"),
+    ("a nonzero usize", "a whole number above zero, without quotes"),
+    ("wanted string or table", "expected a word in quotes"),
+];
+const CLOCK_KEYS: [&str; 6] = ["mode", "watermark", "marker", "out_of_order", "idle_after", "forget_after"];
+
 impl From<toml::de::Error> for Fault {
     fn from(error: toml::de::Error) -> Fault {
-        let message = error.message().replace("unknown field", "unknown key").replace("missing field", "missing key");
-        let message = message.replace("unknown variant", "unknown value").replace("a sequence", "a list in [ ]");
+        let mut message = error.message().to_owned();
+        for (jargon, plain) in PLAIN_WORDS {
+            message = message.replace(jargon, plain);
+        }
+        if let Some(key) = CLOCK_KEYS.iter().find(|key| message.starts_with(&format!("unknown key `{key}`"))) {
+            message = format!("`{key}` goes into a source's clock table: clock = {{ {key} = ... }}");
+        }
         Fault { message, span: error.span() }
     }
 }

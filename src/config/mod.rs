@@ -1,8 +1,10 @@
 //! Reads a TOML configuration, checks it, and compiles it to a [`Plan`].
 
 mod broker;
+mod conflicts;
 mod environment;
 mod error;
+mod names;
 mod rule;
 mod sink;
 mod source;
@@ -21,7 +23,7 @@ use toml::Spanned;
 use toml::de::{DeTable, Deserializer};
 use values::{ByteSize, Name, Setting, Text, at_least, plain, value};
 
-use crate::plan::{Broker, GatewayPlan, Plan, SinkPlan, Style, Target, Transport, WhenFull};
+use crate::plan::{GatewayPlan, Plan, SinkPlan, Style, Target, WhenFull};
 use crate::time::Span;
 
 pub fn load(path: &Path) -> Result<Plan, ConfigError> {
@@ -95,7 +97,9 @@ fn compile(text: &str, lookup: Lookup) -> Checked<Plan> {
         sinks: file.sink.iter().map(SinkTable::compile).collect::<Checked<_>>()?,
         rules,
     };
-    no_rivals(&file, &plan)?;
+    file.window.iter().zip(&plan.rules).try_for_each(|(table, rule)| table.check_names(rule, &plan.sources))?;
+    conflicts::no_rivals(&file, &plan)?;
+    conflicts::no_echo(&file, &mut plan)?;
     if plan.sinks.is_empty() {
         let target = Target::Stdout { style: Style::Json };
         plan.sinks.push(SinkPlan { name: "stdout".into(), target, when_full: WhenFull::Pause });
@@ -110,30 +114,6 @@ fn unique<'a>(what: &str, names: impl Iterator<Item = &'a Spanned<Text<Name>>>) 
             return fault(name, format!("another {what} has this name; give each its own"));
         }
         seen.push(&name.get_ref().0);
-    }
-    Ok(())
-}
-
-/// Two tables that claim one port, address or client id would keep throwing each other off it.
-fn no_rivals(file: &File, plan: &Plan) -> Checked<()> {
-    let client = |broker: &Broker| broker.client_id.as_ref().map(|id| format!("the client id `{id}` at {broker}"));
-    let sources = plan.sources.iter().map(|source| match &source.transport {
-        Transport::Mqtt { broker, .. } => client(broker),
-        Transport::Listener { listen, .. } => (listen.port() != 0).then(|| format!("the address {listen}")),
-        Transport::Serial { path, .. } => Some(format!("the port {path}")),
-    });
-    let sinks = plan.sinks.iter().map(|sink| match &sink.target {
-        Target::Mqtt { broker, .. } => client(broker),
-        Target::Stdout { .. } => Some("standard output".into()),
-    });
-    let names = file.source.iter().map(|source| &source.name).chain(file.sink.iter().map(|sink| &sink.name));
-    let mut claimed = Vec::new();
-    for (name, claim) in names.zip(sources.chain(sinks)) {
-        let Some(claim) = claim else { continue };
-        if claimed.contains(&claim) {
-            return fault(name, format!("another source or sink already has {claim}; each needs its own"));
-        }
-        claimed.push(claim);
     }
     Ok(())
 }
@@ -157,7 +137,12 @@ impl GatewayTable {
         };
         Ok(GatewayPlan {
             id: plain(&self.id).unwrap_or_else(host_name),
-            state_dir: plain(&self.state_dir).or_else(usual_state_dir),
+            state_dir: match plain(&self.state_dir) {
+                Some(ref dir) if let Ok(below) = dir.strip_prefix("~") => {
+                    folder("HOME").map(|home| Path::new(&home).join(below))
+                }
+                given => given.or_else(usual_state_dir),
+            },
             commit_interval: at_least(&self.commit_interval, Span::MILLI)?.unwrap_or(Span::seconds(5)),
             outbox_limit: value(&self.outbox_limit).map_or(1 << 30, |size| size.0),
         })

@@ -5,10 +5,12 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::error::{Checked, fault};
+use super::names::Names;
 use super::values::{Name, Offset, Setting, Text, at_least, distinct, only_for, plain, required, value};
 use crate::aggregate::Aggregate;
+use crate::decode::{Decoding, Format};
 use crate::limits;
-use crate::plan::{Length, RuleKind, RuleSpec, Shape, WindowSpec};
+use crate::plan::{Length, RuleKind, RuleSpec, Shape, SourcePlan, WindowSpec};
 use crate::record::GATEWAY_RULE;
 use crate::template::Template;
 use crate::time::Span;
@@ -52,6 +54,29 @@ impl WindowTable {
         };
         let rule = rule(&self.name, &self.sources, sources, RuleKind::Window(window))?;
         Ok(RuleSpec { group_by: plain(&self.group_by), ..rule })
+    }
+
+    /// Holds the names in the table against what its sources are known to have.
+    pub(super) fn check_names(&self, rule: &RuleSpec, sources: &[SourcePlan]) -> Checked<()> {
+        let taken = || sources.iter().filter(|source| rule.takes(&source.name)).map(|source| &source.decoding);
+        fn names(Decoding { source, format, topics, .. }: &Decoding) -> Names<'_> {
+            Names::of(source, format, topics)
+        }
+        if let Some(template) = &self.group_by {
+            let advice = "If that source is not meant, list the others in `sources`";
+            taken().try_for_each(|decoding: &Decoding| names(decoding).check_template(template.get_ref())).or_else(
+                |message| fault(template, if sources.len() > 1 { format!("{message}. {advice}") } else { message }),
+            )?;
+        }
+        for field in self.fields.iter().flat_map(Spanned::get_ref) {
+            let is_csv = |decoding: &Decoding| matches!(decoding.format, Format::Csv { .. });
+            let complaints =
+                taken().map(|decoding| names(decoding).check_field(field.get_ref()).err().filter(|_| is_csv(decoding)));
+            if let Some(complaints) = complaints.collect::<Option<Vec<_>>>() {
+                return fault(field, complaints.join(", and "));
+            }
+        }
+        Ok(())
     }
 
     fn shape(&self) -> Checked<Shape> {

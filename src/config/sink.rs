@@ -18,7 +18,7 @@ pub(super) struct SinkTable {
     #[serde(rename = "type")]
     kind: Spanned<Kind>,
     url: Setting<String>,
-    protocol: Setting<Protocol>,
+    protocol: Setting<Text<Protocol>>,
     client_id: Setting<String>,
     username: Setting<String>,
     password: Setting<Secret>,

@@ -9,6 +9,7 @@ use toml::Spanned;
 
 use super::broker::BrokerKeys;
 use super::error::{Checked, fault};
+use super::names::Names;
 use super::values::{ByteSize, Delimiter, Name, Setting, Text, at_least, distinct, only_for, plain, required, value};
 use crate::aggregate::Aggregate;
 use crate::decode::{Decoding, Format, TimeField, TimeFormat, TopicFilter};
@@ -25,7 +26,7 @@ pub(super) struct SourceTable {
     kind: Spanned<Kind>,
 
     url: Setting<String>,
-    protocol: Setting<Protocol>,
+    protocol: Setting<Text<Protocol>>,
     client_id: Setting<String>,
     username: Setting<String>,
     password: Setting<Secret>,
@@ -47,6 +48,7 @@ pub(super) struct SourceTable {
     values: Setting<String>,
     columns: Setting<Vec<Spanned<String>>>,
     delimiter: Setting<Text<Delimiter>>,
+    decimal_comma: Setting<bool>,
     field: Setting<Template>,
     device: Setting<Template>,
     sequence: Setting<String>,
@@ -174,12 +176,17 @@ impl SourceTable {
         only_for(&self.values, name == FormatName::Json, "format = \"json\"")?;
         only_for(&self.columns, name == FormatName::Csv, "format = \"csv\"")?;
         only_for(&self.delimiter, name == FormatName::Csv, "format = \"csv\"")?;
+        only_for(&self.decimal_comma, name == FormatName::Csv, "format = \"csv\"")?;
         only_for(&self.field, name == FormatName::Value, "format = \"value\"")?;
         Ok(match (name, &self.format) {
             (FormatName::Csv, Some(format)) => {
                 required(&self.columns, format, "columns = [\"ts\", \"temp\"]")?;
                 let columns = distinct(&self.columns)?.unwrap_or_default();
-                Format::Csv { columns, delimiter: value(&self.delimiter).map_or(b',', |delimiter| delimiter.0) }
+                Format::Csv {
+                    columns,
+                    delimiter: value(&self.delimiter).map_or(b',', |delimiter| delimiter.0),
+                    decimal_comma: plain(&self.decimal_comma).unwrap_or(false),
+                }
             }
             (FormatName::Value, _) => Format::Value { field: plain(&self.field) },
             _ => Format::Json { each: plain(&self.each) },
@@ -189,7 +196,7 @@ impl SourceTable {
     fn decoding(&self, rules: &[&RuleSpec]) -> Checked<Decoding> {
         let topics = distinct(&self.topics)?.unwrap_or_else(|| vec![TopicFilter::everything()]);
         let format = self.format()?;
-        self.check_names(&format, &topics, rules)?;
+        self.check_names(&format, &topics)?;
         let max_payload = value(&self.max_payload).map_or(1 << 20, |size| size.0);
         if let Some(size) = self.max_payload.as_ref().filter(|_| !(64..=8 << 20).contains(&max_payload)) {
             return fault(size, "this must be from \"64B\" to \"8MiB\"");
@@ -249,38 +256,17 @@ impl SourceTable {
         }
     }
 
-    /// Where the format fixes the fields, a name that can never be found is an error now, not on every reading.
-    fn check_names(&self, format: &Format, topics: &[TopicFilter], rules: &[&RuleSpec]) -> Checked<()> {
-        let fields: Vec<&str> = match format {
-            Format::Json { .. } => return Ok(()),
-            Format::Csv { columns, .. } => columns.iter().map(String::as_str).collect(),
-            Format::Value { .. } => vec!["value"],
-        };
-        let variables: Vec<&str> =
-            fields.iter().copied().chain(topics.iter().flat_map(TopicFilter::variables)).collect();
-        let unknown = |name: &str, known: &[&str]| {
-            format!("source `{}` has no `{name}`; it has `{}`", self.name(), known.join("`, `"))
-        };
+    /// A name that can never be found is an error now, and not on every reading.
+    fn check_names(&self, format: &Format, topics: &[TopicFilter]) -> Checked<()> {
+        let names = Names::of(self.name(), format, topics);
         for name in self.time.iter().map(|time| &time.field).chain(&self.clock.marker) {
-            if !fields.contains(&name.get_ref().as_str()) {
-                return fault(name, unknown(name.get_ref(), &fields));
-            }
+            names.check_field(name.get_ref()).or_else(|message| fault(name, message))?;
         }
-        if let Some(name) = self.sequence.as_ref().filter(|name| !variables.contains(&name.get_ref().as_str())) {
-            return fault(name, unknown(name.get_ref(), &variables));
+        if let Some(name) = &self.sequence {
+            names.check_variable(name.get_ref()).or_else(|message| fault(name, message))?;
         }
-        let missing =
-            |template: &Template| template.variables().find(|name| !variables.contains(name)).map(String::from);
         for template in self.device.iter().chain(&self.field) {
-            if let Some(name) = missing(template.get_ref()) {
-                return fault(template, unknown(&name, &variables));
-            }
-        }
-        for rule in rules {
-            if let Some(name) = rule.group_by.as_ref().and_then(missing) {
-                let advice = format!("`{}` groups by it; list the rule's `sources` without this one", rule.name);
-                return fault(&self.name, format!("{}. {advice}", unknown(&name, &variables)));
-            }
+            names.check_template(template.get_ref()).or_else(|message| fault(template, message))?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use serde::de::{Deserialize, Deserializer, Error, Visitor};
 use toml::Spanned;
 
 use super::error::{Checked, fault};
-use crate::plan::Length;
+use crate::plan::{Length, Protocol};
 use crate::time::Span;
 
 /// A value that a configuration writes as a string.
@@ -61,7 +61,7 @@ pub(super) fn at_least(setting: &Setting<Text<Span>>, least: Span) -> Checked<Op
 /// Refuses a key that has no meaning beside the table's other settings.
 pub(super) fn only_for<T>(setting: &Setting<T>, applies: bool, owner: &str) -> Checked<()> {
     match setting {
-        Some(setting) if !applies => fault(setting, format!("this key belongs to {owner}; remove it here")),
+        Some(setting) if !applies => fault(setting, format!("this key goes with {owner}; set that, or remove the key")),
         _ => Ok(()),
     }
 }
@@ -200,12 +200,21 @@ impl FromText for Name {
 pub(super) struct Delimiter(pub u8);
 
 impl FromText for Delimiter {
-    const EXPECTED: &'static str = r#"one ASCII character, such as "," or ";" or "\t""#;
+    const EXPECTED: &'static str = r#"one ASCII character, such as "," or ";", or "\t" in double quotes for a tab"#;
 
     fn from_text(text: &str) -> Option<Delimiter> {
         match text.as_bytes() {
             &[byte] if !b"\"\r\n\0".contains(&byte) => Some(Delimiter(byte)),
             _ => None,
         }
+    }
+}
+
+impl FromText for Protocol {
+    const EXPECTED: &'static str = r#""auto", "5" or "3.1.1", in quotes"#;
+
+    fn from_text(text: &str) -> Option<Protocol> {
+        let known = [("auto", Protocol::Auto), ("5", Protocol::V5), ("3.1.1", Protocol::V311)];
+        known.into_iter().find(|(name, _)| *name == text).map(|(_, protocol)| protocol)
     }
 }

@@ -53,6 +53,9 @@ fn explain(dir: &Path, error: &StateError) -> String {
             "another tidegate is already running on the state directory {dir}; stop it, or set another `state_dir`"
         ),
         StateError::Io(error) => format!("can't use the state directory {dir}: {error}"),
+        StateError::Vanished => {
+            format!("{file} was removed while in use. Put it back, or start again with empty state")
+        }
         StateError::Newer(version) => format!(
             "{file} has format version {version}, from a newer tidegate, and is left as it is. Install that version again, \
              or move the file away to start with empty state"
@@ -220,7 +223,7 @@ impl Daemon {
         self.letters.close();
         tokio::task::yield_now().await;
         if let Some(tally) = self.gateway.tally() {
-            tracing::info!("stopped. Since the state was created: {tally}");
+            tracing::info!("stopped. Readings since the state was created: {tally}");
         }
         Ok(())
     }

@@ -158,7 +158,7 @@ enum Claim {
 }
 
 fn claim(marker: &Marker, scope: &Scope) -> Result<Claim, String> {
-    let Some(text) = scope.fields.get(&marker.field) else { return Ok(Claim::Nothing) };
+    let Some(text) = scope.fields.get(&marker.field).filter(|text| !text.is_empty()) else { return Ok(Claim::Nothing) };
     match number(text) {
         Some(0.0) => Ok(Claim::Nothing),
         Some(1.0) => Ok(Claim::UpToOwnTime),

@@ -11,7 +11,7 @@ pub(super) const BARE_FIELD: &str = "value";
 #[derive(Clone, Debug, PartialEq)]
 pub enum Format {
     Json { each: Option<String> },
-    Csv { columns: Vec<String>, delimiter: u8 },
+    Csv { columns: Vec<String>, delimiter: u8, decimal_comma: bool },
     Value { field: Option<Template> },
 }
 
@@ -22,13 +22,18 @@ pub(super) type Each<'a> = dyn FnMut(&str, Result<&Fields, String>) -> bool + 'a
 pub(super) trait Parser {
     /// An error rejects the whole payload, so it comes before any call of `each`.
     fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String>;
+
+    /// What comes next owes nothing to earlier lines.
+    fn restart(&mut self) {}
 }
 
 impl Format {
     pub(super) fn parser(&self) -> Box<dyn Parser> {
         match self {
             Format::Json { each } => Box::new(Json::new(each.clone())),
-            Format::Csv { columns, delimiter } => Box::new(Csv::new(columns.clone(), *delimiter)),
+            Format::Csv { columns, delimiter, decimal_comma } => {
+                Box::new(Csv::new(columns.clone(), *delimiter, *decimal_comma))
+            }
             Format::Value { .. } => Box::new(BareValue),
         }
     }

@@ -1,5 +1,6 @@
 //! The `json` format. Numbers stay as they were written, so that a long id keeps every digit.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
 use jiter::{Jiter, JiterError, Peek};
@@ -65,6 +66,7 @@ impl Json {
 
 impl Parser for Json {
     fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+        let payload = &*without_c_floats(payload);
         fields.clear();
         let mut walk = Walk::new(payload, &mut self.path, fields, self.each.as_deref());
         let peek = walk.json.peek().map_err(Fault::from)?;
@@ -85,6 +87,24 @@ impl Parser for Json {
         }
         Ok(())
     }
+}
+
+/// Firmware prints a failed measurement as C does, in lower case, which no JSON parser takes. These become `null`.
+fn without_c_floats(payload: &str) -> Cow<'_, str> {
+    const WORDS: [&str; 4] = ["-nan", "-inf", "nan", "inf"];
+    if !payload.contains("nan") && !payload.contains("inf") {
+        return payload.into();
+    }
+    let (mut mended, mut rest) = (String::with_capacity(payload.len()), payload);
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    while let Some(next) = rest.chars().next() {
+        let word = WORDS.into_iter().find(|word| !is_quoted && rest.starts_with(word));
+        let (taken, after) = rest.split_at(word.map_or(next.len_utf8(), str::len));
+        mended.push_str(if word.is_some() { "null" } else { taken });
+        is_quoted ^= next == '"' && !is_escaped;
+        (is_escaped, rest) = (next == '\\' && !is_escaped, after);
+    }
+    mended.into()
 }
 
 /// Flattens one JSON value into fields.
@@ -116,7 +136,10 @@ impl<'a> Walk<'a> {
             Peek::Object => self.object(depth)?,
             Peek::Array if self.list_path == Some(self.path) => self.skip_list()?,
             Peek::Array => self.array(depth)?,
-            Peek::Null => self.json.known_null()?,
+            Peek::Null => {
+                self.json.known_null()?;
+                self.fields.push(self.path, "");
+            }
             Peek::True | Peek::False => {
                 self.fields.push(self.path, if self.json.known_bool(peek)? { "true" } else { "false" });
             }

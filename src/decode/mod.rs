@@ -90,6 +90,7 @@ impl Decoder {
     /// Decodes one MQTT message.
     pub fn message<E>(&mut self, message: &Message, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
         let Message { topic, payload, retained } = *message;
+        self.frames.parser.restart();
         let decoding = &self.frames.decoding;
         if retained && !decoding.takes_retained || decoding.exclude.iter().any(|filter| filter.matches(topic)) {
             return take(Decoded::Ignored);
@@ -114,6 +115,7 @@ impl Decoder {
 
     /// The stream broke off. Its unfinished line must not join the next one.
     pub fn interrupt<E>(&mut self, take: &mut Take<E>) -> Result<(), E> {
+        self.frames.parser.restart();
         let payload = self.lines.interrupt();
         if payload.iter().all(|&byte| byte == 0 || byte.is_ascii_whitespace()) {
             return Ok(());

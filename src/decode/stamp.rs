@@ -6,6 +6,7 @@ use jiff::tz::{Offset, TimeZone};
 use serde::Deserialize;
 
 use super::fields::Fields;
+use crate::clock::NEVER_SET;
 use crate::reading::Stamp;
 use crate::time::{EventTime, Span, Wall};
 
@@ -55,12 +56,9 @@ impl TryFrom<String> for TimeFormat {
             "uptime_s" => TimeFormat::Uptime(NANOS_A_SECOND),
             "uptime_ms" => TimeFormat::Uptime(1_000_000),
             pattern if pattern.contains('%') => {
-                // A pattern is sound if it can read back a date that it wrote.
-                let example = jiff::Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC);
-                let written = strtime::format(pattern, &example).map_err(|error| error.to_string());
-                written.and_then(|written| by_pattern(pattern, &written)).map_err(|error| {
-                    format!("this pattern gives no date and time ({error}); one that does is \"%d.%m.%Y %H:%M:%S\"")
-                })?;
+                if !reads_what_it_writes(pattern) {
+                    return Err("this pattern gives no date and time; one that does is \"%d.%m.%Y %H:%M:%S\"".into());
+                }
                 TimeFormat::Pattern(text)
             }
             _ => {
@@ -82,7 +80,10 @@ pub struct TimeField {
 
 impl TimestampAssigner for TimeField {
     fn stamp(&self, fields: &Fields, arrival: Arrival) -> Result<Stamp, String> {
-        let text = fields.get(&self.field).ok_or_else(|| format!("no time in field `{}`", self.field))?;
+        let text = fields
+            .get(&self.field)
+            .filter(|text| !text.is_empty())
+            .ok_or_else(|| format!("no time in field `{}`", self.field))?;
         self.read(text, arrival).map_err(|why| format!("the time in field `{}` {why}", self.field))
     }
 
@@ -104,9 +105,15 @@ impl TimeField {
                 self.locate(date, arrival)?
             }
             TimeFormat::Auto => match Number::parse(text).map(Number::by_size) {
-                Some(Some(time)) => time,
-                Some(None) if matches!(arrival, Arrival::At(_)) => return Ok(Stamp::NeverSet),
-                Some(None) => return Err("is no date in any unit; name its unit in `time.format`".into()),
+                _ if text.len() == 14 && text.starts_with("20") && by_pattern("%Y%m%d%H%M%S", text).is_ok() => {
+                    return Err("looks like a date; set `time.format` to \"%Y%m%d%H%M%S\"".into());
+                }
+                Some(time) => match (time, arrival) {
+                    (Some(time), Arrival::At(now)) if now.as_event_time() - time <= NEVER_SET => time,
+                    (_, Arrival::At(_)) => return Ok(Stamp::NeverSet),
+                    (Some(time), Arrival::InFile { .. }) => time,
+                    (None, _) => return Err("is no date in any unit; name its unit in `time.format`".into()),
+                },
                 None => self.locate(by_iso_8601(text)?, arrival)?,
             },
         };
@@ -134,7 +141,7 @@ impl TimeField {
     }
 }
 
-const OUT_OF_RANGE: &str = "is outside the years 1 to 9000";
+const OUT_OF_RANGE: &str = "is outside the years 1 to 9000; check the unit in `time.format`";
 
 fn plausible(time: EventTime) -> Result<EventTime, String> {
     if EventTime::PLAUSIBLE.contains(&time) { Ok(time) } else { Err(OUT_OF_RANGE.into()) }
@@ -147,9 +154,20 @@ fn by_pattern(pattern: &str, text: &str) -> Result<Date, String> {
     if let Some(time) = parsed.timestamp() {
         return Ok((Offset::UTC.to_datetime(time), Some(Offset::UTC)));
     }
+    if parsed.year().is_some_and(|year| year < 100) {
+        return Err("a year of two digits is read by %y".into());
+    }
     // A pattern that ends in a literal Z reads times in UTC.
     let utc = (pattern.ends_with('Z') && !pattern.ends_with("%Z")).then_some(Offset::UTC);
     Ok((parsed.to_datetime().map_err(|error| error.to_string())?, parsed.offset().or(utc)))
+}
+
+/// In the afternoon, since a 12-hour clock is nothing without its %p.
+fn reads_what_it_writes(pattern: &str) -> bool {
+    let example = jiff::civil::date(2026, 11, 23).at(15, 0, 0, 0);
+    let written = example.to_zoned_datetime(TimeZone::UTC).ok().and_then(|zoned| strtime::format(pattern, &zoned).ok());
+    let read = written.and_then(|written| by_pattern(pattern, &written).ok());
+    read.is_some_and(|(read, _)| read == example || read == example.start_of_day())
 }
 
 fn by_iso_8601(text: &str) -> Result<Date, String> {

@@ -37,12 +37,21 @@ struct Slowest {
     leaves: Mono,
 }
 
-/// The member whose projection is the last to pass `time`. Only its own reading can bring that deadline forward.
+/// The member whose projection is the last to reach a goal. Only its own reading can bring that deadline forward.
 #[derive(Serialize, Deserialize)]
 struct Laggard {
     member: Key,
-    time: EventTime,
+    goal: Goal,
     deadline: Mono,
+}
+
+/// A time for the members' projections to pass.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Goal {
+    time: EventTime,
+    /// Some member has a later reading. The members share one clock, so an idle one's has passed the time too, even if
+    /// monotonic time has slipped in a power cut.
+    is_passed: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -121,19 +130,24 @@ impl Members<'_, '_> {
         Ok(None)
     }
 
-    /// Of the members whose watermark has not reached `time`, the last whose projection passes it.
-    fn laggard(&mut self, floor: EventTime, time: EventTime) -> Result<Option<Laggard>> {
+    /// Of the members whose watermark has not reached the goal, the last whose projection passes it.
+    fn laggard(&mut self, floor: EventTime, goal: Goal) -> Result<Option<Laggard>> {
         let (mut from, mut last) = (self.index(floor, &[]), None::<Laggard>);
-        while let Some((name, member)) = self.first_from(&from)?.filter(|(_, member)| member.watermark < time) {
+        while let Some((name, member)) = self.first_from(&from)?.filter(|(_, member)| member.watermark < goal.time) {
             from = self.index(member.watermark, &name).successor();
-            let idle_after = self.world.catalog.source(member.source)?.clock.idle_after;
-            let idle = self.world.root.hearing.quiet_since(member.source, member.heard) + idle_after;
-            let deadline = idle.max((time + Span::MILLI).reached_with(member.projection));
-            if last.as_ref().is_none_or(|last| deadline > last.deadline) {
-                last = Some(Laggard { member: name, time, deadline });
+            let deadline = self.deadline(&member, goal)?;
+            // Of equals, the one that is furthest on is likely to be the last to report again.
+            if last.as_ref().is_none_or(|last| deadline >= last.deadline) {
+                last = Some(Laggard { member: name, goal, deadline });
             }
         }
         Ok(last)
+    }
+
+    fn deadline(&self, member: &Member, goal: Goal) -> Result<Mono> {
+        let idle_after = self.world.catalog.source(member.source)?.clock.idle_after;
+        let idle = self.world.root.hearing.quiet_since(member.source, member.heard) + idle_after;
+        Ok(if goal.is_passed { idle } else { idle.max((goal.time + Span::MILLI).reached_with(member.projection)) })
     }
 
     /// Makes every member hold the group's watermark back until it reports again.
@@ -219,7 +233,12 @@ impl Context<'_, '_> {
             self.advance_group();
             return Ok(());
         }
-        let (watermark, projection, heard) = (device.watermark, device.projection, device.heard);
+        let (mut watermark, projection, heard) = (device.watermark, device.projection, device.heard);
+        // A first stamp is believed, but the group's watermark could never come back from a wrong one.
+        if self.world.options.has_clock && !device.clock.is_proven() {
+            watermark =
+                watermark.min(self.world.root.clock.wall().as_event_time() - source.clock.out_of_order - Span::MILLI);
+        }
         self.set_member(member_name(visit), Member { source: source.id, watermark, projection, heard })
     }
 
@@ -227,7 +246,10 @@ impl Context<'_, '_> {
         let Follows::Group(group) = &mut self.follows else { return Ok(()) };
         let mut members = Members { world: self.world, address: &self.address };
         members.set(&name, member)?;
-        group.laggard.take_if(|laggard| laggard.member == name);
+        group.laggard.take_if(|laggard| laggard.member == name && member.watermark >= laggard.goal.time);
+        if let Some(laggard) = group.laggard.as_mut().filter(|laggard| laggard.member == name) {
+            laggard.deadline = members.deadline(&member, laggard.goal)?;
+        }
         let other = group.slowest.as_ref().filter(|slowest| slowest.member != name);
         if other.is_none_or(|slowest| member.watermark < slowest.watermark) {
             let floor =
@@ -251,8 +273,9 @@ impl Context<'_, '_> {
         if matches!(due, Due::Event(_)) {
             return Ok(None);
         }
-        if group.laggard.as_ref().is_none_or(|laggard| laggard.time != time || laggard.deadline <= now) {
-            group.laggard = Members { world: self.world, address: &self.address }.laggard(floor, time)?;
+        let goal = Goal { time, is_passed: group.highest > time };
+        if group.laggard.as_ref().is_none_or(|laggard| laggard.goal != goal || laggard.deadline <= now) {
+            group.laggard = Members { world: self.world, address: &self.address }.laggard(floor, goal)?;
         }
         Ok(by_gateway.max(group.laggard.as_ref().map(|laggard| laggard.deadline)))
     }

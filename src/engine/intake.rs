@@ -89,7 +89,7 @@ impl World<'_> {
             }
         }
         if visit.device.held.end - visit.device.held.start > limits::HELD_READINGS {
-            self.settle_oldest(visit, &Ending::Silent, OVERFLOW)?;
+            self.settle_oldest(visit, &Ending::Overflow, OVERFLOW)?;
         }
         Ok(())
     }

@@ -28,6 +28,7 @@ use world::Root;
 pub use world::Tally;
 pub(crate) use world::{Provenance, World, single};
 
+use crate::clock::TOLERANCE;
 use crate::decode::{Decoded, Decoder, Message};
 use crate::plan::Plan;
 use crate::record::{Doubt, Record};
@@ -81,6 +82,10 @@ pub enum Input<'a> {
         source: usize,
     },
     SourceDown {
+        source: usize,
+    },
+    /// Bytes of a stream were dropped, and have been counted with the line that they leave unfinished.
+    Gap {
         source: usize,
     },
     /// Intake was paused, or resumed.
@@ -140,6 +145,9 @@ impl Engine {
     /// it first anyway; a caller that takes the output and commits in between keeps its memory bounded.
     pub fn work(&mut self, rows: &mut dyn Rows, now: Moment) -> Result<bool> {
         let core = &mut self.core;
+        if core.sweep.is_none() && core.root.has_stepped {
+            core.sweep = Some(Sweep::new(Chore::Review));
+        }
         if core.sweep.is_some() {
             return core.sweep(rows).map(|()| true);
         }
@@ -176,8 +184,7 @@ impl Engine {
                 decoder.stream(bytes, arrival, &mut |decoded| world.decoded(source, None, decoded))?;
             }
             Input::Refused { source, topic, payload, reason, count } => {
-                let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
-                decoder.interrupt(&mut |decoded| world.decoded(source, None, decoded))?;
+                let (mut world, source, _) = core.at_source(rows, decoders, source)?;
                 world.reject(source, topic, reason.into(), payload);
                 world.tally().rejected += count.saturating_sub(1);
             }
@@ -185,6 +192,9 @@ impl Engine {
                 let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
                 decoder.interrupt(&mut |decoded| world.decoded(source, None, decoded))?;
                 world.set_source(source, matches!(input, Input::SourceUp { .. }))?;
+            }
+            Input::Gap { source } => {
+                core.at_source(rows, decoders, source)?.2.interrupt::<StateError>(&mut |_| Ok(()))?
             }
             Input::Paused(paused) => core.world(rows).set_paused(paused),
             Input::Announcement { key, data } => core.world(rows).announce(key, data),
@@ -202,7 +212,7 @@ impl Engine {
     /// When it next wants a call, on the machine's monotonic clock.
     pub fn next_call(&self) -> Option<Mono> {
         let Core { root, wakes, sweep, .. } = &self.core;
-        let due = if sweep.is_some() { Some(root.clock.mono()) } else { wakes.earliest() };
+        let due = if sweep.is_some() || root.has_stepped { Some(root.clock.mono()) } else { wakes.earliest() };
         due.map(|due| root.clock.on_machine(due))
     }
 
@@ -259,8 +269,10 @@ impl Core {
     fn observe(&mut self, now: Moment) {
         let clock = &mut self.root.clock;
         let before = (clock.era(), clock.doubt());
+        let lead = clock.lead();
         let steps = clock.observe(now);
-        self.root.changed |= before != (clock.era(), clock.doubt());
+        self.root.has_stepped |= (clock.lead() - lead).abs() > TOLERANCE;
+        self.root.changed |= self.root.has_stepped || before != (clock.era(), clock.doubt());
         if !steps.is_empty() {
             self.output.push(Output::ClockSet(steps));
         }
@@ -273,6 +285,7 @@ impl Core {
                 match sweep.chore {
                     Chore::Retire => self.catalog.drop_retired(rows)?,
                     Chore::SettleHolds => self.sweep = Some(Sweep::new(Chore::ExpireAll)),
+                    Chore::Review => self.root.has_stepped = false,
                     Chore::ExpireAll => {}
                 }
                 return Ok(());

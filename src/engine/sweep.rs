@@ -2,6 +2,7 @@
 
 use super::address::Owner;
 use super::context::Context;
+use super::device::{Basis, Device};
 use super::world::World;
 use crate::clock::Ending;
 use crate::state::{Key, Result, Space};
@@ -10,6 +11,8 @@ use crate::state::{Key, Result, Space};
 pub(super) enum Chore {
     /// Changed and removed rules send what they hold.
     Retire,
+    /// After a step of the gateway's clock, windows that follow it may be over, or belong to an era that is.
+    Review,
     /// At the end of input, held readings go to their rules...
     SettleHolds,
     /// ...and then every key expires.
@@ -32,24 +35,30 @@ impl Sweep {
         let (owner, _) = Owner::of(&key)?;
         self.from = owner.prefix().end();
         let catalog = world.catalog;
-        let ending = catalog.rules.iter().filter(|rule| match self.chore {
+        let concerned = catalog.rules.iter().filter(|rule| match self.chore {
             Chore::Retire => rule.retired,
             Chore::SettleHolds => false,
-            Chore::ExpireAll => true,
+            Chore::Review | Chore::ExpireAll => true,
         });
         let Some(source) = owner.source else {
-            for rule in ending.filter(|rule| rule.spec.group_by.is_some()) {
-                Context::for_group(world, rule, owner.name)?.expire()?;
+            for rule in concerned.filter(|rule| rule.spec.group_by.is_some()) {
+                let group = Context::for_group(world, rule, owner.name)?;
+                if self.chore == Chore::Review { group.finish() } else { group.expire() }?;
             }
             return Ok(true);
         };
+        let has_own_times = |device: &Device| device.basis.and_then(Basis::era).is_none();
+        if self.chore == Chore::Review && world.state.read(&owner.device(), has_own_times)? != Some(false) {
+            return Ok(true);
+        }
         let mut visit = world.visit(catalog.source(source)?, owner.name)?;
         match self.chore {
             Chore::Retire => {
-                for rule in ending.filter(|rule| rule.spec.group_by.is_none()) {
+                for rule in concerned.filter(|rule| rule.spec.group_by.is_none()) {
                     Context::for_device(world, rule, &visit)?.expire()?;
                 }
             }
+            Chore::Review => world.for_each_instance(&visit, |instance| instance.finish())?,
             Chore::SettleHolds => world.settle(&mut visit, Ending::Silent)?,
             Chore::ExpireAll => return world.forget(visit).map(|()| true),
         }

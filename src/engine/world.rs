@@ -36,7 +36,7 @@ pub struct Tally {
 impl std::fmt::Display for Tally {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Tally { accepted, held, outliers, rejected, repeated, missing, ignored, late } = *self;
-        write!(f, "{accepted} readings accepted, {late} late, {outliers} outliers, {rejected} rejected")?;
+        write!(f, "{accepted} accepted, {late} late, {outliers} outliers, {rejected} rejected")?;
         let rare = [(held, "held"), (repeated, "repeated"), (missing, "missing"), (ignored, "ignored")];
         rare.iter().filter(|(count, _)| *count > 0).try_for_each(|(count, name)| write!(f, ", {count} {name}"))
     }
@@ -49,6 +49,8 @@ pub(crate) struct Root {
     pub hearing: Hearing,
     pub tally: Tally,
     pub last_record: u64,
+    /// The gateway's clock has stepped, and the keys that follow it have yet to be looked at.
+    pub has_stepped: bool,
     /// Something other than the time has changed, so a commit is due.
     #[serde(skip)]
     pub changed: bool,

@@ -39,17 +39,18 @@ impl Gateway {
                     "sink `{name}` waits up to a minute for the clock to be set, which would correct its backlog"
                 );
             }
-            let (parcels, needs_seal) = feed.refill(sink, &durable.outbox, &durable.store, now.mono)?;
+            let mut parcels = Vec::new();
+            let needs_seal = feed.refill(sink, &durable.outbox, &durable.store, now.mono, &mut parcels);
+            if !parcels.is_empty() {
+                self.actions.push(Action::Hand { sink, parcels });
+            }
             let has_news = feed.is_connected
                 && durable
                     .outbox
                     .cursors
                     .get(sink)
                     .is_some_and(|cursor| cursor.dropped.is_some() && cursor.notice.is_none());
-            needs_commit |= needs_seal || has_news && self.trouble.is_none();
-            if !parcels.is_empty() {
-                self.actions.push(Action::Hand { sink, parcels });
-            }
+            needs_commit |= needs_seal? || has_news && self.trouble.is_none();
         }
         if needs_commit {
             self.commit_by(now.mono);

@@ -72,12 +72,21 @@ impl Feed {
         !self.is_connected || self.held.is_empty()
     }
 
-    /// The next committed records for the sink. It stops at one that must be sealed first, and then says so.
-    pub fn refill(&mut self, sink: usize, outbox: &Outbox, store: &Store, now: Mono) -> Result<(Vec<Parcel>, bool)> {
-        let (mut parcels, mut needs_seal) = (Vec::new(), false);
-        let is_low = self.held.len() <= HELD.0 / 2 && self.held_bytes <= HELD.1 / 2;
+    /// Adds the sink's next committed records to `parcels`. They count as handed, even if it then fails. It stops at
+    /// one that must be sealed first, and says whether that needs a commit.
+    pub fn refill(
+        &mut self,
+        sink: usize,
+        outbox: &Outbox,
+        store: &Store,
+        now: Mono,
+        parcels: &mut Vec<Parcel>,
+    ) -> Result<bool> {
+        let mut needs_seal = false;
+        // With two at least, a sink can tell whether it is the first that its broker won't take.
+        let is_low = self.held.len() < 2 || self.held.len() <= HELD.0 / 2 && self.held_bytes <= HELD.1 / 2;
         let Some(cursor) = outbox.cursors.get(sink).filter(|_| self.is_connected && is_low) else {
-            return Ok((parcels, false));
+            return Ok(false);
         };
         let mut goes_on = true;
         for owed in &cursor.owed {
@@ -98,18 +107,18 @@ impl Feed {
             })?;
         }
         if !needs_seal || self.wait_ends(now).is_none() {
-            return Ok((parcels, needs_seal));
+            return Ok(needs_seal);
         }
         let (events, released) = (&outbox.unsealed.events, outbox.unsealed.events_ahead);
         for &event in events.iter().take(released).filter(|&&event| event >= self.handed && cursor.owes(event)) {
             if event > self.ahead {
-                self.ahead = event;
                 Outbox::entries(store, event..event + 1, |_, entry| {
                     parcels.push(entry.into_parcel(event, true, store)?);
                     Ok(false)
                 })?;
+                self.ahead = event;
             }
         }
-        Ok((parcels, released < events.len()))
+        Ok(released < events.len())
     }
 }

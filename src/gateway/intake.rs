@@ -24,6 +24,8 @@ pub(super) struct SourceState {
     pub is_mid_line: bool,
     /// The engine has not seen the start of that line.
     pub is_torn: bool,
+    /// Bytes were dropped, so the line that the engine has begun will never be whole.
+    pub has_gap: bool,
 }
 
 fn is_line_end(byte: &u8) -> bool {
@@ -39,24 +41,27 @@ impl Gateway {
         let earlier = self.by_name.insert(name.to_vec(), id);
         self.links.insert(id, link);
         if let Some(earlier) = earlier {
-            self.actions.push(Action::Close(earlier));
-            self.close_link(earlier, false, now)?;
+            self.drop_link(earlier, now)?;
         }
-        let Some(link) = self.links.get_mut(&id).filter(|_| is_device) else { return Ok(()) };
-        // A client that is told its session is gone throws away what it has not had acknowledged. So none may begin a
-        // session that is not on the disk.
+        let Some(link) = self.links.get_mut(&id) else { return Ok(()) };
+        let answer = |session_present| Action::Reply(id, vec![Reply::Accepted { session_present }]);
+        if !is_device && !link.peer.starts_clean {
+            self.actions.push(answer(true));
+            return Ok(());
+        }
+        // No session may begin that is not on the disk. A device that is later told its session is gone throws away what
+        // it has not had acknowledged, and a broker's new packets would be taken for those of its old session.
         let Some(durable) = &mut self.durable else {
-            let accepted = Action::Reply(id, vec![Reply::Accepted { session_present: false }]);
-            self.actions.push(if link.peer.is_persistent { Action::Close(id) } else { accepted });
+            self.actions.push(if link.peer.is_persistent { Action::Close(id) } else { answer(false) });
             return Ok(());
         };
-        let accepted = Reply::Accepted { session_present: link.session(&mut durable.store, now)?.was_present };
-        if accepted == (Reply::Accepted { session_present: false }) && link.peer.is_persistent {
-            link.replies.push(accepted);
+        let session_present = link.session(&mut durable.store, now)?.was_present;
+        if !session_present && link.peer.is_persistent {
+            link.replies.push(Reply::Accepted { session_present });
             self.owed.push(id);
             self.commit_by(now.mono);
         } else {
-            self.actions.push(Action::Reply(id, vec![accepted]));
+            self.actions.push(answer(session_present));
         }
         let Some(durable) = &mut self.durable else { return Ok(()) };
         // Two for each new one, so that the collector outruns client ids that are never used again.
@@ -65,6 +70,13 @@ impl Gateway {
                 self.by_name.contains_key(&**name)
             })
         })
+    }
+
+    /// Ends a connection from this side.
+    pub(super) fn drop_link(&mut self, id: LinkId, now: Moment) -> Result<()> {
+        self.actions.push(Action::Close(id));
+        self.dropped.extend(self.links.get(&id).map(|link| (id, link.peer.source)));
+        self.close_link(id, false, now)
     }
 
     pub(super) fn close_link(&mut self, id: LinkId, orderly: bool, now: Moment) -> Result<()> {
@@ -83,11 +95,16 @@ impl Gateway {
 
     pub(super) fn take_packet(&mut self, id: LinkId, packet: Packet, now: Moment) -> Result<()> {
         let is_paused = self.is_paused();
+        if let Packet::Publish(publish @ Publish { delivery: Delivery::AtMostOnce, .. }) = &packet {
+            // No one will send it again, so it counts even from a link that has been dropped.
+            let source = self.links.get(&id).map(|link| link.peer.source).or_else(|| self.dropped.get(&id).copied());
+            let Some(source) = source else { return Ok(()) };
+            let state = &mut self.sources[source];
+            *(if is_paused { &mut state.lost } else { &mut state.unsaved }) += 1;
+            return if is_paused { Ok(()) } else { self.take_message(source, publish, now) };
+        }
         let Some(link) = self.links.get_mut(&id) else { return Ok(()) };
-        let is_unanswered = matches!(packet, Packet::Publish(Publish { delivery: Delivery::AtMostOnce, .. }));
-        if is_unanswered && is_paused {
-            self.sources[link.peer.source].lost += 1;
-        } else if is_unanswered || !is_paused && link.deferred.is_empty() && !link.overflowed {
+        if !is_paused && link.deferred.is_empty() && !link.overflowed {
             self.admit(id, packet, now)?;
         } else if link.overflowed || self.deferred_bytes + link::weight(&packet) > DEFERRED_BYTES {
             link.overflowed = true;
@@ -110,26 +127,24 @@ impl Gateway {
         self.due = [self.due, deadline].into_iter().flatten().min();
         // A sender that ignores its window must not outrun what its session remembers.
         let is_overdue = link.replies.len() >= usize::from(super::BROKER_WINDOW);
-        if let Some(Publish { topic, payload, oversized, retained, delivery }) = admitted {
-            self.sources[source].unsaved += u64::from(delivery == Delivery::AtMostOnce);
-            let refusal = match str::from_utf8(&topic) {
-                Ok(topic) if !oversized => {
-                    durable.input(
-                        now,
-                        Input::Message { source, message: Message { topic, payload: &payload, retained } },
-                    )?;
-                    None
-                }
-                Ok(_) => Some(too_large(self.plan.sources[source].decoding.max_payload)),
-                Err(_) => Some("the topic is not UTF-8 text".into()),
-            };
-            if let Some(reason) = &refusal {
-                let topic = String::from_utf8_lossy(&topic);
-                durable
-                    .input(now, Input::Refused { source, topic: Some(&topic), payload: &payload, reason, count: 1 })?;
+        admitted.map_or(Ok(()), |publish| self.take_message(source, &publish, now))?;
+        if is_overdue { self.commit() } else { Ok(()) }
+    }
+
+    fn take_message(&mut self, source: usize, publish: &Publish, now: Moment) -> Result<()> {
+        let (Some(durable), Publish { payload, retained, .. }) = (&mut self.durable, publish) else { return Ok(()) };
+        match str::from_utf8(&publish.topic) {
+            Ok(topic) if !publish.oversized => {
+                let message = Message { topic, payload, retained: *retained };
+                durable.input(now, Input::Message { source, message })?;
+            }
+            topic => {
+                let limit = self.plan.sources[source].decoding.max_payload;
+                let reason = &if topic.is_ok() { too_large(limit) } else { "the topic is not UTF-8 text".into() };
+                durable.input(now, Input::Refused { source, topic: topic.ok(), payload, reason, count: 1 })?;
             }
         }
-        if is_overdue || durable.is_heavy() || self.is_over_limit() { self.commit() } else { Ok(()) }
+        if durable.is_heavy() || self.is_over_limit() { self.commit() } else { Ok(()) }
     }
 
     /// Takes in what waited out a pause.
@@ -150,8 +165,7 @@ impl Gateway {
             }
             if !self.is_paused() && self.links.get(&id).is_some_and(|link| link.overflowed) {
                 self.commit()?;
-                self.actions.push(Action::Close(id));
-                self.close_link(id, false, now)?;
+                self.drop_link(id, now)?;
             }
         }
         Ok(())
@@ -166,9 +180,13 @@ impl Gateway {
             state.is_mid_line = !is_line_end(byte);
         }
         let Some(durable) = self.durable.as_mut().filter(|_| !is_paused) else {
-            (state.lost, state.is_torn) = (state.lost + lines, state.is_mid_line);
+            (state.lost, state.has_gap) = (state.lost + lines, true);
+            state.is_torn = state.is_mid_line;
             return Ok(());
         };
+        if std::mem::take(&mut state.has_gap) {
+            durable.input(now, Input::Gap { source })?;
+        }
         if state.is_torn {
             let Some(end) = bytes.iter().position(is_line_end) else { return Ok(()) };
             (bytes, lines, state.lost, state.is_torn) = (&bytes[end..], lines.saturating_sub(1), state.lost + 1, false);

@@ -82,6 +82,8 @@ pub struct Gateway {
     sources: Vec<SourceState>,
     links: HashMap<LinkId, Link>,
     by_name: HashMap<Vec<u8>, LinkId>,
+    /// Links that were dropped and have yet to close, with their sources.
+    dropped: HashMap<LinkId, usize>,
     /// The links that wait for a commit.
     owed: Vec<LinkId>,
     /// Links whose remembered packets are to be forgotten, and when.
@@ -118,6 +120,7 @@ impl Gateway {
             actions: Vec::new(),
             links: HashMap::new(),
             by_name: HashMap::new(),
+            dropped: HashMap::new(),
             owed: Vec::new(),
             ambiguous: VecDeque::new(),
             deferred_bytes: 0,
@@ -190,10 +193,13 @@ impl Gateway {
                 }
                 Ok(())
             }
-            Event::Closed { link, orderly } => self.close_link(link, orderly, now),
+            Event::Closed { link, orderly } => {
+                self.dropped.remove(&link);
+                self.close_link(link, orderly, now)
+            }
             Event::Bytes { source, bytes } => self.take_bytes(source, &bytes, now),
             Event::Fragment { source, bytes } => {
-                let reason = "it came as the port was opened, and may be the end of a longer line";
+                let reason = "it came after the port was opened and before any line end, so it may be a fragment";
                 self.tell(now, Input::Refused { source, topic: None, payload: &bytes, reason, count: 1 })
             }
             Event::SourceState { source, up } => {

@@ -118,7 +118,7 @@ impl Outbox {
                 (from, aside) = (key.successor(), aside + 1);
             }
             if aside > 0 {
-                tracing::warn!("sink `{sink}` has {aside} records set aside, which upstream would not take");
+                tracing::warn!("sink `{sink}` has records set aside, which upstream would not take: {aside}");
             }
         }
         Ok(())

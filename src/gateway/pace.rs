@@ -16,6 +16,8 @@ const GATHER: Span = Span(20);
 const TRUSTED_FOR: Span = Span::MINUTE;
 /// Mosquitto's window for MQTT 3.1.1.
 const USUAL_BROKER_WINDOW: usize = 20;
+/// So many messages have a rate.
+const MEASURABLE: usize = 4;
 /// So many signs in a row are no accident.
 const CERTAIN: u8 = 5;
 
@@ -45,6 +47,7 @@ struct Answer {
     at: Mono,
     messages: usize,
     quiet_before: Span,
+    had_stopped: bool,
 }
 
 impl Pace {
@@ -88,19 +91,22 @@ impl Pace {
             self.suspect_after = PROMPT;
         }
         (self.most, self.last) = (self.most.max(self.unacknowledged), now);
-        // More than the window holds, or time to test it again.
-        self.learnt.take_if(|(window, until)| self.unacknowledged > *window || now > *until);
+        // A broker may count its window in bytes. From a device, more than the window holds disproves it.
+        self.learnt.take_if(|(window, until)| now > *until || !self.is_broker && self.unacknowledged > *window);
+        self.learnt.iter_mut().for_each(|(window, _)| *window = self.unacknowledged.max(*window));
     }
 
     fn judge(&mut self, answer: Answer, now: Mono) {
         let is_prompt = now - answer.at <= PROMPT;
-        let may_be_full = !self.is_broker || answer.messages == self.most;
+        let may_be_full = !self.is_broker || answer.messages == self.most || answer.had_stopped;
+        // A busy broker is always prompt, so a short lull at its highest count shows nothing.
+        let had_stopped = !self.is_broker || answer.had_stopped || may_be_full && answer.messages < MEASURABLE;
         if is_prompt && let Some((window, _)) = self.learnt {
             self.signs = self.signs.saturating_add(1);
             if self.signs >= CERTAIN {
                 (self.likely_window, self.suspect_after) = (Some(window), PROMPT);
             }
-        } else if is_prompt && may_be_full && answer.quiet_before >= PROMPT {
+        } else if is_prompt && had_stopped && answer.quiet_before >= PROMPT {
             self.signs = self.signs.saturating_add(1);
             self.learnt = (self.signs >= self.signs_needed).then_some((answer.messages, now + TRUSTED_FOR));
         } else {
@@ -114,10 +120,21 @@ impl Pace {
         }
     }
 
+    /// When the quiet will be far longer than any gap between these messages.
+    fn seems_stopped_at(&self) -> Option<Mono> {
+        let gaps = i64::try_from(self.unacknowledged).ok().filter(|_| self.unacknowledged >= MEASURABLE)? - 1;
+        Some(self.last + ((self.last - self.first) * 20 / gaps).max(Span(3)))
+    }
+
     /// Everything has been acknowledged.
     pub fn answered(&mut self, began: Mono, now: Mono) {
         if self.unacknowledged > 0 {
-            self.answered = Some(Answer { at: now, messages: self.unacknowledged, quiet_before: began - self.last });
+            self.answered = Some(Answer {
+                at: now,
+                messages: self.unacknowledged,
+                quiet_before: began - self.last,
+                had_stopped: self.seems_stopped_at().is_some_and(|at| at <= began),
+            });
         } else if let Some(answer) = &mut self.answered {
             // The second step of QoS 2: only now may the sender go on.
             answer.at = now;
@@ -132,10 +149,12 @@ impl Pace {
             _ if self.full_window().is_some() => self.first,
             Some(_) if self.unacknowledged == 0 => self.first,
             Some(_) if !self.is_broker => latest.min(self.first + GATHER),
-            _ if self.is_broker && self.unacknowledged > 0 && self.unacknowledged == self.most => {
-                latest.min(self.last + self.suspect_after)
+            _ if !self.is_broker || self.unacknowledged == 0 => latest,
+            Some((window, _)) if self.unacknowledged >= window / 4 => {
+                latest.min(self.seems_stopped_at().unwrap_or(self.last + PROMPT))
             }
-            _ => latest,
+            _ if self.unacknowledged == self.most => latest.min(self.last + self.suspect_after),
+            _ => self.seems_stopped_at().map_or(latest, |at| latest.min(at.max(self.last + self.suspect_after))),
         }
     }
 }
@@ -144,13 +163,19 @@ impl Pace {
 mod tests {
     use super::*;
 
-    /// Plays a sender that has a message every `period` ms and at most `window` unacknowledged, for a minute.
-    /// Returns the commits, and the longest queue that it built up.
-    fn play(mut pace: Pace, period: i64, window: usize) -> (usize, i64) {
+    /// Plays a sender that has a message every `period` ms and at most `window` unacknowledged, for two minutes.
+    /// Returns the commits of the second minute, and the longest queue that it built up.
+    fn play(pace: Pace, period: i64, window: usize) -> (usize, i64) {
+        play_varying(pace, |now| now / period + 1, |_| window)
+    }
+
+    /// `offered` gives the messages so far at a time, and `window` its size after so many commits.
+    fn play_varying(mut pace: Pace, offered: impl Fn(i64) -> i64, window: impl Fn(usize) -> usize) -> (usize, i64) {
         let (mut sent, mut in_flight, mut commits, mut longest_queue) = (0, 0, 0, 0);
-        for now in 0..60_000 {
-            let offered = now / period + 1;
-            while sent < offered && in_flight < window {
+        for now in 0..120_000 {
+            commits *= usize::from(now != 60_000);
+            let offered = offered(now);
+            while sent < offered && in_flight < window(commits) {
                 pace.message(Mono(now));
                 (sent, in_flight) = (sent + 1, in_flight + 1);
             }
@@ -175,15 +200,38 @@ mod tests {
     fn a_broker_with_room_in_its_window_waits_for_the_interval() {
         for period in [1, 10, 150, 1000] {
             let (commits, queue) = play(broker(Some(8192)), period, 8192);
-            assert!(commits <= 22 && queue == 0, "every {period} ms: {commits} commits, a queue of {queue}");
+            assert!(commits <= 13 && queue == 0, "every {period} ms: {commits} commits, a queue of {queue}");
         }
     }
 
     #[test]
     fn a_broker_with_a_small_window_is_kept_up_with() {
-        for (stated, window) in [(None, 20), (None, 10), (None, 100), (Some(8192), 32)] {
+        for (stated, window) in [(None, 20), (None, 1), (None, 10), (None, 100), (Some(8192), 32)] {
             let (_, queue) = play(broker(stated), 1, window);
-            assert!(queue <= 120, "a window of {window} queued {queue}");
+            assert!(queue <= 220, "a window of {window} queued {queue}");
+        }
+    }
+
+    #[test]
+    fn a_broker_that_counts_its_window_in_bytes_is_kept_up_with() {
+        let (_, queue) = play_varying(broker(Some(8192)), |now| now, |commits| [40, 25, 31, 18, 55][commits % 5]);
+        assert!(queue <= 300, "it queued {queue}");
+    }
+
+    #[test]
+    fn a_broker_whose_devices_all_report_on_the_second_waits_for_the_interval() {
+        let (commits, _) = play_varying(broker(Some(8192)), |now| (now / 1000 + 1) * 100, |_| 8192);
+        assert!(commits <= 13, "{commits} commits");
+    }
+
+    #[test]
+    fn a_broker_whose_messages_come_at_random_is_seldom_taken_to_wait() {
+        for per_second in [0.5, 3.0, 10.0, 30.0, 200.0] {
+            let mut chance = fastrand::Rng::with_seed(1);
+            let arrivals: Vec<i64> = (0..120_000).filter(|_| chance.f64() < per_second / 1000.0).collect();
+            let offered = |now| arrivals.partition_point(|at| *at <= now) as i64;
+            let (commits, _) = play_varying(broker(Some(8192)), offered, |_| 8192);
+            assert!(commits <= 18, "{per_second} a second: {commits} commits");
         }
     }
 

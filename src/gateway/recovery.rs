@@ -9,7 +9,6 @@ use serde_json::json;
 
 use super::Gateway;
 use super::durable::Durable;
-use super::event::Action;
 use crate::engine::Input;
 use crate::state::{Result, StateError};
 use crate::throttle::throttled;
@@ -73,9 +72,8 @@ impl Gateway {
         self.links.values_mut().for_each(|link| link.session = None);
         (self.due, self.is_full) = (None, false);
         for id in std::mem::take(&mut self.owed) {
-            self.actions.push(Action::Close(id));
             let now = self.host.now();
-            self.close_link(id, false, now)?;
+            self.drop_link(id, now)?;
         }
         Ok(())
     }

@@ -19,6 +19,8 @@ const REMEMBERED: usize = 2 * super::BROKER_WINDOW as usize;
 const SURELY_ACKNOWLEDGED: Span = Span(2 * Span::MINUTE.0);
 /// The same for a sender that soon reuses its ids, where remembering for long would drop new readings.
 pub(super) const PROBABLY_ACKNOWLEDGED: Span = Span::seconds(2);
+/// A sender whose ids have risen so many times in a row is taken to use all of them.
+const SHORT_CYCLE: usize = 1024;
 const ABANDONED: Span = Span(30 * Span::DAY.0);
 
 /// A packet id, and a hash of the topic and payload.
@@ -33,6 +35,7 @@ struct Header {
     connected: Wall,
     /// A device may ask to resume it.
     is_persistent: bool,
+    /// It has sent a new packet with the id and content of a recent one.
     reuses_ids: bool,
     /// QoS 2 packets that have been taken and not released.
     unreleased: Vec<u16>,
@@ -59,6 +62,8 @@ pub(super) struct Session {
     fresh: Vec<Seen>,
     /// How many batches are from earlier connections, until the first new packet of this one.
     inherited: Option<usize>,
+    /// New packets since the ids last failed to rise by one.
+    in_a_row: usize,
 }
 
 pub(super) fn name(source: &str, client: Option<&str>) -> Key {
@@ -137,6 +142,7 @@ impl Session {
             is_header_changed: true,
             is_stored: is_persistent || is_stamped,
             inherited: Some(batches.len()),
+            in_a_row: 0,
             retired: 0,
             fresh: Vec::new(),
             name,
@@ -156,19 +162,22 @@ impl Session {
         let seen = [high, low, a, b, c, d];
         let is_known = duplicate && self.packets().rev().any(|packet| *packet == seen);
         if !duplicate {
-            self.note_new(id, now);
+            self.note_new(seen, now);
         }
         self.fresh.push(seen);
         is_known
     }
 
     /// A sender resends all that it still has before anything new, so a new packet says what can be forgotten.
-    fn note_new(&mut self, id: u16, now: Wall) {
+    fn note_new(&mut self, seen: Seen, now: Wall) {
+        let id = id_of(&seen);
         let follows = self.packets().next_back().is_some_and(|last| id_of(last).checked_add(1).unwrap_or(1) == id);
         let may_reuse = !follows && !self.is_stamped;
-        if may_reuse && !self.header.reuses_ids && self.packets().any(|packet| id_of(packet) == id) {
-            (self.header.reuses_ids, self.is_header_changed) = (true, true);
-        }
+        self.in_a_row = if may_reuse { 0 } else { self.in_a_row.saturating_add(1) };
+        let reuses_ids = self.in_a_row < SHORT_CYCLE
+            && (self.header.reuses_ids
+                || !self.is_stamped && self.packets().rev().take(SHORT_CYCLE).any(|packet| *packet == seen));
+        self.is_header_changed |= std::mem::replace(&mut self.header.reuses_ids, reuses_ids) != reuses_ids;
         if let Some(inherited) = self.inherited.take().filter(|_| may_reuse) {
             self.retired = self.retired.max(inherited);
         }

@@ -48,7 +48,11 @@ enum Kind {
 impl<'a> Line<'a> {
     pub fn parse(text: &'a [u8]) -> Result<Line<'a>, String> {
         let mut line: Line = serde_json::from_slice(text).map_err(|error| {
-            format!("{error}. A capture has one JSON object a line; for a plain file of readings, add --raw SOURCE")
+            let fault = error.to_string().replace("at line 1 column", "at column");
+            match memchr::memmem::find(text, b"\"at\"") {
+                Some(_) => format!("{fault}. `at` and `mono` are whole numbers, and `payload` is a string"),
+                None => format!("{fault}. This is no capture; for a plain file of readings, add --raw SOURCE"),
+            }
         })?;
         if ![line.at.0, line.mono.unwrap_or_default().0]
             .iter()

@@ -44,7 +44,7 @@ pub(crate) fn spawn(
             let topics = topic::Topics { template: topic, gateway: plan.gateway.id.clone() };
             tasks.spawn(mqtt::Publisher::new(common, &sink.name, broker, client_id, topics).run())
         }
-        Target::Stdout { style } => tasks.spawn(stdout::run(common, style)),
+        Target::Stdout { style } => tasks.spawn(stdout::run(common, sink.name.clone(), style)),
     };
     sender
 }

@@ -18,8 +18,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const WINDOW: u16 = 100;
 /// Reason codes that are about the record itself.
 const NEVER_TAKEN: [u8; 3] = [0x90, PACKET_TOO_LARGE, 0x99];
-/// A record is set aside after so many hang-ups that each followed a witness.
-const CONVICTIONS: u8 = 2;
+/// A record is set aside after so many hang-ups in a row that each followed a witness. No lossy link is that regular.
+const CONVICTIONS: u8 = 10;
 
 struct Item {
     parcel: Parcel,
@@ -128,27 +128,35 @@ impl Publisher {
     /// There is one on every other attempt, so that a link which carries one record at a time still gets them through.
     fn witness(&self) -> Option<&Parcel> {
         let Suspicion { hang_ups, .. } = self.suspicion;
-        // A repeat is harmless. A record out of its turn is the last resort, and only if size could be the trouble.
-        let smaller = || {
+        // A repeat is harmless, and a record out of its turn is the last resort: soon if size could be the trouble.
+        let later = || {
+            let size = |parcel: &Parcel| parcel.json.len() + parcel.key.len();
             let mut parcels = self.queue.iter().map(|item| &item.parcel);
-            let suspect = parcels.next().filter(|_| hang_ups >= 5)?.json.len();
-            parcels.find(|parcel| parcel.json.len() < suspect - suspect / 5)
+            let suspect = parcels.next()?;
+            let other = parcels.min_by_key(|parcel| (size(parcel), parcel.key == suspect.key))?;
+            (hang_ups >= if size(other) < size(suspect) * 4 / 5 { 5 } else { 9 }).then_some(other)
         };
-        self.last_delivered.as_ref().or_else(smaller).filter(|_| hang_ups >= 3 && hang_ups % 2 == 1)
+        self.last_delivered.as_ref().or_else(later).filter(|_| hang_ups >= 3 && hang_ups % 2 == 1)
     }
 
     /// Says whether the broker took one.
     async fn call_witness(&mut self, client: &mut Client) -> Result<bool, Fault> {
         let Some(witness) = self.witness() else { return Ok(false) };
         client.wire.queue(Outgoing::Publish { id: 1, topic: &self.topics.of(witness), payload: &witness.json })?;
+        // A witness that fails clears the suspect.
+        let convictions = std::mem::take(&mut self.suspicion.convictions);
         loop {
             match client.wire.next()? {
-                Some(Incoming::PubAck { code, .. }) => return Ok(code < 0x80),
+                Some(Incoming::PubAck { code: ..0x80, .. }) => break,
+                Some(Incoming::PubAck { .. }) => return Ok(false),
                 Some(Incoming::Disconnect(code)) => return Err(Fault::Refused(code)),
                 Some(_) => {}
                 None => client.exchange().await?,
             }
         }
+        self.suspicion.convictions = convictions;
+        self.retry.made_progress();
+        Ok(true)
     }
 
     async fn deliver(&mut self, client: &mut Client) -> Result<std::convert::Infallible, Fault> {

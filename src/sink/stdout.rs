@@ -1,12 +1,17 @@
 //! The `stdout` sink: one line a record. A record is reported delivered once it has been written.
 
+use std::io::ErrorKind;
+use std::time::Duration;
+
 use tokio::io::AsyncWriteExt;
 
 use super::{Common, text};
+use crate::daemon::Retry;
 use crate::gateway::Report;
 use crate::plan::Style;
 
-pub(super) async fn run(mut common: Common, style: Style) {
+pub(super) async fn run(mut common: Common, name: String, style: Style) {
+    let mut retry = Retry::new(format!("sink `{name}`"), Duration::from_secs(5));
     // Tokio writes it from another thread, so a reader that stalls holds up nothing but this sink.
     let mut stdout = tokio::io::stdout();
     common.report(Report::Connected(true)).await;
@@ -19,9 +24,16 @@ pub(super) async fn run(mut common: Common, style: Style) {
             }
             lines.push(b'\n');
         }
-        if let Err(error) = stdout.write_all(&lines).await.and(stdout.flush().await) {
-            tracing::error!("can't write records to standard output: {error}");
-            return common.report(Report::Connected(false)).await;
+        while let Err(error) = stdout.write_all(&lines).await.and(stdout.flush().await) {
+            if error.kind() == ErrorKind::BrokenPipe {
+                tracing::error!("no one reads standard output any more");
+                return common.report(Report::Connected(false)).await;
+            }
+            retry.failed(format!("can't write to standard output: {error}")).await;
+            // Half a line may have got out.
+            if lines.first() != Some(&b'\n') {
+                lines.insert(0, b'\n');
+            }
         }
         if let Some(last) = parcels.iter().rfind(|parcel| !parcel.ahead) {
             common.report(Report::Delivered(last.sequence)).await;

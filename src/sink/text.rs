@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use crate::gateway::Parcel;
 
-/// A skew below this is delay as likely as not.
-const NOTABLE_SKEW_MS: i64 = 2000;
+/// A smaller skew is delay as likely as not, and a larger one belongs to an uptime counter or a clock never set.
+const NOTABLE_SKEW_MS: std::ops::Range<i64> = 2000..365 * 86_400_000;
 
 pub(super) fn line(parcel: &Parcel, zone: &TimeZone) -> String {
     let record: Value = serde_json::from_slice(&parcel.json).unwrap_or_default();
@@ -20,7 +20,7 @@ pub(super) fn line(parcel: &Parcel, zone: &TimeZone) -> String {
         _ => (time("time").strftime("%F %T").to_string(), &record["fields"]),
     };
     let mut notes = Vec::from_iter(record["pane"].as_str().filter(|pane| *pane != "on_time").map(String::from));
-    if let Some(skew) = record["skew_ms"].as_i64().filter(|skew| skew.saturating_abs() >= NOTABLE_SKEW_MS) {
+    if let Some(skew) = record["skew_ms"].as_i64().filter(|skew| NOTABLE_SKEW_MS.contains(&skew.saturating_abs())) {
         let seconds = jiff::SignedDuration::from_secs((skew as f64 / 1000.0).abs().round() as i64);
         notes.push(format!("clock {seconds:#} {}", if skew < 0 { "behind" } else { "ahead" }));
     }

@@ -45,6 +45,7 @@ pub(crate) fn spawn(index: usize, plan: &SourcePlan, gateway: &Gateway, hub: Hub
                     subscriptions,
                     old_filters,
                     wants_retained,
+                    complaints: Default::default(),
                     largest_payload,
                 }
                 .run(),

@@ -5,6 +5,7 @@ use crate::daemon::Replies;
 use crate::gateway::{BROKER_WINDOW, Event, LinkId, Peer};
 use crate::mqtt::{Client, Fault, Incoming, NOT_AUTHORISED, Outgoing, Purpose, Version};
 use crate::plan::Broker;
+use crate::throttle::{Throttle, throttled};
 
 pub(super) struct Subscriber {
     pub common: Common,
@@ -14,6 +15,7 @@ pub(super) struct Subscriber {
     pub old_filters: Vec<String>,
     pub wants_retained: bool,
     pub largest_payload: usize,
+    pub complaints: Throttle,
 }
 
 impl Subscriber {
@@ -35,9 +37,6 @@ impl Subscriber {
         let peer =
             Peer { source: self.common.index, client: None, starts_clean: !is_resumed, is_persistent: true, window };
         let (link, mut replies) = self.common.hub.open(peer).await;
-        if is_resumed {
-            self.common.report(true).await;
-        }
         let outcome = self.receive(&mut client, link, &mut replies).await;
         self.common.hub.send(Event::Closed { link, orderly: false }).await;
         self.common.report(false).await;
@@ -52,6 +51,10 @@ impl Subscriber {
 
     /// Ends without a fault if the gateway wants the connection dropped.
     async fn receive(&mut self, client: &mut Client, link: LinkId, replies: &mut Replies) -> Result<(), Fault> {
+        if replies.recv().await.is_none() {
+            return Ok(());
+        }
+        let mut has_data = false;
         // Every time, since the broker may have lost them; and the new before the old go, so that there is no gap.
         client.wire.queue(Outgoing::Subscribe { filters: &self.subscriptions, wants_retained: self.wants_retained })?;
         if !self.old_filters.is_empty() {
@@ -66,6 +69,10 @@ impl Subscriber {
                 }
             };
             if !packets.is_empty() {
+                // A resumed session's queue comes before the SUBACK.
+                if !std::mem::replace(&mut has_data, true) {
+                    self.common.report(true).await;
+                }
                 self.common.hub.send(Event::Packets(link, packets)).await;
             }
             match other? {
@@ -91,8 +98,14 @@ impl Subscriber {
         let name = &self.common.name;
         for (filter, qos) in self.subscriptions.iter().zip(granted) {
             match qos {
-                None => tracing::error!("source `{name}`: the broker refused the subscription to {filter}"),
-                Some(0) => tracing::warn!(
+                None => throttled!(
+                    self.complaints,
+                    error,
+                    "source `{name}`: the broker refused the subscription to {filter}"
+                ),
+                Some(0) => throttled!(
+                    self.complaints,
+                    warn,
                     "source `{name}`: the broker grants only QoS 0 for {filter}, so a crash can lose readings"
                 ),
                 Some(_) => {}

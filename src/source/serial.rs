@@ -9,8 +9,8 @@ use tokio_serial::{SerialPortBuilderExt, SerialStream};
 
 use super::Common;
 use crate::gateway::Event;
-use crate::limits;
 
+const READ_BYTES: usize = 4096;
 /// After this much quiet, the next byte starts a line.
 const QUIET: Duration = Duration::from_millis(250);
 
@@ -33,12 +33,8 @@ pub(super) async fn run(mut common: Common, path: String, baud: u32) {
 }
 
 async fn read(port: &mut SerialStream, common: &Common) -> io::Result<std::convert::Infallible> {
-    let (source, mut buffer) = (common.index, [0; 4096]);
-    let (fragment, rest) = skip_to_line_start(port, &mut buffer).await?;
-    if !fragment.trim_ascii().is_empty() {
-        common.hub.send(Event::Fragment { source, bytes: fragment }).await;
-    }
-    let mut bytes = rest;
+    let (source, mut buffer) = (common.index, [0; READ_BYTES]);
+    let mut bytes = skip_to_line_start(port, &mut buffer, common).await?;
     loop {
         common.hub.send(Event::Bytes { source, bytes }).await;
         bytes = read_some(port, &mut buffer).await?.to_vec();
@@ -53,17 +49,24 @@ async fn read_some<'a>(port: &mut SerialStream, buffer: &'a mut [u8]) -> io::Res
     }
 }
 
-/// The port may have been opened in mid-line. Returns the start of what was skipped, and what was read beyond it.
-async fn skip_to_line_start(port: &mut SerialStream, buffer: &mut [u8]) -> io::Result<(Vec<u8>, Vec<u8>)> {
+/// The port may have been opened in mid-line. Reports what it skips, and returns what it read beyond that.
+async fn skip_to_line_start(port: &mut SerialStream, buffer: &mut [u8], common: &Common) -> io::Result<Vec<u8>> {
     let mut fragment = Vec::new();
-    while let Ok(bytes) = timeout(QUIET, read_some(port, buffer)).await {
-        let bytes = bytes?;
-        let end = memchr::memchr2(b'\n', b'\r', bytes);
-        fragment.extend_from_slice(&bytes[..end.unwrap_or(bytes.len())]);
-        fragment.truncate(limits::QUOTED_BYTES);
-        if let Some(end) = end {
-            return Ok((fragment, bytes[end..].to_vec()));
+    loop {
+        let read = timeout(QUIET, read_some(port, buffer)).await.ok().transpose()?;
+        let end = read.map_or(Some(0), |bytes| memchr::memchr2(b'\n', b'\r', bytes));
+        let bytes = read.unwrap_or_default();
+        let (skipped, rest) = bytes.split_at(end.unwrap_or(bytes.len()));
+        fragment.extend_from_slice(skipped);
+        // At a wrong baud rate, no line may ever end.
+        if end.is_some() || fragment.len() >= READ_BYTES {
+            let bytes = std::mem::take(&mut fragment);
+            if !bytes.trim_ascii().is_empty() {
+                common.hub.send(Event::Fragment { source: common.index, bytes }).await;
+            }
+        }
+        if end.is_some() {
+            return Ok(rest.to_vec());
         }
     }
-    Ok((fragment, Vec::new()))
 }

@@ -19,6 +19,8 @@ pub enum StateError {
     Io(#[from] std::io::Error),
     #[error("{0}")]
     Damaged(String),
+    #[error("the file was removed while it was in use")]
+    Vanished,
     #[error("another process has the file open")]
     InUse,
     #[error("the file has format version {0}, which is newer than this program")]

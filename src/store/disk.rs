@@ -87,6 +87,9 @@ impl Disk for StateDir {
     fn open(&mut self) -> Result<Opened> {
         let path = self.path.join(DATABASE_FILE);
         if !path.try_exists()? {
+            if self.has_opened {
+                return Err(StateError::Vanished);
+            }
             self.create_database()?;
         }
         let file = OpenOptions::new().read(true).write(true).open(path)?;

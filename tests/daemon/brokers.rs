@@ -69,7 +69,7 @@ fn a_record_that_the_broker_will_never_take_is_set_aside_whether_it_says_so_or_h
         let taken = take(&broker, 3, |key| if key == "poison" { refusal } else { Some(0) });
         assert_eq!(taken, ["window/w/a", "window/w/z", "event/gateway/up"]);
         daemon.kill_and_start();
-        daemon.logged("has 1 records set aside");
+        daemon.logged("which upstream would not take: 1");
     }
 }
 
@@ -78,6 +78,13 @@ fn a_broker_that_hangs_up_on_everything_for_a_while_gets_no_record_set_aside() {
     let (_daemon, broker) = with_backlog(&["a", "b", "c"], "");
     let mut answers = [Some(0), None, None, None, None, None, None].into_iter();
     assert_eq!(take(&broker, 3, |_| answers.next().unwrap_or(Some(0))), ["window/w/a", "window/w/b", "window/w/c"]);
+}
+
+#[test]
+fn a_link_that_loses_records_at_random_gets_none_set_aside() {
+    let keys = ["a", "b", "c", "d", "e", "f", "g", "h"];
+    let ((_daemon, broker), mut chance) = (with_backlog(&keys, ""), fastrand::Rng::with_seed(1));
+    assert_eq!(take(&broker, 8, |_| chance.bool().then_some(0)), keys.map(|key| format!("window/w/{key}")));
 }
 
 #[test]
@@ -123,6 +130,17 @@ fn the_source_counts_a_redelivery_once_and_a_retained_message_not_at_all() {
     (2..4).for_each(|id| peer.publish_acknowledged(QOS_1 | DUP, id, "s/a", "1"));
     peer.publish_acknowledged(QOS_1, 4, "s/a", "10");
     daemon.expect_total(3, 12.0);
+}
+
+#[test]
+fn the_packets_of_a_brokers_lost_session_are_forgotten_before_it_can_send_new_ones() {
+    let (broker, url) = broker();
+    let mut daemon = Daemon::run(&subscriber(&url, "\"s\""));
+    subscribed(&broker, false).publish_acknowledged(QOS_1, 1, "s", "1");
+    let _new_session = subscribed(&broker, false);
+    daemon.kill_and_start();
+    subscribed(&broker, true).publish_acknowledged(QOS_1 | DUP, 1, "s", "1");
+    daemon.expect_total(2, 2.0);
 }
 
 #[test]

@@ -137,6 +137,15 @@ fn a_counter_carries_on_through_a_step_back_of_its_clock() {
 }
 
 #[test]
+fn a_step_too_small_to_notice_is_no_reset_of_a_counter() {
+    let mut bench = Bench::new(STAMPED, &format!("{MINUTES}{ORDERED}"));
+    for time in (0..50).map(f64::from) {
+        bench.at(time).send("a", time - if time < 20.0 { 0.0 } else { 3.5 }, 1e6 + time);
+    }
+    assert_eq!(final_windows(&bench.end().records)[0]["fields"]["n"]["increase"], 49.0);
+}
+
+#[test]
 fn a_reading_behind_the_watermark_counts_but_is_left_out_of_the_ordered_aggregates() {
     let mut bench = Bench::new(STAMPED, &format!("{MINUTES}aggregates = [\"count\", \"increase\"]"));
     bench

@@ -226,3 +226,68 @@ fn an_open_window_moves_when_the_gateways_clock_is_set_and_a_sent_one_keeps_its_
         of_type(&records, "window").map(|window| (seconds(&window["start"]), &window["unsynced"])).collect();
     assert_eq!(windows, [(-7020.0, &json!(true)), (40.0, &Value::Null), (60.0, &Value::Null)]);
 }
+
+#[test]
+fn a_step_back_in_the_middle_of_a_batch_is_recognised() {
+    for (settings, step, at) in
+        [(STAMPED, HOUR, 61), (STAMPED, 6.0 * HOUR, 67), (STAMPED, HOUR, 74), (CORRECTED, 300.0, 74)]
+    {
+        let mut bench = Bench::new(settings, MINUTES);
+        for minute in 0..300 {
+            let stamp = f64::from(minute * 60) - if minute < at { 0.0 } else { step };
+            bench.at(f64::from((minute / 15 * 15 + 14) * 60)).send("a", stamp, 1.0);
+        }
+        assert_eq!(total(&bench.end().records, "w", "n").0, 300, "{step} s at {at}");
+        assert_eq!(bench.times("reading").last(), Some(&(299.0 * 60.0 - if settings == STAMPED { step } else { 0.0 })));
+    }
+}
+
+#[test]
+fn a_steady_clock_has_no_outliers_however_its_delay_varies() {
+    for (settings, period, worst_delay) in [(STAMPED, 60.0, 20.0), (STAMPED, 5.0, 10.0), (CORRECTED, 5.0, 15.0)] {
+        let (mut bench, mut chance, mut arrival) =
+            (Bench::new(settings, MINUTES), fastrand::Rng::with_seed(1), 0.0_f64);
+        for time in (0..3000).map(|count| f64::from(count) * period) {
+            arrival = arrival.max(time + chance.f64() * worst_delay);
+            bench.at(arrival).send("a", time + 600.0, 1.0);
+        }
+        assert_eq!(total(&bench.end().records, "w", "n").0, 3000, "{:?}", bench.engine.tally());
+    }
+}
+
+#[test]
+fn an_upload_behind_live_readings_keeps_its_times_however_long_it_is() {
+    let mut bench = Bench::new(CORRECTED, &format!("{MINUTES}allowed_lateness = \"1d\""));
+    bench.live("a", (0..20).chain([12_020]), 500.0);
+    for stored in 20..12_020 {
+        bench.send("a", f64::from(stored + 500), 1.0);
+    }
+    assert_true_times(bench.live("a", [12_021], 500.0), (0..20).chain([12_020]).chain(20..12_020).chain([12_021]), 0.0);
+}
+
+#[test]
+fn with_auto_a_millisecond_counter_that_has_grown_to_look_like_seconds_is_placed_at_its_arrival() {
+    assert_true_times(
+        Bench::new("time = { field = \"ts\" }", MINUTES).live("a", 0..30, UNSET + 12.0 * 86_400.0),
+        0..30,
+        0.0,
+    );
+}
+
+#[test]
+fn a_step_forward_of_the_gateways_clock_closes_the_windows_that_it_passes_at_once() {
+    let mut bench = Bench::new("", "type = \"tumbling\"\nsize = \"1h\"");
+    assert_eq!(bench.live("a", [5], 0.0).step_clock(2.0 * HOUR).at(5.0).windows(), ["a 0..3600 on_time r0: 1"]);
+}
+
+#[test]
+fn batches_with_the_newest_reading_first_get_their_true_times() {
+    for order in [[4, 3, 2, 1, 0], [4, 0, 1, 2, 3]] {
+        let mut bench = Bench::new(CORRECTED, &format!("{MINUTES}allowed_lateness = \"1h\""));
+        let times = every(300, 0..6000).flat_map(|batch| order.map(|minute| batch + minute * 60)).chain([6240]);
+        for time in times.clone() {
+            bench.at(f64::from(time / 300 * 300 + 240)).send("a", f64::from(time) + HOUR, 1.0);
+        }
+        assert_true_times(&mut bench, times, 0.0);
+    }
+}

@@ -31,6 +31,9 @@ fn a_mistake_in_a_source_is_shown_with_its_line_and_what_would_be_right() {
         ("clock = { out_of_order = 5 }", "\"5s\""),
         ("clock = { watermark = \"punctuated\" }", "marker ="),
         ("device = \"{id\"", "in pairs"),
+        ("device = \"sensor_id\"", "\"{sensor_id}\""),
+        ("out_of_order = \"1s\"", "clock = { out_of_order"),
+        ("time = { field = \"ts\", format = \"%F %I:%M\" }", "no date and time"),
         ("device = \"${TIDEGATE_UNSET}\"", "`TIDEGATE_UNSET` is not set"),
     ] {
         assert_refused(&source(settings), settings, advice);
@@ -44,6 +47,7 @@ fn a_mistake_in_a_source_is_shown_with_its_line_and_what_would_be_right() {
 #[test]
 fn a_mistake_in_a_rule_is_shown_with_its_line_and_what_would_be_right() {
     for (settings, line, advice) in [
+        ("type = \"session\"\ngap = \"1m\"\ngroup_by = \"site\"", "group_by", "\"{site}\""),
         ("type = \"tumbling\"", "tumbling", "size = \"60s\""),
         ("type = \"tumbling\"\nsize = \"0s\"", "size", "above zero"),
         ("type = \"tumbling\"\nsize = \"24h\"", "size", "zone ="),
@@ -56,6 +60,28 @@ fn a_mistake_in_a_rule_is_shown_with_its_line_and_what_would_be_right() {
     }
     let grouped = source("time = { field = \"ts\" }") + &window(&format!("{MINUTES}group_by = \"{{site}}\""));
     assert_refused(&grouped, "name = \"in\"", "mode = \"corrected\"");
+}
+
+#[test]
+fn a_field_that_no_source_of_a_window_has_is_refused() {
+    let configuration =
+        source("format = \"csv\"\ncolumns = [\"temp\"]") + &window(&format!("{MINUTES}fields = [\"tmp\"]"));
+    assert_refused(&configuration, "tmp", "it has `temp`");
+}
+
+#[test]
+fn the_gateway_never_takes_its_own_records_for_readings() {
+    let sink = "[[sink]]\nname = \"up\"\ntype = \"mqtt\"\nurl = \"mqtt://localhost\"\n";
+    let everything = broker("url = \"mqtt://127.0.0.1\"\ntopics = [\"#\"]") + sink;
+    assert!(parse(&everything).sources[0].decoding.exclude[0].matches("tidegate/g/window/w/d1"));
+    assert_refused(&(everything + "topic = \"out/{key}\""), "\"up\"", "exclude = [\"out/+\"]");
+    assert_refused(&(source("") + sink), "\"up\"", "own listener");
+}
+
+#[test]
+fn a_tilde_in_the_state_directory_is_the_home_directory() {
+    let expected = std::env::var_os("HOME").map(|home| std::path::Path::new(&home).join("state"));
+    assert_eq!(parse(&format!("gateway.state_dir = \"~/state\"\n{}", source(""))).gateway.state_dir, expected);
 }
 
 #[test]

@@ -34,10 +34,10 @@ const CSV: &str = "format = \"csv\"\ncolumns = [\"a\", \"b\"]";
 
 #[test]
 fn json_flattens_and_a_missing_value_costs_no_other() {
-    let payload = r#"{"t":{"in":"21.5","on":true},"acc":[1,2],"x":null,"y":NaN,"z":-Infinity,"big":1e999,"note":"ok","d":1,"d":2}"#;
+    let payload = r#"{"t":{"in":"21.5","on":true},"acc":[1,2],"x":null,"c":[nan,-inf],"info\"nan":7,"y":NaN,"z":-Infinity,"big":1e999,"note":"ok","d":1,"d":2}"#;
     assert_eq!(
         decode("", payload),
-        [json!(["a", { "t.in": 21.5, "t.on": 1.0, "acc.0": 1.0, "acc.1": 2.0, "d": 2.0 }])]
+        [json!(["a", { "t.in": 21.5, "t.on": 1.0, "acc.0": 1.0, "acc.1": 2.0, "d": 2.0, "info\"nan": 7.0 }])]
     );
 }
 
@@ -96,7 +96,10 @@ fn what_cannot_be_read_is_rejected_with_its_cause() {
     assert_rejected(CSV, "1,2,3", "3 columns where `columns` names 2");
     assert_rejected(CSV, "1,2,3,4,5", "more columns");
     assert_rejected(CSV, "1,\"2", "inside a quoted value");
-    assert_rejected(CSV, "b,a", "another order");
+    assert_rejected(CSV, "1;2", "`delimiter`");
+    assert_rejected(CSV, "\"21,5\",2", "decimal_comma = true");
+    assert_rejected("time = { field = \"ts\" }", r#"{"ts":20260101120000,"v":1}"#, "%Y%m%d%H%M%S");
+    assert_rejected("time = { field = \"ts\", format = \"%d.%m.%Y\" }", r#"{"ts":"1.1.26","v":1}"#, "%y");
 }
 
 #[test]
@@ -144,6 +147,23 @@ fn a_csv_file_as_a_spreadsheet_saves_it_gives_the_clean_result() {
     let expected =
         [json!(["in", { "a": 1.0, "b": 2.0 }]), json!(["in", { "a": 3.0 }]), json!(["in", { "a": 5.0, "b": 6.0 }])];
     assert_eq!(outcomes(&replay(&serial(CSV), Some("in"), file.as_bytes())), expected);
+}
+
+#[test]
+fn a_decimal_comma_is_read_when_it_is_asked_for() {
+    assert_eq!(
+        decode(&format!("{CSV}\ndelimiter = \";\"\ndecimal_comma = true"), "21,5;-3"),
+        [json!(["a", { "a": 21.5, "b": -3.0 }])]
+    );
+}
+
+#[test]
+fn rows_below_a_header_in_another_order_are_rejected_and_not_misread() {
+    let misordered = json!("the header has another order than `columns`");
+    assert_eq!(
+        decode(CSV, "b,a\n2,1\na,b\n1,2"),
+        [misordered.clone(), misordered, json!(["a", { "a": 1.0, "b": 2.0 }])]
+    );
 }
 
 #[test]

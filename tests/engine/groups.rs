@@ -64,3 +64,21 @@ fn a_reading_without_the_groups_field_is_rejected_and_that_field_is_no_value() {
     assert_eq!(total(&bench.records, "w", "line"), (0, 0.0));
     assert_eq!(bench.windows(), ["line-3 0..60 on_time r0: 1"]);
 }
+
+#[test]
+fn a_dead_member_stalls_nothing_after_a_power_cut_of_unknown_length() {
+    let mut bench = Bench::new(&SYNCHRONISED.replace("1h", "30d"), BY_SITE);
+    bench.live("dead", [0], 0.0).live("a", [0], 0.0).reboot(10_800.0, -10_800.0).step_clock(10_800.0);
+    let windows = bench.live("a", (10_800..10_880).step_by(10), 0.0).windows();
+    assert_eq!(windows, ["north 0..60 idle r0: 2", "north 10800..10860 idle r0: 6"]);
+}
+
+#[test]
+fn a_wrong_first_stamp_of_the_first_member_makes_no_other_late() {
+    let mut bench = Bench::new(SYNCHRONISED, BY_SITE);
+    bench.live("wrong", [0], 3600.0);
+    for time in 1..100 {
+        bench.live("a", [time], 0.0).live("wrong", [time], 0.0);
+    }
+    assert_eq!(total(&bench.end().records, "w", "n").0, 199);
+}

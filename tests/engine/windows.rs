@@ -206,3 +206,10 @@ fn the_arrival_strategy_ignores_the_stamp() {
     let mut bench = Bench::new(&format!("{STAMPED}clock = {{ watermark = \"arrival\" }}"), MINUTES);
     assert_eq!(bench.send("a", 9999.0, 1.0).at(60.0).windows(), ["a 0..60 on_time r0: 1"]);
 }
+
+#[test]
+fn sliding_windows_that_were_sent_idle_leave_nothing_to_hide_those_of_the_next_epoch() {
+    let mut bench = Bench::new(STAMPED, "type = \"sliding\"\nsize = \"5m\"\nevery = \"1m\"");
+    bench.live("a", (0..7200).step_by(900), 0.0).live("a", (7200..14_400).step_by(900), -3600.0).end();
+    assert_eq!(total(&bench.records, "w", "n").0, 16 * 5);
+}

@@ -58,7 +58,7 @@ impl Sender {
     }
 
     pub fn connect(&mut self, link: LinkId) -> Event {
-        (self.link, self.is_accepted) = (Some(link), self.client.is_none());
+        (self.link, self.is_accepted) = (Some(link), false);
         for message in &mut self.messages {
             message.stage = if matches!(message.stage, Stage::Releasing { .. }) {
                 Stage::Releasing { sent: false }

@@ -78,6 +78,47 @@ fn a_full_outbox_warns_then_pauses_intake_and_counts_what_cannot_be_paused() {
 }
 
 #[test]
+fn a_pause_never_makes_a_reading_of_a_piece_of_a_line() {
+    let mut world = world(&[A], SMALL);
+    world.round(1);
+    world.print("12");
+    (0..8).for_each(|_| world.round(10));
+    world.print("34\n5");
+    world.connect_sink(0, true).unwrap();
+    world.run_for(Span::SECOND).unwrap();
+    for byte in ["6\n", "1", "0", "0", "0\n"] {
+        world.print(byte);
+        world.run_for(Span::seconds(11)).unwrap();
+    }
+    let found = total(world.drain(0), "w", "n");
+    assert_eq!((found, world.gateway.tally().unwrap().rejected), ((82, 1081.0), 2));
+}
+
+#[test]
+fn a_failed_read_in_the_middle_of_a_backlog_skips_no_record() {
+    for calls in 0..25 {
+        let mut world = world(&[A], "");
+        world.round(60);
+        world.crash(Fault::Kill, Span::ZERO);
+        world.poll().unwrap();
+        world.medium.state().coming = Some((calls, Fault::Error));
+        assert_eq!(total(world.drain(0), "w", "n").0, 60, "after {calls} calls");
+    }
+}
+
+#[test]
+fn what_a_replaced_connection_had_sent_at_qos_0_counts() {
+    let mut world = world(&[A], "");
+    world.poll().unwrap();
+    let peer = Peer { source: 0, client: Some("twice".into()), starts_clean: true, is_persistent: false, window: None };
+    [1000, 1001].into_iter().try_for_each(|link| world.tell(Event::Opened(LinkId(link), peer.clone()))).unwrap();
+    let delivery = Delivery::AtMostOnce;
+    let publish = Publish { topic: "a".into(), payload: "1".into(), oversized: false, retained: false, delivery };
+    world.tell(Event::Packets(LinkId(1000), vec![Packet::Publish(publish)])).unwrap();
+    assert_eq!(total(world.drain(0), "w", "n").0, 1);
+}
+
+#[test]
 fn a_sink_may_drop_its_oldest_records_instead_and_says_how_many() {
     let mut world = world(&["name = \"a\"\nwhen_full = \"drop_oldest\"", B], SMALL);
     world.connect_sink(1, true).unwrap();

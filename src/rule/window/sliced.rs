@@ -110,9 +110,7 @@ impl Layout for Sliced {
 
     fn purge(&self, context: &mut Context, last: EventTime) -> Result<(Option<EventTime>, EventTime)> {
         let (grid, kept) = (&self.0, self.0.first_window_after(last));
-        // No slice is older than the window that the timer was set for. Starting there skips rows deleted earlier.
-        let (from, to) = (key(context, grid.first_window(grid.place(last))), key(context, kept));
-        context.world.state.delete_range(&from, &to)?;
+        context.world.state.delete_range(&key(context, i64::MIN), &key(context, kept))?;
         let next = first_slice(context, kept)?.map(|slice| grid.last_time(grid.last_window(slice)));
         Ok((next, grid.slice_start(kept)))
     }

@@ -1,0 +1,53 @@
+//! The fields and variables that a source is known to have, for finding a misspelt name before any reading comes.
+
+use crate::decode::{Format, TopicFilter};
+use crate::template::Template;
+
+pub(super) struct Names<'a> {
+    source: &'a str,
+    /// Absent where the payload names its own fields.
+    fields: Option<Vec<&'a str>>,
+    in_topic: Vec<&'a str>,
+}
+
+impl<'a> Names<'a> {
+    pub fn of(source: &'a str, format: &'a Format, topics: &'a [TopicFilter]) -> Names<'a> {
+        let fields = match format {
+            Format::Json { .. } => None,
+            Format::Csv { columns, .. } => Some(columns.iter().map(String::as_str).collect()),
+            Format::Value { .. } => Some(vec!["value"]),
+        };
+        Names { source, fields, in_topic: topics.iter().flat_map(TopicFilter::variables).collect() }
+    }
+
+    fn check(&self, name: &str, also: &[&str]) -> Result<(), String> {
+        let Some(known) = self.fields.as_ref().map(|fields| [fields, also].concat()) else { return Ok(()) };
+        if known.contains(&name) {
+            return Ok(());
+        }
+        Err(format!("source `{}` has no `{name}`; it has `{}`", self.source, known.join("`, `")))
+    }
+
+    pub fn check_field(&self, name: &str) -> Result<(), String> {
+        self.check(name, &[])
+    }
+
+    pub fn check_variable(&self, name: &str) -> Result<(), String> {
+        self.check(name, &self.in_topic)
+    }
+
+    pub fn check_template(&self, template: &Template) -> Result<(), String> {
+        // Other keys take bare names, so braces are easily forgotten. All devices would then silently become one.
+        let text = String::from(template.clone());
+        let word = text.rsplit(['_', '.']).next().unwrap_or_default().to_lowercase();
+        let sounds_like_an_id = ["id", "device", "deviceid", "mac", "deveui"].contains(&word.as_str());
+        let is_column = self.fields.as_ref().is_some_and(|fields| fields.len() > 1 && fields.contains(&&*text));
+        if template.variables().next().is_none() && (sounds_like_an_id || is_column || self.in_topic.contains(&&*text))
+        {
+            return Err(format!(
+                "without braces this is the same text for every reading; for the value, write \"{{{text}}}\""
+            ));
+        }
+        template.variables().try_for_each(|name| self.check_variable(name))
+    }
+}
