@@ -187,11 +187,15 @@ impl World<'_> {
         let (mut visit, now) = (self.visit(source, name)?, self.now());
         visit.device.wake = None;
         let is_forgotten = self.forgets_at(&visit) <= now;
-        if is_forgotten || self.hold_ends_at(&visit).is_some_and(|end| end <= now) {
-            self.settle(&mut visit, Ending::Silent)?;
+        if is_forgotten && visit.device.held.is_empty() {
+            return self.forget(visit);
         }
         if is_forgotten {
-            return self.forget(visit);
+            // Its readings begin their wait only now. A key that began and ended at once could get its epoch twice.
+            visit.device.heard = now;
+        }
+        if is_forgotten || self.hold_ends_at(&visit).is_some_and(|end| end <= now) {
+            self.settle(&mut visit, Ending::Silent)?;
         }
         if visit.device.periodic.is_some_and(|due| due <= now) {
             visit.device.periodic = None;

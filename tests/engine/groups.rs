@@ -82,3 +82,10 @@ fn a_wrong_first_stamp_of_the_first_member_makes_no_other_late() {
     }
     assert_eq!(total(&bench.end().records, "w", "n").0, 199);
 }
+
+#[test]
+fn readings_that_are_still_held_when_their_device_is_due_to_be_forgotten_share_their_window() {
+    let mut bench = Bench::new(&SYNCHRONISED.replace("device", "corrected"), BY_SITE);
+    bench.at(30.0).send("a", 20.0, 1.0).send("a", 30.0, 2.0).at(9000.0);
+    assert_eq!(bench.windows(), ["north 0..60 idle r0: 3"]);
+}
