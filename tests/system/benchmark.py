@@ -38,7 +38,7 @@ class Benchmark(SystemTest):
 
         publish(10)
         before = mib(daemon, "VmHWM")
-        publish(10_000)
+        publish(10_600)
         building = mib(daemon, "VmHWM")
         on_disk = (self.folder / "state/state.redb").stat().st_blocks * 512
 
