@@ -205,12 +205,14 @@ impl Daemon {
     /// Stores all that has been received, and lets acks and records go out.
     async fn wind_down(&mut self) -> Result<(), StateError> {
         let deadline = Instant::now() + WIND_DOWN;
+        let mut lulls = 0;
         loop {
-            let is_lull = match timeout(LULL, self.letters.recv()).await {
-                Ok(Some(letter)) => self.take(letter).map(|()| false)?,
-                _ => true,
+            lulls = match timeout(LULL, self.letters.recv()).await {
+                Ok(Some(letter)) => self.take(letter).map(|()| 0)?,
+                _ => lulls + 1,
             };
-            let is_last = Instant::now() >= deadline;
+            // One lull may only mean that the thread was held up, and no task has had its turn.
+            let (is_lull, is_last) = (lulls >= 2, Instant::now() >= deadline);
             if is_lull || is_last {
                 self.gateway.commit_now()?;
             }

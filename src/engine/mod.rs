@@ -235,16 +235,6 @@ impl Engine {
     pub fn tally(&self) -> Tally {
         self.core.root.tally
     }
-
-    /// The sequence number that the next record will have.
-    pub fn next_record(&self) -> u64 {
-        self.core.root.last_record + 1
-    }
-
-    /// Present while the gateway's clock is unsynchronised.
-    pub fn doubt(&self) -> Option<Doubt> {
-        self.core.root.clock.doubt()
-    }
 }
 
 impl Core {

@@ -64,17 +64,16 @@ class Sink(SystemTest):
 
 
 class Source(SystemTest):
-    def test_311_keeps_up_with_1000_a_second_within_the_brokers_default_limits(self):
+    def test_311_brings_a_queue_of_many_windows_across_a_kill(self):
         broker = self.broker()
         self.configure(source(broker, settings='protocol = "3.1.1"') + WINDOW, gateway="")
         daemon, device = self.daemon(), self.device(broker.port)
-        daemon.logged("is subscribed")
-        began = time.monotonic()
-        for number in range(10_000):
-            time.sleep(max(0, began + number / 1000 - time.monotonic()))
+        daemon.logged("MQTT 3.1.1")
+        for number in range(900):
             device.publish(f"field/d{number % 10}", 1)
         device.flush()
-        self.assert_total(daemon, 10_000, 10_000)
+        daemon.kill()
+        self.assert_total(daemon.start(), 900, 900)
 
     def test_a_filter_that_is_gone_brings_no_more_messages(self):
         broker = self.broker()
