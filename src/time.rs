@@ -141,6 +141,11 @@ impl EventTime {
     pub fn reached_with(self, lead: Span) -> Mono {
         Mono(self.0) - lead
     }
+
+    /// When a clock with this lead has gone past this time.
+    pub fn passed_with(self, lead: Span) -> Mono {
+        (self + Span::MILLI).reached_with(lead)
+    }
 }
 
 impl Mono {

@@ -5,9 +5,9 @@
 //! or a step; one far behind may be a glitch, a step or the start of an upload. So there are two states:
 //!
 //! ```text
-//!               a stamp jumps
-//!    TRUSTING ───────────────────▶ HOLDING   later readings queue behind it
-//!       ▲                             │
+//!                     a stamp jumps
+//!    TRUSTING ───────────────────────────▶ HOLDING   later readings queue behind it
+//!       ▲                                     │
 //!       ├── a reading at the known skew ──────┤  DidNotMove: stamps ahead were outliers, those behind an upload
 //!       ├── three readings agree on a skew ───┤  Stepped: the run that leads up to them takes the new skew
 //!       └── silence, or no sign of either ────┘  Silent: each run is judged by itself
@@ -155,7 +155,7 @@ impl DeviceClock {
 
     pub fn note_gap(&mut self, gap: Span) {
         self.period = match self.period {
-            period if gap < period => period - Span(gap.0 / 8),
+            period if gap < period => period - gap / 8,
             // One outage is no new period.
             period if self.knows_period() => gap.min(period.max(BURST) * 4),
             _ => gap,

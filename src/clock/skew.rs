@@ -127,7 +127,7 @@ impl Candidate {
         let number = self.votes.saturating_add(u8::from(!same_burst));
         // The second vote may show a drift of up to 1%, as a clock without a crystal has. The third must bear it out.
         let agrees = match number {
-            2 => (lead - self.first.1).abs() <= TOLERANCE + Span(elapsed.0 / 100).min(Span::MINUTE * 2),
+            2 => (lead - self.first.1).abs() <= TOLERANCE + (elapsed / 100).min(Span::MINUTE * 2),
             _ => (lead - self.first.lead_at(sample.arrival, self.drift)).abs() <= TOLERANCE,
         };
         if !agrees {

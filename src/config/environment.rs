@@ -5,26 +5,24 @@ use toml::de::{DeTable, DeValue};
 
 use super::error::{Checked, Fault};
 
-pub(super) type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
-
-pub(super) fn expand_table(table: &mut DeTable, lookup: Lookup) -> Checked<()> {
-    table.iter_mut().try_for_each(|(_, value)| expand_value(value, lookup))
+pub(super) fn expand_table(table: &mut DeTable) -> Checked<()> {
+    table.iter_mut().try_for_each(|(_, value)| expand_value(value))
 }
 
-fn expand_value(value: &mut Spanned<DeValue>, lookup: Lookup) -> Checked<()> {
+fn expand_value(value: &mut Spanned<DeValue>) -> Checked<()> {
     let span = Some(value.span());
     match value.get_mut() {
         DeValue::String(text) if text.contains("${") => {
-            *text = expand(text, lookup).map_err(|message| Fault { message, span })?.into();
+            *text = expand(text).map_err(|message| Fault { message, span })?.into();
             Ok(())
         }
-        DeValue::Array(items) => items.iter_mut().try_for_each(|item| expand_value(item, lookup)),
-        DeValue::Table(table) => expand_table(table, lookup),
+        DeValue::Array(items) => items.iter_mut().try_for_each(expand_value),
+        DeValue::Table(table) => expand_table(table),
         _ => Ok(()),
     }
 }
 
-fn expand(mut text: &str, lookup: Lookup) -> Result<String, String> {
+fn expand(mut text: &str) -> Result<String, String> {
     let mut expanded = String::new();
     while let Some((before, after)) = text.split_once("${") {
         expanded.push_str(before);
@@ -35,7 +33,7 @@ fn expand(mut text: &str, lookup: Lookup) -> Result<String, String> {
         }
         let (name, rest) =
             after.split_once('}').ok_or("`${` has no closing `}`; for the two characters, write `$${`")?;
-        expanded.push_str(&lookup(name).ok_or_else(|| format!("the environment variable `{name}` is not set"))?);
+        expanded.push_str(&std::env::var(name).map_err(|_| format!("the environment variable `{name}` is not set"))?);
         text = rest;
     }
     Ok(expanded + text)

@@ -12,7 +12,6 @@ mod values;
 
 use std::path::{Path, PathBuf};
 
-use environment::Lookup;
 pub use error::ConfigError;
 use error::{Checked, Fault, fault};
 use rule::{FunctionTable, WindowTable};
@@ -32,18 +31,14 @@ pub fn load(path: &Path) -> Result<Plan, ConfigError> {
         std::io::ErrorKind::InvalidData => ConfigError(format!("error: {file} is not UTF-8 text; save it as UTF-8")),
         _ => ConfigError(format!("error: can't read the configuration {file}: {error}")),
     })?;
-    let mut plan = compile(&text, &from_environment).map_err(|fault| fault.show(&file, &text))?;
+    let mut plan = compile(&text).map_err(|fault| fault.show(&file, &text))?;
     // Whatever folder the daemon is started in, it must find the same state.
     plan.gateway.state_dir = plan.gateway.state_dir.map(|dir| path.parent().unwrap_or(path).join(dir));
     Ok(plan)
 }
 
 pub fn parse(text: &str) -> Result<Plan, ConfigError> {
-    compile(text, &from_environment).map_err(|fault| fault.show("configuration", text))
-}
-
-fn from_environment(name: &str) -> Option<String> {
-    std::env::var(name).ok()
+    compile(text).map_err(|fault| fault.show("configuration", text))
 }
 
 #[derive(Deserialize)]
@@ -70,7 +65,7 @@ struct GatewayTable {
     outbox_limit: Setting<Text<ByteSize>>,
 }
 
-fn compile(text: &str, lookup: Lookup) -> Checked<Plan> {
+fn compile(text: &str) -> Checked<Plan> {
     let mut root = DeTable::parse(text)?;
     for (key, table) in root.get_ref() {
         let name = key.get_ref().as_ref();
@@ -78,7 +73,7 @@ fn compile(text: &str, lookup: Lookup) -> Checked<Plan> {
             return fault(key, format!("there can be several of these, so write [[{name}]], with double brackets"));
         }
     }
-    environment::expand_table(root.get_mut(), lookup)?;
+    environment::expand_table(root.get_mut())?;
     let file = File::deserialize(Deserializer::from(root))?;
     if file.source.is_empty() {
         let example = "[[source]]\nname = \"devices\"\ntype = \"mqtt_listener\"";
@@ -92,7 +87,7 @@ fn compile(text: &str, lookup: Lookup) -> Checked<Plan> {
     let windows = file.window.iter().map(|rule| rule.compile(&names));
     let rules = windows.chain(file.function.iter().map(|rule| rule.compile(&names))).collect::<Checked<Vec<_>>>()?;
     let mut plan = Plan {
-        gateway: file.gateway.compile(lookup)?,
+        gateway: file.gateway.compile()?,
         sources: file.source.iter().map(|source| source.compile(&rules)).collect::<Checked<_>>()?,
         sinks: file.sink.iter().map(SinkTable::compile).collect::<Checked<_>>()?,
         rules,
@@ -119,7 +114,7 @@ fn unique<'a>(what: &str, names: impl Iterator<Item = &'a Spanned<Text<Name>>>) 
 }
 
 impl GatewayTable {
-    fn compile(&self, lookup: Lookup) -> Checked<GatewayPlan> {
+    fn compile(&self) -> Checked<GatewayPlan> {
         if let Some(id) = self.id.as_ref().filter(|id| !(1..=128).contains(&id.get_ref().len())) {
             return fault(id, "a gateway's id has 1 to 128 bytes; leave the key out for the host name");
         }
@@ -127,7 +122,7 @@ impl GatewayTable {
             return fault(limit, "this must be at least \"16KiB\"");
         }
         let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let folder = |name| lookup(name).filter(|path| path.starts_with('/'));
+        let folder = |name| std::env::var(name).ok().filter(|path| path.starts_with('/'));
         let usual_state_dir = || {
             // systemd lists several state directories with colons between them.
             let from_systemd = folder("STATE_DIRECTORY").and_then(|dirs| dirs.split(':').next().map(PathBuf::from));

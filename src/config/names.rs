@@ -1,6 +1,6 @@
 //! The fields and variables that a source is known to have, for finding a misspelt name before any reading comes.
 
-use crate::decode::{Format, TopicFilter};
+use crate::decode::{BARE_FIELD, Format, TopicFilter};
 use crate::template::Template;
 
 pub(super) struct Names<'a> {
@@ -15,7 +15,7 @@ impl<'a> Names<'a> {
         let fields = match format {
             Format::Json { .. } => None,
             Format::Csv { columns, .. } => Some(columns.iter().map(String::as_str).collect()),
-            Format::Value { .. } => Some(vec!["value"]),
+            Format::Value { .. } => Some(vec![BARE_FIELD]),
         };
         Names { source, fields, in_topic: topics.iter().flat_map(TopicFilter::variables).collect() }
     }

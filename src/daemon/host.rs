@@ -69,6 +69,6 @@ impl Host for Machine {
     }
 
     fn random(&mut self) -> std::io::Result<u64> {
-        getrandom::u64().map_err(|error| std::io::Error::other(error.to_string()))
+        Ok(getrandom::u64()?)
     }
 }

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use crate::gateway::{Event, LinkId, Peer, Reply};
 
 /// Events in the queue. Each holds one read at most, and a task that finds it full stops reading.
-pub(super) const QUEUE: usize = 8;
+const QUEUE: usize = 8;
 
 /// It closes when the gateway wants the connection dropped. It needs no bound: there is one reply to a packet.
 pub(crate) type Replies = mpsc::UnboundedReceiver<Vec<Reply>>;

@@ -6,7 +6,7 @@ use super::json::Json;
 use crate::template::Template;
 
 /// The name under which the `value` format reports its one field.
-pub(super) const BARE_FIELD: &str = "value";
+pub(crate) const BARE_FIELD: &str = "value";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Format {

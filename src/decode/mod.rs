@@ -13,6 +13,7 @@ use std::rc::Rc;
 
 use extract::{Extractor, Scope};
 pub use fields::Fields;
+pub(crate) use format::BARE_FIELD;
 pub use format::Format;
 use format::Parser;
 use lines::{Line, Lines};

@@ -183,11 +183,11 @@ impl<'a, 'w> Context<'a, 'w> {
             (Due::Gateway(at), _) => Some(at),
             (_, Follows::Group(_)) => self.group_deadline(due)?,
             (Due::Event(time), Follows::Device(_, device)) => {
-                device.follows(&root.clock).then(|| (time + Span::MILLI).reached_with(root.clock.lead()))
+                device.follows(&root.clock).then(|| time.passed_with(root.clock.lead()))
             }
             (Due::Projected(time), Follows::Device(source, device)) => (!device.follows(&root.clock)).then(|| {
                 let idle = root.hearing.quiet_since(source.id, device.heard) + source.clock.idle_after;
-                idle.max((time + Span::MILLI).reached_with(device.projection))
+                idle.max(time.passed_with(device.projection))
             }),
         })
     }

@@ -147,7 +147,7 @@ impl Members<'_, '_> {
     fn deadline(&self, member: &Member, goal: Goal) -> Result<Mono> {
         let idle_after = self.world.catalog.source(member.source)?.clock.idle_after;
         let idle = self.world.root.hearing.quiet_since(member.source, member.heard) + idle_after;
-        Ok(if goal.is_passed { idle } else { idle.max((goal.time + Span::MILLI).reached_with(member.projection)) })
+        Ok(if goal.is_passed { idle } else { idle.max(goal.time.passed_with(member.projection)) })
     }
 
     /// Makes every member hold the group's watermark back until it reports again.
@@ -265,7 +265,7 @@ impl Context<'_, '_> {
             return Ok(None);
         };
         let now = self.world.now();
-        let by_gateway = group.follows_gateway.map(|_| (time + Span::MILLI).reached_with(self.world.root.clock.lead()));
+        let by_gateway = group.follows_gateway.map(|_| time.passed_with(self.world.root.clock.lead()));
         let Some(floor) = group.slowest.as_ref().map(|slowest| slowest.watermark).filter(|slowest| *slowest < time)
         else {
             return Ok(by_gateway);

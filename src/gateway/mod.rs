@@ -28,7 +28,7 @@ use link::Link;
 use recovery::Trouble;
 
 use crate::engine::{Input, Tally};
-use crate::plan::Plan;
+use crate::plan::{Broker, Plan};
 use crate::state::{Key, Result};
 use crate::store::{Disk, FoldLimits};
 use crate::throttle::Throttle;
@@ -145,9 +145,10 @@ impl Gateway {
         self.durable.is_some()
     }
 
-    /// The default MQTT client id of a source or sink. Absent while the store is closed.
-    pub fn client_id(&self, role: &str, name: &str) -> Option<String> {
-        self.durable.as_ref().map(|durable| identity::client_id(durable.origin.store, role, name))
+    /// The MQTT client id of a source or sink. Unless it is configured, it is empty while the store is closed.
+    pub fn client_id(&self, broker: &Broker, role: &str, name: &str) -> String {
+        let derived = || self.durable.as_ref().map(|durable| identity::client_id(durable.origin.store, role, name));
+        broker.client_id.clone().or_else(derived).unwrap_or_default()
     }
 
     /// The topic filters that a source no longer has, and must unsubscribe from.

@@ -112,11 +112,8 @@ impl Outbox {
                     "sink `{sink}` was removed with {waiting} records undelivered; they are kept, and go out if a sink has that name again"
                 );
             }
-            let (prefix, mut aside) = (aside_key(sink), 0);
-            let mut from = prefix.clone();
-            while let Some(key) = (store as &dyn Rows).first_from(&prefix, &from)? {
-                (from, aside) = (key.successor(), aside + 1);
-            }
+            let aside =
+                (store as &dyn Rows).keys_under(&aside_key(sink)).try_fold(0, |count, key| key.map(|_| count + 1))?;
             if aside > 0 {
                 tracing::warn!("sink `{sink}` has records set aside, which upstream would not take: {aside}");
             }

@@ -79,13 +79,8 @@ fn batches_key(name: &Key) -> Key {
 }
 
 fn delete_batches(rows: &mut dyn Rows, name: &Key) -> Result<()> {
-    let prefix = batches_key(name);
-    let mut from = prefix.clone();
-    while let Some(key) = rows.first_from(&prefix, &from)? {
-        rows.delete(&key)?;
-        from = key;
-    }
-    Ok(())
+    let keys = rows.keys_under(&batches_key(name)).collect::<Result<Vec<_>>>()?;
+    keys.iter().try_for_each(|key| rows.delete(key))
 }
 
 pub(super) fn delete(rows: &mut dyn Rows, name: &Key) -> Result<()> {
@@ -126,15 +121,14 @@ impl Session {
         }
         let stored = rows.load::<Header>(&header_key(&name))?.filter(|header| header.is_persistent && !starts_clean);
         let (prefix, mut batches) = (batches_key(&name), VecDeque::new());
-        let mut from = prefix.clone();
-        while let Some(key) = rows.first_from(&prefix, &from)? {
+        for key in rows.keys_under(&prefix) {
+            let key = key?;
             let (committed, bytes) = rows.load::<(Wall, ByteBuf)>(&key)?.unwrap_or_default();
             batches.push_back(Batch {
                 number: key.after(&prefix).number()?,
                 committed,
                 packets: bytes.as_chunks().0.to_vec(),
             });
-            from = key.successor();
         }
         Ok(Session {
             was_present: stored.is_some(),

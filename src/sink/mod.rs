@@ -39,8 +39,7 @@ pub(crate) fn spawn(
     let (common, sink) = (Common { index, hub, parcels }, &plan.sinks[index]);
     match sink.target.clone() {
         Target::Mqtt { broker, topic } => {
-            let client_id =
-                broker.client_id.clone().or_else(|| gateway.client_id("sink", &sink.name)).unwrap_or_default();
+            let client_id = gateway.client_id(&broker, "sink", &sink.name);
             let topics = topic::Topics { template: topic, gateway: plan.gateway.id.clone() };
             tasks.spawn(mqtt::Publisher::new(common, &sink.name, broker, client_id, topics).run())
         }

@@ -34,8 +34,7 @@ pub(crate) fn spawn(index: usize, plan: &SourcePlan, gateway: &Gateway, hub: Hub
     let common = Common { index, retry: Retry::new(format!("source `{name}`"), LONGEST_WAIT), name, hub };
     match plan.transport.clone() {
         Transport::Mqtt { broker, subscriptions } => {
-            let client_id =
-                broker.client_id.clone().or_else(|| gateway.client_id("source", &plan.name)).unwrap_or_default();
+            let client_id = gateway.client_id(&broker, "source", &plan.name);
             let (old_filters, wants_retained) = (gateway.old_filters(index), plan.decoding.takes_retained);
             tasks.spawn(
                 mqtt::Subscriber {

@@ -61,4 +61,11 @@ impl dyn Rows + '_ {
     pub fn first_from(&self, prefix: &Key, from: &Key) -> Result<Option<Key>> {
         self.first(from..&prefix.end())
     }
+
+    /// The keys that start with `prefix`, in order. An error is the last item.
+    pub fn keys_under(&self, prefix: &Key) -> impl Iterator<Item = Result<Key>> {
+        std::iter::successors(self.first_from(prefix, prefix).transpose(), |last| {
+            self.first_from(prefix, &last.as_ref().ok()?.successor()).transpose()
+        })
+    }
 }

@@ -120,7 +120,7 @@ impl Disk for StateDir {
         // Random bytes take their space on a file system that compresses, too.
         let mut block = vec![0; 64 << 10];
         let written = (0..RESERVE_BYTES / block.len() as u64).try_for_each(|_| {
-            getrandom::fill(&mut block).map_err(|error| io::Error::other(error.to_string()))?;
+            getrandom::fill(&mut block)?;
             reserve.write_all(&block)
         });
         written.and_then(|()| reserve.sync_all()).inspect_err(|_| self.release_reserve())

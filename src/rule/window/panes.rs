@@ -9,7 +9,7 @@ use crate::engine::{Context, Provenance};
 use crate::plan::WindowSpec;
 use crate::reading::FieldName;
 use crate::record::{self, Body, Doubt, Pairs, Pane};
-use crate::state::{Result, codec};
+use crate::state::{Key, Result, codec};
 use crate::time::{EventTime, Span};
 
 pub(super) type Bounds = (EventTime, EventTime);
@@ -20,6 +20,13 @@ pub(super) enum Kept {
     /// Slices or sessions, by their start.
     Parts = 1,
     Traces = 2,
+}
+
+impl Kept {
+    /// What the keys of all such rows start with.
+    pub fn prefix(self, context: &Context) -> Key {
+        context.rows().byte(self as u8)
+    }
 }
 
 /// What upstream has of a window.

@@ -31,12 +31,8 @@ impl Series {
     }
 }
 
-fn traces(context: &Context) -> Key {
-    context.rows().byte(Kept::Traces as u8)
-}
-
 fn for_each(context: &mut Context, mut act: impl FnMut(&mut Context, &Series) -> Result<()>) -> Result<()> {
-    let all = traces(context);
+    let all = Kept::Traces.prefix(context);
     let mut from = all.clone();
     while let Some(key) = context.world.state.rows.first_from(&all, &from)? {
         let mut parts = key.after(&all);
@@ -56,7 +52,7 @@ pub(super) fn add(context: &mut Context, timed: &Timed, fields: &[&Field], part:
     if timed.time <= timed.device_watermark {
         return Ok(());
     }
-    let device = traces(context).id(timed.source.id.0).text(&timed.reading.device);
+    let device = Kept::Traces.prefix(context).id(timed.source.id.0).text(&timed.reading.device);
     for field in fields {
         let Some(value) = field.number else { continue };
         let key = |time: EventTime| device.clone().text(&field.name).number(time.0);

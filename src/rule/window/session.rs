@@ -52,28 +52,24 @@ pub(super) struct Sessions {
     pub gap: Span,
 }
 
-fn prefix(context: &Context) -> Key {
-    context.rows().byte(Kept::Parts as u8)
-}
-
 fn key(context: &Context, start: EventTime) -> Key {
-    prefix(context).number(start.0)
+    Kept::Parts.prefix(context).number(start.0)
 }
 
 fn bounds_at(context: &mut Context, key: Option<Key>) -> Result<Option<Bounds>> {
     let Some(key) = key else { return Ok(None) };
-    let start = EventTime(key.after(&prefix(context)).number()?);
+    let start = EventTime(key.after(&Kept::Parts.prefix(context)).number()?);
     context.world.state.read(&key, |session: &Session| (start, session.end))
 }
 
 /// The last session that starts at or before this time.
 fn last_by(context: &mut Context, time: EventTime) -> Result<Option<Bounds>> {
-    let found = context.world.state.rows.last(&prefix(context)..&key(context, time + Span::MILLI))?;
+    let found = context.world.state.rows.last(&Kept::Parts.prefix(context)..&key(context, time + Span::MILLI))?;
     bounds_at(context, found)
 }
 
 fn first_after(context: &mut Context, time: EventTime) -> Result<Option<Bounds>> {
-    let found = context.world.state.rows.first_from(&prefix(context), &key(context, time + Span::MILLI))?;
+    let found = context.world.state.rows.first_from(&Kept::Parts.prefix(context), &key(context, time + Span::MILLI))?;
     bounds_at(context, found)
 }
 

@@ -30,12 +30,12 @@ impl Row for Slice {
 pub(super) struct Sliced(pub Grid);
 
 fn key(context: &Context, slice: i64) -> Key {
-    context.rows().byte(Kept::Parts as u8).number(slice)
+    Kept::Parts.prefix(context).number(slice)
 }
 
 /// The first slice at or after a place.
 fn first_slice(context: &Context, from: i64) -> Result<Option<i64>> {
-    let prefix = context.rows().byte(Kept::Parts as u8);
+    let prefix = Kept::Parts.prefix(context);
     let found = context.world.state.rows.first_from(&prefix, &prefix.clone().number(from))?;
     found.map(|key| key.after(&prefix).number()).transpose()
 }
