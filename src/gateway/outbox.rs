@@ -1,5 +1,6 @@
 //! The one queue of committed records, with a cursor for each sink.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -38,10 +39,6 @@ impl Entry {
 
 fn correction_key(doubt: Doubt) -> Key {
     Key::new(Space::Correction).number(doubt.0.into())
-}
-
-fn aside_key(sink: &str) -> Key {
-    Key::new(Space::SetAside).text(sink)
 }
 
 /// How full the outbox was last said to be.
@@ -112,11 +109,14 @@ impl Outbox {
                     "sink `{sink}` was removed with {waiting} records undelivered; they are kept, and go out if a sink has that name again"
                 );
             }
-            let aside =
-                (store as &dyn Rows).keys_under(&aside_key(sink)).try_fold(0, |count, key| key.map(|_| count + 1))?;
-            if aside > 0 {
-                tracing::warn!("sink `{sink}` has records set aside, which upstream would not take: {aside}");
-            }
+        }
+        // A removed sink that is owed nothing has no cursor, so the rows themselves say whose they are.
+        let (all, mut aside) = (Key::new(Space::SetAside), BTreeMap::<String, u64>::new());
+        for key in (store as &dyn Rows).keys_under(&all) {
+            *aside.entry(key?.after(&all).text()?.into()).or_default() += 1;
+        }
+        for (sink, count) in aside {
+            tracing::warn!("sink `{sink}` has records set aside, which upstream would not take: {count}");
         }
         Ok(())
     }
@@ -173,7 +173,8 @@ impl Outbox {
         let mut found = None;
         Outbox::entries(store, sequence..sequence + 1, |_, entry| Ok(found.replace(entry).is_none()))?;
         let Some(entry) = found else { return Ok(None) };
-        (store as &mut dyn Rows).save(&aside_key(&cursor.sink).number(sequence.cast_signed()), &(reason, &entry))?;
+        let key = Key::new(Space::SetAside).text(&cursor.sink).number(sequence.cast_signed());
+        (store as &mut dyn Rows).save(&key, &(reason, &entry))?;
         Ok(Some([entry.kind, entry.rule, entry.key]))
     }
 

@@ -74,6 +74,20 @@ fn a_record_that_the_broker_will_never_take_is_set_aside_whether_it_says_so_or_h
 }
 
 #[test]
+fn records_that_are_set_aside_are_still_counted_at_a_start_without_their_sink() {
+    let (mut daemon, broker) = with_backlog(&["poison"], "");
+    let mut peer = Peer::welcome(&broker, false);
+    for code in [0x95, 0] {
+        let message = peer.published().unwrap();
+        peer.acknowledge(&message, code);
+    }
+    assert_eq!(daemon.stop(Signal::TERM), Some(0));
+    daemon.configure(&[LISTENER, WINDOW].concat());
+    daemon.start();
+    assert_eq!(daemon.logged("sink `up` has records set aside"), ", which upstream would not take: 1");
+}
+
+#[test]
 fn a_broker_that_hangs_up_on_everything_for_a_while_gets_no_record_set_aside() {
     let (_daemon, broker) = with_backlog(&["a", "b", "c"], "");
     let mut answers = [Some(0), None, None, None, None, None, None].into_iter();
@@ -130,6 +144,16 @@ fn the_source_counts_a_redelivery_once_and_a_retained_message_not_at_all() {
     (2..4).for_each(|id| peer.publish_acknowledged(QOS_1 | DUP, id, "s/a", "1"));
     peer.publish_acknowledged(QOS_1, 4, "s/a", "10");
     daemon.expect_total(3, 12.0);
+}
+
+#[test]
+fn the_source_leaves_a_broker_that_stops_answering_and_reads_on_the_next_connection() {
+    let (broker, url) = broker();
+    let daemon = Daemon::run(&subscriber(&format!("{url}keep_alive = \"1s\"\n"), "\"s\""));
+    let _half_open = subscribed(&broker, false);
+    let mut peer = subscribed(&broker, true);
+    peer.publish(QOS_1, 1, "s", "1");
+    daemon.expect_total(1, 1.0);
 }
 
 #[test]
