@@ -18,8 +18,10 @@ pub(super) struct Synced {
 
 fn ask() -> Option<bool> {
     let arguments = ["show", "--property=NTPSynchronized", "--value"];
-    let output =
-        Command::new("timedatectl").args(arguments).stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
+    let mut command = Command::new("timedatectl");
+    // Given the daemon's socket, it would report its own exit to systemd as if it were the service.
+    command.args(arguments).env_remove("NOTIFY_SOCKET");
+    let output = command.stdin(Stdio::null()).stderr(Stdio::null()).output().ok()?;
     match output.stdout.trim_ascii() {
         b"yes" => Some(true),
         b"no" => Some(false),

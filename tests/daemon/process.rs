@@ -52,6 +52,7 @@ impl Daemon {
             .args(arguments.split(' '))
             .current_dir(&self.folder)
             .env("TMPDIR", self.folder.path())
+            .env("NOTIFY_SOCKET", self.path("notify"))
             .env("PATH", self.folder.path());
         command.stdin(Stdio::null());
         command

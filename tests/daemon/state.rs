@@ -1,10 +1,11 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixDatagram;
 
 use rustix::process::Signal;
 
 use crate::peer::*;
-use crate::process::{Daemon, LISTENER, WINDOW};
+use crate::process::{Daemon, LISTENER, PATIENCE, WINDOW};
 
 const RUN: &str = "run --config tidegate.toml";
 
@@ -88,4 +89,23 @@ fn records_are_marked_while_the_system_calls_its_clock_unsynchronised() {
     device.publish(QOS_0, 0, "a", "2");
     daemon.expect_total(2, 3.0);
     assert_eq!(daemon.records().iter().map(|record| record["unsynced"] == true).collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
+fn systemd_is_told_of_the_start_and_the_stop_and_no_child_gets_its_socket() {
+    let mut daemon = Daemon::prepare(LISTENER);
+    fs::write(daemon.path("show"), "echo \"${NOTIFY_SOCKET-none}\" >>inherited; echo yes").unwrap();
+    fs::write(daemon.path("inherited"), "").unwrap();
+    std::os::unix::fs::symlink("/bin/sh", daemon.path("timedatectl")).unwrap();
+    let systemd = UnixDatagram::bind(daemon.path("notify")).unwrap();
+    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    let told = || {
+        let mut message = [0; 64];
+        let length = systemd.recv(&mut message).unwrap();
+        String::from_utf8_lossy(&message[..length]).trim().to_owned()
+    };
+    daemon.start();
+    assert_eq!(told(), "READY=1");
+    assert_eq!(daemon.wait_for("the question", || daemon.read("inherited").lines().next().map(String::from)), "none");
+    assert_eq!((daemon.stop(Signal::TERM), told()), (Some(0), "STOPPING=1".into()));
 }
