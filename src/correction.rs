@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::record::{Doubt, Unsynced};
@@ -49,11 +50,23 @@ impl Correction {
                     let bounds: Vec<[EventTime; 2]> = serde_json::from_str(value.get())?;
                     to_raw_value(&bounds.iter().map(|pair| pair.map(|time| time + self.step)).collect::<Vec<_>>())?
                 }
+                "data" => to_raw_value(&self.move_readings(serde_json::from_str(value.get())?))?,
                 // The engine's epochs are even, so a moved window can't land on one that stayed.
                 "epoch" if self.step != Span::ZERO => to_raw_value(&(time()?.0 | 1))?,
                 _ => continue,
             };
         }
         serde_json::to_string(&record)
+    }
+
+    /// Those of a batch or a snapshot.
+    fn move_readings(&self, mut data: Value) -> Value {
+        let readings = data.get_mut("readings").and_then(Value::as_array_mut).into_iter().flatten();
+        for (name, value) in readings.filter_map(Value::as_object_mut).flatten() {
+            if let ("time" | "start" | "end", Some(time)) = (name.as_str(), value.as_i64()) {
+                *value = (EventTime(time) + self.step).0.into();
+            }
+        }
+        data
     }
 }

@@ -6,7 +6,7 @@
 //!
 //! [`config`] compiles TOML to a [`plan::Plan`]. [`daemon`] runs a plan against real sockets, ports and a disk, and
 //! [`replay`] runs it on virtual time; both drive the same [`engine`]. [`watermark`] shows how to plug in your own
-//! notion of time.
+//! notion of time, and [`function`] your own keyed functions.
 
 pub mod aggregate;
 pub mod cli;
@@ -17,6 +17,8 @@ pub mod daemon;
 pub mod decode;
 pub mod demo;
 pub mod engine;
+pub mod expression;
+pub mod function;
 pub mod gateway;
 pub mod limits;
 mod mqtt;

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::expression::Operand;
 use crate::time::{EventTime, Span};
 
 /// An interned field name: cloning it allocates nothing.
@@ -28,8 +29,14 @@ pub struct Field {
     pub name: FieldName,
     /// Always finite.
     pub number: Option<f64>,
-    /// Kept only where a rule counts distinct values of the field, and `number` can't stand for it.
+    /// Kept only where a rule has a use for it, and `number` can't stand for it.
     pub text: Option<Box<str>>,
+}
+
+impl Field {
+    pub fn to_json(&self) -> serde_json::Value {
+        self.text.as_deref().map_or_else(|| self.number.into(), Into::into)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -38,7 +45,7 @@ pub struct Reading {
     pub stamp: Stamp,
     /// Sorted by name, each name once. Empty for a marker, which only carries `complete`.
     pub fields: Vec<Field>,
-    /// The variables that `group_by` templates name.
+    /// The text of the variables and fields that rules group by or ask about.
     pub labels: Vec<(FieldName, String)>,
     pub sequence: Option<u64>,
     /// The device has sent everything up to this long before the stamp.
@@ -48,6 +55,23 @@ pub struct Reading {
 impl Reading {
     pub fn is_marker(&self) -> bool {
         self.fields.is_empty()
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Field> {
+        self.fields.binary_search_by(|field| (*field.name).cmp(name)).ok().map(|at| &self.fields[at])
+    }
+
+    pub fn number(&self, name: &str) -> Option<f64> {
+        self.field(name)?.number
+    }
+
+    /// What a name stands for in an expression.
+    pub fn operand(&self, name: &str) -> Operand<'_> {
+        match (self.field(name), self.label(name)) {
+            (Some(field), label) => Operand { number: field.number, text: field.text.as_deref().or(label) },
+            (None, None) if name == "device" => Operand::written(Some(&self.device)),
+            (None, label) => Operand::written(label),
+        }
     }
 
     pub fn label(&self, name: &str) -> Option<&str> {

@@ -3,7 +3,8 @@
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::reading::{Field, FieldName};
+use crate::limits;
+use crate::reading::{Field, FieldName, Reading};
 use crate::time::{EventTime, Span, Wall};
 
 /// The `rule` of events about the gateway itself. No configured rule may take this name.
@@ -39,14 +40,8 @@ pub struct Unsynced {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Body {
     Window(Window),
-    Event {
-        rule: String,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        source: Option<String>,
-        key: String,
-        time: EventTime,
-        data: serde_json::Value,
-    },
+    Event(Note),
+    Data(Note),
     Late {
         rule: String,
         key: String,
@@ -55,35 +50,76 @@ pub enum Body {
     },
     Outlier(Single),
     Reading(Single),
-    Rejected {
-        source: String,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        topic: Option<String>,
-        reason: String,
-        payload: String,
-    },
+    Rejected(Rejection),
+}
+
+/// What a function, or the gateway itself, has to say.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Note {
+    pub rule: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    pub key: String,
+    pub time: EventTime,
+    pub data: serde_json::Value,
+}
+
+/// The type of a note's record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    Event,
+    Data,
+}
+
+/// Input that a source could not take, or on which a call of a function failed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Rejection {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topic: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    pub reason: String,
+    pub payload: String,
+}
+
+impl Rejection {
+    /// As much of something as a rejection holds.
+    pub fn quote(bytes: &[u8]) -> String {
+        String::from_utf8_lossy(&bytes[..bytes.len().min(limits::QUOTED_BYTES)]).into_owned()
+    }
+
+    /// The function that failed, or else the source.
+    pub fn subject(&self) -> &str {
+        self.rule.as_deref().or(self.source.as_deref()).unwrap_or_default()
+    }
 }
 
 impl Body {
     pub fn kind(&self) -> &'static str {
         match self {
             Body::Window(_) => "window",
-            Body::Event { .. } => "event",
+            Body::Event(_) => "event",
+            Body::Data(_) => "data",
             Body::Late { .. } => "late",
             Body::Outlier(_) => "outlier",
             Body::Reading(_) => "reading",
-            Body::Rejected { .. } => "rejected",
+            Body::Rejected(_) => "rejected",
         }
     }
 
     /// The rule and key that place it in a topic. A record that no rule made has its source for a rule.
     pub fn address(&self) -> (&str, &str) {
         match self {
-            Body::Window(Window { rule, key, .. }) | Body::Event { rule, key, .. } | Body::Late { rule, key, .. } => {
-                (rule, key)
-            }
+            Body::Window(Window { rule, key, .. })
+            | Body::Event(Note { rule, key, .. })
+            | Body::Data(Note { rule, key, .. })
+            | Body::Late { rule, key, .. } => (rule, key),
             Body::Outlier(single) | Body::Reading(single) => (&single.source, &single.device),
-            Body::Rejected { source, .. } => (source, source),
+            Body::Rejected(rejection) => (rejection.subject(), rejection.key.as_deref().unwrap_or(rejection.subject())),
         }
     }
 }
@@ -96,6 +132,12 @@ pub struct Single {
     pub time: EventTime,
     #[serde(serialize_with = "fields_as_object")]
     pub fields: Vec<Field>,
+}
+
+impl Single {
+    pub fn of(source: &str, reading: &Reading, time: EventTime) -> Single {
+        Single { source: source.into(), device: reading.device.clone(), time, fields: reading.fields.clone() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -134,6 +176,16 @@ pub enum Figure {
     Number(f64),
     /// Written as `null`: the deviation of one value, the mean of texts, a sum beyond the range of a float.
     Undefined,
+}
+
+impl Figure {
+    pub fn number(self) -> Option<f64> {
+        match self {
+            Figure::Count(count) => Some(count as f64),
+            Figure::Number(number) => Some(number),
+            Figure::Undefined => None,
+        }
+    }
 }
 
 impl From<Option<f64>> for Figure {

@@ -23,6 +23,27 @@ impl Span {
         Span(seconds * 1000)
     }
 
+    /// As a configuration writes it: `250ms`, `1h30m`, up to 100 years.
+    pub fn parse(text: &str) -> Option<Span> {
+        let (mut rest, mut millis) = (text.trim(), 0.0);
+        loop {
+            let (number, unit, after) = quantity(rest)?;
+            let unit = match unit {
+                "ms" => Span::MILLI,
+                "s" => Span::SECOND,
+                "m" | "min" => Span::MINUTE,
+                "h" => Span::HOUR,
+                "d" => Span::DAY,
+                "w" => Span::DAY * 7,
+                _ => return None,
+            };
+            (rest, millis) = (after, millis + number * unit.0 as f64);
+            if rest.is_empty() {
+                return Some(Span(millis.round() as i64)).filter(|span| *span <= Span::DAY * 36_525);
+            }
+        }
+    }
+
     pub fn abs(self) -> Span {
         Span(self.0.saturating_abs())
     }
@@ -31,6 +52,14 @@ impl Span {
     pub fn to_duration(self) -> Duration {
         Duration::from_millis(self.0.max(0).unsigned_abs())
     }
+}
+
+/// Splits `"1.5 h"` into a number and a unit, and returns the rest.
+pub(crate) fn quantity(text: &str) -> Option<(f64, &str, &str)> {
+    let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+    let rest = rest.trim_start();
+    let (unit, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
+    Some((number.parse().ok()?, unit, rest.trim_start()))
 }
 
 impl Add for Span {

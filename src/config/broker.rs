@@ -1,6 +1,6 @@
 //! The keys that say how to reach a broker, which `mqtt` sources and sinks share.
 
-use toml::Spanned;
+use super::values::Spanned;
 
 use super::error::{Checked, fault};
 use super::values::{Setting, Text, at_least, only_for, plain, required, value};

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::values::Spanned;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
-use toml::Spanned;
 
 /// What is wrong, and where in the text.
 #[derive(Debug)]
@@ -19,7 +19,8 @@ pub(super) fn fault<T>(place: &Spanned<impl Sized>, message: impl Into<String>) 
 }
 
 /// The parser speaks of Rust's types.
-const PLAIN_WORDS: [(&str, &str); 8] = [
+const PLAIN_WORDS: [(&str, &str); 9] = [
+    ("expected f64", "expected a number, without quotes"),
     ("unknown field", "unknown key"),
     ("missing field", "missing key"),
     ("unknown variant", "unknown value"),
@@ -30,6 +31,19 @@ const PLAIN_WORDS: [(&str, &str); 8] = [
     ("wanted string or table", "expected a word in quotes"),
 ];
 const CLOCK_KEYS: [&str; 6] = ["mode", "watermark", "marker", "out_of_order", "idle_after", "forget_after"];
+
+impl Fault {
+    pub(super) fn at(span: Range<usize>, message: impl Into<String>) -> Fault {
+        Fault { message: message.into(), span: Some(span) }
+    }
+
+    pub(super) fn unknown_key(span: Range<usize>, key: &str, known: &str) -> Fault {
+        match CLOCK_KEYS.contains(&key) {
+            true => Fault::at(span, format!("`{key}` goes into a source's clock table: clock = {{ {key} = ... }}")),
+            false => Fault::at(span, format!("unknown key `{key}`; {known}")),
+        }
+    }
+}
 
 impl From<toml::de::Error> for Fault {
     fn from(error: toml::de::Error) -> Fault {

@@ -4,41 +4,71 @@ mod broker;
 mod conflicts;
 mod environment;
 mod error;
+mod function;
 mod names;
 mod rule;
 mod sink;
 mod source;
+mod table;
 mod values;
+mod window;
 
 use std::path::{Path, PathBuf};
 
 pub use error::ConfigError;
 use error::{Checked, Fault, fault};
-use rule::{FunctionTable, WindowTable};
+use rule::Draft;
 use serde::Deserialize;
 use sink::SinkTable;
 use source::SourceTable;
-use toml::Spanned;
+use table::Table;
 use toml::de::{DeTable, Deserializer};
-use values::{ByteSize, Name, Setting, Text, at_least, plain, value};
+use values::{ByteSize, Name, Setting, Spanned, Text, at_least, plain, value};
 
+use crate::function::Registry;
 use crate::plan::{GatewayPlan, Plan, SinkPlan, Style, Target, WhenFull};
 use crate::time::Span;
 
 pub fn load(path: &Path) -> Result<Plan, ConfigError> {
-    let file = path.display().to_string();
-    let text = std::fs::read_to_string(path).map_err(|error| match error.kind() {
-        std::io::ErrorKind::InvalidData => ConfigError(format!("error: {file} is not UTF-8 text; save it as UTF-8")),
-        _ => ConfigError(format!("error: can't read the configuration {file}: {error}")),
-    })?;
-    let mut plan = compile(&text).map_err(|fault| fault.show(&file, &text))?;
+    load_with(path, Registry::default())
+}
+
+/// With a program's own function types.
+pub fn load_with(path: &Path, registry: Registry) -> Result<Plan, ConfigError> {
+    let (file, folder) = (path.display().to_string(), path.parent().unwrap_or(path));
+    let text = read_text(path).map_err(|message| ConfigError(format!("error: {message}")))?;
+    let mut plan = compile(&text, Surroundings { folder, registry }).map_err(|fault| fault.show(&file, &text))?;
     // Whatever folder the daemon is started in, it must find the same state.
-    plan.gateway.state_dir = plan.gateway.state_dir.map(|dir| path.parent().unwrap_or(path).join(dir));
+    plan.gateway.state_dir = plan.gateway.state_dir.map(|dir| folder.join(dir));
     Ok(plan)
 }
 
+/// Relative paths start at the working directory.
 pub fn parse(text: &str) -> Result<Plan, ConfigError> {
-    compile(text).map_err(|fault| fault.show("configuration", text))
+    parse_with(text, Registry::default())
+}
+
+pub fn parse_with(text: &str, registry: Registry) -> Result<Plan, ConfigError> {
+    compile(text, Surroundings { folder: Path::new(""), registry }).map_err(|fault| fault.show("configuration", text))
+}
+
+fn read_text(path: &Path) -> Result<String, String> {
+    std::fs::read_to_string(path).map_err(|error| match error.kind() {
+        std::io::ErrorKind::InvalidData => format!("{} is not UTF-8 text; save it as UTF-8", path.display()),
+        _ => format!("can't read {}: {error}", path.display()),
+    })
+}
+
+/// What a configuration can refer to outside itself.
+struct Surroundings<'a> {
+    folder: &'a Path,
+    registry: Registry,
+}
+
+impl Surroundings<'_> {
+    fn read_text(&self, file: &Spanned<PathBuf>) -> Checked<String> {
+        read_text(&self.folder.join(file.get_ref())).or_else(|message| fault(file, message))
+    }
 }
 
 #[derive(Deserialize)]
@@ -48,10 +78,6 @@ struct File {
     gateway: GatewayTable,
     #[serde(default)]
     source: Vec<SourceTable>,
-    #[serde(default)]
-    window: Vec<WindowTable>,
-    #[serde(default)]
-    function: Vec<FunctionTable>,
     #[serde(default)]
     sink: Vec<SinkTable>,
 }
@@ -65,34 +91,42 @@ struct GatewayTable {
     outbox_limit: Setting<Text<ByteSize>>,
 }
 
-fn compile(text: &str) -> Checked<Plan> {
+fn compile(text: &str, surroundings: Surroundings) -> Checked<Plan> {
     let mut root = DeTable::parse(text)?;
     for (key, table) in root.get_ref() {
         let name = key.get_ref().as_ref();
-        if ["source", "window", "function", "sink"].contains(&name) && table.get_ref().is_table() {
-            return fault(key, format!("there can be several of these, so write [[{name}]], with double brackets"));
+        if ["source", "sink"].contains(&name) && table.get_ref().is_table() {
+            return Err(Fault::at(
+                key.span(),
+                format!("there can be several of these, so write [[{name}]], with double brackets"),
+            ));
         }
     }
     environment::expand_table(root.get_mut())?;
+    let (windows, functions) = (Table::all(root.get_mut(), "window")?, Table::all(root.get_mut(), "function")?);
     let file = File::deserialize(Deserializer::from(root))?;
     if file.source.is_empty() {
         let example = "[[source]]\nname = \"devices\"\ntype = \"mqtt_listener\"";
         return Err(Fault { message: format!("there is no source; the smallest one is\n{example}"), span: None });
     }
-    unique("source", file.source.iter().map(|source| &source.name))?;
-    unique("rule", file.window.iter().map(|rule| &rule.name).chain(file.function.iter().map(|rule| &rule.name)))?;
-    unique("sink", file.sink.iter().map(|sink| &sink.name))?;
+    let text = |name: &Spanned<Text<Name>>| name.clone().map(|name| name.0.0);
+    unique("source", file.source.iter().map(|source| text(&source.name)))?;
+    unique("rule", windows.iter().chain(&functions).map(|rule| rule.name.clone()))?;
+    unique("sink", file.sink.iter().map(|sink| text(&sink.name)))?;
 
     let names: Vec<&str> = file.source.iter().map(SourceTable::name).collect();
-    let windows = file.window.iter().map(|rule| rule.compile(&names));
-    let rules = windows.chain(file.function.iter().map(|rule| rule.compile(&names))).collect::<Checked<Vec<_>>>()?;
+    let functions = functions.into_iter().map(|table| Draft::function(table, &surroundings));
+    let drafts =
+        rule::connect(windows.into_iter().map(Draft::window).chain(functions).collect::<Checked<_>>()?, &names)?;
+    let rules: Vec<_> = drafts.iter().map(|draft| draft.spec.clone()).collect();
     let mut plan = Plan {
         gateway: file.gateway.compile()?,
         sources: file.source.iter().map(|source| source.compile(&rules)).collect::<Checked<_>>()?,
         sinks: file.sink.iter().map(SinkTable::compile).collect::<Checked<_>>()?,
         rules,
+        registry: surroundings.registry,
     };
-    file.window.iter().zip(&plan.rules).try_for_each(|(table, rule)| table.check_names(rule, &plan.sources))?;
+    drafts.iter().try_for_each(|draft| draft.check_names(&plan.sources))?;
     conflicts::no_rivals(&file, &plan)?;
     conflicts::no_echo(&file, &mut plan)?;
     if plan.sinks.is_empty() {
@@ -102,13 +136,13 @@ fn compile(text: &str) -> Checked<Plan> {
     Ok(plan)
 }
 
-fn unique<'a>(what: &str, names: impl Iterator<Item = &'a Spanned<Text<Name>>>) -> Checked<()> {
+fn unique(what: &str, names: impl Iterator<Item = Spanned<String>>) -> Checked<()> {
     let mut seen = Vec::new();
     for name in names {
-        if seen.contains(&&name.get_ref().0) {
-            return fault(name, format!("another {what} has this name; give each its own"));
+        if seen.contains(name.get_ref()) {
+            return fault(&name, format!("another {what} has this name; give each its own"));
         }
-        seen.push(&name.get_ref().0);
+        seen.push(name.get_ref().clone());
     }
     Ok(())
 }

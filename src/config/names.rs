@@ -1,23 +1,31 @@
 //! The fields and variables that a source is known to have, for finding a misspelt name before any reading comes.
 
-use crate::decode::{BARE_FIELD, Format, TopicFilter};
+use crate::decode::{BARE_FIELD, Decoding, Format, TopicFilter};
 use crate::template::Template;
 
 pub(super) struct Names<'a> {
     source: &'a str,
     /// Absent where the payload names its own fields.
     fields: Option<Vec<&'a str>>,
+    /// Its values go by names that a template gives.
+    is_renamed: bool,
     in_topic: Vec<&'a str>,
 }
 
 impl<'a> Names<'a> {
-    pub fn of(source: &'a str, format: &'a Format, topics: &'a [TopicFilter]) -> Names<'a> {
-        let fields = match format {
+    pub fn of(decoding: &'a Decoding) -> Names<'a> {
+        let Decoding { source, format, topics, computed, .. } = decoding;
+        let fields: Option<Vec<&str>> = match format {
             Format::Json { .. } => None,
             Format::Csv { columns, .. } => Some(columns.iter().map(String::as_str).collect()),
             Format::Value { .. } => Some(vec![BARE_FIELD]),
         };
-        Names { source, fields, in_topic: topics.iter().flat_map(TopicFilter::variables).collect() }
+        Names {
+            fields: fields.map(|own| own.into_iter().chain(computed.iter().map(|(name, _)| name.as_str())).collect()),
+            is_renamed: matches!(format, Format::Value { field: Some(_) }),
+            in_topic: topics.iter().flat_map(TopicFilter::variables).collect(),
+            source,
+        }
     }
 
     fn check(&self, name: &str, also: &[&str]) -> Result<(), String> {
@@ -34,6 +42,11 @@ impl<'a> Names<'a> {
 
     pub fn check_variable(&self, name: &str) -> Result<(), String> {
         self.check(name, &self.in_topic)
+    }
+
+    /// A name in an expression, or among a rule's fields.
+    pub fn check_operand(&self, name: &str) -> Result<(), String> {
+        if self.is_renamed || name == "device" { Ok(()) } else { self.check_variable(name) }
     }
 
     pub fn check_template(&self, template: &Template) -> Result<(), String> {

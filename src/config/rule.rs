@@ -1,173 +1,186 @@
-//! `[[window]]` and `[[function]]`: their keys, and what they must mean together.
+//! What `[[window]]` and `[[function]]` share: where a rule's input comes from, and how it is keyed.
 
-use jiff::tz::TimeZone;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::error::{Checked, fault};
 use super::names::Names;
-use super::values::{Name, Offset, Setting, Text, at_least, distinct, only_for, plain, required, value};
-use crate::aggregate::Aggregate;
-use crate::decode::{Decoding, Format};
-use crate::limits;
-use crate::plan::{Length, RuleKind, RuleSpec, Shape, SourcePlan, WindowSpec};
+use super::table::Table;
+use super::values::{Setting, Spanned, distinct, plain};
+use super::{Surroundings, function, window};
+use crate::expression::Expression;
+use crate::plan::{RuleKind, RuleSpec, SourcePlan};
 use crate::record::GATEWAY_RULE;
 use crate::template::Template;
-use crate::time::Span;
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [[window]] table")]
-pub(super) struct WindowTable {
-    pub name: Spanned<Text<Name>>,
-    #[serde(rename = "type")]
-    kind: Spanned<WindowKind>,
-    size: Setting<Text<Length>>,
-    every: Setting<Text<Length>>,
-    gap: Setting<Text<Span>>,
-    offset: Setting<Text<Offset>>,
-    zone: Setting<Text<TimeZone>>,
-    allowed_lateness: Setting<Text<Span>>,
-    early: Setting<Text<Span>>,
-    aggregates: Setting<Vec<Spanned<Aggregate>>>,
+pub(super) struct InputKeys {
+    /// The sources whose readings it takes. `[]` makes a script that takes only messages. Default: all.
     sources: Setting<Vec<Spanned<String>>>,
-    fields: Setting<Vec<Spanned<String>>>,
+    /// The rule whose records it takes in place of readings.
+    from: Setting<String>,
+    /// An expression; other input is passed over.
+    #[serde(rename = "where")]
+    filter: Setting<Expression>,
+    /// A template for the key, such as `"{site}"`. Default: one key for each device.
     group_by: Setting<Template>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum WindowKind {
-    Tumbling,
-    Sliding,
-    Session,
+/// A rule, and the places in its table that can be checked only against other tables.
+pub(super) struct Draft {
+    pub spec: RuleSpec,
+    pub name: Spanned<String>,
+    input: InputKeys,
+    /// The fields that it names.
+    pub named: Vec<Spanned<String>>,
 }
 
-impl WindowTable {
-    pub(super) fn compile(&self, sources: &[&str]) -> Checked<RuleSpec> {
-        let usual = || vec![Aggregate::Count, Aggregate::Min, Aggregate::Max, Aggregate::Mean];
-        let window = WindowSpec {
-            shape: self.shape()?,
-            allowed_lateness: value(&self.allowed_lateness).unwrap_or(Span::ZERO),
-            early: at_least(&self.early, Span(100))?,
-            fields: distinct(&self.fields)?,
-            aggregates: distinct(&self.aggregates)?.unwrap_or_else(usual),
+impl Draft {
+    fn begin(table: &mut Table) -> Checked<InputKeys> {
+        if table.name.get_ref() == GATEWAY_RULE {
+            return fault(&table.name, "the gateway's own events have this name; choose another");
+        }
+        table.take()
+    }
+
+    pub fn window(mut table: Table) -> Checked<Draft> {
+        let (input, mut named) = (Draft::begin(&mut table)?, Vec::new());
+        let kind = RuleKind::Window(window::compile(&mut table, &mut named)?);
+        Ok(Draft::new(table, input, kind, named))
+    }
+
+    pub fn function(mut table: Table, surroundings: &Surroundings) -> Checked<Draft> {
+        let (input, mut named) = (Draft::begin(&mut table)?, Vec::new());
+        let (kind, expire_after) = function::compile(&mut table, surroundings, &mut named)?;
+        let mut draft = Draft::new(table, input, kind, named);
+        draft.spec.expire_after = expire_after;
+        Ok(draft)
+    }
+
+    fn new(table: Table, input: InputKeys, kind: RuleKind, mut named: Vec<Spanned<String>>) -> Draft {
+        named.extend(input.filter.iter().flat_map(Spanned::names));
+        let spec = RuleSpec {
+            name: table.name.get_ref().clone(),
+            sources: None,
+            group_by: plain(&input.group_by),
+            filters: Vec::from_iter(plain(&input.filter)),
+            from: plain(&input.from),
+            regroup: None,
+            expire_after: None,
+            kind,
         };
-        let rule = rule(&self.name, &self.sources, sources, RuleKind::Window(window))?;
-        Ok(RuleSpec { group_by: plain(&self.group_by), ..rule })
+        Draft { spec, name: table.name, input, named }
+    }
+
+    fn take_readings(&mut self, known: &[&str]) -> Checked<()> {
+        let sources = &self.input.sources;
+        if let Some(unknown) =
+            sources.iter().flat_map(Spanned::get_ref).find(|name| !known.contains(&name.get_ref().as_str()))
+        {
+            return fault(unknown, format!("no source has this name; there are `{}`", known.join("`, `")));
+        }
+        let takes_none =
+            self.spec.kind.takes_messages() && sources.as_ref().is_some_and(|list| list.get_ref().is_empty());
+        self.spec.sources = if takes_none { Some(Vec::new()) } else { distinct(sources)? };
+        match (&self.spec.kind, &self.input.group_by, &self.input.filter) {
+            (_, Some(key), _) if takes_none => fault(key, "without readings, each id is the one that a message names"),
+            (_, _, Some(key)) if takes_none => fault(key, "this is asked of readings, and the function takes none"),
+            (RuleKind::Silence(_), Some(key), _) => fault(key, "`silence` watches each device by itself"),
+            (RuleKind::Silence(silence), ..)
+                if !silence.expected.is_empty() && known.iter().filter(|name| self.spec.takes(name)).count() > 1 =>
+            {
+                fault(
+                    &self.name,
+                    format!("say which one source the `expected` devices are on, as in sources = [\"{}\"]", known[0]),
+                )
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn take_records(&mut self, from: &Spanned<String>, above: &RuleSpec) -> Checked<()> {
+        if let Some(sources) = &self.input.sources {
+            return fault(sources, "a rule takes the readings of `sources` or the records `from` a rule, and not both");
+        }
+        let own_keys = self.spec.group_by.take();
+        (self.spec.sources, self.spec.group_by) = (above.sources.clone(), above.group_by.clone());
+        match (&mut self.spec.kind, &above.kind) {
+            (RuleKind::Silence(_), _) => return fault(from, "`silence` watches devices, so it takes `sources`"),
+            // Taking what the other window takes gives the exact figures, and no revision has to be undone.
+            (RuleKind::Window(own), RuleKind::Window(other)) => {
+                window::check_reading_names(&self.named, own, above, other)?;
+                own.fields = own.fields.take().or(other.fields.clone());
+                self.spec.filters.splice(..0, above.filters.iter().cloned());
+                self.spec.from = above.from.clone();
+                if self.spec.from.is_none() {
+                    self.spec.group_by = own_keys.or(above.group_by.clone());
+                    return Ok(());
+                }
+            }
+            (_, RuleKind::Window(other)) => window::check_figure_names(&self.named, above, other)?,
+            _ => {}
+        }
+        if own_keys.is_some() {
+            (self.spec.sources, self.spec.group_by, self.spec.regroup) = (Some(Vec::new()), None, own_keys);
+        }
+        match &self.input.group_by {
+            _ if self.spec.has_sources() || !self.spec.kind.needs_watermark() => Ok(()),
+            Some(key) => fault(
+                key,
+                "this rule needs a watermark, so it must keep the keys of its input; give the first rule of the chain the `group_by`",
+            ),
+            None => {
+                fault(from, "this rule needs a watermark, and the keys of that one have neither a device nor a group")
+            }
+        }
     }
 
     /// Holds the names in the table against what its sources are known to have.
-    pub(super) fn check_names(&self, rule: &RuleSpec, sources: &[SourcePlan]) -> Checked<()> {
-        let taken = || sources.iter().filter(|source| rule.takes(&source.name)).map(|source| &source.decoding);
-        fn names(Decoding { source, format, topics, .. }: &Decoding) -> Names<'_> {
-            Names::of(source, format, topics)
+    pub fn check_names(&self, sources: &[SourcePlan]) -> Checked<()> {
+        let taken =
+            || sources.iter().filter(|source| self.spec.takes(&source.name)).map(|source| Names::of(&source.decoding));
+        if let Some(template) = &self.input.group_by {
+            let advice =
+                if sources.len() > 1 { ". If that source is not meant, list the others in `sources`" } else { "" };
+            taken()
+                .try_for_each(|names| names.check_template(template.get_ref()))
+                .or_else(|message| fault(template, message + advice))?;
         }
-        if let Some(template) = &self.group_by {
-            let advice = "If that source is not meant, list the others in `sources`";
-            taken().try_for_each(|decoding: &Decoding| names(decoding).check_template(template.get_ref())).or_else(
-                |message| fault(template, if sources.len() > 1 { format!("{message}. {advice}") } else { message }),
-            )?;
-        }
-        for field in self.fields.iter().flat_map(Spanned::get_ref) {
-            let is_csv = |decoding: &Decoding| matches!(decoding.format, Format::Csv { .. });
-            let complaints =
-                taken().map(|decoding| names(decoding).check_field(field.get_ref()).err().filter(|_| is_csv(decoding)));
-            if let Some(complaints) = complaints.collect::<Option<Vec<_>>>() {
-                return fault(field, complaints.join(", and "));
+        for name in self.named.iter().filter(|_| self.spec.from.is_none()) {
+            let complaints = taken().map(|names| names.check_operand(name.get_ref()).err());
+            if let Some(complaints) = complaints.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty()) {
+                return fault(name, complaints.join(", and "));
             }
         }
         Ok(())
     }
+}
 
-    fn shape(&self) -> Checked<Shape> {
-        const ON_A_GRID: &str = "tumbling and sliding windows";
-        let kind = *self.kind.get_ref();
-        only_for(&self.gap, kind == WindowKind::Session, "type = \"session\"")?;
-        only_for(&self.every, kind == WindowKind::Sliding, "type = \"sliding\"")?;
-        only_for(&self.size, kind != WindowKind::Session, ON_A_GRID)?;
-        only_for(&self.offset, kind != WindowKind::Session, ON_A_GRID)?;
-        only_for(&self.zone, kind != WindowKind::Session, ON_A_GRID)?;
-        if kind == WindowKind::Session {
-            required(&self.gap, &self.kind, "gap = \"30s\"")?;
-            return Ok(Shape::Session { gap: at_least(&self.gap, Span::MILLI)?.unwrap_or_default() });
-        }
-        let size = required(&self.size, &self.kind, "size = \"60s\"")?;
-        let every =
-            if kind == WindowKind::Sliding { required(&self.every, &self.kind, "every = \"10s\"")? } else { size };
-        let (units, step, is_long) = match (size.get_ref().0, every.get_ref().0) {
-            (Length::Fixed(size), Length::Fixed(every)) => (size.0, every.0, size >= Span::DAY),
-            (Length::Months(size), Length::Months(every)) => (size, every, true),
-            _ => {
-                return fault(every, "months differ in length, so `size` and `every` are both in months or neither is");
-            }
+/// Connects each rule to its input, and puts it after the rule that gives that.
+pub(super) fn connect(mut waiting: Vec<Draft>, sources: &[&str]) -> Checked<Vec<Draft>> {
+    let mut connected: Vec<Draft> = Vec::new();
+    loop {
+        let above =
+            |draft: &Draft| connected.iter().position(|other| draft.spec.from.as_ref() == Some(&other.spec.name));
+        let Some(at) = waiting.iter().position(|draft| draft.spec.from.is_none() || above(draft).is_some()) else {
+            break;
         };
-        if step > units {
-            return fault(every, "this is longer than `size`, so the readings between two windows would be lost");
+        let mut draft = waiting.remove(at);
+        match above(&draft).zip(draft.input.from.clone()) {
+            Some((above, from)) => draft.take_records(&from, &connected[above].spec)?,
+            None => draft.take_readings(sources)?,
         }
-        if units / step > limits::OVERLAP {
-            return fault(every, format!("a reading would be in over {} windows; make this longer", limits::OVERLAP));
+        connected.push(draft);
+    }
+    let names: Vec<&str> = connected.iter().chain(&waiting).map(|draft| draft.spec.name.as_str()).collect();
+    let mut stuck = waiting.iter().filter_map(|draft| draft.input.from.as_ref());
+    match (stuck.clone().find(|from| !names.contains(&from.get_ref().as_str())), stuck.next()) {
+        (Some(from), _) if sources.contains(&from.get_ref().as_str()) => {
+            fault(from, format!("this is a source; write sources = [\"{}\"]", from.get_ref()))
         }
-        match &self.zone {
-            None if is_long => {
-                return fault(
-                    size,
-                    "a window of a day or more needs a zone, such as zone = \"Europe/Berlin\" or \"UTC\"",
-                );
-            }
-            Some(zone) if !is_long && step < Span::HOUR.0 => {
-                return fault(zone, "a zone applies to windows of an hour or more; remove it, or use `offset`");
-            }
-            _ => {}
+        (Some(from), _) => fault(from, format!("no rule has this name; there are `{}`", names.join("`, `"))),
+        (None, Some(from)) => {
+            fault(from, "these rules take their input from each other in a circle; the first of a chain takes readings")
         }
-        Ok(Shape::Grid {
-            size: size.get_ref().0,
-            every: every.get_ref().0,
-            offset: value(&self.offset).map_or(Span::ZERO, |offset| offset.0),
-            zone: value(&self.zone).map(|zone| zone.iana_name().unwrap_or("UTC").into()),
-        })
+        (None, None) => Ok(connected),
     }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [[function]] table")]
-pub(super) struct FunctionTable {
-    pub name: Spanned<Text<Name>>,
-    #[serde(rename = "type")]
-    kind: Spanned<FunctionKind>,
-    after: Setting<Text<Span>>,
-    sources: Setting<Vec<Spanned<String>>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum FunctionKind {
-    Silence,
-}
-
-impl FunctionTable {
-    pub(super) fn compile(&self, sources: &[&str]) -> Checked<RuleSpec> {
-        let kind = match self.kind.get_ref() {
-            FunctionKind::Silence => {
-                required(&self.after, &self.kind, "after = \"5m\"")?;
-                RuleKind::Silence { after: at_least(&self.after, Span::MILLI)?.unwrap_or_default() }
-            }
-        };
-        rule(&self.name, &self.sources, sources, kind)
-    }
-}
-
-fn rule(
-    name: &Spanned<Text<Name>>,
-    named: &Setting<Vec<Spanned<String>>>,
-    known: &[&str],
-    kind: RuleKind,
-) -> Checked<RuleSpec> {
-    if name.get_ref().0.0 == GATEWAY_RULE {
-        return fault(name, "the gateway's own events have this name; choose another");
-    }
-    let mut names = named.iter().flat_map(Spanned::get_ref);
-    if let Some(unknown) = names.find(|name| !known.contains(&name.get_ref().as_str())) {
-        return fault(unknown, format!("no source has this name; there are `{}`", known.join("`, `")));
-    }
-    Ok(RuleSpec { name: name.get_ref().0.0.clone(), sources: distinct(named)?, group_by: None, kind })
 }

@@ -1,7 +1,7 @@
 //! `[[sink]]`: its keys, and what they must mean together.
 
+use super::values::Spanned;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::broker::BrokerKeys;
 use super::error::{Checked, Fault, fault};

@@ -1,18 +1,19 @@
 //! `[[source]]`: its keys, and what they must mean together.
 
+use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 
+use super::values::Spanned;
 use jiff::tz::TimeZone;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::broker::BrokerKeys;
 use super::error::{Checked, fault};
 use super::names::Names;
 use super::values::{ByteSize, Delimiter, Name, Setting, Text, at_least, distinct, only_for, plain, required, value};
-use crate::aggregate::Aggregate;
-use crate::decode::{Decoding, Format, TimeField, TimeFormat, TopicFilter};
+use crate::decode::{Decoding, Format, Texts, TimeField, TimeFormat, TopicFilter};
+use crate::expression::Expression;
 use crate::plan::{ClockSpec, Protocol, RuleKind, RuleSpec, Secret, SourcePlan, Transport};
 use crate::template::Template;
 use crate::time::Span;
@@ -53,6 +54,10 @@ pub(super) struct SourceTable {
     device: Setting<Template>,
     sequence: Setting<String>,
     time: Option<TimeTable>,
+    #[serde(rename = "where")]
+    filter: Setting<Expression>,
+    #[serde(default)]
+    compute: BTreeMap<String, Spanned<Expression>>,
     #[serde(default)]
     clock: ClockTable,
 }
@@ -87,6 +92,7 @@ struct TimeTable {
     #[serde(default)]
     format: TimeFormat,
     zone: Setting<Text<TimeZone>>,
+    offset_ms: Setting<Expression>,
 }
 
 #[derive(Default, Deserialize)]
@@ -125,6 +131,7 @@ impl SourceTable {
         let rules: Vec<&RuleSpec> = rules.iter().filter(|rule| rule.takes(self.name())).collect();
         let transport = self.transport()?;
         let decoding = self.decoding(&rules)?;
+        self.check_names(&decoding)?;
         let clock = self.clock(&rules, decoding.time.is_some())?;
         Ok(SourcePlan {
             name: self.name().into(),
@@ -196,7 +203,6 @@ impl SourceTable {
     fn decoding(&self, rules: &[&RuleSpec]) -> Checked<Decoding> {
         let topics = distinct(&self.topics)?.unwrap_or_else(|| vec![TopicFilter::everything()]);
         let format = self.format()?;
-        self.check_names(&format, &topics)?;
         let max_payload = value(&self.max_payload).map_or(1 << 20, |size| size.0);
         if let Some(size) = self.max_payload.as_ref().filter(|_| !(64..=8 << 20).contains(&max_payload)) {
             return fault(size, "this must be from \"64B\" to \"8MiB\"");
@@ -219,13 +225,14 @@ impl SourceTable {
         reserved.extend(plain(&self.sequence));
         reserved.extend([&time, &marker].into_iter().flatten().map(|time| time.field.clone()));
 
-        let mut labels: Vec<_> = rules.iter().flat_map(|rule| &rule.group_by).flat_map(Template::variables).collect();
+        let mut labels: Vec<&str> = rules.iter().flat_map(|rule| rule.variables()).collect();
+        if rules.iter().any(|rule| rule.kind.takes_messages()) {
+            labels.extend(topics.iter().flat_map(TopicFilter::variables));
+        }
         labels.sort_unstable();
         labels.dedup();
-        let texts = rules.iter().filter_map(|rule| match &rule.kind {
-            RuleKind::Window(window) if window.aggregates.contains(&Aggregate::Distinct) => window.fields.clone(),
-            _ => None,
-        });
+        let mut computed = Vec::from_iter(&self.compute);
+        computed.sort_by_key(|(_, expression)| expression.span().start);
         Ok(Decoding {
             source: self.name().into(),
             exclude: plain(&self.exclude).unwrap_or_default(),
@@ -235,7 +242,17 @@ impl SourceTable {
             time: time.filter(|_| strategy != Strategy::Arrival).map(|time| Rc::new(time) as _),
             sequence: plain(&self.sequence),
             labels: labels.into_iter().map(Into::into).collect(),
-            texts: texts.flatten().collect(),
+            texts: if rules.iter().any(|rule| rule.takes_all_text()) {
+                Texts::All
+            } else {
+                Texts::Of(rules.iter().flat_map(|rule| rule.text_fields()).cloned().collect())
+            },
+            computed: computed
+                .into_iter()
+                .map(|(name, expression)| (name.clone(), expression.get_ref().clone()))
+                .collect(),
+            filter: plain(&self.filter),
+            offset: self.time.as_ref().and_then(|time| plain(&time.offset_ms)),
             format,
             topics,
             device,
@@ -257,8 +274,20 @@ impl SourceTable {
     }
 
     /// A name that can never be found is an error now, and not on every reading.
-    fn check_names(&self, format: &Format, topics: &[TopicFilter]) -> Checked<()> {
-        let names = Names::of(self.name(), format, topics);
+    fn check_names(&self, decoding: &Decoding) -> Checked<()> {
+        let names = Names::of(decoding);
+        let offset = self.time.iter().flat_map(|time| &time.offset_ms);
+        for name in self.compute.values().chain(&self.filter).chain(offset).flat_map(Spanned::names) {
+            names.check_operand(name.get_ref()).or_else(|message| fault(&name, message))?;
+        }
+        for (name, expression) in &self.compute {
+            let is_later = |used: &&str| {
+                used != name && self.compute.get(*used).is_some_and(|own| own.span().start > expression.span().start)
+            };
+            if let Some(later) = expression.get_ref().names().into_iter().find(is_later) {
+                return fault(expression, format!("`{later}` is computed further down; move it above this"));
+            }
+        }
         for name in self.time.iter().map(|time| &time.field).chain(&self.clock.marker) {
             names.check_field(name.get_ref()).or_else(|message| fault(name, message))?;
         }
@@ -273,7 +302,9 @@ impl SourceTable {
 
     fn clock(&self, rules: &[&RuleSpec], is_stamped: bool) -> Checked<ClockSpec> {
         let table = &self.clock;
-        if let Some(rule) = rules.iter().find(|rule| rule.group_by.is_some() && is_stamped && table.mode.is_none()) {
+        if let Some(rule) = rules.iter().find(|rule| {
+            rule.group_by.is_some() && !matches!(rule.kind, RuleKind::Batch(_)) && is_stamped && table.mode.is_none()
+        }) {
             let advice = "Add clock = { mode = \"corrected\" }, or mode = \"device\" if all of them are synchronised";
             return fault(
                 &self.name,
@@ -281,7 +312,8 @@ impl SourceTable {
             );
         }
         let forget_after = at_least(&table.forget_after, Span::SECOND)?.unwrap_or(Span::DAY * 30);
-        let outlasts = |rule: &&&RuleSpec| matches!(rule.kind, RuleKind::Silence { after } if after >= forget_after);
+        let outlasts =
+            |rule: &&&RuleSpec| matches!(&rule.kind, RuleKind::Silence(silence) if silence.after >= forget_after);
         if let Some(rule) = rules.iter().find(outlasts) {
             let advice = "set clock.forget_after above its `after`";
             return fault(

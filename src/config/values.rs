@@ -3,14 +3,60 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::net::SocketAddr;
+use std::ops::Range;
 
 use jiff::tz::TimeZone;
 use serde::de::{Deserialize, Deserializer, Error, Visitor};
-use toml::Spanned;
 
 use super::error::{Checked, fault};
+use crate::expression::Expression;
 use crate::plan::{Length, Protocol};
-use crate::time::Span;
+use crate::time::{Span, quantity};
+
+/// A value, with its place in the file.
+#[derive(Clone, Debug)]
+pub(super) struct Spanned<T> {
+    span: Range<usize>,
+    value: T,
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Spanned<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        toml::Spanned::deserialize(deserializer).map(|own| Spanned { span: own.span(), value: own.into_inner() })
+    }
+}
+
+impl<T> Spanned<T> {
+    pub fn span(&self) -> Range<usize> {
+        self.span.clone()
+    }
+
+    pub fn get_ref(&self) -> &T {
+        &self.value
+    }
+
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Spanned<U> {
+        Spanned { span: self.span, value: convert(self.value) }
+    }
+}
+
+impl Spanned<Expression> {
+    pub fn names(&self) -> Vec<Spanned<String>> {
+        self.value.names().into_iter().map(|name| Spanned { span: self.span(), value: name.into() }).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, serde::Deserialize)]
+#[serde(try_from = "f64")]
+pub(super) struct Finite(pub f64);
+
+impl TryFrom<f64> for Finite {
+    type Error = &'static str;
+
+    fn try_from(number: f64) -> Result<Finite, Self::Error> {
+        if number.is_finite() { Ok(Finite(number)) } else { Err("expected a finite number") }
+    }
+}
 
 /// A value that a configuration writes as a string.
 pub(super) trait FromText: Sized {
@@ -87,35 +133,11 @@ pub(super) fn distinct<T: PartialEq + Clone>(list: &Setting<Vec<Spanned<T>>>) ->
     }
 }
 
-/// Splits `"1.5 h"` into a number and a unit, and returns the rest.
-fn quantity(text: &str) -> Option<(f64, &str, &str)> {
-    let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
-    let rest = rest.trim_start();
-    let (unit, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
-    Some((number.parse().ok()?, unit, rest.trim_start()))
-}
-
 impl FromText for Span {
     const EXPECTED: &'static str = r#"a duration of up to 100 years, such as "250ms", "5s", "2m", "1h30m" or "30d""#;
 
     fn from_text(text: &str) -> Option<Span> {
-        let (mut rest, mut millis) = (text.trim(), 0.0);
-        loop {
-            let (number, unit, after) = quantity(rest)?;
-            let unit = match unit {
-                "ms" => Span::MILLI,
-                "s" => Span::SECOND,
-                "m" | "min" => Span::MINUTE,
-                "h" => Span::HOUR,
-                "d" => Span::DAY,
-                "w" => Span::DAY * 7,
-                _ => return None,
-            };
-            (rest, millis) = (after, millis + number * unit.0 as f64);
-            if rest.is_empty() {
-                return Some(Span(millis.round() as i64)).filter(|span| *span <= Span::DAY * 36_525);
-            }
-        }
+        Span::parse(text)
     }
 }
 

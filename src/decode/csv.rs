@@ -94,7 +94,7 @@ impl Parser for Csv {
     fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
         for line in payload.split(['\n', '\r']).filter(|line| !line.is_empty()) {
             let go_on = match self.row(line, fields) {
-                Ok(true) => each(line, fields.within_limits()),
+                Ok(true) => each(line, Ok(fields)),
                 Ok(false) => true,
                 Err(reason) => each(line, Err(reason)),
             };

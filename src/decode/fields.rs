@@ -13,6 +13,10 @@ pub struct Fields {
     envelope: usize,
     /// Why the reading can't be taken, if a limit was passed while it was parsed.
     excess: Option<String>,
+    /// The last so many were computed.
+    computed: usize,
+    /// The reading's index in its list, and the length of that.
+    pub(super) place: Option<(usize, usize)>,
 }
 
 impl Fields {
@@ -22,10 +26,24 @@ impl Fields {
         self.items.iter().rev().find(|(own, _)| is_named(own)).map(|(_, value)| &self.text[value.clone()])
     }
 
-    /// The reading's own fields, as names and texts.
+    /// The reading's own fields, as names and texts, without the computed ones.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        let own = self.items.iter().skip(self.envelope);
-        own.map(|(name, value)| (&self.text[name.clone()], &self.text[value.clone()]))
+        self.among(self.envelope..self.items.len() - self.computed)
+    }
+
+    pub(super) fn computed(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.among(self.items.len() - self.computed..self.items.len())
+    }
+
+    fn among(&self, places: Range<usize>) -> impl Iterator<Item = (&str, &str)> {
+        let items = self.items.get(places).unwrap_or_default().iter();
+        items.map(|(name, value)| (&self.text[name.clone()], &self.text[value.clone()]))
+    }
+
+    pub(super) fn push_computed(&mut self, name: &str, value: &str) {
+        let before = self.items.len();
+        self.push(name, value);
+        self.computed += self.items.len() - before;
     }
 
     pub(super) fn push(&mut self, name: &str, value: &str) {
@@ -58,7 +76,7 @@ impl Fields {
     pub(super) fn clear_reading(&mut self) {
         self.items.truncate(self.envelope);
         self.text.truncate(self.items.last().map_or(0, |(_, value)| value.end));
-        self.excess = None;
+        (self.excess, self.computed, self.place) = (None, 0, None);
     }
 }
 
@@ -72,4 +90,10 @@ pub fn number(text: &str) -> Option<f64> {
         Err(_) if text.eq_ignore_ascii_case("false") => Some(0.0),
         Err(_) => None,
     }
+}
+
+/// Whether a text stands for no value at all.
+pub fn is_missing(text: &str) -> bool {
+    let word = text.trim_ascii().trim_start_matches(['+', '-']);
+    ["", "nan", "inf", "infinity"].iter().any(|missing| word.eq_ignore_ascii_case(missing))
 }

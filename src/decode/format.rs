@@ -17,7 +17,7 @@ pub enum Format {
 
 /// Takes each reading of a payload: the text that it came from, and its fields or why it has none.
 /// Answers whether to go on.
-pub(super) type Each<'a> = dyn FnMut(&str, Result<&Fields, String>) -> bool + 'a;
+pub(super) type Each<'a> = dyn FnMut(&str, Result<&mut Fields, String>) -> bool + 'a;
 
 pub(super) trait Parser {
     /// An error rejects the whole payload, so it comes before any call of `each`.

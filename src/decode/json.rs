@@ -6,7 +6,7 @@ use std::fmt::Write;
 use jiter::{Jiter, JiterError, Peek};
 
 use super::fields::Fields;
-use super::format::{Each, Parser};
+use super::format::{BARE_FIELD, Each, Parser};
 use crate::limits;
 
 pub(super) struct Json {
@@ -40,9 +40,10 @@ impl Json {
     }
 
     /// Reports the readings of a list that has been checked for syntax.
-    fn list(&mut self, list: &str, fields: &mut Fields, each: &mut Each) -> Result<(), Fault> {
+    fn list(&mut self, list: &str, count: usize, fields: &mut Fields, each: &mut Each) -> Result<(), Fault> {
         let mut walk = Walk::new(list, &mut self.path, fields, None);
-        let mut element = walk.json.next_array()?;
+        let (mut element, mut index) = (walk.json.next_array()?, 0);
+        let holds_samples = self.each.is_some() && element != Some(Peek::Object);
         if element.is_none() {
             each(list, Err("the list of readings is empty".into()));
         }
@@ -53,9 +54,16 @@ impl Json {
             walk.fields.clear_reading();
             let parsed = match peek {
                 Peek::Object => Walk::new(text, walk.path, walk.fields, None).value(peek, 0).map_err(String::from),
-                _ => Err("a reading must be a JSON object".into()),
+                _ if !holds_samples => Err("a reading must be a JSON object".into()),
+                _ => {
+                    let mut sample = Walk::new(text, walk.path, walk.fields, None);
+                    sample.path.push_str(BARE_FIELD);
+                    sample.value(peek, 1).map_err(String::from)
+                }
             };
-            if !each(text, parsed.and_then(|()| walk.fields.within_limits())) {
+            walk.fields.place = Some((index, count));
+            index += 1;
+            if !each(text, parsed.map(|()| &mut *walk.fields)) {
                 break;
             }
             element = walk.json.array_step()?;
@@ -77,13 +85,13 @@ impl Parser for Json {
         }
         walk.json.finish().map_err(Fault::from)?;
         match (walk.list, &self.each) {
-            (Some(list), _) => {
+            (Some((list, count)), _) => {
                 fields.within_limits()?;
                 fields.close_envelope();
-                self.list(payload.get(list).unwrap_or_default(), fields, each)?;
+                self.list(payload.get(list).unwrap_or_default(), count, fields, each)?;
             }
             (None, Some(path)) => return Err(format!("no array at `{path}`")),
-            (None, None) => _ = each(payload, fields.within_limits()),
+            (None, None) => _ = each(payload, Ok(fields)),
         }
         Ok(())
     }
@@ -113,8 +121,8 @@ struct Walk<'a> {
     path: &'a mut String,
     fields: &'a mut Fields,
     list_path: Option<&'a str>,
-    /// Where the list of readings was found.
-    list: Option<std::ops::Range<usize>>,
+    /// Where the list of readings was found, and how many it has.
+    list: Option<(std::ops::Range<usize>, usize)>,
 }
 
 impl<'a> Walk<'a> {
@@ -125,8 +133,12 @@ impl<'a> Walk<'a> {
 
     fn skip_list(&mut self) -> Result<(), Fault> {
         let start = self.json.current_index();
-        self.json.known_skip(Peek::Array)?;
-        self.list = Some(start..self.json.current_index());
+        let (mut element, mut count) = (self.json.known_array()?, 0);
+        while let Some(peek) = element {
+            self.json.known_skip(peek)?;
+            (element, count) = (self.json.array_step()?, count + 1);
+        }
+        self.list = Some((start..self.json.current_index(), count));
         Ok(())
     }
 

@@ -11,8 +11,9 @@ mod topic;
 
 use std::rc::Rc;
 
-use extract::{Extractor, Scope};
+use extract::{Extracted, Extractor, Scope};
 pub use fields::Fields;
+pub(crate) use fields::{is_missing, number};
 pub(crate) use format::BARE_FIELD;
 pub use format::Format;
 use format::Parser;
@@ -20,6 +21,7 @@ use lines::{Line, Lines};
 pub use stamp::{Arrival, TimeField, TimeFormat, TimestampAssigner};
 pub use topic::TopicFilter;
 
+use crate::expression::Expression;
 use crate::reading::{FieldName, Reading};
 use crate::template::Template;
 use crate::time::{Span, Wall};
@@ -44,10 +46,27 @@ pub struct Decoding {
     pub sequence: Option<String>,
     /// Fields that are part of the id, or have another job than being a value.
     pub reserved: Vec<String>,
-    /// Variables that rules group by.
+    /// Variables that rules group by or ask about.
     pub labels: Vec<FieldName>,
-    /// Fields whose text a rule needs.
-    pub texts: Vec<String>,
+    pub texts: Texts,
+    /// In the order in which they are worked out.
+    pub computed: Vec<(String, Expression)>,
+    pub filter: Option<Expression>,
+    /// Milliseconds to add to each stamp.
+    pub offset: Option<Expression>,
+}
+
+/// The fields whose text a rule needs.
+#[derive(Clone, Debug)]
+pub enum Texts {
+    All,
+    Of(Vec<String>),
+}
+
+impl Texts {
+    fn include(&self, name: &str) -> bool {
+        if let Texts::Of(names) = self { names.iter().any(|own| own == name) } else { true }
+    }
 }
 
 impl Decoding {
@@ -65,6 +84,8 @@ pub enum Decoded<'a> {
     },
     /// Retained or excluded: the configuration says that it is no reading.
     Ignored,
+    /// The source's `where` is not true of it.
+    Filtered,
 }
 
 /// Takes what the decoder finds. Its error stops the decoding.
@@ -166,9 +187,14 @@ impl Frames {
         let mut outcome = Ok(());
         let parsed = parser.parse(text, fields, &mut |text, fields| {
             let arrival = arrival.map_or(Arrival::InFile { after: extractor.reading.stamp }, Arrival::At);
-            let scope = |fields| Scope { source: &decoding.source, topic, fields, arrival };
-            outcome = match fields.and_then(|fields| extractor.extract(decoding, &scope(fields))) {
-                Ok(()) => deliver(extractor, take),
+            let extracted = fields.and_then(|fields| {
+                extractor.compute(decoding, topic, fields);
+                extractor.extract(decoding, &Scope { topic, fields: fields.within_limits()?, arrival })
+            });
+            outcome = match extracted {
+                Ok(Extracted::Reading) => deliver(extractor, take),
+                Ok(Extracted::Filtered) => take(Decoded::Filtered),
+                Ok(Extracted::FilteredMarker) => take(Decoded::Filtered).and_then(|()| deliver(extractor, take)),
                 Err(reason) => take(Decoded::Rejected { reason, payload: text.as_bytes() }),
             };
             outcome.is_ok()

@@ -1,13 +1,19 @@
 //! Reconciles the stored plan with the configured one, and compiles the rules that the engine runs.
 
+use std::borrow::Cow;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
 use super::address::{RuleId, SourceId};
+use crate::expression::Operand;
+use crate::limits;
 use crate::plan::{ClockSpec, Plan, RuleSpec};
+use crate::reading::Reading;
 use crate::rule::{self, Logic};
 use crate::state::{Key, Result, Rows, Space, StateError};
+use crate::template::Template;
+use crate::time::Span;
 use crate::watermark::{Bounded, WatermarkGenerator};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +23,8 @@ struct Stored {
     /// A source's id is its place here, from one. A removed source stays, until timers have wound its devices up.
     sources: Vec<(String, ClockSpec)>,
     rules: Vec<StoredRule>,
+    /// Some instances may be due to expire before their next call.
+    is_rescheduled: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -43,6 +51,78 @@ pub(crate) struct Rule {
     /// It was changed or removed, and only waits to send what it holds.
     pub retired: bool,
     pub logic: Box<dyn Logic>,
+    /// The places in `Catalog::rules` of those that take its records...
+    pub followers: Vec<usize>,
+    /// ...and of the one whose records it takes.
+    above: Option<usize>,
+    /// The rules above it in its chain. One that takes only messages comes after those that take readings.
+    pub depth: usize,
+    /// The longest among its sources.
+    pub forget_after: Span,
+}
+
+impl Rule {
+    /// Whether an input passes its `where`.
+    pub fn wants(&self, reading: &Reading) -> bool {
+        self.spec.filters.iter().all(|filter| filter.evaluate(|name| reading.operand(name)).truth() == Some(true))
+    }
+
+    pub fn takes_every_reading_of(&self, source: &Source) -> bool {
+        self.spec.from.is_none() && self.spec.filters.is_empty() && self.spec.takes(&source.name)
+    }
+
+    /// The name of an input's group, or why it has none.
+    pub fn group_of(&self, template: &Template, reading: &Reading) -> std::result::Result<String, String> {
+        let text = |variable: &str| match reading.operand(variable) {
+            Operand { text: Some(text), .. } => Some(Cow::Borrowed(reading.label(variable).unwrap_or(text))),
+            Operand { number, .. } => {
+                reading.label(variable).map(Cow::Borrowed).or(number.map(|number| number.to_string().into()))
+            }
+        };
+        let mut name = String::new();
+        match template.fill(&mut name, text) {
+            Err(missing) => Err(format!(
+                "`{}` groups by `{missing}`, which is neither in the topic nor in the payload",
+                self.spec.name
+            )),
+            Ok(()) if !(1..=limits::NAME_BYTES).contains(&name.len()) => {
+                Err(format!("its group's name is empty or over {} bytes long", limits::NAME_BYTES))
+            }
+            Ok(()) => Ok(name),
+        }
+    }
+}
+
+/// Links each rule to the one that it takes its input from. A retired rule's last records go to the retired version of
+/// its follower, or else to the present one if that has the same keys.
+fn link(rules: &mut [Rule]) {
+    let fits = |maker: &RuleSpec, follower: &RuleSpec| {
+        follower.regroup.is_some()
+            || (maker.is_per_device(), &maker.group_by) == (follower.is_per_device(), &follower.group_by)
+    };
+    for at in 0..rules.len() {
+        let (maker, all) = (&rules[at], || rules.iter().enumerate());
+        let follows = |rule: &Rule| rule.spec.from.as_ref() == Some(&maker.spec.name) && fits(&maker.spec, &rule.spec);
+        let is_retiring = |name: &str| {
+            all().any(|(place, rule)| place > at && rule.retired && rule.spec.name == name && follows(rule))
+        };
+        let followers = all().filter(|(place, rule)| {
+            follows(rule)
+                && if rule.retired {
+                    maker.retired && *place > at
+                } else {
+                    !maker.retired || !is_retiring(&rule.spec.name)
+                }
+        });
+        let followers: Vec<usize> = followers.map(|(place, _)| place).collect();
+        let (is_retired, depth) = (maker.retired, maker.depth);
+        for &follower in &followers {
+            if rules[follower].retired == is_retired {
+                (rules[follower].above, rules[follower].depth) = (Some(at), depth + 1);
+            }
+        }
+        rules[at].followers = followers;
+    }
 }
 
 pub(crate) struct Catalog {
@@ -67,9 +147,21 @@ impl Catalog {
             rows.save(&Key::new(Space::Catalog), &stored)?;
         }
         let rules = stored.rules.iter().cloned().map(|StoredRule { id, generation, spec, retired }| {
-            Ok(Rule { id, generation, retired, logic: rule::compile(&spec)?, spec })
+            let clocks = || stored.sources.iter().map(|(name, clock)| (spec.takes(name), clock.forget_after));
+            Ok(Rule {
+                logic: rule::compile(&spec, &plan.registry)?,
+                forget_after: clocks().max().map_or(Span::ZERO, |(_, longest)| longest),
+                depth: usize::from(!spec.has_sources()),
+                followers: Vec::new(),
+                above: None,
+                id,
+                generation,
+                retired,
+                spec,
+            })
         });
-        let rules: Vec<Rule> = rules.collect::<Result<_>>()?;
+        let mut rules: Vec<Rule> = rules.collect::<Result<_>>()?;
+        link(&mut rules);
         let sources = stored.sources.iter().zip(1..=u16::MAX).map(|((name, clock), id)| Source {
             id: SourceId(id),
             name: name.clone(),
@@ -95,6 +187,28 @@ impl Catalog {
     pub fn rule(&self, id: RuleId) -> Result<&Rule> {
         let rule = self.rules.iter().find(|rule| rule.id == id);
         rule.ok_or_else(|| StateError::Damaged(format!("a row names the unknown rule {}", id.0)))
+    }
+
+    pub fn followers_of<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = &'a Rule> {
+        rule.followers.iter().filter_map(|&at| self.rules.get(at))
+    }
+
+    pub fn above(&self, rule: &Rule) -> Option<&Rule> {
+        self.rules.get(rule.above?)
+    }
+
+    /// The first rule of its chain.
+    pub fn head_of<'a>(&'a self, rule: &'a Rule) -> &'a Rule {
+        self.above(rule).map_or(rule, |above| self.head_of(above))
+    }
+
+    pub fn needs_rescheduling(&self) -> bool {
+        self.stored.is_rescheduled
+    }
+
+    pub fn note_rescheduled(&mut self, rows: &mut dyn Rows) -> Result<()> {
+        self.stored.is_rescheduled = false;
+        rows.save(&Key::new(Space::Catalog), &self.stored)
     }
 
     pub fn has_retired(&self) -> bool {
@@ -124,7 +238,8 @@ impl Stored {
         let mut used: Vec<RuleId> = old.iter().map(|rule| rule.id).collect();
         let generation = self.generation;
         for spec in &plan.rules {
-            let same = old.iter().position(|rule| !rule.retired && rule.spec.fingerprint() == spec.fingerprint());
+            let same = old.iter().position(|rule| !rule.retired && spec.can_take_over(&rule.spec));
+            self.is_rescheduled |= same.is_some_and(|at| old[at].spec.expire_after != spec.expire_after);
             self.rules.push(match same {
                 Some(at) => StoredRule { spec: spec.clone(), ..old.remove(at) },
                 None => {

@@ -1,49 +1,70 @@
 //! The keyed runtime: one rule at one key, with its state, its timers and its way to emit records.
 //!
-//! Every call of a rule goes through a [`Context`], which afterwards fires the timers that are due and arranges a
-//! wake for the next.
-
-use std::borrow::Cow;
+//! Every call of a rule goes through a [`Context`], which afterwards fires the timers that are due, arranges a wake for
+//! the next, and hands the rule's records down its chain.
 
 use serde::{Deserialize, Serialize};
 
 use super::address::{Owner, Part};
 use super::catalog::{Rule, Source};
-use super::device::{Basis, Device, Visit};
+use super::chain::Passed;
+use super::device::{Basis, Visit};
+use super::entries::Ledger;
 use super::group::Group;
+use super::timers::Timer;
 use super::world::World;
+use crate::function::Expiry;
 use crate::record::Doubt;
 use crate::rule::Timed;
+use crate::state::codec::is_default;
 use crate::state::{Key, Lease, Result, Row};
 use crate::time::{EventTime, Mono, Span};
 
-/// When a timer fires.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Due {
-    /// When the key's watermark reaches this time.
-    Event(EventTime),
-    /// When the key is idle, and its projected time has passed this one.
-    Projected(EventTime),
-    Gateway(Mono),
-}
-
-/// The row at an instance's address. An instance without timers has none.
+/// The row at an instance's address. An instance without timers and state has none.
 #[derive(Default, Serialize, Deserialize)]
-struct Timers {
-    named: Vec<(Cow<'static, str>, Due)>,
+pub(super) struct Instance {
+    pub timers: Vec<Timer>,
     wake: Option<Mono>,
+    /// Its last input, if it can expire and its device's row doesn't tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    active: Option<Mono>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ledger: Ledger,
 }
 
-impl Row for Timers {
+impl Row for Instance {
     fn heap_bytes(&self) -> usize {
-        self.named.capacity() * size_of::<(Cow<str>, Due)>()
+        self.timers.capacity() * size_of::<Timer>() + self.timers.iter().map(Timer::heap_bytes).sum::<usize>()
     }
+}
+
+impl Instance {
+    fn is_empty(&self) -> bool {
+        self.timers.is_empty() && self.ledger.is_empty()
+    }
+}
+
+/// The key of an instance.
+#[derive(Clone, Copy)]
+pub(crate) enum Place<'a> {
+    Device(&'a Visit<'a>),
+    Named(&'a str),
 }
 
 /// Whose time an instance follows.
 pub(super) enum Follows<'a> {
-    Device(&'a Source, &'a Device),
+    Device(&'a Visit<'a>),
     Group(Lease<Group>),
+    Nothing,
+}
+
+/// A reading that is on its way through a chain of rules.
+#[derive(Clone, Copy)]
+pub(crate) struct Heard<'a> {
+    pub timed: &'a Timed<'a>,
+    pub visit: &'a Visit<'a>,
+    /// It has passed the `where` of the chain's first rule, so its device joins the group.
+    pub is_wanted: bool,
 }
 
 pub(crate) struct Context<'a, 'w> {
@@ -52,27 +73,64 @@ pub(crate) struct Context<'a, 'w> {
     /// The device's id, or the group's name.
     pub key: &'a str,
     pub watermark: EventTime,
+    /// The steps that led to this call since an input or a real wait.
+    pub hops: u16,
+    /// The watermark that the rules further down may assume when they get the next record.
+    pub(super) hold: EventTime,
+    /// Timers that have fired in this context.
+    pub(super) fired: u32,
+    pub(super) passed: Vec<Passed>,
     pub(super) address: Key,
     pub(super) follows: Follows<'a>,
-    timers: Lease<Timers>,
+    /// Its device is known, or its group has a member.
+    pub(super) has_time: bool,
+    pub(super) instance: Lease<Instance>,
 }
 
 impl<'a, 'w> Context<'a, 'w> {
-    pub fn for_device(world: &'a mut World<'w>, rule: &'a Rule, visit: &'a Visit) -> Result<Self> {
-        let address = visit.owner().instance(rule.id);
-        let timers = world.state.lease_or(&address, Timers::default)?;
-        let watermark = visit.device.watermark_now(&world.root.clock);
-        let follows = Follows::Device(visit.source, &visit.device);
-        Ok(Context { world, rule, key: visit.name, watermark, address, follows, timers })
-    }
-
-    pub fn for_group(world: &'a mut World<'w>, rule: &'a Rule, name: &'a str) -> Result<Self> {
-        let (address, now) = (Owner { source: None, name }.instance(rule.id), world.now());
-        let timers = world.state.lease_or(&address, Timers::default)?;
-        let follows = Follows::Group(world.state.lease_or(&address.part(Part::Group), || Group::new(now))?);
-        let mut context = Context { world, rule, key: name, watermark: EventTime::MIN, address, follows, timers };
+    pub fn open(world: &'a mut World<'w>, rule: &'a Rule, place: Place<'a>) -> Result<Self> {
+        let mut context = Context::load(world, rule, place)?;
         context.review_group()?;
         Ok(context)
+    }
+
+    /// A group is as its last call left it.
+    pub(super) fn load(world: &'a mut World<'w>, rule: &'a Rule, place: Place<'a>) -> Result<Self> {
+        let (key, address, watermark, has_time, follows) = match place {
+            Place::Device(visit) => {
+                let (address, watermark) =
+                    (visit.owner().instance(rule.id), visit.device.watermark_now(&world.root.clock));
+                (visit.name, address, watermark, visit.is_known(), Follows::Device(visit))
+            }
+            Place::Named(name) if rule.spec.has_groups() => {
+                let (address, now) = (Owner { source: None, name }.instance(rule.id), world.now());
+                let group = world.state.lease_or(&address.part(Part::Group), || Group::new(now))?;
+                (name, address, group.watermark, !group.is_new(), Follows::Group(group))
+            }
+            Place::Named(name) => {
+                (name, Owner { source: None, name }.instance(rule.id), EventTime::MAX, false, Follows::Nothing)
+            }
+        };
+        let instance = world.state.lease_or(&address, Instance::default)?;
+        let (hold, passed) = (EventTime::MIN, Vec::new());
+        Ok(Context {
+            world,
+            rule,
+            key,
+            watermark,
+            hops: 0,
+            hold,
+            fired: 0,
+            passed,
+            address,
+            follows,
+            has_time,
+            instance,
+        })
+    }
+
+    pub(super) fn place(&self) -> Place<'a> {
+        if let Follows::Device(visit) = self.follows { Place::Device(visit) } else { Place::Named(self.key) }
     }
 
     /// The prefix of all rows that the rule keeps for this key.
@@ -80,19 +138,21 @@ impl<'a, 'w> Context<'a, 'w> {
         self.address.part(Part::State)
     }
 
-    /// Absent for a group.
+    /// Absent unless the key is a device.
     pub fn source(&self) -> Option<&'a Source> {
-        match self.follows {
-            Follows::Device(source, _) => Some(source),
-            Follows::Group(_) => None,
-        }
+        if let Follows::Device(visit) = self.follows { Some(visit.source) } else { None }
+    }
+
+    pub fn has_event_time(&self) -> bool {
+        self.has_time
     }
 
     /// It rises whenever the key starts afresh or the rule is changed.
     pub fn epoch(&self) -> i64 {
         let of_key = match &self.follows {
-            Follows::Device(_, device) => device.epoch,
+            Follows::Device(visit) => visit.device.epoch,
             Follows::Group(group) => group.epoch,
+            Follows::Nothing => 0,
         };
         of_key.saturating_add(2 * self.rule.generation)
     }
@@ -100,158 +160,167 @@ impl<'a, 'w> Context<'a, 'w> {
     /// The highest time of any reading at this key.
     pub fn highest(&self) -> EventTime {
         match &self.follows {
-            Follows::Device(_, device) => device.highest,
+            Follows::Device(visit) => visit.device.highest,
             Follows::Group(group) => group.highest,
+            Follows::Nothing => EventTime::MIN,
         }
     }
 
     pub fn skew(&self) -> Option<Span> {
-        let Follows::Device(_, device) = self.follows else { return None };
-        device.clock.skew(self.world.now(), self.world.root.clock.lead())
+        let Follows::Device(visit) = self.follows else { return None };
+        visit.device.clock.skew(self.world.now(), self.world.root.clock.lead())
+    }
+
+    /// Whether the key's device has its stamps moved onto the gateway's clock.
+    pub fn is_corrected(&self) -> bool {
+        matches!(self.follows, Follows::Device(visit) if matches!(visit.device.basis, Some(Basis::Moved(_))))
     }
 
     /// The doubt about the key's times, if the gateway's clock gave them while unsynchronised.
     pub fn doubt(&self) -> Option<Doubt> {
         let era = match &self.follows {
-            Follows::Device(_, device) => device.basis.and_then(Basis::era),
+            Follows::Device(visit) => visit.device.basis.and_then(Basis::era),
             Follows::Group(group) => group.era,
+            Follows::Nothing => None,
         };
         self.world.root.clock.doubt_in(era?)
     }
 
-    /// From when the key's device has been silent. Absent while the gateway can't hear it, and for a group.
+    /// When its device was last heard, if every reading of that is an input. Then no reading need rewrite this row.
+    fn heard(&self) -> Option<Mono> {
+        let Follows::Device(visit) = self.follows else { return None };
+        (self.has_time && self.rule.takes_every_reading_of(visit.source)).then_some(visit.device.heard)
+    }
+
+    pub fn last_input(&self) -> Option<Mono> {
+        self.instance.active.max(self.heard())
+    }
+
+    /// Puts its expiry off.
+    pub fn note_input(&mut self) {
+        let now = Some(self.world.now());
+        if self.last_input() < now && self.rule.logic.expires_after(self).is_some() {
+            self.instance.active = now;
+        }
+    }
+
+    /// From when it has had no input. Absent while the gateway can't hear its device.
     pub fn quiet_since(&self) -> Option<Mono> {
-        let (Follows::Device(source, device), hearing) = (&self.follows, &self.world.root.hearing) else { return None };
-        hearing.can_hear(source.id).then(|| hearing.quiet_since(source.id, device.heard))
+        let (source, hearing) = (self.source()?.id, &self.world.root.hearing);
+        hearing.can_hear(source).then(|| hearing.quiet_since(source, self.last_input().unwrap_or(Mono::MIN)))
     }
 
-    pub fn timer(&self, name: &str) -> Option<Due> {
-        self.timers.named.iter().find(|(own, _)| own == name).map(|(_, due)| *due)
-    }
-
-    /// Sets or cancels the timer of this name, so that one name never fires twice.
-    pub fn set_timer(&mut self, name: &'static str, due: Option<Due>) {
-        if self.timer(name) != due {
-            self.timers.named.retain(|(own, _)| own != name);
-            self.timers.named.extend(due.map(|due| (name.into(), due)));
+    fn expires_at(&mut self) -> Option<Mono> {
+        let Some(after) = self.rule.logic.expires_after(self).filter(|_| !self.instance.is_empty()) else {
+            if self.instance.active.is_some() {
+                self.instance.active = None;
+            }
+            return None;
+        };
+        if self.last_input().is_none() {
+            self.note_input();
         }
+        Some(self.world.root.hearing.lapses_at(self.source().map(|source| source.id), self.last_input()?, after))
     }
 
-    /// Gives the rule a reading, and then the watermark that the reading causes.
-    pub fn take(mut self, timed: &Timed, visit: &Visit) -> Result<()> {
+    /// Gives the rule its input, and then the watermark that a reading causes.
+    pub(super) fn take(mut self, heard: Heard, input: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let after = self.watermark;
-        match self.follows {
-            Follows::Device(..) => self.watermark = timed.device_watermark,
-            Follows::Group(_) => self.admit(timed),
-        }
-        self.fire_event_timers()?;
-        if !timed.reading.is_marker() {
-            self.rule.logic.on_reading(&mut self, timed)?;
-        }
+        let is_member = match self.follows {
+            Follows::Device(_) => {
+                self.watermark = heard.timed.device_watermark;
+                false
+            }
+            _ => self.admit(heard)?,
+        };
+        input(&mut self)?;
         self.watermark = self.watermark.max(after);
-        self.update_member(visit)?;
-        self.finish()
-    }
-
-    /// The entry in the wake index came up.
-    pub fn wake(mut self) -> Result<()> {
-        self.timers.wake = None;
-        self.finish()
-    }
-
-    fn fire(&mut self, at: usize) -> Result<()> {
-        let (name, due) = self.timers.named.remove(at);
-        self.rule.logic.on_timer(self, &name, due)
-    }
-
-    /// In the order of their times, and then of their names.
-    fn fire_event_timers(&mut self) -> Result<()> {
-        loop {
-            let passed = self.timers.named.iter().enumerate().filter_map(|(at, (name, due))| match due {
-                Due::Event(time) if *time <= self.watermark => Some((*time, name, at)),
-                _ => None,
-            });
-            let Some((_, _, at)) = passed.min() else { return Ok(()) };
-            self.fire(at)?;
+        if is_member {
+            self.update_member(heard.visit)?;
         }
+        self.conclude(Some(heard))
     }
 
-    /// The gateway time at which a timer fires if no reading comes first.
-    fn deadline(&mut self, due: Due) -> Result<Option<Mono>> {
-        let root = &*self.world.root;
-        Ok(match (due, &self.follows) {
-            (Due::Gateway(at), _) => Some(at),
-            (_, Follows::Group(_)) => self.group_deadline(due)?,
-            (Due::Event(time), Follows::Device(_, device)) => {
-                device.follows(&root.clock).then(|| time.passed_with(root.clock.lead()))
-            }
-            (Due::Projected(time), Follows::Device(source, device)) => (!device.follows(&root.clock)).then(|| {
-                let idle = root.hearing.quiet_since(source.id, device.heard) + source.clock.idle_after;
-                idle.max(time.passed_with(device.projection))
-            }),
-        })
+    /// Calls the rule at the present watermark.
+    pub(super) fn call(&mut self, hops: u16, act: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.fire_event_timers()?;
+        (self.hops, self.hold) = (hops, self.hold.max(self.watermark));
+        act(self)
     }
 
-    /// Fires all that is due, and returns the next deadline.
-    fn fire_timers(&mut self) -> Result<Option<Mono>> {
-        loop {
-            self.fire_event_timers()?;
-            if !self.world.options.has_clock {
-                return Ok(None);
-            }
-            let mut next: Option<(Mono, usize)> = None;
-            for at in 0..self.timers.named.len() {
-                let Some(deadline) = self.deadline(self.timers.named[at].1)? else { continue };
-                let name = |at: usize| &self.timers.named[at].0;
-                if next.is_none_or(|(soonest, other)| (deadline, name(at)) < (soonest, name(other))) {
-                    next = Some((deadline, at));
-                }
-            }
-            match next {
-                Some((deadline, at)) if deadline <= self.world.now() => self.fire(at)?,
-                _ => return Ok(next.map(|(deadline, _)| deadline)),
-            }
+    /// The entry in the wake index came up, which was for this time.
+    pub(super) fn wake(mut self, due: Mono) -> Result<()> {
+        self.instance.wake = None;
+        self.fire_gateway_timers(due)?;
+        if self.expires_at().is_some_and(|at| at <= due) {
+            self.last_call(Expiry::Idle)?;
         }
+        self.finish()
     }
 
     /// Ends the call.
-    pub fn finish(mut self) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
+        self.conclude(None)
+    }
+
+    fn conclude(mut self, heard: Option<Heard>) -> Result<()> {
         if self.is_deserted() {
-            return self.expire();
+            self.lose_key()?;
         }
-        let next = [self.fire_timers()?, self.next_review()].into_iter().flatten().min();
-        let wake = self.world.wake(&self.address, self.timers.wake, next)?;
-        if wake != self.timers.wake {
-            self.timers.wake = wake;
+        let next = [self.fire_timers()?, self.next_review(), self.expires_at()].into_iter().flatten().min();
+        let wake = self.world.wake(&self.address, self.instance.wake, next)?;
+        if wake != self.instance.wake {
+            self.instance.wake = wake;
         }
+        self.pass_on(heard)?;
         let state = &mut self.world.state;
         if let Follows::Group(group) = self.follows {
             state.release(group)?;
         }
-        if self.timers.named.is_empty() && wake.is_none() {
-            state.remove(self.timers).map(drop)
+        if self.instance.is_empty() && wake.is_none() {
+            state.remove(self.instance).map(drop)
         } else {
-            state.release(self.timers)
+            state.release(self.instance)
         }
     }
 
     /// Lets event time run to its end. The key's times may then start again anywhere.
     pub fn end_epoch(&mut self) -> Result<()> {
-        self.watermark = EventTime::MAX;
-        self.fire_event_timers()?;
-        self.watermark = EventTime::MIN;
-        self.rule.logic.on_epoch_end(self)
+        if self.has_time {
+            let reached = std::mem::replace(&mut self.watermark, EventTime::MAX);
+            self.fire_event_timers()?;
+            self.watermark = reached;
+            self.rule.logic.on_epoch_end(self)?;
+        }
+        self.pass_on_unreviewed()
     }
 
-    /// Sends what the instance holds, and deletes it with its timers.
-    pub fn expire(mut self) -> Result<()> {
+    /// Its device or group is forgotten. A function outlives that, until its own expiry.
+    pub(super) fn lose_key(&mut self) -> Result<()> {
         self.end_epoch()?;
-        self.world.wake(&self.address, self.timers.wake, None)?;
-        let state = &mut self.world.state;
-        if let Follows::Group(group) = self.follows {
-            state.remove(group)?;
+        if !self.rule.spec.kind.is_function() {
+            self.instance.timers.clear();
+            self.world.state.delete_range(&self.rows(), &self.rows().end())?;
+        } else if !self.instance.is_empty() && self.heard() > self.instance.active {
+            self.instance.active = self.heard();
         }
-        state.remove(self.timers)?;
-        state.delete_range(&self.address, &self.address.end())
+        self.disband()
+    }
+
+    /// Sends what a function holds, and deletes its state and timers.
+    fn last_call(&mut self, why: Expiry) -> Result<()> {
+        if !self.instance.is_empty() {
+            self.call(0, |context| context.rule.logic.on_expire(context, why))?;
+            self.instance.timers.clear();
+            self.delete_entries()?;
+        }
+        Ok(())
+    }
+
+    /// Ends the instance, whatever it waits for.
+    pub fn expire(mut self, why: Expiry) -> Result<()> {
+        self.lose_key()?;
+        self.last_call(why)?;
+        self.finish()
     }
 }

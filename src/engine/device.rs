@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::address::Owner;
 use super::catalog::Source;
-use super::context::Context;
+use super::context::{Context, Place};
 use super::sequence::Counter;
 use super::world::World;
 use crate::clock::{DeviceClock, Ending, Era, GatewayClock, Surroundings};
@@ -112,11 +112,23 @@ pub(crate) struct Visit<'a> {
     pub name: &'a str,
     pub key: Key,
     pub device: Lease<Device>,
+    /// The engine is taking one of its readings.
+    pub is_speaking: bool,
 }
 
 impl<'a> Visit<'a> {
     pub fn owner(&self) -> Owner<'a> {
         Owner { source: Some(self.source.id), name: self.name }
+    }
+
+    /// A message or a timer can lead to a device that has never been heard, or has been forgotten.
+    pub fn is_known(&self) -> bool {
+        let device = &self.device;
+        !device.is_new()
+            || device.basis.is_some()
+            || !device.held.is_empty()
+            || device.counter.is_some()
+            || self.is_speaking
     }
 }
 
@@ -126,7 +138,7 @@ impl World<'_> {
         let key = Owner { source: Some(source.id), name }.device();
         let clock = &self.root.clock;
         let device = self.state.lease_or(&key, || Device::new(clock))?;
-        let mut visit = Visit { source, name, key, device };
+        let mut visit = Visit { source, name, key, device, is_speaking: false };
         if visit.device.basis.and_then(Basis::era).is_some_and(|era| era != clock.era()) {
             self.start_epoch(&mut visit)?;
         }
@@ -143,11 +155,7 @@ impl World<'_> {
 
     /// Puts a device back, with a call arranged for its next deadline.
     pub fn leave(&mut self, mut visit: Visit) -> Result<()> {
-        if visit.device.is_new()
-            && visit.device.basis.is_none()
-            && visit.device.held.is_empty()
-            && visit.device.counter.is_none()
-        {
+        if !visit.is_known() {
             return self.state.remove(visit.device).map(drop);
         }
         let periodic = visit.source.watermarks.period().map(|period| self.now() + period.max(Span::MILLI));
@@ -208,8 +216,8 @@ impl World<'_> {
 
     /// Calls `act` on the instance of each rule that is keyed by this device.
     pub fn for_each_instance(&mut self, visit: &Visit, act: impl Fn(Context) -> Result<()>) -> Result<()> {
-        for rule in self.catalog.rules.iter().filter(|rule| rule.spec.group_by.is_none()) {
-            act(Context::for_device(self, rule, visit)?)?;
+        for rule in self.catalog.rules.iter().filter(|rule| rule.spec.is_per_device()) {
+            act(Context::open(self, rule, Place::Device(visit))?)?;
         }
         Ok(())
     }
@@ -224,9 +232,13 @@ impl World<'_> {
         Ok(())
     }
 
-    /// Sends what the device's rules hold, and deletes all its rows.
-    pub fn forget(&mut self, visit: Visit) -> Result<()> {
-        self.for_each_instance(&visit, |instance| instance.expire())?;
+    /// Closes the device's windows, and deletes its rows.
+    fn forget(&mut self, visit: Visit) -> Result<()> {
+        self.for_each_instance(&visit, |mut instance| instance.lose_key().and_then(|()| instance.finish()))?;
+        self.delete_device(visit)
+    }
+
+    pub fn delete_device(&mut self, visit: Visit) -> Result<()> {
         self.wake(&visit.key, visit.device.wake, None)?;
         self.state.remove(visit.device)?;
         self.state.delete_range(&visit.key, &visit.key.end())

@@ -6,11 +6,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::address::{Part, SourceId};
-use super::context::{Context, Due, Follows};
-use super::device::{Visit, new_epoch};
+use super::context::{Context, Follows, Heard};
+use super::device::{Basis, Visit, new_epoch};
+use super::timers::Due;
 use super::world::World;
 use crate::clock::Era;
-use crate::rule::Timed;
 use crate::state::{Key, Result, Row, StateError};
 use crate::time::{EventTime, Mono, Span};
 
@@ -20,7 +20,7 @@ pub(super) struct Group {
     pub highest: EventTime,
     /// Present if some of its times come from the gateway's clock.
     pub era: Option<Era>,
-    watermark: EventTime,
+    pub watermark: EventTime,
     /// Until when the gateway's clock is a member.
     follows_gateway: Option<Mono>,
     slowest: Option<Slowest>,
@@ -205,11 +205,16 @@ impl Context<'_, '_> {
         self.watermark = group.watermark;
     }
 
-    /// Notes a reading that the rule is about to get.
-    pub(super) fn admit(&mut self, timed: &Timed) {
-        let Follows::Group(group) = &mut self.follows else { return };
-        group.era = timed.basis.era().or(group.era);
-        group.highest = group.highest.max(timed.time);
+    /// Notes a reading that the rule is about to get. Says whether its device is a member: one that `where` keeps out
+    /// moves the watermark of a group that it is in, and joins none.
+    pub(super) fn admit(&mut self, Heard { timed, visit, is_wanted }: Heard) -> Result<bool> {
+        let Follows::Group(group) = &mut self.follows else { return Ok(false) };
+        if !is_wanted && (Members { world: self.world, address: &self.address }).get(&member_name(visit))?.is_none() {
+            return Ok(false);
+        }
+        group.era = visit.device.basis.and_then(Basis::era).or(group.era);
+        (group.highest, self.has_time) = (group.highest.max(timed.sample.time()), true);
+        Ok(true)
     }
 
     /// Makes a device whose first readings are on hold a member.
@@ -261,7 +266,7 @@ impl Context<'_, '_> {
     }
 
     pub(super) fn group_deadline(&mut self, due: Due) -> Result<Option<Mono>> {
-        let (Follows::Group(group), Due::Event(time) | Due::Projected(time)) = (&mut self.follows, due) else {
+        let (Follows::Group(group), Some(time)) = (&mut self.follows, due.event_time()) else {
             return Ok(None);
         };
         let now = self.world.now();
@@ -284,6 +289,21 @@ impl Context<'_, '_> {
     pub(super) fn next_review(&self) -> Option<Mono> {
         let Follows::Group(group) = &self.follows else { return None };
         [group.follows_gateway, group.slowest.as_ref().map(|slowest| slowest.leaves)].into_iter().flatten().min()
+    }
+
+    /// Deletes the group's rows. The instance has no event time until a reading brings a member.
+    pub(super) fn disband(&mut self) -> Result<()> {
+        if let Follows::Device(_) = self.follows {
+            return Ok(());
+        }
+        if let Follows::Group(group) = std::mem::replace(&mut self.follows, Follows::Nothing) {
+            self.world.state.remove(group)?;
+            self.world
+                .state
+                .delete_range(&self.address.part(Part::Member), &self.address.part(Part::MemberByWatermark).end())?;
+        }
+        self.has_time = false;
+        Ok(())
     }
 
     /// Whether this is a group that has no member left.

@@ -56,8 +56,12 @@ impl Hearing {
     /// When a device is forgotten. A restart doesn't begin the whole wait anew, or a gateway that is restarted weekly
     /// would forget nothing; it leaves time for a backlog to arrive.
     pub fn forgets_at(&self, source: &Source, heard: Mono) -> Mono {
-        let after = source.clock.forget_after;
-        (heard + after).max(self.quiet_since(source.id, heard) + after.min(Span::HOUR))
+        self.lapses_at(Some(source.id), heard, source.clock.forget_after)
+    }
+
+    /// The same for anything that lasts so long after its last input.
+    pub fn lapses_at(&self, source: Option<SourceId>, heard: Mono, after: Span) -> Mono {
+        (heard + after).max(self.quiet_since(source.unwrap_or(SourceId(0)), heard) + after.min(Span::HOUR))
     }
 }
 

@@ -4,13 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use super::address::Part;
 use super::catalog::{Rule, Source};
-use super::context::Context;
+use super::context::{Context, Heard, Place};
 use super::device::{Basis, Visit};
-use super::world::{Provenance, World, single};
+use super::world::{Provenance, World};
 use crate::clock::{Ending, Fate, Placement, Sample, TOLERANCE, Verdict};
+use crate::function::{self, Timing};
 use crate::limits;
 use crate::reading::{Reading, Stamp};
-use crate::record::Body;
+use crate::record::{Body, Single};
 use crate::rule::Timed;
 use crate::state::{Key, Result, StateError};
 use crate::time::{EventTime, Span};
@@ -32,9 +33,10 @@ impl World<'_> {
             let gap = self.now() - visit.device.heard;
             visit.device.clock.note_gap(gap);
             visit.device.heard = self.now();
-            for rule in self.rules_of(source).filter(|rule| rule.logic.watches_arrivals()) {
-                let mut instance = Context::for_device(self, rule, &visit)?;
-                rule.logic.on_arrival(&mut instance)?;
+            visit.is_speaking = true;
+            for rule in self.rules_of(source).filter(|rule| rule.logic.watches_arrivals() && rule.wants(reading)) {
+                let mut instance = Context::open(self, rule, Place::Device(&visit))?;
+                instance.call(0, |instance| rule.logic.on_arrival(instance))?;
                 instance.finish()?;
             }
             self.give_time(&mut visit, reading)?;
@@ -81,9 +83,12 @@ impl World<'_> {
     fn hold(&mut self, visit: &mut Visit, reading: &Reading, sample: Sample) -> Result<()> {
         self.enqueue(visit, reading, sample)?;
         // Its groups must wait for it, or it would be late by the time that it is settled.
-        for rule in self.rules_of(visit.source) {
-            if let Some(Ok(name)) = group_name(rule, reading) {
-                let mut group = Context::for_group(self, rule, &name)?;
+        let catalog = self.catalog;
+        for rule in
+            self.rules_of(visit.source).filter(|rule| rule.spec.has_groups() && catalog.head_of(rule).wants(reading))
+        {
+            if let Some(Ok(name)) = rule.spec.group_by.as_ref().map(|template| rule.group_of(template, reading)) {
+                let mut group = self.enter(rule, Place::Named(&name))?;
                 group.await_member(visit)?;
                 group.finish()?;
             }
@@ -132,7 +137,7 @@ impl World<'_> {
             return self.deliver(visit, reading, placement);
         }
         self.tally().outliers += 1;
-        self.emit(Body::Outlier(single(visit.source, reading, sample.stamp)), Provenance::default());
+        self.emit(Body::Outlier(Single::of(&visit.source.name, reading, sample.stamp)), Provenance::default());
         Ok(())
     }
 
@@ -155,22 +160,45 @@ impl World<'_> {
         let quiet_for = now - device.heard;
         source.watermarks.on_reading(&mut device.as_seen_by_generator(quiet_for), reading, time);
 
-        let timed = Timed { reading, source, time, basis, device_watermark: watermark };
+        let timing = Timing {
+            time,
+            corrected: matches!(basis, Basis::Moved(_)),
+            doubt: basis.era().and(self.root.clock.doubt()),
+        };
+        let sample = function::Sample {
+            reading,
+            source: Some(&source.name),
+            timing,
+            epoch: device.epoch,
+            window: None,
+            data: None,
+        };
+        let timed = Timed { sample, origin: &source.name, source_id: Some(source.id), device_watermark: watermark };
         if !reading.is_marker() {
             self.tally().accepted += 1;
             if self.options.reports_readings {
-                self.emit(Body::Reading(single(source, reading, time)), timed.provenance(self));
+                self.emit(Body::Reading(timed.single()), self.provenance(timing));
             }
         }
-        for rule in self.rules_of(source).filter(|rule| !rule.logic.watches_arrivals()) {
-            match group_name(rule, reading) {
-                None => Context::for_device(self, rule, visit)?.take(&timed, visit)?,
-                Some(Ok(name)) => Context::for_group(self, rule, &name)?.take(&timed, visit)?,
-                Some(Err(_)) if reading.is_marker() => {}
-                Some(Err(reason)) => self.reject_reading(source, reading, time, reason)?,
-            }
-        }
-        Ok(())
+        let is_head =
+            |rule: &&Rule| rule.spec.from.is_none() && !(rule.logic.watches_arrivals() && rule.followers.is_empty());
+        self.rules_of(source).filter(is_head).try_for_each(|rule| self.apply(rule, &timed, visit))
+    }
+
+    /// Gives a reading to the first rule of a chain. Even one that the rule doesn't want moves its watermark.
+    fn apply(&mut self, rule: &Rule, timed: &Timed, visit: &Visit) -> Result<()> {
+        let reading = timed.sample.reading;
+        let is_wanted = rule.wants(reading);
+        let is_input = is_wanted && !reading.is_marker();
+        let name = match rule.spec.group_by.as_ref().map(|template| rule.group_of(template, reading)).transpose() {
+            Ok(name) => name,
+            Err(reason) if is_input => return self.reject_reading(timed, reason),
+            Err(_) => return Ok(()),
+        };
+        let instance = Context::open(self, rule, name.as_deref().map_or(Place::Device(visit), Place::Named))?;
+        instance.take(Heard { timed, visit, is_wanted }, |instance| {
+            instance.call(0, |instance| if is_input { rule.logic.on_reading(instance, timed) } else { Ok(()) })
+        })
     }
 
     /// Starts an epoch if the reading belongs to another clock than those before it, and would clash with them.
@@ -195,18 +223,4 @@ impl<'a> World<'a> {
         let rules = &self.catalog.rules;
         source.rules.iter().filter_map(move |&at| rules.get(at))
     }
-}
-
-/// The reading's group, or why it has none, if the rule has groups.
-fn group_name(rule: &Rule, reading: &Reading) -> Option<std::result::Result<String, String>> {
-    let (template, mut name) = (rule.spec.group_by.as_ref()?, String::new());
-    Some(match template.fill(&mut name, |variable| reading.label(variable)) {
-        Err(missing) => {
-            Err(format!("`{}` groups by `{missing}`, which is neither in the topic nor in the payload", rule.spec.name))
-        }
-        Ok(()) if name.len() > limits::NAME_BYTES => {
-            Err(format!("its group's name is over {} bytes long", limits::NAME_BYTES))
-        }
-        Ok(()) => Ok(name),
-    })
 }

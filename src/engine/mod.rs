@@ -6,27 +6,36 @@
 
 mod address;
 mod catalog;
+mod chain;
 mod context;
 mod device;
+mod entries;
 mod group;
 mod hearing;
 mod intake;
+mod mail;
+mod output;
 mod sequence;
 mod sweep;
+mod timers;
 mod wake;
 mod world;
 
 use address::Owner;
 pub(crate) use address::SourceId;
 use catalog::Catalog;
-pub(crate) use catalog::Source;
-pub(crate) use context::{Context, Due};
-pub(crate) use device::Basis;
+use catalog::Source;
+pub(crate) use context::Context;
+use context::Place;
+pub(crate) use entries::Entry;
+pub(crate) use mail::Letter;
+use mail::Post;
 use sweep::{Chore, Sweep};
+pub(crate) use timers::{Due, Timer};
 use wake::Wakes;
 use world::Root;
 pub use world::Tally;
-pub(crate) use world::{Provenance, World, single};
+pub(crate) use world::{Provenance, World};
 
 use crate::clock::TOLERANCE;
 use crate::decode::{Decoded, Decoder, Message};
@@ -123,6 +132,7 @@ struct Core {
     wakes: Wakes,
     sweep: Option<Sweep>,
     output: Vec<Output>,
+    post: Post,
 }
 
 impl Engine {
@@ -133,7 +143,8 @@ impl Engine {
             cache: Cache::new(options.cache_bytes),
             root: rows.load(&Key::new(Space::Root))?.unwrap_or_default(),
             wakes: Wakes::load(rows)?,
-            sweep: catalog.has_retired().then(|| Sweep::new(Chore::Retire)),
+            sweep: catalog.has_retired().then(|| Sweep::new(Chore::Retire { round: 0 })),
+            post: Post::default(),
             output: Vec::new(),
             catalog,
             options,
@@ -148,6 +159,9 @@ impl Engine {
         if core.sweep.is_none() && core.root.has_stepped {
             core.sweep = Some(Sweep::new(Chore::Review));
         }
+        if core.sweep.is_none() && core.catalog.needs_rescheduling() {
+            core.sweep = Some(Sweep::new(Chore::Reschedule));
+        }
         if core.sweep.is_some() {
             return core.sweep(rows).map(|()| true);
         }
@@ -155,7 +169,9 @@ impl Engine {
         for _ in 0..BUDGET {
             let Some((deadline, address)) = core.wakes.take_due(rows, now)? else { return Ok(false) };
             core.root.clock.advance_to(deadline);
-            core.world(rows).wake_up(&address)?;
+            let mut world = core.world(rows);
+            world.wake_up(&address, deadline)?;
+            world.deliver_letters()?;
         }
         Ok(true)
     }
@@ -170,10 +186,13 @@ impl Engine {
         let arrival = self.core.options.has_clock.then(|| self.core.root.clock.wall());
         let Engine { decoders, core } = self;
         match input {
-            Input::Start { paused, .. } if was_down || paused != core.root.hearing.is_paused() => {
-                core.world(rows).restart_hearing(paused)?;
+            Input::Start { paused, .. } => {
+                if was_down || paused != core.root.hearing.is_paused() {
+                    core.world(rows).restart_hearing(paused)?;
+                }
+                core.world(rows).await_expected()?;
             }
-            Input::Start { .. } | Input::Tick => {}
+            Input::Tick => {}
             Input::Message { source, message } => {
                 let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
                 decoder
@@ -185,7 +204,7 @@ impl Engine {
             }
             Input::Refused { source, topic, payload, reason, count } => {
                 let (mut world, source, _) = core.at_source(rows, decoders, source)?;
-                world.reject(source, topic, reason.into(), payload);
+                world.reject(&source.name, topic, reason.into(), payload);
                 world.tally().rejected += count.saturating_sub(1);
             }
             Input::SourceUp { source } | Input::SourceDown { source } => {
@@ -211,8 +230,12 @@ impl Engine {
 
     /// When it next wants a call, on the machine's monotonic clock.
     pub fn next_call(&self) -> Option<Mono> {
-        let Core { root, wakes, sweep, .. } = &self.core;
-        let due = if sweep.is_some() || root.has_stepped { Some(root.clock.mono()) } else { wakes.earliest() };
+        let Core { root, wakes, sweep, catalog, .. } = &self.core;
+        let due = if sweep.is_some() || root.has_stepped || catalog.needs_rescheduling() {
+            Some(root.clock.mono())
+        } else {
+            wakes.earliest()
+        };
         due.map(|due| root.clock.on_machine(due))
     }
 
@@ -239,8 +262,8 @@ impl Engine {
 
 impl Core {
     fn world<'a>(&'a mut self, rows: &'a mut dyn Rows) -> World<'a> {
-        let Core { catalog, options, cache, root, wakes, output, .. } = self;
-        World { catalog, options, state: State { cache, rows }, root, wakes, output }
+        let Core { catalog, options, cache, root, wakes, output, post, .. } = self;
+        World { catalog, options, state: State { cache, rows }, root, wakes, output, post }
     }
 
     fn at_source<'a, 'd>(
@@ -271,12 +294,16 @@ impl Core {
     fn sweep(&mut self, rows: &mut dyn Rows) -> Result<()> {
         let Some(mut sweep) = self.sweep.take() else { return Ok(()) };
         for _ in 0..BUDGET {
-            if !sweep.step(&mut self.world(rows))? {
+            let mut world = self.world(rows);
+            let was_one = sweep.step(&mut world)?;
+            world.deliver_letters()?;
+            if !was_one {
+                (self.sweep, self.post.is_closed) = (sweep.chore.next(&self.catalog).map(Sweep::new), false);
                 match sweep.chore {
-                    Chore::Retire => self.catalog.drop_retired(rows)?,
-                    Chore::SettleHolds => self.sweep = Some(Sweep::new(Chore::ExpireAll)),
+                    Chore::Retire { .. } if self.sweep.is_none() => self.catalog.drop_retired(rows)?,
+                    Chore::Reschedule => self.catalog.note_rescheduled(rows)?,
                     Chore::Review => self.root.has_stepped = false,
-                    Chore::ExpireAll => {}
+                    _ => {}
                 }
                 return Ok(());
             }
@@ -289,27 +316,52 @@ impl Core {
 impl World<'_> {
     fn decoded(&mut self, source: &Source, topic: Option<&str>, decoded: Decoded) -> Result<()> {
         match decoded {
-            Decoded::Reading(reading) => self.take(source, reading)?,
-            Decoded::Rejected { reason, payload } => self.reject(source, topic, reason, payload),
+            Decoded::Reading(reading) => self.take(source, reading).and_then(|()| self.deliver_letters())?,
+            Decoded::Rejected { reason, payload } => self.reject(&source.name, topic, reason, payload),
+            Decoded::Filtered => self.root.tally.filtered += 1,
             // Not worth a commit of its own.
             Decoded::Ignored => self.root.tally.ignored += 1,
         }
         Ok(())
     }
 
-    fn wake_up(&mut self, address: &Key) -> Result<()> {
+    /// Starts the watch on devices that a rule expects.
+    fn await_expected(&mut self) -> Result<()> {
+        let catalog = self.catalog;
+        for source in catalog.sources.iter().filter(|source| catalog.planned.contains(&source.id)) {
+            for rule in source.rules.iter().filter_map(|&at| catalog.rules.get(at)) {
+                for name in rule.logic.expected() {
+                    let visit = self.visit(source, name)?;
+                    let mut instance = self.enter(rule, Place::Device(&visit))?;
+                    rule.logic.on_start(&mut instance);
+                    instance.finish()?;
+                    self.leave(visit)?;
+                }
+            }
+        }
+        self.deliver_letters()
+    }
+
+    fn wake_up(&mut self, address: &Key, due: Mono) -> Result<()> {
         let catalog = self.catalog;
         if address.starts_with(&Key::new(Space::Root)) {
             return self.announce_outage(catalog.source(SourceId(address.after(&Key::new(Space::Root)).id()?))?);
         }
+        if address.starts_with(&Key::new(Space::Mail)) {
+            return self.wake_letter(address);
+        }
+        let wake = |mut instance: Context| match instance.address == *address {
+            true => instance.wake(due),
+            false => instance.wake_entry(address).and_then(|()| instance.finish()),
+        };
         match Owner::of(address)? {
             (Owner { source: Some(source), name }, None) => self.wake_device(catalog.source(source)?, name),
             (Owner { source: Some(source), name }, Some(rule)) => {
                 let visit = self.visit(catalog.source(source)?, name)?;
-                Context::for_device(self, catalog.rule(rule)?, &visit)?.wake()?;
+                wake(self.enter(catalog.rule(rule)?, Place::Device(&visit))?)?;
                 self.leave(visit)
             }
-            (Owner { source: None, name }, Some(rule)) => Context::for_group(self, catalog.rule(rule)?, name)?.wake(),
+            (Owner { source: None, name }, Some(rule)) => wake(self.enter(catalog.rule(rule)?, Place::Named(name))?),
             (Owner { source: None, .. }, None) => Err(StateError::Damaged("a timer has no owner".into())),
         }
     }

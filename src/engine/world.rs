@@ -2,16 +2,17 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{Catalog, Source};
+use super::catalog::Catalog;
 use super::hearing::Hearing;
+use super::mail::Post;
 use super::wake::Wakes;
 use super::{Options, Output};
 use crate::clock::GatewayClock;
-use crate::limits;
-use crate::reading::Reading;
-use crate::record::{Body, Doubt, GATEWAY_RULE, Record, Single, Unsynced};
+use crate::function::Timing;
+use crate::record::{Body, Doubt, GATEWAY_RULE, Note, Record, Rejection, Unsynced};
+use crate::rule::Timed;
 use crate::state::{Key, Result, State};
-use crate::time::{EventTime, Mono};
+use crate::time::Mono;
 
 /// Where the readings went, since the state was created.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,13 +32,24 @@ pub struct Tally {
     pub ignored: u64,
     /// Once for each window rule that an accepted reading came too late for.
     pub late: u64,
+    /// Left out by the `where` of their source.
+    pub filtered: u64,
+    /// Calls of functions that failed, and so had no effect.
+    pub failed: u64,
 }
 
 impl std::fmt::Display for Tally {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Tally { accepted, held, outliers, rejected, repeated, missing, ignored, late } = *self;
+        let Tally { accepted, held, outliers, rejected, repeated, missing, ignored, late, filtered, failed } = *self;
         write!(f, "{accepted} accepted, {late} late, {outliers} outliers, {rejected} rejected")?;
-        let rare = [(held, "held"), (repeated, "repeated"), (missing, "missing"), (ignored, "ignored")];
+        let rare = [
+            (held, "held"),
+            (repeated, "repeated"),
+            (missing, "missing"),
+            (ignored, "ignored"),
+            (filtered, "filtered"),
+            (failed, "failed in a function"),
+        ];
         rare.iter().filter(|(count, _)| *count > 0).try_for_each(|(count, name)| write!(f, ", {count} {name}"))
     }
 }
@@ -51,6 +63,10 @@ pub(crate) struct Root {
     pub last_record: u64,
     /// The gateway's clock has stepped, and the keys that follow it have yet to be looked at.
     pub has_stepped: bool,
+    /// Numbers the delayed messages.
+    pub last_letter: i64,
+    /// The functions whose failure was last announced, and when.
+    pub failing: Vec<(String, Mono)>,
     /// Something other than the time has changed, so a commit is due.
     #[serde(skip)]
     pub changed: bool,
@@ -71,6 +87,7 @@ pub(crate) struct World<'a> {
     pub root: &'a mut Root,
     pub wakes: &'a mut Wakes,
     pub output: &'a mut Vec<Output>,
+    pub post: &'a mut Post,
 }
 
 impl World<'_> {
@@ -92,9 +109,13 @@ impl World<'_> {
         self.root.last_record + 1
     }
 
-    /// For a record that stands alone, with times that the gateway's clock has just given it.
-    pub fn by_gateway_clock(&self) -> Provenance {
-        Provenance { corrected: false, unsynced: self.root.clock.doubt().map(|doubt| (doubt, self.next_record())) }
+    pub fn timing_now(&self) -> Timing {
+        Timing { time: self.root.clock.wall().as_event_time(), corrected: false, doubt: self.root.clock.doubt() }
+    }
+
+    /// For the next record, if it stands alone and has this time.
+    pub fn provenance(&self, timing: Timing) -> Provenance {
+        Provenance { corrected: timing.corrected, unsynced: timing.doubt.map(|doubt| (doubt, self.next_record())) }
     }
 
     pub fn emit(&mut self, body: Body, Provenance { corrected, unsynced }: Provenance) {
@@ -106,33 +127,21 @@ impl World<'_> {
 
     /// An event about the gateway itself.
     pub fn announce(&mut self, key: &str, data: serde_json::Value) {
-        let time = self.root.clock.wall().as_event_time();
-        let event = Body::Event { rule: GATEWAY_RULE.into(), source: None, key: key.into(), time, data };
-        self.emit(event, self.by_gateway_clock());
+        let timing = self.timing_now();
+        let event = Note { rule: GATEWAY_RULE.into(), source: None, key: key.into(), time: timing.time, data };
+        self.emit(Body::Event(event), self.provenance(timing));
     }
 
-    pub fn reject(&mut self, source: &Source, topic: Option<&str>, reason: String, payload: &[u8]) {
+    pub fn reject(&mut self, source: &str, topic: Option<&str>, reason: String, payload: &[u8]) {
         self.tally().rejected += 1;
-        let quoted =
-            |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(limits::QUOTED_BYTES)]).into_owned();
-        let topic = topic.map(|topic| quoted(topic.as_bytes()));
-        let rejected = Body::Rejected { source: source.name.clone(), topic, reason, payload: quoted(payload) };
-        self.emit(rejected, Provenance::default());
+        let (topic, payload) = (topic.map(|topic| Rejection::quote(topic.as_bytes())), Rejection::quote(payload));
+        let rejection = Rejection { source: Some(source.into()), topic, reason, payload, ..Rejection::default() };
+        self.emit(Body::Rejected(rejection), Provenance::default());
     }
 
     /// Rejects a reading whose payload is gone.
-    pub fn reject_reading(
-        &mut self,
-        source: &Source,
-        reading: &Reading,
-        time: EventTime,
-        reason: String,
-    ) -> Result<()> {
-        self.reject(source, None, reason, &serde_json::to_vec(&single(source, reading, time))?);
+    pub fn reject_reading(&mut self, timed: &Timed, reason: String) -> Result<()> {
+        self.reject(timed.origin, None, reason, &serde_json::to_vec(&timed.single())?);
         Ok(())
     }
-}
-
-pub(crate) fn single(source: &Source, reading: &Reading, time: EventTime) -> Single {
-    Single { source: source.name.clone(), device: reading.device.clone(), time, fields: reading.fields.clone() }
 }

@@ -5,7 +5,7 @@ use super::outbox::Outbox;
 use super::{Host, Tuning};
 use crate::engine::{self, Engine, Input, Output};
 use crate::plan::{Plan, Transport};
-use crate::record::{Body, Origin, Record};
+use crate::record::{Body, Origin, Record, Rejection};
 use crate::state::{Key, Result, Rows, Space};
 use crate::store::{Disk, Store};
 use crate::throttle::{Throttle, throttled};
@@ -74,14 +74,29 @@ impl Durable {
                         .try_for_each(|(doubt, step)| self.outbox.correct(&mut self.store, doubt, step))?;
                 }
                 // Raw payloads stay on the gateway.
-                Output::Record(Record { body: Body::Rejected { source, topic, reason, payload }, .. }) => {
-                    let throttle = self.rejections.entry_ref(&source).or_default();
+                Output::Record(Record { body: Body::Rejected(rejection), .. }) => {
+                    let (subject, Rejection { topic, key, reason, payload, .. }) = (rejection.subject(), &rejection);
+                    let throttle = self.rejections.entry_ref(subject).or_default();
                     let place = || topic.as_ref().map(|topic| format!(" on {topic:?}")).unwrap_or_default();
                     let start = || payload.chars().take(80).collect::<String>();
-                    throttled!(throttle, warn, "source `{source}` rejected {:?}{}: {reason}", start(), place());
+                    // A script's reason may quote a device's text.
+                    let reason = || reason.replace(char::is_control, " ");
+                    match key {
+                        Some(key) => {
+                            throttled!(throttle, warn, "function `{subject}` failed for {key:?}: {}", reason())
+                        }
+                        None => throttled!(
+                            throttle,
+                            warn,
+                            "source `{subject}` rejected {:?}{}: {}",
+                            start(),
+                            place(),
+                            reason()
+                        ),
+                    }
                 }
                 Output::Record(record) => {
-                    self.has_event |= matches!(record.body, Body::Event { .. });
+                    self.has_event |= matches!(record.body, Body::Event(_));
                     self.outbox.append(&mut self.store, &record, &self.origin)?;
                 }
             }

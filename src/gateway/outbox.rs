@@ -136,8 +136,7 @@ impl Outbox {
         store.append(record.sequence, entry);
         let unsealed = &mut self.unsealed;
         unsealed.oldest = unsealed.oldest.or(record.unsynced.map(|_| record.at));
-        if matches!(record.body, Body::Event { .. }) && unsealed.oldest.is_some() && unsealed.events.len() < MOST_AHEAD
-        {
+        if matches!(record.body, Body::Event(_)) && unsealed.oldest.is_some() && unsealed.events.len() < MOST_AHEAD {
             unsealed.events.push(record.sequence);
         }
         Ok(())

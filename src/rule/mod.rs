@@ -1,41 +1,50 @@
 //! Rules: what the engine runs at each key. A rule touches nothing but its [`Context`].
 
+mod call;
+mod function;
 mod silence;
 mod window;
 
-use crate::engine::{Basis, Context, Due, Provenance, Source, World};
-use crate::plan::{RuleKind, RuleSpec};
-use crate::reading::Reading;
-use crate::state::Result;
-use crate::time::EventTime;
+use std::rc::Rc;
 
-/// A reading that has been given its time.
+use function::Runner;
+
+use crate::engine::{Context, Due, Letter, SourceId};
+use crate::function::{Expiry, Function, Outcome, Registry, Sample, Script};
+use crate::plan::{RuleKind, RuleSpec};
+use crate::record::Single;
+use crate::state::Result;
+use crate::time::{EventTime, Span};
+
+/// A rule's input.
 pub(crate) struct Timed<'a> {
-    pub reading: &'a Reading,
-    pub source: &'a Source,
-    pub time: EventTime,
-    pub basis: Basis,
+    pub sample: Sample<'a>,
+    /// The name of its source, or of the rule that made it for a group.
+    pub origin: &'a str,
+    /// Absent for a record.
+    pub source_id: Option<SourceId>,
     /// The watermark of its device, from before this reading.
     pub device_watermark: EventTime,
 }
 
 impl Timed<'_> {
-    pub fn is_corrected(&self) -> bool {
-        matches!(self.basis, Basis::Moved(_))
-    }
-
-    /// For the next record, if that carries this reading alone.
-    pub fn provenance(&self, world: &World) -> Provenance {
-        let unsynced = self.basis.era().and(world.by_gateway_clock().unsynced);
-        Provenance { corrected: self.is_corrected(), unsynced }
+    pub fn single(&self) -> Single {
+        Single::of(self.origin, self.sample.reading, self.sample.time())
     }
 }
 
 pub(crate) trait Logic {
-    /// Whether it gets `on_arrival` in place of `on_reading`.
+    /// Whether it gets `on_arrival`, and has no use for `on_reading`.
     fn watches_arrivals(&self) -> bool {
         false
     }
+
+    /// The devices for which it gets `on_start` whenever the gateway starts.
+    fn expected(&self) -> &[String] {
+        &[]
+    }
+
+    fn on_start(&self, _context: &mut Context) {}
 
     /// The device was heard, whatever becomes of the reading's time.
     fn on_arrival(&self, _context: &mut Context) -> Result<()> {
@@ -46,17 +55,37 @@ pub(crate) trait Logic {
         Ok(())
     }
 
+    fn on_message(&self, _context: &mut Context, _letter: &Letter) -> Result<()> {
+        Ok(())
+    }
+
     fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()>;
 
     /// Every event-time timer has fired, and the key's times may start again anywhere.
     fn on_epoch_end(&self, _context: &mut Context) -> Result<()> {
         Ok(())
     }
+
+    /// How long the instance lasts without input.
+    fn expires_after(&self, _context: &Context) -> Option<Span> {
+        None
+    }
+
+    fn on_expire(&self, _context: &mut Context, _why: Expiry) -> Result<()> {
+        Ok(())
+    }
 }
 
-pub(crate) fn compile(spec: &RuleSpec) -> Result<Box<dyn Logic>> {
-    Ok(match &spec.kind {
-        RuleKind::Window(window) => Box::new(window::Window::new(window, spec.group_by.as_ref())?),
-        RuleKind::Silence { after } => Box::new(silence::Silence { after: *after }),
-    })
+pub(crate) fn compile(spec: &RuleSpec, registry: &Registry) -> Result<Box<dyn Logic>> {
+    let function: Outcome<Rc<dyn Function>> = match &spec.kind {
+        RuleKind::Window(window) => return Ok(Box::new(window::Window::new(window, spec.group_by.as_ref())?)),
+        RuleKind::Silence(settings) => return Ok(Box::new(silence::Silence::new(settings))),
+        RuleKind::Threshold(function) => Ok(Rc::new(function.clone())),
+        RuleKind::Deadband(function) => Ok(Rc::new(function.clone())),
+        RuleKind::Batch(function) => Ok(Rc::new(function.clone())),
+        RuleKind::Snapshot(function) => Ok(Rc::new(function.clone())),
+        RuleKind::Script(source) => Script::compile(source).map(|script| Rc::new(script) as _),
+        RuleKind::Registered { name, params } => registry.make(name, params),
+    };
+    Ok(Box::new(Runner { function, is_foreign: spec.kind.takes_messages() }))
 }

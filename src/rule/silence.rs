@@ -3,27 +3,47 @@
 use serde_json::json;
 
 use super::Logic;
-use crate::engine::{Context, Due};
-use crate::record::Body;
+use crate::engine::{Context, Due, Entry};
+use crate::function::Slot;
+use crate::plan::SilenceSpec;
+use crate::record::Urgency;
 use crate::state::Result;
 use crate::time::Span;
 
 const CHECK: &str = "check";
+const OFFLINE: Slot = Slot::Value("offline");
 
-/// A device that is online has the timer, and one that is offline has an empty row.
+/// A device that is online has the timer, and one that is offline has the value.
 pub(super) struct Silence {
-    pub after: Span,
+    after: Span,
+    /// Sorted.
+    expected: Vec<String>,
 }
 
 fn report(context: &mut Context, state: &str) {
-    let event = Body::Event {
-        rule: context.rule.spec.name.clone(),
-        source: context.source().map(|source| source.name.clone()),
-        key: context.key.into(),
-        time: context.world.root.clock.wall().as_event_time(),
-        data: json!({ "state": state }),
-    };
-    context.world.emit(event, context.world.by_gateway_clock());
+    context.emit_data(Urgency::Event, context.world.timing_now(), json!({ "state": state }));
+}
+
+impl Silence {
+    pub fn new(spec: &SilenceSpec) -> Silence {
+        let mut expected = spec.expected.clone();
+        expected.sort();
+        Silence { after: spec.after, expected }
+    }
+
+    fn expects(&self, device: &str) -> bool {
+        self.expected.binary_search_by(|own| own.as_str().cmp(device)).is_ok()
+    }
+
+    /// The timer is not moved for every reading; it looks at the device when it fires. Says whether it was set.
+    fn watch(&self, context: &mut Context) -> bool {
+        let latest = context.world.now() + self.after;
+        let is_watched = matches!(context.timer(CHECK), Some(Due::Gateway(at)) if at <= latest);
+        if !is_watched {
+            context.set_timer(CHECK, Some(Due::Gateway(latest)));
+        }
+        !is_watched
+    }
 }
 
 impl Logic for Silence {
@@ -31,16 +51,19 @@ impl Logic for Silence {
         true
     }
 
-    fn on_arrival(&self, context: &mut Context) -> Result<()> {
-        // The timer is not moved for every reading; it looks at the device when it fires.
-        let latest = context.world.now() + self.after;
-        if matches!(context.timer(CHECK), Some(Due::Gateway(at)) if at <= latest) {
-            return Ok(());
+    fn expected(&self) -> &[String] {
+        &self.expected
+    }
+
+    fn on_start(&self, context: &mut Context) {
+        if context.ledger().is_empty() {
+            self.watch(context);
         }
-        context.set_timer(CHECK, Some(Due::Gateway(latest)));
-        let offline = context.rows();
-        if context.world.state.rows.get(&offline)?.is_some() {
-            context.world.state.rows.delete(&offline)?;
+    }
+
+    fn on_arrival(&self, context: &mut Context) -> Result<()> {
+        context.note_input();
+        if self.watch(context) && context.write_entry(&context.slot_key(OFFLINE), None)?.is_some() {
             report(context, "online");
         }
         Ok(())
@@ -51,10 +74,16 @@ impl Logic for Silence {
         let deadline = context.quiet_since().unwrap_or(now) + self.after;
         if deadline > now {
             context.set_timer(CHECK, Some(Due::Gateway(deadline)));
-        } else {
-            context.world.state.rows.put(&context.rows(), Vec::new());
+        } else if context.has_event_time() || self.expects(context.key) {
+            context
+                .write_entry(&context.slot_key(OFFLINE), Some(Entry { value: true.into(), bytes: 1, expires: None }))?;
             report(context, "offline");
         }
         Ok(())
+    }
+
+    fn expires_after(&self, context: &Context) -> Option<Span> {
+        let usual = || context.rule.spec.expire_after.unwrap_or(context.forget_after());
+        Some(if self.expects(context.key) { Span(i64::MAX) } else { usual() })
     }
 }

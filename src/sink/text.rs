@@ -16,7 +16,7 @@ pub(super) fn line(parcel: &Parcel, zone: &TimeZone) -> String {
     };
     let (when, what) = match parcel.kind.as_str() {
         "window" => (format!("{}-{}", time("start").strftime("%T"), time("end").strftime("%T")), &record["fields"]),
-        "event" => (time("time").strftime("%T").to_string(), &record["data"]),
+        "event" | "data" => (time("time").strftime("%T").to_string(), &record["data"]),
         _ => (time("time").strftime("%F %T").to_string(), &record["fields"]),
     };
     let mut notes = Vec::from_iter(record["pane"].as_str().filter(|pane| *pane != "on_time").map(String::from));

@@ -30,6 +30,8 @@ pub enum Space {
     Session = 9,
     Packets = 10,
     Subscriptions = 11,
+    /// Delayed messages between functions.
+    Mail = 12,
 }
 
 #[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

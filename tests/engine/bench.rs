@@ -33,6 +33,29 @@ pub fn window(settings: &str) -> String {
     format!("[[window]]\nname = \"w\"\n{settings}\n{aggregates}\n")
 }
 
+pub fn function(name: &str, kind: &str, settings: &str) -> String {
+    format!("[[function]]\nname = \"{name}\"\ntype = \"{kind}\"\n{settings}\n")
+}
+
+/// A `script` function with this code. Its file is named after the code, so tests can run side by side.
+pub fn script(name: &str, settings: &str, code: &str) -> String {
+    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let file = folder.join(format!("{:x}.rhai", xxhash_rust::xxh3::xxh3_64(code.as_bytes())));
+    let draft = tempfile::NamedTempFile::new_in(folder).unwrap();
+    std::fs::write(&draft, code).unwrap();
+    draft.persist(&file).unwrap();
+    function(name, "script", &format!("file = {file:?}\n{settings}"))
+}
+
+/// The `data` and `event` records of a rule, as "key time: data".
+pub fn notes(records: &[Value], rule: &str) -> Vec<String> {
+    let own = records.iter().filter(|record| record["rule"] == rule && record["data"].is_object());
+    own.map(|note| {
+        format!("{} {}: {}", text(&note["key"]), seconds(&note["time"]), note["data"].to_string().replace('"', ""))
+    })
+    .collect()
+}
+
 pub struct Bench {
     plan: Plan,
     options: Options,
@@ -55,7 +78,11 @@ impl Bench {
     }
 
     pub fn with(configuration: &str, options: Options) -> Bench {
-        let (plan, mut rows) = (parse(configuration), MemoryRows::default());
+        Bench::planned(parse(configuration), options)
+    }
+
+    pub fn planned(plan: Plan, options: Options) -> Bench {
+        let mut rows = MemoryRows::default();
         let engine = Engine::open(&plan, &mut rows, options.clone()).unwrap();
         let now = Moment { wall: Wall(T0), mono: Mono(5000), synced: true };
         let mut bench = Bench { plan, options, rows, engine, now, elapsed: 0, boots: 0, records: Vec::new() };
@@ -150,6 +177,15 @@ impl Bench {
     /// The times of the records of one type.
     pub fn times(&self, kind: &str) -> Vec<f64> {
         of_type(&self.records, kind).map(|record| seconds(&record["time"])).collect()
+    }
+
+    pub fn notes(&self, rule: &str) -> Vec<String> {
+        notes(&self.records, rule)
+    }
+
+    /// The reasons of the rejections.
+    pub fn reasons(&self) -> Vec<String> {
+        of_type(&self.records, "rejected").map(|record| text(&record["reason"])).collect()
     }
 
     pub fn epochs(&self) -> usize {

@@ -1,7 +1,7 @@
 use tidegate::config;
 use tidegate::plan::Transport;
 
-use crate::bench::{MINUTES, parse, source, window};
+use crate::bench::{MINUTES, function, parse, script, source, window};
 
 fn assert_refused(configuration: &str, line: &str, advice: &str) {
     let Err(error) = config::parse(configuration) else { panic!("this was accepted:\n{configuration}") };
@@ -52,7 +52,7 @@ fn a_mistake_in_a_rule_is_shown_with_its_line_and_what_would_be_right() {
         ("type = \"tumbling\"\nsize = \"0s\"", "size", "above zero"),
         ("type = \"tumbling\"\nsize = \"24h\"", "size", "zone ="),
         ("type = \"sliding\"\nsize = \"1m\"\nevery = \"2m\"", "every", "would be lost"),
-        ("type = \"session\"\ngap = \"1m\"\nsize = \"1m\"", "size", "tumbling and sliding"),
+        ("type = \"session\"\ngap = \"1m\"\nsize = \"1m\"", "size", "type = \"session\""),
         ("type = \"session\"\ngap = \"1m\"\naggregates = [\"avg\"]", "avg", "`mean`"),
         ("type = \"session\"\ngap = \"1m\"\nsources = [\"out\"]", "sources", "there are `in`"),
     ] {
@@ -121,4 +121,54 @@ fn the_shipped_configuration_is_valid_also_with_its_examples_switched_on() {
         .map(|line| line.strip_prefix('#').filter(|rest| rest.starts_with(|c: char| c != ' ')).unwrap_or(line))
         .collect();
     assert_eq!(parse(&all_on.join("\n").replace("${", "$${")).sources.len(), 3);
+}
+
+#[test]
+fn a_mistake_in_a_function_is_shown_with_its_line_and_what_would_be_right() {
+    for (kind, settings, line, advice) in [
+        ("treshold", "", "treshold", "`threshold`"),
+        ("threshold", "field = \"n\"", "\"threshold\"", "above = 30"),
+        ("threshold", "feild = \"n\"", "feild", "`field`"),
+        ("threshold", "field = \"n\"\nabove = \"5\"", "above", "without quotes"),
+        ("threshold", "field = \"n\"\nabove = nan", "above", "finite"),
+        ("threshold", "field = \"n\"\nabove = 1\nbelow = 5", "below", "outside the two limits"),
+        ("threshold", "from = \"w\"\nfield = \"n\"\nabove = 1", "field", "FIELD.sum"),
+        ("deadband", "amount = 1\npercent = 2", "percent", "not both"),
+        ("deadband", "where = \"n = 1\"", "where", "`==`"),
+        ("deadband", "from = \"in\"", "from", "sources = [\"in\"]"),
+        ("deadband", "from = \"f\"", "from", "circle"),
+        ("deadband", "from = \"w\"\nsources = [\"in\"]", "sources", "not both"),
+        ("batch", "", "\"batch\"", "count = 100"),
+        ("silence", "after = \"1m\"\nexpire_after = \"1m\"", "expire_after", "at least"),
+        ("script", "file = \"missing.rhai\"", "missing", "can't read"),
+        (
+            "snapshot",
+            "when = \"n.sum > 1\"\nbefore = \"1s\"\nafter = \"1s\"\nfrom = \"w\"\ngroup_by = \"all\"",
+            "group_by",
+            "watermark",
+        ),
+    ] {
+        assert_refused(&(source("") + &window(MINUTES) + &function("f", kind, settings)), line, advice);
+    }
+    let peaks = "[[window]]\nname = \"peak\"\nfrom = \"w\"\ntype = \"session\"\ngap = \"1h\"\nfields = [\"n.sum\"]";
+    assert_refused(&(source("") + &window(MINUTES) + peaks), "n.sum", "name `n`");
+    assert_refused(&source("compute = { a = \"b\", b = \"1\" }"), "compute", "further down");
+    assert_refused(&source("format = \"csv\"\ncolumns = [\"temp\"]\nwhere = \"tmp > 1\""), "where", "it has `temp`");
+}
+
+#[test]
+fn a_mistake_in_a_script_is_shown_with_its_file_and_line() {
+    for (code, advice) in [
+        ("fn on_reading(r) {\n  let x = ;\n}", ".rhai:2: "),
+        ("fn on_reading(r) {\n\n  emit(reding);\n}", ".rhai:3: Undefined variable: reding"),
+        ("fn on_readings(r) {}", "`fn on_reading(reading)`"),
+        ("fn on_timer() {}", "`fn on_timer(timer)`"),
+        ("let total = 0;\nfn on_reading(r) { total += 1; }", "value(\"total\")"),
+        ("emit(#{});", "only inside a handler"),
+        ("loop {}", "operations"),
+        ("import \"other\" as o;", ".rhai:1: "),
+        ("fn on_reading(r) { eval(\"1\") }", ".rhai:1: "),
+    ] {
+        assert_refused(&(source("") + &script("f", "", code)), "file =", advice);
+    }
 }

@@ -3,14 +3,19 @@
 
 mod aggregates;
 mod bench;
+mod chains;
 mod clocks;
 #[path = "../common/mod.rs"]
 mod common;
 mod configuration;
 mod decoding;
+mod examples;
+mod expressions;
 mod fleets;
+mod functions;
 mod groups;
 mod plans;
+mod scripts;
 mod sequences;
 mod silence;
 mod windows;

@@ -55,3 +55,20 @@ fn a_source_that_is_down_for_a_minute_gives_its_own_events_and_none_for_its_devi
 fn a_step_of_the_wall_clock_raises_no_alarm() {
     assert!(events(&watching().live("a", [0], 0.0).step_clock(86_400.0).at(299.0).records).is_empty());
 }
+
+#[test]
+fn an_expected_device_goes_offline_unheard_once_and_outlasts_being_forgotten() {
+    let quiet = function("quiet", "silence", "after = \"5m\"\nexpected = [\"a\", \"ghost\"]");
+    let mut bench = Bench::of(&(source("clock = { forget_after = \"1h\" }") + &quiet));
+    bench.live("a", [100], 0.0).live("other", [100], 0.0).at(1000.0).skip_to(2000.0).restart().at(90_000.0).restart();
+    bench.live("ghost", [91_000], 0.0).live("a", [91_000], 0.0).live("other", [91_000], 0.0);
+    assert_eq!(events(&bench.records), ["ghost offline", "a offline", "other offline", "ghost online", "a online"]);
+    assert_eq!(bench.times("event"), [300.0, 400.0, 400.0, 91_000.0, 91_000.0]);
+}
+
+#[test]
+fn only_readings_that_pass_where_are_a_sign_of_life() {
+    let mut bench = Bench::of(&(source(STAMPED) + &function("quiet", "silence", "after = \"5m\"\nwhere = \"n > 1\"")));
+    bench.send("a", 0.0, 2.0).at(100.0).send("a", 100.0, 2.0).live("a", [200, 300, 500], 0.0);
+    assert_eq!(bench.times("event"), [400.0]);
+}

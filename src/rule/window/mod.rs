@@ -14,7 +14,7 @@ use panes::Panes;
 use smallvec::SmallVec;
 
 use super::{Logic, Timed};
-use crate::engine::{Context, Due, single};
+use crate::engine::{Context, Due};
 use crate::limits;
 use crate::plan::{Shape, WindowSpec};
 use crate::reading::Field;
@@ -103,10 +103,7 @@ impl Window {
 }
 
 fn timer_time(context: &Context, name: &str) -> Option<EventTime> {
-    match context.timer(name)? {
-        Due::Event(time) | Due::Projected(time) => Some(time),
-        Due::Gateway(_) => None,
-    }
+    context.timer(name)?.event_time()
 }
 
 /// Sets a timer, unless it is set for an earlier time.
@@ -118,22 +115,27 @@ fn no_later_than(context: &mut Context, name: &'static str, time: EventTime, due
 
 impl Logic for Window {
     fn on_reading(&self, context: &mut Context, timed: &Timed) -> Result<()> {
-        let Timed { reading, source, time, .. } = *timed;
+        let reading = timed.sample.reading;
         let fields: SmallVec<[&Field; 16]> = reading.fields.iter().filter(|field| self.takes(field)).collect();
         if fields.is_empty() {
             return Ok(());
         }
-        match self.layout.add(context, &self.panes, timed, &fields)? {
+        // A script can emit for a device that was never heard, and no watermark would close that window.
+        match if context.has_event_time() {
+            self.layout.add(context, &self.panes, timed, &fields)?
+        } else {
+            Added::Late
+        } {
             Added::Late => {
                 let (rule, key) = (context.rule.spec.name.clone(), context.key.into());
                 context.world.tally().late += 1;
-                let late = Body::Late { rule, key, reading: single(source, reading, time) };
-                context.world.emit(late, timed.provenance(context.world));
+                let late = Body::Late { rule, key, reading: timed.single() };
+                context.world.emit(late, context.world.provenance(timed.sample.timing));
             }
             Added::TooManyFields => {
                 let reason =
                     format!("its window of `{}` would have over {} fields", context.rule.spec.name, limits::FIELDS);
-                context.world.reject_reading(source, reading, time, reason)?;
+                context.world.reject_reading(timed, reason)?;
             }
             Added::Taken { open, last, part } => {
                 if self.panes.needs_order {
@@ -167,7 +169,7 @@ impl Logic for Window {
                     context.set_timer(IDLE, next.map(Due::Projected));
                 }
             }
-            Due::Event(time) => {
+            Due::Event(time) | Due::Either(time) => {
                 let (next, emptied) = self.layout.purge(context, time - self.panes.lateness)?;
                 context.set_timer(PURGE, next.map(|window| Due::Event(window + self.panes.lateness)));
                 if self.panes.needs_order {

@@ -6,9 +6,11 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::series;
 use crate::aggregate::{Aggregate, Needs, Summary};
 use crate::engine::{Context, Provenance};
+use crate::function::{Timing, WindowMark};
 use crate::plan::WindowSpec;
-use crate::reading::FieldName;
-use crate::record::{self, Body, Doubt, Pairs, Pane};
+use crate::reading::{Field, FieldName};
+use crate::record::{self, Body, Doubt, Figure, Pairs, Pane};
+use crate::state::codec::is_default;
 use crate::state::{Key, Result, codec};
 use crate::time::{EventTime, Span};
 
@@ -35,16 +37,20 @@ pub(super) struct Sent {
     revision: u64,
     digest: u64,
     pub lineage: Lineage,
+    /// The rules further down have these figures too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_passed: bool,
 }
 
-/// The first record that told of a window's readings, and the doubt about its times.
+/// The first record that told of a window's readings, the doubt about its times, and whether the rules further
+/// down have had them.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Lineage(u64, Option<Doubt>);
+pub(super) struct Lineage(u64, Option<Doubt>, #[serde(default, skip_serializing_if = "is_default")] bool);
 
 impl Lineage {
     /// Records from different stretches of doubt would move apart, so a window that has such never moves.
     pub fn join(self, other: Lineage) -> Lineage {
-        Lineage(if self.1 == other.1 { self.0.min(other.0) } else { 0 }, other.1)
+        Lineage(if self.1 == other.1 { self.0.min(other.0) } else { 0 }, other.1, self.2 || other.2)
     }
 }
 
@@ -99,13 +105,28 @@ impl Panes {
         let fields = Pairs(fields.collect());
         let stays = !self.is_gone(context, end - Span::MILLI);
         let digest = if stays || sent.is_some() { xxh3_64(&codec::encode(&(summary.readings, &fields))?) } else { 0 };
-        if sent.is_some_and(|sent| sent.digest == digest) {
-            return Ok(None);
+        let unchanged = sent.filter(|sent| sent.digest == digest);
+        let (earlier, revision) =
+            (sent.map(|sent| sent.lineage).or(inherited), sent.map_or(0, |sent| sent.revision + 1));
+        // An early pane is no result yet.
+        let is_passed = context.has_followers() && pane != Pane::Early && !unchanged.is_some_and(|sent| sent.is_passed);
+        if is_passed {
+            let (revision, is_known) =
+                (unchanged.map_or(revision, |sent| sent.revision), earlier.is_some_and(|earlier| earlier.2));
+            let timing = Timing { time: end - Span::MILLI, corrected: summary.corrected, doubt: context.doubt() };
+            context.pass(timing, flatten(&fields), Some(WindowMark { start, end, revision, is_known }), None);
+        }
+        if let Some(Sent { revision, lineage: Lineage(first, doubt, _), .. }) = unchanged {
+            return Ok((is_passed && stays).then_some(Sent {
+                revision,
+                digest,
+                lineage: Lineage(first, doubt, true),
+                is_passed,
+            }));
         }
 
-        let own = Lineage(context.world.next_record(), context.doubt());
-        let lineage = sent.map(|sent| sent.lineage).or(inherited).map_or(own, |earlier| earlier.join(own));
-        let revision = sent.map_or(0, |sent| sent.revision + 1);
+        let own = Lineage(context.world.next_record(), context.doubt(), is_passed);
+        let lineage = earlier.map_or(own, |earlier| earlier.join(own));
         let window = record::Window {
             rule: context.rule.spec.name.clone(),
             source: context.source().map(|source| source.name.clone()),
@@ -121,6 +142,16 @@ impl Panes {
         };
         let unsynced = lineage.1.map(|doubt| (doubt, lineage.0));
         context.world.emit(Body::Window(window), Provenance { corrected: summary.corrected, unsynced });
-        Ok(stays.then_some(Sent { revision, digest, lineage }))
+        Ok(stays.then_some(Sent { revision, digest, lineage, is_passed }))
     }
+}
+
+/// As the fields of a reading, with names such as `temp.mean`.
+fn flatten(fields: &Pairs<FieldName, Pairs<FieldName, Figure>>) -> Vec<Field> {
+    let figures =
+        fields.0.iter().flat_map(|(field, figures)| figures.0.iter().map(move |(name, figure)| (field, name, figure)));
+    let field = |(field, name, figure): (_, _, &Figure)| {
+        Some(Field { name: format!("{field}.{name}").into(), number: Some(figure.number()?), text: None })
+    };
+    figures.filter_map(field).collect()
 }

@@ -37,7 +37,10 @@ fn for_each(context: &mut Context, mut act: impl FnMut(&mut Context, &Series) ->
     while let Some(key) = context.world.state.rows.first_from(&all, &from)? {
         let mut parts = key.after(&all);
         let (source, device, field) = (parts.id()?, parts.text()?, parts.text()?);
-        let forget_after = context.world.catalog.source(SourceId(source))?.clock.forget_after;
+        let forget_after = match source {
+            0 => context.forget_after(),
+            _ => context.world.catalog.source(SourceId(source))?.clock.forget_after,
+        };
         let series =
             Series { prefix: all.clone().id(source).text(device).text(field), field: field.into(), forget_after };
         act(context, &series)?;
@@ -49,16 +52,18 @@ fn for_each(context: &mut Context, mut act: impl FnMut(&mut Context, &Series) ->
 /// Adds a reading whose slice or session starts at `part`. One that its device's watermark has passed comes too late
 /// to be put in order, and is left out.
 pub(super) fn add(context: &mut Context, timed: &Timed, fields: &[&Field], part: EventTime) -> Result<()> {
-    if timed.time <= timed.device_watermark {
+    if timed.sample.time() <= timed.device_watermark {
         return Ok(());
     }
-    let device = Kept::Traces.prefix(context).id(timed.source.id.0).text(&timed.reading.device);
+    let device =
+        Kept::Traces.prefix(context).id(timed.source_id.map_or(0, |id| id.0)).text(&timed.sample.reading.device);
     for field in fields {
         let Some(value) = field.number else { continue };
         let key = |time: EventTime| device.clone().text(&field.name).number(time.0);
-        let begun = context.world.state.rows.last(&key(part)..&key(timed.time + Span::MILLI))?;
-        let mut trace = context.world.state.lease_or(&begun.unwrap_or_else(|| key(timed.time)), Trace::default)?;
-        trace.add(Point(timed.time, value), timed.device_watermark);
+        let begun = context.world.state.rows.last(&key(part)..&key(timed.sample.time() + Span::MILLI))?;
+        let mut trace =
+            context.world.state.lease_or(&begun.unwrap_or_else(|| key(timed.sample.time())), Trace::default)?;
+        trace.add(Point(timed.sample.time(), value), timed.device_watermark);
         context.world.state.release(trace)?;
     }
     Ok(())

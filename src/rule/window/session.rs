@@ -85,7 +85,7 @@ fn send_session(context: &mut Context, panes: &Panes, start: EventTime, pane: Pa
 
 impl Layout for Sessions {
     fn add(&self, context: &mut Context, panes: &Panes, timed: &Timed, fields: &[&Field]) -> Result<Added> {
-        let (mut start, mut end) = (timed.time, timed.time + self.gap);
+        let (mut start, mut end) = (timed.sample.time(), timed.sample.time() + self.gap);
         // Sessions are a gap long at least, so a reading touches two at most.
         let later = last_by(context, end)?.filter(|touched| touched.1 >= start);
         let earlier = match later {
@@ -122,7 +122,7 @@ impl Layout for Sessions {
             other.outgrow(other_start);
             session.absorb(other);
         }
-        session.summary.add(fields, timed.time, timed.is_corrected(), panes.needs);
+        session.summary.add(fields, timed.sample.time(), timed.sample.timing.corrected, panes.needs);
         context.world.state.release(session)?;
         if last <= context.watermark {
             send_session(context, panes, start, Pane::Late)?;

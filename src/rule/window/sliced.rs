@@ -63,7 +63,7 @@ impl Sliced {
 
 impl Layout for Sliced {
     fn add(&self, context: &mut Context, panes: &Panes, timed: &Timed, fields: &[&Field]) -> Result<Added> {
-        let (grid, place) = (&self.0, self.0.place(timed.time));
+        let (grid, place) = (&self.0, self.0.place(timed.sample.time()));
         let (last_window, slice) = (grid.last_window(place), grid.slice(place));
         let last = grid.last_time(last_window);
         if panes.is_gone(context, last) {
@@ -72,7 +72,7 @@ impl Layout for Sliced {
         let mut row = context.world.state.lease_or(&key(context, slice), Slice::default)?;
         let has_room = row.summary.has_room_for(fields);
         if has_room {
-            row.summary.add(fields, timed.time, timed.is_corrected(), panes.needs);
+            row.summary.add(fields, timed.sample.time(), timed.sample.timing.corrected, panes.needs);
         }
         context.world.state.release(row)?;
         if !has_room {

@@ -1,0 +1,71 @@
+//! What a function puts out: its records, and the reports of its failures.
+
+use serde_json::{Value, json};
+
+use super::context::Context;
+use super::world::World;
+use crate::function::{Address, Timing};
+use crate::limits;
+use crate::reading::Field;
+use crate::record::{Body, Note, Rejection, Urgency};
+use crate::time::Span;
+
+/// A function that keeps failing gives an event this often.
+const REMINDER: Span = Span::HOUR;
+
+/// Nested names are joined with dots. Lists are left out, so that a batch is not taken for thousands of fields.
+fn flatten(value: &Value, path: &str, fields: &mut Vec<Field>) {
+    let (number, text) = match value {
+        Value::Object(inner) => {
+            let dot = if path.is_empty() { "" } else { "." };
+            return inner.iter().for_each(|(name, value)| flatten(value, &format!("{path}{dot}{name}"), fields));
+        }
+        Value::Null | Value::Array(_) => return,
+        Value::Bool(truth) => (Some(f64::from(*truth)), None),
+        Value::Number(number) => (number.as_f64().map(|number| number + 0.0), None),
+        Value::String(text) => (None, Some(text.as_str().into())),
+    };
+    if path.len() <= limits::NAME_BYTES {
+        fields.push(Field { name: path.into(), number, text });
+    }
+}
+
+impl Context<'_, '_> {
+    pub fn own_address(&self) -> Address {
+        let source = self.source().map(|source| source.name.clone());
+        Address { function: self.rule.spec.name.clone(), id: self.key.into(), source }
+    }
+
+    pub fn forget_after(&self) -> Span {
+        self.source().map_or(self.rule.forget_after, |source| source.clock.forget_after)
+    }
+
+    pub fn emit_data(&mut self, urgency: Urgency, timing: Timing, data: Value) {
+        if self.has_followers() {
+            let mut fields = Vec::new();
+            flatten(&data, "", &mut fields);
+            self.pass(timing, fields, None, Some(data.clone()));
+        }
+        let Address { function: rule, id: key, source } = self.own_address();
+        let note = Note { rule, source, key, time: timing.time, data };
+        let body = if urgency == Urgency::Event { Body::Event(note) } else { Body::Data(note) };
+        self.world.emit(body, self.world.provenance(timing));
+    }
+}
+
+impl World<'_> {
+    /// A call has failed, and its input has had no effect.
+    pub fn report_failure(&mut self, at: &Address, reason: String, input: &Value) {
+        let (now, reason) = (self.now(), Rejection::quote(reason.as_bytes()));
+        self.tally().failed += 1;
+        self.root.failing.retain(|(_, since)| now - *since < REMINDER);
+        if !self.root.failing.iter().any(|(function, _)| *function == at.function) {
+            self.root.failing.push((at.function.clone(), now));
+            self.announce(&at.function, json!({ "state": "call_failed", "id": at.id, "reason": reason }));
+        }
+        let Address { function, id, source } = at.clone();
+        let payload = Rejection::quote(input.to_string().as_bytes());
+        let rejection = Rejection { source, topic: None, rule: Some(function), key: Some(id), reason, payload };
+        self.emit(Body::Rejected(rejection), Default::default());
+    }
+}

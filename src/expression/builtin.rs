@@ -1,0 +1,86 @@
+//! The functions that an expression can call.
+
+use super::Operand;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Builtin {
+    Abs,
+    Floor,
+    Ceil,
+    Round,
+    Sqrt,
+    Ln,
+    Log10,
+    Exp,
+    Pow,
+    Min,
+    Max,
+    Bit,
+    Has,
+    If,
+    Contains,
+    StartsWith,
+}
+
+/// Each as it is called.
+const FORMS: [(&str, Builtin); 17] = [
+    ("abs(x)", Builtin::Abs),
+    ("floor(x)", Builtin::Floor),
+    ("ceil(x)", Builtin::Ceil),
+    ("round(x)", Builtin::Round),
+    ("round(x, decimals)", Builtin::Round),
+    ("sqrt(x)", Builtin::Sqrt),
+    ("ln(x)", Builtin::Ln),
+    ("log10(x)", Builtin::Log10),
+    ("exp(x)", Builtin::Exp),
+    ("pow(x, exponent)", Builtin::Pow),
+    ("min(x, y)", Builtin::Min),
+    ("max(x, y)", Builtin::Max),
+    ("bit(x, place)", Builtin::Bit),
+    ("has(field)", Builtin::Has),
+    ("if(condition, then, else)", Builtin::If),
+    ("contains(text, part)", Builtin::Contains),
+    ("starts_with(text, start)", Builtin::StartsWith),
+];
+
+impl Builtin {
+    pub fn find(name: &str, arguments: usize) -> Result<Builtin, String> {
+        let name_of = |form: &'static str| form.split('(').next().unwrap_or_default();
+        let named = || FORMS.iter().filter(|(form, _)| name_of(form) == name);
+        match (named().find(|(form, _)| form.split(',').count() == arguments), named().next_back()) {
+            (Some((_, builtin)), _) => Ok(*builtin),
+            (None, Some((form, _))) => Err(format!("`{name}` is called as {form}")),
+            (None, None) => {
+                let mut names = FORMS.map(|(form, _)| name_of(form)).to_vec();
+                names.dedup();
+                Err(format!("there is no function `{name}`; there are `{}`", names.join("`, `")))
+            }
+        }
+    }
+
+    pub fn apply(self, [first, second, third]: [Operand; 3]) -> Operand {
+        let (x, pair) = (first.number, first.number.zip(second.number));
+        let texts = first.text.zip(second.text);
+        Operand::from_number(match self {
+            Builtin::Abs => x.map(f64::abs),
+            Builtin::Floor => x.map(f64::floor),
+            Builtin::Ceil => x.map(f64::ceil),
+            Builtin::Round => {
+                let scale = 10f64.powi(second.number.unwrap_or(0.0) as i32);
+                x.map(|x| (x * scale).round() / scale)
+            }
+            Builtin::Sqrt => x.map(f64::sqrt),
+            Builtin::Ln => x.map(f64::ln),
+            Builtin::Log10 => x.map(f64::log10),
+            Builtin::Exp => x.map(f64::exp),
+            Builtin::Pow => pair.map(|(x, y)| x.powf(y)),
+            Builtin::Min => pair.map(|(x, y)| x.min(y)),
+            Builtin::Max => pair.map(|(x, y)| x.max(y)),
+            Builtin::Bit => pair.map(|(x, place)| (x / place.floor().exp2()).floor().rem_euclid(2.0)),
+            Builtin::Has => Some(first.is_known().into()),
+            Builtin::If => return first.truth().map(|truth| if truth { second } else { third }).unwrap_or_default(),
+            Builtin::Contains => texts.map(|(text, part)| text.contains(part).into()),
+            Builtin::StartsWith => texts.map(|(text, start)| text.starts_with(start).into()),
+        })
+    }
+}

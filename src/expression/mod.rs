@@ -1,0 +1,248 @@
+//! Expressions over a reading's fields, for `where`, computed fields and conditions.
+//!
+//! All numbers are floats, so no division truncates. A missing field is *unknown*, as `NULL` is in SQL: it spreads
+//! through arithmetic and comparisons, and only a condition that is known to be true passes.
+
+mod builtin;
+mod parse;
+
+use std::cmp::Ordering;
+
+use builtin::Builtin;
+use serde::{Deserialize, Serialize};
+
+use crate::decode::{is_missing, number};
+
+/// A value in an expression. A field can be both a number and the text that it was written as.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Operand<'a> {
+    pub number: Option<f64>,
+    pub text: Option<&'a str>,
+}
+
+impl<'a> Operand<'a> {
+    pub fn written(text: Option<&'a str>) -> Operand<'a> {
+        let text = text.filter(|text| !is_missing(text));
+        Operand { number: text.and_then(number), text }
+    }
+
+    pub fn from_number(number: Option<f64>) -> Operand<'a> {
+        Operand { number: number.filter(|number| number.is_finite()).map(|number| number + 0.0), text: None }
+    }
+
+    fn from_truth(truth: Option<bool>) -> Operand<'a> {
+        Operand::from_number(truth.map(f64::from))
+    }
+
+    fn is_known(self) -> bool {
+        self.number.is_some() || self.text.is_some()
+    }
+
+    pub fn truth(self) -> Option<bool> {
+        self.number.map(|number| number != 0.0)
+    }
+
+    fn compare(self, other: Operand) -> Option<Ordering> {
+        match (self.number, other.number) {
+            (Some(own), Some(other)) => own.partial_cmp(&other),
+            _ => Some(self.text?.cmp(other.text?)),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Operator {
+    Or,
+    And,
+    Equal,
+    Unequal,
+    Less,
+    AtMost,
+    Greater,
+    AtLeast,
+    OrElse,
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+}
+
+impl Operator {
+    fn apply<'a>(self, left: Operand<'a>, right: Operand<'a>) -> Operand<'a> {
+        let arithmetic = |apply: fn(f64, f64) -> f64| {
+            Operand::from_number(left.number.zip(right.number).map(|(left, right)| apply(left, right)))
+        };
+        let order = |holds: fn(Ordering) -> bool| Operand::from_truth(left.compare(right).map(holds));
+        // One side that has the deciding truth settles it, even if the other is unknown.
+        let logic = |deciding: bool| {
+            let truths = [left.truth(), right.truth()];
+            Operand::from_truth(if truths.contains(&Some(deciding)) {
+                Some(deciding)
+            } else {
+                truths[0].and(truths[1])
+            })
+        };
+        let is_equal = || (left.is_known() && right.is_known()).then(|| left.compare(right) == Some(Ordering::Equal));
+        match self {
+            Operator::Or => logic(true),
+            Operator::And => logic(false),
+            Operator::Equal => Operand::from_truth(is_equal()),
+            Operator::Unequal => Operand::from_truth(is_equal().map(|is_equal| !is_equal)),
+            Operator::Less => order(Ordering::is_lt),
+            Operator::AtMost => order(Ordering::is_le),
+            Operator::Greater => order(Ordering::is_gt),
+            Operator::AtLeast => order(Ordering::is_ge),
+            Operator::OrElse if left.is_known() => left,
+            Operator::OrElse => right,
+            Operator::Add => arithmetic(|a, b| a + b),
+            Operator::Subtract => arithmetic(|a, b| a - b),
+            Operator::Multiply => arithmetic(|a, b| a * b),
+            Operator::Divide => arithmetic(|a, b| a / b),
+            Operator::Remainder => arithmetic(f64::rem_euclid),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Node {
+    Number(f64),
+    Text(String),
+    Name(String),
+    Not(Box<Node>),
+    Binary(Operator, Box<[Node; 2]>),
+    Call(Builtin, Vec<Node>),
+}
+
+impl Node {
+    fn evaluate<'a>(&'a self, lookup: &dyn Fn(&str) -> Operand<'a>) -> Operand<'a> {
+        match self {
+            Node::Number(number) => Operand::from_number(Some(*number)),
+            Node::Text(text) => Operand { number: None, text: Some(text) },
+            Node::Name(name) => lookup(name),
+            Node::Not(inner) => Operand::from_truth(inner.evaluate(lookup).truth().map(|truth| !truth)),
+            Node::Binary(operator, sides) => operator.apply(sides[0].evaluate(lookup), sides[1].evaluate(lookup)),
+            Node::Call(builtin, arguments) => {
+                let argument = |at: usize| arguments.get(at).map(|node| node.evaluate(lookup)).unwrap_or_default();
+                builtin.apply([0, 1, 2].map(argument))
+            }
+        }
+    }
+
+    fn collect_names<'a>(&'a self, names: &mut Vec<&'a str>) {
+        match self {
+            Node::Number(_) | Node::Text(_) => {}
+            Node::Name(name) => names.push(name),
+            Node::Not(inner) => inner.collect_names(names),
+            Node::Binary(_, sides) => sides.iter().for_each(|node| node.collect_names(names)),
+            Node::Call(_, arguments) => arguments.iter().for_each(|node| node.collect_names(names)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Expression {
+    text: String,
+    root: Node,
+}
+
+/// However they are spaced.
+impl PartialEq for Expression {
+    fn eq(&self, other: &Expression) -> bool {
+        self.root == other.root
+    }
+}
+
+impl TryFrom<String> for Expression {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Expression, String> {
+        Ok(Expression { root: parse::parse(&text)?, text })
+    }
+}
+
+impl From<Expression> for String {
+    fn from(expression: Expression) -> String {
+        expression.text
+    }
+}
+
+impl Expression {
+    pub fn evaluate<'a>(&'a self, lookup: impl Fn(&str) -> Operand<'a>) -> Operand<'a> {
+        self.root.evaluate(&lookup)
+    }
+
+    /// The fields and variables that it reads.
+    pub fn names(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        self.root.collect_names(&mut names);
+        names
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn value_of(text: &str) -> Option<f64> {
+        let fields = [("t", "212"), ("id", "007"), ("on", "true"), ("air.rh", "40"), ("a b", "1"), ("state", "jam")];
+        let lookup = |name: &str| Operand::written(fields.iter().find(|field| field.0 == name).map(|field| field.1));
+        Expression::try_from(text.to_owned()).unwrap().evaluate(lookup).number
+    }
+
+    #[test]
+    fn arithmetic_is_as_on_paper() {
+        for (text, expected) in [
+            ("5 / 9 * (t - 32)", 100.0),
+            ("1 / 2", 0.5),
+            ("10 - 4 - 3", 3.0),
+            ("-air.rh + `a b` * 2e1", -20.0),
+            ("-1 % 360", 359.0),
+            ("round(2 / 3, 2) + round(1.5)", 2.67),
+            ("if(on, max(1, 2), 0) + bit(0x14, 2) + bit(-1, 40)", 4.0),
+            ("2 * (gone ?? 3)", 6.0),
+        ] {
+            assert_eq!(value_of(text), Some(expected), "{text}");
+        }
+    }
+
+    #[test]
+    fn text_compares_digit_for_digit_and_numbers_by_value() {
+        for text in
+            ["id == '007' && id != '7' && id == 7", "on == true and not t < 5", "state != 1", "contains(state, 'a')"]
+        {
+            assert_eq!(value_of(text), Some(1.0), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_missing_field_is_unknown_unless_the_rest_decides() {
+        for text in
+            ["gone + 1", "gone != 1", "!(gone > 1)", "gone || false", "1 / 0", "sqrt(-1)", "state * 2", "state > 1"]
+        {
+            assert_eq!(value_of(text), None, "{text}");
+        }
+        assert_eq!(["gone > 1 || on", "gone && false", "has(gone)"].map(value_of), [Some(1.0), Some(0.0), Some(0.0)]);
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, advice) in [
+            ("t = 1", "`==`"),
+            ("1 < t < 5", "&&"),
+            ("t ^ 2", "pow("),
+            ("avg(t)", "`abs`"),
+            ("abs(1, 2)", "abs(x)"),
+            ("(t", "`)`"),
+            ("t > 1,5", "decimal point"),
+            ("'jam", "closing"),
+            ("", "ends"),
+            (&"(".repeat(5000), "too long"),
+            (&"1+".repeat(5000), "too long"),
+        ] {
+            let error = Expression::try_from(text.to_owned()).unwrap_err();
+            assert!(error.contains(advice), "{text}: {error}");
+        }
+    }
+}

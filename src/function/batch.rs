@@ -1,0 +1,74 @@
+//! The `batch` function: gathers readings into one record.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::{Call, Collection, Expiry, Function, Outcome, Sample, Slot, Timing, Wait};
+use crate::time::Span;
+
+const READINGS: &str = "readings";
+const GATHERED: Slot = Slot::Value("gathered");
+const AGE: &str = "age";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    pub count: usize,
+    /// Of the `readings` as JSON.
+    pub bytes: usize,
+    pub age: Option<Span>,
+    /// Absent for all.
+    pub fields: Option<Vec<String>>,
+}
+
+/// How many readings wait, their bytes, and the time of the last.
+#[derive(Serialize, Deserialize)]
+struct Gathered(usize, usize, Timing);
+
+fn flush(call: &mut dyn Call, reason: &str) -> Outcome {
+    let Some(Gathered(count, _, timing)) = call.load(GATHERED)? else { return Ok(()) };
+    let mut data = json!({ "reason": reason, "count": count });
+    data["readings"] = call.items(READINGS)?.into();
+    call.clear(Collection::List(READINGS))?;
+    call.remove(GATHERED)?;
+    call.cancel_timer(AGE);
+    call.emit_at(timing, data)
+}
+
+impl Function for Batch {
+    fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
+        let Some(item) = sample.to_item(self.fields.as_deref()) else { return Ok(()) };
+        let own_bytes = item.to_string().len() + ",".len();
+        let empty = (0, "[".len(), false);
+        let (count, bytes, was_corrected) = match call.load(GATHERED)? {
+            Some(Gathered(_, bytes, _)) if bytes + own_bytes > self.bytes => flush(call, "size").map(|()| empty)?,
+            // When the gateway's clock is set, all times in a record move together.
+            Some(Gathered(.., last)) if last.doubt != sample.timing.doubt => flush(call, "clock").map(|()| empty)?,
+            Some(Gathered(count, bytes, last)) => (count, bytes, last.corrected),
+            None => empty,
+        };
+        if let Some(age) = self.age.filter(|_| count == 0) {
+            call.set_timer(AGE, Wait::For(age))?;
+        }
+        let timing = Timing { corrected: was_corrected || sample.timing.corrected, ..sample.timing };
+        call.append(READINGS, item, None)?;
+        call.save(GATHERED, &Gathered(count + 1, bytes + own_bytes, timing))?;
+        match () {
+            () if count + 1 >= self.count => flush(call, "count"),
+            () if bytes + own_bytes >= self.bytes => flush(call, "size"),
+            () => Ok(()),
+        }
+    }
+
+    /// Its item has the same bounds and a higher `revision`, as a window's record does.
+    fn on_revision(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
+        self.on_reading(call, sample)
+    }
+
+    fn on_timer(&self, call: &mut dyn Call, _: &str) -> Outcome {
+        flush(call, "age")
+    }
+
+    fn on_expire(&self, call: &mut dyn Call, _: Expiry) -> Outcome {
+        flush(call, "expiry")
+    }
+}

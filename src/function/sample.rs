@@ -1,0 +1,90 @@
+//! A function's input: a reading that has its time, or another rule's record in the same shape.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::reading::Reading;
+use crate::record::Doubt;
+use crate::time::EventTime;
+
+/// A time, and which clock gave it. A record that is emitted with it is marked and corrected accordingly.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timing {
+    pub time: EventTime,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) corrected: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) doubt: Option<Doubt>,
+}
+
+/// The window that a sample stands for.
+#[derive(Clone, Copy, Debug)]
+pub struct WindowMark {
+    pub start: EventTime,
+    pub end: EventTime,
+    pub revision: u64,
+    /// The function has had this window, or a session that it absorbs.
+    pub(crate) is_known: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample<'a> {
+    /// For a record, its `device` is the record's key, and its fields are named as in `temp.mean`.
+    pub reading: &'a Reading,
+    /// Absent for the record of a group.
+    pub source: Option<&'a str>,
+    /// A window's time is its last millisecond.
+    pub timing: Timing,
+    /// The device's. Times compare only within one epoch.
+    pub epoch: i64,
+    pub window: Option<WindowMark>,
+    /// That of a function's record, whole.
+    pub data: Option<&'a Value>,
+}
+
+impl Sample<'_> {
+    pub fn time(&self) -> EventTime {
+        self.timing.time
+    }
+
+    /// As an item of a record's `readings`. Absent if it has none of the `wanted` fields.
+    pub fn to_item(&self, wanted: Option<&[String]>) -> Option<Value> {
+        let is_wanted = |name: &str| wanted.is_none_or(|wanted| wanted.iter().any(|own| own == name));
+        let fields = self.reading.fields.iter().filter(|field| is_wanted(&field.name));
+        let fields: Map<_, _> = fields.map(|field| (field.name.to_string(), field.to_json())).collect();
+        if fields.is_empty() {
+            return None;
+        }
+        let mut item = json!({ "device": self.reading.device, "time": self.time() });
+        item["fields"] = fields.into();
+        if let Some(source) = self.source {
+            item["source"] = source.into();
+        }
+        if let Some(WindowMark { start, end, revision, .. }) = self.window {
+            (item["start"], item["end"], item["revision"]) = (start.0.into(), end.0.into(), revision.into());
+        }
+        Some(item)
+    }
+
+    /// Where it stands among its device's readings.
+    pub(super) fn position(&self) -> Position {
+        let device = xxhash_rust::xxh3::xxh3_64(self.reading.device.as_bytes()) as u32;
+        Position(device, self.epoch, self.time())
+    }
+}
+
+/// A hash of a device's id, its epoch, and a time.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Position(u32, i64, pub EventTime);
+
+impl Position {
+    /// Whether the same clock has already shown a later time.
+    pub fn is_behind(self, other: Position) -> bool {
+        (self.0, self.1) == (other.0, other.1) && self.2 < other.2
+    }
+
+    /// Whether the device's times have started afresh since.
+    pub fn is_after_a_break(self, other: Position) -> bool {
+        self.0 == other.0 && self.1 != other.1
+    }
+}

@@ -1,0 +1,163 @@
+//! The `script` function: a Rhai file with handlers. It can reach nothing but its call.
+
+mod api;
+mod convert;
+
+use rhai::packages::{Package, StandardPackage};
+use rhai::{AST, CallFnOptions, Dynamic, Engine, EvalAltResult, FuncArgs, Map, Module, Position, Scope, Shared};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Address, Call, Expiry, Failure, Function, Outcome, Sample};
+use crate::limits;
+
+const HANDLERS: [&str; 5] =
+    ["on_reading(reading)", "on_revision(reading)", "on_message(message)", "on_timer(timer)", "on_expire()"];
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ScriptSource {
+    /// As the configuration names it.
+    pub file: String,
+    pub text: String,
+    pub params: Value,
+}
+
+pub(crate) struct Script {
+    engine: Engine,
+    ast: AST,
+    source: ScriptSource,
+}
+
+thread_local! {
+    /// It is large, so all scripts share it.
+    static STANDARD: Shared<Module> = StandardPackage::new().as_shared_module();
+}
+
+fn sandbox(file: &str) -> Engine {
+    let mut engine = Engine::new_raw();
+    engine.register_global_module(STANDARD.with(Shared::clone));
+    engine
+        .set_max_operations(limits::SCRIPT_OPERATIONS)
+        .set_max_call_levels(24)
+        .set_max_expr_depths(64, 64)
+        .set_max_variables(256)
+        .set_max_string_size(limits::STATE_BYTES)
+        .set_max_array_size(limits::SCRIPT_ITEMS)
+        .set_max_map_size(limits::SCRIPT_PROPERTIES)
+        .disable_symbol("eval");
+    api::register(&mut engine, file);
+    engine
+}
+
+fn at(file: &str, position: Position, fault: impl std::fmt::Display) -> Failure {
+    match position.line() {
+        Some(line) => Failure(format!("{file}:{line}: {fault}")),
+        None => Failure(format!("{file}: {fault}")),
+    }
+}
+
+/// The innermost error, at the innermost place that is known.
+fn explain(file: &str, mut place: Position, mut error: EvalAltResult) -> Failure {
+    loop {
+        place = Some(error.take_position()).filter(|own| !own.is_none()).unwrap_or(place);
+        return match error {
+            EvalAltResult::ErrorInFunctionCall(.., inner, _) => {
+                error = *inner;
+                continue;
+            }
+            EvalAltResult::ErrorRuntime(thrown, _) => at(file, place, thrown),
+            EvalAltResult::ErrorTooManyOperations(_) => {
+                at(file, place, format_args!("the call takes over {} operations", limits::SCRIPT_OPERATIONS))
+            }
+            EvalAltResult::ErrorFunctionNotFound(call, _) if call.contains("((), ") || call.contains(" ())") => {
+                at(file, place, format_args!("a value is missing in {call}; give it a default with `??`"))
+            }
+            other => at(file, place, other),
+        };
+    }
+}
+
+impl Script {
+    pub fn compile(source: &ScriptSource) -> Outcome<Script> {
+        let (file, mut engine) = (source.file.as_str(), sandbox(&source.file));
+        let parse = |engine: &Engine, constants: &Scope| {
+            let parsed = engine.compile_with_scope(constants, source.text.trim_start_matches('\u{feff}'));
+            parsed.map_err(|error| at(file, error.position(), error.err_type()))
+        };
+        // Rhai's functions don't see the top of their file. So that is run once, and its constants are made global.
+        let mut constants = Scope::new();
+        constants.push_constant_dynamic("params", convert::to_script(&source.params));
+        let top = parse(&engine, &constants)?;
+        engine.run_ast_with_scope(&mut constants, &top).map_err(|error| explain(file, Position::NONE, *error))?;
+        let mut globals = Module::new();
+        for (name, is_constant, value) in constants.iter() {
+            if !is_constant {
+                let advice = format!("make it a `const`, or keep it in value(\"{name}\")");
+                return Err(at(file, Position::NONE, format_args!("`let {name}` would not outlast a call; {advice}")));
+            }
+            globals.set_var(name, value);
+        }
+        engine.register_global_module(globals.into()).set_strict_variables(true);
+        let ast = parse(&engine, &constants)?;
+        check_handlers(&ast).map_err(|fault| at(file, Position::NONE, fault))?;
+        Ok(Script { engine, ast, source: source.clone() })
+    }
+
+    fn has(&self, handler: &str) -> bool {
+        self.ast.iter_functions().any(|function| function.name == handler)
+    }
+
+    fn run(&self, call: &mut dyn Call, handler: &str, arguments: impl FuncArgs) -> Outcome {
+        let options = CallFnOptions::new().eval_ast(false);
+        let run =
+            || self.engine.call_fn_with_options::<Dynamic>(options, &mut Scope::new(), &self.ast, handler, arguments);
+        api::during(call, run).map(drop).map_err(|error| explain(&self.source.file, self.place_of(handler), *error))
+    }
+
+    /// Rhai forgets where a limit was passed, so the handler's own line stands in.
+    fn place_of(&self, handler: &str) -> Position {
+        let head = format!("fn {handler}");
+        let line = self.source.text.lines().zip(1..=u16::MAX).find(|(line, _)| line.contains(&head));
+        line.map_or(Position::NONE, |(_, number)| Position::new(number, 0))
+    }
+}
+
+fn check_handlers(ast: &AST) -> Result<(), String> {
+    let mut handlers = ast.iter_functions().filter(|function| function.name.starts_with("on_")).peekable();
+    let known = || format!("a script has one or more of `fn {}`", HANDLERS.join("`, `fn "));
+    handlers.peek().ok_or_else(|| format!("there is no handler; {}", known()))?;
+    for function in handlers {
+        let fits = |form: &&str| {
+            let (name, rest) = form.split_once('(').unwrap_or_default();
+            name == function.name && usize::from(rest != ")") == function.params.len()
+        };
+        if !HANDLERS.iter().any(fits) {
+            return Err(format!("`fn {}({})` is no handler; {}", function.name, function.params.join(", "), known()));
+        }
+    }
+    Ok(())
+}
+
+impl Function for Script {
+    fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
+        if self.has("on_reading") { self.run(call, "on_reading", [convert::sample(sample)]) } else { Ok(()) }
+    }
+
+    fn on_revision(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
+        if self.has("on_revision") { self.run(call, "on_revision", [convert::sample(sample)]) } else { Ok(()) }
+    }
+
+    fn on_message(&self, call: &mut dyn Call, from: &Address, body: &Value) -> Outcome {
+        let message = [("from".into(), convert::address(from).into()), ("body".into(), convert::to_script(body))];
+        self.run(call, "on_message", [Map::from(message)])
+    }
+
+    fn on_timer(&self, call: &mut dyn Call, name: &str) -> Outcome {
+        let timer = [("name".into(), name.into()), ("time".into(), call.timing().time.0.into())];
+        self.run(call, "on_timer", [Map::from(timer)])
+    }
+
+    fn on_expire(&self, call: &mut dyn Call, _: Expiry) -> Outcome {
+        if self.has("on_expire") { self.run(call, "on_expire", ()) } else { Ok(()) }
+    }
+}

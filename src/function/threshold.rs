@@ -1,0 +1,106 @@
+//! The `threshold` function: an alarm when a field stays beyond a limit, and one when it is well back.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::sample::Position;
+use super::{Call, Expiry, Function, Outcome, Sample, Slot, reaches};
+use crate::time::{EventTime, Span};
+
+const STATE: Slot = Slot::Value("state");
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Threshold {
+    pub field: String,
+    pub above: Option<f64>,
+    pub below: Option<f64>,
+    pub hold: Span,
+    pub hysteresis: f64,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Side {
+    Above,
+    Below,
+}
+
+/// Readings beyond one limit, with none between them that was not.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Run {
+    side: Side,
+    since: EventTime,
+    is_raised: bool,
+}
+
+/// The newest reading, and the run that it is part of.
+type State = (Position, Option<Run>);
+
+impl Threshold {
+    /// The limit, and how far the value is beyond it.
+    fn excess(&self, side: Side, value: f64) -> Option<(f64, f64)> {
+        match side {
+            Side::Above => self.above.map(|limit| (limit, value - limit)),
+            Side::Below => self.below.map(|limit| (limit, limit - value)),
+        }
+    }
+
+    fn report(&self, call: &mut dyn Call, state: &str, side: Side, value: Option<f64>) -> Outcome {
+        let limit = self.excess(side, 0.0).map(|(limit, _)| limit);
+        call.alarm(json!({ "state": state, "field": self.field, "side": side, "limit": limit, "value": value }))
+    }
+
+    fn judge(&self, call: &mut dyn Call, mut run: Option<Run>, value: f64, time: EventTime) -> Outcome<Option<Run>> {
+        if let Some(Run { side, is_raised: true, .. }) = run {
+            if self.excess(side, value).is_some_and(|(limit, excess)| !reaches(-excess, self.hysteresis, limit)) {
+                return Ok(run);
+            }
+            self.report(call, "cleared", side, Some(value))?;
+            run = None;
+        }
+        let Some(side) = self.side_of(value) else { return Ok(None) };
+        let since = run.filter(|run| run.side == side).map_or(time, |run| run.since);
+        let is_raised = (time - since).max(Span::ZERO) >= self.hold;
+        if is_raised {
+            self.report(call, "raised", side, Some(value))?;
+        }
+        Ok(Some(Run { side, since, is_raised }))
+    }
+
+    fn side_of(&self, value: f64) -> Option<Side> {
+        let is_beyond = |side: &Side| self.excess(*side, value).is_some_and(|(_, excess)| excess > 0.0);
+        [Side::Above, Side::Below].into_iter().find(is_beyond)
+    }
+}
+
+impl Function for Threshold {
+    fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
+        let Some(value) = sample.reading.number(&self.field) else { return Ok(()) };
+        let position = sample.position();
+        let (newest, run) = call.load::<State>(STATE)?.unwrap_or((position, None));
+        if position.is_behind(newest) {
+            // It says nothing of the present, but may show that the run was broken.
+            let is_break =
+                |run: &Run| !run.is_raised && run.since <= position.2 && self.side_of(value) != Some(run.side);
+            let Some(run) = run.filter(is_break) else { return Ok(()) };
+            return call.save(STATE, &(newest, Some(Run { since: newest.2, ..run })));
+        }
+        let run = run.filter(|run| run.is_raised || !position.is_after_a_break(newest));
+        let run = self.judge(call, run, value, position.2)?;
+        call.save(STATE, &(position, run))
+    }
+
+    fn on_revision(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
+        self.on_reading(call, sample)
+    }
+
+    /// No `cleared` can follow, and upstream must not wait for one.
+    fn on_expire(&self, call: &mut dyn Call, why: Expiry) -> Outcome {
+        match call.load::<State>(STATE)? {
+            Some((_, Some(run))) if run.is_raised && why != Expiry::EndOfInput => {
+                self.report(call, "expired", run.side, None)
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Runs a [`Function`] as a rule: each call is undone and reported if it fails.
+
+use std::rc::Rc;
+
+use serde_json::{Value, json};
+
+use super::call::{Cause, Transaction};
+use super::{Logic, Timed};
+use crate::engine::{Context, Due, Letter};
+use crate::function::{Call, Expiry, Failure, Function, Outcome, Timing};
+use crate::state::Result;
+use crate::time::Span;
+
+pub(super) struct Runner {
+    /// A removed function may be one that this program can no longer make.
+    pub function: Outcome<Rc<dyn Function>>,
+    /// It is not built in, so it is held to the limits, and never expires unless told to.
+    pub is_foreign: bool,
+}
+
+impl Runner {
+    fn run(
+        &self,
+        context: &mut Context,
+        cause: Cause,
+        handler: impl FnOnce(&dyn Function, &mut dyn Call) -> Outcome,
+        input: impl FnOnce() -> Value,
+    ) -> Result<()> {
+        let mut transaction = Transaction::begin(context, cause, self.is_foreign);
+        let outcome = match &self.function {
+            Ok(function) => handler(&**function, &mut transaction),
+            Err(Failure(reason)) => Err(Failure(reason.clone())),
+        };
+        transaction.end(outcome.is_ok())?;
+        if let Err(Failure(reason)) = outcome {
+            context.world.report_failure(&context.own_address(), reason, &input());
+        }
+        Ok(())
+    }
+}
+
+impl Logic for Runner {
+    fn on_reading(&self, context: &mut Context, Timed { sample, .. }: &Timed) -> Result<()> {
+        context.note_input();
+        let handler = |function: &dyn Function, call: &mut dyn Call| match sample.window {
+            Some(window) if window.is_known => function.on_revision(call, sample),
+            _ => function.on_reading(call, sample),
+        };
+        self.run(context, Cause::Input(sample.timing), handler, || sample.to_item(None).into())
+    }
+
+    fn on_message(&self, context: &mut Context, letter: &Letter) -> Result<()> {
+        context.note_input();
+        let cause = Cause::Input(letter.timing.unwrap_or(context.world.timing_now()));
+        self.run(
+            context,
+            cause,
+            |function, call| function.on_message(call, &letter.from, &letter.body),
+            || letter.body.clone(),
+        )
+    }
+
+    fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()> {
+        let cause = match due.event_time() {
+            Some(time) => Cause::EventTimer(Timing { time, corrected: context.is_corrected(), doubt: context.doubt() }),
+            None => Cause::Input(context.world.timing_now()),
+        };
+        self.run(context, cause, |function, call| function.on_timer(call, name), || json!({ "timer": name }))
+    }
+
+    fn expires_after(&self, context: &Context) -> Option<Span> {
+        context.rule.spec.expire_after.or_else(|| (!self.is_foreign).then(|| context.forget_after()))
+    }
+
+    fn on_expire(&self, context: &mut Context, why: Expiry) -> Result<()> {
+        let cause = Cause::Input(context.world.timing_now());
+        self.run(context, cause, |function, call| function.on_expire(call, why), || "expiry".into())
+    }
+}
