@@ -1,7 +1,7 @@
 //! The command line. Records go to standard output, and everything else to standard error.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -9,6 +9,7 @@ use clap::{Args, Parser, Subcommand};
 
 use crate::config::{self, ConfigError};
 use crate::daemon::{self, DaemonError};
+use crate::plan::Plan;
 use crate::replay::{self, ReplayError};
 
 /// An IoT edge gateway: sensor readings in over MQTT and serial ports, windows by each device's own time, aggregates
@@ -28,6 +29,8 @@ enum Command {
     Run(Config),
     /// Validate a configuration
     Check(Config),
+    /// Print the hash of a password, for a user of the listener
+    HashPassword,
     /// Run a capture or a file of readings through a configuration, on virtual time
     Replay {
         #[command(flatten)]
@@ -70,6 +73,7 @@ pub fn main() -> ExitCode {
         Command::Demo => crate::demo::run().map_err(Failure::from),
         Command::Run(Config { config }) => run(&config),
         Command::Check(Config { config }) => check(&config),
+        Command::HashPassword => hash_password(),
         Command::Replay { config, readings, raw, input } => {
             replay(&config.config, replay::Options { readings, raw }, &input)
         }
@@ -86,10 +90,14 @@ pub fn main() -> ExitCode {
 
 fn run(config: &Path) -> Result<(), Failure> {
     let plan = config::load(config)?;
-    if plan.rules.is_empty() {
+    if is_pointless(&plan) {
         tracing::warn!("{NO_RULES}");
     }
     Ok(daemon::run(&plan, async {})?)
+}
+
+fn is_pointless(plan: &Plan) -> bool {
+    plan.rules.is_empty() && !plan.sinks.iter().any(|sink| sink.selection.takes_type("reading"))
 }
 
 const NO_RULES: &str = "there is no [[window]] or [[function]], so readings are counted but nothing is made of them";
@@ -99,14 +107,28 @@ fn check(config: &Path) -> Result<(), Failure> {
     let counts = [(plan.sources.len(), "source"), (plan.rules.len(), "rule"), (plan.sinks.len(), "sink")];
     let counts = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }));
     _ = writeln!(io::stdout(), "{} is valid: {}", config.display(), counts.join(", "));
-    if plan.rules.is_empty() {
+    if is_pointless(&plan) {
         _ = writeln!(io::stderr(), "note: {NO_RULES}");
     }
     Ok(())
 }
 
+fn hash_password() -> Result<(), Failure> {
+    let password = match io::stdin().is_terminal() {
+        true => rpassword::prompt_password("Password: "),
+        false => io::stdin().lines().next().unwrap_or(Ok(String::new())),
+    };
+    let hash = match password {
+        Ok(password) if password.is_empty() => Err("the password is empty".into()),
+        Ok(password) => crate::password::hash(&password),
+        Err(error) => Err(format!("can't read the password: {error}")),
+    };
+    _ = writeln!(io::stdout(), "{}", hash.map_err(Failure::Input)?);
+    Ok(())
+}
+
 fn replay(config: &Path, options: replay::Options, input: &Path) -> Result<(), Failure> {
-    let plan = config::load(config)?;
+    let plan = config::load_for_replay(config)?;
     let name = input.display();
     let reader: Box<dyn BufRead> = match input.to_str() {
         Some("-") => Box::new(io::stdin().lock()),

@@ -62,7 +62,9 @@ impl Correction {
     /// Those of a batch or a snapshot.
     fn move_readings(&self, mut data: Value) -> Value {
         let readings = data.get_mut("readings").and_then(Value::as_array_mut).into_iter().flatten();
-        for (name, value) in readings.filter_map(Value::as_object_mut).flatten() {
+        let unmarked =
+            readings.filter_map(Value::as_object_mut).filter_map(|item| item.remove("unsynced").map(|_| item));
+        for (name, value) in unmarked.flatten() {
             if let ("time" | "start" | "end", Some(time)) = (name.as_str(), value.as_i64()) {
                 *value = (EventTime(time) + self.step).0.into();
             }

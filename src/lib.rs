@@ -9,6 +9,7 @@
 //! notion of time, and [`function`] your own keyed functions.
 
 pub mod aggregate;
+mod cbor;
 pub mod cli;
 mod clock;
 pub mod config;
@@ -22,6 +23,8 @@ pub mod function;
 pub mod gateway;
 pub mod limits;
 mod mqtt;
+pub mod net;
+mod password;
 pub mod plan;
 pub mod reading;
 pub mod record;

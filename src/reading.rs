@@ -10,6 +10,9 @@ use crate::time::{EventTime, Span};
 /// An interned field name: cloning it allocates nothing.
 pub type FieldName = Rc<str>;
 
+/// Names, and the text that goes with each.
+pub type Labels = Vec<(FieldName, String)>;
+
 /// What a reading says about its own time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stamp {
@@ -45,8 +48,8 @@ pub struct Reading {
     pub stamp: Stamp,
     /// Sorted by name, each name once. Empty for a marker, which only carries `complete`.
     pub fields: Vec<Field>,
-    /// The text of the variables and fields that rules group by or ask about.
-    pub labels: Vec<(FieldName, String)>,
+    /// Its device's labels, and the text of the variables and fields that rules group by or ask about.
+    pub labels: Labels,
     pub sequence: Option<u64>,
     /// The device has sent everything up to this long before the stamp.
     pub complete: Option<Span>,

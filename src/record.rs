@@ -4,11 +4,13 @@ use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::limits;
-use crate::reading::{Field, FieldName, Reading};
+use crate::reading::{Field, FieldName, Labels, Reading};
 use crate::time::{EventTime, Span, Wall};
 
 /// The `rule` of events about the gateway itself. No configured rule may take this name.
 pub const GATEWAY_RULE: &str = "gateway";
+
+pub const TYPES: [&str; 7] = ["window", "event", "data", "late", "outlier", "reading", "rejected"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
@@ -18,6 +20,8 @@ pub struct Record {
     /// Its times were moved onto the gateway's clock.
     pub corrected: bool,
     pub unsynced: Option<Unsynced>,
+    /// Those of its device.
+    pub labels: Labels,
     pub body: Body,
 }
 
@@ -238,6 +242,8 @@ impl Record {
             at: Wall,
             #[serde(flatten)]
             body: &'a Body,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            labels: Option<Pairs<FieldName, String>>,
             #[serde(skip_serializing_if = "std::ops::Not::not")]
             corrected: bool,
             #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -248,6 +254,7 @@ impl Record {
             gateway: &origin.gateway,
             at: self.at,
             body: &self.body,
+            labels: (!self.labels.is_empty()).then(|| Pairs(self.labels.clone())),
             corrected: self.corrected,
             unsynced: self.unsynced.is_some(),
         })

@@ -161,6 +161,12 @@ impl EventTime {
     /// The years 1 to 9000, which leaves calendar arithmetic room at both ends.
     pub const PLAUSIBLE: std::ops::Range<EventTime> = EventTime(-62_135_596_800_000)..EventTime(221_845_392_000_000);
 
+    /// The nearest time that is this long after a midnight in UTC.
+    pub fn nearest_at(self, time_of_day: Span) -> EventTime {
+        let half = Span::DAY / 2;
+        self + Span((time_of_day - Span(self.0) + half).0.rem_euclid(Span::DAY.0)) - half
+    }
+
     /// How far this time is ahead of the monotonic clock. It is constant for a clock that runs true.
     pub fn lead_over(self, mono: Mono) -> Span {
         Span(self.0) - Span(mono.0)

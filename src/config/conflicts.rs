@@ -1,24 +1,31 @@
 //! Sources and sinks that are each right, and wrong together.
 
-use super::File;
 use super::error::{Checked, fault};
+use super::values::Spanned;
 use crate::decode::TopicFilter;
-use crate::plan::{Broker, Plan, Target, Transport};
+use crate::plan::{Broker, Line, Modbus, Plan, Target, Transport};
 use crate::template::Template;
 
-/// Two tables that claim one port, address or client id would keep throwing each other off it.
-pub(super) fn no_rivals(file: &File, plan: &Plan) -> Checked<()> {
+/// Two tables that claim one port, address or client id would keep throwing each other off it. `names` are those of the
+/// sources, and then of the sinks.
+pub(super) fn no_rivals<'a>(names: impl Iterator<Item = &'a Spanned<String>>, plan: &Plan) -> Checked<()> {
     let client = |broker: &Broker| broker.client_id.as_ref().map(|id| format!("the client id `{id}` at {broker}"));
     let sources = plan.sources.iter().map(|source| match &source.transport {
         Transport::Mqtt { broker, .. } => client(broker),
-        Transport::Listener { listen, .. } => (listen.port() != 0).then(|| format!("the address {listen}")),
-        Transport::Serial { path, .. } => Some(format!("the port {path}")),
+        Transport::Listener { door, .. } | Transport::StreamListener { door, .. } => {
+            (door.address.port() != 0).then(|| format!("the address {}", door.address))
+        }
+        Transport::Stream { line, .. } | Transport::Modbus(Modbus { line, .. }) => match line {
+            Line::Serial(port) => Some(format!("the port {}", port.path)),
+            Line::Tcp(_) => None,
+        },
     });
     let sinks = plan.sinks.iter().map(|sink| match &sink.target {
-        Target::Mqtt { broker, .. } => client(broker),
+        Target::Mqtt(sink) => client(&sink.broker),
+        Target::File(sink) => Some(format!("the folder {}", sink.path.components().as_path().display())),
         Target::Stdout { .. } => Some("standard output".into()),
+        Target::Http(_) => None,
     });
-    let names = file.source.iter().map(|source| &source.name).chain(file.sink.iter().map(|sink| &sink.name));
     let mut claimed = Vec::new();
     for (name, claim) in names.zip(sources.chain(sinks)) {
         let Some(claim) = claim else { continue };
@@ -31,33 +38,40 @@ pub(super) fn no_rivals(file: &File, plan: &Plan) -> Checked<()> {
 }
 
 fn is_loopback(broker: &Broker) -> bool {
-    broker.host == "localhost" || broker.host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    broker.remote.host == "localhost" || broker.remote.host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
 /// The filter for all topics that a template can give.
-fn filter_of(topic: &Template) -> Option<TopicFilter> {
+pub(super) fn filter_of(topic: &Template) -> Option<TopicFilter> {
     let text = String::from(topic.clone());
     let levels: Vec<&str> = text.split('/').map(|level| if level.contains('{') { "+" } else { level }).collect();
     levels.join("/").try_into().ok()
 }
 
 /// The gateway must not take its own records for readings. Those under `tidegate/` are excluded without asking.
-pub(super) fn no_echo(file: &File, plan: &mut Plan) -> Checked<()> {
-    for (table, sink) in file.sink.iter().zip(&plan.sinks) {
-        let Target::Mqtt { broker: upstream, topic } = &sink.target else { continue };
+pub(super) fn no_echo(sink_names: &[Spanned<String>], plan: &mut Plan) -> Checked<()> {
+    let sinks = sink_names
+        .iter()
+        .zip(&plan.sinks)
+        .filter_map(|(name, sink)| if let Target::Mqtt(own) = &sink.target { Some((name, own)) } else { None });
+    for (sink, upstream, topic) in sinks.flat_map(|(name, own)| {
+        own.status_topic.iter().chain([&own.topic]).map(move |topic| (name, &own.broker, topic))
+    }) {
         let Some(records) = filter_of(topic) else { continue };
         for source in &mut plan.sources {
             let (name, decoding) = (&source.name, &mut source.decoding);
             let is_same_broker = match &source.transport {
-                Transport::Listener { listen, .. } if is_loopback(upstream) && listen.port() == upstream.port => {
+                Transport::Listener { door, .. }
+                    if is_loopback(upstream) && door.address.port() == upstream.remote.port =>
+                {
                     return fault(
-                        &table.name,
+                        sink,
                         format!("its `url` is the gateway's own listener `{name}`; give that another port"),
                     );
                 }
                 Transport::Mqtt { broker, .. } => {
-                    broker.port == upstream.port
-                        && (broker.host == upstream.host || is_loopback(broker) && is_loopback(upstream))
+                    broker.remote.port == upstream.remote.port
+                        && (broker.remote.host == upstream.remote.host || is_loopback(broker) && is_loopback(upstream))
                 }
                 _ => false,
             };
@@ -68,10 +82,7 @@ pub(super) fn no_echo(file: &File, plan: &mut Plan) -> Checked<()> {
             let filter = records.subscription();
             if !filter.starts_with("tidegate/") {
                 let advice = format!("change `topic`, or give that source exclude = [\"{filter}\"]");
-                return fault(
-                    &table.name,
-                    format!("source `{name}` would take this sink's records for readings; {advice}"),
-                );
+                return fault(sink, format!("source `{name}` would take this sink's records for readings; {advice}"));
             }
             decoding.exclude.push(records.clone());
         }

@@ -63,6 +63,16 @@ impl From<toml::de::Error> for Fault {
 #[error("{0}")]
 pub struct ConfigError(pub(super) String);
 
+/// `above` is the text before the line.
+fn may_hold_a_secret(line: &str, above: &str) -> bool {
+    let is_header =
+        above.lines().rfind(|line| line.trim_start().starts_with('[')).is_some_and(|title| title.contains("headers"));
+    let has_path = line.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '/', '?']));
+    let words =
+        ["passw", "token", "secret", "headers", "authorization", "api-key", "api_key", "username", "-----begin"];
+    is_header || has_path || words.iter().any(|word| line.to_lowercase().contains(word))
+}
+
 impl Fault {
     pub(super) fn show(self, file: &str, text: &str) -> ConfigError {
         let Some(span) = self.span.filter(|span| text.is_char_boundary(span.start)) else {
@@ -71,11 +81,14 @@ impl Fault {
         let start = text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
         let line = text[start..].lines().next().unwrap_or_default();
         let number = text[..start].matches('\n').count() + 1;
-        if line.contains("password") || line.contains("://") && line.contains('@') {
+        if may_hold_a_secret(line, &text[..start]) {
             // The parser's own message may quote the value.
-            let message =
-                if self.message.starts_with("invalid type") { "expected text in quotes" } else { &self.message };
-            return ConfigError(format!("error: {message}\n --> {file}:{number} (not shown: it may hold a password)"));
+            let message = if self.message.starts_with("invalid type") {
+                "this is the wrong kind of value; text goes in quotes"
+            } else {
+                &self.message
+            };
+            return ConfigError(format!("error: {message}\n --> {file}:{number} (not shown: it may hold a secret)"));
         }
         // It may be a misspelt `password`.
         let line = line.get(..span.end - start).filter(|_| self.message.starts_with("unknown key")).unwrap_or(line);

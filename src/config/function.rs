@@ -19,6 +19,7 @@ const TYPES: [&str; 6] = ["silence", "threshold", "deadband", "batch", "snapshot
 const LARGEST_BATCH: u64 = 1 << 20;
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct FunctionKeys {
     /// How long an instance lasts without input. Default: the source's `forget_after`; for a script, for ever.
     expire_after: Setting<Text<Span>>,
@@ -65,6 +66,7 @@ fn not_negative(setting: &Setting<Finite>) -> Checked<Option<f64>> {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct SilenceKeys {
     /// How long a device may be quiet before it is `offline`. Required.
     after: Setting<Text<Span>>,
@@ -87,6 +89,7 @@ impl SilenceKeys {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct ThresholdKeys {
     /// The field to watch. Required.
     field: Setting<String>,
@@ -125,6 +128,7 @@ impl ThresholdKeys {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct DeadbandKeys {
     /// The fields to forward. One that is named here may hold text. Default: every number and boolean.
     fields: Setting<Vec<Spanned<String>>>,
@@ -151,6 +155,7 @@ impl DeadbandKeys {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct BatchKeys {
     /// The most readings in a record. This, `size` or `age` is needed. Default: `10000`, the most.
     count: Setting<std::num::NonZeroUsize>,
@@ -183,6 +188,7 @@ impl BatchKeys {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct SnapshotKeys {
     /// The condition, as an expression. Required.
     when: Setting<Expression>,
@@ -208,6 +214,7 @@ impl SnapshotKeys {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct ParamsKey {
     /// A table that the script sees as `params`.
     params: Option<Map<String, Value>>,
@@ -220,6 +227,7 @@ impl ParamsKey {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct ScriptKeys {
     /// The Rhai file. A relative path starts at the configuration's folder. Required.
     file: Setting<PathBuf>,

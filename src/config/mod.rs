@@ -2,45 +2,56 @@
 
 mod broker;
 mod conflicts;
-mod environment;
+mod device;
 mod error;
+mod files;
 mod function;
+mod gateway;
 mod names;
+#[cfg(test)]
+mod reference;
 mod rule;
 mod sink;
 mod source;
+mod surroundings;
 mod table;
+mod tls;
 mod values;
 mod window;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use device::DeviceTable;
 pub use error::ConfigError;
 use error::{Checked, Fault, fault};
+use files::Files;
+use gateway::GatewayTable;
 use rule::Draft;
 use serde::Deserialize;
-use sink::SinkTable;
-use source::SourceTable;
+use surroundings::Surroundings;
 use table::Table;
-use toml::de::{DeTable, Deserializer};
-use values::{ByteSize, Name, Setting, Spanned, Text, at_least, plain, value};
+use toml::de::{DeTable, DeValue, Deserializer};
+use values::Spanned;
 
 use crate::function::Registry;
-use crate::plan::{GatewayPlan, Plan, SinkPlan, Style, Target, WhenFull};
-use crate::time::Span;
+use crate::plan::{Plan, Selection, SinkPlan, Style, Target, WhenFull};
 
+/// What only a connection needs.
+const CREDENTIAL_KEYS: [&str; 5] = ["username", "password", "headers", "tls", "user"];
+
+/// Reads a file, and those in `conf.d` beside it.
 pub fn load(path: &Path) -> Result<Plan, ConfigError> {
     load_with(path, Registry::default())
 }
 
 /// With a program's own function types.
 pub fn load_with(path: &Path, registry: Registry) -> Result<Plan, ConfigError> {
-    let (file, folder) = (path.display().to_string(), path.parent().unwrap_or(path));
-    let text = read_text(path).map_err(|message| ConfigError(format!("error: {message}")))?;
-    let mut plan = compile(&text, Surroundings { folder, registry }).map_err(|fault| fault.show(&file, &text))?;
-    // Whatever folder the daemon is started in, it must find the same state.
-    plan.gateway.state_dir = plan.gateway.state_dir.map(|dir| folder.join(dir));
-    Ok(plan)
+    finish(&Files::read(path, true)?, &Surroundings::new(path.parent().unwrap_or(path), registry, true))
+}
+
+/// Without passwords, headers and certificates, so that a gateway's configuration can be used at a desk.
+pub fn load_for_replay(path: &Path) -> Result<Plan, ConfigError> {
+    finish(&Files::read(path, true)?, &Surroundings::new(path.parent().unwrap_or(path), Registry::default(), false))
 }
 
 /// Relative paths start at the working directory.
@@ -49,89 +60,95 @@ pub fn parse(text: &str) -> Result<Plan, ConfigError> {
 }
 
 pub fn parse_with(text: &str, registry: Registry) -> Result<Plan, ConfigError> {
-    compile(text, Surroundings { folder: Path::new(""), registry }).map_err(|fault| fault.show("configuration", text))
+    finish(&Files::of_text(text), &Surroundings::new(Path::new(""), registry, true))
 }
 
-fn read_text(path: &Path) -> Result<String, String> {
-    std::fs::read_to_string(path).map_err(|error| match error.kind() {
-        std::io::ErrorKind::InvalidData => format!("{} is not UTF-8 text; save it as UTF-8", path.display()),
-        _ => format!("can't read {}: {error}", path.display()),
-    })
+fn finish(files: &Files, surroundings: &Surroundings) -> Result<Plan, ConfigError> {
+    let plan = files.parse().and_then(|root| compile(root, surroundings));
+    plan.map_err(|fault| files.show(Fault { message: surroundings.without_secrets(&fault.message), ..fault }))
 }
 
-/// What a configuration can refer to outside itself.
-struct Surroundings<'a> {
-    folder: &'a Path,
-    registry: Registry,
-}
-
-impl Surroundings<'_> {
-    fn read_text(&self, file: &Spanned<PathBuf>) -> Checked<String> {
-        read_text(&self.folder.join(file.get_ref())).or_else(|message| fault(file, message))
-    }
-}
-
+/// What is left once the tables with a `type` are taken out. They are named for the error about an unknown key.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct Rest {
     #[serde(default)]
     gateway: GatewayTable,
     #[serde(default)]
-    source: Vec<SourceTable>,
-    #[serde(default)]
-    sink: Vec<SinkTable>,
+    device: Vec<DeviceTable>,
+    #[serde(default, rename = "source")]
+    _source: (),
+    #[serde(default, rename = "window")]
+    _window: (),
+    #[serde(default, rename = "function")]
+    _function: (),
+    #[serde(default, rename = "sink")]
+    _sink: (),
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "one [gateway] table, with single brackets")]
-struct GatewayTable {
-    id: Setting<String>,
-    state_dir: Setting<PathBuf>,
-    commit_interval: Setting<Text<Span>>,
-    outbox_limit: Setting<Text<ByteSize>>,
-}
-
-fn compile(text: &str, surroundings: Surroundings) -> Checked<Plan> {
-    let mut root = DeTable::parse(text)?;
-    for (key, table) in root.get_ref() {
-        let name = key.get_ref().as_ref();
-        if ["source", "sink"].contains(&name) && table.get_ref().is_table() {
-            return Err(Fault::at(
-                key.span(),
-                format!("there can be several of these, so write [[{name}]], with double brackets"),
-            ));
+fn drop_credentials(root: &mut DeTable) {
+    for (_, list) in root.iter_mut().filter(|(title, _)| ["source", "sink"].contains(&title.get_ref().as_ref())) {
+        let DeValue::Array(tables) = list.get_mut() else { continue };
+        for table in tables.iter_mut() {
+            if let DeValue::Table(keys) = table.get_mut() {
+                CREDENTIAL_KEYS.into_iter().for_each(|key| _ = keys.remove(key));
+            }
         }
     }
-    environment::expand_table(root.get_mut())?;
-    let (windows, functions) = (Table::all(root.get_mut(), "window")?, Table::all(root.get_mut(), "function")?);
-    let file = File::deserialize(Deserializer::from(root))?;
-    if file.source.is_empty() {
+}
+
+fn compile(mut root: DeTable, surroundings: &Surroundings) -> Checked<Plan> {
+    if !surroundings.is_live {
+        drop_credentials(&mut root);
+    }
+    surroundings.fill_in(&mut root)?;
+    let mut all = |title| Table::all(&mut root, title);
+    let (sources, windows, functions, sinks) = (all("source")?, all("window")?, all("function")?, all("sink")?);
+    let Rest { gateway, device: devices, .. } = Rest::deserialize(Deserializer::from(toml::Spanned::new(0..0, root)))?;
+    if sources.is_empty() {
         let example = "[[source]]\nname = \"devices\"\ntype = \"mqtt_listener\"";
         return Err(Fault { message: format!("there is no source; the smallest one is\n{example}"), span: None });
     }
-    let text = |name: &Spanned<Text<Name>>| name.clone().map(|name| name.0.0);
-    unique("source", file.source.iter().map(|source| text(&source.name)))?;
-    unique("rule", windows.iter().chain(&functions).map(|rule| rule.name.clone()))?;
-    unique("sink", file.sink.iter().map(|sink| text(&sink.name)))?;
+    let names = |tables: &[Table]| Vec::from_iter(tables.iter().map(|table| table.name.clone()));
+    let (source_names, sink_names) = (names(&sources), names(&sinks));
+    unique("source", source_names.iter().cloned())?;
+    unique("rule", names(&windows).into_iter().chain(names(&functions)))?;
+    unique("sink", sink_names.iter().cloned())?;
 
-    let names: Vec<&str> = file.source.iter().map(SourceTable::name).collect();
-    let functions = functions.into_iter().map(|table| Draft::function(table, &surroundings));
+    let known: Vec<&str> = source_names.iter().map(|name| name.get_ref().as_str()).collect();
+    let functions = functions.into_iter().map(|table| Draft::function(table, surroundings));
     let drafts =
-        rule::connect(windows.into_iter().map(Draft::window).chain(functions).collect::<Checked<_>>()?, &names)?;
+        rule::connect(windows.into_iter().map(Draft::window).chain(functions).collect::<Checked<_>>()?, &known)?;
     let rules: Vec<_> = drafts.iter().map(|draft| draft.spec.clone()).collect();
-    let mut plan = Plan {
-        gateway: file.gateway.compile()?,
-        sources: file.source.iter().map(|source| source.compile(&rules)).collect::<Checked<_>>()?,
-        sinks: file.sink.iter().map(SinkTable::compile).collect::<Checked<_>>()?,
-        rules,
-        registry: surroundings.registry,
+    let devices = devices.iter().map(|device| Ok((device.source(&known)?, device))).collect::<Checked<Vec<_>>>()?;
+    let source = |table: Table| {
+        let own = devices
+            .iter()
+            .filter(|(source, _)| source == table.name.get_ref())
+            .map(|(_, device)| *device)
+            .collect::<Vec<_>>();
+        source::compile(table, &rules, &own, surroundings)
     };
+    let sources = sources.into_iter().map(source).collect::<Checked<_>>()?;
+    let mut plan = Plan {
+        gateway: gateway.compile(surroundings)?,
+        sources,
+        rules,
+        sinks: Vec::new(),
+        registry: surroundings.registry.clone(),
+    };
+    plan.sinks = sinks.into_iter().map(|table| sink::compile(table, &plan, surroundings)).collect::<Checked<_>>()?;
     drafts.iter().try_for_each(|draft| draft.check_names(&plan.sources))?;
-    conflicts::no_rivals(&file, &plan)?;
-    conflicts::no_echo(&file, &mut plan)?;
+    conflicts::no_rivals(source_names.iter().chain(&sink_names), &plan)?;
+    conflicts::no_echo(&sink_names, &mut plan)?;
     if plan.sinks.is_empty() {
         let target = Target::Stdout { style: Style::Json };
-        plan.sinks.push(SinkPlan { name: "stdout".into(), target, when_full: WhenFull::Pause });
+        plan.sinks.push(SinkPlan {
+            name: "stdout".into(),
+            target,
+            when_full: WhenFull::Pause,
+            selection: Selection::default(),
+        });
     }
     Ok(plan)
 }
@@ -145,35 +162,4 @@ fn unique(what: &str, names: impl Iterator<Item = Spanned<String>>) -> Checked<(
         seen.push(name.get_ref().clone());
     }
     Ok(())
-}
-
-impl GatewayTable {
-    fn compile(&self) -> Checked<GatewayPlan> {
-        if let Some(id) = self.id.as_ref().filter(|id| !(1..=128).contains(&id.get_ref().len())) {
-            return fault(id, "a gateway's id has 1 to 128 bytes; leave the key out for the host name");
-        }
-        if let Some(limit) = self.outbox_limit.as_ref().filter(|limit| limit.get_ref().0.0 < 16 << 10) {
-            return fault(limit, "this must be at least \"16KiB\"");
-        }
-        let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let folder = |name| std::env::var(name).ok().filter(|path| path.starts_with('/'));
-        let usual_state_dir = || {
-            // systemd lists several state directories with colons between them.
-            let from_systemd = folder("STATE_DIRECTORY").and_then(|dirs| dirs.split(':').next().map(PathBuf::from));
-            from_systemd
-                .or_else(|| folder("XDG_STATE_HOME").map(|dir| Path::new(&dir).join("tidegate")))
-                .or_else(|| folder("HOME").map(|dir| Path::new(&dir).join(".local/state/tidegate")))
-        };
-        Ok(GatewayPlan {
-            id: plain(&self.id).unwrap_or_else(host_name),
-            state_dir: match plain(&self.state_dir) {
-                Some(ref dir) if let Ok(below) = dir.strip_prefix("~") => {
-                    folder("HOME").map(|home| Path::new(&home).join(below))
-                }
-                given => given.or_else(usual_state_dir),
-            },
-            commit_interval: at_least(&self.commit_interval, Span::MILLI)?.unwrap_or(Span::seconds(5)),
-            outbox_limit: value(&self.outbox_limit).map_or(1 << 30, |size| size.0),
-        })
-    }
 }

@@ -1,6 +1,6 @@
 //! The fields and variables that a source is known to have, for finding a misspelt name before any reading comes.
 
-use crate::decode::{BARE_FIELD, Decoding, Format, TopicFilter};
+use crate::decode::{Decoding, Format, PEER, TopicFilter};
 use crate::template::Template;
 
 pub(super) struct Names<'a> {
@@ -15,21 +15,24 @@ pub(super) struct Names<'a> {
 impl<'a> Names<'a> {
     pub fn of(decoding: &'a Decoding) -> Names<'a> {
         let Decoding { source, format, topics, computed, .. } = decoding;
-        let fields: Option<Vec<&str>> = match format {
-            Format::Json { .. } => None,
-            Format::Csv { columns, .. } => Some(columns.iter().map(String::as_str).collect()),
-            Format::Value { .. } => Some(vec![BARE_FIELD]),
-        };
+        let fields = format.fields();
         Names {
             fields: fields.map(|own| own.into_iter().chain(computed.iter().map(|(name, _)| name.as_str())).collect()),
             is_renamed: matches!(format, Format::Value { field: Some(_) }),
-            in_topic: topics.iter().flat_map(TopicFilter::variables).collect(),
+            in_topic: topics
+                .iter()
+                .flat_map(TopicFilter::variables)
+                .chain(decoding.known.label_names())
+                .chain(topics.is_empty().then_some(PEER))
+                .collect(),
             source,
         }
     }
 
     fn check(&self, name: &str, also: &[&str]) -> Result<(), String> {
-        let Some(known) = self.fields.as_ref().map(|fields| [fields, also].concat()) else { return Ok(()) };
+        let Some(mut known) = self.fields.as_ref().map(|fields| [fields, also].concat()) else { return Ok(()) };
+        known.sort_unstable();
+        known.dedup();
         if known.contains(&name) {
             return Ok(());
         }

@@ -13,6 +13,7 @@ use crate::record::GATEWAY_RULE;
 use crate::template::Template;
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct InputKeys {
     /// The sources whose readings it takes. `[]` makes a script that takes only messages. Default: all.
     sources: Setting<Vec<Spanned<String>>>,
@@ -109,6 +110,7 @@ impl Draft {
             (RuleKind::Window(own), RuleKind::Window(other)) => {
                 window::check_reading_names(&self.named, own, above, other)?;
                 own.fields = own.fields.take().or(other.fields.clone());
+                own.allowed_lateness = own.allowed_lateness.max(other.allowed_lateness);
                 self.spec.filters.splice(..0, above.filters.iter().cloned());
                 self.spec.from = above.from.clone();
                 if self.spec.from.is_none() {

@@ -26,9 +26,7 @@ impl<'i> Table<'i> {
     /// Takes the tables called `[[title]]` out of a file.
     pub fn all(root: &mut DeTable<'i>, title: &str) -> Checked<Vec<Table<'i>>> {
         let Some((key, value)) = root.remove_entry(title) else { return Ok(Vec::new()) };
-        let misshapen = || {
-            Fault::at(key.span(), format!("there can be several of these, so write [[{title}]], with double brackets"))
-        };
+        let misshapen = || Fault::at(key.span(), format!("expected [[{title}]] tables"));
         let DeValue::Array(items) = value.into_inner() else { return Err(misshapen()) };
         let table = |item: toml::Spanned<DeValue<'i>>| {
             let (span, DeValue::Table(keys)) = (item.span(), item.into_inner()) else { return Err(misshapen()) };
@@ -37,6 +35,10 @@ impl<'i> Table<'i> {
             Ok(Table { keys, known, name: name.map(|name| name.0.0), kind })
         };
         items.into_iter().map(table).collect()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.keys.get_ref().contains_key(key)
     }
 
     pub fn take<T: DeserializeOwned>(&mut self) -> Checked<T> {

@@ -12,6 +12,7 @@ use crate::plan::{Length, RuleSpec, Shape, WindowSpec};
 use crate::time::Span;
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct WindowKeys {
     /// What to work out for each field. Default: `["count", "min", "max", "mean"]`.
     aggregates: Setting<Vec<Spanned<Aggregate>>>,
@@ -24,6 +25,7 @@ pub(super) struct WindowKeys {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct GridKeys {
     /// A duration, or months such as `"1mo"`. Required.
     size: Setting<Text<Length>>,
@@ -34,12 +36,14 @@ pub(super) struct GridKeys {
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct SlidingKeys {
     /// How often a window starts; at most `size`. Required.
     every: Setting<Text<Length>>,
 }
 
 #[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct SessionKeys {
     /// The pause that ends a session. Required.
     gap: Setting<Text<Span>>,
@@ -112,7 +116,7 @@ pub(super) fn check_reading_names(
         if let Some(field) =
             as_figure(name.get_ref(), other).filter(|_| other.fields.is_none() || !has_field(other, name.get_ref()))
         {
-            let advice = "For a window over its figures, put a function between the two";
+            let advice = "For a window over the first figures of each, put a script between the two";
             return fault(
                 name,
                 format!("a window over `{}` sums up the same readings, so name `{field}`. {advice}", above.name),

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
+use super::Health;
 use crate::gateway::{Event, LinkId, Peer, Reply};
 
 /// Events in the queue. Each holds one read at most, and a task that finds it full stops reading.
@@ -19,16 +20,30 @@ pub(super) struct Letter {
     pub replies: Option<mpsc::UnboundedSender<Vec<Reply>>>,
 }
 
+/// One task's end of the queue.
 #[derive(Clone)]
 pub(crate) struct Hub {
+    /// What the task calls itself in its events. Unlike its place in the plan, it outlasts a reload.
+    pub slot: usize,
+    pub health: Health,
+    is_paused: watch::Receiver<bool>,
     queue: mpsc::Sender<Letter>,
     links: Arc<AtomicU64>,
 }
 
 impl Hub {
-    pub(super) fn new() -> (Hub, mpsc::Receiver<Letter>) {
+    pub(super) fn new(is_paused: watch::Receiver<bool>) -> (Hub, mpsc::Receiver<Letter>) {
         let (queue, letters) = mpsc::channel(QUEUE);
-        (Hub { queue, links: Arc::default() }, letters)
+        (Hub { slot: 0, health: Health::default(), is_paused, queue, links: Arc::default() }, letters)
+    }
+
+    pub(super) fn for_slot(&self, slot: usize) -> Hub {
+        Hub { slot, health: Health::default(), ..self.clone() }
+    }
+
+    /// Waits out a pause.
+    pub async fn intake_is_open(&self) {
+        _ = self.is_paused.clone().wait_for(|is_paused| !is_paused).await;
     }
 
     pub async fn send(&self, event: Event) {

@@ -3,6 +3,7 @@
 //! While a commit waits for the disk, input waits in the kernel's buffers and is then taken as one batch. That is
 //! cheaper than handing every message from one thread to another.
 
+mod health;
 mod host;
 mod hub;
 mod retry;
@@ -13,13 +14,14 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use hashbrown::HashMap;
+pub(crate) use health::Health;
 use hub::Letter;
 pub(crate) use hub::{Hub, Replies};
 pub(crate) use retry::Retry;
 use rustix::process::{Resource, Rlimit, Signal};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -32,6 +34,8 @@ use crate::{sink, source};
 /// A stop waits this long at most for input to pause and for the sinks to finish.
 const WIND_DOWN: Duration = Duration::from_secs(2);
 const LULL: Duration = Duration::from_millis(50);
+
+pub(crate) type Task = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {
@@ -80,8 +84,9 @@ pub fn run(plan: &Plan, beside: impl Future<Output = ()> + Send + 'static) -> Re
         let in_state = |error| DaemonError::State(dir.clone(), error);
         let disk = StateDir::lock(dir).map_err(in_state)?;
         let gateway = Gateway::new(plan.clone(), Box::new(disk), Box::new(host::Machine::new()), Tuning::default());
-        let (hub, letters) = Hub::new();
-        let mut daemon = Daemon { gateway, letters, links: HashMap::new(), sinks: Vec::new() };
+        let is_paused = watch::Sender::new(false);
+        let (hub, letters) = Hub::new(is_paused.subscribe());
+        let mut daemon = Daemon { gateway, is_paused, letters, links: HashMap::new(), sinks: Vec::new() };
         tokio::spawn(beside);
         let was_told_to = daemon.serve(plan, hub, stop).await.map_err(in_state)?;
         if was_told_to { Ok(()) } else { Err(DaemonError::SinkGone) }
@@ -110,6 +115,7 @@ fn stop_signal() -> io::Result<impl Future<Output = ()>> {
 
 struct Daemon {
     gateway: Gateway,
+    is_paused: watch::Sender<bool>,
     letters: mpsc::Receiver<Letter>,
     links: HashMap<LinkId, mpsc::UnboundedSender<Vec<Reply>>>,
     sinks: Vec<mpsc::UnboundedSender<Vec<Parcel>>>,
@@ -132,11 +138,13 @@ impl Daemon {
         tracing::info!("tidegate {} runs as `{}`, with its state in {dir}", env!("CARGO_PKG_VERSION"), plan.gateway.id);
         let mut tasks = JoinSet::new();
         for (index, source) in plan.sources.iter().enumerate() {
-            source::spawn(index, source, &self.gateway, hub.clone(), &mut tasks);
+            tasks.spawn(source::task(index, source, &self.gateway, hub.for_slot(index)));
         }
-        self.sinks = (0..plan.sinks.len())
-            .map(|index| sink::spawn(index, plan, &self.gateway, hub.clone(), &mut tasks))
-            .collect();
+        for (index, sink) in plan.sinks.iter().enumerate() {
+            let (task, parcels) = sink::task(sink, &self.gateway, hub.for_slot(index));
+            tasks.spawn(task);
+            self.sinks.push(parcels);
+        }
         _ = sd_notify::notify(&[NotifyState::Ready]);
 
         let was_told_to = tokio::select! {
@@ -193,6 +201,8 @@ impl Daemon {
 
     /// A task that has gone needs no answer, so failures to send are ignored.
     fn dispatch(&mut self) {
+        let is_paused = self.gateway.is_paused();
+        self.is_paused.send_if_modified(|known| std::mem::replace(known, is_paused) != is_paused);
         for action in self.gateway.actions() {
             match action {
                 Action::Reply(link, replies) => _ = self.links.get(&link).map(|link| link.send(replies)),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::Health;
 use crate::throttle::{Throttle, throttled};
 
 const FIRST_WAIT: Duration = Duration::from_millis(100);
@@ -16,6 +17,7 @@ const REMINDER: Duration = Duration::from_secs(3600);
 pub(crate) struct Retry {
     /// Starts every line, as in "source `plant`".
     subject: String,
+    health: Health,
     wait: Duration,
     longest_wait: Duration,
     connected: Option<Instant>,
@@ -25,13 +27,23 @@ pub(crate) struct Retry {
 }
 
 impl Retry {
-    pub fn new(subject: String, longest_wait: Duration) -> Retry {
+    pub fn new(subject: String, longest_wait: Duration, health: Health) -> Retry {
         let (successes, failures) = Default::default();
-        Retry { subject, wait: FIRST_WAIT, longest_wait, connected: None, last_failure: None, successes, failures }
+        Retry {
+            subject,
+            health,
+            wait: FIRST_WAIT,
+            longest_wait,
+            connected: None,
+            last_failure: None,
+            successes,
+            failures,
+        }
     }
 
     pub fn connected(&mut self, what: impl Display) {
         (self.connected, self.last_failure) = (Some(Instant::now()), None);
+        self.health.set_up(true);
         throttled!(self.successes, info, "{} {what}", self.subject);
     }
 
@@ -42,6 +54,8 @@ impl Retry {
 
     /// Logs the failure, unless it is the same as before, and waits.
     pub async fn failed(&mut self, failure: String) {
+        self.health.set_up(false);
+        self.health.note(failure.clone());
         if self.last_failure.as_ref().is_none_or(|(last, at)| *last != failure || at.elapsed() > REMINDER) {
             throttled!(self.failures, warn, "{} {failure}; it keeps trying", self.subject);
             self.last_failure = Some((failure, Instant::now()));

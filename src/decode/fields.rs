@@ -3,6 +3,18 @@
 use std::ops::Range;
 
 use crate::limits;
+use crate::time::{EventTime, Span};
+
+/// The time that a format itself gives a reading.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum OwnTime {
+    At(EventTime),
+    /// Since 1970, in a unit that its size tells.
+    InAnyUnit(i64),
+    FromNow(Span),
+    /// Since a midnight in UTC.
+    OfDay(Span),
+}
 
 /// The fields of one reading, as its payload spells them. Nested names are joined with dots.
 #[derive(Debug, Default)]
@@ -17,6 +29,7 @@ pub struct Fields {
     computed: usize,
     /// The reading's index in its list, and the length of that.
     pub(super) place: Option<(usize, usize)>,
+    pub(super) own_time: Option<OwnTime>,
 }
 
 impl Fields {
@@ -40,7 +53,22 @@ impl Fields {
         items.map(|(name, value)| (&self.text[name.clone()], &self.text[value.clone()]))
     }
 
+    pub(super) fn is_computed(&self, name: &str) -> bool {
+        self.computed > 0 && self.computed().any(|(own, _)| own == name)
+    }
+
+    /// Empties the reading's own fields of which this is true.
+    pub(super) fn blank(&mut self, is_blank: impl Fn(&str, &str) -> bool) {
+        for (name, value) in self.items.iter_mut().skip(self.envelope) {
+            if is_blank(&self.text[name.clone()], &self.text[value.clone()]) {
+                value.start = value.end;
+            }
+        }
+    }
+
+    /// It takes the place of any other field of that name.
     pub(super) fn push_computed(&mut self, name: &str, value: &str) {
+        self.blank(|own, _| own == name);
         let before = self.items.len();
         self.push(name, value);
         self.computed += self.items.len() - before;
@@ -76,7 +104,7 @@ impl Fields {
     pub(super) fn clear_reading(&mut self) {
         self.items.truncate(self.envelope);
         self.text.truncate(self.items.last().map_or(0, |(_, value)| value.end));
-        (self.excess, self.computed, self.place) = (None, 0, None);
+        (self.excess, self.computed, self.place, self.own_time) = (None, 0, None, None);
     }
 }
 
@@ -96,4 +124,9 @@ pub fn number(text: &str) -> Option<f64> {
 pub fn is_missing(text: &str) -> bool {
     let word = text.trim_ascii().trim_start_matches(['+', '-']);
     ["", "nan", "inf", "infinity"].iter().any(|missing| word.eq_ignore_ascii_case(missing))
+}
+
+/// Rounds to 15 digits. That takes the noise off a product or a sum of decimals: 215 × 0.1 is then 21.5.
+pub fn tidy(value: f64) -> f64 {
+    format!("{value:.14e}").parse().unwrap_or(value)
 }

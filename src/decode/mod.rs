@@ -1,24 +1,29 @@
 //! Bytes to readings: framing, formats, device ids and stamps. It touches no state and no clock.
 
-mod csv;
+mod adjust;
 mod extract;
 mod fields;
 mod format;
-mod json;
-mod lines;
+mod framing;
+mod known;
+mod scope;
 mod stamp;
 mod topic;
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use extract::{Extracted, Extractor, Scope};
+use extract::{Extracted, Extractor};
 pub use fields::Fields;
 pub(crate) use fields::{is_missing, number};
-pub(crate) use format::BARE_FIELD;
-pub use format::Format;
-use format::Parser;
-use lines::{Line, Lines};
-pub use stamp::{Arrival, TimeField, TimeFormat, TimestampAssigner};
+pub use format::{CsvDialect, Format};
+use format::{Each, Parser};
+pub use framing::Framing;
+use framing::{Frame, Framer};
+pub use known::{Calibration, KnownDevice, KnownDevices};
+pub(crate) use scope::PEER;
+use scope::{Origin, Scope};
+pub use stamp::{Arrival, FormatTime, TimeField, TimeFormat, TimestampAssigner};
 pub use topic::TopicFilter;
 
 use crate::expression::Expression;
@@ -34,6 +39,7 @@ pub type Marker = TimeField;
 pub struct Decoding {
     pub source: String,
     pub format: Format,
+    pub framing: Framing,
     pub topics: Vec<TopicFilter>,
     pub exclude: Vec<TopicFilter>,
     pub takes_retained: bool,
@@ -46,14 +52,19 @@ pub struct Decoding {
     pub sequence: Option<String>,
     /// Fields that are part of the id, or have another job than being a value.
     pub reserved: Vec<String>,
-    /// Variables that rules group by or ask about.
+    /// The variables and fields whose text a reading carries.
     pub labels: Vec<FieldName>,
     pub texts: Texts,
+    /// Fields that are text even where they look like numbers.
+    pub not_numbers: Vec<String>,
     /// In the order in which they are worked out.
     pub computed: Vec<(String, Expression)>,
     pub filter: Option<Expression>,
     /// Milliseconds to add to each stamp.
     pub offset: Option<Expression>,
+    /// Values that mean "no reading".
+    pub missing: Vec<f64>,
+    pub known: Rc<KnownDevices>,
 }
 
 /// The fields whose text a rule needs.
@@ -84,36 +95,35 @@ pub enum Decoded<'a> {
     },
     /// Retained or excluded: the configuration says that it is no reading.
     Ignored,
-    /// The source's `where` is not true of it.
-    Filtered,
+    /// The source's `where` is not true of it. It is given, without values, if it has a sequence number.
+    Filtered(Option<&'a Reading>),
 }
 
 /// Takes what the decoder finds. Its error stops the decoding.
 pub type Take<'a, E> = dyn FnMut(Decoded) -> Result<(), E> + 'a;
 
 pub struct Decoder {
-    lines: Lines,
     frames: Frames,
+    /// For messages.
+    parser: Box<dyn Parser>,
+    /// By peer. A source with only one stream calls that "".
+    streams: BTreeMap<String, (Framer, Box<dyn Parser>)>,
 }
 
 impl Decoder {
     pub fn new(decoding: Decoding) -> Decoder {
+        let (fields, extractor, json) = Default::default();
         Decoder {
-            lines: Lines::new(decoding.max_payload),
-            frames: Frames {
-                parser: decoding.format.parser(),
-                fields: Fields::default(),
-                extractor: Extractor::default(),
-                decoding,
-            },
+            parser: decoding.format.parser(),
+            streams: BTreeMap::new(),
+            frames: Frames { readings: Readings { decoding, fields, extractor }, json },
         }
     }
 
     /// Decodes one MQTT message.
     pub fn message<E>(&mut self, message: &Message, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
         let Message { topic, payload, retained } = *message;
-        self.frames.parser.restart();
-        let decoding = &self.frames.decoding;
+        let decoding = &self.frames.readings.decoding;
         if retained && !decoding.takes_retained || decoding.exclude.iter().any(|filter| filter.matches(topic)) {
             return take(Decoded::Ignored);
         }
@@ -121,28 +131,53 @@ impl Decoder {
             None => "the topic matches none of the source's `topics`".into(),
             Some(_) if payload.len() > decoding.max_payload => too_large(decoding.max_payload),
             Some(_) if payload.trim_ascii().is_empty() => "the payload is empty".into(),
-            Some(filter) => return self.frames.decode(payload, Some((topic, filter)), arrival, take),
+            Some(filter) => {
+                return self.frames.decode(
+                    &mut *self.parser,
+                    payload,
+                    Via { name: topic, filter: Some(filter), arrival },
+                    take,
+                );
+            }
         };
         take(Decoded::Rejected { reason, payload })
     }
 
-    /// Decodes the lines that one read from a stream completes.
-    pub fn stream<E>(&mut self, bytes: &[u8], arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
-        let limit = self.frames.decoding.max_payload;
-        self.lines.feed(bytes, |line| match line {
-            Line::Whole(line) => self.frames.decode(line, None, arrival, take),
-            Line::TooLong(payload) => take(Decoded::Rejected { reason: too_large(limit), payload }),
+    /// Decodes the frames that one read from a stream completes.
+    pub fn stream<E>(&mut self, peer: &str, bytes: &[u8], arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
+        let Decoding { format, framing, max_payload, .. } = &self.frames.readings.decoding;
+        let (framing, limit, via) = (*framing, *max_payload, Via { name: peer, filter: None, arrival });
+        let (framer, parser) =
+            self.streams.entry(peer.into()).or_insert_with(|| (Framer::new(framing, limit), format.parser()));
+        framer.feed(bytes, |frame| match (frame, framing) {
+            (Frame::TooLong(payload), _) => take(Decoded::Rejected { reason: too_large(limit), payload }),
+            (Frame::Whole(line), Framing::Lines) => self.frames.decode(&mut **parser, line, via, take),
+            (Frame::Whole(payload), Framing::Cobs) => match cobs::decode_vec(payload) {
+                Ok(payload) => self.frames.decode(&mut **parser, &payload, via, take),
+                Err(_) => take(Decoded::Rejected { reason: "not a whole COBS frame".into(), payload }),
+            },
         })
     }
 
-    /// The stream broke off. Its unfinished line must not join the next one.
-    pub fn interrupt<E>(&mut self, take: &mut Take<E>) -> Result<(), E> {
-        self.frames.parser.restart();
-        let payload = self.lines.interrupt();
+    /// Bytes of a stream were dropped, so the frame that it has begun will never be whole.
+    pub fn skip_frame(&mut self, peer: &str) {
+        self.streams.get_mut(peer).map(|(framer, _)| framer.interrupt());
+    }
+
+    /// A stream has ended. Its unfinished frame must not join another.
+    pub fn end_stream<E>(&mut self, peer: &str, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
+        let Some((mut framer, mut parser)) = self.streams.remove(peer) else { return Ok(()) };
+        let via = Via { name: peer, filter: None, arrival };
+        self.frames.readings.read(via, take, |fields, each| parser.finish(fields, each))?;
+        let payload = framer.interrupt();
         if payload.iter().all(|&byte| byte == 0 || byte.is_ascii_whitespace()) {
             return Ok(());
         }
-        take(Decoded::Rejected { reason: "the line was cut short".into(), payload: &payload })
+        take(Decoded::Rejected { reason: "the line was cut short: its end never came".into(), payload: &payload })
+    }
+
+    pub fn end_streams<E>(&mut self, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
+        Vec::from_iter(self.streams.keys().cloned()).iter().try_for_each(|peer| self.end_stream(peer, arrival, take))
     }
 }
 
@@ -158,51 +193,81 @@ pub fn too_large(limit: usize) -> String {
     format!("it is larger than the source's `max_payload` of {limit} bytes")
 }
 
+/// How a payload came: on a topic that matches one of the filters, or from a peer.
+#[derive(Clone, Copy)]
+struct Via<'a> {
+    name: &'a str,
+    filter: Option<usize>,
+    arrival: Option<Wall>,
+}
+
 /// Decodes whole payloads.
 struct Frames {
+    readings: Readings,
+    json: String,
+}
+
+impl Frames {
+    fn decode<E>(&mut self, parser: &mut dyn Parser, payload: &[u8], via: Via, take: &mut Take<E>) -> Result<(), E> {
+        let text = match &self.readings.decoding.format {
+            format if format.is_binary() => crate::cbor::to_json(payload, &mut self.json).map(|()| self.json.as_str()),
+            // A receiver may put binary messages of its own before a sentence.
+            Format::Nmea if let (Err(_), Some(start)) = (str::from_utf8(payload), memchr::memrchr(b'$', payload)) => {
+                as_text(&payload[start..])
+            }
+            _ => as_text(payload),
+        };
+        let mut parsed = text.clone().map(drop);
+        if let Some(text) = text.ok().filter(|text| !text.trim_ascii().is_empty()) {
+            self.readings.read(via, take, |fields, each| {
+                parsed = parser.parse(text, fields, each);
+                if via.filter.is_some() {
+                    parser.finish(fields, each);
+                }
+            })?;
+        }
+        parsed.or_else(|reason| take(Decoded::Rejected { reason, payload }))
+    }
+}
+
+fn as_text(payload: &[u8]) -> Result<&str, String> {
+    let text = str::from_utf8(payload).map_err(|_| "it is not UTF-8 text")?;
+    // Firmware often sends the end of a C string along, and editors a byte order mark.
+    Ok(text.trim_matches(['\0', '\u{feff}', ' ', '\r', '\n']))
+}
+
+/// Makes readings of what a parser finds.
+struct Readings {
     decoding: Decoding,
-    parser: Box<dyn Parser>,
     fields: Fields,
     extractor: Extractor,
 }
 
-impl Frames {
-    fn decode<E>(
-        &mut self,
-        payload: &[u8],
-        topic: Option<(&str, usize)>,
-        arrival: Option<Wall>,
-        take: &mut Take<E>,
-    ) -> Result<(), E> {
-        let Frames { decoding, parser, fields, extractor } = self;
-        let Ok(text) = str::from_utf8(payload) else {
-            return take(Decoded::Rejected { reason: "it is not UTF-8 text".into(), payload });
-        };
-        // Firmware often sends the end of a C string along, and editors a byte order mark.
-        let text = text.trim_matches(['\0', '\u{feff}', ' ', '\r', '\n']);
-        if text.trim_ascii().is_empty() {
-            return Ok(());
-        }
-        let topic = topic.and_then(|(topic, filter)| Some((topic, decoding.topics.get(filter)?)));
-        let mut outcome = Ok(());
-        let parsed = parser.parse(text, fields, &mut |text, fields| {
-            let arrival = arrival.map_or(Arrival::InFile { after: extractor.reading.stamp }, Arrival::At);
+impl Readings {
+    fn read<E>(&mut self, via: Via, take: &mut Take<E>, parse: impl FnOnce(&mut Fields, &mut Each)) -> Result<(), E> {
+        let (Readings { decoding, fields, extractor }, mut outcome) = (self, Ok(()));
+        let filter = via.filter.and_then(|at| decoding.topics.get(at));
+        let origin = filter.map_or(Origin::Stream(via.name), |filter| Origin::Topic(via.name, filter));
+        parse(fields, &mut |text, fields| {
+            if outcome.is_err() {
+                return false;
+            }
+            let arrival = via.arrival.map_or(Arrival::InFile { after: extractor.reading.stamp }, Arrival::At);
             let extracted = fields.and_then(|fields| {
-                extractor.compute(decoding, topic, fields);
-                extractor.extract(decoding, &Scope { topic, fields: fields.within_limits()?, arrival })
+                adjust::adjust(decoding, origin, fields);
+                extractor.extract(&Scope { decoding, origin, fields: fields.within_limits()? }, arrival)
             });
             outcome = match extracted {
                 Ok(Extracted::Reading) => deliver(extractor, take),
-                Ok(Extracted::Filtered) => take(Decoded::Filtered),
-                Ok(Extracted::FilteredMarker) => take(Decoded::Filtered).and_then(|()| deliver(extractor, take)),
+                Ok(Extracted::Filtered) => {
+                    take(Decoded::Filtered(extractor.reading.sequence.map(|_| &extractor.reading)))
+                }
+                Ok(Extracted::FilteredMarker) => take(Decoded::Filtered(None)).and_then(|()| deliver(extractor, take)),
                 Err(reason) => take(Decoded::Rejected { reason, payload: text.as_bytes() }),
             };
             outcome.is_ok()
         });
-        match parsed {
-            Ok(()) => outcome,
-            Err(reason) => take(Decoded::Rejected { reason, payload }),
-        }
+        outcome
     }
 }
 

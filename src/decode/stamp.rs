@@ -5,7 +5,7 @@ use jiff::fmt::{strtime, temporal::Pieces};
 use jiff::tz::{Offset, TimeZone};
 use serde::Deserialize;
 
-use super::fields::Fields;
+use super::fields::{Fields, OwnTime};
 use crate::clock::NEVER_SET;
 use crate::reading::Stamp;
 use crate::time::{EventTime, Span, Wall};
@@ -27,6 +27,42 @@ pub trait TimestampAssigner {
 
     /// Whether the field is part of the time, and so not a value.
     fn uses(&self, field: &str) -> bool;
+
+    /// Whether a payload without a time is rejected, so that two equal payloads can't both be new readings.
+    fn is_required(&self) -> bool {
+        true
+    }
+}
+
+/// The assigner of a source without a `time` setting, whose format has times of its own.
+pub struct FormatTime;
+
+impl TimestampAssigner for FormatTime {
+    fn stamp(&self, fields: &Fields, arrival: Arrival) -> Result<Stamp, String> {
+        let time = match (fields.own_time, arrival) {
+            (None, _) => return Ok(Stamp::Arrival),
+            (Some(OwnTime::InAnyUnit(number)), _) => {
+                return TimeField::default()
+                    .read(&number.to_string(), arrival)
+                    .map_err(|why| format!("its time {why}"));
+            }
+            (Some(OwnTime::At(time)), _) => time,
+            (Some(OwnTime::FromNow(distance)), Arrival::At(now)) => now.as_event_time() + distance,
+            (Some(OwnTime::OfDay(time_of_day)), Arrival::At(now)) => now.as_event_time().nearest_at(time_of_day),
+            (Some(_), Arrival::InFile { .. }) => {
+                return Err("its time has no date, and a plain file no time of arrival to take one from".into());
+            }
+        };
+        plausible(time).map(Stamp::Clock).map_err(|why| format!("its time {why}"))
+    }
+
+    fn uses(&self, _: &str) -> bool {
+        false
+    }
+
+    fn is_required(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

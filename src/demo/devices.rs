@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use crate::mqtt::{Client, Fault, Outgoing, Purpose};
-use crate::plan::{Broker, Protocol};
+use crate::plan::{Broker, Protocol, Remote};
 use crate::time::Span;
 
 const PERIOD: Duration = Duration::from_millis(500);
@@ -32,9 +32,15 @@ impl Sensor {
 
     pub async fn publish_to(self, listener: SocketAddr, protocol: Protocol) {
         let (host, port) = (listener.ip().to_string(), listener.port());
-        let broker = Broker { host, port, protocol, client_id: None, login: None, keep_alive: Span::MINUTE };
+        let broker = Broker {
+            remote: Remote { host, port, tls: None },
+            protocol,
+            client_id: None,
+            login: None,
+            keep_alive: Span::MINUTE,
+        };
         loop {
-            if let Ok(client) = Client::connect(&broker, self.name, Purpose::Publishing).await {
+            if let Ok(client) = Client::connect(&broker, self.name, Purpose::Publishing { will: None }).await {
                 _ = self.publish(client).await;
             }
             sleep(Duration::from_millis(100)).await;

@@ -6,10 +6,11 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 use super::address::{RuleId, SourceId};
+use crate::decode::{KnownDevices, Texts};
 use crate::expression::Operand;
 use crate::limits;
-use crate::plan::{ClockSpec, Plan, RuleSpec};
-use crate::reading::Reading;
+use crate::plan::{ClockSpec, Plan, RuleKind, RuleSpec};
+use crate::reading::{FieldName, Reading};
 use crate::rule::{self, Logic};
 use crate::state::{Key, Result, Rows, Space, StateError};
 use crate::template::Template;
@@ -42,6 +43,17 @@ pub(crate) struct Source {
     pub watermarks: Rc<dyn WatermarkGenerator>,
     /// The places in `Catalog::rules` of those that take its readings.
     pub rules: Vec<usize>,
+    pub known: Rc<KnownDevices>,
+    /// The labels that its readings bring.
+    pub labels: Vec<FieldName>,
+    /// It has readings of nothing but text that no rule has asked for by name.
+    pub takes_any_text: bool,
+}
+
+impl Source {
+    pub fn clock_of(&self, device: &str) -> ClockSpec {
+        self.known.named(device).map_or(self.clock, |known| known.clock)
+    }
 }
 
 pub(crate) struct Rule {
@@ -68,7 +80,8 @@ impl Rule {
     }
 
     pub fn takes_every_reading_of(&self, source: &Source) -> bool {
-        self.spec.from.is_none() && self.spec.filters.is_empty() && self.spec.takes(&source.name)
+        let is_choosy = !self.spec.filters.is_empty() || source.takes_any_text && self.logic.watches_arrivals();
+        self.spec.from.is_none() && !is_choosy && self.spec.takes(&source.name)
     }
 
     /// The name of an input's group, or why it has none.
@@ -162,10 +175,14 @@ impl Catalog {
         });
         let mut rules: Vec<Rule> = rules.collect::<Result<_>>()?;
         link(&mut rules);
+        let planned = |name: &str| plan.sources.iter().find(|source| source.name == name);
         let sources = stored.sources.iter().zip(1..=u16::MAX).map(|((name, clock), id)| Source {
             id: SourceId(id),
             name: name.clone(),
             clock: *clock,
+            known: planned(name).map(|source| source.decoding.known.clone()).unwrap_or_default(),
+            labels: planned(name).map(|source| source.labels.clone()).unwrap_or_default(),
+            takes_any_text: planned(name).is_some_and(|source| matches!(source.decoding.texts, Texts::All)),
             watermarks: match plan.source_index(name) {
                 Some(at) => plan.sources[at].watermarks.clone(),
                 None => Rc::new(Bounded(clock.out_of_order)),
@@ -239,7 +256,10 @@ impl Stored {
         let generation = self.generation;
         for spec in &plan.rules {
             let same = old.iter().position(|rule| !rule.retired && spec.can_take_over(&rule.spec));
-            self.is_rescheduled |= same.is_some_and(|at| old[at].spec.expire_after != spec.expire_after);
+            self.is_rescheduled |= same.map(|at| &old[at].spec).is_some_and(|old| {
+                old.expire_after != spec.expire_after
+                    || matches!(old.kind, RuleKind::Silence(_)) && old.kind != spec.kind
+            });
             self.rules.push(match same {
                 Some(at) => StoredRule { spec: spec.clone(), ..old.remove(at) },
                 None => {

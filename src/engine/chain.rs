@@ -9,7 +9,7 @@ use super::catalog::Rule;
 use super::context::{Context, Follows, Heard, Place};
 use super::world::World;
 use crate::function::{Sample, Timing, WindowMark};
-use crate::reading::{Field, Reading};
+use crate::reading::{Field, Labels, Reading};
 use crate::rule::Timed;
 use crate::state::Result;
 use crate::time::EventTime;
@@ -24,18 +24,28 @@ pub(super) struct Passed {
     data: Option<Value>,
     hold: EventTime,
     hops: u16,
+    is_revision: bool,
+    labels: Labels,
 }
 
 impl Passed {
     fn timed<'a>(&'a self, maker: &'a Rule, watermark: EventTime) -> Timed<'a> {
         let Passed { ref reading, timing, epoch, window, .. } = *self;
-        let sample =
-            Sample { reading, source: self.source.as_deref(), timing, epoch, window, data: self.data.as_ref() };
+        let sample = Sample {
+            reading,
+            source: self.source.as_deref(),
+            timing,
+            epoch,
+            labels: &self.labels,
+            window,
+            data: self.data.as_ref(),
+        };
         Timed {
             sample,
             origin: self.source.as_deref().unwrap_or(&maker.spec.name),
             source_id: None,
             device_watermark: watermark,
+            is_revision: self.is_revision,
         }
     }
 }
@@ -47,12 +57,13 @@ impl<'a> Context<'a, '_> {
 
     /// Keeps a record for the rules further down.
     pub fn pass(&mut self, timing: Timing, mut fields: Vec<Field>, window: Option<WindowMark>, data: Option<Value>) {
+        let labels = self.labels();
         fields.sort_by(|a, b| a.name.cmp(&b.name));
         fields.dedup_by(|a, b| a.name == b.name);
         let reading = Reading {
             device: self.key.into(),
             fields,
-            labels: vec![("key".into(), self.key.into())],
+            labels: [&[("key".into(), self.key.into())], &labels[..]].concat(),
             ..Reading::default()
         };
         let source = self.source().map(|source| source.name.clone());
@@ -65,6 +76,8 @@ impl<'a> Context<'a, '_> {
             data,
             hold: self.hold,
             hops: self.hops,
+            is_revision: self.is_revising,
+            labels,
         });
     }
 

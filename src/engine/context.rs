@@ -75,6 +75,8 @@ pub(crate) struct Context<'a, 'w> {
     pub watermark: EventTime,
     /// The steps that led to this call since an input or a real wait.
     pub hops: u16,
+    /// What the rule puts out now takes the place of an earlier record.
+    pub is_revising: bool,
     /// The watermark that the rules further down may assume when they get the next record.
     pub(super) hold: EventTime,
     /// Timers that have fired in this context.
@@ -119,6 +121,7 @@ impl<'a, 'w> Context<'a, 'w> {
             key,
             watermark,
             hops: 0,
+            is_revising: false,
             hold,
             fired: 0,
             passed,
@@ -244,7 +247,7 @@ impl<'a, 'w> Context<'a, 'w> {
     /// Calls the rule at the present watermark.
     pub(super) fn call(&mut self, hops: u16, act: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.fire_event_timers()?;
-        (self.hops, self.hold) = (hops, self.hold.max(self.watermark));
+        (self.hops, self.hold, self.is_revising) = (hops, self.hold.max(self.watermark), false);
         act(self)
     }
 
@@ -287,12 +290,17 @@ impl<'a, 'w> Context<'a, 'w> {
     /// Lets event time run to its end. The key's times may then start again anywhere.
     pub fn end_epoch(&mut self) -> Result<()> {
         if self.has_time {
-            let reached = std::mem::replace(&mut self.watermark, EventTime::MAX);
-            self.fire_event_timers()?;
-            self.watermark = reached;
+            self.run_out_event_time()?;
             self.rule.logic.on_epoch_end(self)?;
         }
         self.pass_on_unreviewed()
+    }
+
+    fn run_out_event_time(&mut self) -> Result<()> {
+        let (reached, hold) = (std::mem::replace(&mut self.watermark, EventTime::MAX), self.hold);
+        self.fire_event_timers()?;
+        (self.watermark, self.hold) = (reached, hold);
+        Ok(())
     }
 
     /// Its device or group is forgotten. A function outlives that, until its own expiry.
@@ -309,6 +317,7 @@ impl<'a, 'w> Context<'a, 'w> {
 
     /// Sends what a function holds, and deletes its state and timers.
     fn last_call(&mut self, why: Expiry) -> Result<()> {
+        self.run_out_event_time()?;
         if !self.instance.is_empty() {
             self.call(0, |context| context.rule.logic.on_expire(context, why))?;
             self.instance.timers.clear();

@@ -10,6 +10,9 @@ use super::context::{Context, Place};
 use super::sequence::Counter;
 use super::world::World;
 use crate::clock::{DeviceClock, Ending, Era, GatewayClock, Surroundings};
+use crate::limits;
+use crate::plan::ClockSpec;
+use crate::reading::{Labels, Reading};
 use crate::state::codec::is_default;
 use crate::state::{Key, Lease, Result, Row};
 use crate::time::{EventTime, Mono, Span};
@@ -64,11 +67,16 @@ pub(crate) struct Device {
     /// The next periodic call of the watermark generator.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     periodic: Option<Mono>,
+    /// The latest text of each label that its readings have brought.
+    #[serde(default, skip_serializing_if = "is_default")]
+    labels: Labels,
 }
 
 impl Row for Device {
     fn heap_bytes(&self) -> usize {
-        self.memo.capacity() + if self.held.is_empty() { 0 } else { 256 }
+        self.labels.iter().map(|(_, text)| text.len() + 96).sum::<usize>()
+            + self.memo.capacity()
+            + if self.held.is_empty() { 0 } else { 256 }
     }
 }
 
@@ -89,6 +97,7 @@ impl Device {
             counter: None,
             memo: Vec::new(),
             periodic: None,
+            labels: Labels::new(),
         }
     }
 
@@ -111,6 +120,8 @@ pub(crate) struct Visit<'a> {
     pub source: &'a Source,
     pub name: &'a str,
     pub key: Key,
+    /// Its source's, unless it has its own.
+    pub clock: ClockSpec,
     pub device: Lease<Device>,
     /// The engine is taking one of its readings.
     pub is_speaking: bool,
@@ -119,6 +130,28 @@ pub(crate) struct Visit<'a> {
 impl<'a> Visit<'a> {
     pub fn owner(&self) -> Owner<'a> {
         Owner { source: Some(self.source.id), name: self.name }
+    }
+
+    /// What goes out with its records.
+    pub fn labels(&self) -> Labels {
+        let mut labels = self.source.known.named(self.name).map(|known| known.labels.clone()).unwrap_or_default();
+        for label in self.device.labels.iter().filter(|(name, _)| self.source.labels.contains(name)) {
+            if labels.iter().all(|(name, _)| *name != label.0) {
+                labels.push(label.clone());
+            }
+        }
+        labels
+    }
+
+    pub fn note_labels(&mut self, reading: &Reading) {
+        for name in &self.source.labels {
+            let Some(text) = reading.label(name) else { continue };
+            let text = &text[..text.floor_char_boundary(limits::NAME_BYTES)];
+            match self.device.labels.iter_mut().find(|(own, _)| own == name) {
+                Some((_, own)) => text.clone_into(own),
+                None => self.device.labels.push((name.clone(), text.into())),
+            }
+        }
     }
 
     /// A message or a timer can lead to a device that has never been heard, or has been forgotten.
@@ -138,7 +171,7 @@ impl World<'_> {
         let key = Owner { source: Some(source.id), name }.device();
         let clock = &self.root.clock;
         let device = self.state.lease_or(&key, || Device::new(clock))?;
-        let mut visit = Visit { source, name, key, device, is_speaking: false };
+        let mut visit = Visit { source, name, key, clock: source.clock_of(name), device, is_speaking: false };
         if visit.device.basis.and_then(Basis::era).is_some_and(|era| era != clock.era()) {
             self.start_epoch(&mut visit)?;
         }
@@ -173,20 +206,20 @@ impl World<'_> {
     pub fn surroundings(&self, visit: &Visit) -> Surroundings {
         Surroundings {
             gateway: self.root.clock.lead(),
-            always_moved: visit.source.clock.corrected || visit.device.counts_uptime,
-            out_of_order: visit.source.clock.out_of_order,
+            always_moved: visit.clock.corrected || visit.device.counts_uptime,
+            out_of_order: visit.clock.out_of_order,
             watermark: (visit.device.basis == Some(Basis::Own)).then_some(visit.device.watermark),
         }
     }
 
     fn forgets_at(&self, visit: &Visit) -> Mono {
-        self.root.hearing.forgets_at(visit.source, visit.device.heard)
+        self.root.hearing.lapses_at(Some(visit.source.id), visit.device.heard, visit.clock.forget_after)
     }
 
     fn hold_ends_at(&self, visit: &Visit) -> Option<Mono> {
         let (Visit { source, device, .. }, hearing) = (visit, &self.root.hearing);
         let patience =
-            device.clock.patience(source.clock.idle_after, hearing.can_hear(source.id), &self.surroundings(visit))?;
+            device.clock.patience(visit.clock.idle_after, hearing.can_hear(source.id), &self.surroundings(visit))?;
         Some(hearing.quiet_since(source.id, device.heard) + patience)
     }
 

@@ -11,6 +11,7 @@ use super::device::{Basis, Visit, new_epoch};
 use super::timers::Due;
 use super::world::World;
 use crate::clock::Era;
+use crate::plan::ClockSpec;
 use crate::state::{Key, Result, Row, StateError};
 use crate::time::{EventTime, Mono, Span};
 
@@ -119,7 +120,8 @@ impl Members<'_, '_> {
     /// Finds the slowest member, given that none is below `floor`. Those that are due to be forgotten leave first.
     fn slowest(&mut self, mut floor: EventTime) -> Result<Option<Slowest>> {
         while let Some((name, member)) = self.first_from(&self.index(floor, &[]))? {
-            let leaves = self.world.root.hearing.forgets_at(self.world.catalog.source(member.source)?, member.heard);
+            let leaves =
+                self.world.root.hearing.lapses_at(Some(member.source), member.heard, self.clock(&name)?.forget_after);
             if leaves > self.world.now() {
                 return Ok(Some(Slowest { member: name, watermark: member.watermark, leaves }));
             }
@@ -135,7 +137,7 @@ impl Members<'_, '_> {
         let (mut from, mut last) = (self.index(floor, &[]), None::<Laggard>);
         while let Some((name, member)) = self.first_from(&from)?.filter(|(_, member)| member.watermark < goal.time) {
             from = self.index(member.watermark, &name).successor();
-            let deadline = self.deadline(&member, goal)?;
+            let deadline = self.deadline(&name, &member, goal)?;
             // Of equals, the one that is furthest on is likely to be the last to report again.
             if last.as_ref().is_none_or(|last| deadline >= last.deadline) {
                 last = Some(Laggard { member: name, goal, deadline });
@@ -144,8 +146,13 @@ impl Members<'_, '_> {
         Ok(last)
     }
 
-    fn deadline(&self, member: &Member, goal: Goal) -> Result<Mono> {
-        let idle_after = self.world.catalog.source(member.source)?.clock.idle_after;
+    fn clock(&self, member: &Key) -> Result<ClockSpec> {
+        let mut parts = member.after(&Key::default());
+        Ok(self.world.catalog.source(SourceId(parts.id()?))?.clock_of(parts.text()?))
+    }
+
+    fn deadline(&self, name: &Key, member: &Member, goal: Goal) -> Result<Mono> {
+        let idle_after = self.clock(name)?.idle_after;
         let idle = self.world.root.hearing.quiet_since(member.source, member.heard) + idle_after;
         Ok(if goal.is_passed { idle } else { idle.max(goal.time.passed_with(member.projection)) })
     }
@@ -234,7 +241,7 @@ impl Context<'_, '_> {
         let Visit { source, device, .. } = visit;
         let Follows::Group(group) = &mut self.follows else { return Ok(()) };
         if device.follows(&self.world.root.clock) {
-            group.follows_gateway = group.follows_gateway.max(Some(device.heard + source.clock.forget_after));
+            group.follows_gateway = group.follows_gateway.max(Some(device.heard + visit.clock.forget_after));
             self.advance_group();
             return Ok(());
         }
@@ -242,7 +249,7 @@ impl Context<'_, '_> {
         // A first stamp is believed, but the group's watermark could never come back from a wrong one.
         if self.world.options.has_clock && !device.clock.is_proven() {
             watermark =
-                watermark.min(self.world.root.clock.wall().as_event_time() - source.clock.out_of_order - Span::MILLI);
+                watermark.min(self.world.root.clock.wall().as_event_time() - visit.clock.out_of_order - Span::MILLI);
         }
         self.set_member(member_name(visit), Member { source: source.id, watermark, projection, heard })
     }
@@ -253,7 +260,7 @@ impl Context<'_, '_> {
         members.set(&name, member)?;
         group.laggard.take_if(|laggard| laggard.member == name && member.watermark >= laggard.goal.time);
         if let Some(laggard) = group.laggard.as_mut().filter(|laggard| laggard.member == name) {
-            laggard.deadline = members.deadline(&member, laggard.goal)?;
+            laggard.deadline = members.deadline(&name, &member, laggard.goal)?;
         }
         let other = group.slowest.as_ref().filter(|slowest| slowest.member != name);
         if other.is_none_or(|slowest| member.watermark < slowest.watermark) {

@@ -53,13 +53,8 @@ impl Hearing {
         self.since.max(self.line(source).since).map_or(heard, |since| since.max(heard))
     }
 
-    /// When a device is forgotten. A restart doesn't begin the whole wait anew, or a gateway that is restarted weekly
-    /// would forget nothing; it leaves time for a backlog to arrive.
-    pub fn forgets_at(&self, source: &Source, heard: Mono) -> Mono {
-        self.lapses_at(Some(source.id), heard, source.clock.forget_after)
-    }
-
-    /// The same for anything that lasts so long after its last input.
+    /// When a device is forgotten, or an instance expires. A restart doesn't begin the whole wait anew, or a gateway
+    /// that is restarted weekly would forget nothing; it leaves time for a backlog to arrive.
     pub fn lapses_at(&self, source: Option<SourceId>, heard: Mono, after: Span) -> Mono {
         (heard + after).max(self.quiet_since(source.unwrap_or(SourceId(0)), heard) + after.min(Span::HOUR))
     }

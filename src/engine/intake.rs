@@ -15,6 +15,7 @@ use crate::record::{Body, Single};
 use crate::rule::Timed;
 use crate::state::{Key, Result, StateError};
 use crate::time::{EventTime, Span};
+use crate::watermark::Bounded;
 
 /// How many of the oldest readings a full hold settles at once.
 const OVERFLOW: usize = 1000;
@@ -34,7 +35,13 @@ impl World<'_> {
             visit.device.clock.note_gap(gap);
             visit.device.heard = self.now();
             visit.is_speaking = true;
-            for rule in self.rules_of(source).filter(|rule| rule.logic.watches_arrivals() && rule.wants(reading)) {
+            // Text that is kept only for a batch or a script must not make a broken sensor look alive.
+            let is_alive = !source.takes_any_text
+                || reading.is_marker()
+                || reading.fields.iter().any(|field| field.number.is_some());
+            for rule in
+                self.rules_of(source).filter(|rule| rule.logic.watches_arrivals() && is_alive && rule.wants(reading))
+            {
                 let mut instance = Context::open(self, rule, Place::Device(&visit))?;
                 instance.call(0, |instance| rule.logic.on_arrival(instance))?;
                 instance.finish()?;
@@ -42,6 +49,18 @@ impl World<'_> {
             self.give_time(&mut visit, reading)?;
         }
         self.leave(visit)
+    }
+
+    /// Its sequence number has come, though the reading goes no further.
+    pub fn pass_over(&mut self, source: &Source, numbered: Option<&Reading>) -> Result<()> {
+        let mut is_repeat = false;
+        if let Some(reading) = numbered {
+            let mut visit = self.visit(source, &reading.device)?;
+            is_repeat = visit.is_known() && self.is_repeat(&mut visit, reading)?;
+            self.leave(visit)?;
+        }
+        self.root.tally.filtered += u64::from(!is_repeat);
+        Ok(())
     }
 
     fn give_time(&mut self, visit: &mut Visit, reading: &Reading) -> Result<()> {
@@ -137,7 +156,10 @@ impl World<'_> {
             return self.deliver(visit, reading, placement);
         }
         self.tally().outliers += 1;
-        self.emit(Body::Outlier(Single::of(&visit.source.name, reading, sample.stamp)), Provenance::default());
+        self.emit(
+            Body::Outlier(Single::of(&visit.source.name, reading, sample.stamp)),
+            Provenance { labels: visit.labels(), ..Provenance::default() },
+        );
         Ok(())
     }
 
@@ -150,6 +172,8 @@ impl World<'_> {
             (_, false) => Basis::Own,
         };
         let time = self.fit_into_epoch(visit, basis, placement)?;
+        visit.note_labels(reading);
+        let (labels, out_of_order) = (visit.labels(), visit.clock.out_of_order);
         let (source, device, now) = (visit.source, &mut *visit.device, self.now());
         device.watermark = device.watermark_now(&self.root.clock);
         device.basis = Some(basis);
@@ -158,7 +182,9 @@ impl World<'_> {
             (device.highest, device.projection) = (time, time.lead_over(device.heard));
         }
         let quiet_for = now - device.heard;
-        source.watermarks.on_reading(&mut device.as_seen_by_generator(quiet_for), reading, time);
+        let own = Bounded(out_of_order);
+        let watermarks = if out_of_order == source.clock.out_of_order { &*source.watermarks } else { &own };
+        watermarks.on_reading(&mut device.as_seen_by_generator(quiet_for), reading, time);
 
         let timing = Timing {
             time,
@@ -170,19 +196,27 @@ impl World<'_> {
             source: Some(&source.name),
             timing,
             epoch: device.epoch,
+            labels: &labels,
             window: None,
             data: None,
         };
-        let timed = Timed { sample, origin: &source.name, source_id: Some(source.id), device_watermark: watermark };
+        let timed = Timed {
+            sample,
+            origin: &source.name,
+            source_id: Some(source.id),
+            device_watermark: watermark,
+            is_revision: false,
+        };
         if !reading.is_marker() {
             self.tally().accepted += 1;
             if self.options.reports_readings {
-                self.emit(Body::Reading(timed.single()), self.provenance(timing));
+                self.emit(Body::Reading(timed.single()), self.provenance(timing, labels.clone()));
             }
         }
         let is_head =
             |rule: &&Rule| rule.spec.from.is_none() && !(rule.logic.watches_arrivals() && rule.followers.is_empty());
-        self.rules_of(source).filter(is_head).try_for_each(|rule| self.apply(rule, &timed, visit))
+        self.rules_of(source).filter(is_head).try_for_each(|rule| self.apply(rule, &timed, visit))?;
+        self.deliver_letters(Some(visit))
     }
 
     /// Gives a reading to the first rule of a chain. Even one that the rule doesn't want moves its watermark.

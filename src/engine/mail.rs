@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::catalog::{Rule, Source};
 use super::context::Place;
+use super::device::Visit;
 use super::world::World;
 use crate::function::{Address, Timing};
 use crate::limits;
@@ -91,21 +92,21 @@ impl<'w> World<'w> {
         })
     }
 
-    pub(super) fn deliver_letters(&mut self) -> Result<()> {
-        if self.post.queue.is_empty() {
+    /// `present` is the device that the caller is working on.
+    pub(super) fn deliver_letters(&mut self, present: Option<&Visit>) -> Result<()> {
+        if self.post.queue.is_empty() || self.post.allowance.is_some() {
             return Ok(());
         }
-        // A settled hold sends the letters of many readings at once.
-        self.post.allowance = Some(limits::MESSAGES.max(16 * self.post.queue.len()));
+        self.post.allowance = Some(limits::MESSAGES);
         while let Some(letter) = self.post.queue.pop_front() {
             self.post.bytes -= letter.bytes;
-            self.deliver_letter(&letter)?;
+            self.deliver_letter(&letter, present)?;
         }
         self.post.allowance = None;
         Ok(())
     }
 
-    fn deliver_letter(&mut self, letter: &Letter) -> Result<()> {
+    fn deliver_letter(&mut self, letter: &Letter, present: Option<&Visit>) -> Result<()> {
         let deliver = |world: &mut World<'w>, rule, place: Place| {
             let mut context = world.enter(rule, place)?;
             context.call(letter.hops, |context| context.rule.logic.on_message(context, letter))?;
@@ -113,6 +114,12 @@ impl<'w> World<'w> {
         };
         match self.find(&letter.to, None) {
             Ok((rule, None)) => deliver(self, rule, Place::Named(&letter.to.id)),
+            Ok((rule, Some(source)))
+                if let Some(visit) =
+                    present.filter(|visit| visit.source.id == source.id && visit.name == letter.to.id) =>
+            {
+                deliver(self, rule, Place::Device(visit))
+            }
             Ok((rule, Some(source))) => {
                 let visit = self.visit(source, &letter.to.id)?;
                 deliver(self, rule, Place::Device(&visit))?;

@@ -39,6 +39,7 @@ pub(crate) use world::{Provenance, World};
 
 use crate::clock::TOLERANCE;
 use crate::decode::{Decoded, Decoder, Message};
+use crate::function::Address;
 use crate::plan::Plan;
 use crate::record::{Doubt, Record};
 use crate::state::{Cache, Key, Result, Rows, Space, State, StateError};
@@ -74,9 +75,10 @@ pub enum Input<'a> {
         source: usize,
         message: Message<'a>,
     },
-    /// One read from a stream, before framing.
+    /// One read from a stream, before framing. `peer` is empty unless the source has several streams.
     Bytes {
         source: usize,
+        peer: &'a str,
         bytes: &'a [u8],
     },
     /// Something that the source could not pass on, and that is counted as `count` rejected readings.
@@ -96,6 +98,18 @@ pub enum Input<'a> {
     /// Bytes of a stream were dropped, and have been counted with the line that they leave unfinished.
     Gap {
         source: usize,
+        peer: &'a str,
+    },
+    /// One of a source's several streams has ended.
+    HangUp {
+        source: usize,
+        peer: &'a str,
+    },
+    /// A message from outside, as a sink's reply is.
+    Letter {
+        from: Address,
+        to: Address,
+        body: serde_json::Value,
     },
     /// Intake was paused, or resumed.
     Paused(bool),
@@ -112,7 +126,7 @@ pub enum Input<'a> {
 
 #[derive(Debug)]
 pub enum Output {
-    Record(Record),
+    Record(Box<Record>),
     /// The gateway's clock was set. In each of these stretches of doubt, it had been behind by so much.
     ClockSet(Vec<(Doubt, Span)>),
 }
@@ -171,7 +185,7 @@ impl Engine {
             core.root.clock.advance_to(deadline);
             let mut world = core.world(rows);
             world.wake_up(&address, deadline)?;
-            world.deliver_letters()?;
+            world.deliver_letters(None)?;
         }
         Ok(true)
     }
@@ -198,9 +212,9 @@ impl Engine {
                 decoder
                     .message(&message, arrival, &mut |decoded| world.decoded(source, Some(message.topic), decoded))?;
             }
-            Input::Bytes { source, bytes } => {
+            Input::Bytes { source, peer, bytes } => {
                 let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
-                decoder.stream(bytes, arrival, &mut |decoded| world.decoded(source, None, decoded))?;
+                decoder.stream(peer, bytes, arrival, &mut |decoded| world.decoded(source, None, decoded))?;
             }
             Input::Refused { source, topic, payload, reason, count } => {
                 let (mut world, source, _) = core.at_source(rows, decoders, source)?;
@@ -209,18 +223,24 @@ impl Engine {
             }
             Input::SourceUp { source } | Input::SourceDown { source } => {
                 let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
-                decoder.interrupt(&mut |decoded| world.decoded(source, None, decoded))?;
+                decoder.end_streams(arrival, &mut |decoded| world.decoded(source, None, decoded))?;
                 world.set_source(source, matches!(input, Input::SourceUp { .. }))?;
             }
-            Input::Gap { source } => {
-                core.at_source(rows, decoders, source)?.2.interrupt::<StateError>(&mut |_| Ok(()))?
+            Input::Gap { source, peer } => core.at_source(rows, decoders, source)?.2.skip_frame(peer),
+            Input::HangUp { source, peer } => {
+                let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
+                decoder.end_stream(peer, arrival, &mut |decoded| world.decoded(source, None, decoded))?;
+            }
+            Input::Letter { from, to, body } => {
+                core.post.push(Letter { from, to, body, bytes: 0, hops: 0, timing: None });
+                core.world(rows).deliver_letters(None)?;
             }
             Input::Paused(paused) => core.world(rows).set_paused(paused),
             Input::Announcement { key, data } => core.world(rows).announce(key, data),
             Input::End => {
                 for source in 0..decoders.len() {
                     let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
-                    decoder.interrupt(&mut |decoded| world.decoded(source, None, decoded))?;
+                    decoder.end_streams(arrival, &mut |decoded| world.decoded(source, None, decoded))?;
                 }
                 core.sweep = Some(Sweep::new(Chore::SettleHolds));
             }
@@ -296,7 +316,7 @@ impl Core {
         for _ in 0..BUDGET {
             let mut world = self.world(rows);
             let was_one = sweep.step(&mut world)?;
-            world.deliver_letters()?;
+            world.deliver_letters(None)?;
             if !was_one {
                 (self.sweep, self.post.is_closed) = (sweep.chore.next(&self.catalog).map(Sweep::new), false);
                 match sweep.chore {
@@ -316,9 +336,9 @@ impl Core {
 impl World<'_> {
     fn decoded(&mut self, source: &Source, topic: Option<&str>, decoded: Decoded) -> Result<()> {
         match decoded {
-            Decoded::Reading(reading) => self.take(source, reading).and_then(|()| self.deliver_letters())?,
+            Decoded::Reading(reading) => self.take(source, reading).and_then(|()| self.deliver_letters(None))?,
             Decoded::Rejected { reason, payload } => self.reject(&source.name, topic, reason, payload),
-            Decoded::Filtered => self.root.tally.filtered += 1,
+            Decoded::Filtered(numbered) => self.pass_over(source, numbered)?,
             // Not worth a commit of its own.
             Decoded::Ignored => self.root.tally.ignored += 1,
         }
@@ -339,7 +359,7 @@ impl World<'_> {
                 }
             }
         }
-        self.deliver_letters()
+        self.deliver_letters(None)
     }
 
     fn wake_up(&mut self, address: &Key, due: Mono) -> Result<()> {

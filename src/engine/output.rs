@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::context::Context;
+use super::context::{Context, Place};
 use super::world::World;
 use crate::function::{Address, Timing};
 use crate::limits;
-use crate::reading::Field;
+use crate::reading::{Field, Labels};
 use crate::record::{Body, Note, Rejection, Urgency};
 use crate::time::Span;
 
@@ -37,7 +37,12 @@ impl Context<'_, '_> {
     }
 
     pub fn forget_after(&self) -> Span {
-        self.source().map_or(self.rule.forget_after, |source| source.clock.forget_after)
+        if let Place::Device(visit) = self.place() { visit.clock.forget_after } else { self.rule.forget_after }
+    }
+
+    /// Those of its device.
+    pub fn labels(&self) -> Labels {
+        if let Place::Device(visit) = self.place() { visit.labels() } else { Labels::new() }
     }
 
     pub fn emit_data(&mut self, urgency: Urgency, timing: Timing, data: Value) {
@@ -49,7 +54,7 @@ impl Context<'_, '_> {
         let Address { function: rule, id: key, source } = self.own_address();
         let note = Note { rule, source, key, time: timing.time, data };
         let body = if urgency == Urgency::Event { Body::Event(note) } else { Body::Data(note) };
-        self.world.emit(body, self.world.provenance(timing));
+        self.world.emit(body, self.world.provenance(timing, self.labels()));
     }
 }
 

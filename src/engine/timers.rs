@@ -75,6 +75,7 @@ impl Context<'_, '_> {
         let Timer(name, due, hops) = self.instance.timers.swap_remove(at);
         let reached = due.event_time().map_or(self.watermark, |time| self.watermark.min(time - Span::MILLI));
         (self.hops, self.hold, self.fired) = (hops, self.hold.max(reached), self.fired.saturating_add(1));
+        self.is_revising = false;
         self.rule.logic.on_timer(self, &name, due)
     }
 
@@ -117,8 +118,7 @@ impl Context<'_, '_> {
             (Due::Projected(time) | Due::Either(time), Follows::Device(visit))
                 if !visit.device.follows(&root.clock) =>
             {
-                let idle =
-                    root.hearing.quiet_since(visit.source.id, visit.device.heard) + visit.source.clock.idle_after;
+                let idle = root.hearing.quiet_since(visit.source.id, visit.device.heard) + visit.clock.idle_after;
                 Some(idle.max(time.passed_with(visit.device.projection)))
             }
             _ => None,

@@ -9,6 +9,7 @@ use super::wake::Wakes;
 use super::{Options, Output};
 use crate::clock::GatewayClock;
 use crate::function::Timing;
+use crate::reading::Labels;
 use crate::record::{Body, Doubt, GATEWAY_RULE, Note, Record, Rejection, Unsynced};
 use crate::rule::Timed;
 use crate::state::{Key, Result, State};
@@ -65,6 +66,8 @@ pub(crate) struct Root {
     pub has_stepped: bool,
     /// Numbers the delayed messages.
     pub last_letter: i64,
+    /// Counts the timers and delayed messages of the last second that look like part of a loop.
+    pub suspects: (Mono, usize),
     /// The functions whose failure was last announced, and when.
     pub failing: Vec<(String, Mono)>,
     /// Something other than the time has changed, so a commit is due.
@@ -72,9 +75,10 @@ pub(crate) struct Root {
     pub changed: bool,
 }
 
-/// Where a record's times come from.
-#[derive(Clone, Copy, Default)]
+/// Where a record and its times come from.
+#[derive(Default)]
 pub(crate) struct Provenance {
+    pub labels: Labels,
     pub corrected: bool,
     /// The doubt about the gateway's clock, if they were taken from it, and the first record of the same window.
     pub unsynced: Option<(Doubt, u64)>,
@@ -114,14 +118,19 @@ impl World<'_> {
     }
 
     /// For the next record, if it stands alone and has this time.
-    pub fn provenance(&self, timing: Timing) -> Provenance {
-        Provenance { corrected: timing.corrected, unsynced: timing.doubt.map(|doubt| (doubt, self.next_record())) }
+    pub fn provenance(&self, timing: Timing, labels: Labels) -> Provenance {
+        Provenance {
+            labels,
+            corrected: timing.corrected,
+            unsynced: timing.doubt.map(|doubt| (doubt, self.next_record())),
+        }
     }
 
-    pub fn emit(&mut self, body: Body, Provenance { corrected, unsynced }: Provenance) {
+    pub fn emit(&mut self, body: Body, Provenance { labels, corrected, unsynced }: Provenance) {
         let (sequence, clock) = (self.next_record(), &self.root.clock);
         let unsynced = unsynced.map(|(doubt, first)| Unsynced { doubt, first, made_in: clock.doubt() });
-        self.output.push(Output::Record(Record { sequence, at: clock.wall(), corrected, unsynced, body }));
+        self.output
+            .push(Output::Record(Record { sequence, at: clock.wall(), corrected, unsynced, labels, body }.into()));
         (self.root.last_record, self.root.changed) = (sequence, true);
     }
 
@@ -129,7 +138,7 @@ impl World<'_> {
     pub fn announce(&mut self, key: &str, data: serde_json::Value) {
         let timing = self.timing_now();
         let event = Note { rule: GATEWAY_RULE.into(), source: None, key: key.into(), time: timing.time, data };
-        self.emit(Body::Event(event), self.provenance(timing));
+        self.emit(Body::Event(event), self.provenance(timing, Labels::new()));
     }
 
     pub fn reject(&mut self, source: &str, topic: Option<&str>, reason: String, payload: &[u8]) {

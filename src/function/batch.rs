@@ -38,18 +38,22 @@ impl Function for Batch {
     fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
         let Some(item) = sample.to_item(self.fields.as_deref()) else { return Ok(()) };
         let own_bytes = item.to_string().len() + ",".len();
-        let empty = (0, "[".len(), false);
-        let (count, bytes, was_corrected) = match call.load(GATHERED)? {
+        let (empty, own) = ((0, "[".len(), None), sample.timing);
+        let (count, bytes, last) = match call.load(GATHERED)? {
             Some(Gathered(_, bytes, _)) if bytes + own_bytes > self.bytes => flush(call, "size").map(|()| empty)?,
-            // When the gateway's clock is set, all times in a record move together.
-            Some(Gathered(.., last)) if last.doubt != sample.timing.doubt => flush(call, "clock").map(|()| empty)?,
-            Some(Gathered(count, bytes, last)) => (count, bytes, last.corrected),
+            // When the gateway's clock is set, all unsynchronised times in a record move by one step.
+            Some(Gathered(.., last)) if last.doubt.zip(own.doubt).is_some_and(|(last, own)| last != own) => {
+                flush(call, "clock").map(|()| empty)?
+            }
+            Some(Gathered(count, bytes, last)) => (count, bytes, Some(last)),
             None => empty,
         };
         if let Some(age) = self.age.filter(|_| count == 0) {
             call.set_timer(AGE, Wait::For(age))?;
         }
-        let timing = Timing { corrected: was_corrected || sample.timing.corrected, ..sample.timing };
+        let corrected = own.corrected || last.is_some_and(|last| last.corrected);
+        let timing =
+            Timing { corrected, ..last.filter(|last| last.doubt.is_some() && own.doubt.is_none()).unwrap_or(own) };
         call.append(READINGS, item, None)?;
         call.save(GATHERED, &Gathered(count + 1, bytes + own_bytes, timing))?;
         match () {

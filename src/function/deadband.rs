@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::sample::Position;
-use super::{Call, Function, Outcome, Sample, Slot, reaches};
+use super::{Call, Collection, Function, Outcome, Sample, Slot, reaches};
 use crate::time::Span;
 
 const FORWARDED: &str = "forwarded";
@@ -41,6 +41,9 @@ impl Band {
 
 impl Function for Deadband {
     fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
+        if sample.is_overtaken_in_group(call)? {
+            return Ok(());
+        }
         let (position, mut moved) = (sample.position(), Map::new());
         for field in &sample.reading.fields {
             let names_it = |names: &Vec<String>| names.iter().any(|name| **name == *field.name);
@@ -54,7 +57,12 @@ impl Function for Deadband {
                     || !position.is_behind(then) && (is_overdue || self.band.is_left(&last, &value))
             });
             if is_due {
-                call.save(slot, &(position, &value))?;
+                // A device that makes up its field names must not fill the disk.
+                let state = serde_json::to_value((position, &value))?;
+                if !call.has_room_for(&state) {
+                    call.clear(Collection::Map(FORWARDED))?;
+                }
+                call.set(slot, state, None)?;
                 moved.insert(field.name.to_string(), value);
             }
         }

@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::reading::Reading;
+use super::{Call, Outcome, Slot};
+use crate::reading::{FieldName, Reading};
 use crate::record::Doubt;
-use crate::time::EventTime;
+use crate::time::{EventTime, Span};
 
 /// A time, and which clock gave it. A record that is emitted with it is marked and corrected accordingly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,8 +24,6 @@ pub struct WindowMark {
     pub start: EventTime,
     pub end: EventTime,
     pub revision: u64,
-    /// The function has had this window, or a session that it absorbs.
-    pub(crate) is_known: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -37,6 +36,8 @@ pub struct Sample<'a> {
     pub timing: Timing,
     /// The device's. Times compare only within one epoch.
     pub epoch: i64,
+    /// Those that go out with the device's records.
+    pub labels: &'a [(FieldName, String)],
     pub window: Option<WindowMark>,
     /// That of a function's record, whole.
     pub data: Option<&'a Value>,
@@ -52,11 +53,18 @@ impl Sample<'_> {
         let is_wanted = |name: &str| wanted.is_none_or(|wanted| wanted.iter().any(|own| own == name));
         let fields = self.reading.fields.iter().filter(|field| is_wanted(&field.name));
         let fields: Map<_, _> = fields.map(|field| (field.name.to_string(), field.to_json())).collect();
-        if fields.is_empty() {
+        let data = self.data.filter(|_| wanted.is_none());
+        if fields.is_empty() && data.is_none() {
             return None;
         }
         let mut item = json!({ "device": self.reading.device, "time": self.time() });
-        item["fields"] = fields.into();
+        item["fields"] = data.cloned().unwrap_or(fields.into());
+        if !self.labels.is_empty() {
+            item["labels"] = self.labels.iter().map(|(name, text)| (&**name, text.as_str())).collect();
+        }
+        if self.timing.doubt.is_some() {
+            item["unsynced"] = true.into();
+        }
         if let Some(source) = self.source {
             item["source"] = source.into();
         }
@@ -64,6 +72,20 @@ impl Sample<'_> {
             (item["start"], item["end"], item["revision"]) = (start.0.into(), end.0.into(), revision.into());
         }
         Some(item)
+    }
+
+    /// In a group, whether its device has sent a later one. An instance for one device knows that from its own state.
+    pub(super) fn is_overtaken_in_group(&self, call: &mut dyn Call) -> Outcome<bool> {
+        let slot = Slot::Entry("newest", &self.reading.device);
+        if call.address().source.is_some() {
+            return Ok(false);
+        }
+        let is_overtaken = call.load(slot)?.is_some_and(|newest| self.position().is_behind(newest));
+        if !is_overtaken {
+            // Members come and go.
+            call.set(slot, serde_json::to_value(self.position())?, Some(Span::DAY))?;
+        }
+        Ok(is_overtaken)
     }
 
     /// Where it stands among its device's readings.

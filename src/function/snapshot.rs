@@ -106,13 +106,13 @@ impl Snapshot {
     fn send(&self, call: &mut dyn Call, progress: &Progress, (timing, device): (Timing, String)) -> Outcome {
         let (start, end) = (timing.time - self.before, timing.time + self.after);
         let (mut readings, mut next) = (Vec::new(), first_from::<Kept>(call, READINGS, &key(start, 0))?);
-        while let Some((key, kept)) = next.filter(|(_, kept)| kept.0.time <= end) {
+        while let Some((key, kept)) = next.take_if(|(_, kept)| kept.0.time <= end) {
             readings.extend(kept.3);
             next = next_reading(call, Some(&key))?;
         }
         let mut data = json!({ "device": device, "count": readings.len() });
         data["readings"] = readings.into();
-        if call.watermark().is_some_and(|watermark| watermark < end) {
+        if next.is_none() && call.watermark().is_some_and(|watermark| watermark < end || watermark == EventTime::MAX) {
             data["idle"] = true.into();
         }
         if progress.dropped.is_some_and(|dropped| dropped >= start) {

@@ -1,13 +1,15 @@
 //! The `threshold` function: an alarm when a field stays beyond a limit, and one when it is well back.
 
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::sample::Position;
 use super::{Call, Expiry, Function, Outcome, Sample, Slot, reaches};
 use crate::time::{EventTime, Span};
 
 const STATE: Slot = Slot::Value("state");
+/// What the alarm that is raised is about. The settings may have changed by the time that it ends.
+const ALARM: Slot = Slot::Value("alarm");
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Threshold {
@@ -36,6 +38,12 @@ struct Run {
 /// The newest reading, and the run that it is part of.
 type State = (Position, Option<Run>);
 
+fn report(call: &mut dyn Call, state: &str, value: Option<f64>) -> Outcome {
+    let Some(Value::Object(mut data)) = call.get(ALARM)? else { return Ok(()) };
+    data.extend([("state".into(), state.into()), ("value".into(), value.into())]);
+    call.alarm(data.into())
+}
+
 impl Threshold {
     /// The limit, and how far the value is beyond it.
     fn excess(&self, side: Side, value: f64) -> Option<(f64, f64)> {
@@ -45,24 +53,29 @@ impl Threshold {
         }
     }
 
-    fn report(&self, call: &mut dyn Call, state: &str, side: Side, value: Option<f64>) -> Outcome {
-        let limit = self.excess(side, 0.0).map(|(limit, _)| limit);
-        call.alarm(json!({ "state": state, "field": self.field, "side": side, "limit": limit, "value": value }))
+    fn raise(&self, call: &mut dyn Call, side: Side, value: f64) -> Outcome {
+        let about =
+            json!({ "field": self.field, "side": side, "limit": self.excess(side, 0.0).map(|(limit, _)| limit) });
+        call.set(ALARM, about, None)?;
+        report(call, "raised", Some(value))
     }
 
     fn judge(&self, call: &mut dyn Call, mut run: Option<Run>, value: f64, time: EventTime) -> Outcome<Option<Run>> {
         if let Some(Run { side, is_raised: true, .. }) = run {
-            if self.excess(side, value).is_some_and(|(limit, excess)| !reaches(-excess, self.hysteresis, limit)) {
-                return Ok(run);
+            let is_same_field = call.get(ALARM)?.is_some_and(|about| about["field"] == self.field);
+            match self.excess(side, value).filter(|_| is_same_field) {
+                Some((limit, excess)) if !reaches(-excess, self.hysteresis, limit) => return Ok(run),
+                Some(_) => report(call, "cleared", Some(value))?,
+                None => report(call, "expired", None)?,
             }
-            self.report(call, "cleared", side, Some(value))?;
+            call.remove(ALARM)?;
             run = None;
         }
         let Some(side) = self.side_of(value) else { return Ok(None) };
         let since = run.filter(|run| run.side == side).map_or(time, |run| run.since);
         let is_raised = (time - since).max(Span::ZERO) >= self.hold;
         if is_raised {
-            self.report(call, "raised", side, Some(value))?;
+            self.raise(call, side, value)?;
         }
         Ok(Some(Run { side, since, is_raised }))
     }
@@ -78,7 +91,7 @@ impl Function for Threshold {
         let Some(value) = sample.reading.number(&self.field) else { return Ok(()) };
         let position = sample.position();
         let (newest, run) = call.load::<State>(STATE)?.unwrap_or((position, None));
-        if position.is_behind(newest) {
+        if sample.is_overtaken_in_group(call)? || position.is_behind(newest) {
             // It says nothing of the present, but may show that the run was broken.
             let is_break =
                 |run: &Run| !run.is_raised && run.since <= position.2 && self.side_of(value) != Some(run.side);
@@ -96,11 +109,6 @@ impl Function for Threshold {
 
     /// No `cleared` can follow, and upstream must not wait for one.
     fn on_expire(&self, call: &mut dyn Call, why: Expiry) -> Outcome {
-        match call.load::<State>(STATE)? {
-            Some((_, Some(run))) if run.is_raised && why != Expiry::EndOfInput => {
-                self.report(call, "expired", run.side, None)
-            }
-            _ => Ok(()),
-        }
+        if why == Expiry::EndOfInput { Ok(()) } else { report(call, "expired", None) }
     }
 }

@@ -1,12 +1,14 @@
 //! The sinks' side of a commit: their cursors, what they refused or dropped, and how full the outbox is.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Gateway;
+use super::cursor::Cursor;
 use super::event::{Action, Report};
 use super::outbox::Level;
 use crate::engine::Input;
-use crate::plan::WhenFull;
+use crate::function::Address;
+use crate::plan::{HttpSink, Target, WhenFull};
 use crate::record::GATEWAY_RULE;
 use crate::state::Result;
 use crate::throttle::throttled;
@@ -14,14 +16,26 @@ use crate::time::{Moment, Span};
 
 /// So many deliveries are committed without waiting, which bounds the repeats after a crash.
 const MANY_DELIVERED: usize = 8192;
+/// The same for replies, which wait in memory.
+const MANY_REPLIES: usize = 16;
+
+/// It goes to the address that has the key of the request's record.
+fn letter(sink: &str, function: &str, body: &Value) -> Input<'static> {
+    let part = |name: &str| body["record"][name].as_str().map(String::from);
+    let id = part("key").or_else(|| part("device")).unwrap_or_else(|| sink.into());
+    let from = Address { function: sink.into(), id: id.clone(), source: None };
+    Input::Letter { from, to: Address { function: function.into(), id, source: part("source") }, body: body.clone() }
+}
 
 impl Gateway {
     pub(super) fn take_report(&mut self, sink: usize, report: Report, now: Moment) {
         let Some(feed) = self.feeds.get_mut(sink) else { return };
         let settled = feed.take_report(report);
         self.delivered += settled;
-        if self.delivered >= MANY_DELIVERED || !feed.refused.is_empty() {
+        if self.delivered >= MANY_DELIVERED || !feed.refused.is_empty() || feed.replies.len() >= MANY_REPLIES {
             self.commit_by(now.mono);
+        } else if !feed.replies.is_empty() {
+            self.commit_by(now.mono + self.plan.gateway.commit_interval.min(Span::SECOND));
         } else if settled > 0 {
             let interval = self.plan.gateway.commit_interval;
             self.commit_by(now.mono + if self.is_paused() { interval.min(Span(200)) } else { interval });
@@ -31,7 +45,7 @@ impl Gateway {
     /// Hands each sink what it has room for.
     pub(super) fn supply_sinks(&mut self, now: Moment) -> Result<()> {
         let Some(durable) = &self.durable else { return Ok(()) };
-        let mut needs_commit = false;
+        let (mut needs_commit, mut has_skipped) = (false, false);
         for (sink, feed) in self.feeds.iter_mut().enumerate() {
             if feed.consider_waiting(&durable.outbox, !now.synced, now.mono, now.wall) {
                 let name = &self.plan.sinks[sink].name;
@@ -39,8 +53,11 @@ impl Gateway {
                     "sink `{name}` waits up to a minute for the clock to be set, which would correct its backlog"
                 );
             }
-            let mut parcels = Vec::new();
+            let (mut parcels, done) = (Vec::new(), feed.done);
             let needs_seal = feed.refill(sink, &durable.outbox, &durable.store, now.mono, &mut parcels);
+            has_skipped |= feed.done > done
+                && durable.outbox.cursors.get(sink).and_then(Cursor::start) < Some(feed.done)
+                && parcels.is_empty();
             if !parcels.is_empty() {
                 self.actions.push(Action::Hand { sink, parcels });
             }
@@ -54,6 +71,8 @@ impl Gateway {
         }
         if needs_commit {
             self.commit_by(now.mono);
+        } else if has_skipped {
+            self.commit_by(now.mono + self.plan.gateway.commit_interval);
         }
         Ok(())
     }
@@ -64,6 +83,17 @@ impl Gateway {
         let may_announce = self.trouble.is_none();
         for (sink, feed) in self.feeds.iter().enumerate() {
             let name = &self.plan.sinks[sink].name;
+            // A reply takes effect in the commit that moves the cursor past its request, and so exactly once.
+            if !feed.replies.is_empty() && !may_announce {
+                continue;
+            }
+            for (sequence, body) in &feed.replies {
+                if let Target::Http(HttpSink { reply_to: Some(function), .. }) = &self.plan.sinks[sink].target
+                    && durable.outbox.cursors.get(sink).is_some_and(|cursor| cursor.owes(*sequence))
+                {
+                    durable.input(now, letter(name, function, body))?;
+                }
+            }
             for (sequence, reason) in &feed.refused {
                 let Some([kind, rule, key]) = durable.outbox.set_aside(&mut durable.store, sink, *sequence, reason)?
                 else {
@@ -123,8 +153,13 @@ impl Gateway {
             self.plan.sinks.iter().enumerate().filter(|(_, plan)| plan.when_full == WhenFull::DropOldest)
         {
             if durable.outbox.backlog_of(&durable.store, sink)? >= limit
-                && let Some(dropped) =
-                    durable.outbox.drop_oldest(&durable.store, sink, self.feeds[sink].handed, relieved)?
+                && let Some(dropped) = durable.outbox.drop_oldest(
+                    &durable.store,
+                    sink,
+                    &plan.selection,
+                    self.feeds[sink].handed,
+                    relieved,
+                )?
             {
                 throttled!(
                     self.drops,

@@ -4,8 +4,8 @@ use super::identity;
 use super::outbox::Outbox;
 use super::{Host, Tuning};
 use crate::engine::{self, Engine, Input, Output};
-use crate::plan::{Plan, Transport};
-use crate::record::{Body, Origin, Record, Rejection};
+use crate::plan::{Plan, Selection, Transport};
+use crate::record::{Body, Origin, Rejection};
 use crate::state::{Key, Result, Rows, Space};
 use crate::store::{Disk, Store};
 use crate::throttle::{Throttle, throttled};
@@ -23,6 +23,7 @@ pub(super) struct Durable {
     pub old_filters: Vec<Vec<String>>,
     /// An event waits for the next commit.
     pub has_event: bool,
+    selections: Vec<Selection>,
     /// For each source, so that one bad device doesn't hide the troubles of others.
     rejections: hashbrown::HashMap<String, Throttle>,
 }
@@ -31,13 +32,19 @@ impl Durable {
     pub fn open(plan: &Plan, disk: &mut dyn Disk, host: &mut dyn Host, tuning: &Tuning) -> Result<Durable> {
         let mut store = Store::open(disk.open()?, tuning.folds.clone())?;
         let id = identity::establish(&mut store, &host.hardware(), host.random()?)?;
-        let options = engine::Options { cache_bytes: tuning.cache_bytes, ..Default::default() };
+        let is_wanted = |kind| plan.sinks.iter().any(|sink| sink.selection.takes_type(kind));
+        let options = engine::Options {
+            cache_bytes: tuning.cache_bytes,
+            reports_readings: is_wanted("reading"),
+            ..Default::default()
+        };
         let mut durable = Durable {
             engine: Engine::open(plan, &mut store, options)?,
             outbox: Outbox::load(&mut store, &plan.sinks)?,
             origin: Origin { gateway: plan.gateway.id.clone(), store: id },
             old_filters: old_filters(plan, &mut store)?,
             has_event: false,
+            selections: plan.sinks.iter().map(|sink| sink.selection.clone()).collect(),
             rejections: Default::default(),
             store,
         };
@@ -73,31 +80,18 @@ impl Durable {
                         .into_iter()
                         .try_for_each(|(doubt, step)| self.outbox.correct(&mut self.store, doubt, step))?;
                 }
-                // Raw payloads stay on the gateway.
-                Output::Record(Record { body: Body::Rejected(rejection), .. }) => {
-                    let (subject, Rejection { topic, key, reason, payload, .. }) = (rejection.subject(), &rejection);
-                    let throttle = self.rejections.entry_ref(subject).or_default();
-                    let place = || topic.as_ref().map(|topic| format!(" on {topic:?}")).unwrap_or_default();
-                    let start = || payload.chars().take(80).collect::<String>();
-                    // A script's reason may quote a device's text.
-                    let reason = || reason.replace(char::is_control, " ");
-                    match key {
-                        Some(key) => {
-                            throttled!(throttle, warn, "function `{subject}` failed for {key:?}: {}", reason())
-                        }
-                        None => throttled!(
-                            throttle,
-                            warn,
-                            "source `{subject}` rejected {:?}{}: {}",
-                            start(),
-                            place(),
-                            reason()
-                        ),
-                    }
-                }
                 Output::Record(record) => {
-                    self.has_event |= matches!(record.body, Body::Event(_));
-                    self.outbox.append(&mut self.store, &record, &self.origin)?;
+                    if let Body::Rejected(rejection) = &record.body {
+                        log(rejection, self.rejections.entry_ref(rejection.subject()).or_default());
+                    }
+                    // An event is always kept, since a cursor may wait for it.
+                    let is_event = matches!(record.body, Body::Event(_));
+                    if is_event
+                        || self.selections.iter().any(|own| own.takes(record.body.kind(), record.body.address().0))
+                    {
+                        self.has_event |= is_event;
+                        self.outbox.append(&mut self.store, &record, &self.origin)?;
+                    }
                 }
             }
         }
@@ -112,6 +106,18 @@ impl Durable {
         self.has_event = false;
         self.outbox.measure(&self.store)?;
         Ok(is_more_unwanted)
+    }
+}
+
+fn log(rejection: &Rejection, throttle: &mut Throttle) {
+    let (subject, Rejection { topic, key, reason, payload, .. }) = (rejection.subject(), rejection);
+    let place = || topic.as_ref().map(|topic| format!(" on {topic:?}")).unwrap_or_default();
+    let start = || payload.chars().take(80).collect::<String>();
+    // A reason may quote a device's text.
+    let reason = || reason.replace(char::is_control, " ");
+    match key {
+        Some(key) => throttled!(throttle, warn, "function `{subject}` failed for {key:?}: {}", reason()),
+        None => throttled!(throttle, warn, "source `{subject}` rejected {:?}{}: {}", start(), place(), reason()),
     }
 }
 

@@ -28,12 +28,20 @@ pub enum Delivery {
     ExactlyOnce { id: u16 },
 }
 
+/// Why a message is rejected unread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Defect {
+    /// Its `payload` is empty.
+    Oversized,
+    /// Its sender may not publish on that topic.
+    Forbidden,
+}
+
 #[derive(Clone, Debug)]
 pub struct Publish {
     pub topic: Bytes,
     pub payload: Bytes,
-    /// It was too large to be read, and `payload` is empty.
-    pub oversized: bool,
+    pub defect: Option<Defect>,
     pub retained: bool,
     pub delivery: Delivery,
 }
@@ -54,14 +62,29 @@ pub enum Event {
         link: LinkId,
         orderly: bool,
     },
+    /// One read. `peer` is empty unless the source has several streams.
     Bytes {
         source: usize,
+        peer: String,
         bytes: Vec<u8>,
     },
-    /// Bytes that may be the end of a line whose start was never seen.
-    Fragment {
+    /// One of those several has ended.
+    HangUp {
         source: usize,
-        bytes: Vec<u8>,
+        peer: String,
+    },
+    /// What a source has asked a device for.
+    Polled {
+        source: usize,
+        topic: String,
+        payload: String,
+    },
+    /// Something that a source knows to be no reading.
+    Refused {
+        source: usize,
+        topic: Option<String>,
+        payload: Vec<u8>,
+        reason: String,
     },
     SourceState {
         source: usize,
@@ -74,11 +97,31 @@ pub enum Event {
     },
 }
 
+impl Event {
+    /// The place of the source that it is from, if it says.
+    pub fn source_mut(&mut self) -> Option<&mut usize> {
+        match self {
+            Event::Opened(_, Peer { source, .. })
+            | Event::Bytes { source, .. }
+            | Event::HangUp { source, .. }
+            | Event::Polled { source, .. }
+            | Event::Refused { source, .. }
+            | Event::SourceState { source, .. } => Some(source),
+            Event::Packets(..) | Event::Closed { .. } | Event::Sink { .. } => None,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub enum Report {
     Connected(bool),
     /// Upstream has every record that the sink was handed, up to this one.
     Delivered(u64),
+    /// The same, and this is for the function that takes the replies.
+    Replied {
+        sequence: u64,
+        body: serde_json::Value,
+    },
     /// Upstream has those before this one, and will never take this one.
     Refused {
         sequence: u64,
@@ -89,8 +132,12 @@ pub enum Report {
 /// An answer that is due only once something is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
-    Accepted { session_present: bool },
+    Accepted {
+        session_present: bool,
+    },
     Ack(u16),
+    /// An ack that says, where the protocol can, that the sender may not publish there.
+    Denied(u16),
     Received(u16),
     Complete(u16),
 }

@@ -4,34 +4,54 @@ use std::collections::VecDeque;
 
 use super::event::{Parcel, Report};
 use super::outbox::Outbox;
+use crate::plan::{Selection, SinkPlan};
 use crate::state::Result;
 use crate::store::Store;
 use crate::time::{Mono, Span, Wall};
 
-/// The most records, and bytes of them, that a sink holds.
+/// Records that a sink doesn't take are passed over so many at a time.
+const SKIPPED: usize = 4096;
+/// The most records, and bytes of them, that a sink holds, unless its batches are larger.
 const HELD: (usize, usize) = (512, 256 << 10);
 /// Unsynchronised records this old are worth waiting for the clock, and for this long.
 const CLOCK_WAIT: Span = Span::MINUTE;
 
 #[derive(Default)]
 pub(super) struct Feed {
+    selection: Selection,
+    most: (usize, usize),
     pub is_connected: bool,
+    pub has_more_to_skip: bool,
     /// The first sequence number that the sink has not been handed.
     pub handed: u64,
     /// The first that it has not reported on.
     pub done: u64,
     /// What it has refused since the last commit.
     pub refused: Vec<(u64, String)>,
+    /// The replies that it has had since then.
+    pub replies: Vec<(u64, serde_json::Value)>,
     /// Sequence numbers and sizes.
     held: VecDeque<(u64, usize)>,
     held_bytes: usize,
     /// The last event that it was handed ahead of its turn.
     ahead: u64,
+    /// The next record is for it. Until then, even a sink that is away passes over those that are not.
+    is_at_a_record: bool,
     /// Until when it waits for the gateway's clock to be set. Reconnecting doesn't start the wait again.
     waits_until: Option<Mono>,
 }
 
 impl Feed {
+    pub fn new(sink: &SinkPlan) -> Feed {
+        let most = sink.batching().map_or(HELD, |batch| (HELD.0.max(2 * batch.count), HELD.1.max(2 * batch.bytes)));
+        Feed { selection: sink.selection.clone(), most, ..Feed::default() }
+    }
+
+    pub fn note_committed(&mut self) {
+        self.refused.clear();
+        self.replies.clear();
+    }
+
     /// Returns how many records the report settles.
     pub fn take_report(&mut self, report: Report) -> usize {
         let through = match report {
@@ -40,6 +60,10 @@ impl Feed {
                 return 0;
             }
             Report::Delivered(sequence) => sequence,
+            Report::Replied { sequence, body } => {
+                self.replies.push((sequence, body));
+                sequence
+            }
             Report::Refused { sequence, reason } => {
                 self.refused.push((sequence, reason));
                 sequence
@@ -48,7 +72,13 @@ impl Feed {
         self.done = self.done.max(through + 1);
         let settled = self.held.partition_point(|(sequence, _)| *sequence <= through);
         self.held_bytes -= self.held.drain(..settled).map(|(_, bytes)| bytes).sum::<usize>();
+        self.note_skipped();
         settled
+    }
+
+    /// What lies before the first record that it holds was either delivered or not for it.
+    fn note_skipped(&mut self) {
+        self.done = self.done.max(self.held.front().map_or(self.handed, |(sequence, _)| *sequence));
     }
 
     /// A link that has just come up may be about to bring the time, too. Says whether a wait begins.
@@ -84,17 +114,28 @@ impl Feed {
     ) -> Result<bool> {
         let mut needs_seal = false;
         // With two at least, a sink can tell whether it is the first that its broker won't take.
-        let is_low = self.held.len() < 2 || self.held.len() <= HELD.0 / 2 && self.held_bytes <= HELD.1 / 2;
-        let Some(cursor) = outbox.cursors.get(sink).filter(|_| self.is_connected && is_low) else {
+        let is_low = self.held.len() < 2 || self.held.len() <= self.most.0 / 2 && self.held_bytes <= self.most.1 / 2;
+        self.has_more_to_skip = false;
+        let Some(cursor) = outbox.cursors.get(sink).filter(|_| is_low && (self.is_connected || !self.is_at_a_record))
+        else {
             return Ok(false);
         };
-        let mut goes_on = true;
+        let (mut goes_on, mut skipped) = (true, 0);
         for owed in &cursor.owed {
             let from = owed.start.max(self.handed);
             if !goes_on || from >= owed.end.min(outbox.head) {
                 continue;
             }
             Outbox::entries(store, from..owed.end, |sequence, entry| {
+                if !entry.is_in(&self.selection) {
+                    (self.handed, skipped) = (sequence + 1, skipped + 1);
+                    (goes_on, self.has_more_to_skip) = (skipped < SKIPPED, skipped >= SKIPPED);
+                    return Ok(goes_on);
+                }
+                (goes_on, self.is_at_a_record) = (self.is_connected, !self.is_connected);
+                if !goes_on {
+                    return Ok(false);
+                }
                 needs_seal = entry.unsynced.is_some() && sequence >= outbox.unsealed.from;
                 if !needs_seal {
                     let parcel = entry.into_parcel(sequence, false, store)?;
@@ -102,10 +143,11 @@ impl Feed {
                     (self.handed, self.held_bytes) = (sequence + 1, self.held_bytes + parcel.json.len());
                     parcels.push(parcel);
                 }
-                goes_on = !needs_seal && self.held.len() < HELD.0 && self.held_bytes < HELD.1;
+                goes_on = !needs_seal && self.held.len() < self.most.0 && self.held_bytes < self.most.1;
                 Ok(goes_on)
             })?;
         }
+        self.note_skipped();
         if !needs_seal || self.wait_ends(now).is_none() {
             return Ok(needs_seal);
         }
@@ -113,7 +155,9 @@ impl Feed {
         for &event in events.iter().take(released).filter(|&&event| event >= self.handed && cursor.owes(event)) {
             if event > self.ahead {
                 Outbox::entries(store, event..event + 1, |_, entry| {
-                    parcels.push(entry.into_parcel(event, true, store)?);
+                    if entry.is_in(&self.selection) {
+                        parcels.push(entry.into_parcel(event, true, store)?);
+                    }
                     Ok(false)
                 })?;
                 self.ahead = event;

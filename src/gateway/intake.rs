@@ -1,6 +1,6 @@
 //! Takes what sources bring to the engine, or holds it off while intake is paused.
 
-use super::event::{Action, Delivery, LinkId, Packet, Peer, Publish, Reply};
+use super::event::{Action, Defect, Delivery, LinkId, Packet, Peer, Publish, Reply};
 use super::link::{self, Link};
 use super::{Gateway, session};
 use crate::decode::{Message, too_large};
@@ -20,16 +20,8 @@ pub(super) struct SourceState {
     pub unsaved: u64,
     /// Those that could not be kept, and have yet to be counted as rejected.
     pub lost: u64,
-    /// Its stream's last byte ended no line.
-    pub is_mid_line: bool,
-    /// The engine has not seen the start of that line.
-    pub is_torn: bool,
-    /// Bytes were dropped, so the line that the engine has begun will never be whole.
-    pub has_gap: bool,
-}
-
-fn is_line_end(byte: &u8) -> bool {
-    matches!(byte, b'\n' | b'\r')
+    /// By peer.
+    pub streams: hashbrown::HashMap<String, super::streams::Stream>,
 }
 
 impl Gateway {
@@ -98,10 +90,7 @@ impl Gateway {
         if let Packet::Publish(publish @ Publish { delivery: Delivery::AtMostOnce, .. }) = &packet {
             // No one will send it again, so it counts even from a link that has been dropped.
             let source = self.links.get(&id).map(|link| link.peer.source).or_else(|| self.dropped.get(&id).copied());
-            let Some(source) = source else { return Ok(()) };
-            let state = &mut self.sources[source];
-            *(if is_paused { &mut state.lost } else { &mut state.unsaved }) += 1;
-            return if is_paused { Ok(()) } else { self.take_message(source, publish, now) };
+            return source.map_or(Ok(()), |source| self.take_unrepeatable(source, publish, now));
         }
         let Some(link) = self.links.get_mut(&id) else { return Ok(()) };
         if !is_paused && link.deferred.is_empty() && !link.overflowed {
@@ -113,6 +102,14 @@ impl Gateway {
             link.defer(packet);
         }
         Ok(())
+    }
+
+    /// A message that no one will send again.
+    pub(super) fn take_unrepeatable(&mut self, source: usize, publish: &Publish, now: Moment) -> Result<()> {
+        let is_paused = self.is_paused();
+        let Some(state) = self.sources.get_mut(source) else { return Ok(()) };
+        *(if is_paused { &mut state.lost } else { &mut state.unsaved }) += 1;
+        if is_paused { Ok(()) } else { self.take_message(source, publish, now) }
     }
 
     fn admit(&mut self, id: LinkId, packet: Packet, now: Moment) -> Result<()> {
@@ -134,13 +131,17 @@ impl Gateway {
     fn take_message(&mut self, source: usize, publish: &Publish, now: Moment) -> Result<()> {
         let (Some(durable), Publish { payload, retained, .. }) = (&mut self.durable, publish) else { return Ok(()) };
         match str::from_utf8(&publish.topic) {
-            Ok(topic) if !publish.oversized => {
+            Ok(topic) if publish.defect.is_none() => {
                 let message = Message { topic, payload, retained: *retained };
                 durable.input(now, Input::Message { source, message })?;
             }
             topic => {
                 let limit = self.plan.sources[source].decoding.max_payload;
-                let reason = &if topic.is_ok() { too_large(limit) } else { "the topic is not UTF-8 text".into() };
+                let reason = &match publish.defect {
+                    Some(Defect::Oversized) => too_large(limit),
+                    Some(Defect::Forbidden) => "the topic is not among the `topics` of its user".into(),
+                    None => "the topic is not UTF-8 text".into(),
+                };
                 durable.input(now, Input::Refused { source, topic: topic.ok(), payload, reason, count: 1 })?;
             }
         }
@@ -171,37 +172,13 @@ impl Gateway {
         Ok(())
     }
 
-    pub(super) fn take_bytes(&mut self, source: usize, mut bytes: &[u8], now: Moment) -> Result<()> {
-        let is_paused = self.is_paused();
-        let Some(state) = self.sources.get_mut(source) else { return Ok(()) };
-        let mut lines = 0;
-        for byte in bytes {
-            lines += u64::from(is_line_end(byte) && state.is_mid_line);
-            state.is_mid_line = !is_line_end(byte);
-        }
-        let Some(durable) = self.durable.as_mut().filter(|_| !is_paused) else {
-            (state.lost, state.has_gap) = (state.lost + lines, true);
-            state.is_torn = state.is_mid_line;
-            return Ok(());
-        };
-        if std::mem::take(&mut state.has_gap) {
-            durable.input(now, Input::Gap { source })?;
-        }
-        if state.is_torn {
-            let Some(end) = bytes.iter().position(is_line_end) else { return Ok(()) };
-            (bytes, lines, state.lost, state.is_torn) = (&bytes[end..], lines.saturating_sub(1), state.lost + 1, false);
-        }
-        state.unsaved += lines;
-        durable.input(now, Input::Bytes { source, bytes })
-    }
-
     /// Counts as rejected what could be neither kept nor held off.
     pub(super) fn count_lost(&mut self, now: Moment) -> Result<()> {
         let Some(durable) = self.durable.as_mut().filter(|_| self.trouble.is_none()) else { return Ok(()) };
         for (source, state) in self.sources.iter_mut().enumerate().filter(|(_, state)| state.lost > 0) {
             let count = std::mem::take(&mut state.lost);
             state.unsaved += count;
-            let reason = &format!("{count} serial lines or QoS 0 messages came while nothing could be stored");
+            let reason = &format!("{count} frames, polls or QoS 0 messages came while nothing could be stored");
             durable.input(now, Input::Refused { source, topic: None, payload: &[], reason, count })?;
         }
         Ok(())

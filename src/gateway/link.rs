@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use bytes::Bytes;
 
-use super::event::{Delivery, Packet, Peer, Publish, Reply};
+use super::event::{Defect, Delivery, Packet, Peer, Publish, Reply};
 use super::pace::Pace;
 use super::session::{self, Session, Terms};
 use crate::plan::SourcePlan;
@@ -35,7 +35,8 @@ impl Link {
             terms: Terms {
                 starts_clean,
                 is_persistent,
-                is_stamped: source.decoding.time.is_some() && peer.client.is_some(),
+                is_stamped: source.decoding.time.as_ref().is_some_and(|time| time.is_required())
+                    && peer.client.is_some(),
             },
             session: None,
             replies: Vec::new(),
@@ -70,10 +71,11 @@ impl Link {
                 return Ok(None);
             }
         };
+        let ack = if publish.defect == Some(Defect::Forbidden) { Reply::Denied } else { Reply::Ack };
         let (is_new, reply) = match publish.delivery {
             Delivery::AtMostOnce => return Ok(Some(publish)),
             Delivery::AtLeastOnce { id, duplicate } => {
-                (!self.session(rows, now)?.is_redelivery(&publish, id, duplicate, now.wall), Reply::Ack(id))
+                (!self.session(rows, now)?.is_redelivery(&publish, id, duplicate, now.wall), ack(id))
             }
             Delivery::ExactlyOnce { id } => (self.session(rows, now)?.receive(id), Reply::Received(id)),
         };

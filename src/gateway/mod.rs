@@ -15,11 +15,12 @@ mod outbox;
 mod pace;
 mod recovery;
 mod session;
+mod streams;
 
 use std::collections::VecDeque;
 
 use durable::Durable;
-pub use event::{Action, Delivery, Event, LinkId, Packet, Parcel, Peer, Publish, Reply, Report};
+pub use event::{Action, Defect, Delivery, Event, LinkId, Packet, Parcel, Peer, Publish, Reply, Report};
 use feed::Feed;
 use hashbrown::HashMap;
 pub use identity::Hardware;
@@ -111,7 +112,7 @@ impl Gateway {
     pub fn new(plan: Plan, disk: Box<dyn Disk>, host: Box<dyn Host>, tuning: Tuning) -> Gateway {
         Gateway {
             sources: vec![SourceState::default(); plan.sources.len()],
-            feeds: plan.sinks.iter().map(|_| Feed::default()).collect(),
+            feeds: plan.sinks.iter().map(Feed::new).collect(),
             durable: None,
             trouble: Some(Trouble::starting()),
             has_run: false,
@@ -139,6 +140,10 @@ impl Gateway {
             host,
             tuning,
         }
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
     }
 
     pub fn is_open(&self) -> bool {
@@ -198,15 +203,24 @@ impl Gateway {
                 self.dropped.remove(&link);
                 self.close_link(link, orderly, now)
             }
-            Event::Bytes { source, bytes } => self.take_bytes(source, &bytes, now),
-            Event::Fragment { source, bytes } => {
-                let reason = "it came after the port was opened and before any line end, so it may be a fragment";
-                self.tell(now, Input::Refused { source, topic: None, payload: &bytes, reason, count: 1 })
+            Event::Bytes { source, peer, bytes } => self.take_bytes(source, &peer, &bytes, now),
+            Event::HangUp { source, peer } => self.end_stream(source, &peer, now),
+            Event::Polled { source, topic, payload } => {
+                let (topic, payload) = (topic.into(), payload.into());
+                self.take_unrepeatable(
+                    source,
+                    &Publish { topic, payload, defect: None, retained: false, delivery: Delivery::AtMostOnce },
+                    now,
+                )
             }
+            Event::Refused { source, topic, payload, reason } => self.tell(
+                now,
+                Input::Refused { source, topic: topic.as_deref(), payload: &payload, reason: &reason, count: 1 },
+            ),
             Event::SourceState { source, up } => {
-                if let Some(state) = self.sources.get_mut(source) {
-                    (state.up, state.is_mid_line, state.is_torn) = (up, false, false);
-                }
+                self.sources.get_mut(source).into_iter().for_each(|state| state.up = up);
+                let ended = self.end_stream(source, "", now);
+                self.survive(ended)?;
                 self.tell(now, if up { Input::SourceUp { source } } else { Input::SourceDown { source } })
             }
             Event::Sink { sink, report } => {
@@ -228,7 +242,7 @@ impl Gateway {
             self.next_timer(),
             self.trouble.as_ref().map(|trouble| trouble.retry_at),
             self.ambiguous.front().map(|(due, _)| *due),
-            self.must_resume.then_some(now),
+            (self.must_resume || self.feeds.iter().any(|feed| feed.has_more_to_skip)).then_some(now),
         ];
         let waits = self.feeds.iter().filter_map(|feed| feed.wait_ends(now));
         // Even with nothing due, the clock is looked at now and then, to see it step.
@@ -250,7 +264,7 @@ impl Gateway {
         self.survive(outcome)
     }
 
-    fn is_paused(&self) -> bool {
+    pub fn is_paused(&self) -> bool {
         self.trouble.is_some() || self.is_full
     }
 
@@ -320,7 +334,8 @@ impl Gateway {
         self.catch_up(now)?;
         self.record_deliveries(now)?;
         self.store_changes(now)?;
-        self.feeds.iter_mut().for_each(|feed| feed.refused.clear());
+        let is_cramped = self.trouble.is_some();
+        self.feeds.iter_mut().filter(|feed| feed.replies.is_empty() || !is_cramped).for_each(Feed::note_committed);
         self.delivered = 0;
         self.mind_the_limit(now)
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::cursor::{Cursor, Dropped, subtract};
 use super::event::Parcel;
 use crate::correction::{Correction, correct};
-use crate::plan::SinkPlan;
+use crate::plan::{Selection, SinkPlan};
 use crate::record::{Body, Doubt, Origin, Record, Unsynced};
 use crate::state::{Key, Result, Rows, Space, codec};
 use crate::store::Store;
@@ -31,6 +31,10 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    pub fn is_in(&self, selection: &Selection) -> bool {
+        selection.takes(&self.kind, &self.rule)
+    }
+
     pub fn into_parcel(self, sequence: u64, ahead: bool, rows: &dyn Rows) -> Result<Parcel> {
         let json = correct(self.json, self.unsynced, |doubt| rows.load(&correction_key(doubt)))?;
         Ok(Parcel { sequence, ahead, kind: self.kind, rule: self.rule, key: self.key, json: json.into() })
@@ -178,15 +182,24 @@ impl Outbox {
     }
 
     /// Cancels a sink's oldest records from `from` on, until no more than `keep` bytes are left.
-    pub fn drop_oldest(&mut self, store: &Store, sink: usize, from: u64, keep: u64) -> Result<Option<Dropped>> {
+    pub fn drop_oldest(
+        &mut self,
+        store: &Store,
+        sink: usize,
+        selection: &Selection,
+        from: u64,
+        keep: u64,
+    ) -> Result<Option<Dropped>> {
         let Some(cursor) = self.cursors.get_mut(sink) else { return Ok(None) };
         let from = from.max(cursor.start().unwrap_or(self.head));
         let (mut end, mut dropped) = (from, None);
         Outbox::entries(store, from..u64::MAX, |sequence, entry| {
             let is_excess = self.offset - entry.offset > keep;
             if is_excess {
-                (end, dropped) =
-                    (sequence + 1, Some(Dropped { records: 1, from: entry.at, to: entry.at }.and(dropped)));
+                end = sequence + 1;
+                if entry.is_in(selection) {
+                    dropped = Some(Dropped { records: 1, from: entry.at, to: entry.at }.and(dropped));
+                }
             }
             Ok(is_excess)
         })?;

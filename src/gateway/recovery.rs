@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::Gateway;
 use super::durable::Durable;
+use super::streams::Stream;
 use crate::engine::Input;
 use crate::state::{Result, StateError};
 use crate::throttle::throttled;
@@ -68,7 +69,7 @@ impl Gateway {
         self.trouble = Some(trouble);
 
         self.durable = None;
-        self.sources.iter_mut().for_each(|source| source.is_torn = source.is_mid_line);
+        self.sources.iter_mut().flat_map(|source| source.streams.values_mut()).for_each(Stream::tear);
         self.links.values_mut().for_each(|link| link.session = None);
         (self.due, self.is_full) = (None, false);
         for id in std::mem::take(&mut self.owed) {

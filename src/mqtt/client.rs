@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use tokio::net::TcpStream;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 
 use super::incoming::{ConnAck, malformed};
@@ -12,11 +11,11 @@ use crate::plan::{Broker, Protocol};
 const HANDSHAKE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Copy)]
-pub(crate) enum Purpose {
+pub(crate) enum Purpose<'a> {
     /// The broker keeps the session, and queues for it while the gateway is away.
     Subscribing { largest_payload: usize },
-    /// The outbox is the session.
-    Publishing,
+    /// The outbox is the session. The broker says `offline` on the topic of the will when the connection ends.
+    Publishing { will: Option<&'a str> },
 }
 
 pub(crate) struct Client {
@@ -27,7 +26,7 @@ pub(crate) struct Client {
 }
 
 impl Client {
-    pub async fn connect(broker: &Broker, client_id: &str, purpose: Purpose) -> Result<Client, Fault> {
+    pub async fn connect(broker: &Broker, client_id: &str, purpose: Purpose<'_>) -> Result<Client, Fault> {
         let attempt = async |version| {
             timeout(HANDSHAKE, handshake(broker, client_id, purpose, version)).await.unwrap_or(Err(Fault::Silent))
         };
@@ -84,15 +83,14 @@ impl Client {
     }
 }
 
-async fn handshake(broker: &Broker, client_id: &str, purpose: Purpose, version: Version) -> Result<Client, Fault> {
-    let (is_persistent, largest_payload) = match purpose {
-        Purpose::Subscribing { largest_payload } => (true, largest_payload),
-        Purpose::Publishing => (false, 0),
+async fn handshake(broker: &Broker, client_id: &str, purpose: Purpose<'_>, version: Version) -> Result<Client, Fault> {
+    let (is_persistent, largest_payload, will) = match purpose {
+        Purpose::Subscribing { largest_payload } => (true, largest_payload, None),
+        Purpose::Publishing { will } => (false, 0, will),
     };
-    let stream = TcpStream::connect((broker.host.as_str(), broker.port)).await?;
-    let mut wire = Wire::new(stream, version, largest_payload, false)?;
+    let mut wire = Wire::new(crate::net::connect(&broker.remote).await?, version, largest_payload, false);
     let keep_alive = u16::try_from(broker.keep_alive.to_duration().as_secs()).unwrap_or(u16::MAX);
-    wire.queue(Outgoing::Connect { client_id, is_persistent, keep_alive, login: broker.login.as_ref() })?;
+    wire.queue(Outgoing::Connect { client_id, is_persistent, keep_alive, login: broker.login.as_ref(), will })?;
     let terms = loop {
         match wire.next()? {
             None => wire.exchange().await?,

@@ -6,6 +6,7 @@ use rumqttc::v5::mqttbytes::v5;
 
 use super::{Fault, Version};
 use crate::gateway::{Delivery, Packet, Publish};
+use crate::plan::Secret;
 
 #[derive(Debug)]
 pub(crate) enum Incoming {
@@ -40,6 +41,7 @@ pub(crate) struct Connect {
     pub starts_clean: bool,
     pub is_persistent: bool,
     pub keep_alive: u16,
+    pub login: Option<(String, Secret)>,
 }
 
 #[derive(Debug, Default)]
@@ -97,11 +99,12 @@ fn read_311(mut frame: BytesMut) -> Result<Incoming, Fault> {
             starts_clean: connect.clean_session,
             is_persistent: !connect.clean_session,
             keep_alive: connect.keep_alive,
+            login: connect.login.map(|login| (login.username, Secret(login.password))),
         }),
         v4::Packet::Publish(publish) => Incoming::Data(Packet::Publish(Publish {
             topic: publish.topic.into(),
             payload: publish.payload,
-            oversized: false,
+            defect: None,
             retained: publish.retain,
             delivery: delivery(publish.qos as u8, publish.pkid, publish.dup),
         })),
@@ -117,7 +120,7 @@ fn read_311(mut frame: BytesMut) -> Result<Incoming, Fault> {
 
 fn read_5(mut frame: BytesMut) -> Result<Incoming, Fault> {
     Ok(match v5::Packet::read(&mut frame, None).map_err(malformed)? {
-        v5::Packet::Connect(connect, ..) => {
+        v5::Packet::Connect(connect, _, login) => {
             let expiry = connect.properties.and_then(|properties| properties.session_expiry_interval);
             Incoming::Connect(Connect {
                 version: Version::V5,
@@ -125,6 +128,7 @@ fn read_5(mut frame: BytesMut) -> Result<Incoming, Fault> {
                 starts_clean: connect.clean_start,
                 is_persistent: !connect.clean_start || expiry.is_some_and(|seconds| seconds > 0),
                 keep_alive: connect.keep_alive,
+                login: login.map(|login| (login.username, Secret(login.password))),
             })
         }
         v5::Packet::ConnAck(answer) => {
@@ -145,7 +149,7 @@ fn read_5(mut frame: BytesMut) -> Result<Incoming, Fault> {
         v5::Packet::Publish(publish) => Incoming::Data(Packet::Publish(Publish {
             topic: publish.topic,
             payload: publish.payload,
-            oversized: false,
+            defect: None,
             retained: publish.retain,
             delivery: delivery(publish.qos as u8, publish.pkid, publish.dup),
         })),

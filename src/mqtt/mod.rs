@@ -1,4 +1,4 @@
-//! MQTT 3.1.1 and 5 over TCP, on rumqttc's codecs. No other module names rumqttc.
+//! MQTT 3.1.1 and 5 over TCP or TLS, on rumqttc's codecs. No other module names rumqttc.
 //!
 //! Its event loop is not used, for what it can't do: pass over a message that is too large without buffering it, tie
 //! an ack to its connection, and write many acks at once.
@@ -23,8 +23,8 @@ pub(crate) enum Version {
 /// Why a connection ended, or never began.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Fault {
-    #[error("{0}")]
-    Io(#[from] std::io::Error),
+    #[error("{}", crate::net::explain(.0))]
+    Io(std::io::Error),
     #[error("the other side closed the connection")]
     Closed,
     #[error("the other side stopped answering")]
@@ -35,6 +35,15 @@ pub(crate) enum Fault {
     Version,
     #[error("the broker said: {}", meaning(*.0))]
     Refused(u8),
+    #[error("{0}")]
+    Denied(String),
+}
+
+impl From<std::io::Error> for Fault {
+    fn from(error: std::io::Error) -> Fault {
+        // Few peers say goodbye in TLS.
+        if error.kind() == std::io::ErrorKind::UnexpectedEof { Fault::Closed } else { Fault::Io(error) }
+    }
 }
 
 pub(crate) const NOT_AUTHORISED: u8 = 0x87;
@@ -54,6 +63,7 @@ pub(crate) fn meaning(code: u8) -> String {
         PACKET_TOO_LARGE => "the message is too large",
         0x97 => "a quota is used up",
         0x99 => "it doesn't take this payload",
+        0x9A => "it keeps no retained messages, which `status_topic` needs",
         0x9B => "it doesn't take QoS 1",
         _ => return format!("reason code {code:#04x}"),
     }

@@ -12,6 +12,8 @@ use crate::plan::Secret;
 /// A client has one SUBSCRIBE and one UNSUBSCRIBE under way, and publishes nothing beside them.
 const SUBSCRIBE_ID: u16 = 1;
 const UNSUBSCRIBE_ID: u16 = 2;
+const ONLINE: &str = "online";
+const OFFLINE: &str = "offline";
 
 pub(crate) enum Outgoing<'a> {
     Connect {
@@ -19,6 +21,13 @@ pub(crate) enum Outgoing<'a> {
         is_persistent: bool,
         keep_alive: u16,
         login: Option<&'a (String, Secret)>,
+        /// The topic for a retained `offline`.
+        will: Option<&'a str>,
+    },
+    /// A retained `online`.
+    Online {
+        id: u16,
+        topic: &'a str,
     },
     /// `assigned` is the id given to a device that brought none.
     Accept {
@@ -56,6 +65,7 @@ pub(crate) enum Refusal {
     Version,
     ClientId,
     Busy,
+    Login,
 }
 
 impl Outgoing<'_> {
@@ -73,10 +83,11 @@ impl Outgoing<'_> {
         use v4::{ConnectReturnCode as Code, Packet};
         let qos = mqttbytes::QoS::AtLeastOnce;
         match self {
-            Outgoing::Connect { client_id, is_persistent, keep_alive, login } => Packet::Connect(v4::Connect {
+            Outgoing::Connect { client_id, is_persistent, keep_alive, login, will } => Packet::Connect(v4::Connect {
                 keep_alive,
                 clean_session: !is_persistent,
                 login: login.map(|(name, password)| v4::Login::new(name, &password.0)),
+                last_will: will.map(|topic| v4::LastWill::new(topic, OFFLINE, qos, true)),
                 ..v4::Connect::new(client_id)
             }),
             Outgoing::Accept { session_present, .. } | Outgoing::Reply(Reply::Accepted { session_present }) => {
@@ -87,7 +98,11 @@ impl Outgoing<'_> {
             }
             Outgoing::Refuse(Refusal::ClientId) => Packet::ConnAck(v4::ConnAck::new(Code::BadClientId, false)),
             Outgoing::Refuse(Refusal::Busy) => Packet::ConnAck(v4::ConnAck::new(Code::ServiceUnavailable, false)),
-            Outgoing::Reply(Reply::Ack(id)) => Packet::PubAck(v4::PubAck::new(id)),
+            Outgoing::Refuse(Refusal::Login) => Packet::ConnAck(v4::ConnAck::new(Code::NotAuthorized, false)),
+            Outgoing::Online { id, topic } => {
+                Packet::Publish(v4::Publish { pkid: id, retain: true, ..v4::Publish::new(topic, qos, ONLINE) })
+            }
+            Outgoing::Reply(Reply::Ack(id) | Reply::Denied(id)) => Packet::PubAck(v4::PubAck::new(id)),
             Outgoing::Reply(Reply::Received(id)) => Packet::PubRec(v4::PubRec::new(id)),
             Outgoing::Reply(Reply::Complete(id)) => Packet::PubComp(v4::PubComp::new(id)),
             Outgoing::Publish { id, topic, payload } => {
@@ -116,7 +131,7 @@ impl Outgoing<'_> {
         let qos = mqttbytes5::QoS::AtLeastOnce;
         let refusal = |code| Packet::ConnAck(v5::ConnAck { session_present: false, code, properties: None });
         Ok(match self {
-            Outgoing::Connect { client_id, is_persistent, keep_alive, login } => {
+            Outgoing::Connect { client_id, is_persistent, keep_alive, login, will } => {
                 // No packet size is stated: a broker would drop larger messages without a word.
                 let properties = is_persistent.then(|| v5::ConnectProperties {
                     session_expiry_interval: Some(u32::MAX),
@@ -125,13 +140,21 @@ impl Outgoing<'_> {
                 });
                 let connect =
                     v5::Connect { keep_alive, client_id: client_id.into(), clean_start: !is_persistent, properties };
-                Packet::Connect(connect, None, login.map(|(name, password)| v5::Login::new(name, &password.0)))
+                let will = will.map(|topic| v5::LastWill::new(topic, OFFLINE, qos, true, None));
+                Packet::Connect(connect, will, login.map(|(name, password)| v5::Login::new(name, &password.0)))
             }
             Outgoing::Accept { session_present, assigned } => {
                 Packet::ConnAck(v5::ConnAck { session_present, code: Code::Success, properties: Some(terms(assigned)) })
             }
             Outgoing::Refuse(Refusal::ClientId) => refusal(Code::ClientIdentifierNotValid),
             Outgoing::Refuse(Refusal::Busy) => refusal(Code::ServerBusy),
+            Outgoing::Refuse(Refusal::Login) => refusal(Code::NotAuthorized),
+            Outgoing::Reply(Reply::Denied(id)) => {
+                Packet::PubAck(v5::PubAck { pkid: id, reason: v5::PubAckReason::NotAuthorized, properties: None })
+            }
+            Outgoing::Online { id, topic } => {
+                Packet::Publish(v5::Publish { pkid: id, retain: true, ..v5::Publish::new(topic, qos, ONLINE, None) })
+            }
             Outgoing::Publish { id, topic, payload } => {
                 Packet::Publish(v5::Publish { pkid: id, ..v5::Publish::new(topic, qos, payload.clone(), None) })
             }

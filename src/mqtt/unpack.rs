@@ -4,7 +4,7 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use super::incoming::{delivery, malformed};
 use super::{Fault, Incoming, Version};
-use crate::gateway::{Packet, Publish};
+use crate::gateway::{Defect, Packet, Publish};
 
 /// The most that a packet may have beside a payload: a topic of the greatest length, and some properties.
 const ENVELOPE: usize = 68 << 10;
@@ -77,7 +77,7 @@ impl Unpacker {
         Some(Publish {
             topic: Bytes::copy_from_slice(topic),
             payload: Bytes::new(),
-            oversized: true,
+            defect: Some(Defect::Oversized),
             retained: flags & 1 != 0,
             delivery: delivery(flags >> 1 & 3, u16::from_be_bytes(*rest.first_chunk()?), flags & 8 != 0),
         })
@@ -106,7 +106,7 @@ mod tests {
         for piece in stream.chunks(1500) {
             unpacker.bytes.extend_from_slice(piece);
             while let Some(Incoming::Data(Packet::Publish(publish))) = unpacker.next().unwrap() {
-                seen.push((publish.delivery, publish.oversized, publish.topic, publish.payload.len()));
+                seen.push((publish.delivery, publish.defect.is_some(), publish.topic, publish.payload.len()));
             }
             assert!(unpacker.bytes.len() < 1500);
         }

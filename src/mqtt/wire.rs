@@ -1,13 +1,15 @@
-//! One TCP connection, with a buffer each way.
+//! One connection, with a buffer each way.
 
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::BytesMut;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
+use bytes::{Buf, BytesMut};
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::unpack::Unpacker;
 use super::{Fault, Incoming, Outgoing, Version};
+use crate::net::Connection;
 
 /// A connection buffers this much without asking.
 pub(crate) const SMALL_PACKET: usize = 8 << 10;
@@ -15,7 +17,7 @@ pub(crate) const SMALL_PACKET: usize = 8 << 10;
 const UNREAD_ANSWERS: usize = 64 << 10;
 
 pub(crate) struct Wire {
-    stream: TcpStream,
+    stream: Connection,
     unpacker: Unpacker,
     unsent: BytesMut,
     /// It grows while reads fill it, so that a quiet device costs little memory and a busy broker few system calls.
@@ -27,10 +29,9 @@ pub(crate) struct Wire {
 }
 
 impl Wire {
-    pub fn new(stream: TcpStream, version: Version, largest_payload: usize, is_server: bool) -> Result<Wire, Fault> {
-        stream.set_nodelay(true)?;
+    pub fn new(stream: Connection, version: Version, largest_payload: usize, is_server: bool) -> Wire {
         let unpacker = Unpacker::new(version, largest_payload);
-        Ok(Wire { stream, unpacker, unsent: BytesMut::new(), read_size: 512, is_stretched: false, is_server })
+        Wire { stream, unpacker, unsent: BytesMut::new(), read_size: 512, is_stretched: false, is_server }
     }
 
     pub fn version(&self) -> Version {
@@ -58,27 +59,34 @@ impl Wire {
     /// Writes what is queued until something has been read. It may be cancelled at any point.
     pub async fn exchange(&mut self) -> Result<(), Fault> {
         self.make_room();
-        let (mut reader, mut writer) = self.stream.split();
-        loop {
-            let room = self.unpacker.bytes.capacity() - self.unpacker.bytes.len();
-            let may_read = !self.is_server || self.unsent.len() < UNREAD_ANSWERS;
-            tokio::select! {
-                biased;
-                written = writer.write_buf(&mut self.unsent), if !self.unsent.is_empty() => {
-                    written?;
-                    // Having written, Linux delays its TCP acks by 40 ms. A peer with Nagle's algorithm on, as Mosquitto
-                    // is by default, would wait that out for every window of messages.
-                    writer.as_ref().set_quickack(true)?;
-                }
-                read = reader.read_buf(&mut self.unpacker.bytes), if may_read => {
-                    let read = read?;
-                    if read >= room {
-                        self.read_size = (self.read_size * 2).min(if self.is_server { SMALL_PACKET } else { 8 * SMALL_PACKET });
-                    }
-                    return if read == 0 { Err(Fault::Closed) } else { Ok(()) };
-                }
+        std::future::poll_fn(|task| {
+            if let Poll::Ready(written) = self.poll_write(task) {
+                written?;
             }
+            if self.is_server && self.unsent.len() >= UNREAD_ANSWERS {
+                return Poll::Pending;
+            }
+            let room = self.unpacker.bytes.capacity() - self.unpacker.bytes.len();
+            let read = ready!(pin!(self.stream.read_buf(&mut self.unpacker.bytes)).poll(task))?;
+            if read >= room {
+                self.read_size = (self.read_size * 2).min(if self.is_server { SMALL_PACKET } else { 8 * SMALL_PACKET });
+            }
+            Poll::Ready(if read == 0 { Err(Fault::Closed) } else { Ok(()) })
+        })
+        .await
+    }
+
+    fn poll_write(&mut self, task: &mut Context) -> Poll<std::io::Result<()>> {
+        while !self.unsent.is_empty() {
+            match ready!(Pin::new(&mut self.stream).poll_write(task, &self.unsent))? {
+                0 => return Poll::Ready(Err(std::io::ErrorKind::WriteZero.into())),
+                written => self.unsent.advance(written),
+            }
+            // Having written, Linux delays its TCP acks by 40 ms. A peer with Nagle's algorithm on, as Mosquitto is by
+            // default, would wait that out for every window of messages.
+            self.stream.socket().map_or(Ok(()), |socket| socket.set_quickack(true))?;
         }
+        Pin::new(&mut self.stream).poll_flush(task)
     }
 
     fn make_room(&mut self) {
@@ -94,6 +102,10 @@ impl Wire {
 
     /// Gives what is queued a moment to go out.
     pub async fn close(mut self) {
-        _ = tokio::time::timeout(Duration::from_secs(1), self.stream.write_all_buf(&mut self.unsent)).await;
+        let goodbye = async {
+            self.stream.write_all_buf(&mut self.unsent).await?;
+            self.stream.shutdown().await
+        };
+        _ = tokio::time::timeout(Duration::from_secs(1), goodbye).await;
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::decode::Message;
 use crate::engine::Input;
-use crate::plan::{Plan, Transport};
+use crate::plan::Plan;
 use crate::time::{EventTime, Moment, Mono, Span, Wall};
 
 #[derive(Deserialize)]
@@ -28,6 +28,8 @@ pub(super) struct Line<'a> {
     retained: bool,
     #[serde(default)]
     boot: String,
+    #[serde(default)]
+    peer: String,
     #[serde(skip)]
     bytes: Option<Vec<u8>>,
 }
@@ -84,8 +86,8 @@ impl<'a> Line<'a> {
                 let (source, retained) = (source()?, self.retained);
                 let payload = self.bytes.as_deref().or(self.payload.as_deref().map(str::as_bytes));
                 let payload = payload.ok_or("the line has neither `payload` nor `payload_base64`")?;
-                if matches!(plan.sources[source].transport, Transport::Serial { .. }) {
-                    return Ok(Input::Bytes { source, bytes: payload });
+                if plan.sources[source].transport.is_stream() {
+                    return Ok(Input::Bytes { source, peer: &self.peer, bytes: payload });
                 }
                 let topic = self.topic.as_deref().ok_or("a line of an MQTT source needs a `topic`")?;
                 Input::Message { source, message: Message { topic, payload, retained } }

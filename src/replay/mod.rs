@@ -64,7 +64,7 @@ pub fn run(plan: &Plan, options: Options, input: impl BufRead, output: impl Writ
         output,
     };
     match raw {
-        Some(source) => replay.plain_file(source, input)?,
+        Some(source) => replay.plain_file(source, plan.sources[source].decoding.framing.end(), input)?,
         None => replay.capture(plan, input)?,
     }
     if let Some(now) = replay.now {
@@ -93,13 +93,13 @@ struct Replay<W> {
 }
 
 impl<W: Write> Replay<W> {
-    fn plain_file(&mut self, source: usize, mut input: impl BufRead) -> Result<(), ReplayError> {
+    fn plain_file(&mut self, source: usize, frame_end: &[u8], mut input: impl BufRead) -> Result<(), ReplayError> {
         let now = Moment { wall: Wall(0), mono: Mono(0), synced: true };
         loop {
             let bytes = input.fill_buf().map_err(ReplayError::Read)?;
             let length = bytes.len();
             // The file's last line is whole even without a line end.
-            self.feed(now, Input::Bytes { source, bytes: if length == 0 { b"\n" } else { bytes } })?;
+            self.feed(now, Input::Bytes { source, peer: "", bytes: if length == 0 { frame_end } else { bytes } })?;
             if length == 0 {
                 return Ok(());
             }

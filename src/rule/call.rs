@@ -12,6 +12,8 @@ use crate::time::{EventTime, Mono, Span, Wall};
 
 /// Counted for each row, record and message, so that the limit on bytes bounds their number too.
 const OVERHEAD: usize = 64;
+/// Ordinary work has fewer.
+const SUSPECT_HOPS: u16 = 3;
 
 #[derive(Clone, Copy)]
 pub(super) enum Cause {
@@ -185,8 +187,21 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
         }
     }
 
-    fn letter(&mut self, to: Address, body: Value, delay: Span) -> Outcome<Letter> {
-        let (from, bytes, hops) = (self.address(), self.accept(&body)? + OVERHEAD, self.hops_after(delay)?);
+    /// The same for a timer or a delayed message. Hops bound the length of a loop, and this its breadth.
+    fn hops_of_wait(&mut self, wait: Span) -> Outcome<u16> {
+        let (hops, now) = (self.hops_after(wait)?, self.context.world.now());
+        if hops >= SUSPECT_HOPS {
+            let (since, count) = &mut self.context.world.root.suspects;
+            (*since, *count) = if now - *since >= Span::SECOND { (now, 1) } else { (*since, *count + 1) };
+            if *count > limits::MESSAGES {
+                return Err(a_loop());
+            }
+        }
+        Ok(hops)
+    }
+
+    fn letter(&mut self, to: Address, body: Value, hops: u16) -> Outcome<Letter> {
+        let (from, bytes) = (self.address(), self.accept(&body)? + OVERHEAD);
         let (_, source) = self.context.world.find(&to, from.source.as_deref()).map_err(Failure)?;
         Ok(Letter {
             to: Address { source: source.map(|source| source.name.clone()), ..to },
@@ -311,13 +326,14 @@ impl Call for Transaction<'_, '_, '_> {
     fn set_timer(&mut self, name: &str, wait: Wait) -> Outcome {
         check_name(name).and(self.charge(0))?;
         let context = &*self.context;
+        let from = if let Cause::EventTimer(firing) = self.cause { firing.time } else { context.watermark };
         let (due, distance) = match wait {
             Wait::For(delay) => (Due::Gateway(context.world.now() + delay.max(Span::ZERO)), delay),
             _ if !context.has_event_time() => {
                 return Err("this address has neither a device nor a group, so it has no event time; set a timer in gateway time".into());
             }
-            Wait::Watermark(time) => (Due::Event(time), time - self.timing().time),
-            Wait::WatermarkOrIdle(time) => (Due::Either(time), time - self.timing().time),
+            Wait::Watermark(time) => (Due::Event(time), time - from),
+            Wait::WatermarkOrIdle(time) => (Due::Either(time), time - from),
         };
         if self.is_limited
             && let (Cause::EventTimer(firing), Some(_)) = (self.cause, due.event_time())
@@ -334,7 +350,7 @@ impl Call for Transaction<'_, '_, '_> {
         if context.timers().len() >= limits::TIMERS && context.timer(name).is_none() {
             return Err(over("timers at one address", limits::TIMERS));
         }
-        let hops = self.hops_after(distance)?;
+        let hops = self.hops_of_wait(distance)?;
         self.replace_timer(name, Some(Timer(name.to_owned().into(), due, hops)));
         Ok(())
     }
@@ -346,7 +362,7 @@ impl Call for Transaction<'_, '_, '_> {
     }
 
     fn send(&mut self, to: Address, body: Value) -> Outcome {
-        let letter = Letter { timing: Some(self.timing()), ..self.letter(to, body, Span::ZERO)? };
+        let letter = Letter { timing: Some(self.timing()), ..self.letter(to, body, self.hops_after(Span::ZERO)?)? };
         self.sent += 1;
         if !self.context.world.post.has_room_for(self.sent, letter.bytes) {
             return Err(a_loop());
@@ -356,7 +372,8 @@ impl Call for Transaction<'_, '_, '_> {
 
     fn send_after(&mut self, delay: Span, to: Address, body: Value, name: Option<&str>) -> Outcome {
         name.map_or(Ok(()), check_name)?;
-        let letter = self.letter(to, body, delay)?;
+        let hops = self.hops_of_wait(delay)?;
+        let letter = self.letter(to, body, hops)?;
         self.delayed += 1;
         if self.stored(|context| context.world.delayed_letters(&letter.from))? + self.delayed > limits::TIMERS {
             return Err(over("delayed messages from one address", limits::TIMERS));

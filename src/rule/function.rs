@@ -40,12 +40,13 @@ impl Runner {
 }
 
 impl Logic for Runner {
-    fn on_reading(&self, context: &mut Context, Timed { sample, .. }: &Timed) -> Result<()> {
+    fn on_reading(&self, context: &mut Context, &Timed { ref sample, is_revision, .. }: &Timed) -> Result<()> {
         context.note_input();
-        let handler = |function: &dyn Function, call: &mut dyn Call| match sample.window {
-            Some(window) if window.is_known => function.on_revision(call, sample),
-            _ => function.on_reading(call, sample),
+        let handler = |function: &dyn Function, call: &mut dyn Call| match is_revision {
+            true => function.on_revision(call, sample),
+            false => function.on_reading(call, sample),
         };
+        context.is_revising = is_revision;
         self.run(context, Cause::Input(sample.timing), handler, || sample.to_item(None).into())
     }
 

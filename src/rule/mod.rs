@@ -25,6 +25,8 @@ pub(crate) struct Timed<'a> {
     pub source_id: Option<SourceId>,
     /// The watermark of its device, from before this reading.
     pub device_watermark: EventTime,
+    /// It revises a window that the rule has had, or was made from such a revision.
+    pub is_revision: bool,
 }
 
 impl Timed<'_> {

@@ -1,19 +1,25 @@
-//! The `mqtt` sink: one QoS 1 message a record. A record is reported delivered on its PUBACK, and never before.
+//! The `mqtt` sink: one QoS 1 message for each record or batch. A record is reported delivered on its PUBACK, and never before.
 //!
 //! Some brokers say why they refuse a record, and others hang up. A hang-up may as well be the link's fault or the
 //! access rules', so a record is blamed only if it ends connections that have just taken another, the *witness*.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::Instant;
 
 use super::Common;
-use super::topic::Topics;
+use super::batch::{self, Batcher, Next};
+use super::names;
 use crate::daemon::Retry;
 use crate::gateway::{Parcel, Report};
 use crate::mqtt::{Client, Fault, Incoming, NOT_AUTHORISED, Outgoing, PACKET_TOO_LARGE, Purpose, meaning};
-use crate::plan::Broker;
+use crate::plan::{Broker, Encoding, MqttSink};
 
-const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// No record gets this packet id.
+const STATUS_ID: u16 = u16::MAX;
+/// At most so many bytes go to the header, the lengths and the packet id.
+const OVERHEAD: usize = 10;
 /// Unacknowledged messages, unless the broker allows fewer.
 const WINDOW: u16 = 100;
 /// Reason codes that are about the record itself.
@@ -23,7 +29,8 @@ const CONVICTIONS: u8 = 10;
 
 struct Item {
     parcel: Parcel,
-    /// Its packet id on this connection.
+    since: Instant,
+    /// Its packet id on this connection, which a batch shares.
     id: u16,
     /// Delivered, or why it never will be.
     outcome: Option<Result<(), String>>,
@@ -43,7 +50,10 @@ pub(super) struct Publisher {
     retry: Retry,
     broker: Broker,
     client_id: String,
-    topics: Topics,
+    settings: MqttSink,
+    batcher: Option<Batcher>,
+    /// When the batch that is gathering is due.
+    batch_due: Option<Instant>,
     queue: VecDeque<Item>,
     /// So many at the front of the queue have been sent on this connection.
     sent: usize,
@@ -53,38 +63,55 @@ pub(super) struct Publisher {
 }
 
 impl Publisher {
-    pub fn new(common: Common, name: &str, broker: Broker, client_id: String, topics: Topics) -> Publisher {
-        let retry = Retry::new(format!("sink `{name}`"), LONGEST_WAIT);
-        let (queue, suspicion) = Default::default();
+    pub fn new(common: Common, settings: MqttSink, client_id: String) -> Publisher {
         Publisher {
-            common,
-            retry,
-            broker,
-            client_id,
-            topics,
-            queue,
+            retry: common.retry(10),
+            broker: settings.broker.clone(),
+            batcher: settings.batching.map(Batcher::new),
+            batch_due: None,
+            queue: VecDeque::new(),
             sent: 0,
             last_id: 0,
             last_delivered: None,
-            suspicion,
+            suspicion: Suspicion::default(),
+            common,
+            client_id,
+            settings,
         }
     }
 
+    fn topic(&self, parcel: &Parcel) -> String {
+        names::topic(&self.settings.topic, &self.common.gateway, Some(parcel))
+    }
+
+    fn payload(&self, parcels: &[&Parcel]) -> Bytes {
+        let json = match parcels {
+            [only] if self.batcher.is_none() => only.json.clone(),
+            _ => batch::json_array(parcels.iter().copied()).into(),
+        };
+        let as_cbor = (self.settings.encoding == Encoding::Cbor).then(|| crate::cbor::from_json(&json));
+        as_cbor.flatten().map_or(json, Bytes::from)
+    }
+
     pub async fn run(mut self) {
+        let status = self.settings.status_topic.as_ref().map(|topic| names::topic(topic, &self.common.gateway, None));
         loop {
-            let failure = match Client::connect(&self.broker, &self.client_id, Purpose::Publishing).await {
-                Ok(client) if client.terms.highest_qos == Some(0) => {
-                    format!("is paused: {} takes no QoS 1", self.broker)
-                }
-                Ok(client) => self.session(client).await,
-                Err(fault) => format!("can't connect to {}: {fault}", self.broker),
-            };
+            let failure =
+                match Client::connect(&self.broker, &self.client_id, Purpose::Publishing { will: status.as_deref() })
+                    .await
+                {
+                    Ok(client) if client.terms.highest_qos == Some(0) => {
+                        format!("is paused: {} takes no QoS 1", self.broker)
+                    }
+                    Ok(client) => self.session(client, status.as_deref()).await,
+                    Err(fault) => format!("can't connect to {}: {fault}", self.broker),
+                };
             self.retry.failed(format!("{failure}. Its records wait in the outbox")).await;
         }
     }
 
     /// Returns what ended it.
-    async fn session(&mut self, mut client: Client) -> String {
+    async fn session(&mut self, mut client: Client, status: Option<&str>) -> String {
         self.retry.connected(format_args!(
             "is connected to {} ({}, client id {})",
             self.broker,
@@ -93,6 +120,9 @@ impl Publisher {
         ));
         self.common.report(Report::Connected(true)).await;
         self.sent = 0;
+        if let Some(Err(fault)) = status.map(|topic| client.wire.queue(Outgoing::Online { id: STATUS_ID, topic })) {
+            return fault.to_string();
+        }
         let (Err(fault), is_witnessed) = match self.call_witness(&mut client).await {
             Ok(is_witnessed) => (self.deliver(&mut client).await, is_witnessed),
             Err(fault) => (Err(fault), false),
@@ -102,6 +132,9 @@ impl Publisher {
         let is_first = self.suspicion.is_careful;
         let is_hang_up = matches!(fault, Fault::Closed | Fault::Io(_))
             || matches!(fault, Fault::Refused(code) if NEVER_TAKEN.contains(&code));
+        if let Some(batcher) = self.batcher.as_mut().filter(|_| is_hang_up && self.sent > 1) {
+            batcher.shrink(self.sent);
+        }
         if let Some(suspect) = self.queue.front_mut() {
             self.suspicion.is_careful = true;
             self.suspicion.hang_ups = self.suspicion.hang_ups.wrapping_add(is_hang_up.into());
@@ -118,7 +151,7 @@ impl Publisher {
                 format!(
                     "is paused: the access rules of {} don't authorise it to publish on {:?}",
                     self.broker,
-                    self.topics.of(&item.parcel)
+                    self.topic(&item.parcel)
                 )
             }
             _ => format!("lost {}: {fault}", self.broker),
@@ -142,11 +175,16 @@ impl Publisher {
     /// Says whether the broker took one.
     async fn call_witness(&mut self, client: &mut Client) -> Result<bool, Fault> {
         let Some(witness) = self.witness() else { return Ok(false) };
-        client.wire.queue(Outgoing::Publish { id: 1, topic: &self.topics.of(witness), payload: &witness.json })?;
+        client.wire.queue(Outgoing::Publish {
+            id: 1,
+            topic: &self.topic(witness),
+            payload: &self.payload(&[witness]),
+        })?;
         // A witness that fails clears the suspect.
         let convictions = std::mem::take(&mut self.suspicion.convictions);
         loop {
             match client.wire.next()? {
+                Some(Incoming::PubAck { id: STATUS_ID, .. }) => {}
                 Some(Incoming::PubAck { code: ..0x80, .. }) => break,
                 Some(Incoming::PubAck { .. }) => return Ok(false),
                 Some(Incoming::Disconnect(code)) => return Err(Fault::Refused(code)),
@@ -170,44 +208,78 @@ impl Publisher {
             tokio::select! {
                 biased;
                 Some(parcels) = self.common.parcels.recv() => {
-                    self.queue.extend(parcels.into_iter().map(|parcel| Item { parcel, id: 0, outcome: None }));
+                    self.queue.extend(parcels.into_iter().map(|parcel| Item { parcel, since: Instant::now(), id: 0, outcome: None }));
                 }
                 read = client.exchange() => read?,
+                () = batch::until(self.batch_due) => {}
             }
         }
     }
 
+    /// How many records the next message has. Only one batch is under way at a time, so that it can be split.
+    fn next_message(&mut self, client: &Client) -> Option<usize> {
+        let window = if self.suspicion.is_careful { 1 } else { client.terms.window.unwrap_or(WINDOW).clamp(1, WINDOW) };
+        let largest = client.terms.largest_packet.map_or(usize::MAX, |largest| largest as usize);
+        self.batch_due = None;
+        let Some(batcher) = self.batcher.as_ref().filter(|_| !self.suspicion.is_careful) else {
+            return (self.sent < self.queue.len().min(window.into())).then_some(1);
+        };
+        match batcher.next(self.queue.iter().map(|item| (&item.parcel, item.since)).filter(|_| self.sent == 0), largest)
+        {
+            Next::Send(count) => return Some(count),
+            Next::Wait(due) => self.batch_due = due,
+        }
+        None
+    }
+
     /// Fills the window. Says whether there is something to settle already.
     fn send_more(&mut self, client: &mut Client) -> Result<bool, Fault> {
-        let window = if self.suspicion.is_careful { 1 } else { client.terms.window.unwrap_or(WINDOW).clamp(1, WINDOW) };
-        while self.sent < window.into()
-            && let Some(item) = self.queue.get_mut(self.sent)
-        {
-            self.sent += 1;
-            let (topic, payload) = (self.topics.of(&item.parcel), &item.parcel.json);
-            // At most ten bytes go to the header, the lengths and the packet id.
-            let size = topic.len() + payload.len() + 10;
+        while let Some(count) = self.next_message(client) {
+            let places = self.sent..self.sent + count;
+            let parcels: Vec<&Parcel> = self.queue.range(places.clone()).map(|item| &item.parcel).collect();
+            let (topic, payload) = (self.topic(parcels[0]), self.payload(&parcels));
+            let (size, is_settled) = (topic.len() + payload.len() + OVERHEAD, self.queue[self.sent].outcome.is_some());
+            (self.sent, self.last_id) = (places.end, self.last_id % (STATUS_ID - 1) + 1);
+            self.queue.range_mut(places).for_each(|item| item.id = self.last_id);
             match client.terms.largest_packet.filter(|largest| size > *largest as usize) {
-                _ if item.outcome.is_some() => {}
+                _ if is_settled => {}
                 _ if topic.len() > u16::MAX.into() => {
-                    item.outcome = Some(Err("its topic is longer than MQTT allows".into()))
+                    self.note(self.last_id, Err("its topic is longer than MQTT allows".into()))
                 }
-                Some(largest) => {
-                    item.outcome = Some(Err(format!("it is too large: {size} bytes, where the broker takes {largest}")))
-                }
-                None => {
-                    self.last_id = self.last_id.checked_add(1).unwrap_or(1);
-                    item.id = self.last_id;
-                    client.wire.queue(Outgoing::Publish { id: item.id, topic: &topic, payload })?;
-                }
+                Some(largest) => self.note(
+                    self.last_id,
+                    Err(format!("it is too large: {size} bytes, where the broker takes {largest}")),
+                ),
+                None => client.wire.queue(Outgoing::Publish { id: self.last_id, topic: &topic, payload: &payload })?,
             }
         }
-        Ok(self.queue.front().is_some_and(|item| item.outcome.is_some()))
+        Ok(self.sent > 0 && self.queue.front().is_some_and(|item| item.outcome.is_some()))
+    }
+
+    /// Takes note of what became of a message. A batch that is refused is sent again in parts.
+    fn note(&mut self, id: u16, outcome: Result<(), String>) {
+        let own = self.queue.iter_mut().take(self.sent).filter(|item| item.id == id && item.outcome.is_none());
+        match &mut self.batcher {
+            Some(batcher) if outcome.is_err() && self.sent > 1 => batcher.shrink(std::mem::take(&mut self.sent)),
+            Some(batcher) => {
+                own.for_each(|item| item.outcome = Some(outcome.clone()));
+                batcher.note_taken();
+            }
+            None => own.take(1).for_each(|item| item.outcome = Some(outcome.clone())),
+        }
     }
 
     fn read_answers(&mut self, client: &mut Client) -> Result<(), Fault> {
         while let Some(incoming) = client.wire.next()? {
             let (id, outcome) = match incoming {
+                Incoming::PubAck { id: STATUS_ID, code: code @ 0x80.. } => {
+                    tracing::warn!(
+                        "sink `{}` can't publish on its `status_topic`: {}",
+                        self.common.name,
+                        meaning(code)
+                    );
+                    continue;
+                }
                 Incoming::PubAck { id, code: ..0x80 } => (id, Ok(())),
                 Incoming::PubAck { id, code } if NEVER_TAKEN.contains(&code) => {
                     (id, Err(format!("the broker said: {}", meaning(code))))
@@ -215,11 +287,7 @@ impl Publisher {
                 Incoming::PubAck { code, .. } | Incoming::Disconnect(code) => return Err(Fault::Refused(code)),
                 _ => continue,
             };
-            if let Some(item) =
-                self.queue.iter_mut().take(self.sent).find(|item| item.id == id && item.outcome.is_none())
-            {
-                item.outcome = Some(outcome);
-            }
+            self.note(id, outcome);
         }
         Ok(())
     }

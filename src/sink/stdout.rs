@@ -1,17 +1,16 @@
 //! The `stdout` sink: one line a record. A record is reported delivered once it has been written.
 
 use std::io::ErrorKind;
-use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
 
 use super::{Common, text};
-use crate::daemon::Retry;
 use crate::gateway::Report;
 use crate::plan::Style;
 
-pub(super) async fn run(mut common: Common, name: String, style: Style) {
-    let mut retry = Retry::new(format!("sink `{name}`"), Duration::from_secs(5));
+pub(super) async fn run(mut common: Common, style: Style) {
+    let mut retry = common.retry(5);
+    common.hub.health.set_up(true);
     // Tokio writes it from another thread, so a reader that stalls holds up nothing but this sink.
     let mut stdout = tokio::io::stdout();
     common.report(Report::Connected(true)).await;
@@ -35,8 +34,7 @@ pub(super) async fn run(mut common: Common, name: String, style: Style) {
                 lines.insert(0, b'\n');
             }
         }
-        if let Some(last) = parcels.iter().rfind(|parcel| !parcel.ahead) {
-            common.report(Report::Delivered(last.sequence)).await;
-        }
+        common.hub.health.set_up(true);
+        common.report_delivered(parcels.iter()).await;
     }
 }

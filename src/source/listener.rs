@@ -1,87 +1,45 @@
 //! The `mqtt_listener` source: devices publish straight to the gateway. It takes readings, and is not a broker.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Common;
+use super::access::{Access, Pass};
+use super::door::{self, Guest};
 use crate::daemon::{Hub, Replies};
-use crate::gateway::{DEVICE_WINDOW, Event, LinkId, Packet, Peer, Reply};
+use crate::gateway::{DEVICE_WINDOW, Defect, Event, LinkId, Packet, Peer, Reply};
 use crate::limits;
 use crate::mqtt::{Connect, Fault, Incoming, Outgoing, Refusal, SMALL_PACKET, Version, Wire};
-use crate::throttle::{Throttle, throttled};
+use crate::plan::{Door, User};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// A large packet holds its share of the listener's buffer for this long at most.
 const LARGE_PACKET_WITHIN: Duration = Duration::from_secs(60);
 /// A device without keep-alive may be quiet for this long. Its power may have gone, and its place must come free.
 const LONGEST_QUIET: Duration = Duration::from_secs(25 * 3600);
-/// Connections beyond the limit that are kept long enough to be told so.
-const REFUSALS_AT_ONCE: usize = 32;
 
 struct Shared {
-    source: usize,
     hub: Hub,
+    access: Access,
     largest_payload: usize,
-    places: Semaphore,
     buffer: Semaphore,
 }
 
-pub(super) async fn run(mut common: Common, address: SocketAddr, max_connections: usize, largest_payload: usize) {
-    let listener = loop {
-        match TcpListener::bind(address).await {
-            Ok(listener) => break listener,
-            Err(error) => common.retry.failed(format!("can't listen on {address}: {error}")).await,
-        }
-    };
-    common.retry.connected(format_args!("listens on {}", listener.local_addr().unwrap_or(address)));
-    if !address.ip().is_loopback() {
-        tracing::warn!("source `{}` takes readings from anyone who can reach {address}", common.name);
-    }
-    common.report(true).await;
-    let max_connections = max_connections.min(1 << 20);
-    let (places, buffer) = (Semaphore::new(max_connections), Semaphore::new(limits::LISTENER_BUFFER));
-    let shared = Arc::new(Shared { source: common.index, hub: common.hub.clone(), largest_payload, places, buffer });
-    let (mut connections, mut complaints) = (JoinSet::new(), Throttle::default());
-    loop {
-        tokio::select! {
-            accepted = listener.accept() => match accepted {
-                Ok((stream, from)) if connections.len() < max_connections + REFUSALS_AT_ONCE => {
-                    let shared = shared.clone();
-                    connections.spawn(async move { (from, serve(stream, &shared).await) });
-                }
-                Ok((_, from)) => throttled!(complaints, warn, "source `{}` dropped {from}: {FULL}", common.name),
-                Err(error) => common.retry.failed(format!("can't accept a connection: {error}")).await,
-            },
-            Some(ended) = connections.join_next() => {
-                if let Ok((from, Err(why))) = ended {
-                    throttled!(complaints, warn, "source `{}` dropped {from}: {why}", common.name);
-                }
-            }
-        }
-    }
+pub(super) async fn run(common: Common, door: Door, users: Vec<User>, largest_payload: usize) {
+    let (is_guarded, buffer) =
+        (!users.is_empty() || door.checks_certificates(), Semaphore::new(limits::LISTENER_BUFFER));
+    let shared = Arc::new(Shared { hub: common.hub.clone(), access: Access::new(users), largest_payload, buffer });
+    door::run(common, &door, is_guarded, move |guest| serve(guest, shared.clone())).await;
 }
 
-const FULL: &str = "the source has reached its `max_connections`";
-
-/// The error is for the log. Devices that just go away are none.
-async fn serve(stream: TcpStream, shared: &Shared) -> Result<(), String> {
-    let place = shared.places.try_acquire();
-    let outcome = match Wire::new(stream, Version::V311, shared.largest_payload, true) {
-        Ok(mut wire) => {
-            let outcome = converse(&mut wire, shared, place.is_ok()).await;
-            wire.close().await;
-            outcome
-        }
-        Err(fault) => Err(fault),
-    };
+async fn serve(Guest { connection, certified, has_place, .. }: Guest, shared: Arc<Shared>) -> Result<(), String> {
+    let mut wire = Wire::new(connection, Version::V311, shared.largest_payload, true);
+    let outcome = converse(&mut wire, &shared, certified, has_place).await;
+    wire.close().await;
     match outcome {
-        _ if place.is_err() => Err(FULL.into()),
         Ok(()) | Err(Fault::Closed | Fault::Io(_)) => Ok(()),
         Err(fault) => Err(fault.to_string()),
     }
@@ -99,9 +57,9 @@ async fn first_packet(wire: &mut Wire) -> Result<Connect, Fault> {
     }
 }
 
-async fn converse(wire: &mut Wire, shared: &Shared, has_place: bool) -> Result<(), Fault> {
+async fn converse(wire: &mut Wire, shared: &Shared, certified: Option<String>, has_place: bool) -> Result<(), Fault> {
     let connect = timeout(CONNECT_WITHIN, first_packet(wire)).await.unwrap_or(Err(Fault::Silent))?;
-    let Connect { version, client_id, starts_clean, is_persistent, keep_alive } = connect;
+    let Connect { version, client_id, starts_clean, is_persistent, keep_alive, login } = connect;
     wire.set_version(version);
     if !has_place {
         return wire.queue(Outgoing::Refuse(Refusal::Busy));
@@ -110,11 +68,17 @@ async fn converse(wire: &mut Wire, shared: &Shared, has_place: bool) -> Result<(
         wire.queue(Outgoing::Refuse(Refusal::ClientId))?;
         return Err(Fault::Protocol("its client id is too long, or empty for a persistent session".into()));
     }
+    let pass = match shared.access.admit(certified, login).await {
+        Ok(pass) => pass,
+        Err(why) => return wire.queue(Outgoing::Refuse(Refusal::Login)).and(Err(Fault::Denied(why))),
+    };
     let assigned = client_id.is_empty().then(|| format!("auto{:016x}", getrandom::u64().unwrap_or_default()));
-    let client = Some(assigned.clone().unwrap_or(client_id));
+    // No user can take over the session of another.
+    let client =
+        Some(pass.user.iter().map(|user| format!("{user}\0")).chain([assigned.clone().unwrap_or(client_id)]).collect());
     let window = (version == Version::V5).then_some(DEVICE_WINDOW.into());
     let (link, mut replies) =
-        shared.hub.open(Peer { source: shared.source, client, starts_clean, is_persistent, window }).await;
+        shared.hub.open(Peer { source: shared.hub.slot, client, starts_clean, is_persistent, window }).await;
 
     // Nothing else may be sent before the CONNACK.
     let outcome = async {
@@ -123,7 +87,7 @@ async fn converse(wire: &mut Wire, shared: &Shared, has_place: bool) -> Result<(
         };
         wire.queue(Outgoing::Accept { session_present, assigned: assigned.as_deref() })?;
         let quiet = if keep_alive == 0 { LONGEST_QUIET } else { Duration::from_millis(u64::from(keep_alive) * 1500) };
-        receive(wire, shared, link, &mut replies, quiet).await
+        receive(wire, shared, &pass, link, &mut replies, quiet).await
     }
     .await;
     shared.hub.send(Event::Closed { link, orderly: matches!(outcome, Ok(true)) }).await;
@@ -134,6 +98,7 @@ async fn converse(wire: &mut Wire, shared: &Shared, has_place: bool) -> Result<(
 async fn receive(
     wire: &mut Wire,
     shared: &Shared,
+    pass: &Pass<'_>,
     link: LinkId,
     replies: &mut Replies,
     quiet: Duration,
@@ -144,7 +109,7 @@ async fn receive(
     let mut alarm = std::pin::pin!(sleep_until(heard + quiet.min(LARGE_PACKET_WITHIN)));
     loop {
         let mut packets = Vec::new();
-        let outcome = answer_or_collect(wire, &mut packets);
+        let outcome = answer_or_collect(wire, pass, &mut packets);
         if !packets.is_empty() {
             shared.hub.send(Event::Packets(link, packets)).await;
             large = None;
@@ -180,13 +145,16 @@ async fn receive(
 }
 
 /// Deals with the packets that have come. Says whether the last was a goodbye.
-fn answer_or_collect(wire: &mut Wire, packets: &mut Vec<Packet>) -> Result<bool, Fault> {
+fn answer_or_collect(wire: &mut Wire, pass: &Pass, packets: &mut Vec<Packet>) -> Result<bool, Fault> {
     while let Some(incoming) = wire.next()? {
         match incoming {
             Incoming::Data(mut packet) => {
                 if let Packet::Publish(publish) = &mut packet {
                     // From a device, the flag is a wish. The reading is new all the same.
                     publish.retained = false;
+                    if !pass.allows(&publish.topic) {
+                        publish.defect = Some(Defect::Forbidden);
+                    }
                 }
                 packets.push(packet);
             }

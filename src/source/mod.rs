@@ -1,14 +1,16 @@
 //! Sources: each is a task that brings bytes to the gateway, and reconnects by itself. None decodes or stores.
 
+mod access;
+mod door;
+mod line;
 mod listener;
+mod modbus;
 mod mqtt;
-mod serial;
+mod stream;
 
 use std::time::Duration;
 
-use tokio::task::JoinSet;
-
-use crate::daemon::{Hub, Retry};
+use crate::daemon::{Hub, Retry, Task};
 use crate::gateway::{Event, Gateway};
 use crate::plan::{SourcePlan, Transport};
 
@@ -17,7 +19,6 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3);
 
 /// What every kind of source has.
 struct Common {
-    index: usize,
     name: String,
     hub: Hub,
     retry: Retry,
@@ -25,34 +26,31 @@ struct Common {
 
 impl Common {
     async fn report(&self, up: bool) {
-        self.hub.send(Event::SourceState { source: self.index, up }).await;
+        self.hub.send(Event::SourceState { source: self.hub.slot, up }).await;
     }
 }
 
-pub(crate) fn spawn(index: usize, plan: &SourcePlan, gateway: &Gateway, hub: Hub, tasks: &mut JoinSet<()>) {
+/// `index` is its place in the plan.
+pub(crate) fn task(index: usize, plan: &SourcePlan, gateway: &Gateway, hub: Hub) -> Task {
     let (name, largest_payload) = (plan.name.clone(), plan.decoding.max_payload);
-    let common = Common { index, retry: Retry::new(format!("source `{name}`"), LONGEST_WAIT), name, hub };
+    let common = Common { retry: Retry::new(format!("source `{name}`"), LONGEST_WAIT, hub.health.clone()), name, hub };
     match plan.transport.clone() {
         Transport::Mqtt { broker, subscriptions } => {
-            let client_id = gateway.client_id(&broker, "source", &plan.name);
-            let (old_filters, wants_retained) = (gateway.old_filters(index), plan.decoding.takes_retained);
-            tasks.spawn(
-                mqtt::Subscriber {
-                    common,
-                    broker,
-                    client_id,
-                    subscriptions,
-                    old_filters,
-                    wants_retained,
-                    complaints: Default::default(),
-                    largest_payload,
-                }
-                .run(),
-            )
+            let subscriber = mqtt::Subscriber {
+                client_id: gateway.client_id(&broker, "source", &plan.name),
+                old_filters: gateway.old_filters(index),
+                wants_retained: plan.decoding.takes_retained,
+                complaints: Default::default(),
+                common,
+                broker,
+                subscriptions,
+                largest_payload,
+            };
+            Box::pin(subscriber.run())
         }
-        Transport::Listener { listen, max_connections } => {
-            tasks.spawn(listener::run(common, listen, max_connections, largest_payload))
-        }
-        Transport::Serial { path, baud } => tasks.spawn(serial::run(common, path, baud)),
-    };
+        Transport::Listener { door, users } => Box::pin(listener::run(common, door, users, largest_payload)),
+        Transport::Stream { line, manner } => Box::pin(stream::run(common, line, manner)),
+        Transport::StreamListener { door, manner } => Box::pin(stream::listen(common, door, manner)),
+        Transport::Modbus(modbus) => Box::pin(modbus::run(common, modbus)),
+    }
 }

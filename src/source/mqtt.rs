@@ -35,7 +35,7 @@ impl Subscriber {
         let is_resumed = client.terms.session_present;
         let window = (client.wire.version() == Version::V5).then_some(BROKER_WINDOW.into());
         let peer =
-            Peer { source: self.common.index, client: None, starts_clean: !is_resumed, is_persistent: true, window };
+            Peer { source: self.common.hub.slot, client: None, starts_clean: !is_resumed, is_persistent: true, window };
         let (link, mut replies) = self.common.hub.open(peer).await;
         let outcome = self.receive(&mut client, link, &mut replies).await;
         self.common.hub.send(Event::Closed { link, orderly: false }).await;

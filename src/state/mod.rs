@@ -1,12 +1,12 @@
 //! The engine's only way to stored state: ordered rows of bytes, and a cache that holds them decoded.
 
 mod cache;
-pub mod codec;
 mod key;
 mod memory;
 
 use std::ops::Range;
 
+pub use crate::cbor::stored as codec;
 pub use cache::{Cache, Lease, Row, State};
 pub use key::{Key, Space};
 pub use memory::MemoryRows;

@@ -126,3 +126,22 @@ fn a_record_for_a_device_that_was_never_heard_is_late_for_a_window() {
         Bench::of(&(source(STAMPED) + &script("f", "", relay) + &window(&format!("{MINUTES}from = \"f\""))));
     assert_eq!(bench.live("a", [0], 0.0).times("late"), [0.0]);
 }
+
+#[test]
+fn what_a_function_makes_of_a_revision_counts_in_no_window_again() {
+    let hours = named_window("h", "type = \"tumbling\"\nsize = \"1h\"\nfrom = \"f\"");
+    let mut bench =
+        Bench::of(&(source(STAMPED) + &window(MINUTES) + &function("f", "deadband", "from = \"w\"") + &hours));
+    bench.live("a", [0, 10], 0.0).at(100.0).send("a", 20.0, 1.0).end();
+    assert_eq!((total(&bench.records, "h", "n.sum"), bench.times("late")), ((1, 2.0), vec![59.999]));
+}
+
+#[test]
+fn the_messages_of_held_readings_arrive_before_the_next_of_them_is_taken() {
+    let relay = script("f", "", "fn on_reading(r) { send(address(\"g\", id()), 1); }")
+        + &script("g", "", "fn on_message(m) { emit(#{ n: 1 }); }");
+    let mut bench = Bench::of(&(source(STAMPED) + &relay + &window(&format!("{MINUTES}from = \"g\""))));
+    bench.live("a", [0], 0.0);
+    (0..100).for_each(|stamp| _ = bench.send("a", 3600.0 + f64::from(stamp) * 10.0, 1.0));
+    assert_eq!(total(&bench.end().records, "w", "n").0, 101);
+}

@@ -22,8 +22,12 @@ fn a_mistake_in_a_source_is_shown_with_its_line_and_what_would_be_right() {
     for (settings, advice) in [
         ("fromat = \"json\"", "`format`"),
         ("format = \"xml\"", "`csv`"),
-        ("format = \"csv\"", "columns = ["),
-        ("baud = 9600", "type = \"serial\""),
+        ("format = \"regex\"", "pattern = "),
+        ("listen = \"0.0.0.0:1883\"", "open = true"),
+        ("user = [{ name = \"a\", topics = [] }]", "password_hash"),
+        ("user = [{ name = \"a\", topics = [], password_hash = \"hunter2\" }]", "hash-password"),
+        ("tls = { cert_file = \"Cargo.toml\", key_file = \"Cargo.toml\" }", "no private key"),
+        ("baud = 9600", "type = \"mqtt_listener\""),
         ("listen = \"1883\"", "127.0.0.1:1883"),
         ("time = \"ts\"", "{ field = \"ts\" }"),
         ("time = { field = \"ts\", zone = \"Berlin\" }", "Europe/Berlin"),
@@ -66,7 +70,7 @@ fn a_mistake_in_a_rule_is_shown_with_its_line_and_what_would_be_right() {
 fn a_field_that_no_source_of_a_window_has_is_refused() {
     let configuration =
         source("format = \"csv\"\ncolumns = [\"temp\"]") + &window(&format!("{MINUTES}fields = [\"tmp\"]"));
-    assert_refused(&configuration, "tmp", "it has `temp`");
+    assert_refused(&configuration, "tmp", "`site`, `temp`");
 }
 
 #[test]
@@ -101,7 +105,7 @@ fn an_error_never_shows_a_password() {
 fn a_filter_that_another_covers_is_not_subscribed_to() {
     let plan = parse(&broker("url = \"mqtt://[::1]\"\ntopics = [\"a/{device}/x\", \"a/#\", \"b/{device}\"]"));
     assert!(
-        matches!(&plan.sources[0].transport, Transport::Mqtt { subscriptions, broker } if *subscriptions == ["a/#", "b/+"] && broker.port == 1883)
+        matches!(&plan.sources[0].transport, Transport::Mqtt { subscriptions, broker } if *subscriptions == ["a/#", "b/+"] && broker.remote.port == 1883)
     );
 }
 
@@ -153,7 +157,7 @@ fn a_mistake_in_a_function_is_shown_with_its_line_and_what_would_be_right() {
     let peaks = "[[window]]\nname = \"peak\"\nfrom = \"w\"\ntype = \"session\"\ngap = \"1h\"\nfields = [\"n.sum\"]";
     assert_refused(&(source("") + &window(MINUTES) + peaks), "n.sum", "name `n`");
     assert_refused(&source("compute = { a = \"b\", b = \"1\" }"), "compute", "further down");
-    assert_refused(&source("format = \"csv\"\ncolumns = [\"temp\"]\nwhere = \"tmp > 1\""), "where", "it has `temp`");
+    assert_refused(&source("format = \"csv\"\ncolumns = [\"temp\"]\nwhere = \"tmp > 1\""), "where", "`site`, `temp`");
 }
 
 #[test]

@@ -94,7 +94,7 @@ fn what_cannot_be_read_is_rejected_with_its_cause() {
     assert_rejected(STAMPED, r#"{"ts":1e30,"v":1}"#, "years 1 to 9000");
     assert_rejected("time = { field = \"ts\" }", r#"{"ts":"2026-01-01T00:00:00","v":1}"#, "time.zone");
     assert_rejected(CSV, "1,2,3", "3 columns where `columns` names 2");
-    assert_rejected(CSV, "1,2,3,4,5", "more columns");
+    assert_rejected(CSV, "1,2,3,4,5", "5 columns");
     assert_rejected(CSV, "1,\"2", "inside a quoted value");
     assert_rejected(CSV, "1;2", "`delimiter`");
     assert_rejected(CSV, "\"21,5\",2", "decimal_comma = true");
@@ -159,7 +159,7 @@ fn a_decimal_comma_is_read_when_it_is_asked_for() {
 
 #[test]
 fn rows_below_a_header_in_another_order_are_rejected_and_not_misread() {
-    let misordered = json!("the header has another order than `columns`");
+    let misordered = json!("the header has another order than `columns`, or more of them");
     assert_eq!(
         decode(CSV, "b,a\n2,1\na,b\n1,2"),
         [misordered.clone(), misordered, json!(["a", { "a": 1.0, "b": 2.0 }])]
@@ -169,14 +169,14 @@ fn rows_below_a_header_in_another_order_are_rejected_and_not_misread() {
 #[test]
 fn a_line_never_joins_across_an_unplug_and_an_endless_one_is_rejected_once() {
     let mut bench = Bench::of(&serial("format = \"value\"\nmax_payload = \"64B\""));
-    let bytes = |bytes| Input::Bytes { source: 0, bytes };
+    let bytes = |bytes| Input::Bytes { source: 0, peer: "", bytes };
     bench.input(bytes(b"1")).input(bytes(b"0\r2")).input(Input::SourceDown { source: 0 }).input(bytes(b"3\n"));
     bench.input(bytes(&[b'9'; 60])).input(bytes(&[b'9'; 600])).input(bytes(b"9\n4\n"));
     let value = |value: f64| json!(["in", { "value": value }]);
     let too_long = json!("it is larger than the source's `max_payload` of 64 bytes");
     assert_eq!(
         outcomes(&bench.records),
-        [value(10.0), json!("the line was cut short"), value(3.0), too_long, value(4.0)]
+        [value(10.0), json!("the line was cut short: its end never came"), value(3.0), too_long, value(4.0)]
     );
 }
 

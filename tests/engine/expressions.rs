@@ -74,3 +74,10 @@ fn a_marker_passes_the_where_of_its_source() {
     bench.at(61.0).publish("north/a", json!({ "ts": T0 + 61_000, "n": 0, "done": true }).to_string());
     assert_eq!(bench.windows(), ["a 0..60 on_time r0: 3"]);
 }
+
+#[test]
+fn a_reading_that_is_filtered_out_leaves_no_gap_in_the_sequence() {
+    let mut bench = Bench::of(&source("sequence = \"seq\"\nwhere = \"seq % 2 == 0\""));
+    (0..10).for_each(|seq| _ = bench.publish("north/a", json!({ "seq": seq, "n": 1 }).to_string()));
+    assert_eq!((bench.engine.tally().filtered, bench.engine.tally().missing), (5, 0));
+}

@@ -140,3 +140,40 @@ proptest! {
         prop_assert_eq!(snapshots(bench.end()), expected.collect::<Vec<_>>());
     }
 }
+
+#[test]
+fn a_snapshot_is_sent_before_its_instance_expires() {
+    let mut bench = with("snapshot", &format!("{AROUND}\nexpire_after = \"5s\""));
+    assert_eq!(
+        (snapshots(bench.send("a", 0.0, 9.0).at(6.0)), &bench.records[0]["data"]["idle"]),
+        (vec![(0.0, vec![0.0])], &json!(true))
+    );
+}
+
+#[test]
+fn in_a_group_a_reading_that_its_device_has_overtaken_is_passed_over() {
+    for (kind, settings) in [("threshold", "field = \"n\"\nabove = 8"), ("deadband", "")] {
+        let mut bench = Bench::of(
+            &(source(&format!("{STAMPED}clock.mode = \"device\""))
+                + &function("f", kind, &format!("{settings}\ngroup_by = \"all\""))),
+        );
+        bench
+            .at(10.0)
+            .send("b", 9.0, 9.0)
+            .send("a", 10.0, 9.0)
+            .send("b", 10.0, 9.0)
+            .send("a", 7.0, 1.0)
+            .send("a", 12.0, 9.0);
+        assert_eq!(bench.notes("f").len(), 1, "{kind}");
+    }
+}
+
+#[test]
+fn an_alarm_ends_when_its_function_turns_to_another_field() {
+    let mut bench = with("threshold", "field = \"n\"\nabove = 5");
+    bench
+        .send("a", 0.0, 9.0)
+        .reconfigure(&(source(STAMPED) + &function("f", "threshold", "field = \"rh\"\nabove = 50")));
+    bench.publish("north/a", json!({ "ts": T0, "rh": 1 }).to_string());
+    assert_eq!(bench.notes("f")[1], "a 0: {field:n,limit:5.0,side:above,state:expired,value:null}");
+}

@@ -209,6 +209,9 @@ fn a_loop_of_messages_or_timers_is_stopped_and_the_next_reading_is_taken() {
         "send(address(), 1); send(address(\"f\", `${id().len()}x`), 1);",
         "send_after(1, address(), 1);",
         "set_timer(\"t\", 0);",
+        "send_after(0, address(), 1); send_after(0, address(), 1);",
+        "for side in 0..2 { send_after(0, address(\"f\", `${id()}${side}`), 1); }",
+        "if value(\"g\").get() == 1 { value(\"g\").clear(); set_timer(\"t\", 0) } else { value(\"g\").set(1); set_event_timer(\"t\", watermark()) }",
         "set_timer(\"t\", \"1ms\");",
         "set_event_timer(\"t\", 0);",
         "let at = (value(\"at\").get() ?? 0) + 1000; value(\"at\").set(at); set_event_timer(\"t\", at);",
@@ -217,10 +220,11 @@ fn a_loop_of_messages_or_timers_is_stopped_and_the_next_reading_is_taken() {
         let mut bench = running(&format!(
             "fn step() {{ {step} }} fn on_reading(r) {{ if id() == \"a\" {{ step(); }} else {{ emit(#{{}}); }} }} {handlers}"
         ));
-        bench.live("a", [0], 0.0).live("b", [86_400], 0.0);
+        bench.live("a", [0], 10.0).live("b", [86_400], 0.0);
         let reasons = bench.reasons();
         assert!(
-            !reasons.is_empty() && reasons.iter().all(|reason| reason.contains("stopped a loop")),
+            !reasons.is_empty()
+                && reasons.iter().all(|reason| reason.contains("stopped a loop") || reason.contains("1024 delayed")),
             "{step}: {:?}",
             reasons.first()
         );

@@ -72,3 +72,12 @@ fn only_readings_that_pass_where_are_a_sign_of_life() {
     bench.send("a", 0.0, 2.0).at(100.0).send("a", 100.0, 2.0).live("a", [200, 300, 500], 0.0);
     assert_eq!(bench.times("event"), [400.0]);
 }
+
+#[test]
+fn text_that_a_batch_keeps_is_no_sign_of_life() {
+    let mut bench = Bench::of(
+        &(source("") + &function("quiet", "silence", "after = \"1m\"") + &function("b", "batch", "count = 9")),
+    );
+    bench.live("a", [0], 0.0).at(50.0).publish("north/a", r#"{"error":"E5"}"#).at(200.0);
+    assert_eq!(bench.times("event"), [60.0]);
+}

@@ -87,7 +87,7 @@ impl Sender {
                 Some(Packet::Publish(Publish {
                     topic: message.topic.clone().into(),
                     payload: message.payload.clone().into(),
-                    oversized: false,
+                    defect: None,
                     retained: false,
                     delivery: if exactly_once {
                         Delivery::ExactlyOnce { id }
@@ -116,7 +116,9 @@ impl Sender {
                     self.messages.retain(|message| !message.was_sent);
                 }
             }
-            Reply::Ack(id) | Reply::Complete(id) => self.messages.retain(|message| message.id != id),
+            Reply::Ack(id) | Reply::Denied(id) | Reply::Complete(id) => {
+                self.messages.retain(|message| message.id != id)
+            }
             Reply::Received(id) => {
                 self.messages
                     .iter_mut()

@@ -52,7 +52,7 @@ impl World {
     }
 
     fn print(&mut self, line: &str) {
-        self.tell(Event::Bytes { source: 1, bytes: line.into() }).unwrap();
+        self.tell(Event::Bytes { source: 1, peer: String::new(), bytes: line.into() }).unwrap();
     }
 }
 
@@ -113,7 +113,7 @@ fn what_a_replaced_connection_had_sent_at_qos_0_counts() {
     let peer = Peer { source: 0, client: Some("twice".into()), starts_clean: true, is_persistent: false, window: None };
     [1000, 1001].into_iter().try_for_each(|link| world.tell(Event::Opened(LinkId(link), peer.clone()))).unwrap();
     let delivery = Delivery::AtMostOnce;
-    let publish = Publish { topic: "a".into(), payload: "1".into(), oversized: false, retained: false, delivery };
+    let publish = Publish { topic: "a".into(), payload: "1".into(), defect: None, retained: false, delivery };
     world.tell(Event::Packets(LinkId(1000), vec![Packet::Publish(publish)])).unwrap();
     assert_eq!(total(world.drain(0), "w", "n").0, 1);
 }
@@ -198,7 +198,7 @@ fn a_device_that_reuses_one_packet_id_for_equal_values_loses_none_to_a_power_cut
         for &duplicate in duplicates {
             let delivery = Delivery::AtLeastOnce { id: 1, duplicate };
             let publish =
-                Publish { topic: "tiny".into(), payload: "20".into(), oversized: false, retained: false, delivery };
+                Publish { topic: "tiny".into(), payload: "20".into(), defect: None, retained: false, delivery };
             world
                 .tell(Event::Packets(link, vec![Packet::Publish(publish)]))
                 .and_then(|()| world.run_for(Span::seconds(10)))

@@ -168,6 +168,14 @@ class SystemTest(unittest.TestCase):
         command = [TIDEGATE, "run", "--config", self.folder / "tidegate.toml"]
         return self.program("tidegate", command, ready, environment)
 
+    def certificate(self, name, authority=None, extension="keyUsage=digitalSignature"):
+        """Make NAME.pem and NAME.key. Without an authority, it is one."""
+        command = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN={name}"
+        command += f" -keyout {name}.key -out {name}.pem"
+        if authority:
+            command += f" -CA {authority}.pem -CAkey {authority}.key -addext basicConstraints=CA:FALSE -addext {extension}"
+        subprocess.run(command.split(), cwd=self.folder, check=True, capture_output=True)
+
     def device(self, port, **options):
         device = Device(port, **options)
         self.addCleanup(device.hang_up)
@@ -177,7 +185,9 @@ class SystemTest(unittest.TestCase):
         port = port or unused_port()
         file = self.folder / f"{port}.conf"
         logging = "".join(f"log_type {kind}\n" for kind in ("information", "notice", "subscribe"))
-        file.write_text(f"listener {port} 127.0.0.1\nuser root\nlog_dest stderr\n{logging}{settings}\n")
+        file.write_text(
+            f"per_listener_settings true\nlistener {port} 127.0.0.1\nuser root\nlog_dest stderr\n{logging}{settings}\n"
+        )
         broker = self.program(str(port), [MOSQUITTO, "-c", file], "running")
         broker.port = port
         return broker

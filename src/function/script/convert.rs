@@ -88,7 +88,7 @@ pub(super) fn address_from(map: &Map) -> Outcome<Address> {
 pub(super) fn sample(sample: &Sample) -> Map {
     let reading = sample.reading;
     let fields = reading.fields.iter().map(|field| (field.name.as_ref().into(), to_script(&field.to_json())));
-    let labels = reading.labels.iter().map(|(name, text)| (name.as_ref().into(), text.into()));
+    let labels = sample.labels.iter().chain(&reading.labels).map(|(name, text)| (name.as_ref().into(), text.into()));
     let mut map = Map::from([
         ("device".into(), reading.device.as_str().into()),
         ("source".into(), sample.source.map_or(Dynamic::UNIT, Into::into)),

@@ -120,17 +120,15 @@ impl Logic for Window {
         if fields.is_empty() {
             return Ok(());
         }
-        // A script can emit for a device that was never heard, and no watermark would close that window.
-        match if context.has_event_time() {
-            self.layout.add(context, &self.panes, timed, &fields)?
-        } else {
-            Added::Late
-        } {
+        // A script can emit for a device that was never heard, and no watermark would close that window. And
+        // a window can't take back the record that a revision replaces.
+        let is_in_time = context.has_event_time() && !timed.is_revision;
+        match if is_in_time { self.layout.add(context, &self.panes, timed, &fields)? } else { Added::Late } {
             Added::Late => {
                 let (rule, key) = (context.rule.spec.name.clone(), context.key.into());
                 context.world.tally().late += 1;
                 let late = Body::Late { rule, key, reading: timed.single() };
-                context.world.emit(late, context.world.provenance(timed.sample.timing));
+                context.world.emit(late, context.world.provenance(timed.sample.timing, timed.sample.labels.to_vec()));
             }
             Added::TooManyFields => {
                 let reason =

@@ -113,8 +113,9 @@ impl Panes {
         if is_passed {
             let (revision, is_known) =
                 (unchanged.map_or(revision, |sent| sent.revision), earlier.is_some_and(|earlier| earlier.2));
+            context.is_revising = is_known;
             let timing = Timing { time: end - Span::MILLI, corrected: summary.corrected, doubt: context.doubt() };
-            context.pass(timing, flatten(&fields), Some(WindowMark { start, end, revision, is_known }), None);
+            context.pass(timing, flatten(&fields), Some(WindowMark { start, end, revision }), None);
         }
         if let Some(Sent { revision, lineage: Lineage(first, doubt, _), .. }) = unchanged {
             return Ok((is_passed && stays).then_some(Sent {
@@ -141,7 +142,10 @@ impl Panes {
             fields,
         };
         let unsynced = lineage.1.map(|doubt| (doubt, lineage.0));
-        context.world.emit(Body::Window(window), Provenance { corrected: summary.corrected, unsynced });
+        context.world.emit(
+            Body::Window(window),
+            Provenance { labels: context.labels(), corrected: summary.corrected, unsynced },
+        );
         Ok(stays.then_some(Sent { revision, digest, lineage, is_passed }))
     }
 }

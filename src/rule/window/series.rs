@@ -39,7 +39,7 @@ fn for_each(context: &mut Context, mut act: impl FnMut(&mut Context, &Series) ->
         let (source, device, field) = (parts.id()?, parts.text()?, parts.text()?);
         let forget_after = match source {
             0 => context.forget_after(),
-            _ => context.world.catalog.source(SourceId(source))?.clock.forget_after,
+            _ => context.world.catalog.source(SourceId(source))?.clock_of(device).forget_after,
         };
         let series =
             Series { prefix: all.clone().id(source).text(device).text(field), field: field.into(), forget_after };

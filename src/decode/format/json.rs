@@ -5,8 +5,8 @@ use std::fmt::Write;
 
 use jiter::{Jiter, JiterError, Peek};
 
-use super::fields::Fields;
-use super::format::{BARE_FIELD, Each, Parser};
+use super::{BARE_FIELD, Each, Parser};
+use crate::decode::fields::Fields;
 use crate::limits;
 
 pub(super) struct Json {

@@ -1,110 +1,14 @@
-//! The plan: a configuration, checked and compiled. Nothing changes it once the gateway runs.
+//! Windows and functions, as the engine runs and stores them.
 
 use std::collections::BTreeSet;
-use std::fmt;
-use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::Aggregate;
-use crate::decode::Decoding;
 use crate::expression::Expression;
-use crate::function::{Batch, Deadband, Registry, ScriptSource, Snapshot, Threshold};
+use crate::function::{Batch, Deadband, ScriptSource, Snapshot, Threshold};
 use crate::template::Template;
 use crate::time::Span;
-use crate::watermark::WatermarkGenerator;
-
-#[derive(Clone)]
-pub struct Plan {
-    pub gateway: GatewayPlan,
-    pub sources: Vec<SourcePlan>,
-    /// Each comes after the one that it takes its input from.
-    pub rules: Vec<RuleSpec>,
-    pub sinks: Vec<SinkPlan>,
-    pub registry: Registry,
-}
-
-impl Plan {
-    pub fn source_index(&self, name: &str) -> Option<usize> {
-        self.sources.iter().position(|source| source.name == name)
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct GatewayPlan {
-    pub id: String,
-    /// Absent if neither the configuration nor the environment names one.
-    pub state_dir: Option<PathBuf>,
-    pub commit_interval: Span,
-    pub outbox_limit: u64,
-}
-
-#[derive(Clone)]
-pub struct SourcePlan {
-    pub name: String,
-    pub transport: Transport,
-    pub decoding: Decoding,
-    pub clock: ClockSpec,
-    pub watermarks: Rc<dyn WatermarkGenerator>,
-}
-
-#[derive(Clone, Debug)]
-pub enum Transport {
-    Mqtt { broker: Broker, subscriptions: Vec<String> },
-    Listener { listen: SocketAddr, max_connections: usize },
-    Serial { path: String, baud: u32 },
-}
-
-/// How to reach an MQTT broker.
-#[derive(Clone, Debug)]
-pub struct Broker {
-    pub host: String,
-    pub port: u16,
-    pub protocol: Protocol,
-    pub client_id: Option<String>,
-    pub login: Option<(String, Secret)>,
-    pub keep_alive: Span,
-}
-
-impl fmt::Display for Broker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.host.contains(':') {
-            true => write!(f, "mqtt://[{}]:{}", self.host, self.port),
-            false => write!(f, "mqtt://{}:{}", self.host, self.port),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Protocol {
-    /// MQTT 5, unless the broker has only 3.1.1.
-    #[default]
-    Auto,
-    V5,
-    V311,
-}
-
-/// Text that must not be printed.
-#[derive(Clone, Default, Deserialize)]
-#[serde(transparent)]
-pub struct Secret(pub String);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(secret)")
-    }
-}
-
-/// How a source treats its devices' clocks. It is stored, so that the devices of a removed source can be wound up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ClockSpec {
-    pub corrected: bool,
-    pub out_of_order: Span,
-    pub idle_after: Span,
-    pub forget_after: Span,
-}
 
 /// A rule. It is stored, so that a changed or removed rule can still send what it holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -260,34 +164,4 @@ pub enum Shape {
 pub enum Length {
     Fixed(Span),
     Months(i64),
-}
-
-#[derive(Clone, Debug)]
-pub struct SinkPlan {
-    pub name: String,
-    pub target: Target,
-    pub when_full: WhenFull,
-}
-
-#[derive(Clone, Debug)]
-pub enum Target {
-    Mqtt { broker: Broker, topic: Template },
-    Stdout { style: Style },
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Style {
-    #[default]
-    Json,
-    Text,
-}
-
-/// What a sink's backlog does to a full outbox.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum WhenFull {
-    #[default]
-    Pause,
-    DropOldest,
 }

@@ -1,4 +1,4 @@
-//! A record's upstream topic. A name fills one level, whatever characters it has.
+//! The names that place a record upstream. In a topic, each fills one level, whatever characters it has.
 
 use std::fmt::Write;
 
@@ -7,22 +7,18 @@ use crate::template::Template;
 
 pub(crate) const TOPIC_VARIABLES: [&str; 4] = ["gateway", "type", "rule", "key"];
 
-pub(super) struct Topics {
-    pub template: Template,
-    pub gateway: String,
+pub(super) fn variable<'a>(name: &str, gateway: &'a str, parcel: &'a Parcel) -> Option<&'a str> {
+    let values = [gateway, &parcel.kind, &parcel.rule, &parcel.key];
+    TOPIC_VARIABLES.iter().zip(values).find(|(own, _)| **own == name).map(|(_, value)| value)
 }
 
-impl Topics {
-    pub fn of(&self, parcel: &Parcel) -> String {
-        let values = [&self.gateway, &parcel.kind, &parcel.rule, &parcel.key];
-        let value = |name: &str| {
-            TOPIC_VARIABLES.iter().zip(values).find(|(own, _)| **own == name).map(|(_, value)| escape(value))
-        };
-        let mut topic = String::new();
-        // The configuration has been checked for other variables.
-        _ = self.template.fill(&mut topic, value);
-        topic
-    }
+/// Without a record, the template names only the gateway.
+pub(super) fn topic(template: &Template, gateway: &str, parcel: Option<&Parcel>) -> String {
+    let mut topic = String::new();
+    // The configuration has been checked for other variables.
+    _ = template
+        .fill(&mut topic, |name| parcel.map_or(Some(gateway), |parcel| variable(name, gateway, parcel)).map(escape));
+    topic
 }
 
 /// Percent-encodes what would add a level or a wildcard, and what makes a broker drop the connection.

@@ -1,4 +1,4 @@
-//! Stored values as CBOR. This is the only file that names `serde_cbor`.
+//! Stored values as CBOR.
 //!
 //! Fields and variants are stored by position, to save wear. Their order in a stored type is therefore part of the
 //! file format: add new ones at the end, with a default.
@@ -6,7 +6,7 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Result, StateError};
+use crate::state::{Result, StateError};
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(96);

@@ -1,0 +1,105 @@
+//! `[[device]]`: what the configuration knows of one device.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::error::{Checked, fault};
+use super::source::clock::ClockTable;
+use super::values::{Finite, Setting, Spanned};
+use crate::decode::{Calibration, KnownDevice, KnownDevices};
+use crate::limits;
+use crate::plan::{ClockSpec, RuleKind, RuleSpec};
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "a [[device]] table")]
+pub(super) struct DeviceTable {
+    /// The id that its source gives it, in quotes. Required.
+    id: Spanned<String>,
+    /// That source. Default: the only one.
+    source: Setting<String>,
+    /// What it is called in records and rules, in place of its id.
+    name: Setting<String>,
+    /// A table of text that goes out with its records, and that rules can name.
+    labels: Option<BTreeMap<String, String>>,
+    /// A table of fields, each with a `scale` and an `offset`: `{ temp = { offset = -0.4 } }`.
+    calibration: Option<BTreeMap<String, CalibrationTable>>,
+    /// Its own [`clock`](#clock) settings.
+    #[serde(default)]
+    clock: ClockTable,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "a table such as { scale = 1.02, offset = -0.4 }")]
+struct CalibrationTable {
+    scale: Option<Finite>,
+    offset: Option<Finite>,
+}
+
+impl DeviceTable {
+    /// The name of its source.
+    pub fn source<'a>(&self, sources: &[&'a str]) -> Checked<&'a str> {
+        let choice = || format!("there are `{}`", sources.join("`, `"));
+        match (&self.source, sources) {
+            (None, [only]) => Ok(only),
+            (None, _) => fault(&self.id, format!("say which `source` the device is on; {}", choice())),
+            (Some(name), _) => sources
+                .iter()
+                .find(|own| *own == name.get_ref())
+                .map_or_else(|| fault(name, format!("no source has this name; {}", choice())), |own| Ok(*own)),
+        }
+    }
+}
+
+/// The devices of one source.
+pub(super) fn compile(
+    tables: &[&DeviceTable],
+    of_source: &ClockTable,
+    usual: ClockSpec,
+    rules: &[&RuleSpec],
+) -> Checked<KnownDevices> {
+    let mut known = KnownDevices::default();
+    for table in tables {
+        let (id, name) = (&table.id, table.name.as_ref().unwrap_or(&table.id));
+        if let Some(text) =
+            [id, name].into_iter().find(|text| !(1..=limits::NAME_BYTES).contains(&text.get_ref().len()))
+        {
+            return fault(text, format!("this must have 1 to {} bytes", limits::NAME_BYTES));
+        }
+        if known.with_id(id.get_ref()).is_some() || known.named(name.get_ref()).is_some() {
+            return fault(
+                if known.with_id(id.get_ref()).is_some() { id } else { name },
+                "another device of the source has this too",
+            );
+        }
+        let expects_id = |rule: &&&RuleSpec| matches!(&rule.kind, RuleKind::Silence(silence) if silence.expected.contains(id.get_ref()));
+        if let Some(rule) = rules.iter().find(expects_id).filter(|_| id.get_ref() != name.get_ref()) {
+            return fault(
+                name,
+                format!(
+                    "rules know the device by this name, so list it under that in the `expected` of `{}`",
+                    rule.name
+                ),
+            );
+        }
+        let calibration = |(field, own): (&String, &CalibrationTable)| {
+            (
+                field.clone(),
+                Calibration {
+                    scale: own.scale.map_or(1.0, |scale| scale.0),
+                    offset: own.offset.map_or(0.0, |offset| offset.0),
+                },
+            )
+        };
+        known.insert(KnownDevice {
+            id: id.get_ref().clone(),
+            name: name.get_ref().clone(),
+            labels: table.labels.iter().flatten().map(|(name, text)| (name.as_str().into(), text.clone())).collect(),
+            calibration: table.calibration.iter().flatten().map(calibration).collect(),
+            clock: table.clock.for_device(of_source, usual, id, rules)?,
+        });
+    }
+    Ok(known)
+}

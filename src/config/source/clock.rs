@@ -1,0 +1,127 @@
+//! `[source.clock]`, and the part of it that a `[[device]]` can set for itself.
+
+use serde::Deserialize;
+
+use crate::config::error::{Checked, fault};
+use crate::config::values::{Setting, Spanned, Text, at_least, only_for, plain, required, value};
+use crate::decode::TimeField;
+use crate::plan::{ClockSpec, RuleKind, RuleSpec};
+use crate::time::Span;
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "a table such as { out_of_order = \"5s\" }")]
+pub struct ClockTable {
+    /// `"corrected"` moves stamps onto the gateway's clock. It must be stated if stamped readings feed a `group_by`. Default: `"device"`.
+    mode: Option<Mode>,
+    /// Or `"punctuated"`, `"arrival"`. A `[[device]]` can't set it. Default: `"bounded"`.
+    watermark: Setting<Strategy>,
+    /// Bounded: how far readings may overtake each other. Default: `"5s"`.
+    out_of_order: Setting<Text<Span>>,
+    /// Punctuated: the field that says how far a device is complete.
+    pub(super) marker: Setting<String>,
+    /// The silence after which windows are sent without waiting. Default: `"30s"`.
+    idle_after: Setting<Text<Span>>,
+    /// The silence after which a device's state is deleted. Default: `"30d"`.
+    forget_after: Setting<Text<Span>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+enum Mode {
+    Device,
+    Corrected,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+enum Strategy {
+    #[default]
+    Bounded,
+    Punctuated,
+    Arrival,
+}
+
+impl ClockTable {
+    fn strategy(&self) -> Strategy {
+        plain(&self.watermark).unwrap_or_default()
+    }
+
+    pub(super) fn ignores_stamps(&self) -> bool {
+        self.strategy() == Strategy::Arrival
+    }
+
+    pub(super) fn marker(&self, time: Option<&TimeField>) -> Checked<Option<TimeField>> {
+        only_for(&self.marker, self.strategy() == Strategy::Punctuated, "watermark = \"punctuated\"")?;
+        only_for(&self.out_of_order, self.strategy() == Strategy::Bounded, "watermark = \"bounded\"")?;
+        let Some(watermark) = self.watermark.as_ref().filter(|_| self.strategy() == Strategy::Punctuated) else {
+            return Ok(None);
+        };
+        let field = required(&self.marker, watermark, "marker = \"complete\"")?.get_ref().clone();
+        match time {
+            Some(time) => Ok(Some(TimeField { field, ..time.clone() })),
+            None => fault(watermark, "markers need stamps; give the source a time = { field = \"ts\" }"),
+        }
+    }
+
+    pub(super) fn compile(
+        &self,
+        source: &Spanned<String>,
+        rules: &[&RuleSpec],
+        is_stamped: bool,
+    ) -> Checked<ClockSpec> {
+        let compares_times = |rule: &&&RuleSpec| rule.group_by.is_some() && !matches!(rule.kind, RuleKind::Batch(_));
+        if let Some(rule) = rules.iter().find(compares_times).filter(|_| is_stamped && self.mode.is_none()) {
+            let advice = "Add clock = { mode = \"corrected\" }, or mode = \"device\" if all of them are synchronised";
+            return fault(
+                source,
+                format!("`{}` groups this source's devices, so they need one clock. {advice}", rule.name),
+            );
+        }
+        let usual = ClockSpec {
+            corrected: false,
+            out_of_order: Span::seconds(5),
+            idle_after: Span::seconds(30),
+            forget_after: Span::DAY * 30,
+        };
+        self.over(usual, source, rules)
+    }
+
+    pub fn for_device(
+        &self,
+        of_source: &ClockTable,
+        usual: ClockSpec,
+        id: &Spanned<String>,
+        rules: &[&RuleSpec],
+    ) -> Checked<ClockSpec> {
+        only_for(&self.watermark, false, "a source")?;
+        only_for(&self.marker, false, "a source")?;
+        only_for(
+            &self.out_of_order,
+            of_source.strategy() == Strategy::Bounded,
+            "watermark = \"bounded\" in the source",
+        )?;
+        self.over(usual, id, rules)
+    }
+
+    fn over(&self, usual: ClockSpec, owner: &Spanned<String>, rules: &[&RuleSpec]) -> Checked<ClockSpec> {
+        let forget_after = at_least(&self.forget_after, Span::SECOND)?.unwrap_or(usual.forget_after);
+        let outlasts =
+            |rule: &&&RuleSpec| matches!(&rule.kind, RuleKind::Silence(silence) if silence.after >= forget_after);
+        if let Some(rule) = rules.iter().find(outlasts) {
+            let advice = "set clock.forget_after above its `after`";
+            return fault(
+                owner,
+                format!("devices are forgotten after {forget_after}, before `{}` reports them; {advice}", rule.name),
+            );
+        }
+        Ok(ClockSpec {
+            corrected: self.mode.map_or(usual.corrected, |mode| mode == Mode::Corrected),
+            out_of_order: value(&self.out_of_order).unwrap_or(usual.out_of_order),
+            idle_after: at_least(&self.idle_after, Span::MILLI)?.unwrap_or(usual.idle_after),
+            forget_after,
+        })
+    }
+}

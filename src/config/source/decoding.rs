@@ -1,0 +1,155 @@
+//! The keys that every source has for making readings of its fields.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use serde::Deserialize;
+
+use super::clock::ClockTable;
+use super::format::{FormatKeys, TimeTable};
+use crate::config::error::{Checked, fault};
+use crate::config::names::Names;
+use crate::config::values::{Finite, Setting, Spanned, distinct, plain};
+use crate::decode::{Decoding, FormatTime, Framing, PEER, Texts, TimestampAssigner, TopicFilter};
+use crate::expression::Expression;
+use crate::plan::RuleSpec;
+use crate::template::Template;
+
+/// What a source's transport contributes to its decoding.
+#[derive(Default)]
+pub(super) struct Intake {
+    pub topics: Vec<TopicFilter>,
+    pub exclude: Vec<TopicFilter>,
+    pub takes_retained: bool,
+    /// Present for a stream.
+    pub framing: Option<Framing>,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct DecodingKeys {
+    /// A template for the device's id, such as `"{model}-{id}"`. Default: see [Devices](sources.md#devices).
+    device: Setting<Template>,
+    /// Topic variables and fields whose text goes out with a device's records.
+    labels: Setting<Vec<Spanned<String>>>,
+    /// Fields that are text even where they look like numbers.
+    text: Setting<Vec<Spanned<String>>>,
+    /// Values that mean "no reading", such as `[-127]`.
+    missing: Option<Vec<Finite>>,
+    /// A table of new fields, each with an [expression](functions.md#expressions).
+    compute: Option<BTreeMap<String, Spanned<Expression>>>,
+    /// An expression; other readings are counted as filtered.
+    #[serde(rename = "where")]
+    filter: Setting<Expression>,
+    /// See [`clock`](#clock).
+    #[serde(default)]
+    pub(super) clock: ClockTable,
+}
+
+impl DecodingKeys {
+    pub(super) fn missing(&self) -> Vec<f64> {
+        self.missing.iter().flatten().map(|value| value.0).collect()
+    }
+
+    pub(super) fn labels(&self) -> impl Iterator<Item = &str> {
+        self.labels.iter().flat_map(Spanned::get_ref).map(|name| name.get_ref().as_str())
+    }
+
+    /// In the order of the file.
+    fn computed(&self) -> Vec<(&String, &Spanned<Expression>)> {
+        let mut computed = Vec::from_iter(self.compute.iter().flatten());
+        computed.sort_by_key(|(_, expression)| expression.span().start);
+        computed
+    }
+
+    pub(super) fn compile(
+        &self,
+        source: &Spanned<String>,
+        keys: &FormatKeys,
+        intake: Intake,
+        rules: &[&RuleSpec],
+    ) -> Checked<Decoding> {
+        let Intake { topics, exclude, takes_retained, framing } = intake;
+        let (time, device) = (keys.time.as_ref().map(TimeTable::compile), plain(&self.device));
+        let marker = self.clock.marker(time.as_ref())?;
+        let in_topic =
+            |name: &&str| !topics.is_empty() && topics.iter().all(|filter| filter.variables().any(|own| own == *name));
+        let id_fields: Vec<&str> = device.iter().flat_map(Template::variables).filter(|name| !in_topic(name)).collect();
+        let time_field = time.iter().map(|time| time.field.as_str());
+        let is_column = |name: &&str| *name != PEER && self.computed().iter().all(|(computed, _)| computed != name);
+        let format = keys.compile(
+            time_field.chain(id_fields.iter().copied()).filter(is_column).map(Into::into).collect(),
+            framing,
+        )?;
+
+        distinct(&self.labels)?;
+        let mut reserved: Vec<String> = id_fields.into_iter().chain(self.labels()).map(Into::into).collect();
+        reserved.extend(device.is_none().then(|| "device".into()));
+        reserved.extend(plain(&keys.sequence));
+        reserved.extend([&time, &marker].into_iter().flatten().map(|time| time.field.clone()));
+
+        let mut labels: Vec<&str> = rules.iter().flat_map(|rule| rule.variables()).chain(self.labels()).collect();
+        if rules.iter().any(|rule| rule.kind.takes_messages()) {
+            labels.extend(topics.iter().flat_map(TopicFilter::variables));
+        }
+        labels.sort_unstable();
+        labels.dedup();
+        let assigner: Option<Rc<dyn TimestampAssigner>> = match time {
+            _ if self.clock.ignores_stamps() => None,
+            Some(time) => Some(Rc::new(time)),
+            None => format.has_own_time().then(|| Rc::new(FormatTime) as _),
+        };
+        let decoding = Decoding {
+            source: source.get_ref().clone(),
+            framing: framing.unwrap_or_default(),
+            max_payload: keys.max_payload()?,
+            values: plain(&keys.values),
+            time: assigner,
+            sequence: plain(&keys.sequence),
+            labels: labels.into_iter().map(Into::into).collect(),
+            texts: match rules.iter().any(|rule| rule.takes_all_text()) {
+                true => Texts::All,
+                false => Texts::Of(rules.iter().flat_map(|rule| rule.text_fields()).cloned().collect()),
+            },
+            not_numbers: distinct(&self.text)?.unwrap_or_default(),
+            computed: self.computed().into_iter().map(|(name, own)| (name.clone(), own.get_ref().clone())).collect(),
+            filter: plain(&self.filter),
+            offset: keys.time.as_ref().and_then(|time| plain(&time.offset_ms)),
+            missing: self.missing(),
+            known: Rc::default(),
+            format,
+            topics,
+            exclude,
+            takes_retained,
+            device,
+            marker,
+            reserved,
+        };
+        self.check_names(keys, &Names::of(&decoding))?;
+        Ok(decoding)
+    }
+
+    /// A name that can never be found is an error now, and not on every reading.
+    fn check_names(&self, keys: &FormatKeys, names: &Names) -> Checked<()> {
+        let (computed, offset) = (self.computed(), keys.time.iter().flat_map(|time| &time.offset_ms));
+        for name in computed.iter().map(|(_, own)| *own).chain(&self.filter).chain(offset).flat_map(Spanned::names) {
+            names.check_operand(name.get_ref()).or_else(|message| fault(&name, message))?;
+        }
+        for (at, (_, expression)) in computed.iter().enumerate() {
+            let used = expression.get_ref().names();
+            if let Some((later, _)) = computed[at + 1..].iter().find(|(later, _)| used.contains(&later.as_str())) {
+                return fault(expression, format!("`{later}` is computed further down; move it above this"));
+            }
+        }
+        for name in keys.time.iter().map(|time| &time.field).chain(&self.clock.marker) {
+            names.check_field(name.get_ref()).or_else(|message| fault(name, message))?;
+        }
+        for name in keys.sequence.iter().chain(self.labels.iter().flat_map(Spanned::get_ref)) {
+            names.check_variable(name.get_ref()).or_else(|message| fault(name, message))?;
+        }
+        for template in self.device.iter().chain(&keys.field) {
+            names.check_template(template.get_ref()).or_else(|message| fault(template, message))?;
+        }
+        Ok(())
+    }
+}

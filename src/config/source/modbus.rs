@@ -1,0 +1,119 @@
+//! The `modbus` source.
+
+use serde::Deserialize;
+
+use super::decoding::Intake;
+use super::stream::{PortKeys, RemoteKeys};
+use crate::config::Surroundings;
+use crate::config::error::{Checked, fault};
+use crate::config::table::Table;
+use crate::config::values::{Finite, Setting, Spanned, Text, at_least, distinct, only_for, plain, required};
+use crate::decode::{Calibration, TopicFilter};
+use crate::plan::{Layout, Line, Modbus, Register, RegisterTable, Transport, WordOrder};
+use crate::time::Span;
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct ModbusKeys {
+    /// The addresses of the units. Each is a device, whose id is its number. Default: `[1]`.
+    units: Setting<Vec<Spanned<u8>>>,
+    /// How often each is polled. Default: `"10s"`.
+    every: Setting<Text<Span>>,
+    /// How long a unit may take to answer. Default: `"1s"`.
+    timeout: Setting<Text<Span>>,
+    /// With `url`: send RTU frames, for a converter that passes bytes on as they are. Default: `false`.
+    rtu: Setting<bool>,
+    /// What to read; see [`[[source.register]]`](#sourceregister). Required.
+    register: Setting<Vec<RegisterKeys>>,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "a [[source.register]] table")]
+pub struct RegisterKeys {
+    /// The name of the field. Required.
+    name: Spanned<String>,
+    /// As it is sent, from 0: what a manual calls 40001 is the holding register 0. Required.
+    address: Spanned<u16>,
+    /// Or `"input"`, `"coil"`, `"discrete"`. Default: `"holding"`.
+    table: Option<RegisterTable>,
+    /// Or `"i16"`, `"u32"`, `"i32"`, `"f32"`, `"u64"`, `"i64"`, `"f64"`. Default: `"u16"`.
+    #[serde(rename = "type")]
+    layout: Setting<Layout>,
+    /// Or `"low_first"`. Default: `"high_first"`.
+    word_order: Option<WordOrder>,
+    /// The value is the raw one times this, plus `offset`. Default: `1`.
+    scale: Option<Finite>,
+    /// Default: `0`.
+    offset: Option<Finite>,
+    /// The units that have it. Default: all.
+    units: Option<Vec<Spanned<u8>>>,
+}
+
+impl RegisterKeys {
+    fn compile(&self) -> Checked<Register> {
+        let (table, layout) = (self.table.unwrap_or_default(), plain(&self.layout).unwrap_or_default());
+        only_for(&self.layout, !table.has_bits(), "table = \"holding\" or \"input\"")?;
+        if self.address.get_ref().checked_add(layout.words() - 1).is_none() {
+            return fault(&self.address, "the value would reach beyond the last register, 65535");
+        }
+        Ok(Register {
+            name: self.name.get_ref().clone(),
+            address: *self.address.get_ref(),
+            word_order: self.word_order.unwrap_or_default(),
+            calibration: Calibration {
+                scale: self.scale.map_or(1.0, |scale| scale.0),
+                offset: self.offset.map_or(0.0, |offset| offset.0),
+            },
+            table,
+            layout,
+        })
+    }
+
+    fn is_on(&self, unit: u8) -> bool {
+        self.units.as_ref().is_none_or(|units| units.iter().any(|own| *own.get_ref() == unit))
+    }
+}
+
+pub(super) fn compile(
+    table: &mut Table,
+    intake: &mut Intake,
+    missing: Vec<f64>,
+    surroundings: &Surroundings,
+) -> Checked<Transport> {
+    let keys = table.take::<ModbusKeys>()?;
+    only_for(&keys.rtu, table.has("url"), "a `url`")?;
+    let line = match table.has("url") {
+        true => Line::Tcp(table.take_last::<RemoteKeys>()?.compile(&table.kind, Some((502, 802)), surroundings)?),
+        false => Line::Serial(
+            table
+                .take_last::<PortKeys>()?
+                .compile(&table.kind, "path = \"/dev/ttyUSB0\" or url = \"tcp://192.168.1.7\"")?,
+        ),
+    };
+    let is_rtu = plain(&keys.rtu).unwrap_or(matches!(line, Line::Serial(_)));
+    if let Some(unit) = keys.units.iter().flat_map(Spanned::get_ref).find(|unit| is_rtu && *unit.get_ref() == 0) {
+        return fault(unit, "0 addresses all units of a bus, and none answers it");
+    }
+    let numbers = distinct(&keys.units)?.unwrap_or(vec![1]);
+    let listed = required(&keys.register, &table.kind, "register = [{ name = \"volts\", address = 0 }]")?;
+    let mut named = listed.get_ref().iter().flat_map(|register| register.units.iter().flatten());
+    if let Some(unit) = named.find(|unit| !numbers.contains(unit.get_ref())) {
+        return fault(unit, "this is not among the source's `units`");
+    }
+    let unit = |number: u8| {
+        let own = || listed.get_ref().iter().filter(|register| register.is_on(number));
+        crate::config::unique("register of this unit", own().map(|register| register.name.clone()))?;
+        own().next().map_or_else(|| fault(listed, format!("there is no register for unit {number}")), Ok)?;
+        Ok((number, own().map(RegisterKeys::compile).collect::<Checked<_>>()?))
+    };
+    intake.topics = Vec::from_iter(TopicFilter::try_from("{unit}".to_owned()));
+    Ok(Transport::Modbus(Modbus {
+        every: at_least(&keys.every, Span(10))?.unwrap_or(Span::seconds(10)),
+        timeout: at_least(&keys.timeout, Span(10))?.unwrap_or(Span::SECOND),
+        units: numbers.into_iter().map(unit).collect::<Checked<_>>()?,
+        line,
+        is_rtu,
+        missing,
+    }))
+}

@@ -1,0 +1,152 @@
+//! The `serial` and `tcp` sources.
+
+use std::net::Ipv4Addr;
+
+use serde::Deserialize;
+use tokio_serial::{DataBits, FlowControl, Parity, StopBits};
+
+use super::decoding::Intake;
+use crate::config::Surroundings;
+use crate::config::error::{Checked, fault};
+use crate::config::table::Table;
+use crate::config::tls::{self, ClientTlsTable, DoorKeys, Passwords, Schemes};
+use crate::config::values::{Setting, Spanned, Text, at_least, required};
+use crate::decode::Framing;
+use crate::plan::{Line, Manner, Port, Remote, Transport};
+use crate::time::Span;
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct PortKeys {
+    /// The port. A name under `/dev/serial/by-id/` stays the same. Required.
+    path: Setting<String>,
+    /// Default: `9600`.
+    baud: Option<std::num::NonZeroU32>,
+    /// From 5 to 8. Default: `8`.
+    data_bits: Setting<u8>,
+    /// Or `"even"`, `"odd"`. Default: `"none"`.
+    parity: Option<ParityName>,
+    /// 1 or 2. Default: `1`.
+    stop_bits: Setting<u8>,
+    /// Or `"hardware"` for RTS/CTS, `"software"` for XON/XOFF. Default: `"none"`.
+    flow_control: Option<FlowName>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+enum ParityName {
+    None,
+    Even,
+    Odd,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+enum FlowName {
+    None,
+    Hardware,
+    Software,
+}
+
+impl PortKeys {
+    pub(super) fn compile(&self, beside: &Spanned<String>, example: &str) -> Checked<Port> {
+        fn bits<T: TryFrom<u8>>(setting: &Setting<u8>, usual: T, expected: &str) -> Checked<T> {
+            setting.as_ref().map_or(Ok(usual), |bits| T::try_from(*bits.get_ref()).or_else(|_| fault(bits, expected)))
+        }
+        Ok(Port {
+            path: required(&self.path, beside, example)?.get_ref().clone(),
+            baud: self.baud.map_or(9600, Into::into),
+            data_bits: bits(&self.data_bits, DataBits::Eight, "expected 5, 6, 7 or 8")?,
+            stop_bits: bits(&self.stop_bits, StopBits::One, "expected 1 or 2")?,
+            parity: match self.parity {
+                None | Some(ParityName::None) => Parity::None,
+                Some(ParityName::Even) => Parity::Even,
+                Some(ParityName::Odd) => Parity::Odd,
+            },
+            flow_control: match self.flow_control {
+                None | Some(FlowName::None) => FlowControl::None,
+                Some(FlowName::Hardware) => FlowControl::Hardware,
+                Some(FlowName::Software) => FlowControl::Software,
+            },
+        })
+    }
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct RemoteKeys {
+    /// `"tcp://host:port"` to connect to, or `"tls://host:port"`. Modbus has the ports 502 and 802. Required.
+    url: Setting<String>,
+    /// See [TLS of a client](#tls-of-a-client).
+    tls: Setting<ClientTlsTable>,
+}
+
+impl RemoteKeys {
+    pub(super) fn compile(
+        &self,
+        beside: &Spanned<String>,
+        ports: Option<(u16, u16)>,
+        surroundings: &Surroundings,
+    ) -> Checked<Remote> {
+        let (plain, secure) = ports.unzip();
+        let schemes =
+            Schemes { plain: (&["tcp"], plain), secure: (&["tls"], secure), example: "tcp://192.168.1.7:4001" };
+        let url = required(&self.url, beside, "url = \"tcp://192.168.1.7:4001\" or listen = \"127.0.0.1:4001\"")?;
+        tls::bare_remote(url, &schemes, &self.tls, surroundings)
+    }
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct StreamKeys {
+    /// `"cobs"`, or lines that end in LF, CR or CRLF. Default: `"lines"`.
+    framing: Option<Framing>,
+    /// What to write to the device, such as `"READ\r\n"`.
+    request: Setting<String>,
+    /// How often. Required with `request`.
+    request_every: Setting<Text<Span>>,
+    /// Close and open again after this much silence.
+    reopen_after: Setting<Text<Span>>,
+    /// Whether the first bytes may be the end of a frame, and are to be rejected. Default: `true`, unless it listens.
+    starts_mid_frame: Option<bool>,
+}
+
+impl StreamKeys {
+    fn compile(&self, intake: &mut Intake, is_listening: bool) -> Checked<Manner> {
+        let request = match (&self.request, &self.request_every) {
+            (None, None) => None,
+            (None, Some(every)) => return fault(every, "this needs one more key, such as: request = \"READ\\r\\n\""),
+            (Some(request), _) => {
+                required(&self.request_every, request, "request_every = \"5s\"")?;
+                at_least(&self.request_every, Span(10))?.map(|every| (request.get_ref().clone().into(), every))
+            }
+        };
+        let least_quiet = request.as_ref().map_or(Span::ZERO, |(_, every)| *every) + Span(500);
+        let (framing, starts_anywhere) =
+            (self.framing.unwrap_or_default(), self.starts_mid_frame.unwrap_or(!is_listening));
+        intake.framing = Some(framing);
+        Ok(Manner { framing, starts_anywhere, request, reopen_after: at_least(&self.reopen_after, least_quiet)? })
+    }
+}
+
+pub(super) fn serial(table: &mut Table, intake: &mut Intake) -> Checked<Transport> {
+    let (port, stream) = (table.take::<PortKeys>()?, table.take_last::<StreamKeys>()?);
+    let line = Line::Serial(port.compile(&table.kind, "path = \"/dev/ttyUSB0\"")?);
+    Ok(Transport::Stream { line, manner: stream.compile(intake, false)? })
+}
+
+pub(super) fn tcp(table: &mut Table, intake: &mut Intake, surroundings: &Surroundings) -> Checked<Transport> {
+    let stream = table.take::<StreamKeys>()?;
+    if table.has("listen") {
+        let door = table.take_last::<DoorKeys>()?.compile(
+            ((Ipv4Addr::LOCALHOST, 0).into(), 32),
+            Passwords::Impossible,
+            surroundings,
+        )?;
+        return Ok(Transport::StreamListener { door, manner: stream.compile(intake, true)? });
+    }
+    let line = Line::Tcp(table.take_last::<RemoteKeys>()?.compile(&table.kind, None, surroundings)?);
+    Ok(Transport::Stream { line, manner: stream.compile(intake, false)? })
+}

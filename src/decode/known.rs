@@ -1,0 +1,62 @@
+//! The devices that a configuration knows by their ids.
+
+use std::rc::Rc;
+
+use hashbrown::HashMap;
+
+use crate::plan::ClockSpec;
+use crate::reading::Labels;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Calibration {
+    pub scale: f64,
+    pub offset: f64,
+}
+
+impl Calibration {
+    pub const NONE: Calibration = Calibration { scale: 1.0, offset: 0.0 };
+
+    pub fn apply(self, value: f64) -> f64 {
+        if self == Calibration::NONE { value } else { super::fields::tidy(value * self.scale + self.offset) }
+    }
+}
+
+#[derive(Debug)]
+pub struct KnownDevice {
+    pub id: String,
+    /// Its key in all records. It is the id, unless the configuration gives another.
+    pub name: String,
+    pub labels: Labels,
+    pub calibration: Vec<(String, Calibration)>,
+    pub clock: ClockSpec,
+}
+
+#[derive(Debug, Default)]
+pub struct KnownDevices {
+    by_id: HashMap<String, Rc<KnownDevice>>,
+    by_name: HashMap<String, Rc<KnownDevice>>,
+}
+
+impl KnownDevices {
+    pub fn insert(&mut self, device: KnownDevice) {
+        let device = Rc::new(device);
+        self.by_id.insert(device.id.clone(), device.clone());
+        self.by_name.insert(device.name.clone(), device);
+    }
+
+    pub fn with_id(&self, id: &str) -> Option<&KnownDevice> {
+        self.by_id.get(id).map(Rc::as_ref)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&KnownDevice> {
+        self.by_name.get(name).map(Rc::as_ref)
+    }
+
+    pub fn label_names(&self) -> impl Iterator<Item = &str> {
+        self.by_id.values().flat_map(|device| &device.labels).map(|(name, _)| &**name)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+}

@@ -1,0 +1,85 @@
+//! All that a template or an expression of a source may name.
+
+use super::Decoding;
+use super::fields::Fields;
+use super::format::{BARE_FIELD, Format};
+use super::topic::TopicFilter;
+use crate::expression::Operand;
+use crate::limits;
+use crate::template::Template;
+
+/// The variable with the address that a listening `tcp` source was reached from.
+pub(crate) const PEER: &str = "peer";
+
+/// Where a payload came from.
+#[derive(Clone, Copy)]
+pub(super) enum Origin<'a> {
+    Topic(&'a str, &'a TopicFilter),
+    /// With the address and port of the other side, if a source has several.
+    Stream(&'a str),
+}
+
+pub(super) struct Scope<'a> {
+    pub decoding: &'a Decoding,
+    pub origin: Origin<'a>,
+    pub fields: &'a Fields,
+}
+
+impl<'a> Scope<'a> {
+    pub fn variable(&self, name: &str) -> Option<&'a str> {
+        let outside = match self.origin {
+            Origin::Topic(topic, filter) => filter.variable(name, topic),
+            Origin::Stream(peer) => peer.rsplit_once(':').filter(|_| name == PEER).map(|(address, _)| address),
+        };
+        outside.or_else(|| self.fields.get(name))
+    }
+
+    /// A variable, or a field by the name that it has as a value.
+    pub fn text(&self, name: &str) -> Option<&'a str> {
+        let is_renamed = |template: &Template| {
+            let mut own = String::new();
+            template.fill(&mut own, |name| self.variable(name)).is_ok() && own == name
+        };
+        match (&self.decoding.values, &self.decoding.format) {
+            (Some(object), _) if !self.fields.is_computed(name) => {
+                self.fields.get(&format!("{object}.{name}")).or_else(|| self.variable(name))
+            }
+            (_, Format::Value { field: Some(template) }) if is_renamed(template) => {
+                self.fields.get(name).or(self.fields.get(BARE_FIELD))
+            }
+            _ => self.variable(name),
+        }
+    }
+
+    pub fn operand(&self, name: &str) -> Operand<'a> {
+        match (self.text(name), name, self.fields.place) {
+            (None, "index", Some((number, _))) | (None, "count", Some((_, number))) => {
+                Operand::from_number(Some(number as f64))
+            }
+            (text, ..) => Operand::written(text),
+        }
+    }
+
+    pub fn fill(&self, template: &Template, what: &str, out: &mut String) -> Result<(), String> {
+        template
+            .fill(out, |name| self.variable(name).filter(|value| !value.is_empty()))
+            .map_err(|name| format!("no {what}: `{name}` is neither in the topic nor in the payload"))
+    }
+
+    pub fn device_id(&self, id: &mut String) -> Result<(), String> {
+        id.clear();
+        match &self.decoding.device {
+            Some(template) => self.fill(template, "device id", id)?,
+            None => {
+                let own = self.decoding.format.own_id().and_then(|name| self.fields.get(name));
+                let topic = if let Origin::Topic(topic, _) = self.origin { Some(topic) } else { None };
+                id.push_str(own.or_else(|| self.variable("device")).or(topic).unwrap_or(&self.decoding.source));
+            }
+        }
+        match id.len() {
+            0 => Err("the device id is empty".into()),
+            1..=limits::NAME_BYTES => Ok(()),
+            _ => Err(format!("the device id is over {} bytes long", limits::NAME_BYTES)),
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! The plan: a configuration, checked and compiled. Nothing changes it once it is made.
+
+mod remote;
+mod rule;
+mod sink;
+mod source;
+
+use std::path::PathBuf;
+
+pub use remote::*;
+pub use rule::*;
+pub use sink::*;
+pub use source::*;
+
+use crate::function::Registry;
+use crate::time::Span;
+
+#[derive(Clone)]
+pub struct Plan {
+    pub gateway: GatewayPlan,
+    pub sources: Vec<SourcePlan>,
+    /// Each comes after the one that it takes its input from.
+    pub rules: Vec<RuleSpec>,
+    pub sinks: Vec<SinkPlan>,
+    pub registry: Registry,
+}
+
+impl Plan {
+    pub fn source_index(&self, name: &str) -> Option<usize> {
+        self.sources.iter().position(|source| source.name == name)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct GatewayPlan {
+    pub id: String,
+    /// Absent if neither the configuration nor the environment names one.
+    pub state_dir: Option<PathBuf>,
+    pub commit_interval: Span,
+    pub outbox_limit: u64,
+}

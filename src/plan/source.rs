@@ -1,0 +1,189 @@
+//! Where readings come from.
+
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+use tokio_serial::{DataBits, FlowControl, Parity, StopBits};
+
+use super::{Broker, Remote, Secret};
+use crate::decode::{Calibration, Decoding, Framing, TopicFilter};
+use crate::net::ServerTls;
+use crate::reading::FieldName;
+use crate::time::Span;
+use crate::watermark::WatermarkGenerator;
+
+#[derive(Clone)]
+pub struct SourcePlan {
+    pub name: String,
+    pub transport: Transport,
+    pub decoding: Decoding,
+    pub clock: ClockSpec,
+    pub watermarks: Rc<dyn WatermarkGenerator>,
+    /// The variables and fields that go out with a device's records.
+    pub labels: Vec<FieldName>,
+}
+
+/// How a source treats its devices' clocks. It is stored, so that the devices of a removed source can be wound up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClockSpec {
+    pub corrected: bool,
+    pub out_of_order: Span,
+    pub idle_after: Span,
+    pub forget_after: Span,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Transport {
+    Mqtt {
+        broker: Broker,
+        subscriptions: Vec<String>,
+    },
+    Listener {
+        door: Door,
+        users: Vec<User>,
+    },
+    /// A serial port, or a TCP connection that the gateway makes.
+    Stream {
+        line: Line,
+        manner: Manner,
+    },
+    StreamListener {
+        door: Door,
+        manner: Manner,
+    },
+    Modbus(Modbus),
+}
+
+impl Transport {
+    /// Whether it brings reads that have yet to be cut into frames.
+    pub fn is_stream(&self) -> bool {
+        matches!(self, Transport::Stream { .. } | Transport::StreamListener { .. })
+    }
+}
+
+/// Where and how the gateway listens.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Door {
+    pub address: SocketAddr,
+    pub max_connections: usize,
+    pub tls: Option<ServerTls>,
+}
+
+impl Door {
+    pub fn checks_certificates(&self) -> bool {
+        self.tls.as_ref().is_some_and(ServerTls::checks_clients)
+    }
+}
+
+/// The name of a user that stands for the holder of any certificate.
+pub const ANY_HOLDER: &str = "*";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct User {
+    pub name: String,
+    /// Without one, the user needs a certificate.
+    pub password_hash: Option<Secret>,
+    pub topics: Vec<TopicFilter>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Line {
+    Serial(Port),
+    Tcp(Remote),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Port {
+    pub path: String,
+    pub baud: u32,
+    pub data_bits: DataBits,
+    pub parity: Parity,
+    pub stop_bits: StopBits,
+    pub flow_control: FlowControl,
+}
+
+/// How a stream of frames is treated.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Manner {
+    pub framing: Framing,
+    /// Its first bytes may be the end of a frame.
+    pub starts_anywhere: bool,
+    /// What to write, and how often.
+    pub request: Option<(Vec<u8>, Span)>,
+    pub reopen_after: Option<Span>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Modbus {
+    pub line: Line,
+    /// Frames have a checksum, and no header of Modbus TCP.
+    pub is_rtu: bool,
+    pub every: Span,
+    pub timeout: Span,
+    pub units: Vec<(u8, Vec<Register>)>,
+    /// Raw values that mean "no reading".
+    pub missing: Vec<f64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Register {
+    pub name: String,
+    pub table: RegisterTable,
+    pub address: u16,
+    pub layout: Layout,
+    pub word_order: WordOrder,
+    pub calibration: Calibration,
+}
+
+/// Numbered by the function that reads it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum RegisterTable {
+    Coil = 1,
+    Discrete = 2,
+    #[default]
+    Holding = 3,
+    Input = 4,
+}
+
+impl RegisterTable {
+    pub fn has_bits(self) -> bool {
+        matches!(self, RegisterTable::Coil | RegisterTable::Discrete)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Layout {
+    #[default]
+    U16,
+    I16,
+    U32,
+    I32,
+    F32,
+    U64,
+    I64,
+    F64,
+}
+
+impl Layout {
+    pub fn words(self) -> u16 {
+        match self {
+            Layout::U16 | Layout::I16 => 1,
+            Layout::U32 | Layout::I32 | Layout::F32 => 2,
+            Layout::U64 | Layout::I64 | Layout::F64 => 4,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum WordOrder {
+    #[default]
+    HighFirst,
+    LowFirst,
+}

@@ -1,0 +1,85 @@
+//! Accepts connections for a listening source, within its limit and with its TLS.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+use super::Common;
+use crate::net::{self, Connection};
+use crate::plan::Door;
+use crate::throttle::{Throttle, throttled};
+
+/// Connections beyond the limit that are kept long enough to be told so.
+const REFUSALS_AT_ONCE: usize = 32;
+const FULL: &str = "the source has reached its `max_connections`";
+
+pub(super) struct Guest {
+    pub connection: Connection,
+    pub from: SocketAddr,
+    /// The name in its certificate, if it has shown one.
+    pub certified: Option<String>,
+    /// Without a place, it is only to be told that.
+    pub has_place: bool,
+}
+
+/// The error of `serve` is for the log. Devices that just go away are none.
+pub(super) async fn run<F>(
+    mut common: Common,
+    door: &Door,
+    is_guarded: bool,
+    serve: impl Fn(Guest) -> F + Send + Sync + 'static,
+) where
+    F: Future<Output = Result<(), String>> + Send + 'static,
+{
+    let Door { address, max_connections, .. } = *door;
+    let listener = loop {
+        match TcpListener::bind(address).await {
+            Ok(listener) => break listener,
+            Err(error) => common.retry.failed(format!("can't listen on {address}: {error}")).await,
+        }
+    };
+    common.retry.connected(format_args!("listens on {}", listener.local_addr().unwrap_or(address)));
+    match (address.ip().is_loopback(), is_guarded, &door.tls) {
+        (false, false, _) => {
+            tracing::warn!("source `{}` takes readings from anyone who can reach {address}", common.name)
+        }
+        (false, true, None) => {
+            tracing::warn!("source `{}` has no `tls`, so its passwords can be overheard", common.name)
+        }
+        _ => {}
+    }
+    common.report(true).await;
+    let shared = Arc::new((Semaphore::new(max_connections), door.tls.clone(), serve));
+    let (mut connections, mut complaints) = (JoinSet::new(), Throttle::default());
+    loop {
+        let (from, why) = tokio::select! {
+            accepted = listener.accept() => match accepted {
+                Ok((socket, from)) if connections.len() < max_connections + REFUSALS_AT_ONCE => {
+                    let shared = shared.clone();
+                    connections.spawn(async move {
+                        let (places, tls, serve) = &*shared;
+                        let place = places.try_acquire();
+                        let (connection, certified) = net::accept(socket, tls.as_ref()).await.map_err(|error| (from, net::explain(&error)))?;
+                        let outcome = serve(Guest { connection, from, certified, has_place: place.is_ok() }).await;
+                        place.map_err(|_| FULL.into()).and(outcome).map_err(|why| (from, why))
+                    });
+                    continue;
+                }
+                Ok((_, from)) => (from, FULL.into()),
+                Err(error) => {
+                    common.retry.failed(format!("can't accept a connection: {error}")).await;
+                    continue;
+                }
+            },
+            Some(ended) = connections.join_next() => {
+                let Ok(Err(failure)) = ended else { continue };
+                failure
+            }
+        };
+        common.hub.health.note(format!("dropped {from}: {why}"));
+        throttled!(complaints, warn, "source `{}` dropped {from}: {why}", common.name);
+    }
+}
