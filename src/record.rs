@@ -10,7 +10,7 @@ use crate::time::{EventTime, Span, Wall};
 /// The `rule` of events about the gateway itself. No configured rule may take this name.
 pub const GATEWAY_RULE: &str = "gateway";
 
-pub const TYPES: [&str; 7] = ["window", "event", "data", "late", "outlier", "reading", "rejected"];
+pub const TYPES: [&str; 8] = ["window", "event", "data", "late", "outlier", "reading", "rejected", "health"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
@@ -55,6 +55,7 @@ pub enum Body {
     Outlier(Single),
     Reading(Single),
     Rejected(Rejection),
+    Health(Note),
 }
 
 /// What a function, or the gateway itself, has to say.
@@ -82,6 +83,9 @@ pub struct Rejection {
     pub source: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic: Option<String>,
+    /// As far as it can be told.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub device: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rule: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -112,6 +116,23 @@ impl Body {
             Body::Outlier(_) => "outlier",
             Body::Reading(_) => "reading",
             Body::Rejected(_) => "rejected",
+            Body::Health(_) => "health",
+        }
+    }
+
+    /// The source and the device that it is about, as far as it has them. A group stands in for a device.
+    pub fn sender(&self) -> (Option<&str>, Option<&str>) {
+        match self {
+            Body::Window(Window { source, key, .. })
+            | Body::Event(Note { source, key, .. })
+            | Body::Data(Note { source, key, .. })
+            | Body::Health(Note { source, key, .. }) => (source.as_deref(), Some(key)),
+            Body::Late { reading, .. } | Body::Outlier(reading) | Body::Reading(reading) => {
+                (Some(&reading.source), Some(&reading.device))
+            }
+            Body::Rejected(Rejection { source, device, key, .. }) => {
+                (source.as_deref(), device.as_deref().or(key.as_deref()))
+            }
         }
     }
 
@@ -121,6 +142,7 @@ impl Body {
             Body::Window(Window { rule, key, .. })
             | Body::Event(Note { rule, key, .. })
             | Body::Data(Note { rule, key, .. })
+            | Body::Health(Note { rule, key, .. })
             | Body::Late { rule, key, .. } => (rule, key),
             Body::Outlier(single) | Body::Reading(single) => (&single.source, &single.device),
             Body::Rejected(rejection) => (rejection.subject(), rejection.key.as_deref().unwrap_or(rejection.subject())),
@@ -157,10 +179,13 @@ pub struct Window {
     pub revision: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaces: Vec<(EventTime, EventTime)>,
-    pub fields: Pairs<FieldName, Pairs<FieldName, Figure>>,
+    pub fields: Figures,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skew_ms: Option<Span>,
 }
+
+/// By field, and then by aggregate.
+pub type Figures = Pairs<FieldName, Pairs<FieldName, Figure>>;
 
 /// Why a window was sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -140,6 +140,11 @@ impl DeviceClock {
         self.skew.as_ref().map(|skew| skew.lead_at(now) - gateway)
     }
 
+    /// Milliseconds gained in a millisecond, once that has been measured.
+    pub fn drift(&self) -> Option<f32> {
+        self.skew.as_ref().and_then(Skew::measured_drift)
+    }
+
     pub fn is_proven(&self) -> bool {
         self.skew.as_ref().is_some_and(|skew| skew.proven)
     }

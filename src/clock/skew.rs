@@ -62,6 +62,10 @@ impl Skew {
         self.previous.map_or(best, |previous| best.max(previous.lead_at(time, self.drift)))
     }
 
+    pub(super) fn measured_drift(&self) -> Option<f32> {
+        (self.drift != 0.0 || self.drift_weight > DRIFT_WEIGHT.0).then_some(self.drift)
+    }
+
     /// Whether the reading is behind this skew, at it or ahead of it. The margin grows by 100 ppm of a long silence.
     pub(super) fn compare(&self, sample: Sample) -> std::cmp::Ordering {
         let margin = TOLERANCE + Span((sample.arrival - self.best.0).abs().0 / 10_000);

@@ -22,9 +22,11 @@ pub(super) struct GatewayTable {
     commit_interval: Setting<Text<Span>>,
     /// The backlog at which intake pauses. Default: `"1GiB"`.
     outbox_limit: Setting<Text<ByteSize>>,
+    /// How often a sink with `"health"` among its `types` gets [such a record](records.md#health). Default: `"5m"`.
+    health_interval: Setting<Text<Span>>,
 }
 
-fn usual_state_dir() -> Option<PathBuf> {
+pub(super) fn usual_state_dir() -> Option<PathBuf> {
     let folder = |name| std::env::var(name).ok().filter(|path| path.starts_with('/'));
     // systemd lists several state directories with colons between them.
     let from_systemd = folder("STATE_DIRECTORY").and_then(|dirs| dirs.split(':').next().map(PathBuf::from));
@@ -46,6 +48,7 @@ impl GatewayTable {
             state_dir: self.state_dir.as_ref().map(|dir| surroundings.locate(dir)).or_else(usual_state_dir),
             commit_interval: at_least(&self.commit_interval, Span::MILLI)?.unwrap_or(Span::seconds(5)),
             outbox_limit: value(&self.outbox_limit).map_or(1 << 30, |size| size.0),
+            health_interval: at_least(&self.health_interval, Span::seconds(5))?.unwrap_or(Span::MINUTE * 5),
         })
     }
 }

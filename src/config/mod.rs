@@ -13,13 +13,14 @@ mod reference;
 mod rule;
 mod sink;
 mod source;
+mod status;
 mod surroundings;
 mod table;
 mod tls;
 mod values;
 mod window;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use device::DeviceTable;
 pub use error::ConfigError;
@@ -54,6 +55,20 @@ pub fn load_for_replay(path: &Path) -> Result<Plan, ConfigError> {
     finish(&Files::read(path, true)?, &Surroundings::new(path.parent().unwrap_or(path), Registry::default(), false))
 }
 
+/// Finds the state directory alone, which takes none of the daemon's secrets.
+pub fn state_dir(path: &Path) -> Result<Option<PathBuf>, ConfigError> {
+    let files = Files::read(path, false)?;
+    let surroundings = Surroundings::new(path.parent().unwrap_or(path), Registry::default(), false);
+    let find = |root: DeTable| {
+        let Some(mut dir) = root.get("gateway").and_then(|table| table.get_ref().get("state_dir")).cloned() else {
+            return Ok(gateway::usual_state_dir());
+        };
+        surroundings.fill_in_value(&mut dir)?;
+        Ok(dir.get_ref().as_str().map(|dir| surroundings.locate(dir.as_ref())))
+    };
+    files.parse().and_then(find).map_err(|fault| files.show(fault))
+}
+
 /// Relative paths start at the working directory.
 pub fn parse(text: &str) -> Result<Plan, ConfigError> {
     parse_with(text, Registry::default())
@@ -74,6 +89,7 @@ fn finish(files: &Files, surroundings: &Surroundings) -> Result<Plan, ConfigErro
 struct Rest {
     #[serde(default)]
     gateway: GatewayTable,
+    status: Option<status::StatusTable>,
     #[serde(default)]
     device: Vec<DeviceTable>,
     #[serde(default, rename = "source")]
@@ -87,6 +103,7 @@ struct Rest {
 }
 
 fn drop_credentials(root: &mut DeTable) {
+    root.remove("status");
     for (_, list) in root.iter_mut().filter(|(title, _)| ["source", "sink"].contains(&title.get_ref().as_ref())) {
         let DeValue::Array(tables) = list.get_mut() else { continue };
         for table in tables.iter_mut() {
@@ -104,7 +121,8 @@ fn compile(mut root: DeTable, surroundings: &Surroundings) -> Checked<Plan> {
     surroundings.fill_in(&mut root)?;
     let mut all = |title| Table::all(&mut root, title);
     let (sources, windows, functions, sinks) = (all("source")?, all("window")?, all("function")?, all("sink")?);
-    let Rest { gateway, device: devices, .. } = Rest::deserialize(Deserializer::from(toml::Spanned::new(0..0, root)))?;
+    let Rest { gateway, status, device: devices, .. } =
+        Rest::deserialize(Deserializer::from(toml::Spanned::new(0..0, root)))?;
     if sources.is_empty() {
         let example = "[[source]]\nname = \"devices\"\ntype = \"mqtt_listener\"";
         return Err(Fault { message: format!("there is no source; the smallest one is\n{example}"), span: None });
@@ -132,6 +150,7 @@ fn compile(mut root: DeTable, surroundings: &Surroundings) -> Checked<Plan> {
     let sources = sources.into_iter().map(source).collect::<Checked<_>>()?;
     let mut plan = Plan {
         gateway: gateway.compile(surroundings)?,
+        status: status.map(|table| table.compile()).transpose()?,
         sources,
         rules,
         sinks: Vec::new(),

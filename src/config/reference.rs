@@ -145,8 +145,12 @@ fn lists() -> [(&'static str, &'static str, Vec<Part>); 4] {
 }
 
 /// The tables that have no `type`.
-fn plain_tables() -> [(&'static str, Group); 2] {
-    [("[gateway]", group::<gateway::GatewayTable>()), ("[[device]]", group::<device::DeviceTable>())]
+fn plain_tables() -> [(&'static str, Group); 3] {
+    [
+        ("[gateway]", group::<gateway::GatewayTable>()),
+        ("[status]", group::<super::status::StatusTable>()),
+        ("[[device]]", group::<device::DeviceTable>()),
+    ]
 }
 
 fn inner_tables() -> [(&'static str, Group); 7] {

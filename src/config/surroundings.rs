@@ -57,7 +57,7 @@ impl Surroundings {
         table.iter_mut().try_for_each(|(_, value)| self.fill_in_value(value))
     }
 
-    fn fill_in_value(&self, value: &mut toml::Spanned<DeValue>) -> Checked<()> {
+    pub fn fill_in_value(&self, value: &mut toml::Spanned<DeValue>) -> Checked<()> {
         let span = value.span();
         match value.get_mut() {
             DeValue::String(text) if text.contains("${") => {

@@ -2,6 +2,10 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use serde::{Deserialize, Serialize};
+
+use crate::time::Wall;
+
 #[derive(Clone, Default)]
 pub(crate) struct Health(Arc<Mutex<Condition>>);
 
@@ -9,7 +13,13 @@ pub(crate) struct Health(Arc<Mutex<Condition>>);
 pub(crate) struct Condition {
     /// Absent until it has first tried.
     pub is_up: Option<bool>,
-    pub last_error: Option<(String, jiff::Timestamp)>,
+    pub last_error: Option<Trouble>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Trouble {
+    pub message: String,
+    pub at: Wall,
 }
 
 impl Health {
@@ -17,11 +27,17 @@ impl Health {
         act(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
+    pub fn get(&self) -> Condition {
+        self.with(|condition| condition.clone())
+    }
+
     pub fn set_up(&self, is_up: bool) {
         self.with(|condition| condition.is_up = Some(is_up));
     }
 
     pub fn note(&self, error: String) {
-        self.with(|condition| condition.last_error = Some((error, jiff::Timestamp::now())));
+        self.with(|condition| {
+            condition.last_error = Some(Trouble { message: error, at: Wall(jiff::Timestamp::now().as_millisecond()) })
+        });
     }
 }

@@ -37,8 +37,10 @@ impl Hub {
         (Hub { slot: 0, health: Health::default(), is_paused, queue, links: Arc::default() }, letters)
     }
 
-    pub(super) fn for_slot(&self, slot: usize) -> Hub {
-        Hub { slot, health: Health::default(), ..self.clone() }
+    /// For another task.
+    pub(super) fn fork(&mut self) -> Hub {
+        self.slot += 1;
+        Hub { health: Health::default(), ..self.clone() }
     }
 
     /// Waits out a pause.

@@ -3,33 +3,45 @@
 //! While a commit waits for the disk, input waits in the kernel's buffers and is then taken as one batch. That is
 //! cheaper than handing every message from one thread to another.
 
+mod desk;
 mod health;
 mod host;
 mod hub;
+mod meter;
+mod reload;
 mod retry;
+mod service;
+pub(crate) mod status;
 mod synced;
+mod tasks;
+pub(crate) mod watch;
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::Duration;
 
+use desk::Question;
+pub(crate) use desk::{Answer, Desk};
 use hashbrown::HashMap;
-pub(crate) use health::Health;
+pub(crate) use health::{Health, Trouble};
 use hub::Letter;
 pub(crate) use hub::{Hub, Replies};
+use meter::{Meters, SAMPLE_EVERY};
 pub(crate) use retry::Retry;
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::{Resource, Rlimit};
 use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{mpsc, watch};
-use tokio::task::JoinSet;
+use tasks::Tasks;
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use watch::Watch;
 
-use crate::gateway::{Action, Event, Gateway, LinkId, Parcel, Reply, Tuning};
+use crate::gateway::{Action, Event, Gateway, Kept, LinkId, Reply, Tuning};
 use crate::plan::Plan;
 use crate::state::StateError;
 use crate::store::{DATABASE_FILE, StateDir};
-use crate::{sink, source};
+use crate::time::Mono;
+use crate::{control, web};
 
 /// A stop waits this long at most for input to pause and for the sinks to finish.
 const WIND_DOWN: Duration = Duration::from_secs(2);
@@ -71,8 +83,12 @@ fn explain(dir: &Path, error: &StateError) -> String {
     }
 }
 
-/// Runs until SIGTERM, SIGINT or SIGHUP, and then commits. `beside` runs on the same thread for as long.
-pub fn run(plan: &Plan, beside: impl Future<Output = ()> + Send + 'static) -> Result<(), DaemonError> {
+/// Runs until SIGTERM or SIGINT, and then commits. A reload reads `config`. `beside` runs on the same thread for as long.
+pub fn run(
+    plan: &Plan,
+    config: Option<&Path>,
+    beside: impl Future<Output = ()> + Send + 'static,
+) -> Result<(), DaemonError> {
     let dir = plan.gateway.state_dir.as_ref().ok_or(DaemonError::NoStateDir)?;
     // The usual soft limit of 1,024 files would cap the listener's connections, and could starve the store.
     let files = rustix::process::getrlimit(Resource::Nofile);
@@ -80,107 +96,147 @@ pub fn run(plan: &Plan, beside: impl Future<Output = ()> + Send + 'static) -> Re
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
-        let stop = stop_signal()?;
+        let (desk, questions) = Desk::new();
+        let stop = service::handle_signals(desk.clone())?;
+        service::feed_watchdog()?;
         let in_state = |error| DaemonError::State(dir.clone(), error);
-        let disk = StateDir::lock(dir).map_err(in_state)?;
+        let (disk, watch) = (StateDir::lock(dir).map_err(in_state)?, Rc::new(Watch::new(plan)));
         let gateway = Gateway::new(plan.clone(), Box::new(disk), Box::new(host::Machine::new()), Tuning::default());
-        let is_paused = watch::Sender::new(false);
-        let (hub, letters) = Hub::new(is_paused.subscribe());
-        let mut daemon = Daemon { gateway, is_paused, letters, links: HashMap::new(), sinks: Vec::new() };
+        let mut gateway = gateway.observed_by(watch.clone());
+        let (is_paused, started) = (tokio::sync::watch::Sender::new(false), gateway.now().mono);
+        let ((hub, letters), (ended, mut a_task_ends)) = (Hub::new(is_paused.subscribe()), mpsc::unbounded_channel());
+        let mut daemon = Daemon {
+            config: config.map(Into::into),
+            dir: dir.clone(),
+            tasks: Tasks::new(hub, ended),
+            links: HashMap::new(),
+            meters: Meters::default(),
+            samples_at: Instant::now(),
+            reports_at: started + SAMPLE_EVERY,
+            gateway,
+            watch,
+            is_paused,
+            letters,
+            questions,
+            started,
+        };
+        let _sockets = control::serve(dir, &desk);
+        plan.status.clone().map(|settings| tokio::spawn(web::serve(settings, desk)));
         tokio::spawn(beside);
-        let was_told_to = daemon.serve(plan, hub, stop).await.map_err(in_state)?;
-        if was_told_to { Ok(()) } else { Err(DaemonError::SinkGone) }
+        let ends = async {
+            tokio::select! {
+                _ = stop => true,
+                _ = a_task_ends.recv() => false,
+            }
+        };
+        if daemon.serve(ends).await.map_err(in_state)? { Ok(()) } else { Err(DaemonError::SinkGone) }
     });
     // A name lookup or a write to a stalled pipe may never return.
     runtime.shutdown_timeout(LULL);
     outcome
 }
 
-fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    // With a handler, passing a limit on file size is a failed write and not the end of the process.
-    drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
-    let [terminate, interrupt, hangup] =
-        [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
-    let (mut terminate, mut interrupt, mut hangup) = (terminate?, interrupt?, hangup?);
-    // As a task, it costs the main loop one cheap poll for each message.
-    let listener = tokio::spawn(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-            _ = hangup.recv() => {}
-        }
-    });
-    Ok(async move { _ = listener.await })
-}
-
-struct Daemon {
-    gateway: Gateway,
-    is_paused: watch::Sender<bool>,
+pub(crate) struct Daemon {
+    pub gateway: Gateway,
+    pub watch: Rc<Watch>,
+    config: Option<PathBuf>,
+    dir: PathBuf,
+    is_paused: tokio::sync::watch::Sender<bool>,
     letters: mpsc::Receiver<Letter>,
+    questions: mpsc::Receiver<Question>,
     links: HashMap<LinkId, mpsc::UnboundedSender<Vec<Reply>>>,
-    sinks: Vec<mpsc::UnboundedSender<Vec<Parcel>>>,
+    tasks: Tasks,
+    started: Mono,
+    meters: Meters,
+    samples_at: Instant,
+    /// When the next `health` record is due.
+    reports_at: Mono,
 }
 
 impl Daemon {
-    /// Says whether it was a signal that stopped it.
-    async fn serve(&mut self, plan: &Plan, hub: Hub, stop: impl Future<Output = ()>) -> Result<bool, StateError> {
-        let mut stop = std::pin::pin!(stop);
-        loop {
-            let wait = self.gateway.poll()?;
-            if self.gateway.is_open() {
-                break;
-            }
-            if timeout(wait.to_duration(), &mut stop).await.is_ok() {
-                return Ok(true);
-            }
-        }
-        let dir = plan.gateway.state_dir.as_deref().unwrap_or(Path::new("")).display();
-        tracing::info!("tidegate {} runs as `{}`, with its state in {dir}", env!("CARGO_PKG_VERSION"), plan.gateway.id);
-        let mut tasks = JoinSet::new();
-        for (index, source) in plan.sources.iter().enumerate() {
-            tasks.spawn(source::task(index, source, &self.gateway, hub.for_slot(index)));
-        }
-        for (index, sink) in plan.sinks.iter().enumerate() {
-            let (task, parcels) = sink::task(sink, &self.gateway, hub.for_slot(index));
-            tasks.spawn(task);
-            self.sinks.push(parcels);
-        }
-        _ = sd_notify::notify(&[NotifyState::Ready]);
-
-        let was_told_to = tokio::select! {
-            biased;
-            Err(error) = self.work() => return Err(error),
-            () = stop => true,
-            _ = tasks.join_next() => false,
+    /// Returns what `ends` does.
+    async fn serve(&mut self, ends: impl Future<Output = bool>) -> Result<bool, StateError> {
+        let mut ends = std::pin::pin!(ends);
+        let was_told_to = loop {
+            let asker = tokio::select! {
+                biased;
+                asker = self.work() => asker?,
+                was_told_to = &mut ends => break was_told_to,
+            };
+            _ = asker.send(self.reload().await?);
         };
-        _ = sd_notify::notify(&[NotifyState::Stopping]);
-        self.wind_down().await?;
+        service::notify(NotifyState::Stopping);
+        if self.tasks.have_started() {
+            self.wind_down().await?;
+        }
         Ok(was_told_to)
     }
 
-    /// It may be cancelled at any point.
-    async fn work(&mut self) -> Result<std::convert::Infallible, StateError> {
+    /// The store is open for the first time.
+    async fn begin(&mut self) {
+        let (id, dir) = (&self.gateway.plan().gateway.id, self.dir.display());
+        tracing::info!("tidegate {} runs as `{id}`, with its state in {dir}", env!("CARGO_PKG_VERSION"));
+        self.tasks.follow(&self.gateway, &Kept::default()).await;
+        service::notify(NotifyState::Ready);
+    }
+
+    /// Goes on until a reload is asked for. It may be cancelled at any point.
+    async fn work(&mut self) -> Result<tokio::sync::oneshot::Sender<Answer<String>>, StateError> {
         let mut alarm = std::pin::pin!(sleep(Duration::ZERO));
         loop {
             let wait = self.gateway.poll()?.to_duration();
+            if !self.tasks.have_started() && self.gateway.is_open() {
+                self.begin().await;
+            }
             self.dispatch();
+            let mut is_behind = false;
             if wait.is_zero() {
                 // Timers are behind. The tasks get a turn, to keep their connections alive, but their input waits.
                 tokio::task::yield_now().await;
-                if self.gateway.is_behind() {
-                    continue;
-                }
+                is_behind = self.gateway.is_behind();
+            }
+            let now = Instant::now();
+            if now >= self.samples_at && !is_behind {
+                self.samples_at = now + SAMPLE_EVERY.to_duration();
+                self.take_stock()?;
             }
             // Moving the alarm for every message is dear, and waking early is harmless.
-            let due = Instant::now() + wait;
-            if alarm.is_elapsed() || due + Duration::from_millis(2) < alarm.deadline() {
-                alarm.set(sleep_until(due));
+            if alarm.is_elapsed() || now + wait + Duration::from_millis(2) < alarm.deadline() {
+                alarm.set(sleep_until(now + wait));
             }
             tokio::select! {
                 biased;
-                Some(letter) = self.letters.recv() => self.take(letter)?,
+                Some(letter) = self.letters.recv(), if !is_behind => self.take(letter)?,
+                Some(question) = self.questions.recv() => match question {
+                    Question::Errand(errand) => errand(self)?,
+                    Question::Reload(asker) => return Ok(asker),
+                },
+                () = async {}, if is_behind => {}
                 () = &mut alarm => {}
             }
+        }
+    }
+
+    /// Notes the counters, and tells systemd and upstream how things stand.
+    fn take_stock(&mut self) -> Result<(), StateError> {
+        let (status, now) = (self.status(), self.gateway.now().mono);
+        self.meters.sample(now, status.counters());
+        // The tasks have yet to try.
+        if status.uptime_ms >= SAMPLE_EVERY / 2 || status.paused.is_some() {
+            service::notify(NotifyState::Status(&status.summary()));
+        }
+        let plan = self.gateway.plan();
+        if plan.sends("health") && now + SAMPLE_EVERY / 2 >= self.reports_at {
+            self.reports_at = now + plan.gateway.health_interval;
+            self.gateway.handle(Event::Health(status.health()))?;
+        }
+        Ok(())
+    }
+
+    /// Its task is given nothing more of what it holds.
+    pub fn restart_sink(&mut self, name: &str) {
+        if let Some(place) = self.gateway.plan().sinks.iter().position(|sink| sink.name == name) {
+            self.tasks.restart_sink(&self.gateway, place);
         }
     }
 
@@ -188,12 +244,13 @@ impl Daemon {
     fn take(&mut self, first: Letter) -> Result<(), StateError> {
         let mut next = Some(first);
         while let Some(Letter { event, replies }) = next {
+            let event = self.tasks.place(event);
             match (&event, replies) {
-                (Event::Opened(link, _), Some(replies)) => _ = self.links.insert(*link, replies),
-                (Event::Closed { link, .. }, _) => _ = self.links.remove(link),
+                (Some(Event::Opened(link, _)), Some(replies)) => _ = self.links.insert(*link, replies),
+                (Some(Event::Closed { link, .. }), _) => _ = self.links.remove(link),
                 _ => {}
             }
-            self.gateway.handle(event)?;
+            event.map_or(Ok(()), |event| self.gateway.handle(event))?;
             next = self.letters.try_recv().ok();
         }
         Ok(())
@@ -207,7 +264,7 @@ impl Daemon {
             match action {
                 Action::Reply(link, replies) => _ = self.links.get(&link).map(|link| link.send(replies)),
                 Action::Close(link) => _ = self.links.remove(&link),
-                Action::Hand { sink, parcels } => _ = self.sinks.get(sink).map(|sink| sink.send(parcels)),
+                Action::Hand { sink, parcels } => self.tasks.hand(sink, parcels),
             }
         }
     }

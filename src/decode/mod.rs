@@ -16,7 +16,7 @@ use std::rc::Rc;
 use extract::{Extracted, Extractor};
 pub use fields::Fields;
 pub(crate) use fields::{is_missing, number};
-pub use format::{CsvDialect, Format};
+pub use format::{CsvDialect, Format, Pattern};
 use format::{Each, Parser};
 pub use framing::Framing;
 use framing::{Frame, Framer};
@@ -92,6 +92,8 @@ pub enum Decoded<'a> {
     Rejected {
         reason: String,
         payload: &'a [u8],
+        /// Whose it is, as far as that can be told.
+        device: Option<String>,
     },
     /// Retained or excluded: the configuration says that it is no reading.
     Ignored,
@@ -127,20 +129,18 @@ impl Decoder {
         if retained && !decoding.takes_retained || decoding.exclude.iter().any(|filter| filter.matches(topic)) {
             return take(Decoded::Ignored);
         }
-        let reason = match decoding.topics.iter().position(|filter| filter.matches(topic)) {
-            None => "the topic matches none of the source's `topics`".into(),
+        let filter = decoding.topics.iter().position(|filter| filter.matches(topic));
+        let via = Via { name: topic, filter, arrival };
+        let reason = match filter {
+            None => {
+                let reason = "the topic matches none of the source's `topics`".into();
+                return take(Decoded::Rejected { reason, payload, device: None });
+            }
             Some(_) if payload.len() > decoding.max_payload => too_large(decoding.max_payload),
             Some(_) if payload.trim_ascii().is_empty() => "the payload is empty".into(),
-            Some(filter) => {
-                return self.frames.decode(
-                    &mut *self.parser,
-                    payload,
-                    Via { name: topic, filter: Some(filter), arrival },
-                    take,
-                );
-            }
+            Some(_) => return self.frames.decode(&mut *self.parser, payload, via, take),
         };
-        take(Decoded::Rejected { reason, payload })
+        take(self.frames.rejected(via, reason, payload))
     }
 
     /// Decodes the frames that one read from a stream completes.
@@ -150,13 +150,18 @@ impl Decoder {
         let (framer, parser) =
             self.streams.entry(peer.into()).or_insert_with(|| (Framer::new(framing, limit), format.parser()));
         framer.feed(bytes, |frame| match (frame, framing) {
-            (Frame::TooLong(payload), _) => take(Decoded::Rejected { reason: too_large(limit), payload }),
+            (Frame::TooLong(payload), _) => take(self.frames.rejected(via, too_large(limit), payload)),
             (Frame::Whole(line), Framing::Lines) => self.frames.decode(&mut **parser, line, via, take),
             (Frame::Whole(payload), Framing::Cobs) => match cobs::decode_vec(payload) {
                 Ok(payload) => self.frames.decode(&mut **parser, &payload, via, take),
-                Err(_) => take(Decoded::Rejected { reason: "not a whole COBS frame".into(), payload }),
+                Err(_) => take(self.frames.rejected(via, "not a whole COBS frame".into(), payload)),
             },
         })
+    }
+
+    /// Goes on with the unfinished frames and the headers that another decoder has.
+    pub fn take_streams_of(&mut self, other: &mut Decoder) {
+        self.streams = std::mem::take(&mut other.streams);
     }
 
     /// Bytes of a stream were dropped, so the frame that it has begun will never be whole.
@@ -173,7 +178,7 @@ impl Decoder {
         if payload.iter().all(|&byte| byte == 0 || byte.is_ascii_whitespace()) {
             return Ok(());
         }
-        take(Decoded::Rejected { reason: "the line was cut short: its end never came".into(), payload: &payload })
+        take(self.frames.rejected(via, "the line was cut short: its end never came".into(), &payload))
     }
 
     pub fn end_streams<E>(&mut self, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
@@ -201,6 +206,13 @@ struct Via<'a> {
     arrival: Option<Wall>,
 }
 
+impl<'a> Via<'a> {
+    fn origin(self, decoding: &'a Decoding) -> Origin<'a> {
+        let filter = self.filter.and_then(|at| decoding.topics.get(at));
+        filter.map_or(Origin::Stream(self.name), |filter| Origin::Topic(self.name, filter))
+    }
+}
+
 /// Decodes whole payloads.
 struct Frames {
     readings: Readings,
@@ -226,7 +238,14 @@ impl Frames {
                 }
             })?;
         }
-        parsed.or_else(|reason| take(Decoded::Rejected { reason, payload }))
+        parsed.or_else(|reason| take(self.rejected(via, reason, payload)))
+    }
+
+    /// Of a payload that has no fields to go by.
+    fn rejected<'a>(&self, via: Via, reason: String, payload: &'a [u8]) -> Decoded<'a> {
+        let decoding = &self.readings.decoding;
+        let device = Scope { decoding, origin: via.origin(decoding), fields: &Fields::default() }.device_name();
+        Decoded::Rejected { reason, payload, device }
     }
 }
 
@@ -246,16 +265,17 @@ struct Readings {
 impl Readings {
     fn read<E>(&mut self, via: Via, take: &mut Take<E>, parse: impl FnOnce(&mut Fields, &mut Each)) -> Result<(), E> {
         let (Readings { decoding, fields, extractor }, mut outcome) = (self, Ok(()));
-        let filter = via.filter.and_then(|at| decoding.topics.get(at));
-        let origin = filter.map_or(Origin::Stream(via.name), |filter| Origin::Topic(via.name, filter));
+        let origin = via.origin(decoding);
         parse(fields, &mut |text, fields| {
             if outcome.is_err() {
                 return false;
             }
             let arrival = via.arrival.map_or(Arrival::InFile { after: extractor.reading.stamp }, Arrival::At);
+            let mut device = None;
             let extracted = fields.and_then(|fields| {
                 adjust::adjust(decoding, origin, fields);
-                extractor.extract(&Scope { decoding, origin, fields: fields.within_limits()? }, arrival)
+                let scope = Scope { decoding, origin, fields: fields.within_limits()? };
+                extractor.extract(&scope, arrival).inspect_err(|_| device = scope.device_name())
             });
             outcome = match extracted {
                 Ok(Extracted::Reading) => deliver(extractor, take),
@@ -263,7 +283,11 @@ impl Readings {
                     take(Decoded::Filtered(extractor.reading.sequence.map(|_| &extractor.reading)))
                 }
                 Ok(Extracted::FilteredMarker) => take(Decoded::Filtered(None)).and_then(|()| deliver(extractor, take)),
-                Err(reason) => take(Decoded::Rejected { reason, payload: text.as_bytes() }),
+                Err(reason) => {
+                    let device =
+                        device.or_else(|| Scope { decoding, origin, fields: &Fields::default() }.device_name());
+                    take(Decoded::Rejected { reason, payload: text.as_bytes(), device })
+                }
             };
             outcome.is_ok()
         });

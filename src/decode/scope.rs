@@ -66,6 +66,13 @@ impl<'a> Scope<'a> {
             .map_err(|name| format!("no {what}: `{name}` is neither in the topic nor in the payload"))
     }
 
+    /// The device's id, or the name that the configuration gives it.
+    pub fn device_name(&self) -> Option<String> {
+        let mut id = String::new();
+        self.device_id(&mut id).ok()?;
+        Some(self.decoding.known.with_id(&id).map_or(id, |known| known.name.clone()))
+    }
+
     pub fn device_id(&self, id: &mut String) -> Result<(), String> {
         id.clear();
         match &self.decoding.device {

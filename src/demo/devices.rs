@@ -4,30 +4,50 @@ use std::io::Write;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use tokio::time::{MissedTickBehavior, interval, sleep};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
+use super::ROUND;
 use crate::mqtt::{Client, Fault, Outgoing, Purpose};
 use crate::plan::{Broker, Protocol, Remote};
 use crate::time::Span;
 
 const PERIOD: Duration = Duration::from_millis(500);
 
+/// What goes wrong with a device. The numbers are seconds of each round.
+#[derive(Clone, Copy)]
+pub(super) enum Quirk {
+    /// Its clock is off by so much, and gains this part of the time that passes.
+    Clock(Span, f64),
+    /// Its clock is at 1970 from then on.
+    Reboot(u64),
+    /// It keeps its readings from one time to the other, and then uploads them.
+    Offline(u64, u64),
+    /// It runs hot from one time to the other.
+    Fever(u64, u64),
+}
+
 #[derive(Clone, Copy)]
 pub(super) struct Sensor {
     pub name: &'static str,
     pub typical: f64,
-    pub skew: Span,
-    /// In each minute, it says nothing from this second to that one.
-    pub silent: (u64, u64),
+    pub quirk: Quirk,
 }
 
 impl Sensor {
-    /// Its stamp and temperature, unless it is silent.
-    fn measure(&self, tick: u64) -> Option<(i64, f64)> {
-        let second = tick * PERIOD.as_millis() as u64 / 1000;
-        let stamp = jiff::Timestamp::now().as_millisecond() + self.skew.0;
-        let swing = (tick as f64 / 9.0 + self.typical).sin() * 1.5;
-        (!(self.silent.0..self.silent.1).contains(&(second % 60))).then_some((stamp, self.typical + swing))
+    /// Its stamp and temperature, so long after the demo began.
+    fn measure(&self, elapsed: Duration) -> (i64, f64) {
+        let (now, seconds) = (jiff::Timestamp::now().as_millisecond(), elapsed.as_secs_f64());
+        let usual = self.typical + (seconds / 7.0 + self.typical).sin() * 1.5;
+        match self.quirk {
+            Quirk::Clock(skew, drift) => (now + skew.0 + (seconds * 1000.0 * drift) as i64, usual),
+            Quirk::Reboot(at) if elapsed.as_secs() >= at => (((seconds - at as f64) * 1000.0) as i64 + 1000, usual),
+            Quirk::Fever(from, to) if (from..to).contains(&(elapsed.as_secs() % ROUND)) => (now, usual + 25.0),
+            _ => (now, usual),
+        }
+    }
+
+    fn is_offline(&self, elapsed: Duration) -> bool {
+        matches!(self.quirk, Quirk::Offline(from, to) if (from..to).contains(&(elapsed.as_secs() % ROUND)))
     }
 
     pub async fn publish_to(self, listener: SocketAddr, protocol: Protocol) {
@@ -39,16 +59,18 @@ impl Sensor {
             login: None,
             keep_alive: Span::MINUTE,
         };
+        let began = Instant::now();
         loop {
             if let Ok(client) = Client::connect(&broker, self.name, Purpose::Publishing { will: None }).await {
-                _ = self.publish(client).await;
+                _ = self.publish(client, began).await;
             }
             sleep(Duration::from_millis(100)).await;
         }
     }
 
-    async fn publish(&self, mut client: Client) -> Result<(), Fault> {
-        let (topic, mut ticks, mut tick) = (format!("greenhouse/{}", self.name), interval(PERIOD), 0);
+    async fn publish(&self, mut client: Client, began: Instant) -> Result<(), Fault> {
+        let (topic, mut ticks, mut id) = (format!("greenhouse/{}", self.name), interval(PERIOD), 0);
+        let mut unsent = Vec::new();
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             tokio::select! {
@@ -57,10 +79,12 @@ impl Sensor {
                     while client.wire.next()?.is_some() {}
                 }
                 _ = ticks.tick() => {
-                    tick += 1;
-                    let Some((stamp, temp)) = self.measure(tick) else { continue };
-                    let payload = format!(r#"{{"ts":{stamp},"temp":{temp:.1}}}"#).into();
-                    client.wire.queue(Outgoing::Publish { id: (tick % 60_000) as u16 + 1, topic: &topic, payload: &payload })?;
+                    unsent.push(self.measure(began.elapsed()));
+                    for (stamp, temp) in unsent.extract_if(.., |_| !self.is_offline(began.elapsed())) {
+                        let payload = format!(r#"{{"ts":{stamp},"temp":{temp:.1}}}"#).into();
+                        id = id % 60_000 + 1;
+                        client.wire.queue(Outgoing::Publish { id, topic: &topic, payload: &payload })?;
+                    }
                 }
             }
         }
@@ -68,11 +92,12 @@ impl Sensor {
 
     /// The terminal doesn't block, so a line that no one reads is lost, as on a wire.
     pub async fn print_to(self, mut terminal: std::fs::File) {
-        for tick in 0.. {
+        let began = Instant::now();
+        for tick in 1u64.. {
             sleep(PERIOD).await;
-            if let Some((stamp, temp)) = self.measure(tick) {
-                _ = terminal.write_all(format!("{stamp},{temp:.1}\r\n").as_bytes());
-            }
+            let (stamp, temp) = self.measure(began.elapsed());
+            let line = if tick % 80 == 24 { "sensor self-test".into() } else { format!("{stamp},{temp:.1}") };
+            _ = terminal.write_all((line + "\r\n").as_bytes());
         }
     }
 }

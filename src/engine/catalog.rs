@@ -51,6 +51,11 @@ pub(crate) struct Source {
 }
 
 impl Source {
+    /// Its place in `Catalog::sources`.
+    pub fn place(&self) -> usize {
+        usize::from(self.id.0).saturating_sub(1)
+    }
+
     pub fn clock_of(&self, device: &str) -> ClockSpec {
         self.known.named(device).map_or(self.clock, |known| known.clock)
     }
@@ -58,6 +63,8 @@ impl Source {
 
 pub(crate) struct Rule {
     pub id: RuleId,
+    /// Its place in `Catalog::rules`, which is that in the plan unless it is retired.
+    pub place: usize,
     pub generation: i64,
     pub spec: RuleSpec,
     /// It was changed or removed, and only waits to send what it holds.
@@ -159,20 +166,22 @@ impl Catalog {
         if stored != before {
             rows.save(&Key::new(Space::Catalog), &stored)?;
         }
-        let rules = stored.rules.iter().cloned().map(|StoredRule { id, generation, spec, retired }| {
-            let clocks = || stored.sources.iter().map(|(name, clock)| (spec.takes(name), clock.forget_after));
-            Ok(Rule {
-                logic: rule::compile(&spec, &plan.registry)?,
-                forget_after: clocks().max().map_or(Span::ZERO, |(_, longest)| longest),
-                depth: usize::from(!spec.has_sources()),
-                followers: Vec::new(),
-                above: None,
-                id,
-                generation,
-                retired,
-                spec,
-            })
-        });
+        let rules =
+            stored.rules.iter().cloned().zip(0..).map(|(StoredRule { id, generation, spec, retired }, place)| {
+                let clocks = || stored.sources.iter().map(|(name, clock)| (spec.takes(name), clock.forget_after));
+                Ok(Rule {
+                    logic: rule::compile(&spec, &plan.registry)?,
+                    forget_after: clocks().max().map_or(Span::ZERO, |(_, longest)| longest),
+                    depth: usize::from(!spec.has_sources()),
+                    followers: Vec::new(),
+                    above: None,
+                    place,
+                    id,
+                    generation,
+                    retired,
+                    spec,
+                })
+            });
         let mut rules: Vec<Rule> = rules.collect::<Result<_>>()?;
         link(&mut rules);
         let planned = |name: &str| plan.sources.iter().find(|source| source.name == name);

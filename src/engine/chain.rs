@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::catalog::Rule;
 use super::context::{Context, Follows, Heard, Place};
+use super::tally::Counted;
 use super::world::World;
 use crate::function::{Sample, Timing, WindowMark};
 use crate::reading::{Field, Labels, Reading};
@@ -131,25 +132,30 @@ impl<'a> Context<'a, '_> {
     }
 
     fn receive(&mut self, timed: &Timed, hops: u16) -> Result<()> {
-        if !self.rule.wants(timed.sample.reading) {
-            return Ok(());
+        let mut fate = Counted::Filtered;
+        if self.rule.wants(timed.sample.reading) {
+            self.call(hops, |context| context.rule.logic.on_reading(context, timed).map(|own| fate = own))?;
         }
-        self.call(hops, |context| context.rule.logic.on_reading(context, timed))
+        self.world.count_at(self.rule, fate, 1);
+        Ok(())
     }
 }
 
 impl<'w> World<'w> {
     fn regroup(&mut self, maker: &Rule, rule: &Rule, record: &Passed) -> Result<()> {
-        let Some(template) = rule.spec.regroup.as_ref().filter(|_| rule.wants(&record.reading)) else { return Ok(()) };
+        let template = rule.spec.regroup.as_ref().filter(|_| rule.wants(&record.reading));
         let timed = record.timed(maker, EventTime::MIN);
-        match rule.group_of(template, &record.reading) {
-            Ok(name) => {
+        let fate = match template.map(|template| rule.group_of(template, &record.reading)) {
+            Some(Ok(name)) => {
                 let mut follower = Context::open(self, rule, Place::Named(&name))?;
                 follower.receive(&timed, record.hops)?;
-                follower.finish()
+                return follower.finish();
             }
-            Err(reason) => self.reject_reading(&timed, reason),
-        }
+            Some(Err(reason)) => self.reject_reading(&timed, reason)?,
+            None => Counted::Filtered,
+        };
+        self.count_at(rule, fate, 1);
+        Ok(())
     }
 
     /// Opens an instance for anything but its input. The rules above it have their turn first.

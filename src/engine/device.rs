@@ -8,6 +8,7 @@ use super::address::Owner;
 use super::catalog::Source;
 use super::context::{Context, Place};
 use super::sequence::Counter;
+use super::tally::Mishaps;
 use super::world::World;
 use crate::clock::{DeviceClock, Ending, Era, GatewayClock, Surroundings};
 use crate::limits;
@@ -70,6 +71,8 @@ pub(crate) struct Device {
     /// The latest text of each label that its readings have brought.
     #[serde(default, skip_serializing_if = "is_default")]
     labels: Labels,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mishaps: Mishaps,
 }
 
 impl Row for Device {
@@ -98,6 +101,7 @@ impl Device {
             memo: Vec::new(),
             periodic: None,
             labels: Labels::new(),
+            mishaps: Mishaps::default(),
         }
     }
 
@@ -108,6 +112,17 @@ impl Device {
 
     pub fn watermark_now(&self, clock: &GatewayClock) -> EventTime {
         if self.follows(clock) { clock.wall().as_event_time() - Span::MILLI } else { self.watermark }
+    }
+
+    /// What goes out with its records.
+    pub fn labels_at(&self, source: &Source, name: &str) -> Labels {
+        let mut labels = source.known.named(name).map(|known| known.labels.clone()).unwrap_or_default();
+        for label in self.labels.iter().filter(|(name, _)| source.labels.contains(name)) {
+            if labels.iter().all(|(name, _)| *name != label.0) {
+                labels.push(label.clone());
+            }
+        }
+        labels
     }
 
     pub fn as_seen_by_generator(&mut self, quiet_for: Span) -> DeviceTime<'_> {
@@ -132,15 +147,8 @@ impl<'a> Visit<'a> {
         Owner { source: Some(self.source.id), name: self.name }
     }
 
-    /// What goes out with its records.
     pub fn labels(&self) -> Labels {
-        let mut labels = self.source.known.named(self.name).map(|known| known.labels.clone()).unwrap_or_default();
-        for label in self.device.labels.iter().filter(|(name, _)| self.source.labels.contains(name)) {
-            if labels.iter().all(|(name, _)| *name != label.0) {
-                labels.push(label.clone());
-            }
-        }
-        labels
+        self.device.labels_at(self.source, self.name)
     }
 
     pub fn note_labels(&mut self, reading: &Reading) {

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::context::Context;
 use crate::function::{Collection, Slot};
 use crate::state::codec::is_default;
-use crate::state::{Key, Result, Row};
+use crate::state::{Key, Parts, Result, Row};
 use crate::time::Mono;
 
 /// What an instance's state amounts to.
@@ -38,7 +38,7 @@ pub(crate) struct Entry {
 
 /// An entry, and the time at which the wake index has it.
 #[derive(Default, Serialize, Deserialize)]
-struct Stored(Entry, #[serde(default, skip_serializing_if = "Option::is_none")] Option<Mono>);
+pub(super) struct Stored(pub Entry, #[serde(default, skip_serializing_if = "Option::is_none")] Option<Mono>);
 
 impl Row for Stored {
     fn heap_bytes(&self) -> usize {
@@ -65,6 +65,16 @@ enum Kind {
     Value = 1,
     List = 2,
     Map = 3,
+}
+
+/// The kind and name of a row, and its key if it is in a map.
+pub(super) fn name_of(mut parts: Parts<'_>) -> Result<(&'static str, &str, Option<String>)> {
+    let (kind, name) = (parts.byte()?, parts.text()?);
+    Ok(match kind {
+        _ if kind == Kind::Value as u8 => ("value", name, None),
+        _ if kind == Kind::List as u8 => ("list", name, None),
+        _ => ("map", name, Some(String::from_utf8_lossy(&parts.rest()).into_owned())),
+    })
 }
 
 impl Context<'_, '_> {

@@ -71,9 +71,14 @@ impl World<'_> {
         self.root.changed = true;
     }
 
-    /// The gateway was down. A source that is no longer configured is deaf for good, and no one needs to be told.
+    /// The gateway was down.
     pub fn restart_hearing(&mut self, paused: bool) -> Result<()> {
         self.set_paused(paused);
+        self.review_lines()
+    }
+
+    /// A source that is no longer configured is deaf for good, and no one needs to be told.
+    pub fn review_lines(&mut self) -> Result<()> {
         for source in &self.catalog.sources {
             let mut line = self.root.hearing.line(source.id);
             let is_planned = self.catalog.planned.contains(&source.id);

@@ -6,6 +6,7 @@ use super::address::Part;
 use super::catalog::{Rule, Source};
 use super::context::{Context, Heard, Place};
 use super::device::{Basis, Visit};
+use super::tally::Counted;
 use super::world::{Provenance, World};
 use crate::clock::{Ending, Fate, Placement, Sample, TOLERANCE, Verdict};
 use crate::function::{self, Timing};
@@ -30,7 +31,7 @@ fn held_key(visit: &Visit, number: u64) -> Key {
 impl World<'_> {
     pub fn take(&mut self, source: &Source, reading: &Reading) -> Result<()> {
         let mut visit = self.visit(source, &reading.device)?;
-        if !self.is_repeat(&mut visit, reading)? {
+        if !self.is_repeat(&mut visit, reading, reading.is_marker())? {
             let gap = self.now() - visit.device.heard;
             visit.device.clock.note_gap(gap);
             visit.device.heard = self.now();
@@ -56,10 +57,10 @@ impl World<'_> {
         let mut is_repeat = false;
         if let Some(reading) = numbered {
             let mut visit = self.visit(source, &reading.device)?;
-            is_repeat = visit.is_known() && self.is_repeat(&mut visit, reading)?;
+            is_repeat = visit.is_known() && self.is_repeat(&mut visit, reading, false)?;
             self.leave(visit)?;
         }
-        self.root.tally.filtered += u64::from(!is_repeat);
+        self.count(source, Counted::Filtered, u64::from(!is_repeat));
         Ok(())
     }
 
@@ -95,7 +96,7 @@ impl World<'_> {
     fn enqueue(&mut self, visit: &mut Visit, reading: &Reading, sample: Sample) -> Result<()> {
         self.state.rows.save(&held_key(visit, visit.device.held.end), &Held(sample, reading))?;
         visit.device.held.end += 1;
-        self.tally().held += u64::from(!reading.is_marker());
+        self.tallies().adjust(visit.source, |tally| tally.held += u64::from(!reading.is_marker()));
         Ok(())
     }
 
@@ -137,7 +138,8 @@ impl World<'_> {
             let Held(sample, reading) = self.held::<Reading>(visit, number)?;
             self.state.rows.delete(&held_key(visit, number))?;
             visit.device.held.start += 1;
-            self.root.tally.held = self.root.tally.held.saturating_sub(u64::from(!reading.is_marker()));
+            let count = u64::from(!reading.is_marker());
+            self.tallies().adjust(visit.source, |tally| tally.held = tally.held.saturating_sub(count));
             self.conclude(visit, &reading, sample, fate)?;
         }
         Ok(())
@@ -155,7 +157,8 @@ impl World<'_> {
         if let Some(placement) = visit.device.clock.place(fate, sample, &around) {
             return self.deliver(visit, reading, placement);
         }
-        self.tally().outliers += 1;
+        self.count(visit.source, Counted::Outlier, u64::from(!reading.is_marker()));
+        visit.device.mishaps.note(Counted::Outlier);
         self.emit(
             Body::Outlier(Single::of(&visit.source.name, reading, sample.stamp)),
             Provenance { labels: visit.labels(), ..Provenance::default() },
@@ -208,31 +211,45 @@ impl World<'_> {
             is_revision: false,
         };
         if !reading.is_marker() {
-            self.tally().accepted += 1;
+            self.count(source, Counted::Accepted, 1);
             if self.options.reports_readings {
                 self.emit(Body::Reading(timed.single()), self.provenance(timing, labels.clone()));
             }
         }
-        let is_head =
-            |rule: &&Rule| rule.spec.from.is_none() && !(rule.logic.watches_arrivals() && rule.followers.is_empty());
-        self.rules_of(source).filter(is_head).try_for_each(|rule| self.apply(rule, &timed, visit))?;
+        let mut mishap = None;
+        for rule in self.rules_of(source).filter(|rule| rule.spec.from.is_none()) {
+            let fate = self.apply(rule, &timed, visit)?;
+            self.count_at(rule, fate, u64::from(!reading.is_marker()));
+            mishap = mishap.or(matches!(fate, Counted::Late | Counted::Rejected | Counted::Failed).then_some(fate));
+        }
+        mishap.into_iter().for_each(|fate| visit.device.mishaps.note(fate));
         self.deliver_letters(Some(visit))
     }
 
     /// Gives a reading to the first rule of a chain. Even one that the rule doesn't want moves its watermark.
-    fn apply(&mut self, rule: &Rule, timed: &Timed, visit: &Visit) -> Result<()> {
+    fn apply(&mut self, rule: &Rule, timed: &Timed, visit: &Visit) -> Result<Counted> {
         let reading = timed.sample.reading;
         let is_wanted = rule.wants(reading);
         let is_input = is_wanted && !reading.is_marker();
+        let mut fate = if is_input { Counted::Accepted } else { Counted::Filtered };
+        if rule.logic.watches_arrivals() && rule.followers.is_empty() {
+            return Ok(fate);
+        }
         let name = match rule.spec.group_by.as_ref().map(|template| rule.group_of(template, reading)).transpose() {
             Ok(name) => name,
             Err(reason) if is_input => return self.reject_reading(timed, reason),
-            Err(_) => return Ok(()),
+            Err(_) => return Ok(fate),
         };
         let instance = Context::open(self, rule, name.as_deref().map_or(Place::Device(visit), Place::Named))?;
         instance.take(Heard { timed, visit, is_wanted }, |instance| {
-            instance.call(0, |instance| if is_input { rule.logic.on_reading(instance, timed) } else { Ok(()) })
-        })
+            instance.call(0, |instance| {
+                if is_input {
+                    fate = rule.logic.on_reading(instance, timed)?;
+                }
+                Ok(())
+            })
+        })?;
+        Ok(fate)
     }
 
     /// Starts an epoch if the reading belongs to another clock than those before it, and would clash with them.
@@ -253,7 +270,7 @@ impl World<'_> {
 }
 
 impl<'a> World<'a> {
-    fn rules_of<'s>(&self, source: &'s Source) -> impl Iterator<Item = &'a Rule> + use<'a, 's> {
+    pub(super) fn rules_of<'s>(&self, source: &'s Source) -> impl Iterator<Item = &'a Rule> + use<'a, 's> {
         let rules = &self.catalog.rules;
         source.rules.iter().filter_map(move |&at| rules.get(at))
     }

@@ -12,11 +12,13 @@ mod device;
 mod entries;
 mod group;
 mod hearing;
+mod inspect;
 mod intake;
 mod mail;
 mod output;
 mod sequence;
 mod sweep;
+mod tally;
 mod timers;
 mod wake;
 mod world;
@@ -28,20 +30,22 @@ use catalog::Source;
 pub(crate) use context::Context;
 use context::Place;
 pub(crate) use entries::Entry;
+pub use inspect::{Bookmark, DeviceView, Holding, Page};
 pub(crate) use mail::Letter;
 use mail::Post;
 use sweep::{Chore, Sweep};
+pub(crate) use tally::Counted;
+pub use tally::{Mishaps, Tally};
 pub(crate) use timers::{Due, Timer};
 use wake::Wakes;
 use world::Root;
-pub use world::Tally;
 pub(crate) use world::{Provenance, World};
 
 use crate::clock::TOLERANCE;
 use crate::decode::{Decoded, Decoder, Message};
 use crate::function::Address;
 use crate::plan::Plan;
-use crate::record::{Doubt, Record};
+use crate::record::{Body, Doubt, Record};
 use crate::state::{Cache, Key, Result, Rows, Space, State, StateError};
 use crate::time::{Moment, Mono, Span};
 
@@ -118,6 +122,8 @@ pub enum Input<'a> {
         key: &'a str,
         data: serde_json::Value,
     },
+    /// The data of a `health` record.
+    Health(serde_json::Value),
     /// Only time has passed.
     Tick,
     /// The end of a replay. [`Engine::work`] then settles every hold and closes every window.
@@ -153,9 +159,11 @@ impl Engine {
     /// Carries on from whatever `rows` hold, under this plan.
     pub fn open(plan: &Plan, rows: &mut dyn Rows, options: Options) -> Result<Engine> {
         let catalog = Catalog::reconcile(plan, rows)?;
+        let mut root: Root = rows.load(&Key::new(Space::Root))?.unwrap_or_default();
+        root.tallies.arrange(plan, catalog.sources.len());
         let core = Core {
             cache: Cache::new(options.cache_bytes),
-            root: rows.load(&Key::new(Space::Root))?.unwrap_or_default(),
+            root,
             wakes: Wakes::load(rows)?,
             sweep: catalog.has_retired().then(|| Sweep::new(Chore::Retire { round: 0 })),
             post: Post::default(),
@@ -164,6 +172,29 @@ impl Engine {
             options,
         };
         Ok(Engine { decoders: plan.sources.iter().map(|source| Decoder::new(source.decoding.clone())).collect(), core })
+    }
+
+    /// Carries on under another plan. `kept` has, for each of its sources, the old place of one whose streams go on.
+    pub fn replan(&mut self, plan: &Plan, rows: &mut dyn Rows, kept: &[Option<usize>]) -> Result<()> {
+        self.flush(rows)?;
+        let mut old = std::mem::replace(self, Engine::open(plan, rows, self.core.options.clone())?);
+        for (decoder, place) in self.decoders.iter_mut().zip(kept) {
+            place.and_then(|at| old.decoders.get_mut(at)).into_iter().for_each(|old| decoder.take_streams_of(old));
+        }
+        let mut world = self.core.world(rows);
+        world.review_lines()?;
+        world.await_expected()
+    }
+
+    pub fn report_readings(&mut self, is_wanted: bool) {
+        self.core.options.reports_readings = is_wanted;
+    }
+
+    /// A number for a record that the engine doesn't make.
+    pub fn take_sequence(&mut self) -> u64 {
+        let root = &mut self.core.root;
+        (root.last_record, root.changed) = (root.last_record + 1, true);
+        root.last_record
     }
 
     /// Does a bounded amount of what is due by `now`, and says whether more is. [`handle`](Self::handle) does all of
@@ -218,8 +249,8 @@ impl Engine {
             }
             Input::Refused { source, topic, payload, reason, count } => {
                 let (mut world, source, _) = core.at_source(rows, decoders, source)?;
-                world.reject(&source.name, topic, reason.into(), payload);
-                world.tally().rejected += count.saturating_sub(1);
+                world.reject(&source.name, topic, None, reason.into(), payload);
+                world.count(source, Counted::Rejected, count);
             }
             Input::SourceUp { source } | Input::SourceDown { source } => {
                 let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
@@ -237,6 +268,7 @@ impl Engine {
             }
             Input::Paused(paused) => core.world(rows).set_paused(paused),
             Input::Announcement { key, data } => core.world(rows).announce(key, data),
+            Input::Health(data) => core.world(rows).emit_own(Body::Health, "health", data),
             Input::End => {
                 for source in 0..decoders.len() {
                     let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
@@ -273,10 +305,6 @@ impl Engine {
         self.core.root.changed = false;
         rows.save(&Key::new(Space::Root), &self.core.root)?;
         self.core.cache.flush(rows)
-    }
-
-    pub fn tally(&self) -> Tally {
-        self.core.root.tally
     }
 }
 
@@ -337,10 +365,13 @@ impl World<'_> {
     fn decoded(&mut self, source: &Source, topic: Option<&str>, decoded: Decoded) -> Result<()> {
         match decoded {
             Decoded::Reading(reading) => self.take(source, reading).and_then(|()| self.deliver_letters(None))?,
-            Decoded::Rejected { reason, payload } => self.reject(&source.name, topic, reason, payload),
+            Decoded::Rejected { reason, payload, device } => {
+                self.reject(&source.name, topic, device.as_deref(), reason, payload);
+                self.count(source, Counted::Rejected, 1);
+                device.map_or(Ok(()), |device| self.blame(source, &device))?;
+            }
             Decoded::Filtered(numbered) => self.pass_over(source, numbered)?,
-            // Not worth a commit of its own.
-            Decoded::Ignored => self.root.tally.ignored += 1,
+            Decoded::Ignored => self.count(source, Counted::Ignored, 1),
         }
         Ok(())
     }

@@ -62,7 +62,7 @@ impl World<'_> {
     /// A call has failed, and its input has had no effect.
     pub fn report_failure(&mut self, at: &Address, reason: String, input: &Value) {
         let (now, reason) = (self.now(), Rejection::quote(reason.as_bytes()));
-        self.tally().failed += 1;
+        self.tallies().total.failed += 1;
         self.root.failing.retain(|(_, since)| now - *since < REMINDER);
         if !self.root.failing.iter().any(|(function, _)| *function == at.function) {
             self.root.failing.push((at.function.clone(), now));
@@ -70,7 +70,8 @@ impl World<'_> {
         }
         let Address { function, id, source } = at.clone();
         let payload = Rejection::quote(input.to_string().as_bytes());
-        let rejection = Rejection { source, topic: None, rule: Some(function), key: Some(id), reason, payload };
+        let rejection =
+            Rejection { source, rule: Some(function), key: Some(id), reason, payload, ..Rejection::default() };
         self.emit(Body::Rejected(rejection), Default::default());
     }
 }

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::address::Part;
+use super::catalog::Source;
 use super::device::Visit;
+use super::tally::Counted;
 use super::world::World;
 use crate::reading::{Reading, Stamp};
 use crate::state::{Key, Result, Row, codec};
@@ -61,7 +63,7 @@ fn page_key(visit: &Visit, page: u64) -> Key {
 }
 
 impl World<'_> {
-    pub fn is_repeat(&mut self, visit: &mut Visit, reading: &Reading) -> Result<bool> {
+    pub fn is_repeat(&mut self, visit: &mut Visit, reading: &Reading, is_marker: bool) -> Result<bool> {
         let Some(number) = reading.sequence else { return Ok(false) };
         let entry = (number, xxh3_64(&codec::encode(&(reading.stamp, &reading.fields))?) as u32);
         let is_dated = matches!(reading.stamp, Stamp::Clock(time) if time >= REAL_DATES);
@@ -74,9 +76,9 @@ impl World<'_> {
         counter.replaying = if may_repeat { self.find_original(visit, &counter, entry, is_dated)? } else { None };
         let is_repeat = counter.replaying.is_some();
         if is_repeat {
-            self.tally().repeated += 1;
+            self.count(visit.source, Counted::Repeated, u64::from(!is_marker));
         } else {
-            let restarted = !is_first && self.count(&mut counter, number);
+            let restarted = !is_first && self.count_gap(visit.source, &mut counter, number);
             // Without dates, the new round's readings could be taken for the old one's.
             self.remember(visit, &mut counter, entry, restarted && !is_dated)?;
         }
@@ -116,11 +118,11 @@ impl World<'_> {
     }
 
     /// Counts the numbers that this one skips, or the one that it brings after all. Says if the counter began again.
-    fn count(&mut self, counter: &mut Counter, number: u64) -> bool {
+    fn count_gap(&mut self, source: &Source, counter: &mut Counter, number: u64) -> bool {
         let bit = |distance: u64| u32::try_from(distance).ok().and_then(|shift| 1u64.checked_shl(shift));
         if number > counter.highest {
             let skipped = number - counter.highest - 1;
-            self.tally().missing = self.root.tally.missing.saturating_add(skipped);
+            self.tallies().adjust(source, |tally| tally.missing = tally.missing.saturating_add(skipped));
             let earlier = bit(skipped + 1).map_or(0, |shift| counter.awaited.wrapping_mul(shift));
             counter.awaited = earlier | bit(skipped).map_or(u64::MAX, |bit| bit - 1);
             counter.highest = number;
@@ -130,7 +132,7 @@ impl World<'_> {
                 return true;
             };
             counter.awaited &= !awaited;
-            self.tally().missing = self.root.tally.missing.saturating_sub(1);
+            self.tallies().adjust(source, |tally| tally.missing = tally.missing.saturating_sub(1));
         }
         false
     }

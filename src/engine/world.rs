@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::catalog::Catalog;
 use super::hearing::Hearing;
 use super::mail::Post;
+use super::tally::{Counted, Tallies};
 use super::wake::Wakes;
 use super::{Options, Output};
 use crate::clock::GatewayClock;
@@ -15,52 +16,12 @@ use crate::rule::Timed;
 use crate::state::{Key, Result, State};
 use crate::time::Mono;
 
-/// Where the readings went, since the state was created.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Tally {
-    /// Given a time, and handed to the rules.
-    pub accepted: u64,
-    /// Waiting now for a jump of their clock to be explained.
-    pub held: u64,
-    pub outliers: u64,
-    /// Payloads and readings that could not be taken.
-    pub rejected: u64,
-    /// Dropped by their sequence number.
-    pub repeated: u64,
-    /// Sequence numbers that never came.
-    pub missing: u64,
-    /// Retained or excluded messages.
-    pub ignored: u64,
-    /// Once for each window rule that an accepted reading came too late for.
-    pub late: u64,
-    /// Left out by the `where` of their source.
-    pub filtered: u64,
-    /// Calls of functions that failed, and so had no effect.
-    pub failed: u64,
-}
-
-impl std::fmt::Display for Tally {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Tally { accepted, held, outliers, rejected, repeated, missing, ignored, late, filtered, failed } = *self;
-        write!(f, "{accepted} accepted, {late} late, {outliers} outliers, {rejected} rejected")?;
-        let rare = [
-            (held, "held"),
-            (repeated, "repeated"),
-            (missing, "missing"),
-            (ignored, "ignored"),
-            (filtered, "filtered"),
-            (failed, "failed in a function"),
-        ];
-        rare.iter().filter(|(count, _)| *count > 0).try_for_each(|(count, name)| write!(f, ", {count} {name}"))
-    }
-}
-
 /// The engine's one row that belongs to no key. Every commit stores it.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Root {
     pub clock: GatewayClock,
     pub hearing: Hearing,
-    pub tally: Tally,
+    pub tallies: Tallies,
     pub last_record: u64,
     /// The gateway's clock has stepped, and the keys that follow it have yet to be looked at.
     pub has_stepped: bool,
@@ -99,11 +60,6 @@ impl World<'_> {
         self.root.clock.mono()
     }
 
-    pub fn tally(&mut self) -> &mut Tally {
-        self.root.changed = true;
-        &mut self.root.tally
-    }
-
     /// See [`Wakes::ensure`]. A plain file has no gateway time, so nothing wakes.
     pub fn wake(&mut self, address: &Key, entered: Option<Mono>, due: Option<Mono>) -> Result<Option<Mono>> {
         self.wakes.ensure(self.state.rows, address, entered, due.filter(|_| self.options.has_clock))
@@ -136,21 +92,28 @@ impl World<'_> {
 
     /// An event about the gateway itself.
     pub fn announce(&mut self, key: &str, data: serde_json::Value) {
-        let timing = self.timing_now();
-        let event = Note { rule: GATEWAY_RULE.into(), source: None, key: key.into(), time: timing.time, data };
-        self.emit(Body::Event(event), self.provenance(timing, Labels::new()));
+        self.emit_own(Body::Event, key, data);
     }
 
-    pub fn reject(&mut self, source: &str, topic: Option<&str>, reason: String, payload: &[u8]) {
-        self.tally().rejected += 1;
+    pub fn emit_own(&mut self, kind: fn(Note) -> Body, key: &str, data: serde_json::Value) {
+        let timing = self.timing_now();
+        let note = Note { rule: GATEWAY_RULE.into(), source: None, key: key.into(), time: timing.time, data };
+        self.emit(kind(note), self.provenance(timing, Labels::new()));
+    }
+
+    /// The caller counts it.
+    pub fn reject(&mut self, source: &str, topic: Option<&str>, device: Option<&str>, reason: String, payload: &[u8]) {
         let (topic, payload) = (topic.map(|topic| Rejection::quote(topic.as_bytes())), Rejection::quote(payload));
-        let rejection = Rejection { source: Some(source.into()), topic, reason, payload, ..Rejection::default() };
+        let (source, device) = (Some(source.into()), device.map(Into::into));
+        let rejection = Rejection { source, topic, device, reason, payload, ..Rejection::default() };
         self.emit(Body::Rejected(rejection), Provenance::default());
     }
 
-    /// Rejects a reading whose payload is gone.
-    pub fn reject_reading(&mut self, timed: &Timed, reason: String) -> Result<()> {
-        self.reject(timed.origin, None, reason, &serde_json::to_vec(&timed.single())?);
-        Ok(())
+    /// A rule rejects a reading whose payload is gone.
+    pub fn reject_reading(&mut self, timed: &Timed, reason: String) -> Result<Counted> {
+        self.tallies().total.rejected += 1;
+        let device = timed.source_id.map(|_| timed.sample.reading.device.as_str());
+        self.reject(timed.origin, None, device, reason, &serde_json::to_vec(&timed.single())?);
+        Ok(Counted::Rejected)
     }
 }

@@ -60,6 +60,13 @@ impl Cursor {
         self.owed.iter().any(|range| range.contains(&sequence))
     }
 
+    /// Upstream will be told of what is `dropped`.
+    pub fn give_up(&mut self, gone: Range<u64>, dropped: Option<Dropped>) {
+        let untold = self.notice.take_if(|(notice, _)| gone.contains(notice)).map(|(_, untold)| untold);
+        self.dropped = dropped.map(|dropped| dropped.and(untold).and(self.dropped)).or(self.dropped);
+        self.cancel(gone);
+    }
+
     pub fn cancel(&mut self, gone: Range<u64>) {
         subtract(&mut self.owed, &gone);
     }

@@ -95,11 +95,12 @@ impl Gateway {
                 }
             }
             for (sequence, reason) in &feed.refused {
-                let Some([kind, rule, key]) = durable.outbox.set_aside(&mut durable.store, sink, *sequence, reason)?
+                let Some((first, [kind, rule, key])) =
+                    durable.outbox.set_aside(&mut durable.store, sink, *sequence, reason)?
                 else {
                     continue;
                 };
-                let id = durable.origin.record_id(*sequence);
+                let id = durable.origin.record_id(first);
                 throttled!(
                     self.asides,
                     error,

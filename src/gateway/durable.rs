@@ -1,8 +1,10 @@
 //! All that is rebuilt from disk after a failed commit: the store, the engine on it, and the outbox.
 
+use std::rc::Rc;
+
 use super::identity;
 use super::outbox::Outbox;
-use super::{Host, Tuning};
+use super::{Host, Observer, Tuning};
 use crate::engine::{self, Engine, Input, Output};
 use crate::plan::{Plan, Selection, Transport};
 use crate::record::{Body, Origin, Rejection};
@@ -24,18 +26,25 @@ pub(super) struct Durable {
     /// An event waits for the next commit.
     pub has_event: bool,
     selections: Vec<Selection>,
+    sinks_take_readings: bool,
+    observer: Option<Rc<dyn Observer>>,
     /// For each source, so that one bad device doesn't hide the troubles of others.
     rejections: hashbrown::HashMap<String, Throttle>,
 }
 
 impl Durable {
-    pub fn open(plan: &Plan, disk: &mut dyn Disk, host: &mut dyn Host, tuning: &Tuning) -> Result<Durable> {
+    pub fn open(
+        plan: &Plan,
+        disk: &mut dyn Disk,
+        host: &mut dyn Host,
+        tuning: &Tuning,
+        observer: Option<Rc<dyn Observer>>,
+    ) -> Result<Durable> {
         let mut store = Store::open(disk.open()?, tuning.folds.clone())?;
         let id = identity::establish(&mut store, &host.hardware(), host.random()?)?;
-        let is_wanted = |kind| plan.sinks.iter().any(|sink| sink.selection.takes_type(kind));
         let options = engine::Options {
             cache_bytes: tuning.cache_bytes,
-            reports_readings: is_wanted("reading"),
+            reports_readings: plan.sends("reading"),
             ..Default::default()
         };
         let mut durable = Durable {
@@ -44,8 +53,10 @@ impl Durable {
             origin: Origin { gateway: plan.gateway.id.clone(), store: id },
             old_filters: old_filters(plan, &mut store)?,
             has_event: false,
-            selections: plan.sinks.iter().map(|sink| sink.selection.clone()).collect(),
+            sinks_take_readings: plan.sends("reading"),
+            selections: selections(plan),
             rejections: Default::default(),
+            observer,
             store,
         };
         durable.input(host.now(), Input::Start { boot: &host.boot(), paused: true })?;
@@ -53,7 +64,20 @@ impl Durable {
     }
 
     pub fn input(&mut self, now: Moment, input: Input) -> Result<()> {
+        if let Some(observer) = &self.observer {
+            observer.input(now, &input);
+            self.engine.report_readings(self.sinks_take_readings || observer.wants_readings());
+        }
         self.engine.handle(&mut self.store, now, input)?;
+        self.collect()
+    }
+
+    /// See [`Engine::replan`]. The outbox must have the plan's sinks already.
+    pub fn replan(&mut self, plan: &Plan, kept: &[Option<usize>]) -> Result<()> {
+        (self.selections, self.sinks_take_readings) = (selections(plan), plan.sends("reading"));
+        self.old_filters = old_filters(plan, &mut self.store)?;
+        self.engine.report_readings(self.sinks_take_readings);
+        self.engine.replan(plan, &mut self.store, kept)?;
         self.collect()
     }
 
@@ -81,6 +105,7 @@ impl Durable {
                         .try_for_each(|(doubt, step)| self.outbox.correct(&mut self.store, doubt, step))?;
                 }
                 Output::Record(record) => {
+                    self.observer.iter().for_each(|observer| observer.record(&record, &self.origin));
                     if let Body::Rejected(rejection) = &record.body {
                         log(rejection, self.rejections.entry_ref(rejection.subject()).or_default());
                     }
@@ -107,6 +132,10 @@ impl Durable {
         self.outbox.measure(&self.store)?;
         Ok(is_more_unwanted)
     }
+}
+
+fn selections(plan: &Plan) -> Vec<Selection> {
+    plan.sinks.iter().map(|sink| sink.selection.clone()).collect()
 }
 
 fn log(rejection: &Rejection, throttle: &mut Throttle) {

@@ -90,6 +90,8 @@ pub enum Event {
         source: usize,
         up: bool,
     },
+    /// The data of a `health` record.
+    Health(serde_json::Value),
     /// `sink` is a place in the plan's list of sinks.
     Sink {
         sink: usize,
@@ -107,7 +109,7 @@ impl Event {
             | Event::Polled { source, .. }
             | Event::Refused { source, .. }
             | Event::SourceState { source, .. } => Some(source),
-            Event::Packets(..) | Event::Closed { .. } | Event::Sink { .. } => None,
+            Event::Packets(..) | Event::Closed { .. } | Event::Health(_) | Event::Sink { .. } => None,
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use super::event::{Parcel, Report};
 use super::outbox::Outbox;
 use crate::plan::{Selection, SinkPlan};
@@ -16,6 +18,13 @@ const HELD: (usize, usize) = (512, 256 << 10);
 /// Unsynchronised records this old are worth waiting for the clock, and for this long.
 const CLOCK_WAIT: Span = Span::MINUTE;
 
+/// What a sink has done with its records since it was started.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub delivered: u64,
+    pub set_aside: u64,
+}
+
 #[derive(Default)]
 pub(super) struct Feed {
     selection: Selection,
@@ -26,6 +35,7 @@ pub(super) struct Feed {
     pub handed: u64,
     /// The first that it has not reported on.
     pub done: u64,
+    pub progress: Progress,
     /// What it has refused since the last commit.
     pub refused: Vec<(u64, String)>,
     /// The replies that it has had since then.
@@ -47,6 +57,11 @@ impl Feed {
         Feed { selection: sink.selection.clone(), most, ..Feed::default() }
     }
 
+    /// Its sink has a new task, which holds nothing.
+    pub fn restart(&mut self, sink: &SinkPlan) {
+        *self = Feed { progress: self.progress, ..Feed::new(sink) };
+    }
+
     pub fn note_committed(&mut self) {
         self.refused.clear();
         self.replies.clear();
@@ -54,6 +69,7 @@ impl Feed {
 
     /// Returns how many records the report settles.
     pub fn take_report(&mut self, report: Report) -> usize {
+        let refused = usize::from(matches!(report, Report::Refused { .. }));
         let through = match report {
             Report::Connected(connected) => {
                 self.is_connected = connected;
@@ -71,6 +87,8 @@ impl Feed {
         };
         self.done = self.done.max(through + 1);
         let settled = self.held.partition_point(|(sequence, _)| *sequence <= through);
+        self.progress.delivered += settled.saturating_sub(refused) as u64;
+        self.progress.set_aside += refused as u64;
         self.held_bytes -= self.held.drain(..settled).map(|(_, bytes)| bytes).sum::<usize>();
         self.note_skipped();
         settled
@@ -127,7 +145,7 @@ impl Feed {
                 continue;
             }
             Outbox::entries(store, from..owed.end, |sequence, entry| {
-                if !entry.is_in(&self.selection) {
+                if !entry.is_for(&cursor.sink, Some(&self.selection)) {
                     (self.handed, skipped) = (sequence + 1, skipped + 1);
                     (goes_on, self.has_more_to_skip) = (skipped < SKIPPED, skipped >= SKIPPED);
                     return Ok(goes_on);
@@ -155,7 +173,7 @@ impl Feed {
         for &event in events.iter().take(released).filter(|&&event| event >= self.handed && cursor.owes(event)) {
             if event > self.ahead {
                 Outbox::entries(store, event..event + 1, |_, entry| {
-                    if entry.is_in(&self.selection) {
+                    if entry.is_for(&cursor.sink, Some(&self.selection)) {
                         parcels.push(entry.into_parcel(event, true, store)?);
                     }
                     Ok(false)

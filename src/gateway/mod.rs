@@ -3,6 +3,7 @@
 //! Sources and sinks reach it as [`Event`]s and are answered with [`Action`]s. Two rules hold throughout: an ack is
 //! released only by the commit that holds its reading, and a sink is handed only committed records.
 
+mod backlog;
 mod cursor;
 mod delivery;
 mod durable;
@@ -14,23 +15,29 @@ mod link;
 mod outbox;
 mod pace;
 mod recovery;
+mod reload;
 mod session;
 mod streams;
 
 use std::collections::VecDeque;
+use std::rc::Rc;
 
+pub use backlog::{Backlog, Pile, Waiting};
 use durable::Durable;
 pub use event::{Action, Defect, Delivery, Event, LinkId, Packet, Parcel, Peer, Publish, Reply, Report};
 use feed::Feed;
+pub use feed::Progress;
 use hashbrown::HashMap;
 pub use identity::Hardware;
 use intake::SourceState;
 use link::Link;
 use recovery::Trouble;
+pub use reload::Kept;
 
-use crate::engine::{Input, Tally};
+use crate::engine::{Engine, Input, Tally};
 use crate::plan::{Broker, Plan};
-use crate::state::{Key, Result};
+use crate::record::{Origin, Record};
+use crate::state::{Key, Result, Rows};
 use crate::store::{Disk, FoldLimits};
 use crate::throttle::Throttle;
 use crate::time::{Moment, Mono, Span};
@@ -49,6 +56,16 @@ pub trait Host {
     fn boot(&self) -> String;
     fn hardware(&self) -> Hardware;
     fn random(&mut self) -> std::io::Result<u64>;
+}
+
+/// Sees what the engine is given and what it makes, before either is committed.
+pub trait Observer {
+    fn input(&self, now: Moment, input: &Input);
+    fn record(&self, record: &Record, origin: &Origin);
+    /// The places of sources in later inputs are those of this plan.
+    fn replan(&self, plan: &Plan);
+    /// Whether it wants a `reading` record of each reading.
+    fn wants_readings(&self) -> bool;
 }
 
 /// Sizes that change no result.
@@ -70,7 +87,10 @@ pub struct Gateway {
     disk: Box<dyn Disk>,
     host: Box<dyn Host>,
     tuning: Tuning,
+    observer: Option<Rc<dyn Observer>>,
     durable: Option<Durable>,
+    /// Known once the store has been open.
+    store_id: u64,
     trouble: Option<Trouble>,
     /// The store has been opened and committed to.
     has_run: bool,
@@ -113,7 +133,9 @@ impl Gateway {
         Gateway {
             sources: vec![SourceState::default(); plan.sources.len()],
             feeds: plan.sinks.iter().map(Feed::new).collect(),
+            observer: None,
             durable: None,
+            store_id: 0,
             trouble: Some(Trouble::starting()),
             has_run: false,
             committed: 0,
@@ -142,6 +164,36 @@ impl Gateway {
         }
     }
 
+    pub fn observed_by(self, observer: Rc<dyn Observer>) -> Gateway {
+        Gateway { observer: Some(observer), ..self }
+    }
+
+    pub fn now(&mut self) -> Moment {
+        self.host.now()
+    }
+
+    fn opened(&self) -> Result<&Durable> {
+        let closed = || std::io::Error::other(self.disk_trouble().unwrap_or("it is still being opened")).into();
+        self.durable.as_ref().ok_or_else(closed)
+    }
+
+    /// For looking at.
+    pub fn engine(&self) -> Result<(&Engine, &dyn Rows)> {
+        self.opened().map(|durable| (&durable.engine, &durable.store as _))
+    }
+
+    pub fn disk_trouble(&self) -> Option<&str> {
+        self.trouble.as_ref()?.cause.as_deref()
+    }
+
+    pub fn is_source_up(&self, source: usize) -> bool {
+        self.sources.get(source).is_some_and(|state| state.up)
+    }
+
+    pub fn progress(&self, sink: usize) -> Progress {
+        self.feeds.get(sink).map(|feed| feed.progress).unwrap_or_default()
+    }
+
     pub fn plan(&self) -> &Plan {
         &self.plan
     }
@@ -150,10 +202,9 @@ impl Gateway {
         self.durable.is_some()
     }
 
-    /// The MQTT client id of a source or sink. Unless it is configured, it is empty while the store is closed.
+    /// The MQTT client id of a source or sink. The store must have been open.
     pub fn client_id(&self, broker: &Broker, role: &str, name: &str) -> String {
-        let derived = || self.durable.as_ref().map(|durable| identity::client_id(durable.origin.store, role, name));
-        broker.client_id.clone().or_else(derived).unwrap_or_default()
+        broker.client_id.clone().unwrap_or_else(|| identity::client_id(self.store_id, role, name))
     }
 
     /// The topic filters that a source no longer has, and must unsubscribe from.
@@ -223,6 +274,7 @@ impl Gateway {
                 self.survive(ended)?;
                 self.tell(now, if up { Input::SourceUp { source } } else { Input::SourceDown { source } })
             }
+            Event::Health(data) => self.tell(now, Input::Health(data)),
             Event::Sink { sink, report } => {
                 self.take_report(sink, report, now);
                 Ok(())
@@ -332,6 +384,10 @@ impl Gateway {
     fn commit(&mut self) -> Result<()> {
         let now = self.host.now();
         self.catch_up(now)?;
+        self.store_all(now)
+    }
+
+    fn store_all(&mut self, now: Moment) -> Result<()> {
         self.record_deliveries(now)?;
         self.store_changes(now)?;
         let is_cramped = self.trouble.is_some();

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use super::backlog::Backlog;
 use super::cursor::{Cursor, Dropped, subtract};
 use super::event::Parcel;
 use crate::correction::{Correction, correct};
@@ -21,24 +22,45 @@ const MOST_AHEAD: usize = 256;
 pub(super) struct Entry {
     /// The bytes of all entries before it, ever.
     offset: u64,
-    at: Wall,
+    pub at: Wall,
     kind: String,
     rule: String,
     key: String,
-    json: String,
+    pub json: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unsynced: Option<Unsynced>,
+    /// It had been set aside by this sink, under this number, and is for no other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    retry: Option<(String, u64)>,
 }
 
 impl Entry {
-    pub fn is_in(&self, selection: &Selection) -> bool {
-        selection.takes(&self.kind, &self.rule)
+    /// What a removed sink took is no longer known.
+    pub fn is_for(&self, sink: &str, selection: Option<&Selection>) -> bool {
+        match &self.retry {
+            Some((own, _)) => own == sink,
+            None => selection.is_none_or(|selection| selection.takes(&self.kind, &self.rule)),
+        }
+    }
+
+    /// With the times that it would go out with now.
+    pub fn corrected(self, rows: &dyn Rows) -> Result<Entry> {
+        let json = correct(self.json, self.unsynced, |doubt| rows.load(&correction_key(doubt)))?;
+        Ok(Entry { json, unsynced: None, ..self })
+    }
+
+    pub fn again_for(self, sink: &str, sequence: u64) -> Entry {
+        Entry { retry: self.retry.or(Some((sink.into(), sequence))), ..self }
     }
 
     pub fn into_parcel(self, sequence: u64, ahead: bool, rows: &dyn Rows) -> Result<Parcel> {
-        let json = correct(self.json, self.unsynced, |doubt| rows.load(&correction_key(doubt)))?;
-        Ok(Parcel { sequence, ahead, kind: self.kind, rule: self.rule, key: self.key, json: json.into() })
+        let Entry { kind, rule, key, json, .. } = self.corrected(rows)?;
+        Ok(Parcel { sequence, ahead, kind, rule, key, json: json.into() })
     }
+}
+
+pub(super) fn set_aside_prefix(sink: &str) -> Key {
+    Key::new(Space::SetAside).text(sink)
 }
 
 fn correction_key(doubt: Doubt) -> Key {
@@ -125,19 +147,26 @@ impl Outbox {
         Ok(())
     }
 
+    pub fn push(&mut self, store: &mut Store, sequence: u64, entry: Entry) -> Result<()> {
+        let entry = codec::encode(&Entry { offset: self.offset, ..entry })?;
+        (self.head, self.offset) = (sequence + 1, self.offset + entry.len() as u64);
+        store.append(sequence, entry);
+        Ok(())
+    }
+
     pub fn append(&mut self, store: &mut Store, record: &Record, origin: &Origin) -> Result<()> {
         let (rule, key) = record.body.address();
-        let entry = codec::encode(&Entry {
-            offset: self.offset,
+        let entry = Entry {
+            offset: 0,
             at: record.at,
             kind: record.body.kind().into(),
             rule: rule.into(),
             key: key.into(),
             json: record.to_json(origin)?,
             unsynced: record.unsynced,
-        })?;
-        (self.head, self.offset) = (record.sequence + 1, self.offset + entry.len() as u64);
-        store.append(record.sequence, entry);
+            retry: None,
+        };
+        self.push(store, record.sequence, entry)?;
         let unsealed = &mut self.unsealed;
         unsealed.oldest = unsealed.oldest.or(record.unsynced.map(|_| record.at));
         if matches!(record.body, Body::Event(_)) && unsealed.oldest.is_some() && unsealed.events.len() < MOST_AHEAD {
@@ -164,21 +193,21 @@ impl Outbox {
         store.records(range, |sequence, bytes| visit(sequence, codec::decode(bytes)?))
     }
 
-    /// Moves a record out of a sink's way, and keeps it. Returns its type, rule and key.
+    /// Moves a record out of a sink's way, and keeps it. Returns its first number, and its type, rule and key.
     pub fn set_aside(
         &self,
         store: &mut Store,
         sink: usize,
         sequence: u64,
         reason: &str,
-    ) -> Result<Option<[String; 3]>> {
+    ) -> Result<Option<(u64, [String; 3])>> {
         let Some(cursor) = self.cursors.get(sink).filter(|cursor| cursor.owes(sequence)) else { return Ok(None) };
         let mut found = None;
         Outbox::entries(store, sequence..sequence + 1, |_, entry| Ok(found.replace(entry).is_none()))?;
         let Some(entry) = found else { return Ok(None) };
-        let key = Key::new(Space::SetAside).text(&cursor.sink).number(sequence.cast_signed());
+        let key = set_aside_prefix(&cursor.sink).number(sequence.cast_signed());
         (store as &mut dyn Rows).save(&key, &(reason, &entry))?;
-        Ok(Some([entry.kind, entry.rule, entry.key]))
+        Ok(Some((entry.retry.map_or(sequence, |(_, first)| first), [entry.kind, entry.rule, entry.key])))
     }
 
     /// Cancels a sink's oldest records from `from` on, until no more than `keep` bytes are left.
@@ -197,27 +226,30 @@ impl Outbox {
             let is_excess = self.offset - entry.offset > keep;
             if is_excess {
                 end = sequence + 1;
-                if entry.is_in(selection) {
+                if entry.is_for(&cursor.sink, Some(selection)) {
                     dropped = Some(Dropped { records: 1, from: entry.at, to: entry.at }.and(dropped));
                 }
             }
             Ok(is_excess)
         })?;
-        cursor.cancel(from..end);
-        let untold = cursor.notice.take_if(|(notice, _)| (from..end).contains(notice)).map(|(_, untold)| untold);
-        cursor.dropped = dropped.map(|dropped| dropped.and(untold).and(cursor.dropped)).or(cursor.dropped);
+        cursor.give_up(from..end, dropped);
         Ok(dropped)
     }
 
     /// The bytes that one sink is behind. All entries must be committed.
     pub fn backlog_of(&self, store: &Store, sink: usize) -> Result<u64> {
-        let Some(start) = self.cursors.get(sink).and_then(Cursor::start) else { return Ok(0) };
-        let mut offset = self.offset;
-        Outbox::entries(store, start..u64::MAX, |_, entry| {
-            offset = entry.offset;
-            Ok(false)
-        })?;
-        Ok(self.offset - offset)
+        self.backlog_from(store, sink, 0).map(|backlog| backlog.bytes)
+    }
+
+    pub fn backlog_from(&self, store: &Store, sink: usize, done: u64) -> Result<Backlog> {
+        let mut backlog = Backlog::default();
+        if let Some(start) = self.cursors.get(sink).and_then(Cursor::start) {
+            Outbox::entries(store, start.max(done)..u64::MAX, |_, entry| {
+                backlog = Backlog { bytes: self.offset - entry.offset, oldest: Some(entry.at) };
+                Ok(false)
+            })?;
+        }
+        Ok(backlog)
     }
 
     /// Takes note of where the cursors stand. All entries must be committed.

@@ -51,10 +51,18 @@ struct Answer {
 }
 
 impl Pace {
+    fn longest_wait(is_broker: bool, commit_interval: Span) -> Span {
+        if is_broker { commit_interval } else { commit_interval.min(DEVICE_WAIT) }
+    }
+
+    pub fn set_interval(&mut self, commit_interval: Span) {
+        self.longest_wait = Pace::longest_wait(self.is_broker, commit_interval);
+    }
+
     pub fn new(is_broker: bool, stated_window: Option<usize>, commit_interval: Span) -> Pace {
         Pace {
             is_broker,
-            longest_wait: if is_broker { commit_interval } else { commit_interval.min(DEVICE_WAIT) },
+            longest_wait: Pace::longest_wait(is_broker, commit_interval),
             stated_window,
             learnt: None,
             most: 0,

@@ -24,7 +24,7 @@ pub(super) struct Trouble {
     wait: Span,
     is_disk_full: bool,
     /// Absent at an ordinary start.
-    cause: Option<String>,
+    pub cause: Option<String>,
     /// The commit that failed, and what it held of each source that no one would send again.
     in_doubt: Option<(u64, Vec<u64>)>,
     /// The head of the outbox when the file was last compacted.
@@ -97,7 +97,9 @@ impl Gateway {
         let now = self.host.now();
         let Some(trouble) = self.trouble.as_mut().filter(|trouble| trouble.retry_at <= now.mono) else { return Ok(()) };
         if self.durable.is_none() {
-            let durable = Durable::open(&self.plan, &mut *self.disk, &mut *self.host, &self.tuning)?;
+            let durable =
+                Durable::open(&self.plan, &mut *self.disk, &mut *self.host, &self.tuning, self.observer.clone())?;
+            self.store_id = durable.origin.store;
             if !self.has_run {
                 durable.outbox.report_leftovers(&durable.store)?;
             }

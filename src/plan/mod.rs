@@ -18,6 +18,7 @@ use crate::time::Span;
 #[derive(Clone)]
 pub struct Plan {
     pub gateway: GatewayPlan,
+    pub status: Option<StatusPlan>,
     pub sources: Vec<SourcePlan>,
     /// Each comes after the one that it takes its input from.
     pub rules: Vec<RuleSpec>,
@@ -26,6 +27,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether any sink takes records of this type.
+    pub fn sends(&self, kind: &str) -> bool {
+        self.sinks.iter().any(|sink| sink.selection.takes_type(kind))
+    }
+
     pub fn source_index(&self, name: &str) -> Option<usize> {
         self.sources.iter().position(|source| source.name == name)
     }
@@ -38,4 +44,14 @@ pub struct GatewayPlan {
     pub state_dir: Option<PathBuf>,
     pub commit_interval: Span,
     pub outbox_limit: u64,
+    pub health_interval: Span,
+}
+
+/// The read-only HTTP server.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StatusPlan {
+    pub listen: std::net::SocketAddr,
+    pub token: Option<Secret>,
+    /// The names that it answers to beside addresses, in lower case.
+    pub hosts: Vec<String>,
 }

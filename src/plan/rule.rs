@@ -42,6 +42,20 @@ pub enum RuleKind {
 }
 
 impl RuleKind {
+    /// The `type` of a function.
+    pub fn name(&self) -> &str {
+        match self {
+            RuleKind::Window(_) => "window",
+            RuleKind::Silence(_) => "silence",
+            RuleKind::Threshold(_) => "threshold",
+            RuleKind::Deadband(_) => "deadband",
+            RuleKind::Batch(_) => "batch",
+            RuleKind::Snapshot(_) => "snapshot",
+            RuleKind::Script(_) => "script",
+            RuleKind::Registered { name, .. } => name,
+        }
+    }
+
     pub fn is_function(&self) -> bool {
         !matches!(self, RuleKind::Window(_))
     }

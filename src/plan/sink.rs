@@ -58,6 +58,18 @@ pub enum Target {
     Stdout { style: Style },
 }
 
+impl Target {
+    /// Its `type`.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Target::Mqtt(_) => "mqtt",
+            Target::Http(_) => "http",
+            Target::File(_) => "file",
+            Target::Stdout { .. } => "stdout",
+        }
+    }
+}
+
 /// Records go out together at the first of these.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Batching {

@@ -24,6 +24,18 @@ pub struct SourcePlan {
     pub labels: Vec<FieldName>,
 }
 
+impl SourcePlan {
+    /// Whether the connections and unfinished frames of one would do for the other.
+    pub fn connects_like(&self, other: &SourcePlan) -> bool {
+        fn essence(source: &SourcePlan) -> impl PartialEq + '_ {
+            let Decoding { format, framing, max_payload, takes_retained, .. } = &source.decoding;
+            let parser = source.transport.is_stream().then_some((format, framing));
+            (&source.name, &source.transport, max_payload, takes_retained, parser)
+        }
+        essence(self) == essence(other)
+    }
+}
+
 /// How a source treats its devices' clocks. It is stored, so that the devices of a removed source can be wound up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ClockSpec {
@@ -56,6 +68,17 @@ pub enum Transport {
 }
 
 impl Transport {
+    /// Its `type`.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Transport::Mqtt { .. } => "mqtt",
+            Transport::Listener { .. } => "mqtt_listener",
+            Transport::Stream { line: Line::Serial(_), .. } => "serial",
+            Transport::Stream { .. } | Transport::StreamListener { .. } => "tcp",
+            Transport::Modbus(_) => "modbus",
+        }
+    }
+
     /// Whether it brings reads that have yet to be cut into frames.
     pub fn is_stream(&self) -> bool {
         matches!(self, Transport::Stream { .. } | Transport::StreamListener { .. })

@@ -1,10 +1,12 @@
 //! Runs a capture or a plain file through the engine on virtual time. It opens no connection, port or state.
 
 mod capture;
+mod recorder;
 
 use std::io::{self, BufRead, Read, Write};
 
 use capture::Line;
+pub(crate) use recorder::Recorder;
 
 use crate::correction::{Correction, correct};
 use crate::engine::{self, Engine, Input, Output, Tally};
@@ -40,6 +42,9 @@ pub enum ReplayError {
 #[derive(Debug, Default)]
 pub struct Summary {
     pub tally: Tally,
+    /// In the order of the plan.
+    pub sources: Vec<Tally>,
+    pub rules: Vec<Tally>,
     pub records: u64,
     /// Lines of the capture that were no input, and were passed over.
     pub bad_lines: u64,
@@ -72,7 +77,8 @@ pub fn run(plan: &Plan, options: Options, input: impl BufRead, output: impl Writ
         replay.feed(now, Input::Tick)?;
     }
     replay.output.flush().map_err(ReplayError::Write)?;
-    Ok(Summary { tally: replay.engine.tally(), ..replay.summary })
+    let (sources, rules) = (replay.engine.source_tallies(), replay.engine.rule_tallies());
+    Ok(Summary { tally: replay.engine.tally(), sources, rules, ..replay.summary })
 }
 
 fn find_source(plan: &Plan, name: &str) -> Result<usize, String> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::call::{Cause, Transaction};
 use super::{Logic, Timed};
-use crate::engine::{Context, Due, Letter};
+use crate::engine::{Context, Counted, Due, Letter};
 use crate::function::{Call, Expiry, Failure, Function, Outcome, Timing};
 use crate::state::Result;
 use crate::time::Span;
@@ -25,22 +25,21 @@ impl Runner {
         cause: Cause,
         handler: impl FnOnce(&dyn Function, &mut dyn Call) -> Outcome,
         input: impl FnOnce() -> Value,
-    ) -> Result<()> {
+    ) -> Result<Counted> {
         let mut transaction = Transaction::begin(context, cause, self.is_foreign);
         let outcome = match &self.function {
             Ok(function) => handler(&**function, &mut transaction),
             Err(Failure(reason)) => Err(Failure(reason.clone())),
         };
         transaction.end(outcome.is_ok())?;
-        if let Err(Failure(reason)) = outcome {
-            context.world.report_failure(&context.own_address(), reason, &input());
-        }
-        Ok(())
+        let Err(Failure(reason)) = outcome else { return Ok(Counted::Accepted) };
+        context.world.report_failure(&context.own_address(), reason, &input());
+        Ok(Counted::Failed)
     }
 }
 
 impl Logic for Runner {
-    fn on_reading(&self, context: &mut Context, &Timed { ref sample, is_revision, .. }: &Timed) -> Result<()> {
+    fn on_reading(&self, context: &mut Context, &Timed { ref sample, is_revision, .. }: &Timed) -> Result<Counted> {
         context.note_input();
         let handler = |function: &dyn Function, call: &mut dyn Call| match is_revision {
             true => function.on_revision(call, sample),
@@ -59,6 +58,7 @@ impl Logic for Runner {
             |function, call| function.on_message(call, &letter.from, &letter.body),
             || letter.body.clone(),
         )
+        .map(drop)
     }
 
     fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()> {
@@ -66,7 +66,7 @@ impl Logic for Runner {
             Some(time) => Cause::EventTimer(Timing { time, corrected: context.is_corrected(), doubt: context.doubt() }),
             None => Cause::Input(context.world.timing_now()),
         };
-        self.run(context, cause, |function, call| function.on_timer(call, name), || json!({ "timer": name }))
+        self.run(context, cause, |function, call| function.on_timer(call, name), || json!({ "timer": name })).map(drop)
     }
 
     fn expires_after(&self, context: &Context) -> Option<Span> {
@@ -75,6 +75,6 @@ impl Logic for Runner {
 
     fn on_expire(&self, context: &mut Context, why: Expiry) -> Result<()> {
         let cause = Cause::Input(context.world.timing_now());
-        self.run(context, cause, |function, call| function.on_expire(call, why), || "expiry".into())
+        self.run(context, cause, |function, call| function.on_expire(call, why), || "expiry".into()).map(drop)
     }
 }

@@ -9,11 +9,11 @@ use std::rc::Rc;
 
 use function::Runner;
 
-use crate::engine::{Context, Due, Letter, SourceId};
+use crate::engine::{Context, Counted, Due, Holding, Letter, SourceId};
 use crate::function::{Expiry, Function, Outcome, Registry, Sample, Script};
 use crate::plan::{RuleKind, RuleSpec};
 use crate::record::Single;
-use crate::state::Result;
+use crate::state::{Key, Peek, Result};
 use crate::time::{EventTime, Span};
 
 /// A rule's input.
@@ -53,8 +53,8 @@ pub(crate) trait Logic {
         Ok(())
     }
 
-    fn on_reading(&self, _context: &mut Context, _timed: &Timed) -> Result<()> {
-        Ok(())
+    fn on_reading(&self, _context: &mut Context, _timed: &Timed) -> Result<Counted> {
+        Ok(Counted::Accepted)
     }
 
     fn on_message(&self, _context: &mut Context, _letter: &Letter) -> Result<()> {
@@ -66,6 +66,11 @@ pub(crate) trait Logic {
     /// Every event-time timer has fired, and the key's times may start again anywhere.
     fn on_epoch_end(&self, _context: &mut Context) -> Result<()> {
         Ok(())
+    }
+
+    /// `rows` is the prefix of those that the rule keeps for a key.
+    fn open_windows(&self, _peek: &Peek, _rows: &Key, _watermark: EventTime) -> Result<Vec<Holding>> {
+        Ok(Vec::new())
     }
 
     /// How long the instance lasts without input.

@@ -19,7 +19,9 @@ pub(super) async fn run(mut common: Common, style: Style) {
         for parcel in &parcels {
             match style {
                 Style::Json => lines.extend_from_slice(&parcel.json),
-                Style::Text => lines.extend_from_slice(text::line(parcel, &jiff::tz::TimeZone::system()).as_bytes()),
+                Style::Text => {
+                    lines.extend_from_slice(text::line(&parcel.json, &jiff::tz::TimeZone::system()).as_bytes())
+                }
             }
             lines.push(b'\n');
         }

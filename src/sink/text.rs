@@ -3,20 +3,24 @@
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
-use crate::gateway::Parcel;
+use crate::readable::harmless;
 
 /// A smaller skew is delay as likely as not, and a larger one belongs to an uptime counter or a clock never set.
 const NOTABLE_SKEW_MS: std::ops::Range<i64> = 2000..365 * 86_400_000;
 
-pub(super) fn line(parcel: &Parcel, zone: &TimeZone) -> String {
-    let record: Value = serde_json::from_slice(&parcel.json).unwrap_or_default();
+pub(crate) fn line(json: &[u8], zone: &TimeZone) -> String {
+    let record: Value = serde_json::from_slice(json).unwrap_or_default();
+    let text = |names: &[&str]| names.iter().find_map(|name| record[name].as_str()).unwrap_or("-");
+    let (kind, rule, key) = (text(&["type"]), text(&["rule", "source"]), text(&["key", "device", "topic"]));
+    let why = Value::from(format!("{}: {}", text(&["reason"]), record["payload"]));
     let time = |name: &str| {
         let time = record[name].as_i64().and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
         time.map(|time| zone.to_datetime(time)).unwrap_or_default()
     };
-    let (when, what) = match parcel.kind.as_str() {
+    let (when, what) = match kind {
+        "rejected" => (time("at").strftime("%F %T").to_string(), &why),
         "window" => (format!("{}-{}", time("start").strftime("%T"), time("end").strftime("%T")), &record["fields"]),
-        "event" | "data" => (time("time").strftime("%T").to_string(), &record["data"]),
+        "event" | "data" | "health" => (time("time").strftime("%T").to_string(), &record["data"]),
         _ => (time("time").strftime("%F %T").to_string(), &record["fields"]),
     };
     let mut notes = Vec::from_iter(record["pane"].as_str().filter(|pane| *pane != "on_time").map(String::from));
@@ -26,13 +30,10 @@ pub(super) fn line(parcel: &Parcel, zone: &TimeZone) -> String {
     }
     notes.extend(["corrected", "unsynced"].into_iter().filter(|mark| record[mark] == true).map(String::from));
     let notes = if notes.is_empty() { String::new() } else { format!("  ({})", notes.join(", ")) };
-    let line =
-        format!("{:<7} {:<10} {:<12} {when:<17}  {}{notes}", parcel.kind, parcel.rule, parcel.key, describe(what));
-    // A device's name must not drive the terminal.
-    line.replace(char::is_control, "\u{FFFD}")
+    harmless(&format!("{kind:<8} {rule:<10} {key:<12} {when:<19}  {}{notes}", describe(what)))
 }
 
-fn describe(value: &Value) -> String {
+pub(crate) fn describe(value: &Value) -> String {
     match value {
         Value::Object(fields) => {
             let field = |(name, value): (&String, &Value)| {

@@ -165,6 +165,22 @@ impl<T> DerefMut for Lease<T> {
     }
 }
 
+/// Rows as they stand, for one who must leave the cache as it is.
+pub struct Peek<'a> {
+    pub cache: &'a Cache,
+    pub rows: &'a dyn Rows,
+}
+
+impl Peek<'_> {
+    pub fn read<T: Row, R>(&self, key: &Key, look: impl FnOnce(&T) -> R) -> Result<Option<R>> {
+        let cached = self.cache.find(key).and_then(|at| self.cache.slots[at].row.as_deref());
+        match cached.and_then(|row| (row as &dyn Any).downcast_ref()) {
+            Some(row) => Ok(Some(look(row))),
+            None => Ok(self.rows.load(key)?.as_ref().map(look)),
+        }
+    }
+}
+
 /// Rows seen through a cache. A key is used either through leases or through `rows`, never both.
 pub struct State<'a> {
     pub cache: &'a mut Cache,

@@ -95,6 +95,10 @@ impl<'a> Parts<'a> {
         Ok(*part)
     }
 
+    pub fn byte(&mut self) -> Result<u8> {
+        self.take().map(u8::from_be_bytes)
+    }
+
     pub fn id(&mut self) -> Result<u16> {
         self.take().map(u16::from_be_bytes)
     }

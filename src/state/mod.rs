@@ -7,8 +7,8 @@ mod memory;
 use std::ops::Range;
 
 pub use crate::cbor::stored as codec;
-pub use cache::{Cache, Lease, Row, State};
-pub use key::{Key, Space};
+pub use cache::{Cache, Lease, Peek, Row, State};
+pub use key::{Key, Parts, Space};
 pub use memory::MemoryRows;
 pub(crate) use memory::within;
 

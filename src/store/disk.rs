@@ -58,7 +58,7 @@ pub struct StateDir {
 impl StateDir {
     /// Creates the directory if need be. Fails with [`StateError::InUse`] if another daemon has it.
     pub fn lock(path: &Path) -> Result<StateDir> {
-        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        DirBuilder::new().recursive(true).mode(0o750).create(path)?;
         let directory = File::open(path)?;
         match directory.try_lock() {
             Ok(()) => Ok(StateDir { path: path.into(), directory, has_opened: false }),

@@ -8,6 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use redb::{BackendError, StorageBackend};
 
+use crate::progress;
+
 #[derive(Debug)]
 enum Call {
     Write(u64, Vec<u8>),
@@ -63,6 +65,7 @@ impl StorageBackend for Guarded {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        progress::note();
         let end = offset.saturating_add(out.len() as u64);
         if self.held().is_none() {
             return Ok(self.file.read_exact_at(out, offset)?);
@@ -94,6 +97,7 @@ impl StorageBackend for Guarded {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
+        progress::note_written(bytes.len());
         self.call(|| Call::Write(offset, bytes.into()), |file| file.write_all_at(bytes, offset))
     }
 }

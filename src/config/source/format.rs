@@ -95,9 +95,11 @@ impl FormatKeys {
             (Name::Cbor | Name::SenmlCbor, Some(format)) if framing == Some(Framing::Lines) => {
                 return fault(format, "a line end can be any byte of CBOR, so this needs framing = \"cobs\"");
             }
-            (Name::Regex, Some(format)) => {
-                Format::Regex(pattern(required(&self.pattern, format, r"pattern = 'T=(?<temp>[-\d.]+)'")?)?)
-            }
+            (Name::Regex, Some(format)) => Format::Regex(crate::decode::Pattern(pattern(required(
+                &self.pattern,
+                format,
+                r"pattern = 'T=(?<temp>[-\d.]+)'",
+            )?)?)),
             (Name::Json | Name::Regex, _) => Format::Json { each: plain(&self.each) },
             (Name::Cbor, _) => Format::Cbor { each: plain(&self.each) },
             (Name::Csv, _) => Format::Csv(CsvDialect {

@@ -11,7 +11,7 @@ use crate::limits;
 /// So many lines above a header are taken for its title.
 const TITLE_LINES: usize = 20;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CsvDialect {
     /// Absent if a header names them.
     pub columns: Option<Vec<String>>,

@@ -16,18 +16,27 @@ use crate::template::Template;
 /// The name of a value that has none of its own.
 pub(crate) const BARE_FIELD: &str = "value";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Format {
     Json { each: Option<String> },
     Cbor { each: Option<String> },
     Csv(CsvDialect),
     Value { field: Option<Template> },
     Pairs,
-    Regex(regex_lite::Regex),
+    Regex(Pattern),
     Influx { field: Option<Template> },
     SenmlJson,
     SenmlCbor,
     Nmea,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pattern(pub regex_lite::Regex);
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Pattern) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
 }
 
 /// Takes each reading of a payload: the text that it came from, and its fields or why it has none.
@@ -49,7 +58,7 @@ impl Format {
             Format::Csv(dialect) => Box::new(csv::Csv::new(dialect.clone())),
             Format::Value { .. } => Box::new(BareValue),
             Format::Pairs => Box::new(ByLine(pairs::Pairs)),
-            Format::Regex(pattern) => Box::new(ByLine(pattern::Pattern(pattern.clone()))),
+            Format::Regex(pattern) => Box::new(ByLine(pattern::Pattern(pattern.0.clone()))),
             Format::Influx { field } => Box::new(influx::Influx { field: field.clone() }),
             Format::SenmlJson | Format::SenmlCbor => Box::new(senml::Senml),
             Format::Nmea => Box::new(nmea::Nmea::default()),
@@ -77,7 +86,7 @@ impl Format {
                 dialect.columns.as_ref().map(|columns| columns.iter().map(String::as_str).collect())
             }
             Format::Value { .. } => Some(vec![BARE_FIELD]),
-            Format::Regex(pattern) => Some(pattern.capture_names().flatten().collect()),
+            Format::Regex(pattern) => Some(pattern.0.capture_names().flatten().collect()),
             Format::Nmea => Some(nmea::FIELDS.into()),
             _ => None,
         }

@@ -10,16 +10,17 @@ mod session;
 mod sliced;
 
 use jiff::tz::TimeZone;
-use panes::Panes;
+use panes::{Bounds, Kept, Panes};
 use smallvec::SmallVec;
 
 use super::{Logic, Timed};
-use crate::engine::{Context, Due};
+use crate::aggregate::Summary;
+use crate::engine::{Context, Counted, Due, Holding};
 use crate::limits;
 use crate::plan::{Shape, WindowSpec};
 use crate::reading::Field;
 use crate::record::{Body, Pane};
-use crate::state::{Result, StateError};
+use crate::state::{Key, Peek, Result, StateError};
 use crate::template::Template;
 use crate::time::{EventTime, Span};
 
@@ -30,6 +31,9 @@ const IDLE: &str = "idle";
 /// The next deletion. At one time, it comes after `FIRE` by its name.
 const PURGE: &str = "purge";
 const EARLY: &str = "early";
+
+/// The windows of one key that an operator is shown.
+const MOST_SHOWN: usize = 100;
 
 /// What became of a reading. A window is named by its last millisecond.
 enum Added {
@@ -54,6 +58,9 @@ trait Layout {
 
     /// The first window after this one that holds readings.
     fn next(&self, context: &mut Context, window: EventTime) -> Result<Option<EventTime>>;
+
+    /// The first few windows after this one, as they stand. `parts` is the prefix of their rows.
+    fn open(&self, peek: &Peek, parts: &Key, window: EventTime) -> Result<Vec<(Bounds, Summary)>>;
 
     /// Deletes the windows up to this one. Returns the next to delete, and the time before which no reading is left.
     fn purge(&self, context: &mut Context, window: EventTime) -> Result<(Option<EventTime>, EventTime)>;
@@ -114,11 +121,11 @@ fn no_later_than(context: &mut Context, name: &'static str, time: EventTime, due
 }
 
 impl Logic for Window {
-    fn on_reading(&self, context: &mut Context, timed: &Timed) -> Result<()> {
+    fn on_reading(&self, context: &mut Context, timed: &Timed) -> Result<Counted> {
         let reading = timed.sample.reading;
         let fields: SmallVec<[&Field; 16]> = reading.fields.iter().filter(|field| self.takes(field)).collect();
         if fields.is_empty() {
-            return Ok(());
+            return Ok(Counted::Filtered);
         }
         // A script can emit for a device that was never heard, and no watermark would close that window. And
         // a window can't take back the record that a revision replaces.
@@ -126,29 +133,39 @@ impl Logic for Window {
         match if is_in_time { self.layout.add(context, &self.panes, timed, &fields)? } else { Added::Late } {
             Added::Late => {
                 let (rule, key) = (context.rule.spec.name.clone(), context.key.into());
-                context.world.tally().late += 1;
+                context.world.tallies().total.late += 1;
                 let late = Body::Late { rule, key, reading: timed.single() };
                 context.world.emit(late, context.world.provenance(timed.sample.timing, timed.sample.labels.to_vec()));
+                Ok(Counted::Late)
             }
             Added::TooManyFields => {
                 let reason =
                     format!("its window of `{}` would have over {} fields", context.rule.spec.name, limits::FIELDS);
-                context.world.reject_reading(timed, reason)?;
+                context.world.reject_reading(timed, reason)
             }
             Added::Taken { open, last, part } => {
                 if self.panes.needs_order {
                     series::add(context, timed, &fields, part)?;
                 }
                 no_later_than(context, PURGE, last + self.panes.lateness, Due::Event);
-                let Some(open) = open else { return Ok(()) };
+                let Some(open) = open else { return Ok(Counted::Accepted) };
                 no_later_than(context, FIRE, open, Due::Event);
                 no_later_than(context, IDLE, open, Due::Projected);
                 if let Some(interval) = self.early.filter(|_| context.timer(EARLY).is_none()) {
                     context.set_timer(EARLY, Some(Due::Gateway(context.world.now() + interval)));
                 }
+                Ok(Counted::Accepted)
             }
         }
-        Ok(())
+    }
+
+    fn open_windows(&self, peek: &Peek, rows: &Key, watermark: EventTime) -> Result<Vec<Holding>> {
+        let windows = self.layout.open(peek, &rows.clone().byte(Kept::Parts as u8), watermark - self.panes.lateness)?;
+        let describe = |((start, end), summary): (Bounds, Summary)| {
+            let fields = serde_json::to_value(self.panes.figures(&summary, |_| None))?;
+            Ok(Holding::Window { start, end, readings: summary.readings, fields })
+        };
+        windows.into_iter().map(describe).collect()
     }
 
     fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()> {

@@ -4,12 +4,12 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::series;
-use crate::aggregate::{Aggregate, Needs, Summary};
+use crate::aggregate::{Aggregate, Course, Needs, Summary};
 use crate::engine::{Context, Provenance};
 use crate::function::{Timing, WindowMark};
 use crate::plan::WindowSpec;
 use crate::reading::{Field, FieldName};
-use crate::record::{self, Body, Doubt, Figure, Pairs, Pane};
+use crate::record::{self, Body, Doubt, Figure, Figures, Pairs, Pane};
 use crate::state::codec::is_default;
 use crate::state::{Key, Result, codec};
 use crate::time::{EventTime, Span};
@@ -86,6 +86,16 @@ impl Panes {
         window + self.lateness <= context.watermark
     }
 
+    pub fn figures<'c>(&self, summary: &Summary, course: impl Fn(&str) -> Option<&'c Course>) -> Figures {
+        let fields = summary.fields().iter().map(|(name, accumulator)| {
+            let figure = |(label, aggregate): &(FieldName, Aggregate)| {
+                (label.clone(), accumulator.figure(*aggregate, course(name)))
+            };
+            (name.clone(), Pairs(self.aggregates.iter().map(figure).collect()))
+        });
+        Pairs(fields.collect())
+    }
+
     /// Returns what to remember, if a record was sent and the window stays.
     pub fn send(&self, context: &mut Context, draft: Draft, pane: Pane) -> Result<Option<Sent>> {
         let Draft { bounds: (start, end), summary, sent, replaces, inherited } = draft;
@@ -96,13 +106,7 @@ impl Panes {
         let until = if pane == Pane::Early { end.min(context.highest()) } else { end };
         let courses =
             if self.needs_order { series::courses(context, (start, end), until)? } else { Default::default() };
-        let fields = summary.fields().iter().map(|(name, accumulator)| {
-            let figure = |(label, aggregate): &(FieldName, Aggregate)| {
-                (label.clone(), accumulator.figure(*aggregate, courses.get(&**name)))
-            };
-            (name.clone(), Pairs(self.aggregates.iter().map(figure).collect()))
-        });
-        let fields = Pairs(fields.collect());
+        let fields = self.figures(summary, |name| courses.get(name));
         let stays = !self.is_gone(context, end - Span::MILLI);
         let digest = if stays || sent.is_some() { xxh3_64(&codec::encode(&(summary.readings, &fields))?) } else { 0 };
         let unchanged = sent.filter(|sent| sent.digest == digest);
@@ -151,7 +155,7 @@ impl Panes {
 }
 
 /// As the fields of a reading, with names such as `temp.mean`.
-fn flatten(fields: &Pairs<FieldName, Pairs<FieldName, Figure>>) -> Vec<Field> {
+fn flatten(fields: &Figures) -> Vec<Field> {
     let figures =
         fields.0.iter().flat_map(|(field, figures)| figures.0.iter().map(move |(name, figure)| (field, name, figure)));
     let field = |(field, name, figure): (_, _, &Figure)| {

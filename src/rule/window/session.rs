@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::panes::{Bounds, Draft, Kept, Lineage, Panes, Sent};
-use super::{Added, Layout};
+use super::{Added, Layout, MOST_SHOWN};
 use crate::aggregate::Summary;
 use crate::engine::Context;
 use crate::reading::Field;
 use crate::record::Pane;
 use crate::rule::Timed;
 use crate::state::codec::is_default;
-use crate::state::{Key, Result, Row};
+use crate::state::{Key, Peek, Result, Row};
 use crate::time::{EventTime, Span};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -144,6 +144,15 @@ impl Layout for Sessions {
             None => first_after(context, last)?,
         };
         Ok(next.map(|(_, end)| end - Span::MILLI))
+    }
+
+    fn open(&self, peek: &Peek, parts: &Key, _: EventTime) -> Result<Vec<(Bounds, Summary)>> {
+        let session = |key: Result<Key>| {
+            let key = key?;
+            let start = EventTime(key.after(parts).number()?);
+            peek.read(&key, |session: &Session| ((start, session.end), session.summary.clone()))
+        };
+        peek.rows.keys_under(parts).take(MOST_SHOWN).filter_map(|key| session(key).transpose()).collect()
     }
 
     fn purge(&self, context: &mut Context, last: EventTime) -> Result<(Option<EventTime>, EventTime)> {

@@ -3,14 +3,14 @@
 use serde::{Deserialize, Serialize};
 
 use super::grid::Grid;
-use super::panes::{Draft, Kept, Panes, Sent};
-use super::{Added, Layout};
+use super::panes::{Bounds, Draft, Kept, Panes, Sent};
+use super::{Added, Layout, MOST_SHOWN};
 use crate::aggregate::Summary;
 use crate::engine::Context;
 use crate::reading::Field;
 use crate::record::Pane;
 use crate::rule::Timed;
-use crate::state::{Key, Result, Row};
+use crate::state::{Key, Peek, Result, Row};
 use crate::time::EventTime;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -106,6 +106,27 @@ impl Layout for Sliced {
     fn next(&self, context: &mut Context, last: EventTime) -> Result<Option<EventTime>> {
         let window = self.0.first_window_after(last);
         Ok(first_slice(context, window)?.map(|slice| self.0.last_time(self.0.first_window(slice).max(window))))
+    }
+
+    fn open(&self, peek: &Peek, parts: &Key, last: EventTime) -> Result<Vec<(Bounds, Summary)>> {
+        let (grid, mut windows) = (&self.0, Vec::new());
+        let first_slice = |from| {
+            let found = peek.rows.first_from(parts, &parts.clone().number(from))?;
+            found.map(|key| key.after(parts).number()).transpose()
+        };
+        let mut window = if EventTime::PLAUSIBLE.contains(&last) { grid.first_window_after(last) } else { i64::MIN };
+        while let Some(mut from) = first_slice(window)?.filter(|_| windows.len() < MOST_SHOWN) {
+            let mut merged = Summary::default();
+            window = grid.first_window(from).max(window);
+            while let Some(slice) = first_slice(from)?.filter(|slice| *slice < grid.beyond(window)) {
+                peek.read(&parts.clone().number(slice), |slice: &Slice| merged.merge(&slice.summary))?;
+                from = slice + 1;
+            }
+            windows.push((grid.bounds(window), merged));
+            window = grid.next(window);
+        }
+        windows.retain(|(_, summary)| summary.readings > 0);
+        Ok(windows)
     }
 
     fn purge(&self, context: &mut Context, last: EventTime) -> Result<(Option<EventTime>, EventTime)> {

@@ -1,0 +1,41 @@
+//! The commands that go on until they are stopped: `tail` and `capture`.
+
+use std::fs::OpenOptions;
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use jiff::tz::TimeZone;
+
+use super::{Asking, Failure};
+use crate::control::{Client, Request};
+use crate::sink::text;
+
+/// Each write is of whole lines, so Ctrl-C leaves none torn.
+pub(super) fn copy(mut client: Client, out: impl Write, show: impl Fn(&str) -> String) -> Result<(), Failure> {
+    let mut out = BufWriter::new(out);
+    while let Some(item) = client.next_raw()? {
+        out.write_all((show(item.get()) + "\n").as_bytes())?;
+        if client.may_wait() {
+            out.flush()?;
+        }
+    }
+    Ok(out.flush()?)
+}
+
+pub(super) fn tail(asking: &Asking, request: &Request) -> Result<(), Failure> {
+    let (Some(client), zone) = (asking.unless_json(request)?, TimeZone::system()) else { return Ok(()) };
+    copy(client, io::stdout().lock(), |json| text::line(json.as_bytes(), &zone))
+}
+
+pub(super) fn capture(config: &Path, file: &Path) -> Result<(), Failure> {
+    let client = Client::ask(config, &Request::Capture)?;
+    let out: Box<dyn Write> = match file.to_str() {
+        Some("-") => Box::new(io::stdout().lock()),
+        _ => {
+            let created = OpenOptions::new().write(true).create_new(true).mode(0o640).open(file);
+            Box::new(created.map_err(|error| format!("can't create {}: {error}", file.display()))?)
+        }
+    };
+    copy(client, out, str::to_owned)
+}

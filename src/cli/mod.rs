@@ -1,0 +1,285 @@
+//! The command line. Records go to standard output, and everything else to standard error.
+
+mod follow;
+#[cfg(test)]
+mod manual;
+mod outbox;
+mod replay;
+mod show;
+mod table;
+
+use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand, ValueHint};
+use tracing_subscriber::prelude::*;
+
+use crate::config::{self, ConfigError};
+use crate::control::devices::{MOST_SORTED, Order, Query};
+use crate::control::{Client, Request, SYSTEM_CONFIG};
+use crate::daemon::watch::Filter;
+use crate::daemon::{self, DaemonError};
+use crate::plan::Plan;
+use crate::replay::{Options, ReplayError};
+
+/// An IoT edge gateway: sensor readings in over MQTT and serial ports, windows by each device's own time, aggregates
+/// upstream.
+#[derive(Parser)]
+#[command(name = "tidegate", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon with simulated devices; needs no broker, hardware or configuration
+    Demo,
+    /// Run the daemon
+    Run(Config),
+    /// Validate a configuration
+    Check(Config),
+    /// Print the hash of a password, for a user of the listener
+    HashPassword,
+    /// Run a capture or a file of readings through a configuration, on virtual time
+    Replay {
+        #[command(flatten)]
+        config: Config,
+        /// Also print each reading as it is given its time
+        #[arg(long)]
+        readings: bool,
+        /// INPUT is a plain file of this source's lines, not a capture
+        #[arg(long, value_name = "SOURCE")]
+        raw: Option<String>,
+        /// The file to read, or - for standard input
+        input: PathBuf,
+    },
+    /// Make the running daemon read its configuration again
+    Reload(Config),
+    /// Show the sources and sinks, where the readings went, the backlog and the disk
+    Status(Asking),
+    /// Show devices and their clocks
+    Devices {
+        #[command(flatten)]
+        asking: Asking,
+        /// Show this device alone
+        #[arg(conflicts_with_all = ["search", "source", "sort", "limit", "all"])]
+        id: Option<String>,
+        /// Only those with this in their names
+        #[arg(long, value_name = "TEXT")]
+        search: Option<String>,
+        /// Only those of this source
+        #[arg(long)]
+        source: Option<String>,
+        /// Put the worst first, by this
+        #[arg(long, value_enum, default_value_t)]
+        sort: Order,
+        /// Show so many at most
+        #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=i64::from(MOST_SORTED)))]
+        limit: u16,
+        /// Show every device, by source and name
+        #[arg(long, conflicts_with_all = ["sort", "limit"])]
+        all: bool,
+    },
+    /// Show the open windows, the state and the timers of one key
+    State {
+        #[command(flatten)]
+        asking: Asking,
+        /// The name of a window or a function
+        rule: String,
+        /// A device, or the name of a group
+        key: String,
+    },
+    /// Show the recent rejections, and then readings, records and rejections as they happen
+    Tail {
+        #[command(flatten)]
+        asking: Asking,
+        /// Only those of this source
+        #[arg(long)]
+        source: Option<String>,
+        /// Only those of this device or group
+        #[arg(long)]
+        device: Option<String>,
+        /// Only these types of record
+        #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = crate::record::TYPES)]
+        types: Vec<String>,
+        /// Stop after the recent rejections
+        #[arg(long)]
+        recent: bool,
+    },
+    /// Write the daemon's input to a file that `replay` takes, until Ctrl-C
+    Capture {
+        #[command(flatten)]
+        config: Config,
+        /// A new file, or - for standard output
+        #[arg(default_value = "-")]
+        file: PathBuf,
+    },
+    /// Show the records that wait or were set aside; export, retry or drop them
+    Outbox {
+        #[command(flatten)]
+        asking: Asking,
+        #[command(subcommand)]
+        action: Option<outbox::Action>,
+    },
+}
+
+#[derive(Args)]
+struct Config {
+    /// The configuration
+    #[arg(long, short, global = true, value_name = "FILE", value_hint = ValueHint::FilePath, default_value = SYSTEM_CONFIG)]
+    config: PathBuf,
+}
+
+/// A question for the running daemon.
+#[derive(Args)]
+struct Asking {
+    #[command(flatten)]
+    config: Config,
+    /// Print JSON, one line for each item
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Asking {
+    fn send(&self, request: &Request) -> Result<Client, Failure> {
+        Ok(Client::ask(&self.config.config, request)?)
+    }
+
+    /// Prints the answer as it is, if JSON is wanted.
+    fn unless_json(&self, request: &Request) -> Result<Option<Client>, Failure> {
+        let client = self.send(request)?;
+        if self.json {
+            follow::copy(client, io::stdout().lock(), str::to_owned).map(|()| None)
+        } else {
+            Ok(Some(client))
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error("error: {0}")]
+    Daemon(#[from] DaemonError),
+    #[error("error: {0}")]
+    Replay(#[from] ReplayError),
+    #[error("error: can't write the output: {0}")]
+    Output(#[from] io::Error),
+    #[error("error: {0}")]
+    Other(String),
+}
+
+impl From<String> for Failure {
+    fn from(reason: String) -> Failure {
+        Failure::Other(reason)
+    }
+}
+
+/// Says whether the log goes to the journal, with priorities. It does if that is where standard error leads.
+fn start_log() -> bool {
+    let own = rustix::fs::fstat(io::stderr()).map(|stream| format!("{}:{}", stream.st_dev, stream.st_ino));
+    let is_journal = own.is_ok_and(|own| std::env::var("JOURNAL_STREAM") == Ok(own));
+    let journal = is_journal.then(tracing_journald::layer).and_then(Result::ok).map(|layer| {
+        use tracing_journald::{Priority, PriorityMappings};
+        layer.with_priority_mappings(PriorityMappings { info: Priority::Informational, ..PriorityMappings::new() })
+    });
+    let is_journal = journal.is_some();
+    let plain = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
+    tracing_subscriber::registry()
+        .with(tracing::level_filters::LevelFilter::INFO)
+        .with(journal)
+        .with((!is_journal).then_some(plain))
+        .init();
+    is_journal
+}
+
+/// Exits 2 for a mistake in the configuration or the arguments, and 1 for any other failure.
+pub fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let is_journal = start_log();
+    let failure = match execute(command) {
+        Err(Failure::Output(error)) if error.kind() == ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(failure) => failure,
+    };
+    match is_journal {
+        true => tracing::error!("{failure}"),
+        false => _ = writeln!(io::stderr(), "{failure}"),
+    }
+    match failure {
+        Failure::Config(_) | Failure::Daemon(DaemonError::NoStateDir) | Failure::Replay(ReplayError::Usage(_)) => {
+            2.into()
+        }
+        _ => ExitCode::FAILURE,
+    }
+}
+
+fn execute(command: Command) -> Result<(), Failure> {
+    match command {
+        Command::Demo => Ok(crate::demo::run()?),
+        Command::Run(Config { config }) => run(&config),
+        Command::Check(Config { config }) => check(&config),
+        Command::HashPassword => hash_password(),
+        Command::Replay { config, readings, raw, input } => {
+            replay::run(&config.config, Options { readings, raw }, &input)
+        }
+        Command::Reload(Config { config }) => {
+            Ok(writeln!(io::stdout(), "{}", Client::ask(&config, &Request::Reload)?.all::<String>()?.concat())?)
+        }
+        Command::Status(asking) => show::status(&asking),
+        Command::Devices { asking, id: Some(id), .. } => show::device(&asking, &id),
+        Command::Devices { asking, id: None, search, source, sort, limit, all } => {
+            let query =
+                Query { search: search.unwrap_or_default(), source, order: sort, limit: (!all).then_some(limit) };
+            show::devices(&asking, &Request::Devices(query))
+        }
+        Command::State { asking, rule, key } => show::state(&asking, &rule, &key),
+        Command::Tail { asking, source, device, types, recent } => {
+            follow::tail(&asking, &Request::Tail { filter: Filter { source, device, types }, follows: !recent })
+        }
+        Command::Capture { config, file } => follow::capture(&config.config, &file),
+        Command::Outbox { asking, action } => outbox::run(&asking, action),
+    }
+}
+
+fn run(config: &Path) -> Result<(), Failure> {
+    let plan = config::load(config)?;
+    if is_pointless(&plan) {
+        tracing::warn!("{NO_RULES}");
+    }
+    Ok(daemon::run(&plan, Some(config), async {})?)
+}
+
+fn is_pointless(plan: &Plan) -> bool {
+    plan.rules.is_empty() && !plan.sends("reading")
+}
+
+const NO_RULES: &str = "there is no [[window]] or [[function]], so readings are counted but nothing is made of them";
+
+fn check(config: &Path) -> Result<(), Failure> {
+    let plan = config::load(config)?;
+    let counts = [(plan.sources.len(), "source"), (plan.rules.len(), "rule"), (plan.sinks.len(), "sink")];
+    let counts = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }));
+    _ = writeln!(io::stdout(), "{} is valid: {}", config.display(), counts.join(", "));
+    if is_pointless(&plan) {
+        _ = writeln!(io::stderr(), "note: {NO_RULES}");
+    }
+    Ok(())
+}
+
+fn hash_password() -> Result<(), Failure> {
+    let password = match io::stdin().is_terminal() {
+        true => rpassword::prompt_password("Password: "),
+        false => io::stdin().lines().next().unwrap_or(Ok(String::new())),
+    };
+    let hash = match password {
+        Ok(password) if password.is_empty() => Err("the password is empty".into()),
+        Ok(password) => crate::password::hash(&password),
+        Err(error) => Err(format!("can't read the password: {error}")),
+    };
+    _ = writeln!(io::stdout(), "{}", hash?);
+    Ok(())
+}

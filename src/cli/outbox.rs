@@ -1,0 +1,95 @@
+//! `tidegate outbox`.
+
+use std::io::{self, IsTerminal, Write};
+
+use clap::{Args, Subcommand};
+
+use super::show::ago;
+use super::table::{Table, or_dash};
+use super::{Asking, Failure, follow};
+use crate::control::{Request, SinkRecords};
+use crate::gateway::Pile;
+use crate::readable::size;
+
+#[derive(Subcommand)]
+pub(super) enum Action {
+    /// Print a sink's waiting records, as JSON lines
+    Export(Which),
+    /// Queue a sink's set-aside records again
+    Retry {
+        /// The name of the sink
+        sink: String,
+    },
+    /// Delete a sink's waiting records for good
+    Drop {
+        #[command(flatten)]
+        which: Which,
+        /// Don't ask
+        #[arg(long)]
+        yes: bool,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Which {
+    /// The name of the sink
+    sink: String,
+    /// Those that were set aside, and not those that wait
+    #[arg(long)]
+    set_aside: bool,
+}
+
+impl Which {
+    fn pile(self) -> Pile {
+        Pile { sink: self.sink, is_set_aside: self.set_aside, before: u64::MAX }
+    }
+}
+
+pub(super) fn run(asking: &Asking, action: Option<Action>) -> Result<(), Failure> {
+    let (request, done) = match action {
+        None => return summary(asking),
+        Some(Action::Export(which)) => {
+            return follow::copy(asking.send(&Request::Export(which.pile()))?, io::stdout().lock(), str::to_owned);
+        }
+        Some(Action::Retry { sink }) => (Request::Retry(Which { sink, set_aside: true }.pile()), "queued"),
+        Some(Action::Drop { which, yes: true }) => (Request::Drop(which.pile()), "dropped"),
+        Some(Action::Drop { which, yes: false }) => (Request::Drop(confirm(asking, which.pile())?), "dropped"),
+    };
+    let count: u64 = asking.send(&request)?.all::<u64>()?.iter().sum();
+    let told =
+        if asking.json { serde_json::json!({ done: count }).to_string() } else { format!("records {done}: {count}") };
+    Ok(writeln!(io::stdout(), "{told}")?)
+}
+
+/// Only the records that the operator was told of are dropped.
+fn confirm(asking: &Asking, pile: Pile) -> Result<Pile, Failure> {
+    let sinks = asking.send(&Request::Outbox)?.all::<SinkRecords>()?;
+    let own =
+        sinks.iter().find(|own| own.sink == pile.sink).ok_or_else(|| format!("there is no sink {:?}", pile.sink))?;
+    let (count, kind) = if pile.is_set_aside { (&own.set_aside, "set-aside") } else { (&own.waiting, "waiting") };
+    let what = format!("{} {kind} records of sink `{}`", count.records, pile.sink);
+    if !io::stdin().is_terminal() {
+        return Err(format!("this would delete {what} for good; to do that, add --yes").into());
+    }
+    write!(io::stderr(), "Delete {what} for good? [y/N] ")?;
+    match io::stdin().lines().next().transpose()?.unwrap_or_default().trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(Pile { before: own.before, ..pile }),
+        _ => Err("nothing was dropped".to_owned().into()),
+    }
+}
+
+fn summary(asking: &Asking) -> Result<(), Failure> {
+    let Some(client) = asking.unless_json(&Request::Outbox)? else { return Ok(()) };
+    let mut table = Table::new(["sink", ">waiting", ">size", ">oldest", ">set aside", "last reason"]);
+    for SinkRecords { sink, removed, waiting, set_aside, .. } in client.all()? {
+        table.add([
+            if removed { format!("{sink} (removed)") } else { sink },
+            waiting.records.to_string(),
+            size(waiting.bytes),
+            or_dash(waiting.oldest.map(ago)),
+            set_aside.records.to_string(),
+            or_dash(set_aside.last_reason),
+        ]);
+    }
+    Ok(table.print(&mut io::stdout().lock())?)
+}

@@ -1,0 +1,59 @@
+//! `tidegate replay`.
+
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, IsTerminal, Read, Write};
+use std::path::Path;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+use super::Failure;
+use super::table::Table;
+use crate::config;
+use crate::replay::{self, Options, ReplayError};
+
+const BUFFER: usize = 64 << 10;
+
+/// Records that scroll by on the same terminal would tear it, and show progress well enough.
+fn progress_bar(length: Option<u64>) -> ProgressBar {
+    let (bar, template) = match length {
+        _ if io::stdout().is_terminal() => return ProgressBar::hidden(),
+        Some(length) => (ProgressBar::new(length), "{wide_bar} {bytes} of {total_bytes}, {eta} left"),
+        None => (ProgressBar::no_length(), "{spinner} {bytes}"),
+    };
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    bar.with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
+pub(super) fn run(config: &Path, options: Options, input: &Path) -> Result<(), Failure> {
+    let (plan, name) = (config::load_for_replay(config)?, input.display());
+    let (reader, length): (Box<dyn Read>, _) = match input.to_str() {
+        Some("-") => (Box::new(io::stdin().lock()), None),
+        _ => {
+            let file = File::open(input).map_err(|error| format!("can't read {name}: {error}"))?;
+            let length = file.metadata().ok().filter(|own| own.is_file()).map(|own| own.len());
+            (Box::new(file), length)
+        }
+    };
+    let raw = options.raw.as_deref().and_then(|raw| plan.source_index(raw));
+    if raw.is_some_and(|at| plan.sources[at].decoding.time.is_none()) {
+        _ = writeln!(
+            io::stderr(),
+            "note: the source has no `time`, and a plain file no arrival times, so every reading is at time 0"
+        );
+    }
+    let reader = BufReader::with_capacity(BUFFER, progress_bar(length).wrap_read(reader));
+    let summary = match replay::run(&plan, options, reader, BufWriter::with_capacity(BUFFER, io::stdout().lock())) {
+        Err(ReplayError::Write(error)) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
+        outcome => outcome?,
+    };
+    let sources = plan.sources.iter().map(|own| own.name.as_str()).zip(summary.sources);
+    let rules = plan.rules.iter().map(|own| own.name.as_str()).zip(summary.rules);
+    _ = Table::of_tallies(sources, rules).print(&mut io::stderr());
+    _ = writeln!(io::stderr(), "readings: {}. Records: {}", summary.tally, summary.records);
+    match summary.first_bad_line {
+        Some((number, fault)) => {
+            Err(format!("{name}:{number}: {fault}\nlines passed over: {}", summary.bad_lines).into())
+        }
+        None => Ok(()),
+    }
+}

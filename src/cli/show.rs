@@ -1,0 +1,177 @@
+//! The commands that show how things stand: `status`, `devices` and `state`.
+
+use std::io::{self, BufWriter, Write};
+
+use super::table::{Table, or_dash};
+use super::{Asking, Failure};
+use crate::control::Request;
+use crate::daemon::Trouble;
+use crate::daemon::status::{Stage, State, Status};
+use crate::engine::{DeviceView, Holding};
+use crate::readable::{self, harmless, size, span, time};
+use crate::sink::text::describe;
+use crate::time::{Span, Wall};
+
+fn now() -> Wall {
+    Wall(jiff::Timestamp::now().as_millisecond())
+}
+
+pub(super) fn ago(then: Wall) -> String {
+    format!("{} ago", span((now() - then).max(Span::ZERO)))
+}
+
+fn stage_cells(stage: &Stage, state: State) -> [String; 4] {
+    let state = match state {
+        State::Up => "up",
+        State::Down => "DOWN",
+        State::Untried => "untried",
+    };
+    [stage.name.clone(), stage.kind.clone(), state.into(), format!("{}/s", readable::rate(stage.per_second))]
+}
+
+fn error_cell(error: &Option<Trouble>) -> String {
+    or_dash(error.as_ref().map(|error| format!("{}: {}", ago(error.at), error.message)))
+}
+
+pub(super) fn status(asking: &Asking) -> Result<(), Failure> {
+    let Some(mut client) = asking.unless_json(&Request::Status)? else { return Ok(()) };
+    let Some(status) = client.next::<Status>()? else { return Ok(()) };
+    let (Status { gateway, version, outbox, disk, .. }, out) = (&status, &mut io::stdout().lock());
+    writeln!(out, "{}: tidegate {version}, running for {}", harmless(gateway), span(status.uptime_ms))?;
+    writeln!(out, "intake   {}", status.paused.as_ref().map_or("open".into(), |why| format!("PAUSED: {why}")))?;
+    writeln!(out, "clock    {}, {}", if status.clock_set { "set" } else { "NOT SET" }, time(status.now.0))?;
+    let oldest = outbox.backlog.oldest.map(|oldest| format!(", the oldest from {}", ago(oldest))).unwrap_or_default();
+    let full = outbox.full_in_ms.map(|wait| format!(", full in about {}", span(wait))).unwrap_or_default();
+    writeln!(out, "backlog  {} of {}{oldest}{full}", size(outbox.backlog.bytes), size(outbox.limit))?;
+    let wear = disk
+        .written_bytes_per_day
+        .map_or(format!("{} so far", size(disk.written_bytes)), |bytes| format!("{} a day", size(bytes)));
+    writeln!(
+        out,
+        "disk     state {}, {} free, writes {wear}\n",
+        size(disk.state_bytes),
+        or_dash(disk.free_bytes.map(size))
+    )?;
+
+    let mut sources = Table::new(["source", "type", "state", ">rate", "last error"]);
+    for source in &status.sources {
+        sources.add(stage_cells(&source.stage, source.state).into_iter().chain([error_cell(&source.last_error)]));
+    }
+    let mut sinks =
+        Table::new(["sink", "type", "state", ">rate", ">delivered", ">set aside", ">backlog", "last error"]);
+    for sink in &status.sinks {
+        let counts =
+            [sink.progress.delivered.to_string(), sink.progress.set_aside.to_string(), size(sink.backlog.bytes)];
+        sinks.add(stage_cells(&sink.stage, sink.state).into_iter().chain(counts).chain([error_cell(&sink.last_error)]));
+    }
+    for mut table in [sources, sinks] {
+        table.print(out)?;
+        writeln!(out)?;
+    }
+    let sources = status.sources.iter().filter_map(|own| Some((own.stage.name.as_str(), own.readings?)));
+    let rules = status.rules.iter().filter_map(|own| Some((own.stage.name.as_str(), own.readings?)));
+    Ok(Table::of_tallies(sources, rules).print(out)?)
+}
+
+const DEVICE_COLUMNS: [&str; 12] = [
+    "device",
+    "source",
+    ">heard",
+    "time",
+    ">skew",
+    ">drift",
+    "watermark",
+    ">epoch",
+    ">held",
+    ">late",
+    ">outliers",
+    ">rejected",
+];
+
+fn device_cells(device: &DeviceView) -> [String; 12] {
+    [
+        device.device.clone(),
+        device.source.clone(),
+        ago(device.heard),
+        or_dash(device.time_from.clone()),
+        or_dash(device.skew_ms.map(|skew| format!("{}{}", if skew > Span::ZERO { "+" } else { "" }, span(skew)))),
+        or_dash(device.drift_ppm.map(|drift| format!("{:+} ppm", drift + 0.0))),
+        or_dash(device.watermark.map(|watermark| time(watermark.0))),
+        device.epoch.to_string(),
+        device.held.to_string(),
+        device.mishaps.late.to_string(),
+        device.mishaps.outliers.to_string(),
+        device.mishaps.rejected.to_string(),
+    ]
+}
+
+pub(super) fn devices(asking: &Asking, request: &Request) -> Result<(), Failure> {
+    let Some(mut client) = asking.unless_json(request)? else { return Ok(()) };
+    let (mut table, out) = (Table::new(DEVICE_COLUMNS), &mut BufWriter::new(io::stdout().lock()));
+    while let Some(device) = client.next()? {
+        table.add(device_cells(&device));
+        if table.waiting_rows() > usize::from(crate::control::devices::MOST_SORTED) + 1 {
+            table.print(out)?;
+        }
+    }
+    table.print(out)?;
+    Ok(out.flush()?)
+}
+
+pub(super) fn device(asking: &Asking, name: &str) -> Result<(), Failure> {
+    let (found, out) = (asking.send(&Request::Device(name.into()))?.all::<DeviceView>()?, &mut io::stdout().lock());
+    if found.is_empty() {
+        return Err(
+            format!("no device {name:?} is known; `tidegate tail --recent` shows what has been rejected").into()
+        );
+    }
+    for (at, device) in found.iter().enumerate() {
+        if asking.json {
+            writeln!(out, "{}", serde_json::to_string(device).map_err(io::Error::from)?)?;
+            continue;
+        }
+        let labels = device.labels.iter().map(|(name, text)| ("label", format!("{name}={text}")));
+        write!(out, "{}", if at > 0 { "\n" } else { "" })?;
+        for (title, cell) in DEVICE_COLUMNS.into_iter().zip(device_cells(device)).chain(labels) {
+            writeln!(out, "{:<10} {}", title.trim_start_matches('>'), harmless(&cell))?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn state(asking: &Asking, rule: &str, key: &str) -> Result<(), Failure> {
+    let Some(client) = asking.unless_json(&Request::State { rule: rule.into(), key: key.into() })? else {
+        return Ok(());
+    };
+    let (holdings, out) = (client.all::<Holding>()?, &mut io::stdout().lock());
+    if holdings.is_empty() {
+        writeln!(out, "`{rule}` holds nothing for {key:?}")?;
+    }
+    for of_key in holdings.chunk_by(|_, next| !matches!(next, Holding::Key { .. })) {
+        let mut windows = Table::new(["window from", "to", ">readings", "so far"]);
+        let mut timers = Table::new(["timer", "due", "by"]);
+        let mut state = Table::new(["state", "kind", ">lives for", "value"]);
+        for holding in of_key {
+            match holding {
+                Holding::Key { source, key, watermark } => {
+                    let source = source.as_ref().map(|source| format!(" of source `{source}`")).unwrap_or_default();
+                    let watermark = watermark.map_or("no watermark".into(), |at| format!("watermark {}", time(at.0)));
+                    writeln!(out, "`{rule}` at {key:?}{source}: {watermark}")?;
+                }
+                Holding::Window { start, end, readings, fields } => {
+                    windows.add([time(start.0), time(end.0), readings.to_string(), describe(fields)]);
+                }
+                Holding::Timer { name, clock, due } => timers.add([name.clone(), time(due.0), clock.replace('_', " ")]),
+                Holding::State { kind, name, key, value, expires } => {
+                    let name = key.as_ref().map_or(name.clone(), |key| format!("{name}[{key:?}]"));
+                    state.add([name, kind.clone(), or_dash(expires.map(|at| span(at - now()))), value.to_string()]);
+                }
+            }
+        }
+        for mut table in [windows, state, timers].into_iter().filter(|table| table.waiting_rows() > 1) {
+            writeln!(out)?;
+            table.print(out)?;
+        }
+    }
+    Ok(())
+}

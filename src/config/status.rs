@@ -1,0 +1,44 @@
+//! `[status]`.
+
+use std::net::SocketAddr;
+
+use serde::Deserialize;
+
+use super::error::{Checked, fault};
+use super::values::{Setting, Spanned, Text, plain};
+use crate::plan::{Secret, StatusPlan};
+
+/// Nothing limits how often a token is guessed.
+const SHORTEST_TOKEN: usize = 16;
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "one [status] table, with single brackets")]
+pub(super) struct StatusTable {
+    /// The address and port of the [status page and metrics](operations.md#over-http), such as `"127.0.0.1:9464"`. Required.
+    listen: Spanned<Text<SocketAddr>>,
+    /// What a request must show, of 16 characters at least. It is needed off loopback.
+    token: Setting<Secret>,
+    /// Names that it answers to, beside IP addresses, `localhost` and the host name.
+    #[serde(default)]
+    hosts: Vec<String>,
+}
+
+impl StatusTable {
+    pub fn compile(&self) -> Checked<StatusPlan> {
+        let listen = self.listen.get_ref().0;
+        match &self.token {
+            None if !listen.ip().is_loopback() => {
+                fault(&self.listen, "off loopback, the status needs a token; add token = \"${STATUS_TOKEN}\"")
+            }
+            Some(token) if token.get_ref().0.len() < SHORTEST_TOKEN => fault(
+                token,
+                format!("a token has {SHORTEST_TOKEN} characters at least; `openssl rand -hex 16` makes one"),
+            ),
+            _ => {
+                let hosts = self.hosts.iter().map(|name| name.to_lowercase()).collect();
+                Ok(StatusPlan { listen, token: plain(&self.token), hosts })
+            }
+        }
+    }
+}

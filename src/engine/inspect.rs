@@ -1,0 +1,228 @@
+//! What an operator can see of the engine. Looking changes nothing, not even what is cached.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::address::{Owner, Part};
+use super::catalog::{Rule, Source};
+use super::context::Instance;
+use super::device::{Basis, Device};
+use super::entries::{self, Stored};
+use super::group::Group;
+use super::tally::{Mishaps, Tally};
+use super::timers::{Due, Timer};
+use super::{Core, Engine};
+use crate::state::{Key, Peek, Result, Rows, Space};
+use crate::time::{EventTime, Mono, Span, Wall};
+
+/// The rows that one page looks at.
+const PAGE: usize = 256;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DeviceView {
+    pub source: String,
+    pub device: String,
+    pub heard: Wall,
+    /// Where its readings' times come from: `own`, `corrected` or `arrival`.
+    pub time_from: Option<String>,
+    /// Its clock less the gateway's. An uptime counter has none.
+    pub skew_ms: Option<Span>,
+    /// What its clock gains.
+    pub drift_ppm: Option<f64>,
+    pub watermark: Option<EventTime>,
+    pub epoch: i64,
+    pub held: u64,
+    #[serde(flatten)]
+    pub mishaps: Mishaps,
+    pub labels: std::collections::BTreeMap<String, String>,
+}
+
+/// Something that a rule has at a key.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Holding {
+    /// It comes before all else of its key.
+    Key {
+        source: Option<String>,
+        key: String,
+        watermark: Option<EventTime>,
+    },
+    Window {
+        start: EventTime,
+        end: EventTime,
+        readings: u64,
+        fields: Value,
+    },
+    /// `clock` is `gateway`, `watermark`, `idle` or `watermark_or_idle`.
+    Timer {
+        name: String,
+        clock: String,
+        due: EventTime,
+    },
+    /// `kind` is `value`, `list` or `map`.
+    State {
+        kind: String,
+        name: String,
+        key: Option<String>,
+        value: Value,
+        expires: Option<Wall>,
+    },
+}
+
+/// Some of a long list, and where the rest begins.
+pub struct Page<T, Next = Key> {
+    pub items: Vec<T>,
+    pub next: Option<Next>,
+}
+
+/// Where a listing of holdings has got to.
+#[derive(Clone, Default)]
+pub struct Bookmark {
+    /// Counts the sources that have the key.
+    owner: usize,
+    within: Option<Key>,
+}
+
+fn shown(time: EventTime) -> Option<EventTime> {
+    EventTime::PLAUSIBLE.contains(&time).then_some(time)
+}
+
+impl Engine {
+    pub fn tally(&self) -> Tally {
+        self.core.root.tallies.total
+    }
+
+    /// In the order of the plan.
+    pub fn source_tallies(&self) -> Vec<Tally> {
+        let Core { catalog, root, .. } = &self.core;
+        let sources = catalog.planned.iter().filter_map(|id| catalog.source(*id).ok());
+        sources.map(|source| root.tallies.of_source(source)).collect()
+    }
+
+    /// In the order of the plan. A rule with `from` counts the records that it is given.
+    pub fn rule_tallies(&self) -> Vec<Tally> {
+        let Core { catalog, root, .. } = &self.core;
+        let with_held = |rule: &Rule| {
+            let feeds = |source: &&Source| rule.spec.from.is_none() && source.rules.contains(&rule.place);
+            let held = catalog.sources.iter().filter(feeds).map(|source| root.tallies.of_source(source).held).sum();
+            Tally { held, ..root.tallies.of_rule(rule) }
+        };
+        catalog.rules.iter().filter(|rule| !rule.retired).map(with_held).collect()
+    }
+
+    /// Devices in the order of their sources and names. `is_wanted` is given both.
+    pub fn devices(
+        &self,
+        rows: &dyn Rows,
+        from: Option<Key>,
+        is_wanted: impl Fn(&str, &str) -> bool,
+    ) -> Result<Page<DeviceView>> {
+        let (all, mut items) = (Key::new(Space::Keyed), Vec::new());
+        let mut from = from.unwrap_or(all.clone().id(1));
+        for _ in 0..PAGE {
+            let Some(key) = rows.first_from(&all, &from)? else { return Ok(Page { items, next: None }) };
+            let (owner, _) = Owner::of(&key)?;
+            from = owner.prefix().end();
+            let Some(source) = owner.source.map(|id| self.core.catalog.source(id)).transpose()? else { continue };
+            if is_wanted(&source.name, owner.name) {
+                items.extend(self.core.device(rows, source, owner.name)?);
+            }
+        }
+        Ok(Page { items, next: Some(from) })
+    }
+
+    /// Several sources may have a device of this name.
+    pub fn devices_named(&self, rows: &dyn Rows, name: &str) -> Result<Vec<DeviceView>> {
+        self.core.catalog.sources.iter().filter_map(|source| self.core.device(rows, source, name).transpose()).collect()
+    }
+
+    /// What a rule has at a key. `rule` is its place in the plan.
+    pub fn holdings(
+        &self,
+        rows: &dyn Rows,
+        rule: usize,
+        name: &str,
+        from: Bookmark,
+    ) -> Result<Page<Holding, Bookmark>> {
+        let (core, mut items) = (&self.core, Vec::new());
+        let found = core.catalog.rules.get(rule).and_then(|rule| {
+            let source = match rule.spec.is_per_device() {
+                true => Some(core.catalog.sources.get(from.owner)?),
+                false => (from.owner == 0).then_some(None)?,
+            };
+            Some((rule, source))
+        });
+        let Some((rule, source)) = found else { return Ok(Page { items, next: None }) };
+        let (peek, owner) = (Peek { cache: &core.cache, rows }, Owner { source: source.map(|own| own.id), name });
+        let (address, next_owner) = (owner.instance(rule.id), Bookmark { owner: from.owner + 1, within: None });
+        let prefix = address.part(Part::State);
+        if from.within.is_none() {
+            let watermark = match source {
+                Some(_) => peek.read(&owner.device(), |device: &Device| device.watermark_now(&core.root.clock))?,
+                None => peek.read(&address.part(Part::Group), |group: &Group| group.watermark)?,
+            };
+            let timers = peek.read(&address, |instance: &Instance| instance.timers.clone())?;
+            if timers.is_none() && (watermark.is_none() || source.is_some_and(|own| !own.rules.contains(&rule.place))) {
+                return Ok(Page { items, next: Some(next_owner) });
+            }
+            let source = source.map(|source| source.name.clone());
+            items.push(Holding::Key { source, key: name.into(), watermark: watermark.and_then(shown) });
+            items.extend(rule.logic.open_windows(&peek, &prefix, watermark.unwrap_or(EventTime::MIN))?);
+            items.extend(timers.into_iter().flatten().map(|timer| core.timer(timer)));
+        }
+        let mut within = from.within.unwrap_or(prefix.clone());
+        for _ in 0..PAGE {
+            let key = rows.first_from(&prefix, &within)?.filter(|_| rule.spec.kind.is_function());
+            let Some(key) = key else { return Ok(Page { items, next: Some(next_owner) }) };
+            let (kind, name, entry_key) = entries::name_of(key.after(&prefix))?;
+            let entry = peek.read(&key, |stored: &Stored| stored.0.clone())?;
+            items.extend(entry.map(|entry| Holding::State {
+                kind: kind.into(),
+                name: name.into(),
+                key: entry_key,
+                value: entry.value,
+                expires: entry.expires.map(|at| core.wall_at(at)),
+            }));
+            within = key.successor();
+        }
+        Ok(Page { items, next: Some(Bookmark { owner: from.owner, within: Some(within) }) })
+    }
+}
+
+impl Core {
+    fn wall_at(&self, time: Mono) -> Wall {
+        Wall(time.shown_with(self.root.clock.lead()).0)
+    }
+
+    fn timer(&self, Timer(name, due, _): Timer) -> Holding {
+        let (clock, due) = match due {
+            Due::Event(time) => ("watermark", time),
+            Due::Projected(time) => ("idle", time),
+            Due::Either(time) => ("watermark_or_idle", time),
+            Due::Gateway(at) => ("gateway", self.wall_at(at).as_event_time()),
+        };
+        Holding::Timer { name: name.into(), clock: clock.into(), due }
+    }
+
+    fn device(&self, rows: &dyn Rows, source: &Source, name: &str) -> Result<Option<DeviceView>> {
+        let (key, clock) = (Owner { source: Some(source.id), name }.device(), &self.root.clock);
+        let time_from = |basis| match basis {
+            Basis::Own => "own",
+            Basis::Moved(_) => "corrected",
+            Basis::Arrival(_) => "arrival",
+        };
+        Peek { cache: &self.cache, rows }.read(&key, |device: &Device| DeviceView {
+            source: source.name.clone(),
+            device: name.into(),
+            heard: self.wall_at(device.heard),
+            time_from: device.basis.map(time_from).map(Into::into),
+            skew_ms: device.clock.skew(device.heard, clock.lead()).filter(|_| !device.counts_uptime),
+            drift_ppm: device.clock.drift().map(|drift| (f64::from(drift) * 1e6).round()),
+            watermark: shown(device.watermark_now(clock)),
+            epoch: device.epoch,
+            held: device.held.end - device.held.start,
+            mishaps: device.mishaps,
+            labels: device.labels_at(source, name).into_iter().map(|(name, text)| (name.to_string(), text)).collect(),
+        })
+    }
+}

@@ -1,0 +1,170 @@
+//! An operator's way to the outbox: what waits or was set aside, and retrying or dropping it, a page at a time.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::Gateway;
+use super::cursor::Dropped;
+use super::durable::Durable;
+use super::outbox::{Entry, Outbox, set_aside_prefix};
+use crate::engine::Page;
+use crate::plan::Selection;
+use crate::state::{Key, Result, Rows, Space};
+use crate::time::Wall;
+
+/// The most records, and bytes of them, that a page looks at.
+const PAGE: (usize, usize) = (1024, 256 << 10);
+
+/// Which of a sink's records.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pile {
+    pub sink: String,
+    pub is_set_aside: bool,
+    /// Later ones are left alone.
+    pub before: u64,
+}
+
+pub struct Waiting {
+    pub at: Wall,
+    pub record: Box<RawValue>,
+    /// Why it was set aside.
+    pub reason: Option<String>,
+}
+
+/// How far a sink is behind, counting the records in between that are for others.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Backlog {
+    pub bytes: u64,
+    pub oldest: Option<Wall>,
+}
+
+struct Found {
+    sequence: u64,
+    entry: Entry,
+    reason: Option<String>,
+}
+
+impl Durable {
+    /// `selection` is absent for a sink that has been removed.
+    fn find(&self, pile: &Pile, selection: Option<&Selection>, from: u64) -> Result<Page<Found, u64>> {
+        let (mut page, mut seen) = (Page { items: Vec::new(), next: None }, (0, 0));
+        let mut take = |found: Found| {
+            seen = (seen.0 + 1, seen.1 + found.entry.json.len());
+            page.next = (seen.0 >= PAGE.0 || seen.1 >= PAGE.1).then_some(found.sequence + 1);
+            if found.reason.is_some() || found.entry.is_for(&pile.sink, selection) {
+                page.items.push(found);
+            }
+            page.next.is_none()
+        };
+        if pile.is_set_aside {
+            let (rows, prefix, mut from) = (&self.store as &dyn Rows, set_aside_prefix(&pile.sink), from);
+            while let Some(key) = rows.first_from(&prefix, &prefix.clone().number(from.cast_signed()))? {
+                let sequence = key.after(&prefix).number()?.cast_unsigned();
+                let stored = rows.load(&key)?.filter(|_| sequence < pile.before);
+                if !stored.is_some_and(|(reason, entry)| take(Found { sequence, entry, reason: Some(reason) })) {
+                    break;
+                }
+                from = sequence + 1;
+            }
+            return Ok(page);
+        }
+        let owed = self.outbox.cursors.iter().filter(|cursor| cursor.sink == pile.sink).flat_map(|cursor| &cursor.owed);
+        let mut goes_on = true;
+        for range in owed.map(|range| range.start.max(from)..range.end.min(pile.before)) {
+            if goes_on && !range.is_empty() {
+                Outbox::entries(&self.store, range, |sequence, entry| {
+                    goes_on = take(Found { sequence, entry, reason: None });
+                    Ok(goes_on)
+                })?;
+            }
+        }
+        Ok(page)
+    }
+}
+
+impl Gateway {
+    fn sink_called(&self, name: &str) -> Option<usize> {
+        self.plan.sinks.iter().position(|sink| sink.name == name)
+    }
+
+    fn find(&self, pile: &Pile, from: u64) -> Result<Page<Found, u64>> {
+        let sink = self.sink_called(&pile.sink);
+        // What a sink has delivered stays owed until the next commit.
+        let from = sink.filter(|_| !pile.is_set_aside).map_or(from, |at| from.max(self.feeds[at].done));
+        self.opened()?.find(pile, sink.map(|at| &self.plan.sinks[at].selection), from)
+    }
+
+    /// The configured sinks, then removed ones that have records left, and the number of the next record.
+    pub fn outbox_sinks(&self) -> Result<(Vec<String>, u64)> {
+        let Durable { outbox, store, .. } = self.opened()?;
+        let mut names = Vec::from_iter(outbox.cursors.iter().map(|cursor| cursor.sink.clone()));
+        let (all, mut from) = (Key::new(Space::SetAside), Key::new(Space::SetAside));
+        while let Some(key) = (store as &dyn Rows).first_from(&all, &from)? {
+            let name = key.after(&all).text()?.to_owned();
+            from = set_aside_prefix(&name).end();
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        Ok((names, outbox.head))
+    }
+
+    /// Of a configured sink.
+    pub fn backlog(&self, sink: usize) -> Result<Backlog> {
+        let Durable { outbox, store, .. } = self.opened()?;
+        outbox.backlog_from(store, sink, self.feeds.get(sink).map_or(0, |feed| feed.done))
+    }
+
+    pub fn waiting(&self, pile: &Pile, from: u64) -> Result<Page<Waiting, u64>> {
+        let (Page { items, next }, store) = (self.find(pile, from)?, &self.opened()?.store);
+        let show = |Found { entry, reason, .. }| {
+            Ok(Waiting { at: entry.at, record: RawValue::from_string(entry.corrected(store)?.json)?, reason })
+        };
+        Ok(Page { items: items.into_iter().map(show).collect::<Result<_>>()?, next })
+    }
+
+    /// Queues a page of set-aside records again, for their sink alone. Returns their number, and where to go on.
+    pub fn retry(&mut self, pile: &Pile, from: u64) -> Result<(u64, Option<u64>)> {
+        self.operate(|gateway| {
+            let Page { items, next } = gateway.find(pile, from)?;
+            let Some(Durable { outbox, store, engine, .. }) = &mut gateway.durable else { return Ok((0, None)) };
+            let count = items.len() as u64;
+            for Found { sequence, entry, .. } in items {
+                store.delete(&set_aside_prefix(&pile.sink).number(sequence.cast_signed()))?;
+                let entry = entry.corrected(store)?.again_for(&pile.sink, sequence);
+                outbox.push(store, engine.take_sequence(), entry)?;
+            }
+            Ok((count, next))
+        })
+    }
+
+    /// The same for giving records up. If they were waiting, the sink's task must be replaced, since it holds some.
+    pub fn drop_records(&mut self, pile: &Pile, from: u64) -> Result<(u64, Option<u64>)> {
+        let outcome = self.operate(|gateway| {
+            let Page { items, next } = gateway.find(pile, from)?;
+            let Some(Durable { outbox, store, .. }) = &mut gateway.durable else { return Ok((0, None)) };
+            if pile.is_set_aside {
+                let key = |found: &Found| set_aside_prefix(&pile.sink).number(found.sequence.cast_signed());
+                items.iter().try_for_each(|found| store.delete(&key(found)))?;
+            } else if let Some(cursor) = outbox.cursors.iter_mut().find(|cursor| cursor.sink == pile.sink) {
+                let each = items.iter().map(|found| Dropped { records: 1, from: found.entry.at, to: found.entry.at });
+                cursor.give_up(0..next.unwrap_or(pile.before), each.reduce(|all, one| one.and(Some(all))));
+            }
+            Ok((items.len() as u64, next))
+        });
+        if let Some(sink) = self.sink_called(&pile.sink).filter(|_| !pile.is_set_aside) {
+            self.feeds[sink].restart(&self.plan.sinks[sink]);
+        }
+        outcome
+    }
+
+    /// Makes a change between two commits. The first settles what the sinks have reported.
+    fn operate<T>(&mut self, change: impl FnOnce(&mut Gateway) -> Result<T>) -> Result<T> {
+        self.opened()?;
+        let outcome = self.commit().and_then(|()| change(self)).and_then(|done| self.commit().map(|()| done));
+        outcome.or_else(|error| {
+            let told = std::io::Error::other(error.to_string());
+            self.survive(Err(error)).and(Err(told.into()))
+        })
+    }
+}
