@@ -7,7 +7,7 @@ use super::{Asking, Failure};
 use crate::control::Request;
 use crate::daemon::Trouble;
 use crate::daemon::status::{Stage, State, Status};
-use crate::engine::{DeviceView, Holding};
+use crate::engine::{DeviceView, Holding, TimeFrom};
 use crate::readable::{self, harmless, size, span, time};
 use crate::sink::text::describe;
 use crate::time::{Span, Wall};
@@ -93,7 +93,14 @@ fn device_cells(device: &DeviceView) -> [String; 12] {
         device.device.clone(),
         device.source.clone(),
         ago(device.heard),
-        or_dash(device.time_from.clone()),
+        match device.time_from {
+            Some(TimeFrom::Own) => "own",
+            Some(TimeFrom::Corrected) => "corrected",
+            Some(TimeFrom::Arrival) => "arrival",
+            Some(TimeFrom::NeverSet) => "NEVER SET",
+            None => "-",
+        }
+        .into(),
         or_dash(device.skew_ms.map(|skew| format!("{}{}", if skew > Span::ZERO { "+" } else { "" }, span(skew)))),
         or_dash(device.drift_ppm.map(|drift| format!("{:+} ppm", drift + 0.0))),
         or_dash(device.watermark.map(|watermark| time(watermark.0))),

@@ -26,13 +26,30 @@ pub(super) fn no_rivals<'a>(names: impl Iterator<Item = &'a Spanned<String>>, pl
         Target::Stdout { .. } => Some("standard output".into()),
         Target::Http(_) => None,
     });
-    let mut claimed = Vec::new();
-    for (name, claim) in names.zip(sources.chain(sinks)) {
+    let (mut claimed, names) = (Vec::new(), Vec::from_iter(names));
+    no_nesting(names.get(plan.sources.len()..).unwrap_or_default(), plan)?;
+    for (name, claim) in names.into_iter().zip(sources.chain(sinks)) {
         let Some(claim) = claim else { continue };
         if claimed.contains(&claim) {
             return fault(name, format!("another source or sink already has {claim}; each needs its own"));
         }
         claimed.push(claim);
+    }
+    Ok(())
+}
+
+/// A file sink counts, and may delete, all the records below its folder.
+fn no_nesting(sink_names: &[&Spanned<String>], plan: &Plan) -> Checked<()> {
+    let sinks = sink_names.iter().zip(&plan.sinks);
+    let folders = sinks
+        .filter_map(|(name, sink)| if let Target::File(own) = &sink.target { Some((*name, &own.path)) } else { None });
+    for (name, path) in folders.clone() {
+        if let Some((outer, _)) = folders.clone().find(|(_, other)| path != *other && path.starts_with(other)) {
+            return fault(
+                name,
+                format!("its folder is within that of the sink `{}`; put the two side by side", outer.get_ref()),
+            );
+        }
     }
     Ok(())
 }

@@ -65,12 +65,15 @@ pub struct ConfigError(pub(super) String);
 
 /// `above` is the text before the line.
 fn may_hold_a_secret(line: &str, above: &str) -> bool {
-    let is_header =
-        above.lines().rfind(|line| line.trim_start().starts_with('[')).is_some_and(|title| title.contains("headers"));
+    let title = above.lines().rfind(|line| line.trim_start().starts_with('[')).unwrap_or_default();
+    let is_in_headers =
+        above.rfind("header").is_some_and(|at| above[at..].matches('{').count() > above[at..].matches('}').count());
+    let is_in_text = ["\"\"\"", "'''"].iter().any(|quotes| above.matches(quotes).count() % 2 == 1);
     let has_path = line.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '/', '?']));
     let words =
-        ["passw", "token", "secret", "headers", "authorization", "api-key", "api_key", "username", "-----begin"];
-    is_header || has_path || words.iter().any(|word| line.to_lowercase().contains(word))
+        ["pass", "pwd", "token", "secret", "header", "auth", "-key", "_key", "apikey", "username", "-----begin"];
+    let has_word = words.iter().any(|word| line.to_lowercase().contains(word));
+    title.contains("header") || is_in_headers || is_in_text || has_path || has_word
 }
 
 impl Fault {

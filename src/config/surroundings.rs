@@ -28,6 +28,14 @@ pub(super) fn read_text(path: &Path) -> Result<String, String> {
     })
 }
 
+fn unset(name: &str) -> String {
+    // What doesn't look like a variable may be the middle of a password.
+    match name.chars().all(|own| own.is_ascii_uppercase() || own.is_ascii_digit() || own == '_') {
+        true => format!("the environment variable `{name}` is not set"),
+        false => "the environment variable in `${…}` is not set; for the two characters themselves, write `$${`".into(),
+    }
+}
+
 impl Surroundings {
     pub fn new(folder: &Path, registry: Registry, is_live: bool) -> Surroundings {
         Surroundings { folder: folder.into(), registry, is_live, filled: RefCell::default() }
@@ -86,7 +94,7 @@ impl Surroundings {
                     .trim_start_matches('\u{feff}')
                     .trim_end_matches(['\r', '\n'])
                     .into(),
-                None => std::env::var(name).map_err(|_| format!("the environment variable `{name}` is not set"))?,
+                None => std::env::var(name).map_err(|_| unset(name))?,
             };
             expanded.push_str(&value);
             self.filled.borrow_mut().push(value);

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::daemon::{Answer, Desk};
-use crate::engine::DeviceView;
+use crate::engine::{DeviceView, TimeFrom};
 use crate::state::Key;
 
 /// The longest sorted list.
@@ -44,6 +44,7 @@ impl Order {
     fn badness(self, device: &DeviceView) -> i64 {
         match self {
             Order::Name => 0,
+            Order::Skew if device.time_from == Some(TimeFrom::NeverSet) => i64::MAX,
             Order::Skew => device.skew_ms.map_or(-1, |skew| skew.abs().0),
             Order::Drift => device.drift_ppm.map_or(-1, |drift| drift.abs() as i64),
             Order::Heard => device.heard.0.saturating_neg(),

@@ -138,7 +138,12 @@ impl Daemon {
         let sinks = plan.sinks.iter().enumerate().map(|(at, sink)| {
             let (condition, progress) = (self.tasks.sink_condition(at), gateway.progress(at));
             SinkStatus {
-                stage: stage("sink", &sink.name, sink.target.kind(), Some(progress.delivered)),
+                stage: stage(
+                    "sink",
+                    &sink.name,
+                    sink.target.kind(),
+                    (condition.state() != State::Down).then_some(progress.delivered),
+                ),
                 state: condition.state(),
                 last_error: condition.last_error,
                 backlog: gateway.backlog(at).unwrap_or_default(),

@@ -8,7 +8,9 @@ use crate::expression::Operand;
 pub(super) fn adjust(decoding: &Decoding, origin: Origin, fields: &mut Fields) {
     if !decoding.missing.is_empty() {
         let is_missing = |text: &str| number(text).is_some_and(|value| decoding.missing.contains(&value));
-        fields.blank(|name, text| !decoding.reserves(name) && is_missing(text));
+        fields.blank(|name, text| {
+            is_missing(text) && !decoding.reserves(name) && !decoding.not_numbers.iter().any(|own| own == name)
+        });
     }
     let mut id = String::new();
     if decoding.known.is_empty() && decoding.computed.is_empty() {

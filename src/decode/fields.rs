@@ -57,9 +57,13 @@ impl Fields {
         self.computed > 0 && self.computed().any(|(own, _)| own == name)
     }
 
-    /// Empties the reading's own fields of which this is true.
+    /// Empties the fields of which this is true, the envelope's too.
     pub(super) fn blank(&mut self, is_blank: impl Fn(&str, &str) -> bool) {
-        for (name, value) in self.items.iter_mut().skip(self.envelope) {
+        self.blank_from(0, is_blank);
+    }
+
+    fn blank_from(&mut self, first: usize, is_blank: impl Fn(&str, &str) -> bool) {
+        for (name, value) in self.items.iter_mut().skip(first) {
             if is_blank(&self.text[name.clone()], &self.text[value.clone()]) {
                 value.start = value.end;
             }
@@ -68,7 +72,7 @@ impl Fields {
 
     /// It takes the place of any other field of that name.
     pub(super) fn push_computed(&mut self, name: &str, value: &str) {
-        self.blank(|own, _| own == name);
+        self.blank_from(self.envelope, |own, _| own == name);
         let before = self.items.len();
         self.push(name, value);
         self.computed += self.items.len() - before;

@@ -12,6 +12,7 @@ use super::group::Group;
 use super::tally::{Mishaps, Tally};
 use super::timers::{Due, Timer};
 use super::{Core, Engine};
+use crate::clock::NEVER_SET;
 use crate::state::{Key, Peek, Result, Rows, Space};
 use crate::time::{EventTime, Mono, Span, Wall};
 
@@ -23,8 +24,7 @@ pub struct DeviceView {
     pub source: String,
     pub device: String,
     pub heard: Wall,
-    /// Where its readings' times come from: `own`, `corrected` or `arrival`.
-    pub time_from: Option<String>,
+    pub time_from: Option<TimeFrom>,
     /// Its clock less the gateway's. An uptime counter has none.
     pub skew_ms: Option<Span>,
     /// What its clock gains.
@@ -35,6 +35,17 @@ pub struct DeviceView {
     #[serde(flatten)]
     pub mishaps: Mishaps,
     pub labels: std::collections::BTreeMap<String, String>,
+}
+
+/// Where a device's readings have their times from.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TimeFrom {
+    Own,
+    Corrected,
+    Arrival,
+    /// Their arrival, since its stamps are no dates.
+    NeverSet,
 }
 
 /// Something that a rule has at a key.
@@ -206,17 +217,28 @@ impl Core {
 
     fn device(&self, rows: &dyn Rows, source: &Source, name: &str) -> Result<Option<DeviceView>> {
         let (key, clock) = (Owner { source: Some(source.id), name }.device(), &self.root.clock);
-        let time_from = |basis| match basis {
-            Basis::Own => "own",
-            Basis::Moved(_) => "corrected",
-            Basis::Arrival(_) => "arrival",
+        let skew = |device: &Device| device.clock.skew(device.heard, clock.lead()).filter(|_| !device.counts_uptime);
+        // Such stamps are not even read, so the skew is that from before them.
+        let is_unread = |device: &Device| {
+            let has_cause = device.counts_uptime
+                || source.clock_of(name).corrected
+                || skew(device).is_some_and(|skew| skew < -NEVER_SET);
+            matches!(device.basis, Some(Basis::Moved(_))) && !has_cause
+        };
+        let time_from = |device: &Device| {
+            device.basis.map(|basis| match basis {
+                Basis::Own => TimeFrom::Own,
+                Basis::Moved(_) if is_unread(device) => TimeFrom::NeverSet,
+                Basis::Moved(_) => TimeFrom::Corrected,
+                Basis::Arrival(_) => TimeFrom::Arrival,
+            })
         };
         Peek { cache: &self.cache, rows }.read(&key, |device: &Device| DeviceView {
             source: source.name.clone(),
             device: name.into(),
             heard: self.wall_at(device.heard),
-            time_from: device.basis.map(time_from).map(Into::into),
-            skew_ms: device.clock.skew(device.heard, clock.lead()).filter(|_| !device.counts_uptime),
+            time_from: time_from(device),
+            skew_ms: skew(device).filter(|_| !is_unread(device)),
             drift_ppm: device.clock.drift().map(|drift| (f64::from(drift) * 1e6).round()),
             watermark: shown(device.watermark_now(clock)),
             epoch: device.epoch,

@@ -30,7 +30,7 @@ use catalog::Source;
 pub(crate) use context::Context;
 use context::Place;
 pub(crate) use entries::Entry;
-pub use inspect::{Bookmark, DeviceView, Holding, Page};
+pub use inspect::{Bookmark, DeviceView, Holding, Page, TimeFrom};
 pub(crate) use mail::Letter;
 use mail::Post;
 use sweep::{Chore, Sweep};

@@ -70,6 +70,7 @@ impl Sample<'_> {
         }
         if let Some(WindowMark { start, end, revision, .. }) = self.window {
             (item["start"], item["end"], item["revision"]) = (start.0.into(), end.0.into(), revision.into());
+            item["epoch"] = self.epoch.into();
         }
         Some(item)
     }

@@ -117,6 +117,8 @@ impl Event {
 #[derive(Debug)]
 pub enum Report {
     Connected(bool),
+    /// Upstream refuses the first record. The sink asks for a later one, ahead of its turn, to see if it refuses all.
+    WantsWitness,
     /// Upstream has every record that the sink was handed, up to this one.
     Delivered(u64),
     /// The same, and this is for the function that takes the replies.
@@ -148,7 +150,7 @@ pub enum Reply {
 #[derive(Clone, Debug)]
 pub struct Parcel {
     pub sequence: u64,
-    /// An event that is sent before its turn. It comes again in order, and is not reported now.
+    /// An event or a witness, which is sent before its turn. It comes again in order, and is not reported now.
     pub ahead: bool,
     pub kind: String,
     pub rule: String,

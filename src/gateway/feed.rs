@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::event::{Parcel, Report};
 use super::outbox::Outbox;
@@ -45,6 +46,9 @@ pub(super) struct Feed {
     held_bytes: usize,
     /// The last event that it was handed ahead of its turn.
     ahead: u64,
+    wants_witness: bool,
+    /// How many it has asked for since upstream last took a record.
+    witnesses: u32,
     /// The next record is for it. Until then, even a sink that is away passes over those that are not.
     is_at_a_record: bool,
     /// Until when it waits for the gateway's clock to be set. Reconnecting doesn't start the wait again.
@@ -75,6 +79,10 @@ impl Feed {
                 self.is_connected = connected;
                 return 0;
             }
+            Report::WantsWitness => {
+                (self.wants_witness, self.witnesses) = (true, self.witnesses.wrapping_add(1));
+                return 0;
+            }
             Report::Delivered(sequence) => sequence,
             Report::Replied { sequence, body } => {
                 self.replies.push((sequence, body));
@@ -85,7 +93,7 @@ impl Feed {
                 sequence
             }
         };
-        self.done = self.done.max(through + 1);
+        (self.done, self.witnesses) = (self.done.max(through + 1), 0);
         let settled = self.held.partition_point(|(sequence, _)| *sequence <= through);
         self.progress.delivered += settled.saturating_sub(refused) as u64;
         self.progress.set_aside += refused as u64;
@@ -120,6 +128,24 @@ impl Feed {
         !self.is_connected || self.held.is_empty()
     }
 
+    /// The newest record first, and then others, each about twice as far back as the last. A long run of records that
+    /// upstream won't take, as for their age, must not hide those behind it.
+    fn witness(&self, sink: usize, outbox: &Outbox, store: &Store) -> Result<Option<Parcel>> {
+        let (Some(cursor), Some((suspect, _))) = (outbox.cursors.get(sink), self.held.front()) else { return Ok(None) };
+        let (later, mut found, mut looked_at) = (outbox.head.saturating_sub(suspect + 1), None, 0);
+        let reach = 1u64 << (self.witnesses.wrapping_sub(1) % (later.max(1).ilog2() + 1));
+        let back = reach + xxh3_64(&self.witnesses.to_le_bytes()) % reach;
+        Outbox::entries(store, outbox.head.saturating_sub(back).max(suspect + 1)..u64::MAX, |sequence, entry| {
+            let may_move = entry.unsynced.is_some() && sequence >= outbox.unsealed.from;
+            if cursor.owes(sequence) && entry.is_for(&cursor.sink, Some(&self.selection)) && !may_move {
+                found = Some(entry.into_parcel(sequence, true, store)?);
+            }
+            looked_at += 1;
+            Ok(found.is_none() && looked_at < SKIPPED)
+        })?;
+        Ok(found)
+    }
+
     /// Adds the sink's next committed records to `parcels`. They count as handed, even if it then fails. It stops at
     /// one that must be sealed first, and says whether that needs a commit.
     pub fn refill(
@@ -130,6 +156,9 @@ impl Feed {
         now: Mono,
         parcels: &mut Vec<Parcel>,
     ) -> Result<bool> {
+        if std::mem::take(&mut self.wants_witness) {
+            parcels.extend(self.witness(sink, outbox, store)?);
+        }
         let mut needs_seal = false;
         // With two at least, a sink can tell whether it is the first that its broker won't take.
         let is_low = self.held.len() < 2 || self.held.len() <= self.most.0 / 2 && self.held_bytes <= self.most.1 / 2;

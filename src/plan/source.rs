@@ -101,6 +101,8 @@ impl Door {
 
 /// The name of a user that stands for the holder of any certificate.
 pub const ANY_HOLDER: &str = "*";
+/// The variable in a user's topics that stands for its name.
+pub const OWN_NAME: &str = "user";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct User {

@@ -6,10 +6,7 @@ use tokio::sync::Mutex;
 
 use crate::decode::TopicFilter;
 use crate::password;
-use crate::plan::{ANY_HOLDER, Secret, User};
-
-/// In a user's filters, it stands for the user's name.
-const OWN_NAME: &str = "user";
+use crate::plan::{ANY_HOLDER, OWN_NAME, Secret, User};
 
 pub(super) struct Access {
     users: Vec<User>,

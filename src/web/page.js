@@ -91,7 +91,7 @@ async function showDevices() {
   if (JSON.stringify(asked) !== JSON.stringify(query())) return;
   const row = (device) => {
     const name = html("button", "", device.device);
-    const cells = [ago(device.heard), skew(device.skew_ms), device.held, device.late, device.rejected];
+    const cells = [ago(device.heard), device.time_from === "never_set" ? "never set" : skew(device.skew_ms), device.held, device.late, device.rejected];
     const isChosen = chosen.name === device.device && chosen.source === device.source;
     const row = html("tr", isChosen ? "chosen" : "", html("td", "", name), ...cells.map((cell) => html("td", "", `${cell}`)));
     row.onclick = () => {
@@ -127,7 +127,7 @@ function plot(title, points, label) {
     html("p", "", title),
     svg(
       "svg",
-      { width, height, role: "img", "aria-label": title },
+      { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": title },
       ...[...new Set([low, high])].flatMap(level),
       svg("text", { x: left, y: height - 4 }, clock(first)),
       svg("text", { x: width, y: height - 4, "text-anchor": "end" }, clock(last)),
@@ -146,7 +146,7 @@ async function showDevice() {
   byId("chosen").textContent = device.device;
   byId("facts").textContent = [
     `Source ${device.source}`,
-    { own: "its own times", corrected: "corrected times", arrival: "stamped on arrival" }[device.time_from],
+    { own: "its own times", corrected: "corrected times", arrival: "stamped on arrival", never_set: "its clock is not set" }[device.time_from],
     device.watermark !== null && `watermark ${clock(device.watermark)}`,
     device.drift_ppm !== null && `drift ${device.drift_ppm} ppm`,
     ...Object.entries(device.labels).map(([name, text]) => `${name} ${text}`),

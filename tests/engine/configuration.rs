@@ -176,3 +176,36 @@ fn a_mistake_in_a_script_is_shown_with_its_file_and_line() {
         assert_refused(&(source("") + &script("f", "", code)), "file =", advice);
     }
 }
+
+#[test]
+fn settings_that_would_lose_or_expose_data_are_refused() {
+    let files = |name: &str, path: &str| format!("[[sink]]\nname = \"{name}\"\ntype = \"file\"\npath = \"{path}\"\n");
+    assert_refused(&(source("") + &files("inner", "rec/alarms") + &files("outer", "rec")), "\"inner\"", "side by side");
+    assert_refused(&(source("") + "[status]\nlisten = \"0.0.0.0:9464\""), "0.0.0.0", "token");
+    assert_refused(&(source("") + "[status]\nlisten = \"0.0.0.0:9464\"\ntoken = \"short\""), "token", "16 characters");
+    let hash = "$argon2id$v=19$m=8,t=1,p=1$c29tZXNhbHQ$AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
+    let user = format!("[[source.user]]\nname = \"a\"\npassword_hash = \"{hash}\"\ntopics = [\"s/{{username}}\"]");
+    assert_refused(&source(&user), "username", "write `+`");
+    let serial = "[[source]]\nname = \"in\"\ntype = \"serial\"\npath = \"/dev/x\"\nrequest_every = \"1s\"\n";
+    assert_refused(&format!("{serial}request = \"\\u00A5\""), "request =", "[0x02, 0xA5]");
+    let Transport::Stream { manner, .. } = &parse(&format!("{serial}request = [0x02, 0xA5]")).sources[0].transport
+    else {
+        panic!()
+    };
+    assert_eq!(manner.request.as_ref().unwrap().0, [2, 0xA5]);
+}
+
+#[test]
+fn a_slip_near_a_secret_does_not_show_it() {
+    for slip in [
+        "headers = {\n  X-Id = \"SEKRIT\\q\",\n}",
+        "password = \"\"\"\nSEKRIT\\q\n\"\"\"",
+        "pwd = SEKRIT",
+        "[sink.header]\nX-Id = SEKRIT",
+        "password = \"Xy${9fSEKRIT}zz\"",
+    ] {
+        let error =
+            config::parse(&format!("{}[[sink]]\nname = \"up\"\ntype = \"http\"\n{slip}", source(""))).err().unwrap();
+        assert!(!error.to_string().contains("SEKRIT"), "{error}");
+    }
+}

@@ -271,3 +271,21 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn csv_reads_a_spreadsheets_numbers_and_leaves_text_as_it_is() {
+    let settings = "format = \"csv\"\ndelimiter = \";\"\ndecimal_comma = true\ncolumns = [\"ip\", \"firmware\", \"n\"]\ndevice = \"{ip}\"\ntext = [\"firmware\"]";
+    assert_eq!(
+        decode(settings, "192.168.100.101;1.100;\u{2212}1\u{a0}234,5"),
+        [json!(["192.168.100.101", 0.0, { "n": -1234.5 }])]
+    );
+    ["a;1;(3,25)", "a;1;3,25-"].iter().for_each(|line| assert_rejected(settings, line, "minus sign in front"));
+}
+
+#[test]
+fn a_missing_value_around_a_list_is_missing_in_each_reading() {
+    let settings =
+        "each = \"r\"\nmissing = [-127, 0]\ncompute = { x = \"t + bat\" }\ntext = [\"code\"]\nwhere = \"code == 0\"";
+    let found = decode(settings, r#"{"bat":-127,"code":0,"r":[{"t":1},{"t":2}]}"#);
+    assert_eq!(found, [json!(["a", 0.0, { "t": 1.0 }]), json!(["a", 0.0, { "t": 2.0 }])]);
+}

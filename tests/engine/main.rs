@@ -8,6 +8,7 @@ mod clocks;
 #[path = "../common/mod.rs"]
 mod common;
 mod configuration;
+mod counters;
 mod decoding;
 mod examples;
 mod expressions;

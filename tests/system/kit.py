@@ -160,20 +160,35 @@ class SystemTest(unittest.TestCase):
         return program.start()
 
     def configure(self, settings, gateway='commit_interval = "200ms"', state="state"):
-        (self.folder / "tidegate.toml").write_text(f'[gateway]\nid = "g"\nstate_dir = "{state}"\n{gateway}\n{settings}')
+        (self.folder / "draft").write_text(f'[gateway]\nid = "g"\nstate_dir = "{state}"\n{gateway}\n{settings}')
+        (self.folder / "draft").replace(self.folder / "tidegate.toml")
 
     def daemon(self, environment=None, ready="runs as"):
         # With no `timedatectl` to be found, the clock counts as set on any machine.
         environment = {"PATH": str(self.folder)} | (environment or {})
-        command = [TIDEGATE, "run", "--config", self.folder / "tidegate.toml"]
-        return self.program("tidegate", command, ready, environment)
+        return self.program("tidegate", self.command("run"), ready, environment)
+
+    def command(self, *arguments):
+        return [TIDEGATE, *map(str, arguments), "--config", self.folder / "tidegate.toml"]
+
+    def complete(self, *arguments, **options):
+        return subprocess.run(self.command(*arguments), capture_output=True, text=True, check=False, **options)
+
+    def ask(self, *arguments):
+        """The items of the running daemon's answer."""
+        done = self.complete(*arguments, "--json")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        return [json.loads(line) for line in done.stdout.splitlines()]
 
     def certificate(self, name, authority=None, extension="keyUsage=digitalSignature"):
         """Make NAME.pem and NAME.key. Without an authority, it is one."""
         command = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN={name}"
         command += f" -keyout {name}.key -out {name}.pem"
         if authority:
-            command += f" -CA {authority}.pem -CAkey {authority}.key -addext basicConstraints=CA:FALSE -addext {extension}"
+            command += (
+                f" -CA {authority}.pem -CAkey {authority}.key"
+            command += f" -addext basicConstraints=CA:FALSE -addext {extension}"
+            )
         subprocess.run(command.split(), cwd=self.folder, check=True, capture_output=True)
 
     def device(self, port, **options):

@@ -13,9 +13,18 @@ def words(layout, value):
 
 
 def unit(number):
-    holding = [number, *words("h", -215), *words("i", -70_000), *words("f", 230.1)[::-1], *words("Q", 2**40 + 1), 0xFFFF]
+    holding = [
+        number,
+        *words("h", -215),
+        *words("i", -70_000),
+        *words("f", 230.1)[::-1],
+        *words("Q", 2**40 + 1),
+        0xFFFF,
+    ]
     tables = {"hr": holding, "ir": words("d", 0.1) + words("q", -5), "co": [False] * 9 + [True], "di": [True, False]}
-    return ModbusSlaveContext(zero_mode=True, **{name: ModbusSequentialDataBlock(0, own) for name, own in tables.items()})
+    return ModbusSlaveContext(
+        zero_mode=True, **{name: ModbusSequentialDataBlock(0, own) for name, own in tables.items()}
+    )
 
 
 context = ModbusServerContext({number: unit(number) for number in (1, 3)}, single=False)

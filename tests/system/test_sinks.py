@@ -1,75 +1,22 @@
 """The sinks against InfluxDB, DuckDB, Mosquitto, and an HTTP server that the tests play."""
 
-import gzip
+import base64
 import json
 import random
 import shutil
-import socket
-import ssl
-import threading
 import time
 import unittest
 import urllib.parse
 import urllib.request
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import cbor2
 import duckdb
-from kit import WINDOW, SystemTest, listener, until, unused_port
-
-STAMPED = 'time = { field = "ts", format = "unix_ms" }\n'
-READINGS = 'types = ["reading"]\n'
+from kit import WINDOW, listener, until, unused_port
+from upstream import READINGS, STAMPED, SinkTest, sink
 
 
-def sink(kind, settings):
-    return f'[[sink]]\nname = "up"\ntype = "{kind}"\n{settings}\n'
-
-
-class Sinks(SystemTest):
-    def setUp(self):
-        super().setUp()
-        self.port = unused_port()
-        self.sensor = self.device(self.port)
-
-    def send(self, values, topic="d"):
-        for value in values:
-            self.sensor.publish(topic, json.dumps(value))
-        self.sensor.flush()
-
-    def server(self, answer, tls=False):
-        """`answer` gets the request and its JSON, and gives a status, headers and a body, or None to say nothing."""
-
-        class Handler(BaseHTTPRequestHandler):
-            protocol_version = "HTTP/1.1"
-
-            def do_POST(self):
-                body = self.rfile.read(int(self.headers["Content-Length"]))
-                reply = answer(self, json.loads(gzip.decompress(body) if self.headers["Content-Encoding"] else body))
-                if reply:
-                    self.send_response(reply[0])
-                    for name, value in (reply[1] | {"Content-Length": len(reply[2])}).items():
-                        self.send_header(name, str(value))
-                    self.end_headers()
-                    self.wfile.write(reply[2].encode())
-
-            def log_message(self, *_):
-                pass
-
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        server.handle_error = lambda *_: None  # a daemon that is killed breaks its connection
-        server.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        if tls:
-            self.certificate("ca")
-            self.certificate("server", "ca", "subjectAltName=IP:127.0.0.1")
-            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-            context.load_cert_chain(self.folder / "server.pem", self.folder / "server.key")
-            server.socket = context.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        self.addCleanup(server.server_close)
-        self.addCleanup(server.shutdown)
-        return f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
-
+class Sinks(SinkTest):
     def test_http_waits_out_every_failure_and_sets_only_the_bad_records_aside(self):
         failures = [None, (503, {}, ""), (429, {"Retry-After": 2}, ""), (408, {}, ""), (401, {}, ""), (404, {}, "")]
         taken, times = [], []
@@ -111,6 +58,44 @@ class Sinks(SystemTest):
         self.send(range(20))
         until("all records", lambda: len(taken) >= 20)
         self.assertEqual(taken, list(range(20)))
+
+    def test_http_finds_the_good_records_behind_and_between_refused_ones(self):
+        for number, good in enumerate([range(1200, 1205), range(1, 1204)]):
+            taken = set()
+
+            def answer(_, records, good=good, taken=taken):
+                values = [record["fields"]["value"] for record in records]
+                if not all(value in good for value in values):
+                    return 422, {}, "beyond retention"
+                taken.update(values)
+                return 204, {}, ""
+
+            settings = listener(self.port) + sink("http", f'url = "{self.server(answer)}"\n{READINGS}')
+            self.configure(settings, state=f"state-{number}")
+            daemon = self.daemon()
+            self.send(range(1205))
+            until("the outbox to empty", lambda: self.ask("outbox")[0]["waiting"]["records"] == 0)
+            self.assertEqual((taken, self.ask("outbox")[0]["set_aside"]["records"]), (set(good), 1205 - len(good)))
+            daemon.kill()
+
+    def test_http_tries_a_refused_record_again_and_quotes_no_secret(self):
+        replies, taken = [204, 404, 409], []
+
+        def answer(request, records):
+            status = replies.pop(0) if replies else 204
+            taken.extend(record["fields"]["value"] for record in records if status == 204)
+            login = base64.b64decode(request.headers["Authorization"].split()[1]).decode()
+            echo = f"{urllib.parse.unquote(request.path)} {request.headers['Cookie']} {login}"
+            return status, {}, "" if status == 204 else f"Cannot POST {echo}"
+
+        url = f'url = "{self.server(answer)}/hook/SEKRIT1?key=SEK%52IT2&SEKRIT3"\nheaders.Cookie = "id=SEKRIT4; a=b"\n'
+        self.configure(listener(self.port) + sink("http", f'{url}username = "u"\npassword = "SEKRIT5"\n{READINGS}'))
+        daemon = self.daemon()
+        for value in (1, 2, 3):
+            self.send([value])
+            until("the record", lambda value=value: value in taken)
+        self.assertIn("Cannot POST", daemon.log.read_text())
+        self.assertNotRegex(daemon.log.read_text(), "SEK|set aside")
 
     def test_each_batch_gets_one_reply_through_kills(self):
         def answer(_, record):
@@ -204,7 +189,9 @@ class Sinks(SystemTest):
                 file.write(b'{"id":"torn\0\0')
             daemon.start().logged("writes to")
         places = [time.strftime("%Y-%m-%d %H", time.gmtime((hour + own) * 3600)) for own in (0, 1)]
-        found = self.table("SELECT format('{} {:02d}', date::TEXT, hour::INT), count(*) FROM FILES GROUP BY 1 ORDER BY 1")
+        found = self.table(
+            "SELECT format('{} {:02d}', date::TEXT, hour::INT), count(*) FROM FILES GROUP BY 1 ORDER BY 1"
+        )
         self.assertEqual(found, [(place, 1000) for place in places])
 
     def test_files_pause_at_their_limit_or_delete_the_oldest_and_stay_in_their_folder(self):
@@ -219,14 +206,20 @@ class Sinks(SystemTest):
         self.configure(listener(self.port) + sink("file", settings + 'at_limit = "delete_oldest"'))
         daemon.start().logged("deleted")
         expected = [("../../up", 60), ("c", 60)]
-        until("the rest", lambda: self.table("SELECT device, count(*) FROM FILES GROUP BY 1 ORDER BY 1", "*") == expected)
-        self.assertEqual(sorted(path.name for path in (self.folder / "records").iterdir()), ["%2E%2E%2F%2E%2E%2Fup", "c"])
+        until(
+            "the rest", lambda: self.table("SELECT device, count(*) FROM FILES GROUP BY 1 ORDER BY 1", "*") == expected
+        )
+        self.assertEqual(
+            sorted(path.name for path in (self.folder / "records").iterdir()), ["%2E%2E%2F%2E%2E%2Fup", "c"]
+        )
 
     def test_mqtt_sends_batches_of_cbor_within_the_brokers_limit_and_its_status(self):
         broker = self.broker("allow_anonymous true\nmessage_size_limit 2000")
         upstream = self.subscriber(broker, "-F", "%t %x")
         settings = 'format = "cbor"\nbatch.count = 50\nstatus_topic = "tidegate/{gateway}/status"\n'
-        self.configure(listener(self.port) + sink("mqtt", f'url = "mqtt://127.0.0.1:{broker.port}"\n{settings}{READINGS}'))
+        self.configure(
+            listener(self.port) + sink("mqtt", f'url = "mqtt://127.0.0.1:{broker.port}"\n{settings}{READINGS}')
+        )
         daemon = self.daemon()
         self.send(value / 10 for value in range(200))
 

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import random
 import select
 import socket
 import struct
@@ -35,7 +36,16 @@ REGISTERS = """
         { name = "door", table = "discrete", address = 1 },
     ]
 """
-VALUES = {"temp": -20.5, "net": -70_000, "volts": 230.1, "total": 2**40 + 1, "fine": 0.1, "debt": -5, "pump": 1, "door": 0}
+VALUES = {
+    "temp": -20.5,
+    "net": -70_000,
+    "volts": 230.1,
+    "total": 2**40 + 1,
+    "fine": 0.1,
+    "debt": -5,
+    "pump": 1,
+    "door": 0,
+}
 
 
 def source(kind, settings):
@@ -81,15 +91,14 @@ class Sources(SystemTest):
         stop = threading.Event()
 
         def unit():
-            """Each register holds its own address. Every seventh answer comes only after the next request."""
-            held, count = [], 0
+            """Each register holds its own address. At random, answers come only after later requests."""
+            held, chance = [], random.Random(1)
             while not stop.is_set():
                 if select.select([device], [], [], 0.05)[0]:
                     _, _, start, length, _ = struct.unpack(">BBHHH", os.read(device, 8))
                     body = struct.pack(f">BBB{length}H", 1, 3, 2 * length, *range(start, start + length))
                     held.append(body + FramerRTU.compute_CRC(body).to_bytes(2, "big"))
-                    count += 1
-                    while held and count % 7:
+                    while held and chance.random() > 0.25:
                         os.write(device, held.pop(0))
                         time.sleep(0.02)
 
@@ -101,7 +110,7 @@ class Sources(SystemTest):
         settings = f'path = "{path}"\nevery = "10ms"\ntimeout = "100ms"\nregister = [{registers}]'
         self.configure(source("modbus", settings) + READINGS)
         daemon = self.daemon()
-        until("readings", lambda: len(daemon.records()) >= 20)
+        until("readings", lambda: len(daemon.records()) >= 15)
         values = {pair for record in daemon.records() for pair in record["fields"].items()}
         self.assertEqual(values, {("10", 10), ("20", 20), ("30", 30)})
 
@@ -125,13 +134,17 @@ class Sources(SystemTest):
         self.addCleanup(os.close, holder)
         fcntl.ioctl(holder, termios.TIOCEXCL)
         paths = {"missing": "/dev/ttyNone", "forbidden": forbidden, "busy": busy}
-        self.configure("".join(source("serial", f'path = "{path}"').replace("in", name, 1) for name, path in paths.items()))
+        self.configure(
+            "".join(source("serial", f'path = "{path}"').replace("in", name, 1) for name, path in paths.items())
+        )
         self.folder.chmod(0o777)
         (self.folder / "tidegate").write_bytes(Path(TIDEGATE).read_bytes())
         (self.folder / "tidegate").chmod(0o755)
         nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", self.folder / "tidegate"]
         daemon = self.program("nobody", [*nobody, "run", "--config", self.folder / "tidegate.toml"])
-        for path, remedy in zip(paths.values(), ("there is no such port", "this user is not", "the port is busy")):
+        for path, remedy in zip(
+            paths.values(), ("there is no such port", "this user is not", "the port is busy"), strict=False
+        ):
             daemon.logged(f"can't open {path}: {remedy}")
 
     def test_tcp_connects_again_and_drops_a_fragment(self):

@@ -77,14 +77,12 @@ impl DecodingKeys {
         let id_fields: Vec<&str> = device.iter().flat_map(Template::variables).filter(|name| !in_topic(name)).collect();
         let time_field = time.iter().map(|time| time.field.as_str());
         let is_column = |name: &&str| *name != PEER && self.computed().iter().all(|(computed, _)| computed != name);
-        let format = keys.compile(
-            time_field.chain(id_fields.iter().copied()).filter(is_column).map(Into::into).collect(),
-            framing,
-        )?;
-
+        let needed = time_field.chain(id_fields.iter().copied()).filter(is_column).map(Into::into).collect();
+        let not_numbers = distinct(&self.text)?.unwrap_or_default();
         distinct(&self.labels)?;
         let mut reserved: Vec<String> = id_fields.into_iter().chain(self.labels()).map(Into::into).collect();
         reserved.extend(device.is_none().then(|| "device".into()));
+        let format = keys.compile(needed, [&reserved[..], &not_numbers].concat(), framing)?;
         reserved.extend(plain(&keys.sequence));
         reserved.extend([&time, &marker].into_iter().flatten().map(|time| time.field.clone()));
 
@@ -111,7 +109,7 @@ impl DecodingKeys {
                 true => Texts::All,
                 false => Texts::Of(rules.iter().flat_map(|rule| rule.text_fields()).cloned().collect()),
             },
-            not_numbers: distinct(&self.text)?.unwrap_or_default(),
+            not_numbers,
             computed: self.computed().into_iter().map(|(name, own)| (name.clone(), own.get_ref().clone())).collect(),
             filter: plain(&self.filter),
             offset: keys.time.as_ref().and_then(|time| plain(&time.offset_ms)),

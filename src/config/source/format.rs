@@ -79,8 +79,13 @@ impl TimeTable {
 }
 
 impl FormatKeys {
-    /// `needed` are the fields that a CSV header must have.
-    pub(super) fn compile(&self, needed: Vec<String>, framing: Option<Framing>) -> Checked<Format> {
+    /// `needed` are the fields that a CSV header must have, and `verbatim` those that are text.
+    pub(super) fn compile(
+        &self,
+        needed: Vec<String>,
+        verbatim: Vec<String>,
+        framing: Option<Framing>,
+    ) -> Checked<Format> {
         use FormatName as Name;
         let name = plain(&self.format).unwrap_or_default();
         let is_nested = matches!(name, Name::Json | Name::Cbor);
@@ -107,6 +112,7 @@ impl FormatKeys {
                 delimiter: value(&self.delimiter).map_or(b',', |delimiter| delimiter.0),
                 decimal_comma: plain(&self.decimal_comma).unwrap_or(false),
                 needed,
+                verbatim,
             }),
             (Name::Value, _) => Format::Value { field: plain(&self.field) },
             (Name::Pairs, _) => Format::Pairs,

@@ -12,7 +12,7 @@ use crate::config::table::Table;
 use crate::config::tls::{DoorKeys, Passwords};
 use crate::config::values::{Setting, Spanned, distinct, plain, required};
 use crate::decode::TopicFilter;
-use crate::plan::{ANY_HOLDER, Secret, Transport, User};
+use crate::plan::{ANY_HOLDER, OWN_NAME, Secret, Transport, User};
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -63,7 +63,7 @@ pub struct UserTable {
     /// What `tidegate hash-password` prints. Without it, the user needs a certificate.
     password_hash: Setting<Secret>,
     /// The filters that it may publish on, in which `{user}` is its name. Required.
-    topics: Vec<TopicFilter>,
+    topics: Vec<Spanned<TopicFilter>>,
 }
 
 pub(super) fn listener(table: &mut Table, intake: &mut Intake, surroundings: &Surroundings) -> Checked<Transport> {
@@ -84,7 +84,13 @@ pub(super) fn listener(table: &mut Table, intake: &mut Intake, surroundings: &Su
         None if !door.checks_certificates() => {
             fault(&name, "this user needs a `password_hash`, or the source a tls.client_ca_file")
         }
-        _ => Ok(User { name: name.get_ref().clone(), password_hash: plain(&password_hash), topics }),
+        _ if let Some(wide) = topics.iter().find(|filter| filter.get_ref().variables().any(|own| own != OWN_NAME)) => {
+            fault(wide, "the only variable here is `{user}`, for the user's own name; to allow any name, write `+`")
+        }
+        _ => {
+            let topics = topics.iter().map(|filter| filter.get_ref().clone()).collect();
+            Ok(User { name: name.get_ref().clone(), password_hash: plain(&password_hash), topics })
+        }
     };
     Ok(Transport::Listener { users: tables.into_iter().map(user).collect::<Checked<_>>()?, door })
 }

@@ -103,14 +103,22 @@ impl RemoteKeys {
 pub struct StreamKeys {
     /// `"cobs"`, or lines that end in LF, CR or CRLF. Default: `"lines"`.
     framing: Option<Framing>,
-    /// What to write to the device, such as `"READ\r\n"`.
-    request: Setting<String>,
+    /// What to write to the device, such as `"READ\r\n"`, or `[0x02, 0xA5]` for bytes.
+    request: Setting<Request>,
     /// How often. Required with `request`.
     request_every: Setting<Text<Span>>,
     /// Close and open again after this much silence.
     reopen_after: Setting<Text<Span>>,
     /// Whether the first bytes may be the end of a frame, and are to be rejected. Default: `true`, unless it listens.
     starts_mid_frame: Option<bool>,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(untagged, expecting = "expected text in quotes, or a list of bytes such as [0x02, 0xA5]")]
+enum Request {
+    Text(String),
+    Bytes(Vec<u8>),
 }
 
 impl StreamKeys {
@@ -120,7 +128,17 @@ impl StreamKeys {
             (None, Some(every)) => return fault(every, "this needs one more key, such as: request = \"READ\\r\\n\""),
             (Some(request), _) => {
                 required(&self.request_every, request, "request_every = \"5s\"")?;
-                at_least(&self.request_every, Span(10))?.map(|every| (request.get_ref().clone().into(), every))
+                let bytes = match request.get_ref() {
+                    Request::Text(text) if text.is_ascii() => text.as_bytes(),
+                    Request::Text(_) => {
+                        return fault(
+                            request,
+                            "beyond ASCII, a character is several bytes; list the bytes, as in [0x02, 0xA5]",
+                        );
+                    }
+                    Request::Bytes(bytes) => bytes,
+                };
+                at_least(&self.request_every, Span(10))?.map(|every| (bytes.into(), every))
             }
         };
         let least_quiet = request.as_ref().map_or(Span::ZERO, |(_, every)| *every) + Span(500);

@@ -17,6 +17,8 @@ pub struct CsvDialect {
     pub columns: Option<Vec<String>>,
     /// Columns that the settings need, by which a header is told from a title or a row of units.
     pub needed: Vec<String>,
+    /// Columns that are text, however they look.
+    pub verbatim: Vec<String>,
     pub delimiter: u8,
     pub decimal_comma: bool,
 }
@@ -79,6 +81,18 @@ fn is_grouped(whole: &str, mark: char) -> bool {
 
 /// A cell with its number, if it is one, as Rust reads it. The error says why that would be a guess.
 fn plain_number(cell: &str, decimal_comma: bool) -> Result<Cow<'_, str>, &'static str> {
+    // Spreadsheets have a minus sign of their own, and spaces that don't break between thousands.
+    if !cell.is_ascii() && cell.contains(['\u{2212}', '\u{a0}', '\u{202f}']) {
+        let ordinary = cell.replace('\u{2212}', "-").replace(['\u{a0}', '\u{202f}'], "");
+        let plain = plain_number(&ordinary, decimal_comma)?;
+        return Ok(if number(&plain).is_some() { plain.into_owned().into() } else { cell.into() });
+    }
+    let unsigned = cell.strip_suffix('-').or_else(|| cell.strip_prefix('(')?.strip_suffix(')'));
+    if unsigned.is_some_and(|digits| {
+        digits.starts_with(|own: char| own.is_ascii_digit()) && number(&digits.replace([',', '.'], "")).is_some()
+    }) {
+        return Err("looks like a negative number in a form for accounts; save it with a minus sign in front");
+    }
     if !decimal_comma && !cell.contains(',') {
         return Ok(cell.into());
     }
@@ -191,10 +205,13 @@ impl Csv {
         self.bad_header.clone().map_or(Ok(()), Err)?;
         fields.clear();
         for (column, cell) in self.columns.iter().zip(self.row.cells()).filter(|(column, _)| !column.is_empty()) {
-            fields.push(
-                column,
-                &plain_number(cell, self.dialect.decimal_comma).map_err(|why| format!("`{column}` {why}"))?,
-            );
+            let plain = if self.dialect.verbatim.contains(column) {
+                Ok(cell.into())
+            } else {
+                plain_number(cell, self.dialect.decimal_comma)
+            };
+            fields
+                .push(column, &plain.map_err(|why| format!("`{column}` {why}; or else list the column under `text`"))?);
         }
         Ok(())
     }

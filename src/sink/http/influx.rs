@@ -11,6 +11,8 @@ use serde_json::Value;
 
 use crate::gateway::Parcel;
 
+/// The data of a batch or a snapshot.
+const GATHERED: [&str; 6] = ["readings", "count", "reason", "device", "idle", "truncated"];
 const NANOS_A_MILLI: i128 = 1_000_000;
 
 /// Percent-encodes what line protocol has no escape for, and puts a backslash before what it has one for.
@@ -49,6 +51,8 @@ impl<'a> Point<'a> {
                 let text = text.replace('\\', "\\\\").replace('"', "\\\"").replace(['\n', '\r'], " ");
                 (format!("{name}.text"), format!("\"{text}\""))
             }
+            // That name is the text's of the field above it.
+            _ if name.ends_with(".text") => return self.field(&below(&"number"), value),
             Value::Bool(truth) => (name.into(), u8::from(*truth).to_string()),
             Value::Number(number) => (name.into(), number.to_string()),
         };
@@ -108,13 +112,16 @@ pub(super) fn write(parcel: &Parcel, as_tags: &[String], lines: &mut String) {
         nanos(time) + i128::from(parcel.sequence.wrapping_add(item.wrapping_mul(7919))) % NANOS_A_MILLI
     };
     // Those of a batch or a snapshot are points of their own.
+    let is_item = |item: &Value| item["time"].is_i64() && item["device"].is_string() && item["fields"].is_object();
+    let mut data = record["data"].clone();
     if let Some(items) =
-        record["data"]["readings"].as_array().filter(|items| items.iter().all(|item| item["time"].is_i64()))
+        record["data"]["readings"].as_array().filter(|items| !items.is_empty() && items.iter().all(is_item))
     {
         for (item, number) in items.iter().zip(0..) {
             let mut point = point.clone();
             point.tag("source", &item["source"]);
             point.tag("key", &item["device"]);
+            point.tag("epoch", &item["epoch"]);
             point.labels(&item["labels"], as_tags);
             point.field("", &item["fields"]);
             match item.get("start") {
@@ -122,9 +129,13 @@ pub(super) fn write(parcel: &Parcel, as_tags: &[String], lines: &mut String) {
                 None => point.write(measurement, own_nanos(&item["time"], number), lines),
             }
         }
-        return;
+        // What a script has put beside them is a point too.
+        data.as_object_mut().into_iter().for_each(|rest| rest.retain(|name, _| !GATHERED.contains(&name.as_str())));
+        if data.as_object().is_none_or(|rest| rest.is_empty()) {
+            return;
+        }
     }
-    ["data", "fields"].into_iter().for_each(|part| point.field("", &record[part]));
+    [&data, &record["fields"]].into_iter().for_each(|part| point.field("", part));
     ["topic", "reason", "payload"].into_iter().for_each(|name| point.field(name, &record[name]));
     // An outlier's own time may be beyond what InfluxDB takes.
     let is_timeless = ["outlier", "rejected"].contains(&parcel.kind.as_str());
@@ -186,5 +197,24 @@ mod tests {
         let event = json!({ "type": "event", "rule": "r", "key": "a b,c=\\\nx y=1", "time": 5, "data": { "time": true, "v": "\"\n", "w": [2] } });
         let expected = "event,key=a\\ b\\,c\\=%5C%0Ax\\ y\\=1,rule=r field.time=1,v.text=\"\\\" \",w.0=2 5000007\n";
         assert_eq!(lines(event), expected);
+    }
+
+    #[test]
+    fn nothing_beside_a_list_of_readings_is_lost_and_no_field_has_two_types() {
+        let lines = |data: Value| {
+            let json = json!({ "time": 0, "data": data }).to_string().into();
+            let (parcel, mut lines) = (
+                Parcel { sequence: 0, ahead: false, kind: "data".into(), rule: "r".into(), key: "k".into(), json },
+                String::new(),
+            );
+            write(&parcel, &[], &mut lines);
+            lines
+        };
+        assert_eq!(lines(json!({ "verdict": 7, "readings": [] })), "r,key=k verdict=7 0\n");
+        let item = json!({ "device": "d", "time": 1, "start": 0, "epoch": 4, "fields": { "a": { "text": 5 } } });
+        assert_eq!(
+            lines(json!({ "verdict": 7, "readings": [item] })),
+            "r,epoch=4,key=d a.text.number=5 0\nr,key=k verdict=7 0\n"
+        );
     }
 }

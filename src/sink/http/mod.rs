@@ -9,8 +9,10 @@ mod influx;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use client::{Client, Reply};
 use hyper::StatusCode;
+use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -20,6 +22,10 @@ use crate::daemon::Retry;
 use crate::gateway::{Parcel, Report};
 use crate::plan::{BodyFormat, HttpSink};
 
+/// The gateway says nothing if it has no witness.
+const WITNESS_WITHIN: Duration = Duration::from_millis(200);
+/// They are in many requests, and a server's complaint would be hard to read without them.
+const COMMON_WORDS: [&str; 6] = ["write", "bucket", "precision", "json", "application", "token"];
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 pub(super) struct Poster {
@@ -29,8 +35,9 @@ pub(super) struct Poster {
     client: Client,
     batcher: Batcher,
     queue: VecDeque<(Parcel, Instant)>,
-    last_delivered: Option<Parcel>,
+    last_taken: Option<Parcel>,
     is_failing: bool,
+    secrets: Vec<String>,
 }
 
 enum Outcome {
@@ -44,7 +51,17 @@ enum Outcome {
 impl Poster {
     pub fn new(common: Common, settings: HttpSink) -> Poster {
         let (retry, batcher, (client, queue)) = (common.retry(30), Batcher::new(settings.batching), Default::default());
-        Poster { common, settings, retry, client, batcher, queue, last_delivered: None, is_failing: true }
+        Poster {
+            secrets: possible_secrets(&settings),
+            common,
+            settings,
+            retry,
+            client,
+            batcher,
+            queue,
+            last_taken: None,
+            is_failing: true,
+        }
     }
 
     pub async fn run(mut self) {
@@ -54,7 +71,7 @@ impl Poster {
             match self.post(&batch).await {
                 Outcome::Taken(reply) => self.settle(batch, reply).await,
                 Outcome::Refused(_) if count > 1 => self.batcher.shrink(count),
-                Outcome::Refused(reason) => self.judge(reason).await,
+                Outcome::Refused(reason) => self.judge(batch, reason).await,
                 Outcome::Failed(failure, wait) => self.wait_out(failure, wait).await,
             }
         }
@@ -118,25 +135,20 @@ impl Poster {
             return String::new();
         }
         let text = String::from_utf8_lossy(reply.body.as_deref().unwrap_or_default()).into_owned();
-        let (path, query) = self.settings.path.0.split_once('?').unwrap_or((&self.settings.path.0, ""));
-        let in_url = path
-            .split('/')
-            .filter(|part| part.len() > 7)
-            .chain(query.split('&').filter_map(|pair| Some(pair.split_once('=')?.1)));
-        let in_headers = self.settings.headers.iter().filter_map(|(_, value)| value.0.split(' ').next_back());
-        let text = in_url
-            .chain(in_headers)
-            .filter(|secret| secret.len() > 3)
-            .fold(text, |text, secret| text.replace(secret, "…"));
+        let text = self.secrets.iter().fold(text, |text, secret| text.replace(secret, "…"));
         let start: String = text.trim().chars().take(200).map(|own| if own.is_control() { ' ' } else { own }).collect();
         if start.is_empty() { start } else { format!(" ({start})") }
     }
 
-    async fn settle(&mut self, mut batch: Vec<Parcel>, reply: Reply) {
+    fn note_working(&mut self) {
         if std::mem::take(&mut self.is_failing) {
             self.retry.connected(format_args!("delivers to {}", self.settings.remote));
         }
         self.retry.made_progress();
+    }
+
+    async fn settle(&mut self, mut batch: Vec<Parcel>, reply: Reply) {
+        self.note_working();
         self.batcher.note_taken();
         self.queue.drain(..batch.len());
         match (&self.settings.reply_to, &batch[..]) {
@@ -145,31 +157,47 @@ impl Poster {
             }
             _ => self.common.report_delivered(batch.iter()).await,
         }
-        self.last_delivered = batch.pop();
+        self.last_taken = batch.pop();
+    }
+
+    /// A later record, which goes out of its turn and again in order.
+    async fn ask_for_witness(&mut self) -> Option<Parcel> {
+        self.common.report(Report::WantsWitness).await;
+        loop {
+            let mut parcels = tokio::time::timeout(WITNESS_WITHIN, self.common.parcels.recv()).await.ok()??;
+            let witness = parcels.extract_if(.., |parcel| parcel.ahead).next();
+            self.enqueue(parcels);
+            if witness.is_some() {
+                return witness;
+            }
+        }
     }
 
     /// The record at the front has been refused by itself.
-    async fn judge(&mut self, reason: String) {
-        // A repeat is harmless. Without one, a record goes out of its turn: the newest, and again in order.
-        let witness =
-            self.last_delivered.as_ref().or(self.queue.iter().skip(1).next_back().map(|(parcel, _)| parcel)).cloned();
-        let outcome = match &witness {
-            Some(witness) => self.post(std::slice::from_ref(witness)).await,
-            None => Outcome::Refused(String::new()),
-        };
+    async fn judge(&mut self, suspect: Vec<Parcel>, reason: String) {
+        // A repeat is harmless, though a server may refuse it for being one.
+        let is_repeat = self.last_taken.is_some();
+        let witness = if is_repeat { self.last_taken.take() } else { self.ask_for_witness().await };
+        let outcome =
+            if witness.is_some() { self.post(witness.as_slice()).await } else { Outcome::Refused(String::new()) };
         match outcome {
-            Outcome::Taken(_) => {
+            Outcome::Taken(_) => self.last_taken = witness,
+            Outcome::Refused(_) if is_repeat => return,
+            Outcome::Refused(_) => {
+                return self.wait_out(format!("is paused, since it gets no record taken: {reason}"), None).await;
+            }
+            Outcome::Failed(failure, wait) => return self.wait_out(failure, wait).await,
+        }
+        // The server may have been refusing everything until just now.
+        match self.post(&suspect).await {
+            Outcome::Taken(reply) => self.settle(suspect, reply).await,
+            Outcome::Failed(failure, wait) => self.wait_out(failure, wait).await,
+            Outcome::Refused(reason) => {
+                self.note_working();
                 if let Some((Parcel { sequence, ahead: false, .. }, _)) = self.queue.pop_front() {
                     self.common.report(Report::Refused { sequence, reason }).await;
                 }
             }
-            Outcome::Refused(_) => {
-                // A server may refuse a repeat for being one.
-                if self.last_delivered.take().is_none() {
-                    self.wait_out(format!("is paused, since it gets no record taken: {reason}"), None).await;
-                }
-            }
-            Outcome::Failed(failure, wait) => self.wait_out(failure, wait).await,
         }
     }
 
@@ -179,6 +207,24 @@ impl Poster {
         self.retry.failed(format!("{failure}. Its records wait in the outbox")).await;
         tokio::time::sleep_until(earliest).await;
     }
+}
+
+/// Every word of the path, the query and the headers, also as the server decodes them. The longest come first.
+fn possible_secrets(settings: &HttpSink) -> Vec<String> {
+    let sent = settings.headers.iter().map(|(_, value)| &value.0).chain([&settings.path.0]);
+    let spellings = sent.flat_map(|text| {
+        let login =
+            text.strip_prefix("Basic ").and_then(|login| BASE64_STANDARD.decode(login).ok()).unwrap_or_default();
+        [text.clone(), percent_decode_str(text).decode_utf8_lossy().into(), String::from_utf8_lossy(&login).into()]
+    });
+    let spellings = Vec::from_iter(spellings);
+    let parts = spellings.iter().flat_map(|text| {
+        text.split(['/', '?', '&', '=', ' ', ':', ';']).chain(text.split(|own: char| !own.is_alphanumeric()))
+    });
+    let mut secrets =
+        Vec::from_iter(parts.filter(|word| word.len() > 3 && !COMMON_WORDS.contains(word)).map(String::from));
+    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets
 }
 
 /// What a script gets for a reply.

@@ -22,6 +22,8 @@ use crate::plan::{Line, Modbus, Register};
 use crate::throttle::{Throttle, throttled};
 
 const LONGEST_REST: Duration = Duration::from_secs(60);
+/// Probes take turns among so many lengths, so that the answer to an old one doesn't vouch for a new one.
+const PROBE_LENGTHS: usize = 8;
 /// What a gateway to a serial bus answers in place of a unit.
 const UNREACHABLE: [u8; 2] = [0x0A, 0x0B];
 
@@ -35,6 +37,9 @@ struct Unit<'a> {
     rests_until: Instant,
     /// It may yet answer a request that has been given up.
     is_in_doubt: bool,
+    /// Probes that it may yet answer, up to the number of their lengths.
+    open_probes: usize,
+    probes: usize,
     complaints: Throttle,
 }
 
@@ -49,6 +54,8 @@ pub(super) async fn run(mut common: Common, settings: Modbus) {
             misses: 0,
             rests_until,
             is_in_doubt: false,
+            open_probes: 0,
+            probes: 0,
             complaints: Throttle::default(),
         });
     }
@@ -98,11 +105,17 @@ impl Unit<'_> {
         let mut has_answered = !self.is_in_doubt || self.probe(bus, settings).await?;
         for &read in if has_answered { &self.reads[..] } else { &[] } {
             match bus.ask(self.number, read).await? {
-                Answer::Data(data) => values.extend(
-                    self.registers
-                        .iter()
-                        .filter_map(|own| Some((own.name.clone(), value(own, read.value(own, &data)?, settings)))),
-                ),
+                Answer::Data(data) => {
+                    self.open_probes = 0;
+                    let named =
+                        |own: &Register| Some((own.name.clone(), value(own, read.value(own, &data)?, settings)));
+                    values.extend(self.registers.iter().filter_map(named));
+                }
+                // It may be an old probe's, with this read's answer still to come.
+                Answer::Exception(_) if self.open_probes > 0 => {
+                    (self.open_probes, has_answered) = (self.open_probes - 1, false);
+                    break;
+                }
                 Answer::Exception(code) if !UNREACHABLE.contains(&code) => {
                     let (table, last) =
                         (format!("{:?}", read.table).to_lowercase(), u32::from(read.start) + u32::from(read.count) - 1);
@@ -130,13 +143,20 @@ impl Unit<'_> {
     }
 
     /// Says whether it answered.
-    async fn probe(&self, bus: &mut Bus<'_>, settings: &Modbus) -> io::Result<bool> {
-        let Some(probe) = request::probe(&self.reads) else { return Ok(true) };
+    async fn probe(&mut self, bus: &mut Bus<'_>, settings: &Modbus) -> io::Result<bool> {
+        let Some(probe) = request::probes(&self.reads).nth(self.probes) else { return Ok(true) };
+        self.probes = (self.probes + 1) % PROBE_LENGTHS;
         Ok(match bus.ask(self.number, probe).await? {
-            Answer::Data(_) => true,
+            Answer::Data(_) => {
+                self.open_probes = 0;
+                true
+            }
             // All refusals look alike, so this may be an old one with the probe's answer still to come.
             Answer::Exception(_) => bus.await_quiet(settings.timeout.to_duration()).await.map(|()| true)?,
-            Answer::None => false,
+            Answer::None => {
+                self.open_probes = PROBE_LENGTHS.min(self.open_probes + 1);
+                false
+            }
         })
     }
 

@@ -61,12 +61,13 @@ pub(super) fn cover(registers: &[Register]) -> Vec<Read> {
     each
 }
 
-/// A read whose answer can't be taken for that to any of these.
-pub(super) fn probe(reads: &[Read]) -> Option<Read> {
-    let first = *reads.first()?;
-    let step = if first.table.has_bits() { 8 } else { 1 };
+/// Reads whose answers can't be taken for that to any of these, or for each other's.
+pub(super) fn probes(reads: &[Read]) -> impl Iterator<Item = Read> {
+    let of_length = |steps| {
+        reads.first().map(|first| Read { count: 1 + steps * if first.table.has_bits() { 8 } else { 1 }, ..*first })
+    };
     let is_unlike = |own: &Read| reads.iter().all(|other| (other.table, other.bytes()) != (own.table, own.bytes()));
-    (0..MOST.0).map(|steps| Read { count: 1 + steps * step, ..first }).find(is_unlike)
+    (0..MOST.0).filter_map(of_length).filter(is_unlike)
 }
 
 #[cfg(test)]
@@ -85,6 +86,6 @@ mod tests {
             (0..70).map(|at| register(2 * at, Layout::F32)).chain([register(141, Layout::U16)]).collect();
         let reads = cover(&registers);
         assert_eq!(Vec::from_iter(reads.iter().map(|read| (read.start, read.count))), [(0, 124), (124, 16), (141, 1)]);
-        assert_eq!(probe(&reads).map(|read| read.count), Some(2));
+        assert_eq!(Vec::from_iter(probes(&reads).take(2).map(|read| read.count)), [2, 3]);
     }
 }
