@@ -27,9 +27,14 @@ fn folder_for(config: &Path) -> Result<PathBuf, String> {
     }
     let found = config::state_dir(config).map_err(|error| {
         let hint = if config == Path::new(SYSTEM_CONFIG) { "the service is not running, and " } else { "" };
-        format!("{hint}no daemon can be found from {}\n{error}", config.display())
+        let reason = error.to_string();
+        format!("{hint}no daemon can be found from {}: {}", config.display(), reason.trim_start_matches("error: "))
     });
-    found?.ok_or_else(|| "there is no home directory to look for the daemon in; set `state_dir` under [gateway]".into())
+    found?.ok_or_else(|| not_running(config))
+}
+
+fn not_running(config: &Path) -> String {
+    format!("tidegate is not running with the configuration {}", config.display())
 }
 
 impl Client {
@@ -41,9 +46,7 @@ impl Client {
             Ok(Client { replies: BufReader::new(stream), is_done: false, last_note: None })
         };
         send().map_err(|error: io::Error| match (error.kind(), folder.display()) {
-            (ErrorKind::NotFound | ErrorKind::ConnectionRefused, _) => {
-                format!("tidegate is not running with the configuration {}", config.display())
-            }
+            (ErrorKind::NotFound | ErrorKind::ConnectionRefused, _) => not_running(config),
             (ErrorKind::PermissionDenied, folder) => {
                 format!("only the daemon's user and group may open its socket in {folder}; try again with sudo")
             }

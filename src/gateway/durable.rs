@@ -21,6 +21,7 @@ pub(super) struct Durable {
     pub engine: Engine,
     pub outbox: Outbox,
     pub origin: Origin,
+    pub sessions_id: u64,
     /// For each source, the topic filters that it once had and may still be subscribed to.
     pub old_filters: Vec<Vec<String>>,
     /// An event waits for the next commit.
@@ -41,7 +42,8 @@ impl Durable {
         observer: Option<Rc<dyn Observer>>,
     ) -> Result<Durable> {
         let mut store = Store::open(disk.open()?, tuning.folds.clone())?;
-        let id = identity::establish(&mut store, &host.hardware(), host.random()?)?;
+        let is_restored = disk.is_behind_mark(store.commits());
+        let ids = identity::establish(&mut store, &host.hardware(), is_restored, host.random()?)?;
         let options = engine::Options {
             cache_bytes: tuning.cache_bytes,
             reports_readings: plan.sends("reading"),
@@ -50,7 +52,8 @@ impl Durable {
         let mut durable = Durable {
             engine: Engine::open(plan, &mut store, options)?,
             outbox: Outbox::load(&mut store, &plan.sinks)?,
-            origin: Origin { gateway: plan.gateway.id.clone(), store: id },
+            origin: Origin { gateway: plan.gateway.id.clone(), store: ids.records },
+            sessions_id: ids.sessions,
             old_filters: old_filters(plan, &mut store)?,
             has_event: false,
             sinks_take_readings: plan.sends("reading"),

@@ -26,22 +26,33 @@ impl Hardware {
     }
 }
 
-/// Returns the stored id, or stores `fresh` if there is none or the state has been copied to another machine.
-pub(super) fn establish(rows: &mut dyn Rows, hardware: &Hardware, fresh: u64) -> Result<u64> {
-    let key = Key::new(Space::Identity);
-    let id = match rows.load::<(u64, Hardware)>(&key)? {
-        Some((id, stored)) if stored == *hardware => return Ok(id),
-        Some((id, stored)) if !hardware.is_other_than(&stored) => id,
-        Some(_) => {
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Ids {
+    pub sessions: u64,
+    pub records: u64,
+}
+
+/// Returns the stored ids, or stores `fresh` if there are none or the state has been copied to another machine. A state
+/// that `is_restored` numbers its records as it has done before, so they need another id, but its sessions still hold.
+pub(super) fn establish(rows: &mut dyn Rows, hardware: &Hardware, is_restored: bool, fresh: u64) -> Result<Ids> {
+    let (key, new) = (Key::new(Space::Identity), Ids { sessions: fresh, records: fresh });
+    let ids = match rows.load::<(Ids, Hardware)>(&key)? {
+        Some((_, stored)) if hardware.is_other_than(&stored) => {
             tracing::info!(
                 "the state was last used on another machine, so this one takes its own record and client ids"
             );
-            fresh
+            new
         }
-        None => fresh,
+        Some((ids, _)) if is_restored => {
+            tracing::info!("the state seems to be from a backup, so its records get new ids from here on");
+            Ids { records: fresh, ..ids }
+        }
+        Some((ids, stored)) if stored == *hardware => return Ok(ids),
+        Some((ids, _)) => ids,
+        None => new,
     };
-    rows.save(&key, &(id, hardware))?;
-    Ok(id)
+    rows.save(&key, &(ids, hardware))?;
+    Ok(ids)
 }
 
 /// Letters and digits, 23 in all, which is what every broker must take.
@@ -61,7 +72,7 @@ mod tests {
 
     fn keeps_its_id(before: Hardware, after: Hardware) -> bool {
         let mut rows = MemoryRows::default();
-        establish(&mut rows, &before, 1).unwrap() == establish(&mut rows, &after, 2).unwrap()
+        establish(&mut rows, &before, false, 1).unwrap() == establish(&mut rows, &after, false, 2).unwrap()
     }
 
     #[test]

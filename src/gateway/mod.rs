@@ -90,7 +90,7 @@ pub struct Gateway {
     observer: Option<Rc<dyn Observer>>,
     durable: Option<Durable>,
     /// Known once the store has been open.
-    store_id: u64,
+    sessions_id: u64,
     trouble: Option<Trouble>,
     /// The store has been opened and committed to.
     has_run: bool,
@@ -135,7 +135,7 @@ impl Gateway {
             feeds: plan.sinks.iter().map(Feed::new).collect(),
             observer: None,
             durable: None,
-            store_id: 0,
+            sessions_id: 0,
             trouble: Some(Trouble::starting()),
             has_run: false,
             committed: 0,
@@ -204,7 +204,7 @@ impl Gateway {
 
     /// The MQTT client id of a source or sink. The store must have been open.
     pub fn client_id(&self, broker: &Broker, role: &str, name: &str) -> String {
-        broker.client_id.clone().unwrap_or_else(|| identity::client_id(self.store_id, role, name))
+        broker.client_id.clone().unwrap_or_else(|| identity::client_id(self.sessions_id, role, name))
     }
 
     /// The topic filters that a source no longer has, and must unsubscribe from.

@@ -99,7 +99,7 @@ impl Gateway {
         if self.durable.is_none() {
             let durable =
                 Durable::open(&self.plan, &mut *self.disk, &mut *self.host, &self.tuning, self.observer.clone())?;
-            self.store_id = durable.origin.store;
+            self.sessions_id = durable.sessions_id;
             if !self.has_run {
                 durable.outbox.report_leftovers(&durable.store)?;
             }
@@ -111,7 +111,9 @@ impl Gateway {
             self.durable = Some(durable);
             // What was read may only have been in the kernel's cache. No record leaves before this has synced it.
             self.commit()?;
-            self.has_run = true;
+            if !std::mem::replace(&mut self.has_run, true) {
+                self.disk.mark(self.committed);
+            }
             // The sinks get their turn first: the room that there is may be too little for more than that.
             if let Some(trouble) = self.trouble.as_mut().filter(|trouble| trouble.is_disk_full) {
                 trouble.retry_at = self.host.now().mono + trouble.wait;

@@ -43,11 +43,12 @@ impl Recorder {
     /// It is told of every input, whether or not anyone captures.
     pub fn note(&mut self, now: Moment, input: &Input) {
         let subject = match input {
-            Input::Start { .. } => {
+            // A new engine starts paused, and is started again once it may take readings.
+            Input::Start { paused: true, .. } => {
                 self.standing.clear();
                 Subject::Start
             }
-            Input::Paused(_) => Subject::Intake,
+            Input::Start { .. } | Input::Paused(_) => Subject::Intake,
             Input::SourceUp { .. } | Input::SourceDown { .. } => Subject::Source,
             Input::Tick => return,
             _ => return self.has_heard = true,

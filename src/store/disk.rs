@@ -13,6 +13,7 @@ use super::tables;
 use crate::state::{Result, StateError};
 
 pub const DATABASE_FILE: &str = "state.redb";
+const MARK: &str = "mark";
 /// redb needs free pages even to delete. This is enough for that, and little enough for a small partition.
 const RESERVE_BYTES: u64 = 1 << 20;
 const CACHE_BYTES: usize = 4 << 20;
@@ -27,6 +28,14 @@ pub trait Disk {
     /// Takes the reserve, provided that there is room for work beside it.
     fn claim_reserve(&mut self) -> io::Result<()>;
     fn release_reserve(&mut self);
+
+    /// Notes beside the database that it has come as far as this commit.
+    fn mark(&mut self, _commit: u64) {}
+
+    /// Whether a database that is at this commit has been put back from a backup.
+    fn is_behind_mark(&self, _commit: u64) -> bool {
+        false
+    }
 }
 
 fn builder() -> redb::Builder {
@@ -129,5 +138,17 @@ impl Disk for StateDir {
     fn release_reserve(&mut self) {
         // If it is already gone, or can't be removed, there is nothing more to gain.
         _ = fs::remove_file(self.path.join("reserve"));
+    }
+
+    fn mark(&mut self, commit: u64) {
+        let written =
+            self.create_private(MARK).and_then(|mut file| file.write_all(&commit.to_be_bytes()).and(file.sync_all()));
+        // Without the mark, the next start only takes new record ids for nothing.
+        _ = written.and_then(|()| self.directory.sync_all());
+    }
+
+    fn is_behind_mark(&self, commit: u64) -> bool {
+        let mark = fs::read(self.path.join(MARK)).ok().and_then(|bytes| bytes.try_into().ok());
+        mark.is_none_or(|mark| commit < u64::from_be_bytes(mark))
     }
 }

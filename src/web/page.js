@@ -164,7 +164,9 @@ async function showDevice() {
     choice.replaceChildren(...titles.map((title) => new Option(title, title, false, title === choice.value)));
   }
   choice.hidden = titles.length < 2;
-  const skews = windows.filter((window) => window.skew_ms !== null).map((window) => [window.at, window.skew_ms]);
+  // Windows that close together, as after an upload, make one point.
+  const timed = windows.filter((window) => window.skew_ms !== null);
+  const skews = [...new Map(timed.map((window) => [window.at - (window.at % 1000), window.skew_ms]))];
   byId("plots").replaceChildren(
     ...(titles.length ? plot(choice.value, series.get(choice.value), figure) : [html("p", "quiet", "Its next window will show here.")]),
     ...(skews.length ? plot("Its clock, against the gateway's", skews, skew) : []),

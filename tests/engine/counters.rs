@@ -15,7 +15,8 @@ fn fleet() -> String {
         function("quiet", "silence", "after = \"1m\""),
         script("picky", "", "fn on_reading(r) { if r.fields.n == 3 { throw \"no\" } }"),
     ];
-    source(&format!("{STAMPED}clock = {{ mode = \"device\" }}\nsequence = \"seq\"\nwhere = \"n > 0\"")) + &rules.concat()
+    source(&format!("{STAMPED}clock = {{ mode = \"device\" }}\nsequence = \"seq\"\nwhere = \"n > 0\""))
+        + &rules.concat()
 }
 
 proptest! {
@@ -126,8 +127,10 @@ fn open_windows_are_shown_as_they_would_be_sent() {
         "type = \"session\"\ngap = \"10s\"",
         &format!("{MINUTES}group_by = \"{{site}}\""),
     ] {
-        let mut bench =
-            Bench::new(&format!("{STAMPED}clock = {{ mode = \"device\", out_of_order = \"150s\", idle_after = \"1h\" }}"), shape);
+        let mut bench = Bench::new(
+            &format!("{STAMPED}clock = {{ mode = \"device\", out_of_order = \"150s\", idle_after = \"1h\" }}"),
+            shape,
+        );
         bench.live("north", [0, 5, 70, 71, 170, 200], 0.0).records.clear();
         let outline = |own: &Value| json!([own["start"], own["end"], own["fields"]]);
         let shown = Vec::from_iter(of_type(&holdings(&bench, "north"), "window").map(outline));

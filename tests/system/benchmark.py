@@ -1,14 +1,19 @@
-"""What a long outage and a broker with only MQTT 3.1.1 cost. It reports figures, and fails only if a reading is lost.
+"""The benchmarks of docs/performance.md. They report figures, and fail only if a reading is lost.
 
-Run it on a release build: python3 tests/system/benchmark.py
+Run them on a quiet machine: cargo build --release && python3 tests/system/benchmark.py [-k NAME]
 """
 
 import json
+import random
+import statistics
+import subprocess
 import time
 import unittest
+from pathlib import Path
 
 from kit import WINDOW, SystemTest, listener, until, unused_port
 from test_brokers import source
+from test_operations import connect
 
 MEGABYTE = 1_000_000
 
@@ -17,12 +22,121 @@ def mib(program, name):
     return program.figure("status", name) / 1024
 
 
+def cpu_seconds(program):
+    return (
+        sum(int(own.read_text().split()[0]) for own in Path(f"/proc/{program.process.pid}/task").glob("*/schedstat"))
+        / 1e9
+    )
+
+
+def mqtt_sink(port, settings=""):
+    return f'[[sink]]\nname = "up"\ntype = "mqtt"\nurl = "mqtt://127.0.0.1:{port}"\n{settings}\n'
+
+
 class Benchmark(SystemTest):
+    def test_idle(self):
+        broker, silence = self.broker(), '[[function]]\nname = "f"\ntype = "silence"\nafter = "1d"\n'
+        self.configure(source(broker) + WINDOW.replace("1s", "10000h") + silence + mqtt_sink(broker.port), gateway="")
+        daemon, device = self.daemon(ready="is subscribed"), self.device(broker.port)
+        for number in range(1000):
+            device.publish(f"field/d{number}", 1)
+        time.sleep(15)
+        cpu, written = cpu_seconds(daemon), daemon.figure("io", "write_bytes")
+        time.sleep(60)
+        cpu, written = cpu_seconds(daemon) - cpu, daemon.figure("io", "write_bytes") - written
+        print(f"\nidle: {cpu / 60:.4%} of a core, {written} bytes written")
+
+    def test_alarm(self):
+        broker, port = self.broker("allow_anonymous true\nset_tcp_nodelay true"), unused_port()
+        threshold = '[[function]]\nname = "f"\ntype = "threshold"\nfield = "value"\nabove = 0.5\n'
+        self.configure(listener(port) + threshold + mqtt_sink(broker.port), gateway="")
+        upstream, device, sent = self.subscriber(broker, "-F", "%U"), self.device(port), []
+        self.daemon(ready="listens on")
+        device.publish("d", 0)
+        time.sleep(1)
+        for number in range(1, 501):
+            sent.append(time.time())
+            device.publish("d", number % 2)
+            time.sleep(0.03)
+        until("the events", lambda: len(upstream.out.read_text().split()) == len(sent))
+        delays = [
+            1000 * (float(came) - left) for came, left in zip(upstream.out.read_text().split(), sent, strict=True)
+        ]
+        print(
+            f"\nalarm: median {statistics.median(delays):.1f} ms, p99 {statistics.quantiles(delays, n=100)[98]:.1f} ms"
+        )
+
+    def replay(self, readings, window, counted=1):
+        """From 100 devices, each every second. Each reading is in `counted` windows."""
+        self.configure(
+            f'[[source]]\nname = "in"\ntype = "serial"\npath = "/dev/x"\ntime = {{ field = "ts" }}\n[[window]]\nname = "w"\n{window}'
+        )
+        value, file = random.Random(1).uniform, self.folder / "readings"
+        line = '{{"device":"d{}","ts":{},"temp":{:.1f},"hum":{:.1f}}}\n'.format
+        with file.open("w") as lines:
+            lines.writelines(
+                line(n % 100, 1_767_225_600 + n // 100, value(15, 30), value(30, 60)) for n in range(readings)
+            )
+        with (self.folder / "records").open("w+") as out:
+            child = subprocess.Popen(
+                ["/usr/bin/time", "-f", "%U %S %M", *self.command("replay", "--raw", "in", file)], stdout=out, stderr=-1
+            )
+            user, system, peak = map(float, child.communicate()[1].split()[-3:])
+            out.seek(0)
+            self.assertEqual(sum(json.loads(own)["fields"]["temp"]["count"] for own in out), readings * counted)
+        shape = " ".join(window.split('"')[1::2])
+        print(
+            f"\n{readings} readings, {shape}: {(user + system) / readings * 1e6:.2f} µs each, {peak / 1024:.1f} MiB",
+            end="",
+        )
+
+    def test_scaling(self):
+        for readings in (300_000, 3_000_000):
+            self.replay(readings, 'type = "tumbling"\nsize = "60s"')
+        for overlap in (6, 60):
+            self.replay(2_000_000, f'type = "sliding"\nsize = "{overlap}m"\nevery = "1m"', overlap)
+
+    def test_addresses(self):
+        script = 'fn on_reading(r) { let n = value("n"); n.set((n.get() ?? 0) + 1); set_timer("t", "1h"); }\nfn on_timer(t) {}'
+        (self.folder / "count.rhai").write_text(script)
+        function = '[[function]]\nname = "f"\ntype = '
+        rules = {
+            "no rule": "",
+            "batch": function + '"batch"\nage = "1h"',
+            "script": function + '"script"\nfile = "count.rhai"',
+        }
+        for addresses in (100_000, 1_000_000):
+            for name, rule in rules.items():
+                port, order = unused_port(), random.Random(1).sample(range(addresses), addresses)
+                self.configure(
+                    f'[[source]]\nname = "in"\ntype = "tcp"\nlisten = "127.0.0.1:{port}"\n{rule}', "", f"state-{port}"
+                )
+                daemon = self.daemon()
+                with connect(port) as wire:
+                    self.feed(wire, order, addresses)
+                    cpu = cpu_seconds(daemon)
+                    self.feed(wire, order[:100_000], addresses + 100_000)
+                    cost = (cpu_seconds(daemon) - cpu) * 10
+                print(
+                    f"\n{addresses} addresses, {name}: {cost:.1f} µs a reading, {mib(daemon, 'VmHWM'):.1f} MiB", end=""
+                )
+                if (addresses, name) == (1_000_000, "script"):
+                    for question in ("status", "devices", "devices --sort skew"):
+                        began = time.monotonic()
+                        self.ask(*question.split())
+                        print(
+                            f"\n`{question}`: {time.monotonic() - began:.3f} s, {mib(daemon, 'VmHWM'):.1f} MiB", end=""
+                        )
+                daemon.kill()
+
+    def feed(self, wire, devices, total):
+        wire.sendall("".join(f'{{"device":"d{number}","value":1}}\n' for number in devices).encode())
+        until("the readings", lambda: self.ask("status")[0]["sources"][0]["readings"]["accepted"] == total, 600)
+
     def test_backlog(self):
         port, uplink, devices = unused_port(), unused_port(), 100
-        sink = f'[[sink]]\nname = "up"\ntype = "mqtt"\nurl = "mqtt://127.0.0.1:{uplink}"\n'
         window = '[[window]]\nname = "w"\ntype = "tumbling"\nsize = "1s"\n'
-        self.configure(listener(port, 'time = { field = "ts" }') + window + sink, gateway="")
+        self.configure(listener(port, 'time = { field = "ts" }') + window + mqtt_sink(uplink), gateway="")
         daemon, device, sent = self.daemon(), self.device(port), 0
         start = int(time.time()) - 86_400
 
@@ -38,7 +152,12 @@ class Benchmark(SystemTest):
 
         publish(10)
         before = mib(daemon, "VmHWM")
-        publish(10_600)
+        costs = []
+        for unmeasured, measured in ((0, 1060), (8480, 1060)):
+            publish(unmeasured)
+            cpu = cpu_seconds(daemon)
+            publish(measured)
+            costs.append((cpu_seconds(daemon) - cpu) / measured / devices * 1e6)
         building = mib(daemon, "VmHWM")
         on_disk = (self.folder / "state/state.redb").stat().st_blocks * 512
 
@@ -61,6 +180,7 @@ class Benchmark(SystemTest):
         until("the backlog", lambda: len(sizes()) >= sent - 7 * devices, patience=600)
         print(
             f"\nbacklog: {len(sizes())} records, {sum(sizes()) / MEGABYTE:.0f} MB, {on_disk / MEGABYTE:.0f} MB on disk"
+            f"\na reading: {costs[0]:.0f} µs in its first tenth, {costs[1]:.0f} in its last"
             f"\npeak memory: {before:.1f} MiB before, {building:.1f} building, {mib(daemon, 'VmHWM'):.1f} draining"
             f"\nfrom a kill to the next ack: {restart:.1f} s; drained in {time.monotonic() - began:.0f} s"
         )

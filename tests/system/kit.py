@@ -185,10 +185,8 @@ class SystemTest(unittest.TestCase):
         command = f"openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN={name}"
         command += f" -keyout {name}.key -out {name}.pem"
         if authority:
-            command += (
-                f" -CA {authority}.pem -CAkey {authority}.key"
+            command += f" -CA {authority}.pem -CAkey {authority}.key"
             command += f" -addext basicConstraints=CA:FALSE -addext {extension}"
-            )
         subprocess.run(command.split(), cwd=self.folder, check=True, capture_output=True)
 
     def device(self, port, **options):

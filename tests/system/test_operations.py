@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import signal
 import socket
 import subprocess
@@ -92,7 +93,10 @@ class Commands(SinkTest):
 
     def test_a_capture_replays_to_the_records_that_were_sent(self):
         port = unused_port()
-        rules = WINDOW + '[[function]]\nname = "f"\ntype = "silence"\nafter = "700ms"\nexpected = ["ghost"]\n'
+        rules = (
+            WINDOW
+            + '[[function]]\nname = "f"\ntype = "silence"\nafter = "700ms"\nexpected = ["ghost"]\nsources = ["in"]\n'
+        )
         clock = 'clock = { out_of_order = "200ms", idle_after = "500ms" }\n'
         self.configure(listener(self.port, STAMPED + clock + 'max_payload = "1KiB"') + tcp(port) + rules)
         daemon, file = self.daemon(), self.folder / "capture.jsonl"
@@ -103,7 +107,7 @@ class Commands(SinkTest):
                 self.sensor.publish("d", json.dumps({"ts": stamp, "value": step} if step != 9 else "x" * 2000))
                 wire.sendall([b"value\n1", b"2\n\xff\n3", b"4\n"][min(step, 2)])
                 time.sleep(0.07)
-        until("silence", lambda: sum(own.get("data") == {"state": "offline"} for own in daemon.records()) >= 4)
+        until("silence", lambda: sum(own.get("data") == {"state": "offline"} for own in daemon.records()) >= 2)
         time.sleep(2)
         capture.process.send_signal(signal.SIGINT)
         capture.process.wait()
@@ -156,6 +160,20 @@ class Commands(SinkTest):
         until("the record from after the question", lambda: 7 in taken)
         self.assertEqual(sorted(taken), [0, 1, 2, 3, 5, 7])
         self.assertEqual(daemon.out.read_text().count('"reading"'), 3007)
+
+    def test_records_after_a_restore_have_new_ids_and_those_after_a_restart_do_not(self):
+        self.configure(listener(self.port) + STDOUT + READINGS)
+        daemon, state, backup = self.daemon(), self.folder / "state/state.redb", self.folder / "backup"
+        for value, copy in enumerate([(state, backup), (backup, state), None]):
+            self.send([value])
+            until("the record", lambda value=value: len(daemon.records()) > value)
+            daemon.process.terminate()
+            daemon.process.wait()
+            if copy:
+                shutil.copy(*copy)
+            daemon.start()
+        first, second, third = (own["id"].split("-") for own in daemon.records())
+        self.assertEqual((first[0] == second[0], second[0] == third[0], second[1] == third[1]), (True, False, True))
 
     def test_a_sink_that_asks_gets_health_records(self):
         self.configure(listener(self.port) + STDOUT + 'types = ["health"]')

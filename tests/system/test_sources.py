@@ -1,8 +1,8 @@
 """Modbus against pymodbus and a slow unit, and the serial and TCP sources."""
 
 import fcntl
+import itertools
 import os
-import random
 import select
 import socket
 import struct
@@ -91,14 +91,14 @@ class Sources(SystemTest):
         stop = threading.Event()
 
         def unit():
-            """Each register holds its own address. At random, answers come only after later requests."""
-            held, chance = [], random.Random(1)
+            """Each register holds its own address. Its first answers lag far, and then every seventh."""
+            held, releases = [], itertools.chain([0, 1, 0, 1, 2], itertools.cycle([9] * 6 + [0]))
             while not stop.is_set():
                 if select.select([device], [], [], 0.05)[0]:
                     _, _, start, length, _ = struct.unpack(">BBHHH", os.read(device, 8))
                     body = struct.pack(f">BBB{length}H", 1, 3, 2 * length, *range(start, start + length))
                     held.append(body + FramerRTU.compute_CRC(body).to_bytes(2, "big"))
-                    while held and chance.random() > 0.25:
+                    for _ in range(min(len(held), next(releases))):
                         os.write(device, held.pop(0))
                         time.sleep(0.02)
 
