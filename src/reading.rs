@@ -1,5 +1,6 @@
 //! A reading: one device's values at one time, in a buffer that the decoder fills again for each.
 
+use std::cmp::Ordering;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -80,4 +81,9 @@ impl Reading {
     pub fn label(&self, name: &str) -> Option<&str> {
         self.labels.iter().find(|(label, _)| **label == *name).map(|(_, value)| value.as_str())
     }
+}
+
+/// The order of fields. Names are interned and mostly differ at once, so the whole of them is seldom compared.
+pub fn by_name(a: &FieldName, b: &FieldName) -> Ordering {
+    if Rc::ptr_eq(a, b) { Ordering::Equal } else { a.bytes().next().cmp(&b.bytes().next()).then_with(|| a.cmp(b)) }
 }

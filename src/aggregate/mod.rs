@@ -4,10 +4,12 @@ mod accumulator;
 mod distinct;
 mod exact;
 mod histogram;
+mod rolling;
 mod summary;
 mod trace;
 
 pub use accumulator::{Accumulator, Needs};
+pub(crate) use rolling::{Rolling, Slices};
 use serde::{Deserialize, Serialize};
 pub use summary::Summary;
 pub use trace::{Course, Point, Trace};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Accumulator, Needs};
 use crate::limits;
-use crate::reading::{Field, FieldName};
+use crate::reading::{Field, FieldName, by_name};
 use crate::state::codec::is_default;
 use crate::time::EventTime;
 
@@ -24,8 +24,8 @@ impl Summary {
         &self.fields
     }
 
-    fn find(&self, name: &str) -> Result<usize, usize> {
-        self.fields.binary_search_by(|(own, _)| (**own).cmp(name))
+    fn find(&self, name: &FieldName) -> Result<usize, usize> {
+        self.fields.binary_search_by(|(own, _)| by_name(own, name))
     }
 
     fn accumulator(&mut self, name: &FieldName) -> &mut Accumulator {

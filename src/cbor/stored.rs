@@ -17,7 +17,15 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    serde_cbor::from_slice(bytes).map_err(|error| StateError::Damaged(format!("a row can't be decoded: {error}")))
+    // Without the erasure, the program would hold a copy of the whole parser for each type: over a megabyte.
+    let mut parser = serde_cbor::Deserializer::from_slice(bytes);
+    let value =
+        erased_serde::deserialize(&mut <dyn erased_serde::Deserializer>::erase(&mut parser)).map_err(undecodable)?;
+    parser.end().map(|()| value).map_err(undecodable)
+}
+
+fn undecodable(error: impl std::fmt::Display) -> StateError {
+    StateError::Damaged(format!("a row can't be decoded: {error}"))
 }
 
 /// For `skip_serializing_if`.

@@ -44,7 +44,7 @@ impl Files {
                 .map(|name| name.to_string_lossy())
                 .is_some_and(|name| name.ends_with(".toml") && !name.starts_with('.'))
         });
-        paths.sort();
+        paths.sort_unstable();
         for path in [main].into_iter().chain(paths.iter().map(|path| path.as_path())) {
             files.add(path.display().to_string(), &read_text(path).map_err(complain)?);
         }

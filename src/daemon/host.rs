@@ -61,7 +61,7 @@ impl Host for Machine {
         };
         let mut adapters: Vec<String> =
             interfaces.filter(|path| is_permanent(path)).filter_map(|path| first_line(path.join("address"))).collect();
-        adapters.sort();
+        adapters.sort_unstable();
         Hardware {
             board_serial: first_line("/sys/firmware/devicetree/base/serial-number"),
             machine_id: first_line("/etc/machine-id"),

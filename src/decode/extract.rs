@@ -10,7 +10,7 @@ use super::scope::Scope;
 use super::{Arrival, Marker};
 use crate::expression::Operand;
 use crate::limits;
-use crate::reading::{Field, FieldName, Reading, Stamp};
+use crate::reading::{Field, FieldName, Reading, Stamp, by_name};
 use crate::time::{EventTime, Span};
 
 const INTERNED_NAMES: usize = 4096;
@@ -117,8 +117,8 @@ impl Extractor {
         }
         // Of two fields with one name, the later counts.
         reading.fields.reverse();
-        reading.fields.sort_by(|a, b| a.name.cmp(&b.name));
-        reading.fields.dedup_by(|a, b| a.name == b.name);
+        reading.fields.sort_by(|a, b| by_name(&a.name, &b.name));
+        reading.fields.dedup_by(|a, b| by_name(&a.name, &b.name).is_eq());
         if reading.fields.len() > limits::FIELDS {
             return Err(format!("it has more than {} values", limits::FIELDS));
         }

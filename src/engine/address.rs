@@ -45,20 +45,24 @@ impl<'a> Owner<'a> {
         Ok((Owner { source: (source != 0).then_some(SourceId(source)), name }, (rule != 0).then_some(RuleId(rule))))
     }
 
+    #[inline(always)]
     pub fn prefix(self) -> Key {
         Key::new(Space::Keyed).id(self.source.map_or(0, |source| source.0)).text(self.name)
     }
 
+    #[inline(always)]
     pub fn device(self) -> Key {
         self.prefix().id(0)
     }
 
+    #[inline(always)]
     pub fn instance(self, rule: RuleId) -> Key {
         self.prefix().id(rule.0)
     }
 }
 
 impl Key {
+    #[inline(always)]
     pub(crate) fn part(&self, part: Part) -> Key {
         self.clone().byte(part as u8)
     }

@@ -10,7 +10,7 @@ use super::context::{Context, Follows, Heard, Place};
 use super::tally::Counted;
 use super::world::World;
 use crate::function::{Sample, Timing, WindowMark};
-use crate::reading::{Field, Labels, Reading};
+use crate::reading::{Field, Labels, Reading, by_name};
 use crate::rule::Timed;
 use crate::state::Result;
 use crate::time::EventTime;
@@ -59,7 +59,7 @@ impl<'a> Context<'a, '_> {
     /// Keeps a record for the rules further down.
     pub fn pass(&mut self, timing: Timing, mut fields: Vec<Field>, window: Option<WindowMark>, data: Option<Value>) {
         let labels = self.labels();
-        fields.sort_by(|a, b| a.name.cmp(&b.name));
+        fields.sort_by(|a, b| by_name(&a.name, &b.name));
         fields.dedup_by(|a, b| a.name == b.name);
         let reading = Reading {
             device: self.key.into(),

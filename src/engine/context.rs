@@ -13,6 +13,7 @@ use super::entries::Ledger;
 use super::group::Group;
 use super::timers::Timer;
 use super::world::World;
+use crate::aggregate::Rolling;
 use crate::function::Expiry;
 use crate::record::Doubt;
 use crate::rule::Timed;
@@ -30,11 +31,16 @@ pub(super) struct Instance {
     active: Option<Mono>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub ledger: Ledger,
+    /// Made again from a sliding window's slices whenever it is missing.
+    #[serde(skip)]
+    rolling: Option<Box<Rolling>>,
 }
 
 impl Row for Instance {
     fn heap_bytes(&self) -> usize {
-        self.timers.capacity() * size_of::<Timer>() + self.timers.iter().map(Timer::heap_bytes).sum::<usize>()
+        self.timers.capacity() * size_of::<Timer>()
+            + self.timers.iter().map(Timer::heap_bytes).sum::<usize>()
+            + self.rolling.as_ref().map_or(0, |rolling| rolling.heap_bytes())
     }
 }
 
@@ -137,8 +143,17 @@ impl<'a, 'w> Context<'a, 'w> {
     }
 
     /// The prefix of all rows that the rule keeps for this key.
+    #[inline(always)]
     pub fn rows(&self) -> Key {
         self.address.part(Part::State)
+    }
+
+    pub fn rolling(&self) -> Option<&Rolling> {
+        self.instance.rolling.as_deref()
+    }
+
+    pub fn replace_rolling(&mut self, new: Option<Box<Rolling>>) -> Option<Box<Rolling>> {
+        std::mem::replace(&mut self.instance.rolling, new)
     }
 
     /// Absent unless the key is a device.

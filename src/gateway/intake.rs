@@ -156,7 +156,7 @@ impl Gateway {
             .filter(|(_, link)| link.overflowed || !link.deferred.is_empty())
             .map(|(id, _)| *id)
             .collect();
-        waiting.sort();
+        waiting.sort_unstable();
         for id in waiting {
             while !self.is_paused()
                 && let Some(packet) = self.links.get_mut(&id).and_then(|link| link.deferred.pop_front())

@@ -154,8 +154,8 @@ impl WindowSpec {
     /// Without what makes no difference to its state.
     fn meaning(&self) -> WindowSpec {
         let mut meaning = WindowSpec { early: None, ..self.clone() };
-        meaning.fields.iter_mut().for_each(|fields| fields.sort());
-        meaning.aggregates.sort_by_key(Aggregate::name);
+        meaning.fields.iter_mut().for_each(|fields| fields.sort_unstable());
+        meaning.aggregates.sort_unstable_by_key(Aggregate::name);
         meaning
     }
 }

@@ -27,7 +27,7 @@ fn report(context: &mut Context, state: &str) {
 impl Silence {
     pub fn new(spec: &SilenceSpec) -> Silence {
         let mut expected = spec.expected.clone();
-        expected.sort();
+        expected.sort_unstable();
         Silence { after: spec.after, expected }
     }
 

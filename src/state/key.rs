@@ -1,9 +1,9 @@
 //! Row keys, built so that the order of their bytes is the order of their parts.
 
+use std::cmp::Ordering;
 use std::ops::Deref;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use smallvec::SmallVec;
 
 use super::{Result, StateError};
 
@@ -34,32 +34,63 @@ pub enum Space {
     Mail = 12,
 }
 
-#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key(SmallVec<[u8; 56]>);
+/// Every reading builds several, so a short one takes no allocation and its parts are written in place.
+#[derive(Clone, Debug)]
+pub struct Key(Bytes);
+
+const SHORT: usize = 62;
+
+#[derive(Clone, Debug)]
+enum Bytes {
+    Short { length: u8, room: [u8; SHORT] },
+    Long(Vec<u8>),
+}
 
 impl Key {
+    #[inline(always)]
     pub fn new(space: Space) -> Key {
         Key::default().byte(space as u8)
     }
 
-    pub fn byte(mut self, byte: u8) -> Key {
-        self.0.push(byte);
-        self
+    #[inline(always)]
+    pub fn byte(self, byte: u8) -> Key {
+        self.bytes(&[byte])
     }
 
+    #[inline(always)]
     pub fn bytes(mut self, bytes: &[u8]) -> Key {
-        self.0.extend_from_slice(bytes);
+        self.push(bytes);
         self
     }
 
+    #[inline(always)]
+    pub fn push(&mut self, bytes: &[u8]) {
+        if let Bytes::Short { length, room } = &mut self.0
+            && let Some(free) = room.get_mut(usize::from(*length)..usize::from(*length) + bytes.len())
+        {
+            free.copy_from_slice(bytes);
+            *length += bytes.len() as u8;
+        } else {
+            self.push_long(bytes);
+        }
+    }
+
+    #[cold]
+    fn push_long(&mut self, bytes: &[u8]) {
+        self.0 = Bytes::Long([self, bytes].concat());
+    }
+
+    #[inline(always)]
     pub fn id(self, id: u16) -> Key {
         self.bytes(&id.to_be_bytes())
     }
 
+    #[inline(always)]
     pub fn number(self, number: i64) -> Key {
         self.bytes(&(number ^ i64::MIN).to_be_bytes())
     }
 
+    #[inline(always)]
     pub fn text(self, text: &str) -> Key {
         self.bytes(text.as_bytes()).byte(TEXT_END)
     }
@@ -71,18 +102,13 @@ impl Key {
 
     /// The lowest key above all that start with this one.
     pub fn end(&self) -> Key {
-        let mut end = self.clone();
-        while let Some(last) = end.0.pop() {
-            if last < u8::MAX {
-                return end.byte(last + 1);
-            }
-        }
-        end
+        let last = self.iter().rposition(|&byte| byte < u8::MAX);
+        last.map_or_else(Key::default, |at| Key::from(&self[..at]).byte(self[at] + 1))
     }
 
     /// Reads the parts that follow `prefix`.
     pub fn after(&self, prefix: &Key) -> Parts<'_> {
-        Parts(self.0.get(prefix.len()..).unwrap_or_default())
+        Parts(self.get(prefix.len()..).unwrap_or_default())
     }
 }
 
@@ -123,23 +149,45 @@ fn malformed() -> StateError {
     StateError::Damaged("a row has a malformed key".into())
 }
 
-// The derived `clone` would copy byte by byte, and keys are cloned for every reading.
-impl Clone for Key {
-    fn clone(&self) -> Key {
-        Key::from(&self[..])
+impl Default for Key {
+    fn default() -> Key {
+        Key(Bytes::Short { length: 0, room: [0; SHORT] })
     }
 }
 
 impl From<&[u8]> for Key {
     fn from(bytes: &[u8]) -> Key {
-        Key(SmallVec::from_slice(bytes))
+        Key::default().bytes(bytes)
     }
 }
 
 impl Deref for Key {
     type Target = [u8];
     fn deref(&self) -> &[u8] {
-        &self.0
+        match &self.0 {
+            Bytes::Short { length, room } => &room[..usize::from(*length)],
+            Bytes::Long(bytes) => bytes,
+        }
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Key) -> bool {
+        **self == **other
+    }
+}
+
+impl Eq for Key {}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Key) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Key {
+    fn cmp(&self, other: &Key) -> Ordering {
+        (**self).cmp(other)
     }
 }
 
@@ -166,6 +214,18 @@ mod tests {
         let keys = numbers.map(|number| prefix.clone().number(number));
         assert!(keys.is_sorted());
         assert_eq!(keys.map(|key| key.after(&prefix).number().unwrap()), numbers);
+    }
+
+    #[test]
+    fn a_key_of_any_length_keeps_its_parts_and_its_order() {
+        let prefix = Key::new(Space::Keyed);
+        let keys = Vec::from_iter((0..300).rev().map(|length| prefix.clone().text(&"x".repeat(length)).number(-7)));
+        assert!(keys.is_sorted());
+        for (key, length) in keys.iter().zip((0..300).rev()) {
+            let mut parts = key.after(&prefix);
+            assert_eq!((parts.text().unwrap().len(), parts.number().unwrap()), (length, -7));
+            assert!(*key < key.successor() && key.successor() < key.end());
+        }
     }
 
     #[test]

@@ -58,7 +58,7 @@ impl DecodingKeys {
     /// In the order of the file.
     fn computed(&self) -> Vec<(&String, &Spanned<Expression>)> {
         let mut computed = Vec::from_iter(self.compute.iter().flatten());
-        computed.sort_by_key(|(_, expression)| expression.span().start);
+        computed.sort_unstable_by_key(|(_, expression)| expression.span().start);
         computed
     }
 

@@ -1,6 +1,5 @@
 //! The `json` format. Numbers stay as they were written, so that a long id keeps every digit.
 
-use std::borrow::Cow;
 use std::fmt::Write;
 
 use jiter::{Jiter, JiterError, Peek};
@@ -17,7 +16,11 @@ pub(super) struct Json {
 enum Fault {
     Syntax(JiterError),
     TooDeep,
+    Bare,
 }
+
+/// Where the list of readings lies in a payload, and how many it has.
+type List = (std::ops::Range<usize>, usize);
 
 impl From<JiterError> for Fault {
     fn from(error: JiterError) -> Fault {
@@ -30,6 +33,7 @@ impl From<Fault> for String {
         match fault {
             Fault::Syntax(error) => format!("not valid JSON: {error}"),
             Fault::TooDeep => format!("nested more than {} levels deep", limits::NESTING),
+            Fault::Bare => "not a JSON object or array; for a bare value, set `format = \"value\"`".into(),
         }
     }
 }
@@ -37,6 +41,19 @@ impl From<Fault> for String {
 impl Json {
     pub(super) fn new(each: Option<String>) -> Json {
         Json { each, path: String::new() }
+    }
+
+    /// Fills `fields` with all but the list of readings.
+    fn flatten(&mut self, payload: &str, fields: &mut Fields) -> Result<Option<List>, Fault> {
+        fields.clear();
+        let mut walk = Walk::new(payload, &mut self.path, fields, self.each.as_deref());
+        match walk.json.peek()? {
+            Peek::Object => walk.object(0)?,
+            Peek::Array => walk.skip_list()?,
+            _ => return Err(Fault::Bare),
+        }
+        walk.json.finish()?;
+        Ok(walk.list)
     }
 
     /// Reports the readings of a list that has been checked for syntax.
@@ -74,17 +91,15 @@ impl Json {
 
 impl Parser for Json {
     fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
-        let payload = &*without_c_floats(payload);
-        fields.clear();
-        let mut walk = Walk::new(payload, &mut self.path, fields, self.each.as_deref());
-        let peek = walk.json.peek().map_err(Fault::from)?;
-        match peek {
-            Peek::Object => walk.value(peek, 0)?,
-            Peek::Array => walk.skip_list()?,
-            _ => return Err("not a JSON object or array; for a bare value, set `format = \"value\"`".into()),
-        }
-        walk.json.finish().map_err(Fault::from)?;
-        match (walk.list, &self.each) {
+        let mended;
+        let (payload, list) = match self.flatten(payload, fields) {
+            Ok(list) => (payload, list),
+            Err(_) => {
+                mended = without_c_floats(payload);
+                (mended.as_str(), self.flatten(&mended, fields)?)
+            }
+        };
+        match (list, &self.each) {
             (Some((list, count)), _) => {
                 fields.within_limits()?;
                 fields.close_envelope();
@@ -98,11 +113,8 @@ impl Parser for Json {
 }
 
 /// Firmware prints a failed measurement as C does, in lower case, which no JSON parser takes. These become `null`.
-fn without_c_floats(payload: &str) -> Cow<'_, str> {
+fn without_c_floats(payload: &str) -> String {
     const WORDS: [&str; 4] = ["-nan", "-inf", "nan", "inf"];
-    if !payload.contains("nan") && !payload.contains("inf") {
-        return payload.into();
-    }
     let (mut mended, mut rest) = (String::with_capacity(payload.len()), payload);
     let (mut is_quoted, mut is_escaped) = (false, false);
     while let Some(next) = rest.chars().next() {
@@ -112,23 +124,23 @@ fn without_c_floats(payload: &str) -> Cow<'_, str> {
         is_quoted ^= next == '"' && !is_escaped;
         (is_escaped, rest) = (next == '\\' && !is_escaped, after);
     }
-    mended.into()
+    mended
 }
 
 /// Flattens one JSON value into fields.
 struct Walk<'a> {
+    text: &'a str,
     json: Jiter<'a>,
     path: &'a mut String,
     fields: &'a mut Fields,
     list_path: Option<&'a str>,
-    /// Where the list of readings was found, and how many it has.
-    list: Option<(std::ops::Range<usize>, usize)>,
+    list: Option<List>,
 }
 
 impl<'a> Walk<'a> {
     fn new(text: &'a str, path: &'a mut String, fields: &'a mut Fields, list_path: Option<&'a str>) -> Walk<'a> {
         path.clear();
-        Walk { json: Jiter::new(text.as_bytes()).with_allow_inf_nan(), path, fields, list_path, list: None }
+        Walk { text, json: Jiter::new(text.as_bytes()).with_allow_inf_nan(), path, fields, list_path, list: None }
     }
 
     fn skip_list(&mut self) -> Result<(), Fault> {
@@ -156,7 +168,10 @@ impl<'a> Walk<'a> {
                 self.fields.push(self.path, if self.json.known_bool(peek)? { "true" } else { "false" });
             }
             Peek::String => self.fields.push(self.path, self.json.known_str()?),
-            _ => self.fields.push(self.path, str::from_utf8(self.json.known_number_bytes(peek)?).unwrap_or_default()),
+            _ => {
+                let (length, end) = (self.json.known_number_bytes(peek)?.len(), self.json.current_index());
+                self.fields.push(self.path, self.text.get(end.saturating_sub(length)..end).unwrap_or_default());
+            }
         }
         Ok(())
     }

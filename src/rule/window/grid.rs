@@ -26,6 +26,8 @@ pub(super) struct Grid {
     size: i64,
     every: i64,
     offset: i64,
+    /// How far after the start of one window another ends.
+    cut: i64,
 }
 
 impl Grid {
@@ -39,7 +41,7 @@ impl Grid {
             (_, Some(zone)) => (Axis::Local(zone), offset),
             (_, None) => (Axis::Utc, offset),
         };
-        Grid { axis, size: units(size), every: units(every), offset: offset.0 }
+        Grid { axis, size: units(size), every: units(every), offset: offset.0, cut: units(size) % units(every) }
     }
 
     /// A time's place on the axis. It never falls as time goes on.
@@ -94,7 +96,7 @@ impl Grid {
 
     /// The first window that holds a place.
     pub fn first_window(&self, place: i64) -> i64 {
-        self.next(self.last_window(place - self.size))
+        if self.is_tumbling() { self.last_window(place) } else { self.next(self.last_window(place - self.size)) }
     }
 
     /// The first window whose last millisecond is after this time.
@@ -105,7 +107,7 @@ impl Grid {
     /// The slice that holds a place. Slices are cut wherever a window begins or ends.
     pub fn slice(&self, place: i64) -> i64 {
         let start = self.last_window(place);
-        let cut = start + self.size % self.every;
+        let cut = start + self.cut;
         if place >= cut { cut } else { start }
     }
 

@@ -114,6 +114,7 @@ fn timer_time(context: &Context, name: &str) -> Option<EventTime> {
 }
 
 /// Sets a timer, unless it is set for an earlier time.
+#[inline(always)]
 fn no_later_than(context: &mut Context, name: &'static str, time: EventTime, due: fn(EventTime) -> Due) {
     if timer_time(context, name).is_none_or(|set| time < set) {
         context.set_timer(name, Some(due(time)));
@@ -197,6 +198,7 @@ impl Logic for Window {
 
     fn on_epoch_end(&self, context: &mut Context) -> Result<()> {
         context.set_timer(IDLE, None);
+        context.replace_rolling(None);
         if self.panes.needs_order { series::carry_over(context) } else { Ok(()) }
     }
 }

@@ -26,6 +26,7 @@ pub(super) enum Kept {
 
 impl Kept {
     /// What the keys of all such rows start with.
+    #[inline(always)]
     pub fn prefix(self, context: &Context) -> Key {
         context.rows().byte(self as u8)
     }

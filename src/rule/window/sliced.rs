@@ -1,11 +1,13 @@
 //! Tumbling and sliding windows. A reading goes into one slice, and a window is the merge of its slices.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 use super::grid::Grid;
 use super::panes::{Bounds, Draft, Kept, Panes, Sent};
 use super::{Added, Layout, MOST_SHOWN};
-use crate::aggregate::Summary;
+use crate::aggregate::{Slices, Summary};
 use crate::engine::Context;
 use crate::reading::Field;
 use crate::record::Pane;
@@ -29,27 +31,37 @@ impl Row for Slice {
 
 pub(super) struct Sliced(pub Grid);
 
+#[inline(always)]
 fn key(context: &Context, slice: i64) -> Key {
     Kept::Parts.prefix(context).number(slice)
 }
 
-/// The first slice at or after a place.
-fn first_slice(context: &Context, from: i64) -> Result<Option<i64>> {
-    let prefix = Kept::Parts.prefix(context);
-    let found = context.world.state.rows.first_from(&prefix, &prefix.clone().number(from))?;
-    found.map(|key| key.after(&prefix).number()).transpose()
+fn place_of(context: &Context, key: Option<Key>) -> Result<Option<i64>> {
+    key.map(|key| key.after(&Kept::Parts.prefix(context)).number()).transpose()
+}
+
+impl Slices for Context<'_, '_> {
+    fn first(&self, range: Range<i64>) -> Result<Option<i64>> {
+        place_of(self, self.world.state.rows.first(&key(self, range.start)..&key(self, range.end))?)
+    }
+
+    fn last(&self, range: Range<i64>) -> Result<Option<i64>> {
+        place_of(self, self.world.state.rows.last(&key(self, range.start)..&key(self, range.end))?)
+    }
+
+    fn merge_into(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
+        self.world.state.read(&key(self, place), |slice: &Slice| merged.merge(&slice.summary)).map(drop)
+    }
 }
 
 impl Sliced {
     fn send_window(&self, context: &mut Context, panes: &Panes, window: i64, pane: Pane) -> Result<()> {
         let grid = &self.0;
         let mut merged = Summary::default();
-        let mut from = window;
-        while !grid.is_tumbling()
-            && let Some(slice) = first_slice(context, from)?.filter(|slice| *slice < grid.beyond(window))
-        {
-            context.world.state.read(&key(context, slice), |slice: &Slice| merged.merge(&slice.summary))?;
-            from = slice + 1;
+        if !grid.is_tumbling() {
+            let mut rolling = context.replace_rolling(None).unwrap_or_default();
+            merged = rolling.slide_to(window..grid.beyond(window), context)?;
+            context.replace_rolling(Some(rolling));
         }
         let mut own = context.world.state.lease_or(&key(context, window), Slice::default)?;
         let summary = if grid.is_tumbling() { &own.summary } else { &merged };
@@ -78,6 +90,9 @@ impl Layout for Sliced {
         if !has_room {
             return Ok(Added::TooManyFields);
         }
+        if context.rolling().is_some_and(|rolling| rolling.has_seen(slice)) {
+            context.replace_rolling(None);
+        }
         let part = grid.slice_start(slice);
         let mut window = grid.first_window(place);
         while window <= last_window {
@@ -105,7 +120,7 @@ impl Layout for Sliced {
 
     fn next(&self, context: &mut Context, last: EventTime) -> Result<Option<EventTime>> {
         let window = self.0.first_window_after(last);
-        Ok(first_slice(context, window)?.map(|slice| self.0.last_time(self.0.first_window(slice).max(window))))
+        Ok(context.first(window..i64::MAX)?.map(|slice| self.0.last_time(self.0.first_window(slice).max(window))))
     }
 
     fn open(&self, peek: &Peek, parts: &Key, last: EventTime) -> Result<Vec<(Bounds, Summary)>> {
@@ -132,7 +147,7 @@ impl Layout for Sliced {
     fn purge(&self, context: &mut Context, last: EventTime) -> Result<(Option<EventTime>, EventTime)> {
         let (grid, kept) = (&self.0, self.0.first_window_after(last));
         context.world.state.delete_range(&key(context, i64::MIN), &key(context, kept))?;
-        let next = first_slice(context, kept)?.map(|slice| grid.last_time(grid.last_window(slice)));
+        let next = context.first(kept..i64::MAX)?.map(|slice| grid.last_time(grid.last_window(slice)));
         Ok((next, grid.slice_start(kept)))
     }
 }

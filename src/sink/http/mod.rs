@@ -223,7 +223,7 @@ fn possible_secrets(settings: &HttpSink) -> Vec<String> {
     });
     let mut secrets =
         Vec::from_iter(parts.filter(|word| word.len() > 3 && !COMMON_WORDS.contains(word)).map(String::from));
-    secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+    secrets.sort_unstable_by_key(|secret| std::cmp::Reverse(secret.len()));
     secrets
 }
 

@@ -74,7 +74,8 @@ async fn poll(bus: &mut Bus<'_>, units: &mut [Unit<'_>], settings: &Modbus, comm
     loop {
         ticks.tick().await;
         // Those that answer come first, and of the others only one in a round.
-        units.sort_by_key(|unit| (unit.misses > 0, (unit.misses > 0).then_some(unit.rests_until), unit.number));
+        units
+            .sort_unstable_by_key(|unit| (unit.misses > 0, (unit.misses > 0).then_some(unit.rests_until), unit.number));
         let answering = units.partition_point(|unit| unit.misses == 0);
         for unit in units.iter_mut().take(answering + 1) {
             if unit.rests_until <= Instant::now() {

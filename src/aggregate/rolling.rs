@@ -1,0 +1,161 @@
+//! Merges the slices of one sliding window after another, at a cost that doesn't grow with their overlap.
+//!
+//! The slices are split in two. Each of the older ones is kept merged with all older ones after it, and the newer ones
+//! are merged as they come. A window is then one merge. When it has passed the older ones, they are split again.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::Summary;
+use crate::state::Result;
+
+/// Beyond this the slices are split more often.
+const MOST_BYTES: usize = 1 << 20;
+
+/// Summaries by their place on an axis.
+pub trait Slices {
+    /// The first place in the range that has one.
+    fn first(&self, range: Range<i64>) -> Result<Option<i64>>;
+    fn last(&self, range: Range<i64>) -> Result<Option<i64>>;
+    fn merge_into(&mut self, place: i64, merged: &mut Summary) -> Result<()>;
+}
+
+/// It holds copies, so it must be dropped when a slice that it [has seen](Self::has_seen) changes.
+#[derive(Default)]
+pub struct Rolling {
+    window: Range<i64>,
+    older: VecDeque<(i64, Summary)>,
+    older_bytes: usize,
+    newer: Summary,
+}
+
+fn bytes(summary: &Summary) -> usize {
+    size_of::<(i64, Summary)>() + summary.heap_bytes()
+}
+
+impl Rolling {
+    pub fn has_seen(&self, place: i64) -> bool {
+        place < self.window.end
+    }
+
+    /// The merge of a window's slices. All windows have one length.
+    pub fn slide_to(&mut self, window: Range<i64>, slices: &mut impl Slices) -> Result<Summary> {
+        while let Some((_, passed)) = self.older.pop_front_if(|(place, _)| *place < window.start) {
+            self.older_bytes -= bytes(&passed);
+        }
+        if self.older.is_empty() || window.start < self.window.start {
+            self.split(window, slices)?;
+        } else {
+            let mut from = self.window.end;
+            while let Some(place) = slices.first(from..window.end)? {
+                slices.merge_into(place, &mut self.newer)?;
+                from = place + 1;
+            }
+            self.window = window;
+        }
+        let mut merged = self.older.front().map(|(_, older)| older.clone()).unwrap_or_default();
+        merged.merge(&self.newer);
+        Ok(merged)
+    }
+
+    fn split(&mut self, window: Range<i64>, slices: &mut impl Slices) -> Result<()> {
+        *self = Rolling { window: window.clone(), ..Rolling::default() };
+        let (mut merged, mut before) = (Summary::default(), window.end);
+        while let Some(place) = slices.last(window.start..before)? {
+            slices.merge_into(place, &mut merged)?;
+            while let Some((_, latest)) = self.older.pop_back_if(|_| self.older_bytes > MOST_BYTES) {
+                self.older_bytes -= bytes(&latest);
+            }
+            let kept = merged.clone();
+            self.older_bytes += bytes(&kept);
+            self.older.push_front((place, kept));
+            before = place;
+        }
+        Ok(())
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        size_of::<Rolling>() + self.older_bytes + self.newer.heap_bytes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::aggregate::{Aggregate, Needs};
+    use crate::reading::Field;
+    use crate::time::EventTime;
+
+    #[derive(Default)]
+    struct Counting {
+        slices: BTreeMap<i64, Summary>,
+        merges: usize,
+    }
+
+    impl Counting {
+        /// The reading at place n has the value n, in each of its fields.
+        fn of(places: impl Iterator<Item = i64>, fields: usize) -> Counting {
+            let slice = |place: i64| {
+                let field = |n| Field { name: format!("f{n}").into(), number: Some(place as f64), text: None };
+                let (fields, mut summary) = (Vec::from_iter((0..fields).map(field)), Summary::default());
+                summary.add(&Vec::from_iter(&fields), EventTime(place), false, Needs::of(&[Aggregate::Sum]));
+                (place, summary)
+            };
+            Counting { slices: places.map(slice).collect(), merges: 0 }
+        }
+
+        fn check(&mut self, rolling: &mut Rolling, window: Range<i64>) {
+            let merged = rolling.slide_to(window.clone(), self).unwrap();
+            let places = Vec::from_iter(self.slices.range(window).map(|(place, _)| *place));
+            assert_eq!(merged.readings, places.len() as u64);
+            for (_, field) in merged.fields() {
+                assert_eq!(field.figure(Aggregate::Sum, None).number(), Some(places.iter().sum::<i64>() as f64));
+            }
+        }
+    }
+
+    impl Slices for Counting {
+        fn first(&self, range: Range<i64>) -> Result<Option<i64>> {
+            Ok(self.slices.range(range).next().map(|(place, _)| *place))
+        }
+
+        fn last(&self, range: Range<i64>) -> Result<Option<i64>> {
+            Ok(self.slices.range(range).next_back().map(|(place, _)| *place))
+        }
+
+        fn merge_into(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
+            self.merges += 1;
+            merged.merge(&self.slices[&place]);
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn a_window_is_the_merge_of_its_slices_whichever_came_before() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut slices = Counting::of((-500..500).filter(|_| random.u8(..3) == 0), 1);
+        let (mut rolling, mut start) = (Rolling::default(), -520);
+        while start < 520 {
+            slices.check(&mut rolling, start..start + 20);
+            start += if random.u8(..20) == 0 { random.i64(-30..30) } else { random.i64(0..3) };
+        }
+    }
+
+    #[test]
+    fn each_slice_is_read_at_most_twice_whatever_the_overlap() {
+        let (mut slices, mut rolling) = (Counting::of(0..1000, 1), Rolling::default());
+        (-99..1000).for_each(|start| slices.check(&mut rolling, start..start + 100));
+        assert!(slices.merges <= 2000, "{}", slices.merges);
+    }
+
+    #[test]
+    fn large_summaries_stay_within_the_bound() {
+        let (mut slices, mut rolling) = (Counting::of(0..300, 200), Rolling::default());
+        for start in 0..150 {
+            slices.check(&mut rolling, start..start + 150);
+            assert!(rolling.heap_bytes() < MOST_BYTES * 11 / 10);
+        }
+    }
+}
