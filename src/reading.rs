@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::expression::Operand;
 use crate::time::{EventTime, Span};
 
-/// An interned field name: cloning it allocates nothing.
+/// A shared field name: cloning it allocates nothing.
 pub type FieldName = Rc<str>;
 
 /// Names, and the text that goes with each.
@@ -83,7 +83,8 @@ impl Reading {
     }
 }
 
-/// The order of fields. Names are interned and mostly differ at once, so the whole of them is seldom compared.
+/// The order of fields. Equal names are mostly shared and others mostly differ at once, so the whole of them is seldom compared.
+#[inline]
 pub fn by_name(a: &FieldName, b: &FieldName) -> Ordering {
     if Rc::ptr_eq(a, b) { Ordering::Equal } else { a.bytes().next().cmp(&b.bytes().next()).then_with(|| a.cmp(b)) }
 }

@@ -20,13 +20,12 @@ fn split_sum(a: f64, b: f64) -> (f64, f64) {
 impl ExactSum {
     pub fn add(&mut self, term: f64) {
         let (mut carried, mut kept) = (term, 0);
-        for at in 0..self.0.len() {
-            let (sum, lost) = split_sum(carried, self.0[at]);
-            carried = sum;
-            if lost != 0.0 {
-                self.0[kept] = lost;
-                kept += 1;
-            }
+        let parts = self.0.as_mut_slice();
+        for at in 0..parts.len() {
+            let (sum, lost) = split_sum(carried, parts[at]);
+            // Whether anything is lost is as good as random, so a branch would be costly.
+            (carried, parts[kept]) = (sum, lost);
+            kept += usize::from(lost != 0.0);
         }
         self.0.truncate(if carried.is_finite() { kept } else { 0 });
         if carried != 0.0 {

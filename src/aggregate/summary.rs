@@ -24,6 +24,7 @@ impl Summary {
         &self.fields
     }
 
+    #[inline]
     fn find(&self, name: &FieldName) -> Result<usize, usize> {
         self.fields.binary_search_by(|(own, _)| by_name(own, name))
     }
@@ -38,6 +39,7 @@ impl Summary {
         &mut self.fields[at].1
     }
 
+    #[inline]
     pub fn has_room_for(&self, fields: &[&Field]) -> bool {
         let room = limits::FIELDS.saturating_sub(self.fields.len());
         fields.len() <= room || fields.iter().filter(|field| self.find(&field.name).is_err()).count() <= room
@@ -46,8 +48,12 @@ impl Summary {
     pub fn add(&mut self, fields: &[&Field], time: EventTime, corrected: bool, needs: Needs) {
         self.readings += 1;
         self.corrected |= corrected;
-        for field in fields {
-            self.accumulator(&field.name).add(field, time, needs);
+        for (at, field) in fields.iter().enumerate() {
+            // Both lists are sorted, and mostly have the same names.
+            match self.fields.get_mut(at).filter(|(name, _)| by_name(name, &field.name).is_eq()) {
+                Some((_, accumulator)) => accumulator.add(field, time, needs),
+                None => self.accumulator(&field.name).add(field, time, needs),
+            }
         }
     }
 

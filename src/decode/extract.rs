@@ -1,19 +1,15 @@
 //! Turns parsed fields into a reading: whose it is, when it was taken, and which fields are its values.
 
-use std::rc::Rc;
-
-use hashbrown::HashSet;
-
 use super::fields::{is_missing, number};
-use super::format::{BARE_FIELD, Format};
+use super::format::Format;
+use super::layout::Layouts;
 use super::scope::Scope;
 use super::{Arrival, Marker};
 use crate::expression::Operand;
 use crate::limits;
-use crate::reading::{Field, FieldName, Reading, Stamp, by_name};
+use crate::reading::{Field, Reading, Stamp, by_name};
 use crate::time::{EventTime, Span};
 
-const INTERNED_NAMES: usize = 4096;
 /// From here on a float no longer tells neighbouring whole numbers apart.
 const EXACT_BELOW: f64 = (1u64 << 53) as f64;
 
@@ -29,7 +25,7 @@ pub(super) struct Extractor {
     pub reading: Reading,
     /// A marker that claims more than the reading's own time follows the reading by itself.
     pub marker_ahead: Option<Stamp>,
-    names: HashSet<FieldName>,
+    layouts: Layouts,
     scratch: String,
 }
 
@@ -87,7 +83,7 @@ impl Extractor {
 
     fn values(&mut self, scope: &Scope) -> Result<(), String> {
         let decoding = scope.decoding;
-        let Extractor { reading, names, scratch, .. } = self;
+        let Extractor { reading, layouts, scratch, .. } = self;
         reading.fields.clear();
         let mut renamed = None;
         if let Format::Value { field: Some(template) } = &decoding.format {
@@ -98,27 +94,23 @@ impl Extractor {
             }
             renamed = Some(scratch.as_str());
         }
-        let parsed = scope.fields.iter().filter(|(path, _)| !decoding.reserves(path)).filter_map(|(path, text)| {
-            let name = match &decoding.values {
-                Some(object) => path.strip_prefix(object.as_str())?.strip_prefix('.')?,
-                None => renamed.unwrap_or(path),
-            };
-            (!scope.fields.is_computed(name)).then_some((name, text))
-        });
-        let computed = scope.fields.computed().filter(|(name, _)| !decoding.reserves(name) && !name.starts_with('_'));
-        let computed = computed.map(|(name, text)| (renamed.filter(|_| name == BARE_FIELD).unwrap_or(name), text));
-        for (name, text) in parsed.chain(computed) {
-            let number = number(text).filter(|_| decoding.not_numbers.iter().all(|own| own != name));
-            let needs_text = number.is_none_or(|number| number.abs() >= EXACT_BELOW) && !is_missing(text);
-            let text = (needs_text && decoding.texts.include(name)).then(|| text.into());
-            if number.is_some() || text.is_some() {
-                reading.fields.push(Field { name: intern(names, name), number, text });
+        for candidate in layouts.candidates(decoding, scope.fields, renamed) {
+            // Of two fields with one name, the later counts.
+            if reading.fields.last().is_some_and(|last| by_name(&last.name, &candidate.name).is_eq()) {
+                continue;
+            }
+            let text = scope.fields.own_text(candidate.place);
+            let number = if candidate.may_be_number { number(text) } else { None };
+            let needs_text =
+                candidate.may_be_text && number.is_none_or(|number| number.abs() >= EXACT_BELOW) && !is_missing(text);
+            if number.is_some() || needs_text {
+                reading.fields.push(Field {
+                    name: candidate.name.clone(),
+                    number,
+                    text: needs_text.then(|| text.into()),
+                });
             }
         }
-        // Of two fields with one name, the later counts.
-        reading.fields.reverse();
-        reading.fields.sort_by(|a, b| by_name(&a.name, &b.name));
-        reading.fields.dedup_by(|a, b| by_name(&a.name, &b.name).is_eq());
         if reading.fields.len() > limits::FIELDS {
             return Err(format!("it has more than {} values", limits::FIELDS));
         }
@@ -191,16 +183,4 @@ fn claim(marker: &Marker, scope: &Scope, arrival: Arrival) -> Result<Claim, Stri
             Err(why) => Err(format!("the marker in field `{}` {why}", marker.field)),
         },
     }
-}
-
-fn intern(names: &mut HashSet<FieldName>, name: &str) -> FieldName {
-    if let Some(known) = names.get(name) {
-        return known.clone();
-    }
-    if names.len() >= INTERNED_NAMES {
-        names.clear();
-    }
-    let name: FieldName = Rc::from(name);
-    names.insert(name.clone());
-    name
 }

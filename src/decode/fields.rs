@@ -19,6 +19,8 @@ pub(super) enum OwnTime {
 /// The fields of one reading, as its payload spells them. Nested names are joined with dots.
 #[derive(Debug, Default)]
 pub struct Fields {
+    /// Each after its length, so that the whole tells one list of names from every other.
+    names: String,
     text: String,
     items: Vec<(Range<usize>, Range<usize>)>,
     /// The first so many belong to the envelope around a list of readings.
@@ -34,8 +36,11 @@ pub struct Fields {
 
 impl Fields {
     /// The text of a field. The reading's own fields hide those of its envelope.
+    #[inline]
     pub fn get(&self, name: &str) -> Option<&str> {
-        let is_named = |own: &Range<usize>| self.text.as_bytes().get(own.clone()) == Some(name.as_bytes());
+        let is_named = |own: &Range<usize>| {
+            own.end - own.start == name.len() && self.names.as_bytes().get(own.clone()) == Some(name.as_bytes())
+        };
         self.items.iter().rev().find(|(own, _)| is_named(own)).map(|(_, value)| &self.text[value.clone()])
     }
 
@@ -48,9 +53,31 @@ impl Fields {
         self.among(self.items.len() - self.computed..self.items.len())
     }
 
+    pub(super) fn computed_count(&self) -> usize {
+        self.computed
+    }
+
+    /// Equal for two readings just if their own and computed fields have the same names in the same order.
+    #[inline]
+    pub(super) fn own_names(&self) -> &str {
+        &self.names[self.envelope_ends().0..]
+    }
+
+    /// By its place among the reading's own and computed fields.
+    #[inline]
+    pub(super) fn own_text(&self, place: usize) -> &str {
+        self.items.get(self.envelope + place).map_or("", |(_, value)| &self.text[value.clone()])
+    }
+
+    #[inline]
+    fn envelope_ends(&self) -> (usize, usize) {
+        let last = self.envelope.checked_sub(1).and_then(|last| self.items.get(last));
+        last.map_or((0, 0), |(name, value)| (name.end, value.end))
+    }
+
     fn among(&self, places: Range<usize>) -> impl Iterator<Item = (&str, &str)> {
         let items = self.items.get(places).unwrap_or_default().iter();
-        items.map(|(name, value)| (&self.text[name.clone()], &self.text[value.clone()]))
+        items.map(|(name, value)| (&self.names[name.clone()], &self.text[value.clone()]))
     }
 
     pub(super) fn is_computed(&self, name: &str) -> bool {
@@ -64,7 +91,7 @@ impl Fields {
 
     fn blank_from(&mut self, first: usize, is_blank: impl Fn(&str, &str) -> bool) {
         for (name, value) in self.items.iter_mut().skip(first) {
-            if is_blank(&self.text[name.clone()], &self.text[value.clone()]) {
+            if is_blank(&self.names[name.clone()], &self.text[value.clone()]) {
                 value.start = value.end;
             }
         }
@@ -78,19 +105,27 @@ impl Fields {
         self.computed += self.items.len() - before;
     }
 
+    #[inline]
     pub(super) fn push(&mut self, name: &str, value: &str) {
-        if name.len() > limits::NAME_BYTES {
-            self.excess.get_or_insert_with(|| format!("a field's name is over {} bytes long", limits::NAME_BYTES));
-        } else if self.items.len() >= limits::PAYLOAD_FIELDS {
-            self.excess.get_or_insert_with(|| format!("it has more than {} fields", limits::PAYLOAD_FIELDS));
-        } else {
-            let (start, middle) = (self.text.len(), self.text.len() + name.len());
-            self.text.push_str(name);
-            self.text.push_str(value);
-            self.items.push((start..middle, middle..self.text.len()));
+        if name.len() > limits::NAME_BYTES || self.items.len() >= limits::PAYLOAD_FIELDS {
+            return self.note_excess(name);
         }
+        self.names.push(char::from_u32(name.len() as u32).unwrap_or_default());
+        let (name_start, value_start) = (self.names.len(), self.text.len());
+        self.names.push_str(name);
+        self.text.push_str(value);
+        self.items.push((name_start..self.names.len(), value_start..self.text.len()));
     }
 
+    #[cold]
+    fn note_excess(&mut self, name: &str) {
+        self.excess.get_or_insert_with(|| match name.len() > limits::NAME_BYTES {
+            true => format!("a field's name is over {} bytes long", limits::NAME_BYTES),
+            false => format!("it has more than {} fields", limits::PAYLOAD_FIELDS),
+        });
+    }
+
+    #[inline]
     pub(super) fn within_limits(&self) -> Result<&Fields, String> {
         self.excess.clone().map_or(Ok(self), Err)
     }
@@ -105,14 +140,18 @@ impl Fields {
         self.envelope = self.items.len();
     }
 
+    #[inline]
     pub(super) fn clear_reading(&mut self) {
         self.items.truncate(self.envelope);
-        self.text.truncate(self.items.last().map_or(0, |(_, value)| value.end));
+        let (names, text) = self.envelope_ends();
+        self.names.truncate(names);
+        self.text.truncate(text);
         (self.excess, self.computed, self.place, self.own_time) = (None, 0, None, None);
     }
 }
 
 /// A finite number, or a boolean as 0 or 1. Anything else is a missing value.
+#[inline]
 pub fn number(text: &str) -> Option<f64> {
     let text = text.trim_ascii();
     match text.parse::<f64>() {

@@ -44,10 +44,12 @@ impl KnownDevices {
         self.by_name.insert(device.name.clone(), device);
     }
 
+    #[inline]
     pub fn with_id(&self, id: &str) -> Option<&KnownDevice> {
         self.by_id.get(id).map(Rc::as_ref)
     }
 
+    #[inline]
     pub fn named(&self, name: &str) -> Option<&KnownDevice> {
         self.by_name.get(name).map(Rc::as_ref)
     }

@@ -6,6 +6,7 @@ mod fields;
 mod format;
 mod framing;
 mod known;
+mod layout;
 mod scope;
 mod stamp;
 mod topic;

@@ -26,10 +26,12 @@ pub(super) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
+    #[inline]
     pub fn variable(&self, name: &str) -> Option<&'a str> {
         let outside = match self.origin {
             Origin::Topic(topic, filter) => filter.variable(name, topic),
-            Origin::Stream(peer) => peer.rsplit_once(':').filter(|_| name == PEER).map(|(address, _)| address),
+            Origin::Stream(peer) if name == PEER => peer.rsplit_once(':').map(|(address, _)| address),
+            Origin::Stream(_) => None,
         };
         outside.or_else(|| self.fields.get(name))
     }

@@ -179,6 +179,7 @@ impl TimeField {
 
 const OUT_OF_RANGE: &str = "is outside the years 1 to 9000; check the unit in `time.format`";
 
+#[inline]
 fn plausible(time: EventTime) -> Result<EventTime, String> {
     if EventTime::PLAUSIBLE.contains(&time) { Ok(time) } else { Err(OUT_OF_RANGE.into()) }
 }
@@ -224,6 +225,7 @@ impl Number {
         text.parse().ok().map(Number::Whole).or_else(fractional)
     }
 
+    #[inline]
     fn in_units_of(self, nanos: i64) -> EventTime {
         EventTime(match self {
             Number::Whole(number) if nanos >= 1_000_000 => number.saturating_mul(nanos / 1_000_000),

@@ -82,6 +82,7 @@ pub(crate) struct Rule {
 
 impl Rule {
     /// Whether an input passes its `where`.
+    #[inline]
     pub fn wants(&self, reading: &Reading) -> bool {
         self.spec.filters.iter().all(|filter| filter.evaluate(|name| reading.operand(name)).truth() == Some(true))
     }

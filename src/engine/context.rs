@@ -96,6 +96,7 @@ pub(crate) struct Context<'a, 'w> {
 }
 
 impl<'a, 'w> Context<'a, 'w> {
+    #[inline]
     pub fn open(world: &'a mut World<'w>, rule: &'a Rule, place: Place<'a>) -> Result<Self> {
         let mut context = Context::load(world, rule, place)?;
         context.review_group()?;
@@ -228,6 +229,7 @@ impl<'a, 'w> Context<'a, 'w> {
         hearing.can_hear(source).then(|| hearing.quiet_since(source, self.last_input().unwrap_or(Mono::MIN)))
     }
 
+    #[inline]
     fn expires_at(&mut self) -> Option<Mono> {
         let Some(after) = self.rule.logic.expires_after(self).filter(|_| !self.instance.is_empty()) else {
             if self.instance.active.is_some() {
@@ -242,6 +244,7 @@ impl<'a, 'w> Context<'a, 'w> {
     }
 
     /// Gives the rule its input, and then the watermark that a reading causes.
+    #[inline]
     pub(super) fn take(mut self, heard: Heard, input: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let after = self.watermark;
         let is_member = match self.follows {

@@ -224,6 +224,7 @@ impl World<'_> {
         self.root.hearing.lapses_at(Some(visit.source.id), visit.device.heard, visit.clock.forget_after)
     }
 
+    #[inline]
     fn hold_ends_at(&self, visit: &Visit) -> Option<Mono> {
         let (Visit { source, device, .. }, hearing) = (visit, &self.root.hearing);
         let patience =

@@ -49,6 +49,7 @@ impl Hearing {
     }
 
     /// From when the silence of a device counts.
+    #[inline]
     pub fn quiet_since(&self, source: SourceId, heard: Mono) -> Mono {
         self.since.max(self.line(source).since).map_or(heard, |since| since.max(heard))
     }

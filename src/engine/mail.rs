@@ -93,10 +93,12 @@ impl<'w> World<'w> {
     }
 
     /// `present` is the device that the caller is working on.
+    #[inline]
     pub(super) fn deliver_letters(&mut self, present: Option<&Visit>) -> Result<()> {
-        if self.post.queue.is_empty() || self.post.allowance.is_some() {
-            return Ok(());
-        }
+        if self.post.queue.is_empty() || self.post.allowance.is_some() { Ok(()) } else { self.empty_queue(present) }
+    }
+
+    fn empty_queue(&mut self, present: Option<&Visit>) -> Result<()> {
         self.post.allowance = Some(limits::MESSAGES);
         while let Some(letter) = self.post.queue.pop_front() {
             self.post.bytes -= letter.bytes;

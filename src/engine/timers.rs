@@ -49,6 +49,7 @@ impl Context<'_, '_> {
         self.fired
     }
 
+    #[inline(always)]
     pub fn timer(&self, name: &str) -> Option<Due> {
         self.timers().iter().find(|timer| timer.0 == name).map(|timer| timer.1)
     }
@@ -80,16 +81,22 @@ impl Context<'_, '_> {
     }
 
     /// The place of the first timer among those that `time` gives one.
+    #[inline(never)]
     fn earliest<T: Ord>(&self, time: impl Fn(Due) -> Option<T>) -> Option<usize> {
         let timed = self.timers().iter().enumerate().filter_map(|(at, timer)| Some((time(timer.1)?, &timer.0, at)));
         timed.min().map(|(.., at)| at)
     }
 
+    #[inline]
     pub(super) fn fire_event_timers(&mut self) -> Result<()> {
-        while let Some(at) = self.earliest(|due| match due {
-            Due::Event(time) | Due::Either(time) if time <= self.watermark => Some(time),
+        let passed = |due, watermark| match due {
+            Due::Event(time) | Due::Either(time) if time <= watermark => Some(time),
             _ => None,
-        }) {
+        };
+        // Mostly none is, which is quicker to find than the earliest.
+        while self.timers().iter().any(|timer| passed(timer.1, self.watermark).is_some())
+            && let Some(at) = self.earliest(|due| passed(due, self.watermark))
+        {
             self.fire(at)?;
         }
         Ok(())

@@ -27,6 +27,7 @@ impl Wakes {
     }
 
     /// Makes sure of a call by `due`, given the owner's present entry. Returns the entry that it has then.
+    #[inline]
     pub fn ensure(
         &mut self,
         rows: &mut dyn Rows,
@@ -37,6 +38,16 @@ impl Wakes {
         if entered.zip(due).is_some_and(|(entered, due)| entered <= due) {
             return Ok(entered);
         }
+        if entered.or(due).is_none() { Ok(None) } else { self.replace(rows, address, entered, due) }
+    }
+
+    fn replace(
+        &mut self,
+        rows: &mut dyn Rows,
+        address: &Key,
+        entered: Option<Mono>,
+        due: Option<Mono>,
+    ) -> Result<Option<Mono>> {
         if let Some(entered) = entered {
             rows.delete(&entry(entered, address))?;
         }

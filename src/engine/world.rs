@@ -61,6 +61,7 @@ impl World<'_> {
     }
 
     /// See [`Wakes::ensure`]. A plain file has no gateway time, so nothing wakes.
+    #[inline]
     pub fn wake(&mut self, address: &Key, entered: Option<Mono>, due: Option<Mono>) -> Result<Option<Mono>> {
         self.wakes.ensure(self.state.rows, address, entered, due.filter(|_| self.options.has_clock))
     }

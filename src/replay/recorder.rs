@@ -12,7 +12,9 @@ use crate::time::{Moment, Span};
 enum Subject {
     Start,
     Intake,
-    Source,
+    /// A source's silence counts from its return, so it needs both.
+    Up,
+    Down,
 }
 
 #[derive(Default)]
@@ -49,11 +51,16 @@ impl Recorder {
                 Subject::Start
             }
             Input::Start { .. } | Input::Paused(_) => Subject::Intake,
-            Input::SourceUp { .. } | Input::SourceDown { .. } => Subject::Source,
+            Input::SourceUp { .. } => Subject::Up,
+            Input::SourceDown { .. } => Subject::Down,
             Input::Tick => return,
             _ => return self.has_heard = true,
         };
         let Some(line) = Line::of(now, input, &self.sources).map(Line::into_owned) else { return };
+        let last = self.standing.iter().rfind(|(_, other)| other.source == line.source);
+        if line.source.is_some() && last.is_some_and(|(own, _)| *own == subject) {
+            return;
+        }
         self.standing.retain(|(own, other)| (*own, &other.source) != (subject, &line.source));
         self.standing.push((subject, line));
     }

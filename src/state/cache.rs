@@ -188,6 +188,7 @@ pub struct State<'a> {
 }
 
 impl State<'_> {
+    #[inline]
     pub fn lease<T: Row>(&mut self, key: &Key) -> Result<Option<Lease<T>>> {
         if let Some(at) = self.cache.find(key) {
             let row = self.cache.slots[at].row.take().and_then(|row| (row as Box<dyn Any>).downcast().ok());
@@ -199,6 +200,7 @@ impl State<'_> {
     }
 
     /// A new row that is never changed is never stored.
+    #[inline]
     pub fn lease_or<T: Row>(&mut self, key: &Key, new: impl FnOnce() -> T) -> Result<Lease<T>> {
         Ok(match self.lease(key)? {
             Some(lease) => lease,
@@ -206,6 +208,7 @@ impl State<'_> {
         })
     }
 
+    #[inline]
     pub fn release<T: Row>(&mut self, lease: Lease<T>) -> Result<()> {
         let Lease { row, at, changed, stored } = lease;
         let cache = &mut *self.cache;
@@ -228,7 +231,7 @@ impl State<'_> {
         }
         slot.used = true;
         slot.row = Some(row);
-        cache.trim(self.rows)
+        if cache.bytes > cache.limit { cache.trim(self.rows) } else { Ok(()) }
     }
 
     /// Deletes the row, and hands over what it held.

@@ -64,7 +64,7 @@ impl Key {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, bytes: &[u8]) {
+    fn push(&mut self, bytes: &[u8]) {
         if let Bytes::Short { length, room } = &mut self.0
             && let Some(free) = room.get_mut(usize::from(*length)..usize::from(*length) + bytes.len())
         {
@@ -163,6 +163,7 @@ impl From<&[u8]> for Key {
 
 impl Deref for Key {
     type Target = [u8];
+    #[inline]
     fn deref(&self) -> &[u8] {
         match &self.0 {
             Bytes::Short { length, room } => &room[..usize::from(*length)],

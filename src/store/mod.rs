@@ -26,6 +26,8 @@ const PIECE_BITS: u32 = 20;
 const ABOVE_ALL_KEYS: &[u8] = &[u8::MAX];
 /// Delivered records that one commit deletes at most.
 const TRIM_STEP: usize = 16_384;
+/// Rows that one commit deletes on a full disk.
+const CRAMPED_STEP: usize = 64;
 
 /// When a fold starts, and how fast it goes.
 #[derive(Clone, Debug)]
@@ -159,9 +161,31 @@ impl Store {
         (self.fold, self.log_bytes) = (Some(Fold { from: ABOVE_ALL_KEYS.into(), since: self.commits + 1 }), 0);
         self.commit(&[], true)?;
         self.view = None;
-        self.database.compact(CompactionMode::Balanced)?;
+        self.fold_deletions()?;
+        self.database.compact(CompactionMode::Maximum)?;
         self.view = Some(View::of(&self.database)?);
         Ok(())
+    }
+
+    /// Deleted rows may be what fills the file. Each step needs room for copies of its pages, so the steps are short.
+    fn fold_deletions(&mut self) -> Result<()> {
+        let mut from = Box::default();
+        loop {
+            let deleted = self.logged.range(&from..ABOVE_ALL_KEYS).filter(|(_, change)| change.is_none());
+            let keys = Vec::from_iter(deleted.take(CRAMPED_STEP).map(|(key, _)| key.clone()));
+            if keys.is_empty() {
+                return Ok(());
+            }
+            let transaction = self.database.begin_write()?;
+            let mut rows = transaction.open_table(ROWS)?;
+            for key in keys {
+                rows.remove(&*key)?;
+                self.logged.forget(&key);
+                from = key;
+            }
+            drop(rows);
+            transaction.commit()?;
+        }
     }
 
     fn view(&self) -> Result<&View> {

@@ -33,6 +33,21 @@ fn serial(settings: &str) -> String {
 const CSV: &str = "format = \"csv\"\ncolumns = [\"a\", \"b\"]";
 
 #[test]
+fn a_payload_is_read_the_same_whatever_names_came_before_it() {
+    let pairs = [("ab", "c"), ("a", "bc"), ("c", "ab"), ("a\u{1}b", ""), ("a", "b"), ("a", "a")];
+    let many = (0..3000).map(|number| (format!("x{number}"), "a".to_owned()));
+    let pairs = pairs.map(|(first, second)| (first.to_owned(), second.to_owned()));
+    let (mut bench, mut expected) = (Bench::of(&source("")), Vec::new());
+    for (first, second) in pairs.clone().into_iter().chain(many).chain(pairs) {
+        bench.publish("north/a", format!("{{{}:1,{}:2}}", json!(first), json!(second)));
+        expected.push(json!(["a", { first: 1.0, second: 2.0 }]));
+    }
+    bench.publish("north/a", r#"{"a":1,"a":null}"#);
+    expected.push(json!(["a", { "a": 1.0 }]));
+    assert_eq!(outcomes(&bench.records), expected);
+}
+
+#[test]
 fn json_flattens_and_a_missing_value_costs_no_other() {
     let payload = r#"{"t":{"in":"21.5","on":true},"acc":[1,2],"x":null,"c":[nan,-inf],"info\"nan":7,"y":NaN,"z":-Infinity,"big":1e999,"note":"ok","d":1,"d":2}"#;
     assert_eq!(

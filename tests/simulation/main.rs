@@ -4,6 +4,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod faults;
+mod formats;
 mod medium;
 mod peers;
 mod scenarios;

@@ -136,6 +136,17 @@ impl Medium {
         medium
     }
 
+    pub fn image(&self) -> Vec<u8> {
+        self.state().synced.clone()
+    }
+
+    /// The process that has it open can do nothing more, and the next finds these bytes.
+    pub fn cut_power_and_swap(&self, image: Vec<u8>) {
+        let mut state = self.state();
+        (state.struck, state.cached, state.synced) = (Some(Fault::PowerCut), image.clone(), image);
+        state.unsynced.clear();
+    }
+
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.0.lock().unwrap()
     }

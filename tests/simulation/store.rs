@@ -41,3 +41,18 @@ fn through_folds_and_reopening_it_holds_what_a_map_holds() {
         }
     }
 }
+
+#[test]
+fn shrinking_gives_back_the_room_of_rows_that_were_deleted_while_folding_had_to_wait() {
+    let mut medium = Medium::new(1);
+    let limits = FoldLimits { memory_bytes: 0, log_bytes: 0..1, step: usize::MAX };
+    let mut store = Store::open(medium.open().unwrap(), limits).unwrap();
+    let keys = Vec::from_iter((0..4000_u16).map(u16::to_be_bytes));
+    keys.iter().for_each(|key| store.put(key, vec![7; 1000]));
+    store.commit(&[], true).unwrap();
+    assert!(medium.image().len() > 4_000_000);
+    keys.iter().filter(|key| key[1] != 0).for_each(|key| store.delete(key).unwrap());
+    store.commit(&[], false).and_then(|_| store.shrink()).unwrap();
+    assert!(medium.image().len() < 1_200_000, "{}", medium.image().len());
+    assert_eq!(keys.iter().filter(|key| store.get(*key).unwrap().is_some()).count(), 16);
+}

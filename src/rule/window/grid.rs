@@ -45,6 +45,7 @@ impl Grid {
     }
 
     /// A time's place on the axis. It never falls as time goes on.
+    #[inline]
     pub fn place(&self, time: EventTime) -> i64 {
         let time = time.clamp(EventTime::PLAUSIBLE.start, EventTime::PLAUSIBLE.end + Span::DAY * 300_000);
         match &self.axis {
@@ -58,6 +59,7 @@ impl Grid {
     }
 
     /// The first time at or after a place.
+    #[inline]
     fn time(&self, place: i64) -> EventTime {
         let (zone, local) = match &self.axis {
             Axis::Utc => return EventTime(place),
@@ -72,6 +74,7 @@ impl Grid {
     }
 
     /// The window's last millisecond.
+    #[inline]
     pub fn last_time(&self, window: i64) -> EventTime {
         self.time(self.beyond(window)) - Span::MILLI
     }
@@ -90,11 +93,13 @@ impl Grid {
     }
 
     /// The last window that holds a place.
+    #[inline]
     pub fn last_window(&self, place: i64) -> i64 {
         place - (place - self.offset).rem_euclid(self.every)
     }
 
     /// The first window that holds a place.
+    #[inline]
     pub fn first_window(&self, place: i64) -> i64 {
         if self.is_tumbling() { self.last_window(place) } else { self.next(self.last_window(place - self.size)) }
     }
@@ -105,17 +110,20 @@ impl Grid {
     }
 
     /// The slice that holds a place. Slices are cut wherever a window begins or ends.
+    #[inline]
     pub fn slice(&self, place: i64) -> i64 {
         let start = self.last_window(place);
         let cut = start + self.cut;
         if place >= cut { cut } else { start }
     }
 
+    #[inline]
     pub fn slice_start(&self, slice: i64) -> EventTime {
         self.time(slice)
     }
 }
 
+#[inline(never)]
 fn civil(local: i64) -> Option<DateTime> {
     Some(Offset::UTC.to_datetime(Timestamp::from_millisecond(local).ok()?))
 }
@@ -124,6 +132,7 @@ fn millis(offset: Offset) -> i64 {
     i64::from(offset.seconds()) * 1000
 }
 
+#[inline(never)]
 fn first_of_month(months: i64) -> Option<i64> {
     let date = Date::new((1970 + months.div_euclid(12)).try_into().ok()?, months.rem_euclid(12) as i8 + 1, 1).ok()?;
     Some(Offset::UTC.to_timestamp(date.into()).ok()?.as_millisecond())
@@ -135,6 +144,7 @@ fn next_change(zone: &TimeZone, time: i64) -> Option<i64> {
 }
 
 /// Local time, except that it stands still while an hour is repeated.
+#[inline(never)]
 fn to_local(zone: &TimeZone, time: EventTime) -> Option<i64> {
     let offset = zone.to_offset(Timestamp::from_millisecond(time.0).ok()?);
     let local = time.0 + millis(offset);
@@ -146,6 +156,7 @@ fn to_local(zone: &TimeZone, time: EventTime) -> Option<i64> {
     }
 }
 
+#[inline(never)]
 fn from_local(zone: &TimeZone, local: i64) -> Option<EventTime> {
     Some(EventTime(match zone.to_ambiguous_timestamp(civil(local)?).offset() {
         AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Fold { before: offset, .. } => {

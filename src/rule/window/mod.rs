@@ -109,6 +109,7 @@ impl Window {
     }
 }
 
+#[inline(always)]
 fn timer_time(context: &Context, name: &str) -> Option<EventTime> {
     context.timer(name)?.event_time()
 }

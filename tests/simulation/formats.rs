@@ -1,0 +1,90 @@
+//! State that an earlier program has stored. A fixture is never written again: a new format gets another beside it.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+
+use flate2::Compression;
+use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use serde_json::{Value, json};
+use tidegate::gateway::Tuning;
+use tidegate::time::Span;
+
+use crate::common::*;
+use crate::medium::Fault;
+use crate::peers::Sender;
+use crate::world::World;
+
+const FOLDER: &str = "tests/simulation/format-1";
+/// The second at which the power is cut, and that from which the clock of `b` is an hour ahead.
+const CUT: i64 = 90;
+const JUMP: i64 = 89;
+
+fn world(client: &str) -> World {
+    let configuration = fs::read_to_string(format!("{FOLDER}/tidegate.toml")).unwrap();
+    World::new(&configuration, vec![Sender::new(0, Some(client), false, 100)], Tuning::default(), 1)
+}
+
+/// Both devices send the number of the second.
+fn report(world: &mut World, second: i64) {
+    for (device, skew) in [("a", 0), ("b", if second < JUMP { 0 } else { 3600 })] {
+        let reading = json!({ "ts": T0 + (second + skew) * 1000, "seq": second, "n": second });
+        world.senders[0].publish(&format!("north/{device}"), reading.to_string());
+    }
+    world.run_for(Span::SECOND).unwrap();
+}
+
+fn report_in_time(world: &mut World, seconds: std::ops::Range<i64>) {
+    for second in seconds {
+        let early = T0 + second * 1000 - world.machine.now.get().wall.0;
+        world.pass(Span(early.max(0)));
+        report(world, second);
+    }
+}
+
+#[test]
+#[ignore = "writes the fixture of a new format"]
+fn write_fixture() {
+    let mut world = world("before");
+    report_in_time(&mut world, 0..CUT);
+    world.gateway.commit_now().unwrap();
+    let mut file = GzEncoder::new(File::create_new(format!("{FOLDER}/state.redb.gz")).unwrap(), Compression::best());
+    file.write_all(&world.medium.image()).unwrap();
+    file.finish().unwrap();
+}
+
+#[test]
+fn format_1_carries_on_with_its_windows_holds_timers_script_state_and_backlog() {
+    let (mut world, mut image) = (world("after"), Vec::new());
+    GzDecoder::new(File::open(format!("{FOLDER}/state.redb.gz")).unwrap()).read_to_end(&mut image).unwrap();
+    world.medium.cut_power_and_swap(image);
+    world.crash(Fault::PowerCut, Span::seconds(CUT + 2));
+    world.poll().unwrap();
+    assert_eq!(world.gateway.tally().map(|tally| (tally.accepted, tally.held)), Some((2 * CUT as u64 - 1, 1)));
+
+    world.connect_sink(0, true).and_then(|()| world.run_for(Span::SECOND)).unwrap();
+    let backlog = totals(&world.upstreams[0].records, "minute", "n", |window| text(&window["key"]));
+    assert_eq!(Vec::from_iter(backlog.into_values()), [(60, 1770.0); 2]);
+
+    // Two repeats, and then the rest of the second minute.
+    report(&mut world, CUT - 2);
+    report_in_time(&mut world, CUT..120);
+    world.run_for(Span::HOUR * 2).unwrap();
+    let records = &world.upstreams[0].records;
+    for (rule, times) in [("minute", 2), ("sliding", 4), ("session", 2), ("site", 2)] {
+        assert_eq!(total(records, rule, "n"), (120 * times, 7140.0 * times as f64), "{rule}");
+    }
+    let is_second_minute = |own: &&Value| own["rule"] == "minute" && own["key"] == "a" && own["start"] == T0 + 60_000;
+    let window = final_windows(records).into_iter().find(is_second_minute).unwrap();
+    let figure = |name| window["fields"]["n"][name].as_f64().unwrap();
+    let exact = ["count", "min", "max", "first", "last", "distinct", "increase"].map(figure);
+    assert_eq!(exact, [60.0, 60.0, 119.0, 60.0, 119.0, 60.0, 60.0]);
+    assert!((figure("stddev") - 305_f64.sqrt()).abs() < 1e-9 && (figure("p50") - 89.5).abs() < 2.0, "{window}");
+    assert_eq!(window["labels"], json!({ "site": "north" }));
+
+    let data =
+        |rule| Vec::from_iter(of_type(records, "data").filter(|own| own["rule"] == rule).map(|own| &own["data"]));
+    assert_eq!(data("count"), [&json!({ "count": 120, "first": 0.0, "values": 120, "entries": 2 }); 2]);
+    assert_eq!(Vec::from_iter(data("batch").iter().map(|batch| int(&batch["count"]))), [120; 2]);
+    assert_eq!(events(records), ["a offline", "b offline"]);
+}
