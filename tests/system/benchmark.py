@@ -68,9 +68,8 @@ class Benchmark(SystemTest):
 
     def replay(self, readings, window, counted=1):
         """From 100 devices, each every second. Each reading is in `counted` windows."""
-        self.configure(
-            f'[[source]]\nname = "in"\ntype = "serial"\npath = "/dev/x"\ntime = {{ field = "ts" }}\n[[window]]\nname = "w"\n{window}'
-        )
+        serial = '[[source]]\nname = "in"\ntype = "serial"\npath = "/dev/x"\ntime = { field = "ts" }\n'
+        self.configure(f'{serial}[[window]]\nname = "w"\n{window}')
         value, file = random.Random(1).uniform, self.folder / "readings"
         line = '{{"device":"d{}","ts":{},"temp":{:.1f},"hum":{:.1f}}}\n'.format
         with file.open("w") as lines:
@@ -79,7 +78,9 @@ class Benchmark(SystemTest):
             )
         with (self.folder / "records").open("w+") as out:
             child = subprocess.Popen(
-                ["/usr/bin/time", "-f", "%U %S %M", *self.command("replay", "--raw", "in", file)], stdout=out, stderr=-1
+                ["/usr/bin/time", "-f", "%U %S %M", *self.command("replay", "--raw", "in", file)],
+                stdout=out,
+                stderr=subprocess.PIPE,
             )
             user, system, peak = map(float, child.communicate()[1].split()[-3:])
             out.seek(0)
@@ -94,11 +95,13 @@ class Benchmark(SystemTest):
         for readings in (300_000, 3_000_000):
             self.replay(readings, 'type = "tumbling"\nsize = "60s"')
         for overlap in (6, 60):
-            self.replay(2_000_000, f'type = "sliding"\nsize = "{overlap}m"\nevery = "1m"', overlap)
+            self.replay(3_000_000, f'type = "sliding"\nsize = "{overlap}m"\nevery = "1m"', overlap)
+        for overlap in (10, 100):
+            self.replay(300_000, f'type = "sliding"\nsize = "{overlap}s"\nevery = "1s"', overlap)
 
     def test_addresses(self):
-        script = 'fn on_reading(r) { let n = value("n"); n.set((n.get() ?? 0) + 1); set_timer("t", "1h"); }\nfn on_timer(t) {}'
-        (self.folder / "count.rhai").write_text(script)
+        count = 'let n = value("n"); n.set((n.get() ?? 0) + 1); set_timer("t", "1h");'
+        (self.folder / "count.rhai").write_text(f"fn on_reading(r) {{ {count} }}\nfn on_timer(t) {{}}")
         function = '[[function]]\nname = "f"\ntype = '
         rules = {
             "no rule": "",
