@@ -69,7 +69,9 @@ impl Files {
                     (_, value) if is_list && !value.is_array() => {
                         return Err(Fault::at(
                             key.span(),
-                            format!("there can be several of these, so write [[{name}]], with double brackets"),
+                            format!(
+                                "there can be several of these, so each begins with [[{name}]], with double brackets, in the same file"
+                            ),
                         ));
                     }
                     (_, value) if is_list || file.start == 0 => _ = root.insert(key, toml::Spanned::new(span, value)),

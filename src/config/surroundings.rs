@@ -24,7 +24,7 @@ pub(super) struct Surroundings {
 pub(super) fn read_text(path: &Path) -> Result<String, String> {
     std::fs::read_to_string(path).map_err(|error| match error.kind() {
         std::io::ErrorKind::InvalidData => format!("{} is not UTF-8 text; save it as UTF-8", path.display()),
-        _ => format!("can't read {}: {error}", path.display()),
+        _ => format!("can't read {}: {error}", std::path::absolute(path).unwrap_or(path.into()).display()),
     })
 }
 

@@ -26,9 +26,13 @@ fn folder_for(config: &Path) -> Result<PathBuf, String> {
         return Ok(SYSTEM_FOLDER.into());
     }
     let found = config::state_dir(config).map_err(|error| {
-        let hint = if config == Path::new(SYSTEM_CONFIG) { "the service is not running, and " } else { "" };
+        let hint = if config == Path::new(SYSTEM_CONFIG) {
+            "the service is not running; as for other daemons, "
+        } else {
+            "a running daemon goes on as it is, but "
+        };
         let reason = error.to_string();
-        format!("{hint}no daemon can be found from {}: {}", config.display(), reason.trim_start_matches("error: "))
+        format!("{hint}none can be found from {}: {}", config.display(), reason.trim_start_matches("error: "))
     });
     found?.ok_or_else(|| not_running(config))
 }
@@ -46,7 +50,10 @@ impl Client {
             Ok(Client { replies: BufReader::new(stream), is_done: false, last_note: None })
         };
         send().map_err(|error: io::Error| match (error.kind(), folder.display()) {
-            (ErrorKind::NotFound | ErrorKind::ConnectionRefused, _) => not_running(config),
+            (ErrorKind::NotFound | ErrorKind::ConnectionRefused, folder) => format!(
+                "{}: nothing answers in {folder}. If `state_dir` was changed, that takes a restart",
+                not_running(config)
+            ),
             (ErrorKind::PermissionDenied, folder) => {
                 format!("only the daemon's user and group may open its socket in {folder}; try again with sudo")
             }

@@ -43,7 +43,7 @@ use crate::store::{DATABASE_FILE, StateDir};
 use crate::time::Mono;
 use crate::{control, web};
 
-/// A stop waits this long at most for input to pause and for the sinks to finish.
+/// A stop, or the end of a source, waits this long at most for input to pause and for the sinks to finish.
 const WIND_DOWN: Duration = Duration::from_secs(2);
 const LULL: Duration = Duration::from_millis(50);
 
@@ -116,6 +116,7 @@ pub fn run(
             gateway,
             watch,
             is_paused,
+            is_draining: false,
             letters,
             questions,
             started,
@@ -142,6 +143,8 @@ pub(crate) struct Daemon {
     config: Option<PathBuf>,
     dir: PathBuf,
     is_paused: tokio::sync::watch::Sender<bool>,
+    /// Sockets are about to be closed, so they are read even during a pause.
+    is_draining: bool,
     letters: mpsc::Receiver<Letter>,
     questions: mpsc::Receiver<Question>,
     links: HashMap<LinkId, mpsc::UnboundedSender<Vec<Reply>>>,
@@ -258,7 +261,7 @@ impl Daemon {
 
     /// A task that has gone needs no answer, so failures to send are ignored.
     fn dispatch(&mut self) {
-        let is_paused = self.gateway.is_paused();
+        let is_paused = self.gateway.is_paused() && !self.is_draining;
         self.is_paused.send_if_modified(|known| std::mem::replace(known, is_paused) != is_paused);
         for action in self.gateway.actions() {
             match action {
@@ -269,11 +272,12 @@ impl Daemon {
         }
     }
 
-    /// Stores all that has been received, and lets acks and records go out.
-    async fn wind_down(&mut self) -> Result<(), StateError> {
-        let deadline = Instant::now() + WIND_DOWN;
-        let mut lulls = 0;
-        loop {
+    /// Stores all that has been received, and lets the acks go out. It ends at a lull in which `is_done` holds.
+    async fn drain(&mut self, is_done: fn(&Gateway) -> bool) -> Result<(), StateError> {
+        let (deadline, mut lulls) = (Instant::now() + WIND_DOWN, 0);
+        self.is_draining = true;
+        self.dispatch();
+        while self.is_draining {
             lulls = match timeout(LULL, self.letters.recv()).await {
                 Ok(Some(letter)) => self.take(letter).map(|()| 0)?,
                 _ => lulls + 1,
@@ -285,10 +289,13 @@ impl Daemon {
             }
             self.gateway.poll()?;
             self.dispatch();
-            if is_last || is_lull && self.gateway.are_sinks_idle() {
-                break;
-            }
+            self.is_draining = !(is_last || is_lull && is_done(&self.gateway));
         }
+        Ok(())
+    }
+
+    async fn wind_down(&mut self) -> Result<(), StateError> {
+        self.drain(Gateway::are_sinks_idle).await?;
         self.letters.close();
         tokio::task::yield_now().await;
         if let Some(tally) = self.gateway.tally() {

@@ -60,6 +60,10 @@ impl Daemon {
     }
 
     async fn adopt(&mut self, plan: Plan) -> Result<Answer<String>> {
+        let kept = Kept::between(self.gateway.plan(), &plan).sources.iter().flatten().count();
+        if kept < self.gateway.plan().sources.len() && self.gateway.disk_trouble().is_none() {
+            self.drain(|_| true).await?;
+        }
         // A task that is about to be stopped hands over what it has read, and sends the acks for it.
         for _ in 0..2 {
             self.gateway.commit_now()?;

@@ -186,6 +186,13 @@ impl Engine {
         world.await_expected()
     }
 
+    /// Those that the plan no longer has, and that have yet to send what they hold.
+    pub(crate) fn removed_rules(&self) -> Vec<&str> {
+        let rules = &self.core.catalog.rules;
+        let is_planned = |name: &&str| rules.iter().any(|rule| !rule.retired && rule.spec.name == *name);
+        rules.iter().map(|rule| rule.spec.name.as_str()).filter(|name| !is_planned(name)).collect()
+    }
+
     pub fn report_readings(&mut self, is_wanted: bool) {
         self.core.options.reports_readings = is_wanted;
     }

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use super::sample::Position;
 use super::{Call, Collection, Function, Outcome, Sample, Slot, reaches};
+use crate::reading::{Field, Reading};
 use crate::time::Span;
 
 const FORWARDED: &str = "forwarded";
@@ -39,15 +40,24 @@ impl Band {
     }
 }
 
+impl Deadband {
+    fn watches(&self, field: &Field) -> bool {
+        self.fields.as_ref().map_or(field.number.is_some(), |names| names.iter().any(|name| **name == *field.name))
+    }
+}
+
 impl Function for Deadband {
+    fn takes(&self, reading: &Reading) -> bool {
+        reading.fields.iter().any(|field| self.watches(field))
+    }
+
     fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
         if sample.is_overtaken_in_group(call)? {
             return Ok(());
         }
         let (position, mut moved) = (sample.position(), Map::new());
         for field in &sample.reading.fields {
-            let names_it = |names: &Vec<String>| names.iter().any(|name| **name == *field.name);
-            if !self.fields.as_ref().map_or(field.number.is_some(), names_it) {
+            if !self.watches(field) {
                 continue;
             }
             let (slot, value) = (Slot::Entry(FORWARDED, &field.name), field.to_json());

@@ -80,6 +80,8 @@ use serde_json::Value;
 pub use snapshot::Snapshot;
 pub use threshold::Threshold;
 
+use crate::reading::Reading;
+
 /// Why a call failed. It is reported, and the call changes nothing.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -112,6 +114,11 @@ pub enum Expiry {
 
 /// It must depend on nothing but its arguments and its settings, or a restart would change its results.
 pub trait Function {
+    /// Whether a reading has anything for it. One that has not is counted as filtered.
+    fn takes(&self, _reading: &Reading) -> bool {
+        true
+    }
+
     /// A reading, or a record of the rule that the function takes its input `from`.
     fn on_reading(&self, _call: &mut dyn Call, _sample: &Sample) -> Outcome {
         Ok(())

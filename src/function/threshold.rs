@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::sample::Position;
 use super::{Call, Expiry, Function, Outcome, Sample, Slot, reaches};
+use crate::reading::Reading;
 use crate::time::{EventTime, Span};
 
 const STATE: Slot = Slot::Value("state");
@@ -53,11 +54,10 @@ impl Threshold {
         }
     }
 
-    fn raise(&self, call: &mut dyn Call, side: Side, value: f64) -> Outcome {
+    fn describe(&self, call: &mut dyn Call, side: Side) -> Outcome {
         let about =
             json!({ "field": self.field, "side": side, "limit": self.excess(side, 0.0).map(|(limit, _)| limit) });
-        call.set(ALARM, about, None)?;
-        report(call, "raised", Some(value))
+        call.set(ALARM, about, None)
     }
 
     fn judge(&self, call: &mut dyn Call, mut run: Option<Run>, value: f64, time: EventTime) -> Outcome<Option<Run>> {
@@ -65,7 +65,7 @@ impl Threshold {
             let is_same_field = call.get(ALARM)?.is_some_and(|about| about["field"] == self.field);
             match self.excess(side, value).filter(|_| is_same_field) {
                 Some((limit, excess)) if !reaches(-excess, self.hysteresis, limit) => return Ok(run),
-                Some(_) => report(call, "cleared", Some(value))?,
+                Some(_) => self.describe(call, side).and_then(|()| report(call, "cleared", Some(value)))?,
                 None => report(call, "expired", None)?,
             }
             call.remove(ALARM)?;
@@ -75,7 +75,7 @@ impl Threshold {
         let since = run.filter(|run| run.side == side).map_or(time, |run| run.since);
         let is_raised = (time - since).max(Span::ZERO) >= self.hold;
         if is_raised {
-            self.raise(call, side, value)?;
+            self.describe(call, side).and_then(|()| report(call, "raised", Some(value)))?;
         }
         Ok(Some(Run { side, since, is_raised }))
     }
@@ -87,6 +87,10 @@ impl Threshold {
 }
 
 impl Function for Threshold {
+    fn takes(&self, reading: &Reading) -> bool {
+        reading.number(&self.field).is_some()
+    }
+
     fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
         let Some(value) = sample.reading.number(&self.field) else { return Ok(()) };
         let position = sample.position();

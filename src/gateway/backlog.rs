@@ -8,7 +8,6 @@ use super::cursor::Dropped;
 use super::durable::Durable;
 use super::outbox::{Entry, Outbox, set_aside_prefix};
 use crate::engine::Page;
-use crate::plan::Selection;
 use crate::state::{Key, Result, Rows, Space};
 use crate::time::Wall;
 
@@ -45,13 +44,13 @@ struct Found {
 }
 
 impl Durable {
-    /// `selection` is absent for a sink that has been removed.
-    fn find(&self, pile: &Pile, selection: Option<&Selection>, from: u64) -> Result<Page<Found, u64>> {
+    fn find(&self, pile: &Pile, from: u64) -> Result<Page<Found, u64>> {
         let (mut page, mut seen) = (Page { items: Vec::new(), next: None }, (0, 0));
+        let cursor = self.outbox.cursors.iter().find(|cursor| cursor.sink == pile.sink);
         let mut take = |found: Found| {
             seen = (seen.0 + 1, seen.1 + found.entry.json.len());
             page.next = (seen.0 >= PAGE.0 || seen.1 >= PAGE.1).then_some(found.sequence + 1);
-            if found.reason.is_some() || found.entry.is_for(&pile.sink, selection) {
+            if found.reason.is_some() || cursor.is_some_and(|cursor| found.entry.is_for(cursor, found.sequence)) {
                 page.items.push(found);
             }
             page.next.is_none()
@@ -68,7 +67,7 @@ impl Durable {
             }
             return Ok(page);
         }
-        let owed = self.outbox.cursors.iter().filter(|cursor| cursor.sink == pile.sink).flat_map(|cursor| &cursor.owed);
+        let owed = cursor.into_iter().flat_map(|cursor| &cursor.owed);
         let mut goes_on = true;
         for range in owed.map(|range| range.start.max(from)..range.end.min(pile.before)) {
             if goes_on && !range.is_empty() {
@@ -91,10 +90,10 @@ impl Gateway {
         let sink = self.sink_called(&pile.sink);
         // What a sink has delivered stays owed until the next commit.
         let from = sink.filter(|_| !pile.is_set_aside).map_or(from, |at| from.max(self.feeds[at].done));
-        self.opened()?.find(pile, sink.map(|at| &self.plan.sinks[at].selection), from)
+        self.opened()?.find(pile, from)
     }
 
-    /// The configured sinks, then removed ones that have records left, and the number of the next record.
+    /// The configured sinks, then removed ones that have records left, and the first number that is not committed.
     pub fn outbox_sinks(&self) -> Result<(Vec<String>, u64)> {
         let Durable { outbox, store, .. } = self.opened()?;
         let mut names = Vec::from_iter(outbox.cursors.iter().map(|cursor| cursor.sink.clone()));
@@ -106,7 +105,7 @@ impl Gateway {
                 names.push(name);
             }
         }
-        Ok((names, outbox.head))
+        Ok((names, outbox.committed_head))
     }
 
     /// Of a configured sink.
@@ -161,6 +160,7 @@ impl Gateway {
     /// Makes a change between two commits. The first settles what the sinks have reported.
     fn operate<T>(&mut self, change: impl FnOnce(&mut Gateway) -> Result<T>) -> Result<T> {
         self.opened()?;
+        self.trouble.iter_mut().for_each(|trouble| trouble.compacted = None);
         let outcome = self.commit().and_then(|()| change(self)).and_then(|done| self.commit().map(|()| done));
         outcome.or_else(|error| {
             let told = std::io::Error::other(error.to_string());

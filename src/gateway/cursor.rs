@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+use crate::plan::Selection;
 use crate::time::Wall;
 
 /// The end of the range that takes in new records.
@@ -35,11 +36,32 @@ pub(super) struct Cursor {
     pub dropped: Option<Dropped>,
     /// The event that is telling it, which could be dropped in its turn.
     pub notice: Option<(u64, Dropped)>,
+    selection: Selection,
+    /// What it took before each of these sequence numbers. A record stays for the sinks that it was made for.
+    earlier: Vec<(u64, Selection)>,
 }
 
 impl Cursor {
     pub fn new(sink: &str) -> Cursor {
-        Cursor { sink: sink.into(), owed: Vec::new(), dropped: None, notice: None }
+        let (owed, selection, earlier) = Default::default();
+        Cursor { sink: sink.into(), owed, dropped: None, notice: None, selection, earlier }
+    }
+
+    pub fn selection_at(&self, sequence: u64) -> &Selection {
+        self.earlier.iter().find(|(before, _)| sequence < *before).map_or(&self.selection, |(_, earlier)| earlier)
+    }
+
+    /// Makes it take these records from `head` on, and still the last ones of the `removed` rules that it took.
+    pub fn select(&mut self, selection: &Selection, removed: &[&str], head: u64) {
+        let mut selection = selection.clone();
+        let taken = removed.iter().filter(|rule| !self.owed.is_empty() && self.selection.takes_rule(rule));
+        if let Some(rules) = &mut selection.rules {
+            rules.extend(taken.map(|rule| rule.to_string()));
+        }
+        if selection != self.selection {
+            self.earlier.push((head, std::mem::replace(&mut self.selection, selection)));
+        }
+        self.earlier.retain(|(before, _)| self.owed.first().is_some_and(|owed| owed.start < *before));
     }
 
     /// Where its backlog starts, unless the sink has been removed.

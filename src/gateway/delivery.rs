@@ -154,13 +154,8 @@ impl Gateway {
             self.plan.sinks.iter().enumerate().filter(|(_, plan)| plan.when_full == WhenFull::DropOldest)
         {
             if durable.outbox.backlog_of(&durable.store, sink)? >= limit
-                && let Some(dropped) = durable.outbox.drop_oldest(
-                    &durable.store,
-                    sink,
-                    &plan.selection,
-                    self.feeds[sink].handed,
-                    relieved,
-                )?
+                && let Some(dropped) =
+                    durable.outbox.drop_oldest(&durable.store, sink, self.feeds[sink].handed, relieved)?
             {
                 throttled!(
                     self.drops,

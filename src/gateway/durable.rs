@@ -6,7 +6,7 @@ use super::identity;
 use super::outbox::Outbox;
 use super::{Host, Observer, Tuning};
 use crate::engine::{self, Engine, Input, Output};
-use crate::plan::{Plan, Selection, Transport};
+use crate::plan::{Plan, Transport};
 use crate::record::{Body, Origin, Rejection};
 use crate::state::{Key, Result, Rows, Space};
 use crate::store::{Disk, Store};
@@ -26,7 +26,6 @@ pub(super) struct Durable {
     pub old_filters: Vec<Vec<String>>,
     /// An event waits for the next commit.
     pub has_event: bool,
-    selections: Vec<Selection>,
     sinks_take_readings: bool,
     observer: Option<Rc<dyn Observer>>,
     /// For each source, so that one bad device doesn't hide the troubles of others.
@@ -49,15 +48,15 @@ impl Durable {
             reports_readings: plan.sends("reading"),
             ..Default::default()
         };
+        let engine = Engine::open(plan, &mut store, options)?;
         let mut durable = Durable {
-            engine: Engine::open(plan, &mut store, options)?,
-            outbox: Outbox::load(&mut store, &plan.sinks)?,
+            outbox: Outbox::load(&mut store, &plan.sinks, &engine.removed_rules())?,
+            engine,
             origin: Origin { gateway: plan.gateway.id.clone(), store: ids.records },
             sessions_id: ids.sessions,
             old_filters: old_filters(plan, &mut store)?,
             has_event: false,
             sinks_take_readings: plan.sends("reading"),
-            selections: selections(plan),
             rejections: Default::default(),
             observer,
             store,
@@ -75,12 +74,13 @@ impl Durable {
         self.collect()
     }
 
-    /// See [`Engine::replan`]. The outbox must have the plan's sinks already.
+    /// See [`Engine::replan`]. Everything must be committed.
     pub fn replan(&mut self, plan: &Plan, kept: &[Option<usize>]) -> Result<()> {
-        (self.selections, self.sinks_take_readings) = (selections(plan), plan.sends("reading"));
+        self.sinks_take_readings = plan.sends("reading");
         self.old_filters = old_filters(plan, &mut self.store)?;
         self.engine.report_readings(self.sinks_take_readings);
         self.engine.replan(plan, &mut self.store, kept)?;
+        self.outbox = Outbox::load(&mut self.store, &plan.sinks, &self.engine.removed_rules())?;
         self.collect()
     }
 
@@ -114,9 +114,7 @@ impl Durable {
                     }
                     // An event is always kept, since a cursor may wait for it.
                     let is_event = matches!(record.body, Body::Event(_));
-                    if is_event
-                        || self.selections.iter().any(|own| own.takes(record.body.kind(), record.body.address().0))
-                    {
+                    if is_event || self.outbox.is_wanted(record.body.kind(), record.body.address().0) {
                         self.has_event |= is_event;
                         self.outbox.append(&mut self.store, &record, &self.origin)?;
                     }
@@ -135,10 +133,6 @@ impl Durable {
         self.outbox.measure(&self.store)?;
         Ok(is_more_unwanted)
     }
-}
-
-fn selections(plan: &Plan) -> Vec<Selection> {
-    plan.sinks.iter().map(|sink| sink.selection.clone()).collect()
 }
 
 fn log(rejection: &Rejection, throttle: &mut Throttle) {

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::event::{Parcel, Report};
 use super::outbox::Outbox;
-use crate::plan::{Selection, SinkPlan};
+use crate::plan::SinkPlan;
 use crate::state::Result;
 use crate::store::Store;
 use crate::time::{Mono, Span, Wall};
@@ -28,7 +28,6 @@ pub struct Progress {
 
 #[derive(Default)]
 pub(super) struct Feed {
-    selection: Selection,
     most: (usize, usize),
     pub is_connected: bool,
     pub has_more_to_skip: bool,
@@ -58,7 +57,7 @@ pub(super) struct Feed {
 impl Feed {
     pub fn new(sink: &SinkPlan) -> Feed {
         let most = sink.batching().map_or(HELD, |batch| (HELD.0.max(2 * batch.count), HELD.1.max(2 * batch.bytes)));
-        Feed { selection: sink.selection.clone(), most, ..Feed::default() }
+        Feed { most, ..Feed::default() }
     }
 
     /// Its sink has a new task, which holds nothing.
@@ -137,7 +136,7 @@ impl Feed {
         let back = reach + xxh3_64(&self.witnesses.to_le_bytes()) % reach;
         Outbox::entries(store, outbox.head.saturating_sub(back).max(suspect + 1)..u64::MAX, |sequence, entry| {
             let may_move = entry.unsynced.is_some() && sequence >= outbox.unsealed.from;
-            if cursor.owes(sequence) && entry.is_for(&cursor.sink, Some(&self.selection)) && !may_move {
+            if cursor.owes(sequence) && entry.is_for(cursor, sequence) && !may_move {
                 found = Some(entry.into_parcel(sequence, true, store)?);
             }
             looked_at += 1;
@@ -174,7 +173,7 @@ impl Feed {
                 continue;
             }
             Outbox::entries(store, from..owed.end, |sequence, entry| {
-                if !entry.is_for(&cursor.sink, Some(&self.selection)) {
+                if !entry.is_for(cursor, sequence) {
                     (self.handed, skipped) = (sequence + 1, skipped + 1);
                     (goes_on, self.has_more_to_skip) = (skipped < SKIPPED, skipped >= SKIPPED);
                     return Ok(goes_on);
@@ -202,7 +201,7 @@ impl Feed {
         for &event in events.iter().take(released).filter(|&&event| event >= self.handed && cursor.owes(event)) {
             if event > self.ahead {
                 Outbox::entries(store, event..event + 1, |_, entry| {
-                    if entry.is_for(&cursor.sink, Some(&self.selection)) {
+                    if entry.is_for(cursor, event) {
                         parcels.push(entry.into_parcel(event, true, store)?);
                     }
                     Ok(false)

@@ -15,6 +15,8 @@ const DEFERRED_BYTES: usize = 2 << 20;
 #[derive(Clone, Default)]
 pub(super) struct SourceState {
     pub up: bool,
+    /// A reload has brought it, and the engine has yet to be told.
+    pub is_new: bool,
     pub broker: Option<LinkId>,
     /// Messages and lines since the last commit that no one would send again.
     pub unsaved: u64,

@@ -334,6 +334,9 @@ impl Gateway {
             // What the sinks have reported is still to be stored.
             self.commit_by(now.mono);
         }
+        if !is_more {
+            self.introduce_sources(now)?;
+        }
         Ok(is_more)
     }
 

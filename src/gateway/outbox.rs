@@ -9,7 +9,7 @@ use super::backlog::Backlog;
 use super::cursor::{Cursor, Dropped, subtract};
 use super::event::Parcel;
 use crate::correction::{Correction, correct};
-use crate::plan::{Selection, SinkPlan};
+use crate::plan::SinkPlan;
 use crate::record::{Body, Doubt, Origin, Record, Unsynced};
 use crate::state::{Key, Result, Rows, Space, codec};
 use crate::store::Store;
@@ -35,11 +35,10 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// What a removed sink took is no longer known.
-    pub fn is_for(&self, sink: &str, selection: Option<&Selection>) -> bool {
+    pub fn is_for(&self, cursor: &Cursor, sequence: u64) -> bool {
         match &self.retry {
-            Some((own, _)) => own == sink,
-            None => selection.is_none_or(|selection| selection.takes(&self.kind, &self.rule)),
+            Some((own, _)) => *own == cursor.sink,
+            None => cursor.selection_at(sequence).takes(&self.kind, &self.rule),
         }
     }
 
@@ -100,18 +99,22 @@ pub(super) struct Outbox {
     #[serde(skip)]
     floor: u64,
     #[serde(skip)]
+    pub committed_head: u64,
+    #[serde(skip)]
     saved: Vec<u8>,
 }
 
 impl Outbox {
-    pub fn load(store: &mut Store, sinks: &[SinkPlan]) -> Result<Outbox> {
+    pub fn load(store: &mut Store, sinks: &[SinkPlan], removed_rules: &[&str]) -> Result<Outbox> {
         let mut outbox: Outbox = (store as &dyn Rows).load(&Key::new(Space::Outbox))?.unwrap_or_default();
         outbox.head = outbox.head.max(1);
         outbox.unsealed.from = outbox.unsealed.from.max(1);
         let mut removed = std::mem::take(&mut outbox.cursors);
         for sink in sinks {
             let kept = removed.iter().position(|cursor| cursor.sink == sink.name).map(|at| removed.remove(at));
-            outbox.cursors.push(kept.unwrap_or_else(|| Cursor::new(&sink.name)));
+            let mut cursor = kept.unwrap_or_else(|| Cursor::new(&sink.name));
+            cursor.select(&sink.selection, removed_rules, outbox.head);
+            outbox.cursors.push(cursor);
         }
         outbox.cursors.iter_mut().for_each(|cursor| cursor.set_active(true, outbox.head));
         removed.iter_mut().for_each(|cursor| cursor.set_active(false, outbox.head));
@@ -145,6 +148,10 @@ impl Outbox {
             tracing::warn!("sink `{sink}` has records set aside, which upstream would not take: {count}");
         }
         Ok(())
+    }
+
+    pub fn is_wanted(&self, kind: &str, rule: &str) -> bool {
+        self.cursors.iter().any(|cursor| cursor.start().is_some() && cursor.selection_at(self.head).takes(kind, rule))
     }
 
     pub fn push(&mut self, store: &mut Store, sequence: u64, entry: Entry) -> Result<()> {
@@ -211,14 +218,7 @@ impl Outbox {
     }
 
     /// Cancels a sink's oldest records from `from` on, until no more than `keep` bytes are left.
-    pub fn drop_oldest(
-        &mut self,
-        store: &Store,
-        sink: usize,
-        selection: &Selection,
-        from: u64,
-        keep: u64,
-    ) -> Result<Option<Dropped>> {
+    pub fn drop_oldest(&mut self, store: &Store, sink: usize, from: u64, keep: u64) -> Result<Option<Dropped>> {
         let Some(cursor) = self.cursors.get_mut(sink) else { return Ok(None) };
         let from = from.max(cursor.start().unwrap_or(self.head));
         let (mut end, mut dropped) = (from, None);
@@ -226,7 +226,7 @@ impl Outbox {
             let is_excess = self.offset - entry.offset > keep;
             if is_excess {
                 end = sequence + 1;
-                if entry.is_for(&cursor.sink, Some(selection)) {
+                if entry.is_for(cursor, sequence) {
                     dropped = Some(Dropped { records: 1, from: entry.at, to: entry.at }.and(dropped));
                 }
             }
@@ -236,19 +236,33 @@ impl Outbox {
         Ok(dropped)
     }
 
-    /// The bytes that one sink is behind. All entries must be committed.
+    /// The bytes that count towards the limit for one sink: not those from before it was once removed, and not those
+    /// that it holds from before a drop. All entries must be committed.
     pub fn backlog_of(&self, store: &Store, sink: usize) -> Result<u64> {
-        self.backlog_from(store, sink, 0).map(|backlog| backlog.bytes)
+        let start = self.cursors.get(sink).and_then(Cursor::start);
+        start.map_or(Ok(0), |start| self.extent(store, start..u64::MAX).map(|backlog| backlog.bytes))
     }
 
+    /// All that a sink is owed from `done` on.
     pub fn backlog_from(&self, store: &Store, sink: usize, done: u64) -> Result<Backlog> {
-        let mut backlog = Backlog::default();
-        if let Some(start) = self.cursors.get(sink).and_then(Cursor::start) {
-            Outbox::entries(store, start.max(done)..u64::MAX, |_, entry| {
-                backlog = Backlog { bytes: self.offset - entry.offset, oldest: Some(entry.at) };
-                Ok(false)
-            })?;
+        let mut owed = self.cursors.get(sink).into_iter().flat_map(|cursor| &cursor.owed);
+        owed.try_fold(Backlog::default(), |all, range| {
+            let own = self.extent(store, range.start.max(done).min(range.end)..range.end)?;
+            Ok(Backlog { bytes: all.bytes + own.bytes, oldest: all.oldest.or(own.oldest) })
+        })
+    }
+
+    fn extent(&self, store: &Store, range: Range<u64>) -> Result<Backlog> {
+        let (mut backlog, mut end) = (Backlog::default(), self.offset);
+        if range.end < self.head
+            && let Some(last) = store.last_record(range.clone())?
+        {
+            end = codec::decode::<Entry>(&last)?.offset + last.len() as u64;
         }
+        Outbox::entries(store, range, |_, entry| {
+            backlog = Backlog { bytes: end - entry.offset, oldest: Some(entry.at) };
+            Ok(false)
+        })?;
         Ok(backlog)
     }
 
@@ -256,7 +270,7 @@ impl Outbox {
     pub fn measure(&mut self, store: &Store) -> Result<()> {
         let longest = (0..self.cursors.len())
             .try_fold(0, |longest, sink| self.backlog_of(store, sink).map(|own| own.max(longest)))?;
-        self.floor = self.offset - longest;
+        (self.floor, self.committed_head) = (self.offset - longest, self.head);
         Ok(())
     }
 

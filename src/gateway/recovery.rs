@@ -27,8 +27,8 @@ pub(super) struct Trouble {
     pub cause: Option<String>,
     /// The commit that failed, and what it held of each source that no one would send again.
     in_doubt: Option<(u64, Vec<u64>)>,
-    /// The head of the outbox when the file was last compacted.
-    compacted: Option<u64>,
+    /// The head of the outbox when the file was last compacted, unless an operator has changed the outbox since.
+    pub compacted: Option<u64>,
 }
 
 impl Trouble {

@@ -1,7 +1,7 @@
 //! Changes the plan of a running gateway. State is reconciled as at a start, but what is unchanged stays connected.
 
 use super::feed::Feed;
-use super::outbox::Outbox;
+use super::intake::SourceState;
 use super::{Gateway, LinkId};
 use crate::engine::Input;
 use crate::plan::Plan;
@@ -16,7 +16,7 @@ pub struct Kept {
 }
 
 impl Kept {
-    fn between(old: &Plan, new: &Plan) -> Kept {
+    pub fn between(old: &Plan, new: &Plan) -> Kept {
         Kept {
             sources: new.sources.iter().map(|new| old.sources.iter().position(|old| old.connects_like(new))).collect(),
             sinks: new.sinks.iter().map(|new| old.sinks.iter().position(|old| old == new)).collect(),
@@ -42,7 +42,8 @@ impl Gateway {
         self.links.values_mut().for_each(|link| link.pace.set_interval(plan.gateway.commit_interval));
         self.dropped.retain(|_, source| moved(*source).map(|new| *source = new).is_some());
         let sources = kept.sources.iter().map(|place| place.map(|at| std::mem::take(&mut self.sources[at])));
-        self.sources = sources.map(Option::unwrap_or_default).collect();
+        self.sources =
+            sources.map(|kept| kept.unwrap_or(SourceState { is_new: true, ..SourceState::default() })).collect();
         let feeds = kept.sinks.iter().map(|place| place.map(|at| std::mem::take(&mut self.feeds[at])));
         self.feeds = feeds.zip(&plan.sinks).map(|(feed, sink)| feed.unwrap_or_else(|| Feed::new(sink))).collect();
         self.plan = plan;
@@ -65,10 +66,19 @@ impl Gateway {
         // The cursors are measured against committed records only.
         durable.commit(true)?;
         self.committed = durable.store.commits();
-        durable.outbox = Outbox::load(&mut durable.store, &self.plan.sinks)?;
+        // An input now would make the engine end the changed rules in one go, with all their records in memory.
         durable.replan(&self.plan, &kept.sources)?;
-        let mut new = (0..kept.sources.len()).filter(|&source| kept.sources[source].is_none());
-        new.try_for_each(|source| durable.input(now, Input::SourceDown { source }))?;
-        self.store_all(now)
+        self.commit_by(now.mono);
+        Ok(())
+    }
+
+    /// Once the engine has caught up, it learns that the sources which a reload has brought are not up yet.
+    pub(super) fn introduce_sources(&mut self, now: Moment) -> Result<()> {
+        for source in 0..self.sources.len() {
+            if std::mem::take(&mut self.sources[source].is_new) && !self.sources[source].up {
+                self.tell(now, Input::SourceDown { source })?;
+            }
+        }
+        Ok(())
     }
 }

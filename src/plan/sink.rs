@@ -26,8 +26,8 @@ impl SinkPlan {
     }
 }
 
-/// The records that a sink takes.
-#[derive(Clone, Debug, PartialEq)]
+/// The records that a sink takes. It is stored, since it holds for a backlog after the settings have changed.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Selection {
     pub types: Vec<String>,
     /// Absent for all. A record that no rule made has its source for a rule.
@@ -42,7 +42,11 @@ impl Default for Selection {
 
 impl Selection {
     pub fn takes(&self, kind: &str, rule: &str) -> bool {
-        self.takes_type(kind) && self.rules.as_ref().is_none_or(|rules| rules.iter().any(|own| own == rule))
+        self.takes_type(kind) && self.takes_rule(rule)
+    }
+
+    pub fn takes_rule(&self, rule: &str) -> bool {
+        self.rules.as_ref().is_none_or(|rules| rules.iter().any(|own| own == rule))
     }
 
     pub fn takes_type(&self, kind: &str) -> bool {

@@ -41,6 +41,9 @@ impl Runner {
 impl Logic for Runner {
     fn on_reading(&self, context: &mut Context, &Timed { ref sample, is_revision, .. }: &Timed) -> Result<Counted> {
         context.note_input();
+        if self.function.as_ref().is_ok_and(|function| !function.takes(sample.reading)) {
+            return Ok(Counted::Filtered);
+        }
         let handler = |function: &dyn Function, call: &mut dyn Call| match is_revision {
             true => function.on_revision(call, sample),
             false => function.on_reading(call, sample),

@@ -125,6 +125,10 @@ impl Store {
         Ok(())
     }
 
+    pub fn last_record(&self, range: Range<u64>) -> Result<Option<Vec<u8>>> {
+        Ok(self.view()?.outbox.range(range)?.next_back().transpose()?.map(|(_, bytes)| bytes.value().to_vec()))
+    }
+
     /// Makes all changes durable at once, and deletes records in the `unwanted` ranges. Says whether some are left.
     /// Folding needs room, so it waits while the disk is full.
     pub fn commit(&mut self, unwanted: &[Range<u64>], may_fold: bool) -> Result<bool> {

@@ -145,7 +145,9 @@ async fn respond(
 
 async fn route(path: &str, query: &str, desk: &Desk) -> Answer<Page> {
     let argument = |name: &str| {
-        form_urlencoded::parse(query.as_bytes()).find(|(own, _)| own == name).map(|(_, value)| value.into_owned())
+        form_urlencoded::parse(query.as_bytes())
+            .find(|(own, value)| own == name && !value.is_empty())
+            .map(|(_, value)| value.into_owned())
     };
     let status = || desk.ask(|daemon| Ok(daemon.status()));
     match path {

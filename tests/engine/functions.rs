@@ -177,3 +177,25 @@ fn an_alarm_ends_when_its_function_turns_to_another_field() {
     bench.publish("north/a", json!({ "ts": T0, "rh": 1 }).to_string());
     assert_eq!(bench.notes("f")[1], "a 0: {field:n,limit:5.0,side:above,state:expired,value:null}");
 }
+
+#[test]
+fn an_alarm_that_a_new_limit_clears_names_that_limit() {
+    let mut bench = with("threshold", "field = \"n\"\nabove = 30");
+    bench
+        .send("a", 0.0, 40.0)
+        .reconfigure(&(source(STAMPED) + &function("f", "threshold", "field = \"n\"\nabove = 50")));
+    assert_eq!(
+        bench.send("a", 1.0, 41.0).notes("f")[1],
+        "a 1: {field:n,limit:50.0,side:above,state:cleared,value:41.0}"
+    );
+}
+
+#[test]
+fn a_reading_without_the_field_of_a_function_is_counted_as_filtered() {
+    for (kind, settings) in [("threshold", "field = \"rh\"\nabove = 5"), ("deadband", "fields = [\"rh\"]")] {
+        let mut bench = with(kind, settings);
+        bench.send("a", 0.0, 9.0).publish("north/a", json!({ "ts": T0, "rh": 1 }).to_string());
+        let tally = bench.engine.rule_tallies()[0];
+        assert_eq!((tally.accepted, tally.filtered), (1, 1), "{kind}");
+    }
+}

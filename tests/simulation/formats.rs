@@ -31,13 +31,14 @@ fn report(world: &mut World, second: i64) {
         let reading = json!({ "ts": T0 + (second + skew) * 1000, "seq": second, "n": second });
         world.senders[0].publish(&format!("north/{device}"), reading.to_string());
     }
-    world.run_for(Span::SECOND).unwrap();
+    world.send(0).and_then(|()| world.send(0)).unwrap();
 }
 
 fn report_in_time(world: &mut World, seconds: std::ops::Range<i64>) {
     for second in seconds {
         let early = T0 + second * 1000 - world.machine.now.get().wall.0;
         world.pass(Span(early.max(0)));
+        world.poll().unwrap();
         report(world, second);
     }
 }

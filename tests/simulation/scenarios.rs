@@ -1,7 +1,7 @@
 //! Outages, a full outbox, changed sinks and a gateway that boots without the time, one story at a time.
 
 use serde_json::Value;
-use tidegate::gateway::{Delivery, Event, LinkId, Packet, Peer, Publish, Report, Tuning};
+use tidegate::gateway::{Delivery, Event, LinkId, Packet, Peer, Pile, Publish, Report, Tuning};
 use tidegate::time::Span;
 
 use crate::common::*;
@@ -280,4 +280,77 @@ fn times_from_before_a_reboot_cannot_be_known_and_keep_their_mark() {
     set_the_clock(&mut world);
     let marks: Vec<bool> = of_type(world.drain(0), "window").map(|window| window["unsynced"] == true).collect();
     assert_eq!(marks, [true, true, true, true, true, true, false]);
+}
+
+impl World {
+    fn reload(&mut self, configuration: &str) {
+        self.plan = tidegate::config::parse(configuration).unwrap();
+        self.gateway.reload(self.plan.clone()).unwrap().unwrap();
+        self.upstreams = self.plan.sinks.iter().map(|_| Default::default()).collect();
+    }
+
+    fn waiting(&self, sink: &str) -> usize {
+        let pile = Pile { sink: sink.into(), is_set_aside: false, before: self.gateway.outbox_sinks().unwrap().1 };
+        self.gateway.waiting(&pile, 0).unwrap().items.len()
+    }
+}
+
+#[test]
+fn a_sink_that_takes_other_rules_still_gets_its_backlog_and_the_last_of_a_removed_rule() {
+    let choosing =
+        |rule: &str| configuration(&[&format!("{A}\nrules = [\"w\"]")], "").replace("\"w\"", &format!("{rule:?}"));
+    for by_restart in [false, true] {
+        let mut world = World::new(&choosing("old"), vec![Sender::new(0, Some("d"), false, 100)], Tuning::default(), 1);
+        world.round(50);
+        world.print("7\n");
+        world.gateway.commit_now().unwrap();
+        if by_restart {
+            world.plan = tidegate::config::parse(&choosing("new")).unwrap();
+        } else {
+            world.reload(&choosing("new"));
+        }
+        world.crash(Fault::Kill, Span::ZERO);
+        world.round(3);
+        world.reload(&choosing("newer"));
+        world.round(2);
+        world.crash(Fault::PowerCut, Span::ZERO);
+        let records = world.drain(0);
+        assert_eq!(["old", "new", "newer"].map(|rule| total(records, rule, "n")), [(51, 57.0), (3, 3.0), (2, 2.0)]);
+    }
+}
+
+#[test]
+fn a_sink_that_returns_shows_the_backlog_that_it_left() {
+    let mut world = world(&[A], "");
+    world.round(50);
+    let left = world.gateway.backlog(0).unwrap();
+    world.reload(&configuration(&[B], ""));
+    world.round(20);
+    world.reload(&configuration(&[A], ""));
+    let shown = world.gateway.backlog(0).unwrap();
+    assert_eq!((shown.bytes, shown.oldest, world.waiting("a")), (left.bytes, left.oldest, 50));
+    assert!(left.bytes > 5000);
+}
+
+#[test]
+fn a_drop_takes_no_record_that_was_not_counted() {
+    let mut world = world(&[&format!("{A}\ntypes = [\"reading\"]")], "");
+    world.round(10);
+    world.print("1\n2\n");
+    let pile = Pile { sink: "a".into(), is_set_aside: false, before: world.gateway.outbox_sinks().unwrap().1 };
+    assert_eq!((world.waiting("a"), world.gateway.drop_records(&pile, 0).unwrap().0), (10, 10));
+    assert_eq!(world.drain(0).len(), 2);
+}
+
+#[test]
+fn a_reload_leaves_the_end_of_a_changed_rule_to_later_steps() {
+    let mut world = world(&[A], "");
+    world.poll().unwrap();
+    world.reload(&configuration(&[A], "").replace("10s", "1h"));
+    world.round(900);
+    world.reload(&configuration(&[A], "").replace("/dev/x", "/dev/y"));
+    world.poll().unwrap();
+    assert!(world.gateway.is_behind());
+    world.run_for(Span::seconds(70)).unwrap();
+    assert_eq!(total(world.drain(0), "w", "n").0, 900);
 }

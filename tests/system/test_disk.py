@@ -99,3 +99,17 @@ class Disk(SystemTest):
         device.flush()
         self.assert_total(upstream, sent, sent)
         until("the reserve", (self.mounted / "state/reserve").exists)
+
+    def test_dropping_the_backlog_of_a_removed_sink_makes_room(self):
+        self.mount("-t", "tmpfs", "-o", "size=8m", "tmpfs")
+        sink = f'[[sink]]\nname = "up"\ntype = "mqtt"\nurl = "mqtt://127.0.0.1:{unused_port()}"\ntypes = ["reading"]\n'
+        self.configure(listener(self.port, 'device = "one"') + sink, state=self.mounted / "state")
+        daemon, device = self.daemon(), self.device(self.port)
+        self.publish_until_refused(device, json.dumps({f"f{n}": n for n in range(30)}))
+        daemon.kill()
+        self.configure(listener(self.port, 'device = "one"'), state=self.mounted / "state")
+        daemon.start()
+        time.sleep(3)  # it first tries what it can do by itself
+        self.assertTrue(self.ask("status")[0]["paused"])
+        self.assertEqual(self.complete("outbox", "drop", "up", "--yes").returncode, 0)
+        device.flush()

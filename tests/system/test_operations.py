@@ -239,6 +239,29 @@ class Reload(SinkTest):
         self.assertEqual(sorted(taken.values()), list(range(6000)))
         self.assertNotIn("can't listen", daemon.log.read_text())
 
+    def test_what_a_socket_holds_is_read_before_its_source_ends_even_during_a_pause(self):
+        port, away = unused_port(), sink("mqtt", f'url = "mqtt://127.0.0.1:{unused_port()}"\n{READINGS}')
+        self.configure(tcp(port) + away, 'outbox_limit = "64KiB"')
+        daemon = self.daemon()
+
+        def send_while_paused():
+            with connect(port) as wire:
+                wire.sendall(b"value\n" + b"1.0000000000000000\n" * 5000)
+            until("the pause", lambda: self.ask("status")[0]["paused"])
+
+        def accepted():
+            return self.ask("status")[0]["sources"][0]["readings"]["accepted"]
+
+        send_while_paused()
+        self.assertLess(accepted(), 5000)
+        self.configure(tcp(port) + "max_connections = 9\n" + away, 'outbox_limit = "64KiB"')
+        self.assertEqual((self.complete("reload").returncode, accepted()), (0, 5000))
+        send_while_paused()
+        daemon.process.terminate()
+        daemon.process.wait()
+        daemon.start()
+        self.assertEqual(accepted(), 10_000)
+
     def test_a_bad_file_and_a_setting_that_needs_a_restart_leave_the_old_plan_running(self):
         self.configure(listener(self.port) + WINDOW)
         daemon = self.daemon()

@@ -50,6 +50,7 @@ class Status(SinkTest):
             (401, "GET", "/api/devices", {"Authorization": bearer[:-1]}),
             (403, "GET", "/api/status", {"Authorization": bearer, "Host": "localhost.evil.example"}),
             (405, "POST", "/api/status", {"Authorization": bearer}),
+            (200, "GET", "/api/devices?search=&source=&sort=&limit=", {"Authorization": bearer}),
             (400, "GET", "/api/devices?limit=100000", {"Authorization": bearer}),
             (404, "GET", "/api/device?name=%ff", {"Authorization": bearer}),
         ]:

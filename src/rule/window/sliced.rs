@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::grid::Grid;
 use super::panes::{Bounds, Draft, Kept, Panes, Sent};
 use super::{Added, Layout, MOST_SHOWN};
-use crate::aggregate::{Slices, Summary};
+use crate::aggregate::{Rolling, Slices, Summary};
 use crate::engine::Context;
 use crate::reading::Field;
 use crate::record::Pane;
 use crate::rule::Timed;
-use crate::state::{Key, Peek, Result, Row};
+use crate::state::{Key, Peek, Result, Row, Rows};
 use crate::time::EventTime;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -36,21 +36,50 @@ fn key(context: &Context, slice: i64) -> Key {
     Kept::Parts.prefix(context).number(slice)
 }
 
-fn place_of(context: &Context, key: Option<Key>) -> Result<Option<i64>> {
-    key.map(|key| key.after(&Kept::Parts.prefix(context)).number()).transpose()
+enum End {
+    First,
+    Last,
+}
+
+fn find(rows: &dyn Rows, parts: &Key, range: Range<i64>, end: End) -> Result<Option<i64>> {
+    let (from, to) = (parts.clone().number(range.start), parts.clone().number(range.end));
+    let found = match end {
+        End::First => rows.first(&from..&to)?,
+        End::Last => rows.last(&from..&to)?,
+    };
+    found.map(|key| key.after(parts).number()).transpose()
 }
 
 impl Slices for Context<'_, '_> {
     fn first(&self, range: Range<i64>) -> Result<Option<i64>> {
-        place_of(self, self.world.state.rows.first(&key(self, range.start)..&key(self, range.end))?)
+        find(self.world.state.rows, &Kept::Parts.prefix(self), range, End::First)
     }
 
     fn last(&self, range: Range<i64>) -> Result<Option<i64>> {
-        place_of(self, self.world.state.rows.last(&key(self, range.start)..&key(self, range.end))?)
+        find(self.world.state.rows, &Kept::Parts.prefix(self), range, End::Last)
     }
 
     fn merge_into(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
         self.world.state.read(&key(self, place), |slice: &Slice| merged.merge(&slice.summary)).map(drop)
+    }
+}
+
+struct Peeked<'a> {
+    peek: &'a Peek<'a>,
+    parts: &'a Key,
+}
+
+impl Slices for Peeked<'_> {
+    fn first(&self, range: Range<i64>) -> Result<Option<i64>> {
+        find(self.peek.rows, self.parts, range, End::First)
+    }
+
+    fn last(&self, range: Range<i64>) -> Result<Option<i64>> {
+        find(self.peek.rows, self.parts, range, End::Last)
+    }
+
+    fn merge_into(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
+        self.peek.read(&self.parts.clone().number(place), |slice: &Slice| merged.merge(&slice.summary)).map(drop)
     }
 }
 
@@ -125,19 +154,11 @@ impl Layout for Sliced {
 
     fn open(&self, peek: &Peek, parts: &Key, last: EventTime) -> Result<Vec<(Bounds, Summary)>> {
         let (grid, mut windows) = (&self.0, Vec::new());
-        let first_slice = |from| {
-            let found = peek.rows.first_from(parts, &parts.clone().number(from))?;
-            found.map(|key| key.after(parts).number()).transpose()
-        };
+        let (mut slices, mut rolling) = (Peeked { peek, parts }, Rolling::default());
         let mut window = if EventTime::PLAUSIBLE.contains(&last) { grid.first_window_after(last) } else { i64::MIN };
-        while let Some(mut from) = first_slice(window)?.filter(|_| windows.len() < MOST_SHOWN) {
-            let mut merged = Summary::default();
-            window = grid.first_window(from).max(window);
-            while let Some(slice) = first_slice(from)?.filter(|slice| *slice < grid.beyond(window)) {
-                peek.read(&parts.clone().number(slice), |slice: &Slice| merged.merge(&slice.summary))?;
-                from = slice + 1;
-            }
-            windows.push((grid.bounds(window), merged));
+        while let Some(first) = slices.first(window..i64::MAX)?.filter(|_| windows.len() < MOST_SHOWN) {
+            window = grid.first_window(first).max(window);
+            windows.push((grid.bounds(window), rolling.slide_to(window..grid.beyond(window), &mut slices)?));
             window = grid.next(window);
         }
         windows.retain(|(_, summary)| summary.readings > 0);

@@ -62,7 +62,10 @@ fn mend(path: &Path, length: u64) -> io::Result<u64> {
 
 impl Archive {
     pub fn open(settings: FileSink) -> io::Result<Archive> {
-        fs::create_dir_all(&settings.path)?;
+        fs::create_dir_all(&settings.path).map_err(|error| match error.kind() {
+            io::ErrorKind::AlreadyExists => io::Error::other("it is a file, and `path` names a folder"),
+            _ => error,
+        })?;
         let mut bytes = 0;
         visit(&settings.path, &mut |path, file| mend(&path, file.len()).map(|length| bytes += length))?;
         Ok(Archive { settings, bytes, is_past_repeats: Default::default() })
