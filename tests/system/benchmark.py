@@ -36,7 +36,8 @@ def mqtt_sink(port, settings=""):
 class Benchmark(SystemTest):
     def test_idle(self):
         broker, silence = self.broker(), '[[function]]\nname = "f"\ntype = "silence"\nafter = "1d"\n'
-        self.configure(source(broker) + WINDOW.replace("1s", "10000h") + silence + mqtt_sink(broker.port), gateway="")
+        window = WINDOW.replace("1s", "1000d") + 'zone = "UTC"\n'
+        self.configure(source(broker) + window + silence + mqtt_sink(broker.port), gateway="")
         daemon, device = self.daemon(ready="is subscribed"), self.device(broker.port)
         for number in range(1000):
             device.publish(f"field/d{number}", 1)
@@ -45,6 +46,18 @@ class Benchmark(SystemTest):
         time.sleep(60)
         cpu, written = cpu_seconds(daemon) - cpu, daemon.figure("io", "write_bytes") - written
         print(f"\nidle: {cpu / 60:.4%} of a core, {written} bytes written")
+
+    def test_listener_wear(self):
+        broker, port = self.broker(), unused_port()
+        window = '[[window]]\nname = "w"\ntype = "tumbling"\nsize = "60s"\n'
+        self.configure(listener(port, "") + window + mqtt_sink(broker.port), gateway="")
+        daemon, device, value = self.daemon(), self.device(port), random.Random(1).uniform
+        written, began = daemon.figure("io", "write_bytes"), time.monotonic()
+        for number in range(12_000):
+            time.sleep(max(0, began + number / 100 - time.monotonic()))
+            device.publish(f"d{number % 100}", f'{{"temp":{value(15, 30):.1f},"hum":{value(30, 60):.1f}}}')
+        wear = (daemon.figure("io", "write_bytes") - written) / 120 * 86_400 / 1e9
+        print(f"\n100 devices on the listener, each every second: {wear:.1f} GB a day")
 
     def test_alarm(self):
         broker, port = self.broker("allow_anonymous true\nset_tcp_nodelay true"), unused_port()
