@@ -9,7 +9,7 @@ mod summary;
 mod trace;
 
 pub use accumulator::{Accumulator, Needs};
-pub(crate) use rolling::{Rolling, Slices};
+pub(crate) use rolling::{End, Rolling, Slices};
 use serde::{Deserialize, Serialize};
 pub use summary::Summary;
 pub use trace::{Course, Point, Trace};

@@ -12,11 +12,15 @@ use crate::state::Result;
 /// Beyond this the slices are split more often.
 const MOST_BYTES: usize = 1 << 20;
 
+pub enum End {
+    First,
+    Last,
+}
+
 /// Summaries by their place on an axis.
 pub trait Slices {
-    /// The first place in the range that has one.
-    fn first(&self, range: Range<i64>) -> Result<Option<i64>>;
-    fn last(&self, range: Range<i64>) -> Result<Option<i64>>;
+    /// The first or last place in the range that has one.
+    fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>>;
     fn merge_into(&mut self, place: i64, merged: &mut Summary) -> Result<()>;
 }
 
@@ -47,7 +51,7 @@ impl Rolling {
             self.split(window, slices)?;
         } else {
             let mut from = self.window.end;
-            while let Some(place) = slices.first(from..window.end)? {
+            while let Some(place) = slices.find(End::First, from..window.end)? {
                 slices.merge_into(place, &mut self.newer)?;
                 from = place + 1;
             }
@@ -61,7 +65,7 @@ impl Rolling {
     fn split(&mut self, window: Range<i64>, slices: &mut impl Slices) -> Result<()> {
         *self = Rolling { window: window.clone(), ..Rolling::default() };
         let (mut merged, mut before) = (Summary::default(), window.end);
-        while let Some(place) = slices.last(window.start..before)? {
+        while let Some(place) = slices.find(End::Last, window.start..before)? {
             slices.merge_into(place, &mut merged)?;
             while let Some((_, latest)) = self.older.pop_back_if(|_| self.older_bytes > MOST_BYTES) {
                 self.older_bytes -= bytes(&latest);
@@ -117,12 +121,9 @@ mod tests {
     }
 
     impl Slices for Counting {
-        fn first(&self, range: Range<i64>) -> Result<Option<i64>> {
-            Ok(self.slices.range(range).next().map(|(place, _)| *place))
-        }
-
-        fn last(&self, range: Range<i64>) -> Result<Option<i64>> {
-            Ok(self.slices.range(range).next_back().map(|(place, _)| *place))
+        fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>> {
+            let mut places = self.slices.range(range).map(|(place, _)| *place);
+            Ok(if matches!(end, End::First) { places.next() } else { places.next_back() })
         }
 
         fn merge_into(&mut self, place: i64, merged: &mut Summary) -> Result<()> {

@@ -17,7 +17,7 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    // Without the erasure, the program would hold a copy of the whole parser for each type: over a megabyte.
+    // Without the erasure, the program would hold a copy of the whole parser for each type, and pass its size limit.
     let mut parser = serde_cbor::Deserializer::from_slice(bytes);
     let value =
         erased_serde::deserialize(&mut <dyn erased_serde::Deserializer>::erase(&mut parser)).map_err(undecodable)?;

@@ -26,13 +26,14 @@ fn folder_for(config: &Path) -> Result<PathBuf, String> {
         return Ok(SYSTEM_FOLDER.into());
     }
     let found = config::state_dir(config).map_err(|error| {
-        let hint = if config == Path::new(SYSTEM_CONFIG) {
-            "the service is not running; as for other daemons, "
-        } else {
-            "a running daemon goes on as it is, but "
-        };
         let reason = error.to_string();
-        format!("{hint}none can be found from {}: {}", config.display(), reason.trim_start_matches("error: "))
+        let reason = reason.trim_start_matches("error: ");
+        match config == Path::new(SYSTEM_CONFIG) {
+            true => format!("the service is not running, and its configuration can't be used: {reason}"),
+            false => {
+                format!("a running daemon goes on as it is, but can't be found from {}: {reason}", config.display())
+            }
+        }
     });
     found?.ok_or_else(|| not_running(config))
 }

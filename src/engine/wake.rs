@@ -38,16 +38,6 @@ impl Wakes {
         if entered.zip(due).is_some_and(|(entered, due)| entered <= due) {
             return Ok(entered);
         }
-        if entered.or(due).is_none() { Ok(None) } else { self.replace(rows, address, entered, due) }
-    }
-
-    fn replace(
-        &mut self,
-        rows: &mut dyn Rows,
-        address: &Key,
-        entered: Option<Mono>,
-        due: Option<Mono>,
-    ) -> Result<Option<Mono>> {
         if let Some(entered) = entered {
             rows.delete(&entry(entered, address))?;
         }

@@ -16,7 +16,7 @@ pub struct Kept {
 }
 
 impl Kept {
-    pub fn between(old: &Plan, new: &Plan) -> Kept {
+    pub(crate) fn between(old: &Plan, new: &Plan) -> Kept {
         Kept {
             sources: new.sources.iter().map(|new| old.sources.iter().position(|old| old.connects_like(new))).collect(),
             sinks: new.sinks.iter().map(|new| old.sinks.iter().position(|old| old == new)).collect(),

@@ -1,9 +1,9 @@
 //! Row keys, built so that the order of their bytes is the order of their parts.
 
-use std::cmp::Ordering;
 use std::ops::Deref;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use tinyvec::TinyVec;
 
 use super::{Result, StateError};
 
@@ -35,16 +35,8 @@ pub enum Space {
 }
 
 /// Every reading builds several, so a short one takes no allocation and its parts are written in place.
-#[derive(Clone, Debug)]
-pub struct Key(Bytes);
-
-const SHORT: usize = 62;
-
-#[derive(Clone, Debug)]
-enum Bytes {
-    Short { length: u8, room: [u8; SHORT] },
-    Long(Vec<u8>),
-}
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key(TinyVec<[u8; 60]>);
 
 impl Key {
     #[inline(always)]
@@ -59,25 +51,12 @@ impl Key {
 
     #[inline(always)]
     pub fn bytes(mut self, bytes: &[u8]) -> Key {
-        self.push(bytes);
-        self
-    }
-
-    #[inline(always)]
-    fn push(&mut self, bytes: &[u8]) {
-        if let Bytes::Short { length, room } = &mut self.0
-            && let Some(free) = room.get_mut(usize::from(*length)..usize::from(*length) + bytes.len())
-        {
-            free.copy_from_slice(bytes);
-            *length += bytes.len() as u8;
-        } else {
-            self.push_long(bytes);
+        match &mut self.0 {
+            // Only this case is small enough to be inlined.
+            TinyVec::Inline(short) if short.len() + bytes.len() <= short.capacity() => short.extend_from_slice(bytes),
+            any => any.extend_from_slice(bytes),
         }
-    }
-
-    #[cold]
-    fn push_long(&mut self, bytes: &[u8]) {
-        self.0 = Bytes::Long([self, bytes].concat());
+        self
     }
 
     #[inline(always)]
@@ -149,12 +128,6 @@ fn malformed() -> StateError {
     StateError::Damaged("a row has a malformed key".into())
 }
 
-impl Default for Key {
-    fn default() -> Key {
-        Key(Bytes::Short { length: 0, room: [0; SHORT] })
-    }
-}
-
 impl From<&[u8]> for Key {
     fn from(bytes: &[u8]) -> Key {
         Key::default().bytes(bytes)
@@ -165,30 +138,7 @@ impl Deref for Key {
     type Target = [u8];
     #[inline]
     fn deref(&self) -> &[u8] {
-        match &self.0 {
-            Bytes::Short { length, room } => &room[..usize::from(*length)],
-            Bytes::Long(bytes) => bytes,
-        }
-    }
-}
-
-impl PartialEq for Key {
-    fn eq(&self, other: &Key) -> bool {
-        **self == **other
-    }
-}
-
-impl Eq for Key {}
-
-impl PartialOrd for Key {
-    fn partial_cmp(&self, other: &Key) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for Key {
-    fn cmp(&self, other: &Key) -> Ordering {
-        (**self).cmp(other)
+        &self.0
     }
 }
 

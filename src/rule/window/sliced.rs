@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::grid::Grid;
 use super::panes::{Bounds, Draft, Kept, Panes, Sent};
 use super::{Added, Layout, MOST_SHOWN};
-use crate::aggregate::{Rolling, Slices, Summary};
+use crate::aggregate::{End, Rolling, Slices, Summary};
 use crate::engine::Context;
 use crate::reading::Field;
 use crate::record::Pane;
@@ -36,11 +36,6 @@ fn key(context: &Context, slice: i64) -> Key {
     Kept::Parts.prefix(context).number(slice)
 }
 
-enum End {
-    First,
-    Last,
-}
-
 fn find(rows: &dyn Rows, parts: &Key, range: Range<i64>, end: End) -> Result<Option<i64>> {
     let (from, to) = (parts.clone().number(range.start), parts.clone().number(range.end));
     let found = match end {
@@ -51,12 +46,8 @@ fn find(rows: &dyn Rows, parts: &Key, range: Range<i64>, end: End) -> Result<Opt
 }
 
 impl Slices for Context<'_, '_> {
-    fn first(&self, range: Range<i64>) -> Result<Option<i64>> {
-        find(self.world.state.rows, &Kept::Parts.prefix(self), range, End::First)
-    }
-
-    fn last(&self, range: Range<i64>) -> Result<Option<i64>> {
-        find(self.world.state.rows, &Kept::Parts.prefix(self), range, End::Last)
+    fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>> {
+        find(self.world.state.rows, &Kept::Parts.prefix(self), range, end)
     }
 
     fn merge_into(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
@@ -70,12 +61,8 @@ struct Peeked<'a> {
 }
 
 impl Slices for Peeked<'_> {
-    fn first(&self, range: Range<i64>) -> Result<Option<i64>> {
-        find(self.peek.rows, self.parts, range, End::First)
-    }
-
-    fn last(&self, range: Range<i64>) -> Result<Option<i64>> {
-        find(self.peek.rows, self.parts, range, End::Last)
+    fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>> {
+        find(self.peek.rows, self.parts, range, end)
     }
 
     fn merge_into(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
@@ -149,14 +136,16 @@ impl Layout for Sliced {
 
     fn next(&self, context: &mut Context, last: EventTime) -> Result<Option<EventTime>> {
         let window = self.0.first_window_after(last);
-        Ok(context.first(window..i64::MAX)?.map(|slice| self.0.last_time(self.0.first_window(slice).max(window))))
+        Ok(context
+            .find(End::First, window..i64::MAX)?
+            .map(|slice| self.0.last_time(self.0.first_window(slice).max(window))))
     }
 
     fn open(&self, peek: &Peek, parts: &Key, last: EventTime) -> Result<Vec<(Bounds, Summary)>> {
         let (grid, mut windows) = (&self.0, Vec::new());
         let (mut slices, mut rolling) = (Peeked { peek, parts }, Rolling::default());
         let mut window = if EventTime::PLAUSIBLE.contains(&last) { grid.first_window_after(last) } else { i64::MIN };
-        while let Some(first) = slices.first(window..i64::MAX)?.filter(|_| windows.len() < MOST_SHOWN) {
+        while let Some(first) = slices.find(End::First, window..i64::MAX)?.filter(|_| windows.len() < MOST_SHOWN) {
             window = grid.first_window(first).max(window);
             windows.push((grid.bounds(window), rolling.slide_to(window..grid.beyond(window), &mut slices)?));
             window = grid.next(window);
@@ -168,7 +157,7 @@ impl Layout for Sliced {
     fn purge(&self, context: &mut Context, last: EventTime) -> Result<(Option<EventTime>, EventTime)> {
         let (grid, kept) = (&self.0, self.0.first_window_after(last));
         context.world.state.delete_range(&key(context, i64::MIN), &key(context, kept))?;
-        let next = context.first(kept..i64::MAX)?.map(|slice| grid.last_time(grid.last_window(slice)));
+        let next = context.find(End::First, kept..i64::MAX)?.map(|slice| grid.last_time(grid.last_window(slice)));
         Ok((next, grid.slice_start(kept)))
     }
 }
