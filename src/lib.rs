@@ -12,6 +12,7 @@ pub mod aggregate;
 mod cbor;
 pub mod cli;
 mod clock;
+mod compare;
 pub mod config;
 mod control;
 mod correction;

@@ -184,6 +184,12 @@ impl EventTime {
 }
 
 impl Mono {
+    /// The first of two deadlines, either of which may be absent.
+    #[inline(always)]
+    pub(crate) fn sooner(one: Option<Mono>, other: Option<Mono>) -> Option<Mono> {
+        if let (Some(one), Some(other)) = (one, other) { Some(one.min(other)) } else { one.or(other) }
+    }
+
     /// What a clock with this lead shows now.
     pub fn shown_with(self, lead: Span) -> EventTime {
         EventTime(self.0) + lead

@@ -1,16 +1,26 @@
 //! Sums of floats without rounding, so that neither the order of the terms nor their size changes a result.
 //!
-//! A sum is kept as a few floats whose bits don't overlap (Shewchuk's expansions). Sensor values need two or three.
+//! A sum is a rounded total, what the rounding lost, and what that lost in turn. Sensor values need only the first two.
 
-use serde::{Deserialize, Serialize};
-use smallvec::SmallVec;
+use serde::{Deserialize, Serialize, Serializer};
+use tinyvec::TinyVec;
 
-/// The parts ascend in size. A sum that overflowed has one part, which is not finite.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct ExactSum(SmallVec<[f64; 3]>);
+/// The exact sum of its three parts. It is stored as a list of terms.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(from = "Vec<f64>")]
+pub struct ExactSum {
+    /// Not finite, once the sum has overflowed.
+    rounded: f64,
+    lost: f64,
+    rest: Option<Box<Expansion>>,
+}
+
+/// Floats that ascend in size, and whose bits don't overlap (Shewchuk). One that overflowed has a single part.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Expansion(TinyVec<[f64; 4]>);
 
 /// The rounded sum, and exactly what the rounding lost.
+#[inline(always)]
 fn split_sum(a: f64, b: f64) -> (f64, f64) {
     let sum = a + b;
     let b_taken = sum - a;
@@ -18,19 +28,28 @@ fn split_sum(a: f64, b: f64) -> (f64, f64) {
 }
 
 impl ExactSum {
+    #[inline]
     pub fn add(&mut self, term: f64) {
-        let (mut carried, mut kept) = (term, 0);
-        let parts = self.0.as_mut_slice();
-        for at in 0..parts.len() {
-            let (sum, lost) = split_sum(carried, parts[at]);
-            // Whether anything is lost is as good as random, so a branch would be costly.
-            (carried, parts[kept]) = (sum, lost);
-            kept += usize::from(lost != 0.0);
+        let (rounded, lost) = split_sum(self.rounded, term);
+        let (lost, rest) = split_sum(self.lost, lost);
+        (self.rounded, self.lost) = (rounded, lost);
+        if rest != 0.0 {
+            self.keep(rest);
         }
-        self.0.truncate(if carried.is_finite() { kept } else { 0 });
-        if carried != 0.0 {
-            self.0.push(carried);
+    }
+
+    #[cold]
+    fn keep(&mut self, rest: f64) {
+        if rest.is_finite() {
+            self.rest.get_or_insert_default().add(rest);
+        } else {
+            (self.lost, self.rest) = (0.0, None);
         }
+    }
+
+    fn terms(&self) -> impl Iterator<Item = f64> {
+        let rest = self.rest.iter().flat_map(|rest| &rest.0).copied();
+        [self.rounded, self.lost].into_iter().chain(rest).filter(|term| *term != 0.0)
     }
 
     pub fn add_product(&mut self, a: f64, b: f64) {
@@ -40,20 +59,66 @@ impl ExactSum {
     }
 
     pub fn merge(&mut self, other: &ExactSum) {
-        other.0.iter().for_each(|&part| self.add(part));
+        other.terms().for_each(|term| self.add(term));
     }
 
     /// Adds `factor` times the other sum.
     pub fn add_scaled(&mut self, other: &ExactSum, factor: f64) {
-        other.0.iter().for_each(|&part| self.add_product(part, factor));
+        other.terms().for_each(|term| self.add_product(term, factor));
     }
 
     pub fn subtract_square(&mut self, other: &ExactSum) {
-        other.0.iter().for_each(|&part| self.add_scaled(other, -part));
+        other.terms().for_each(|term| self.add_scaled(other, -term));
     }
 
     /// The float nearest to the sum, however it is split into parts.
     pub fn value(&self) -> f64 {
+        let Some(rest) = &self.rest else { return self.rounded + self.lost };
+        let mut whole = Expansion::clone(rest);
+        whole.add(self.lost);
+        whole.add(self.rounded);
+        whole.value()
+    }
+
+    /// The sum divided by `count`. The mean of equal values is that value.
+    pub fn over(&self, count: f64) -> f64 {
+        let guess = self.value() / count;
+        let mut remainder = self.clone();
+        remainder.add_product(guess, -count);
+        guess + remainder.value() / count
+    }
+}
+
+impl From<Vec<f64>> for ExactSum {
+    fn from(terms: Vec<f64>) -> ExactSum {
+        let mut sum = ExactSum::default();
+        terms.into_iter().for_each(|term| sum.add(term));
+        sum
+    }
+}
+
+impl Serialize for ExactSum {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.terms().collect::<TinyVec<[f64; 4]>>())
+    }
+}
+
+impl Expansion {
+    fn add(&mut self, term: f64) {
+        let (mut carried, mut kept) = (term, 0);
+        let parts = self.0.as_mut_slice();
+        for at in 0..parts.len() {
+            let (sum, lost) = split_sum(carried, parts[at]);
+            (carried, parts[kept]) = (sum, lost);
+            kept += usize::from(lost != 0.0);
+        }
+        self.0.truncate(if carried.is_finite() { kept } else { 0 });
+        if carried != 0.0 {
+            self.0.push(carried);
+        }
+    }
+
+    fn value(&self) -> f64 {
         let mut parts = self.0.iter().rev().copied();
         let mut total = parts.next().unwrap_or(0.0);
         while let Some(part) = parts.next() {
@@ -68,12 +133,32 @@ impl ExactSum {
         }
         total
     }
+}
 
-    /// The sum divided by `count`. The mean of equal values is that value.
-    pub fn over(&self, count: f64) -> f64 {
-        let guess = self.value() / count;
-        let mut remainder = self.clone();
-        remainder.add_product(guess, -count);
-        guess + remainder.value() / count
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::codec;
+
+    #[test]
+    fn a_sum_is_the_float_nearest_to_the_true_one_however_it_was_split_and_stored() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let term = |_| i128::from(random.i64(-1 << 40..1 << 40) >> random.u32(..40)) << random.u32(..80);
+            let mut terms = Vec::from_iter((0..20).map(term));
+            terms.extend(Vec::from_iter(terms.iter().filter(|_| random.bool()).map(|term| -term)));
+            random.shuffle(&mut terms);
+            let (some, others) = terms.split_at(random.usize(..terms.len()));
+            let sum = |terms: &[i128]| ExactSum::from(Vec::from_iter(terms.iter().map(|term| *term as f64)));
+            let mut whole: ExactSum = codec::decode(&codec::encode(&sum(some)).unwrap()).unwrap();
+            whole.merge(&sum(others));
+            assert_eq!(whole.value(), terms.iter().sum::<i128>() as f64, "{terms:?}");
+        }
+    }
+
+    #[test]
+    fn a_sum_that_overflowed_stays_so() {
+        let sum = ExactSum::from(vec![1e-300, 1.0, f64::MAX, f64::MAX, -f64::MAX, 1.0]);
+        assert!(!codec::decode::<ExactSum>(&codec::encode(&sum).unwrap()).unwrap().value().is_finite());
     }
 }

@@ -104,7 +104,7 @@ mod tests {
             let slice = |place: i64| {
                 let field = |n| Field { name: format!("f{n}").into(), number: Some(place as f64), text: None };
                 let (fields, mut summary) = (Vec::from_iter((0..fields).map(field)), Summary::default());
-                summary.add(&Vec::from_iter(&fields), EventTime(place), false, Needs::of(&[Aggregate::Sum]));
+                summary.add(&fields, EventTime(place), false, Needs::of(&[Aggregate::Sum]));
                 (place, summary)
             };
             Counting { slices: places.map(slice).collect(), merges: 0 }

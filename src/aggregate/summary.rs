@@ -40,12 +40,12 @@ impl Summary {
     }
 
     #[inline]
-    pub fn has_room_for(&self, fields: &[&Field]) -> bool {
+    pub fn has_room_for(&self, fields: &[Field]) -> bool {
         let room = limits::FIELDS.saturating_sub(self.fields.len());
         fields.len() <= room || fields.iter().filter(|field| self.find(&field.name).is_err()).count() <= room
     }
 
-    pub fn add(&mut self, fields: &[&Field], time: EventTime, corrected: bool, needs: Needs) {
+    pub fn add(&mut self, fields: &[Field], time: EventTime, corrected: bool, needs: Needs) {
         self.readings += 1;
         self.corrected |= corrected;
         for (at, field) in fields.iter().enumerate() {

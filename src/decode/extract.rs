@@ -1,17 +1,16 @@
 //! Turns parsed fields into a reading: whose it is, when it was taken, and which fields are its values.
 
-use super::fields::{is_missing, number};
+use std::rc::Rc;
+
+use super::fields::{EXACT_BELOW, is_missing, number};
 use super::format::Format;
 use super::layout::Layouts;
 use super::scope::Scope;
 use super::{Arrival, Marker};
-use crate::expression::Operand;
+use crate::expression::{Expression, Operand};
 use crate::limits;
-use crate::reading::{Field, Reading, Stamp, by_name};
+use crate::reading::{Field, Reading, Stamp};
 use crate::time::{EventTime, Span};
-
-/// From here on a float no longer tells neighbouring whole numbers apart.
-const EXACT_BELOW: f64 = (1u64 << 53) as f64;
 
 pub(super) enum Extracted {
     Reading,
@@ -42,10 +41,12 @@ impl Extractor {
         }
         identified?;
         self.values(scope)?;
-        self.place(scope, arrival).map(|()| Extracted::Reading)
+        self.place(scope, arrival)?;
+        Ok(Extracted::Reading)
     }
 
     /// Finds all but the id and the values.
+    #[inline(always)]
     fn place(&mut self, scope: &Scope, arrival: Arrival) -> Result<(), String> {
         let decoding = scope.decoding;
         self.time(scope, arrival)?;
@@ -56,7 +57,14 @@ impl Extractor {
             });
         }
         self.reading.sequence = sequence(scope);
-        for name in &decoding.labels {
+        if !decoding.labels.is_empty() {
+            self.labels(scope);
+        }
+        Ok(())
+    }
+
+    fn labels(&mut self, scope: &Scope) {
+        for name in &scope.decoding.labels {
             if self.reading.label(name).is_some() {
                 continue;
             }
@@ -65,7 +73,6 @@ impl Extractor {
             let text = text.or_else(|| scope.operand(name).number.map(|number| number.to_string()));
             self.reading.labels.extend(text.map(|text| (name.clone(), text)));
         }
-        Ok(())
     }
 
     fn device(&mut self, scope: &Scope) -> Result<(), String> {
@@ -84,7 +91,6 @@ impl Extractor {
     fn values(&mut self, scope: &Scope) -> Result<(), String> {
         let decoding = scope.decoding;
         let Extractor { reading, layouts, scratch, .. } = self;
-        reading.fields.clear();
         let mut renamed = None;
         if let Format::Value { field: Some(template) } = &decoding.format {
             scratch.clear();
@@ -94,22 +100,37 @@ impl Extractor {
             }
             renamed = Some(scratch.as_str());
         }
+        let mut count = 0;
         for candidate in layouts.candidates(decoding, scope.fields, renamed) {
             // Of two fields with one name, the later counts.
-            if reading.fields.last().is_some_and(|last| by_name(&last.name, &candidate.name).is_eq()) {
+            let is_taken = candidate.is_second_choice
+                && reading.fields[..count].last().is_some_and(|last| last.name == candidate.name);
+            let Some(value) = scope.fields.own_value(candidate.place).filter(|_| !is_taken) else { continue };
+            let number = if candidate.may_be_number { value.number() } else { None };
+            let needs_text = candidate.may_be_text
+                && number.is_none_or(|number| number.abs() >= EXACT_BELOW)
+                && !is_missing(value.text());
+            if number.is_none() && !needs_text {
                 continue;
             }
-            let text = scope.fields.own_text(candidate.place);
-            let number = if candidate.may_be_number { number(text) } else { None };
-            let needs_text =
-                candidate.may_be_text && number.is_none_or(|number| number.abs() >= EXACT_BELOW) && !is_missing(text);
-            if number.is_some() || needs_text {
-                reading.fields.push(Field {
-                    name: candidate.name.clone(),
-                    number,
-                    text: needs_text.then(|| text.into()),
-                });
+            // The last reading mostly had the same field here.
+            match reading.fields.get_mut(count) {
+                Some(old) if Rc::ptr_eq(&old.name, &candidate.name) && old.text.is_none() && !needs_text => {
+                    old.number = number
+                }
+                _ => {
+                    reading.fields.truncate(count);
+                    reading.fields.push(Field {
+                        name: candidate.name.clone(),
+                        number,
+                        text: needs_text.then(|| value.text().into()),
+                    });
+                }
             }
+            count += 1;
+        }
+        if count < reading.fields.len() {
+            reading.fields.truncate(count);
         }
         if reading.fields.len() > limits::FIELDS {
             return Err(format!("it has more than {} values", limits::FIELDS));
@@ -117,11 +138,19 @@ impl Extractor {
         Ok(())
     }
 
+    #[inline(always)]
     fn time(&mut self, scope: &Scope, arrival: Arrival) -> Result<(), String> {
-        let (reading, decoding) = (&mut self.reading, scope.decoding);
-        let own = || stamp(scope, arrival);
-        (reading.complete, self.marker_ahead) = (None, None);
-        match decoding.marker.as_ref().map_or(Ok(Claim::Nothing), |marker| claim(marker, scope, arrival)) {
+        (self.reading.complete, self.marker_ahead) = (None, None);
+        match &scope.decoding.marker {
+            Some(marker) => self.time_with_marker(marker, scope, arrival)?,
+            None => self.reading.stamp = stamp(scope, arrival)?,
+        }
+        Ok(())
+    }
+
+    fn time_with_marker(&mut self, marker: &Marker, scope: &Scope, arrival: Arrival) -> Result<(), String> {
+        let (reading, own) = (&mut self.reading, || stamp(scope, arrival));
+        match claim(marker, scope, arrival) {
             Ok(Claim::UpTo(marker)) if reading.is_marker() => {
                 (reading.stamp, reading.complete) = (marker, Some(Span::ZERO));
             }
@@ -145,14 +174,22 @@ impl Extractor {
     }
 }
 
+#[inline(always)]
 fn sequence(scope: &Scope) -> Option<u64> {
     scope.variable(scope.decoding.sequence.as_ref()?)?.trim_ascii().parse().ok()
 }
 
+#[inline(always)]
 fn stamp(scope: &Scope, arrival: Arrival) -> Result<Stamp, String> {
-    let decoding = scope.decoding;
-    let stamp = decoding.time.as_ref().map_or(Ok(Stamp::Arrival), |time| time.stamp(scope.fields, arrival))?;
-    let Some(offset) = &decoding.offset else { return Ok(stamp) };
+    let Some(time) = &scope.decoding.time else { return Ok(Stamp::Arrival) };
+    let mut stamp = time.stamp(scope.fields, arrival)?;
+    if let Some(offset) = &scope.decoding.offset {
+        stamp = shifted(stamp, offset, scope)?;
+    }
+    Ok(stamp)
+}
+
+fn shifted(stamp: Stamp, offset: &Expression, scope: &Scope) -> Result<Stamp, String> {
     let millis = offset.evaluate(|name| scope.operand(name)).number;
     let moved = |time: EventTime| {
         let moved = time + Span(millis.ok_or("no time: a field in `time.offset_ms` is missing")?.round() as i64);

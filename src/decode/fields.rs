@@ -2,8 +2,12 @@
 
 use std::ops::Range;
 
+use crate::compare::same;
 use crate::limits;
 use crate::time::{EventTime, Span};
+
+/// From here on a float no longer tells neighbouring whole numbers apart.
+pub(super) const EXACT_BELOW: f64 = (1u64 << 53) as f64;
 
 /// The time that a format itself gives a reading.
 #[derive(Clone, Copy, Debug)]
@@ -19,12 +23,15 @@ pub(super) enum OwnTime {
 /// The fields of one reading, as its payload spells them. Nested names are joined with dots.
 #[derive(Debug, Default)]
 pub struct Fields {
-    /// Each after its length, so that the whole tells one list of names from every other.
-    names: String,
+    /// They outlast their reading, since the next mostly has the same. So there may be more of them than of values.
+    names: Vec<String>,
+    /// Counts the changes to `names`.
+    renames: u64,
     text: String,
-    items: Vec<(Range<usize>, Range<usize>)>,
+    values: Vec<Slot>,
     /// The first so many belong to the envelope around a list of readings.
     envelope: usize,
+    envelope_text: usize,
     /// Why the reading can't be taken, if a limit was passed while it was parsed.
     excess: Option<String>,
     /// The last so many were computed.
@@ -34,50 +41,96 @@ pub struct Fields {
     pub(super) own_time: Option<OwnTime>,
 }
 
+#[derive(Debug)]
+struct Slot {
+    text: Range<usize>,
+    /// The text as a number, if the parser had to read it anyway.
+    number: Option<f64>,
+}
+
+/// What a field holds.
+#[derive(Clone, Copy)]
+pub(super) struct Value<'a> {
+    all_text: &'a str,
+    slot: &'a Slot,
+}
+
+impl<'a> Value<'a> {
+    #[inline]
+    pub fn text(self) -> &'a str {
+        self.all_text.get(self.slot.text.clone()).unwrap_or_default()
+    }
+
+    pub fn len(self) -> usize {
+        self.slot.text.len()
+    }
+
+    /// See [`number`].
+    #[inline(always)]
+    pub fn number(self) -> Option<f64> {
+        self.slot.number.map_or_else(|| number(self.text()), finite)
+    }
+
+    /// Absent unless the parser has read a number, and it is [`whole`].
+    #[inline(always)]
+    pub fn parsed_integer(self) -> Option<i64> {
+        whole(self.slot.number?)
+    }
+}
+
+/// Equal for two readings only if they have the same names in the same roles. The reverse need not hold.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Naming {
+    renames: u64,
+    envelope: usize,
+    count: usize,
+    computed: usize,
+}
+
 impl Fields {
     /// The text of a field. The reading's own fields hide those of its envelope.
     #[inline]
     pub fn get(&self, name: &str) -> Option<&str> {
-        let is_named = |own: &Range<usize>| {
-            own.end - own.start == name.len() && self.names.as_bytes().get(own.clone()) == Some(name.as_bytes())
-        };
-        self.items.iter().rev().find(|(own, _)| is_named(own)).map(|(_, value)| &self.text[value.clone()])
+        self.value(name).map(Value::text)
+    }
+
+    #[inline(always)]
+    pub(super) fn value(&self, name: &str) -> Option<Value<'_>> {
+        let at = self.names.get(..self.values.len())?.iter().rposition(|own| same(own.as_bytes(), name.as_bytes()))?;
+        Some(Value { all_text: &self.text, slot: self.values.get(at)? })
     }
 
     /// The reading's own fields, as names and texts, without the computed ones.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.among(self.envelope..self.items.len() - self.computed)
+        self.among(self.envelope..self.values.len() - self.computed)
     }
 
     pub(super) fn computed(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.among(self.items.len() - self.computed..self.items.len())
+        self.among(self.values.len() - self.computed..self.values.len())
     }
 
     pub(super) fn computed_count(&self) -> usize {
         self.computed
     }
 
-    /// Equal for two readings just if their own and computed fields have the same names in the same order.
-    #[inline]
-    pub(super) fn own_names(&self) -> &str {
-        &self.names[self.envelope_ends().0..]
+    pub(super) fn naming(&self) -> Naming {
+        Naming { renames: self.renames, envelope: self.envelope, count: self.values.len(), computed: self.computed }
+    }
+
+    /// Those of the reading's own and computed fields.
+    pub(super) fn own_names(&self) -> &[String] {
+        self.names.get(self.envelope..self.values.len()).unwrap_or_default()
     }
 
     /// By its place among the reading's own and computed fields.
     #[inline]
-    pub(super) fn own_text(&self, place: usize) -> &str {
-        self.items.get(self.envelope + place).map_or("", |(_, value)| &self.text[value.clone()])
-    }
-
-    #[inline]
-    fn envelope_ends(&self) -> (usize, usize) {
-        let last = self.envelope.checked_sub(1).and_then(|last| self.items.get(last));
-        last.map_or((0, 0), |(name, value)| (name.end, value.end))
+    pub(super) fn own_value(&self, place: usize) -> Option<Value<'_>> {
+        Some(Value { all_text: &self.text, slot: self.values.get(self.envelope + place)? })
     }
 
     fn among(&self, places: Range<usize>) -> impl Iterator<Item = (&str, &str)> {
-        let items = self.items.get(places).unwrap_or_default().iter();
-        items.map(|(name, value)| (&self.names[name.clone()], &self.text[value.clone()]))
+        let fields = self.names.iter().zip(&self.values).take(places.end).skip(places.start);
+        fields.map(|(name, value)| (name.as_str(), &self.text[value.text.clone()]))
     }
 
     pub(super) fn is_computed(&self, name: &str) -> bool {
@@ -90,9 +143,9 @@ impl Fields {
     }
 
     fn blank_from(&mut self, first: usize, is_blank: impl Fn(&str, &str) -> bool) {
-        for (name, value) in self.items.iter_mut().skip(first) {
-            if is_blank(&self.names[name.clone()], &self.text[value.clone()]) {
-                value.start = value.end;
+        for (name, value) in self.names.iter().zip(&mut self.values).skip(first) {
+            if is_blank(name, &self.text[value.text.clone()]) {
+                *value = Slot { text: 0..0, number: None };
             }
         }
     }
@@ -100,67 +153,98 @@ impl Fields {
     /// It takes the place of any other field of that name.
     pub(super) fn push_computed(&mut self, name: &str, value: &str) {
         self.blank_from(self.envelope, |own, _| own == name);
-        let before = self.items.len();
+        let before = self.values.len();
         self.push(name, value);
-        self.computed += self.items.len() - before;
+        self.computed += self.values.len() - before;
     }
 
     #[inline]
     pub(super) fn push(&mut self, name: &str, value: &str) {
-        if name.len() > limits::NAME_BYTES || self.items.len() >= limits::PAYLOAD_FIELDS {
-            return self.note_excess(name);
+        if self.names.get(self.values.len()).is_some_and(|own| same(own.as_bytes(), name.as_bytes()))
+            || self.rename(name)
+        {
+            let start = self.text.len();
+            self.text.push_str(value);
+            self.push_quoted(start..self.text.len(), None);
         }
-        self.names.push(char::from_u32(name.len() as u32).unwrap_or_default());
-        let (name_start, value_start) = (self.names.len(), self.text.len());
-        self.names.push_str(name);
-        self.text.push_str(value);
-        self.items.push((name_start..self.names.len(), value_start..self.text.len()));
     }
 
-    #[cold]
-    fn note_excess(&mut self, name: &str) {
-        self.excess.get_or_insert_with(|| match name.len() > limits::NAME_BYTES {
-            true => format!("a field's name is over {} bytes long", limits::NAME_BYTES),
-            false => format!("it has more than {} fields", limits::PAYLOAD_FIELDS),
-        });
+    /// Takes in a whole payload, while there are no fields.
+    #[inline(always)]
+    pub(super) fn quote(&mut self, payload: &str) {
+        self.text.push_str(payload);
+    }
+
+    /// Adds a part of the [quoted](Self::quote) payload, under the name that an earlier reading had in that place.
+    #[inline(always)]
+    pub(super) fn push_quoted(&mut self, text: Range<usize>, number: Option<f64>) {
+        self.values.push(Slot { text, number });
+    }
+
+    /// Names the next place, unless that passes a limit.
+    #[inline(never)]
+    fn rename(&mut self, name: &str) -> bool {
+        if name.len() > limits::NAME_BYTES {
+            self.excess.get_or_insert_with(|| format!("a field's name is over {} bytes long", limits::NAME_BYTES));
+            return false;
+        }
+        if self.values.len() >= limits::PAYLOAD_FIELDS {
+            self.excess.get_or_insert_with(|| format!("it has more than {} fields", limits::PAYLOAD_FIELDS));
+            return false;
+        }
+        match self.names.get_mut(self.values.len()) {
+            Some(own) => name.clone_into(own),
+            None => self.names.push(name.into()),
+        }
+        self.renames += 1;
+        true
     }
 
     #[inline]
-    pub(super) fn within_limits(&self) -> Result<&Fields, String> {
-        self.excess.clone().map_or(Ok(self), Err)
+    pub(super) fn within_limits(&self) -> Result<(), String> {
+        self.excess.as_ref().map_or(Ok(()), |reason| Err(reason.clone()))
     }
 
+    #[inline(always)]
     pub(super) fn clear(&mut self) {
-        self.envelope = 0;
+        (self.envelope, self.envelope_text) = (0, 0);
         self.clear_reading();
     }
 
     /// Makes all that was pushed so far the envelope of the readings to come.
     pub(super) fn close_envelope(&mut self) {
-        self.envelope = self.items.len();
+        (self.envelope, self.envelope_text) = (self.values.len(), self.text.len());
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn clear_reading(&mut self) {
-        self.items.truncate(self.envelope);
-        let (names, text) = self.envelope_ends();
-        self.names.truncate(names);
-        self.text.truncate(text);
+        self.values.truncate(self.envelope);
+        self.text.truncate(self.envelope_text);
         (self.excess, self.computed, self.place, self.own_time) = (None, 0, None, None);
     }
 }
 
 /// A finite number, or a boolean as 0 or 1. Anything else is a missing value.
-#[inline]
 pub fn number(text: &str) -> Option<f64> {
     let text = text.trim_ascii();
     match text.parse::<f64>() {
-        // Adding zero turns -0 into 0, so that equal values have equal bits.
-        Ok(number) => number.is_finite().then_some(number + 0.0),
+        Ok(number) => finite(number),
         Err(_) if text.eq_ignore_ascii_case("true") => Some(1.0),
         Err(_) if text.eq_ignore_ascii_case("false") => Some(0.0),
         Err(_) => None,
     }
+}
+
+#[inline(always)]
+fn finite(number: f64) -> Option<f64> {
+    // Adding zero turns -0 into 0, so that equal values have equal bits.
+    number.is_finite().then_some(number + 0.0)
+}
+
+/// Absent if it has a fraction, or is so large that it may have lost a digit.
+#[inline(always)]
+pub(super) fn whole(number: f64) -> Option<i64> {
+    Some(number as i64).filter(|whole| number.abs() < EXACT_BELOW && *whole as f64 == number)
 }
 
 /// Whether a text stands for no value at all.

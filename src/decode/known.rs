@@ -46,12 +46,12 @@ impl KnownDevices {
 
     #[inline]
     pub fn with_id(&self, id: &str) -> Option<&KnownDevice> {
-        self.by_id.get(id).map(Rc::as_ref)
+        if self.is_empty() { None } else { self.by_id.get(id).map(Rc::as_ref) }
     }
 
     #[inline]
     pub fn named(&self, name: &str) -> Option<&KnownDevice> {
-        self.by_name.get(name).map(Rc::as_ref)
+        if self.is_empty() { None } else { self.by_name.get(name).map(Rc::as_ref) }
     }
 
     pub fn label_names(&self) -> impl Iterator<Item = &str> {

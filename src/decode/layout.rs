@@ -2,69 +2,76 @@
 //! worked out once for each list of names.
 
 use std::hash::BuildHasher;
+use std::rc::Rc;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::Decoding;
-use super::fields::Fields;
+use super::fields::{Fields, Naming};
 use super::format::BARE_FIELD;
 use crate::reading::{FieldName, by_name};
 
 /// Past this, all layouts are forgotten.
 const MOST_BYTES: usize = 256 << 10;
+/// What a name takes in a layout, beside two copies of its text.
+const NAME_OVERHEAD: usize = 112;
 
 pub(super) struct Candidate {
     /// Its place among the reading's own fields.
     pub place: usize,
     pub name: FieldName,
+    /// The one before it has the same name.
+    pub is_second_choice: bool,
     pub may_be_number: bool,
     pub may_be_text: bool,
 }
 
-/// All that a layout depends on, beside the source's settings.
-#[derive(Clone, Copy, Hash, PartialEq)]
-struct Shape<T> {
-    names: T,
-    computed: usize,
-    renamed: Option<T>,
-}
-
+/// Beside the source's settings, it depends only on the first three of these.
 struct Layout {
+    names: Vec<String>,
+    computed: usize,
+    /// The name of a bare value.
+    renamed: Option<String>,
     hash: u64,
-    shape: Shape<Box<str>>,
     candidates: Vec<Candidate>,
-}
-
-impl Layout {
-    fn has(&self, shape: Shape<&str>) -> bool {
-        let Shape { names, computed, renamed } = &self.shape;
-        shape == Shape { names: &**names, computed: *computed, renamed: renamed.as_deref() }
-    }
 }
 
 #[derive(Default)]
 pub(super) struct Layouts {
-    known: HashTable<Layout>,
+    known: HashTable<Rc<Layout>>,
     hasher: DefaultHashBuilder,
     bytes: usize,
+    latest: Option<(Naming, Rc<Layout>)>,
 }
 
 impl Layouts {
     /// Sorted by name. Of two with one name, the later comes first. `renamed` is the name of a bare value.
+    #[inline]
     pub fn candidates(&mut self, decoding: &Decoding, fields: &Fields, renamed: Option<&str>) -> &[Candidate] {
+        let fits = |(naming, layout): &(Naming, Rc<Layout>)| {
+            *naming == fields.naming() && layout.renamed.as_deref() == renamed
+        };
+        if !self.latest.as_ref().is_some_and(fits) {
+            self.look_up(decoding, fields, renamed);
+        }
+        self.latest.as_ref().map_or(&[], |(_, layout)| &layout.candidates)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, decoding: &Decoding, fields: &Fields, renamed: Option<&str>) {
         if self.bytes > MOST_BYTES {
             (self.known, self.bytes) = (HashTable::new(), 0);
         }
-        let shape = Shape { names: fields.own_names(), computed: fields.computed_count(), renamed };
-        let hash = self.hasher.hash_one((shape.names, renamed));
-        let layout = self.known.entry(hash, |layout| layout.has(shape), |layout| layout.hash).or_insert_with(|| {
+        let shape @ (names, computed, _) = (fields.own_names(), fields.computed_count(), renamed);
+        let fits = |layout: &Rc<Layout>| shape == (&layout.names, layout.computed, layout.renamed.as_deref());
+        let hash = self.hasher.hash_one(shape);
+        let layout = self.known.entry(hash, fits, |layout| layout.hash).or_insert_with(|| {
+            let each = names.iter().map(String::as_str).chain(renamed).map(|name| NAME_OVERHEAD + 2 * name.len());
+            self.bytes += size_of::<Layout>() + each.sum::<usize>();
             let candidates = candidates(decoding, fields, renamed);
-            let each = candidates.iter().map(|own| size_of::<Candidate>() + 32 + own.name.len());
-            self.bytes += size_of::<Layout>() + shape.names.len() + renamed.map_or(0, str::len) + each.sum::<usize>();
-            let shape = Shape { names: shape.names.into(), computed: shape.computed, renamed: renamed.map(Into::into) };
-            Layout { hash, shape, candidates }
+            Rc::new(Layout { names: names.to_vec(), computed, renamed: renamed.map(Into::into), hash, candidates })
         });
-        &layout.into_mut().candidates
+        self.latest = Some((fields.naming(), layout.get().clone()));
     }
 }
 
@@ -85,11 +92,15 @@ fn candidates(decoding: &Decoding, fields: &Fields, renamed: Option<&str>) -> Ve
         name.map(|name| Candidate {
             place,
             name: name.into(),
+            is_second_choice: false,
             may_be_number: decoding.not_numbers.iter().all(|own| own != name),
             may_be_text: decoding.texts.include(name),
         })
     };
     let mut candidates = Vec::from_iter(parsed.chain(computed).enumerate().filter_map(candidate));
     candidates.sort_unstable_by(|a, b| by_name(&a.name, &b.name).then(b.place.cmp(&a.place)));
+    for at in 1..candidates.len() {
+        candidates[at].is_second_choice = candidates[at].name == candidates[at - 1].name;
+    }
     candidates
 }

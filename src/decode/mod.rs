@@ -230,16 +230,20 @@ impl Frames {
             }
             _ => as_text(payload),
         };
-        let mut parsed = text.clone().map(drop);
-        if let Some(text) = text.ok().filter(|text| !text.trim_ascii().is_empty()) {
-            self.readings.read(via, take, |fields, each| {
-                parsed = parser.parse(text, fields, each);
+        let mut fault = None;
+        match text {
+            Ok(text) if text.trim_ascii_start().is_empty() => {}
+            Ok(text) => self.readings.read(via, take, |fields, each| {
+                if let Err(reason) = parser.parse(text, fields, each) {
+                    fault = Some(reason);
+                }
                 if via.filter.is_some() {
                     parser.finish(fields, each);
                 }
-            })?;
+            })?,
+            Err(reason) => fault = Some(reason),
         }
-        parsed.or_else(|reason| take(self.rejected(via, reason, payload)))
+        fault.map_or(Ok(()), |reason| take(self.rejected(via, reason, payload)))
     }
 
     /// Of a payload that has no fields to go by.
@@ -250,10 +254,12 @@ impl Frames {
     }
 }
 
+#[inline(always)]
 fn as_text(payload: &[u8]) -> Result<&str, String> {
-    let text = str::from_utf8(payload).map_err(|_| "it is not UTF-8 text")?;
+    let Ok(text) = str::from_utf8(payload) else { return Err("it is not UTF-8 text".into()) };
     // Firmware often sends the end of a C string along, and editors a byte order mark.
-    Ok(text.trim_matches(['\0', '\u{feff}', ' ', '\r', '\n']))
+    let is_bare = payload.first().is_some_and(u8::is_ascii_graphic) && payload.last().is_some_and(u8::is_ascii_graphic);
+    Ok(if is_bare { text } else { text.trim_matches(['\0', '\u{feff}', ' ', '\r', '\n']) })
 }
 
 /// Makes readings of what a parser finds.
@@ -272,30 +278,33 @@ impl Readings {
                 return false;
             }
             let arrival = via.arrival.map_or(Arrival::InFile { after: extractor.reading.stamp }, Arrival::At);
-            let mut device = None;
-            let extracted = fields.and_then(|fields| {
+            let read = |fields: &mut Fields| {
                 adjust::adjust(decoding, origin, fields);
-                let scope = Scope { decoding, origin, fields: fields.within_limits()? };
-                extractor.extract(&scope, arrival).inspect_err(|_| device = scope.device_name())
-            });
-            outcome = match extracted {
+                let scope = Scope { decoding, origin, fields };
+                scope.fields.within_limits().map_err(|reason| (reason, None))?;
+                extractor.extract(&scope, arrival).map_err(|reason| (reason, scope.device_name()))
+            };
+            let taken = match fields.map_err(|reason| (reason, None)).and_then(read) {
                 Ok(Extracted::Reading) => deliver(extractor, take),
                 Ok(Extracted::Filtered) => {
                     take(Decoded::Filtered(extractor.reading.sequence.map(|_| &extractor.reading)))
                 }
                 Ok(Extracted::FilteredMarker) => take(Decoded::Filtered(None)).and_then(|()| deliver(extractor, take)),
-                Err(reason) => {
+                Err((reason, device)) => {
                     let device =
                         device.or_else(|| Scope { decoding, origin, fields: &Fields::default() }.device_name());
                     take(Decoded::Rejected { reason, payload: text.as_bytes(), device })
                 }
             };
-            outcome.is_ok()
+            let Err(error) = taken else { return true };
+            outcome = Err(error);
+            false
         });
         outcome
     }
 }
 
+#[inline(always)]
 fn deliver<E>(extractor: &mut Extractor, take: &mut Take<E>) -> Result<(), E> {
     let reading = &mut extractor.reading;
     take(Decoded::Reading(reading))?;

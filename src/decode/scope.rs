@@ -1,7 +1,7 @@
 //! All that a template or an expression of a source may name.
 
 use super::Decoding;
-use super::fields::Fields;
+use super::fields::{Fields, Value};
 use super::format::{BARE_FIELD, Format};
 use super::topic::TopicFilter;
 use crate::expression::Operand;
@@ -26,14 +26,19 @@ pub(super) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    #[inline]
     pub fn variable(&self, name: &str) -> Option<&'a str> {
+        self.known_variable(name)
+    }
+
+    /// Inlined, so that a constant name is compared without a call.
+    #[inline(always)]
+    fn known_variable(&self, name: &str) -> Option<&'a str> {
         let outside = match self.origin {
             Origin::Topic(topic, filter) => filter.variable(name, topic),
             Origin::Stream(peer) if name == PEER => peer.rsplit_once(':').map(|(address, _)| address),
             Origin::Stream(_) => None,
         };
-        outside.or_else(|| self.fields.get(name))
+        outside.or_else(|| self.fields.value(name).map(Value::text))
     }
 
     /// A variable, or a field by the name that it has as a value.
@@ -82,7 +87,8 @@ impl<'a> Scope<'a> {
             None => {
                 let own = self.decoding.format.own_id().and_then(|name| self.fields.get(name));
                 let topic = if let Origin::Topic(topic, _) = self.origin { Some(topic) } else { None };
-                id.push_str(own.or_else(|| self.variable("device")).or(topic).unwrap_or(&self.decoding.source));
+                let named = if own.is_some() { own } else { self.known_variable("device") };
+                id.push_str(named.or(topic).unwrap_or(&self.decoding.source));
             }
         }
         match id.len() {

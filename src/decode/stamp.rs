@@ -5,7 +5,7 @@ use jiff::fmt::{strtime, temporal::Pieces};
 use jiff::tz::{Offset, TimeZone};
 use serde::Deserialize;
 
-use super::fields::{Fields, OwnTime};
+use super::fields::{Fields, OwnTime, whole};
 use crate::clock::NEVER_SET;
 use crate::reading::Stamp;
 use crate::time::{EventTime, Span, Wall};
@@ -116,11 +116,15 @@ pub struct TimeField {
 
 impl TimestampAssigner for TimeField {
     fn stamp(&self, fields: &Fields, arrival: Arrival) -> Result<Stamp, String> {
-        let text = fields
-            .get(&self.field)
-            .filter(|text| !text.is_empty())
-            .ok_or_else(|| format!("no time in field `{}`", self.field))?;
-        self.read(text, arrival).map_err(|why| format!("the time in field `{}` {why}", self.field))
+        let value = fields.value(&self.field).filter(|value| value.len() > 0);
+        let value = value.ok_or_else(|| format!("no time in field `{}`", self.field))?;
+        if let Some(integer) = value.parsed_integer()
+            && value.len() != DIGITS_OF_A_DATE
+            && let Some(Ok(stamp)) = self.count(Number::Whole(integer), arrival)
+        {
+            return Ok(stamp);
+        }
+        self.read(value.text(), arrival).map_err(|why| format!("the time in field `{}` {why}", self.field))
     }
 
     fn uses(&self, field: &str) -> bool {
@@ -132,28 +136,36 @@ impl TimeField {
     /// The error finishes a sentence that starts with "the time".
     pub(super) fn read(&self, text: &str, arrival: Arrival) -> Result<Stamp, String> {
         let text = text.trim_ascii();
-        let number = || Number::parse(text).ok_or("is not a number");
-        let time = match &self.format {
-            TimeFormat::Unix(unit) => number()?.in_units_of(*unit),
-            TimeFormat::Uptime(unit) => return plausible(number()?.in_units_of(*unit)).map(Stamp::Uptime),
+        if self.format == TimeFormat::Auto && looks_like_a_date(text) {
+            return Err("looks like a date; set `time.format` to \"%Y%m%d%H%M%S\"".into());
+        }
+        if let Some(stamp) = Number::parse(text).and_then(|number| self.count(number, arrival)) {
+            return stamp;
+        }
+        let date = match &self.format {
+            TimeFormat::Unix(_) | TimeFormat::Uptime(_) => return Err("is not a number".into()),
             TimeFormat::Pattern(pattern) => {
-                let date = by_pattern(pattern, text).map_err(|error| format!("doesn't fit `{pattern}`: {error}"))?;
-                self.locate(date, arrival)?
+                by_pattern(pattern, text).map_err(|error| format!("doesn't fit `{pattern}`: {error}"))?
             }
-            TimeFormat::Auto => match Number::parse(text).map(Number::by_size) {
-                _ if text.len() == 14 && text.starts_with("20") && by_pattern("%Y%m%d%H%M%S", text).is_ok() => {
-                    return Err("looks like a date; set `time.format` to \"%Y%m%d%H%M%S\"".into());
-                }
-                Some(time) => match (time, arrival) {
-                    (Some(time), Arrival::At(now)) if now.as_event_time() - time <= NEVER_SET => time,
-                    (_, Arrival::At(_)) => return Ok(Stamp::NeverSet),
-                    (Some(time), Arrival::InFile { .. }) => time,
-                    (None, _) => return Err("is no date in any unit; name its unit in `time.format`".into()),
-                },
-                None => self.locate(by_iso_8601(text)?, arrival)?,
-            },
+            TimeFormat::Auto => by_iso_8601(text)?,
         };
-        plausible(time).map(Stamp::Clock)
+        plausible(self.locate(date, arrival)?).map(Stamp::Clock)
+    }
+
+    /// Absent if the format is not a count of units.
+    #[inline(always)]
+    fn count(&self, number: Number, arrival: Arrival) -> Option<Result<Stamp, String>> {
+        Some(match self.format {
+            TimeFormat::Pattern(_) => return None,
+            TimeFormat::Unix(unit) => plausible(number.in_units_of(unit)).map(Stamp::Clock),
+            TimeFormat::Uptime(unit) => plausible(number.in_units_of(unit)).map(Stamp::Uptime),
+            TimeFormat::Auto => match (number.by_size(), arrival) {
+                (Some(time), Arrival::At(now)) if now.as_event_time() - time <= NEVER_SET => Ok(Stamp::Clock(time)),
+                (_, Arrival::At(_)) => Ok(Stamp::NeverSet),
+                (Some(time), Arrival::InFile { .. }) => Ok(Stamp::Clock(time)),
+                (None, _) => Err("is no date in any unit; name its unit in `time.format`".into()),
+            },
+        })
     }
 
     fn locate(&self, (local, offset): Date, arrival: Arrival) -> Result<EventTime, String> {
@@ -175,6 +187,13 @@ impl TimeField {
         };
         Ok(if is_later { later } else { earlier })
     }
+}
+
+/// As in 20261123150000.
+const DIGITS_OF_A_DATE: usize = 14;
+
+fn looks_like_a_date(text: &str) -> bool {
+    text.len() == DIGITS_OF_A_DATE && text.starts_with("20") && by_pattern("%Y%m%d%H%M%S", text).is_ok()
 }
 
 const OUT_OF_RANGE: &str = "is outside the years 1 to 9000; check the unit in `time.format`";
@@ -221,8 +240,9 @@ enum Number {
 
 impl Number {
     fn parse(text: &str) -> Option<Number> {
-        let fractional = || text.parse().ok().filter(|number: &f64| number.is_finite()).map(Number::Fractional);
-        text.parse().ok().map(Number::Whole).or_else(fractional)
+        let float = || text.parse().ok().filter(|number: &f64| number.is_finite());
+        let of_float = |number| whole(number).map_or(Number::Fractional(number), Number::Whole);
+        text.parse().ok().map(Number::Whole).or_else(|| float().map(of_float))
     }
 
     #[inline]
@@ -236,8 +256,10 @@ impl Number {
     }
 
     /// The one unit, if any, in which this is a date from 1998 to 2286.
+    #[inline(always)]
     fn by_size(self) -> Option<EventTime> {
         let dates = EventTime(900_000_000_000)..EventTime(10_000_000_000_000);
-        [1_000_000, NANOS_A_SECOND, 1000, 1].into_iter().map(|unit| self.in_units_of(unit)).find(|t| dates.contains(t))
+        let date = |unit| Some(self.in_units_of(unit)).filter(|time| dates.contains(time));
+        date(1_000_000).or_else(|| [NANOS_A_SECOND, 1000, 1].into_iter().find_map(date))
     }
 }

@@ -14,9 +14,14 @@ use crate::state::{Key, Result, Space};
 pub(crate) struct SourceId(pub u16);
 
 /// A rule's number in the stored plan. It is free again once the rule's rows are gone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct RuleId(pub u16);
+
+impl RuleId {
+    /// No rule: the rows are the device's own.
+    pub const DEVICE: RuleId = RuleId(0);
+}
 
 /// The kinds of row below a device's or an instance's own.
 #[derive(Clone, Copy)]
@@ -45,19 +50,23 @@ impl<'a> Owner<'a> {
         Ok((Owner { source: (source != 0).then_some(SourceId(source)), name }, (rule != 0).then_some(RuleId(rule))))
     }
 
-    #[inline(always)]
     pub fn prefix(self) -> Key {
         Key::new(Space::Keyed).id(self.source.map_or(0, |source| source.0)).text(self.name)
     }
 
-    #[inline(always)]
     pub fn device(self) -> Key {
-        self.prefix().id(0)
+        self.instance(RuleId::DEVICE)
+    }
+
+    pub fn instance(self, rule: RuleId) -> Key {
+        let mut key = Key::default();
+        self.write(rule, &mut key);
+        key
     }
 
     #[inline(always)]
-    pub fn instance(self, rule: RuleId) -> Key {
-        self.prefix().id(rule.0)
+    pub fn write(self, rule: RuleId, key: &mut Key) {
+        key.append_name(Space::Keyed, self.source.map_or(0, |source| source.0), self.name, rule.0);
     }
 }
 

@@ -56,8 +56,9 @@ impl Source {
         usize::from(self.id.0).saturating_sub(1)
     }
 
-    pub fn clock_of(&self, device: &str) -> ClockSpec {
-        self.known.named(device).map_or(self.clock, |known| known.clock)
+    #[inline]
+    pub fn clock_of(&self, device: &str) -> &ClockSpec {
+        self.known.named(device).map_or(&self.clock, |known| &known.clock)
     }
 }
 

@@ -62,13 +62,13 @@ impl<'a> Context<'a, '_> {
         fields.sort_by(|a, b| by_name(&a.name, &b.name));
         fields.dedup_by(|a, b| a.name == b.name);
         let reading = Reading {
-            device: self.key.into(),
+            device: self.key().into(),
             fields,
-            labels: [&[("key".into(), self.key.into())], &labels[..]].concat(),
+            labels: [&[("key".into(), self.key().into())], &labels[..]].concat(),
             ..Reading::default()
         };
         let source = self.source().map(|source| source.name.clone());
-        self.passed.push(Passed {
+        let record = Passed {
             reading,
             source,
             timing,
@@ -79,24 +79,22 @@ impl<'a> Context<'a, '_> {
             hops: self.hops,
             is_revision: self.is_revising,
             labels,
-        });
+        };
+        self.passed.get_or_insert_default().push(record);
     }
 
     /// Gives the rules further down the records so far, and then the watermark.
     pub(super) fn pass_on(&mut self, heard: Option<Heard>) -> Result<()> {
-        if !self.has_followers() {
-            return Ok(());
-        }
         self.hand_over(heard, |context| context.review_group())
     }
 
     /// Gives them the last records of an epoch, before they find out that it has ended.
     pub(super) fn pass_on_unreviewed(&mut self) -> Result<()> {
-        if self.passed.is_empty() { Ok(()) } else { self.hand_over(None, |_| Ok(())) }
+        if self.passed.is_none() { Ok(()) } else { self.hand_over(None, |_| Ok(())) }
     }
 
     fn hand_over(&mut self, heard: Option<Heard>, review: fn(&mut Context) -> Result<()>) -> Result<()> {
-        let (maker, place, passed) = (self.rule, self.place(), std::mem::take(&mut self.passed));
+        let (maker, place, passed) = (self.rule, self.place(), self.passed.take().unwrap_or_default());
         for rule in self.world.catalog.followers_of(maker) {
             if rule.spec.regroup.is_some() {
                 passed.iter().try_for_each(|record| self.world.regroup(maker, rule, record))?;
@@ -122,7 +120,7 @@ impl<'a> Context<'a, '_> {
                 Ok(())
             };
             match heard {
-                Some(heard) => follower.take(heard, receive)?,
+                Some(heard) => follower.take(heard, receive).and_then(|()| follower.release())?,
                 None => {
                     receive(&mut follower).and_then(|()| follower.review_group()).and_then(|()| follower.finish())?
                 }

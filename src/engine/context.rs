@@ -3,52 +3,19 @@
 //! Every call of a rule goes through a [`Context`], which afterwards fires the timers that are due, arranges a wake for
 //! the next, and hands the rule's records down its chain.
 
-use serde::{Deserialize, Serialize};
-
 use super::address::{Owner, Part};
 use super::catalog::{Rule, Source};
 use super::chain::Passed;
 use super::device::{Basis, Visit};
-use super::entries::Ledger;
 use super::group::Group;
-use super::timers::Timer;
+use super::instance::{Filling, Instance};
 use super::world::World;
 use crate::aggregate::Rolling;
 use crate::function::Expiry;
 use crate::record::Doubt;
 use crate::rule::Timed;
-use crate::state::codec::is_default;
-use crate::state::{Key, Lease, Result, Row};
+use crate::state::{Key, Lease, Result};
 use crate::time::{EventTime, Mono, Span};
-
-/// The row at an instance's address. An instance without timers and state has none.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Instance {
-    pub timers: Vec<Timer>,
-    wake: Option<Mono>,
-    /// Its last input, if it can expire and its device's row doesn't tell.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    active: Option<Mono>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub ledger: Ledger,
-    /// Made again from a sliding window's slices whenever it is missing.
-    #[serde(skip)]
-    rolling: Option<Box<Rolling>>,
-}
-
-impl Row for Instance {
-    fn heap_bytes(&self) -> usize {
-        self.timers.capacity() * size_of::<Timer>()
-            + self.timers.iter().map(Timer::heap_bytes).sum::<usize>()
-            + self.rolling.as_ref().map_or(0, |rolling| rolling.heap_bytes())
-    }
-}
-
-impl Instance {
-    fn is_empty(&self) -> bool {
-        self.timers.is_empty() && self.ledger.is_empty()
-    }
-}
 
 /// The key of an instance.
 #[derive(Clone, Copy)]
@@ -76,8 +43,6 @@ pub(crate) struct Heard<'a> {
 pub(crate) struct Context<'a, 'w> {
     pub world: &'a mut World<'w>,
     pub rule: &'a Rule,
-    /// The device's id, or the group's name.
-    pub key: &'a str,
     pub watermark: EventTime,
     /// The steps that led to this call since an input or a real wait.
     pub hops: u16,
@@ -87,8 +52,8 @@ pub(crate) struct Context<'a, 'w> {
     pub(super) hold: EventTime,
     /// Timers that have fired in this context.
     pub(super) fired: u32,
-    pub(super) passed: Vec<Passed>,
-    pub(super) address: Key,
+    pub(super) passed: Option<Vec<Passed>>,
+    pub(super) owner: Owner<'a>,
     pub(super) follows: Follows<'a>,
     /// Its device is known, or its group has a member.
     pub(super) has_time: bool,
@@ -96,7 +61,6 @@ pub(crate) struct Context<'a, 'w> {
 }
 
 impl<'a, 'w> Context<'a, 'w> {
-    #[inline]
     pub fn open(world: &'a mut World<'w>, rule: &'a Rule, place: Place<'a>) -> Result<Self> {
         let mut context = Context::load(world, rule, place)?;
         context.review_group()?;
@@ -105,48 +69,79 @@ impl<'a, 'w> Context<'a, 'w> {
 
     /// A group is as its last call left it.
     pub(super) fn load(world: &'a mut World<'w>, rule: &'a Rule, place: Place<'a>) -> Result<Self> {
-        let (key, address, watermark, has_time, follows) = match place {
+        let name = match place {
             Place::Device(visit) => {
-                let (address, watermark) =
-                    (visit.owner().instance(rule.id), visit.device.watermark_now(&world.root.clock));
-                (visit.name, address, watermark, visit.is_known(), Follows::Device(visit))
+                return world.instance_at(visit, rule).map(|instance| Context::at_device(world, rule, visit, instance));
             }
-            Place::Named(name) if rule.spec.has_groups() => {
-                let (address, now) = (Owner { source: None, name }.instance(rule.id), world.now());
-                let group = world.state.lease_or(&address.part(Part::Group), || Group::new(now))?;
-                (name, address, group.watermark, !group.is_new(), Follows::Group(group))
-            }
-            Place::Named(name) => {
-                (name, Owner { source: None, name }.instance(rule.id), EventTime::MAX, false, Follows::Nothing)
-            }
+            Place::Named(name) => name,
         };
+        let owner = Owner { source: None, name };
+        let (address, now) = (owner.instance(rule.id), world.now());
         let instance = world.state.lease_or(&address, Instance::default)?;
-        let (hold, passed) = (EventTime::MIN, Vec::new());
-        Ok(Context {
+        let mut context = Context::new(world, rule, owner, instance);
+        if rule.spec.has_groups() {
+            let group = context.world.state.lease_or(&address.part(Part::Group), || Group::new(now))?;
+            (context.watermark, context.has_time) = (group.watermark, !group.is_new());
+            context.follows = Follows::Group(group);
+        }
+        Ok(context)
+    }
+
+    #[inline(always)]
+    pub(super) fn at_device(
+        world: &'a mut World<'w>,
+        rule: &'a Rule,
+        visit: &'a Visit<'a>,
+        instance: Lease<Instance>,
+    ) -> Self {
+        let watermark = visit.device.watermark_now(&world.root.clock);
+        let (follows, has_time) = (Follows::Device(visit), visit.is_known());
+        Context { watermark, follows, has_time, ..Context::new(world, rule, visit.owner(), instance) }
+    }
+
+    /// One without event time.
+    #[inline(always)]
+    fn new(world: &'a mut World<'w>, rule: &'a Rule, owner: Owner<'a>, instance: Lease<Instance>) -> Self {
+        Context {
             world,
             rule,
-            key,
-            watermark,
+            watermark: EventTime::MAX,
             hops: 0,
             is_revising: false,
-            hold,
+            hold: EventTime::MIN,
             fired: 0,
-            passed,
-            address,
-            follows,
-            has_time,
+            passed: None,
+            owner,
+            follows: Follows::Nothing,
+            has_time: false,
             instance,
-        })
+        }
+    }
+
+    /// The device's id, or the group's name.
+    pub fn key(&self) -> &'a str {
+        self.owner.name
+    }
+
+    pub(super) fn address(&self) -> Key {
+        self.owner.instance(self.rule.id)
     }
 
     pub(super) fn place(&self) -> Place<'a> {
-        if let Follows::Device(visit) = self.follows { Place::Device(visit) } else { Place::Named(self.key) }
+        if let Follows::Device(visit) = self.follows { Place::Device(visit) } else { Place::Named(self.key()) }
     }
 
     /// The prefix of all rows that the rule keeps for this key.
-    #[inline(always)]
     pub fn rows(&self) -> Key {
-        self.address.part(Part::State)
+        self.address().byte(Part::State as u8)
+    }
+
+    pub fn filling(&self) -> Option<Filling> {
+        self.instance.filling.get()
+    }
+
+    pub fn set_filling(&self, filling: Filling) {
+        self.instance.filling.set(Some(filling));
     }
 
     pub fn rolling(&self) -> Option<&Rolling> {
@@ -229,7 +224,6 @@ impl<'a, 'w> Context<'a, 'w> {
         hearing.can_hear(source).then(|| hearing.quiet_since(source, self.last_input().unwrap_or(Mono::MIN)))
     }
 
-    #[inline]
     fn expires_at(&mut self) -> Option<Mono> {
         let Some(after) = self.rule.logic.expires_after(self).filter(|_| !self.instance.is_empty()) else {
             if self.instance.active.is_some() {
@@ -243,9 +237,9 @@ impl<'a, 'w> Context<'a, 'w> {
         Some(self.world.root.hearing.lapses_at(self.source().map(|source| source.id), self.last_input()?, after))
     }
 
-    /// Gives the rule its input, and then the watermark that a reading causes.
-    #[inline]
-    pub(super) fn take(mut self, heard: Heard, input: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    /// Gives the rule its input, and then the watermark that a reading causes. Only `release` may follow.
+    #[inline(always)]
+    pub(super) fn take(&mut self, heard: Heard, input: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         let after = self.watermark;
         let is_member = match self.follows {
             Follows::Device(_) => {
@@ -254,15 +248,16 @@ impl<'a, 'w> Context<'a, 'w> {
             }
             _ => self.admit(heard)?,
         };
-        input(&mut self)?;
+        input(self)?;
         self.watermark = self.watermark.max(after);
         if is_member {
             self.update_member(heard.visit)?;
         }
-        self.conclude(Some(heard))
+        self.conclude(Some(&heard))
     }
 
     /// Calls the rule at the present watermark.
+    #[inline(always)]
     pub(super) fn call(&mut self, hops: u16, act: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.fire_event_timers()?;
         (self.hops, self.hold, self.is_revising) = (hops, self.hold.max(self.watermark), false);
@@ -280,29 +275,34 @@ impl<'a, 'w> Context<'a, 'w> {
     }
 
     /// Ends the call.
-    pub fn finish(self) -> Result<()> {
-        self.conclude(None)
+    pub fn finish(mut self) -> Result<()> {
+        self.conclude(None)?;
+        self.release()
     }
 
-    fn conclude(mut self, heard: Option<Heard>) -> Result<()> {
+    #[inline(always)]
+    fn conclude(&mut self, heard: Option<&Heard>) -> Result<()> {
         if self.is_deserted() {
             self.lose_key()?;
         }
-        let next = [self.fire_timers()?, self.next_review(), self.expires_at()].into_iter().flatten().min();
-        let wake = self.world.wake(&self.address, self.instance.wake, next)?;
+        let next = Mono::sooner(self.fire_timers()?, self.next_review());
+        let next = if self.rule.spec.kind.is_function() { Mono::sooner(next, self.expires_at()) } else { next };
+        let (owner, rule) = (self.owner, self.rule.id);
+        let wake = self.world.wake(|| owner.instance(rule), self.instance.wake, next)?;
         if wake != self.instance.wake {
             self.instance.wake = wake;
         }
-        self.pass_on(heard)?;
-        let state = &mut self.world.state;
+        if self.has_followers() {
+            self.pass_on(heard.copied())?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn release(self) -> Result<()> {
         if let Follows::Group(group) = self.follows {
-            state.release(group)?;
+            self.world.state.release(group)?;
         }
-        if self.instance.is_empty() && wake.is_none() {
-            state.remove(self.instance).map(drop)
-        } else {
-            state.release(self.instance)
-        }
+        Instance::put_back(self.instance, &mut self.world.state)
     }
 
     /// Lets event time run to its end. The key's times may then start again anywhere.
@@ -325,7 +325,7 @@ impl<'a, 'w> Context<'a, 'w> {
     pub(super) fn lose_key(&mut self) -> Result<()> {
         self.end_epoch()?;
         if !self.rule.spec.kind.is_function() {
-            self.instance.timers.clear();
+            self.instance.timers_mut().clear();
             self.world.state.delete_range(&self.rows(), &self.rows().end())?;
         } else if !self.instance.is_empty() && self.heard() > self.instance.active {
             self.instance.active = self.heard();
@@ -338,7 +338,7 @@ impl<'a, 'w> Context<'a, 'w> {
         self.run_out_event_time()?;
         if !self.instance.is_empty() {
             self.call(0, |context| context.rule.logic.on_expire(context, why))?;
-            self.instance.timers.clear();
+            self.instance.timers_mut().clear();
             self.delete_entries()?;
         }
         Ok(())

@@ -1,12 +1,14 @@
 //! A device's row: its watermark and epoch, its clock, and when it is next due for a call.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::address::Owner;
-use super::catalog::Source;
+use super::address::{Owner, RuleId};
+use super::catalog::{Rule, Source};
 use super::context::{Context, Place};
+use super::instance::Instance;
 use super::sequence::Counter;
 use super::tally::Mishaps;
 use super::world::World;
@@ -15,7 +17,7 @@ use crate::limits;
 use crate::plan::ClockSpec;
 use crate::reading::{Labels, Reading};
 use crate::state::codec::is_default;
-use crate::state::{Key, Lease, Result, Row};
+use crate::state::{Key, Lease, Result, Row, Shortcut};
 use crate::time::{EventTime, Mono, Span};
 use crate::watermark::DeviceTime;
 
@@ -73,6 +75,9 @@ pub(crate) struct Device {
     labels: Labels,
     #[serde(default, skip_serializing_if = "is_default")]
     pub mishaps: Mishaps,
+    /// To its instances. Rules beyond this many take turns.
+    #[serde(skip)]
+    shortcuts: [Cell<(RuleId, Shortcut)>; 4],
 }
 
 impl Row for Device {
@@ -102,6 +107,7 @@ impl Device {
             periodic: None,
             labels: Labels::new(),
             mishaps: Mishaps::default(),
+            shortcuts: Default::default(),
         }
     }
 
@@ -134,17 +140,30 @@ impl Device {
 pub(crate) struct Visit<'a> {
     pub source: &'a Source,
     pub name: &'a str,
-    pub key: Key,
     /// Its source's, unless it has its own.
-    pub clock: ClockSpec,
+    pub clock: &'a ClockSpec,
     pub device: Lease<Device>,
     /// The engine is taking one of its readings.
     pub is_speaking: bool,
 }
 
 impl<'a> Visit<'a> {
+    #[inline(always)]
+    pub(super) fn new(source: &'a Source, name: &'a str, device: Lease<Device>) -> Visit<'a> {
+        Visit { source, name, clock: source.clock_of(name), device, is_speaking: false }
+    }
+
     pub fn owner(&self) -> Owner<'a> {
         Owner { source: Some(self.source.id), name: self.name }
+    }
+
+    pub fn key(&self) -> Key {
+        self.owner().device()
+    }
+
+    #[inline]
+    pub fn has_labels(&self) -> bool {
+        !self.device.labels.is_empty() || !self.source.known.is_empty()
     }
 
     pub fn labels(&self) -> Labels {
@@ -175,40 +194,79 @@ impl<'a> Visit<'a> {
 
 impl World<'_> {
     /// Loads a device, or makes one, and brings it up to date with what the gateway's clock has done since.
+    #[inline(never)]
     pub fn visit<'a>(&mut self, source: &'a Source, name: &'a str) -> Result<Visit<'a>> {
-        let key = Owner { source: Some(source.id), name }.device();
-        let clock = &self.root.clock;
-        let device = self.state.lease_or(&key, || Device::new(clock))?;
-        let mut visit = Visit { source, name, key, clock: source.clock_of(name), device, is_speaking: false };
-        if visit.device.basis.and_then(Basis::era).is_some_and(|era| era != clock.era()) {
-            self.start_epoch(&mut visit)?;
+        let mut visit = Visit::new(source, name, self.device(source, name)?);
+        self.catch_up(&mut visit).map(|()| visit)
+    }
+
+    #[inline(always)]
+    pub(super) fn device(&mut self, source: &Source, name: &str) -> Result<Lease<Device>> {
+        let (clock, mut key) = (&self.root.clock, Key::default());
+        Owner { source: Some(source.id), name }.write(RuleId::DEVICE, &mut key);
+        self.state.lease_or_inline(&key, || Device::new(clock))
+    }
+
+    #[inline(always)]
+    pub(super) fn catch_up(&mut self, visit: &mut Visit) -> Result<()> {
+        if visit.device.basis.and_then(Basis::era).is_some_and(|era| era != self.root.clock.era()) {
+            self.start_epoch(visit)?;
         }
         if visit.device.boots != self.root.clock.boots() {
-            let (now, around) = (self.now(), self.surroundings(&visit));
-            if visit.device.clock.is_moved(now, &around) {
-                self.settle(&mut visit, Ending::Silent)?;
-            }
-            visit.device.clock.doubt(now, &around);
-            visit.device.boots = self.root.clock.boots();
+            self.note_reboot(visit)?;
         }
-        Ok(visit)
+        Ok(())
+    }
+
+    #[cold]
+    fn note_reboot(&mut self, visit: &mut Visit) -> Result<()> {
+        let (now, around) = (self.now(), self.surroundings(visit));
+        if visit.device.clock.is_moved(now, &around) {
+            self.settle(visit, Ending::Silent)?;
+        }
+        visit.device.clock.doubt(now, &around);
+        visit.device.boots = self.root.clock.boots();
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn instance_at(&mut self, visit: &Visit, rule: &Rule) -> Result<Lease<Instance>> {
+        let known = &visit.device.shortcuts[rule.place % visit.device.shortcuts.len()];
+        if let (id, shortcut) = known.get()
+            && id == rule.id
+            && let Some(instance) = self.state.lease_again(shortcut)?
+        {
+            return Ok(instance);
+        }
+        let instance = self.state.lease_or(&visit.owner().instance(rule.id), Instance::default)?;
+        known.set((rule.id, self.state.shortcut_to(&instance)));
+        Ok(instance)
     }
 
     /// Puts a device back, with a call arranged for its next deadline.
+    #[inline]
     pub fn leave(&mut self, mut visit: Visit) -> Result<()> {
         if !visit.is_known() {
             return self.state.remove(visit.device).map(drop);
         }
+        if self.options.has_clock {
+            self.arrange_call(&mut visit)?;
+        }
+        self.state.release(visit.device)
+    }
+
+    fn arrange_call(&mut self, visit: &mut Visit) -> Result<()> {
         let periodic = visit.source.watermarks.period().map(|period| self.now() + period.max(Span::MILLI));
         if periodic.is_some() != visit.device.periodic.is_some() {
             visit.device.periodic = periodic;
         }
-        let deadlines = [Some(self.forgets_at(&visit)), self.hold_ends_at(&visit), visit.device.periodic];
-        let wake = self.wake(&visit.key, visit.device.wake, deadlines.into_iter().flatten().min())?;
+        let next =
+            Mono::sooner(Mono::sooner(self.hold_ends_at(visit), visit.device.periodic), Some(self.forgets_at(visit)));
+        let wake = self.wake(|| visit.key(), visit.device.wake, next)?;
         if wake != visit.device.wake {
             visit.device.wake = wake;
         }
-        self.state.release(visit.device)
+        Ok(())
     }
 
     pub fn surroundings(&self, visit: &Visit) -> Surroundings {
@@ -281,8 +339,9 @@ impl World<'_> {
     }
 
     pub fn delete_device(&mut self, visit: Visit) -> Result<()> {
-        self.wake(&visit.key, visit.device.wake, None)?;
+        let key = visit.key();
+        self.wake(|| visit.key(), visit.device.wake, None)?;
         self.state.remove(visit.device)?;
-        self.state.delete_range(&visit.key, &visit.key.end())
+        self.state.delete_range(&key, &key.end())
     }
 }

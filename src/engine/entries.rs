@@ -113,7 +113,7 @@ impl Context<'_, '_> {
     pub fn write_entry(&mut self, key: &Key, new: Option<Entry>) -> Result<Option<Entry>> {
         let mut row = self.world.state.lease_or(key, Stored::default)?;
         let old = (!row.is_new()).then(|| std::mem::take(&mut row.0));
-        let wake = self.world.wake(key, row.1, new.as_ref().and_then(|new| new.expires))?;
+        let wake = self.world.wake(|| key.clone(), row.1, new.as_ref().and_then(|new| new.expires))?;
         let size = |entry: &Option<Entry>| entry.as_ref().map_or((0, 0), |entry| (1, u64::from(entry.bytes)));
         let (gone, added) = (size(&old), size(&new));
         if gone != added {
@@ -135,7 +135,7 @@ impl Context<'_, '_> {
     pub(super) fn wake_entry(&mut self, key: &Key) -> Result<()> {
         let Some(mut row) = self.world.state.lease::<Stored>(key)? else { return Ok(()) };
         let later = row.0.expires.filter(|at| *at > self.world.now());
-        row.1 = self.world.wake(key, None, later)?;
+        row.1 = self.world.wake(|| key.clone(), None, later)?;
         self.world.state.release(row)?;
         if later.is_none() { self.write_entry(key, None).map(drop) } else { Ok(()) }
     }

@@ -82,7 +82,7 @@ impl Group {
 /// The member rows of one group.
 struct Members<'a, 'w> {
     world: &'a mut World<'w>,
-    address: &'a Key,
+    address: Key,
 }
 
 impl Members<'_, '_> {
@@ -148,7 +148,7 @@ impl Members<'_, '_> {
 
     fn clock(&self, member: &Key) -> Result<ClockSpec> {
         let mut parts = member.after(&Key::default());
-        Ok(self.world.catalog.source(SourceId(parts.id()?))?.clock_of(parts.text()?))
+        Ok(*self.world.catalog.source(SourceId(parts.id()?))?.clock_of(parts.text()?))
     }
 
     fn deadline(&self, name: &Key, member: &Member, goal: Goal) -> Result<Mono> {
@@ -182,7 +182,7 @@ impl Context<'_, '_> {
             self.end_epoch()?;
         }
         let Follows::Group(group) = &mut self.follows else { return Ok(()) };
-        let mut members = Members { world: self.world, address: &self.address };
+        let mut members = Members { address: self.owner.instance(self.rule.id), world: self.world };
         if era_ended {
             members.await_all()?;
             let (epoch, follows_gateway) = (new_epoch(Some(group.epoch), now), group.follows_gateway);
@@ -216,7 +216,11 @@ impl Context<'_, '_> {
     /// moves the watermark of a group that it is in, and joins none.
     pub(super) fn admit(&mut self, Heard { timed, visit, is_wanted }: Heard) -> Result<bool> {
         let Follows::Group(group) = &mut self.follows else { return Ok(false) };
-        if !is_wanted && (Members { world: self.world, address: &self.address }).get(&member_name(visit))?.is_none() {
+        if !is_wanted
+            && (Members { address: self.owner.instance(self.rule.id), world: self.world })
+                .get(&member_name(visit))?
+                .is_none()
+        {
             return Ok(false);
         }
         group.era = visit.device.basis.and_then(Basis::era).or(group.era);
@@ -227,7 +231,7 @@ impl Context<'_, '_> {
     /// Makes a device whose first readings are on hold a member.
     pub(super) fn await_member(&mut self, visit: &Visit) -> Result<()> {
         let (name, projection) = (member_name(visit), self.world.root.clock.lead());
-        if (Members { world: self.world, address: &self.address }).get(&name)?.is_some() {
+        if (Members { address: self.owner.instance(self.rule.id), world: self.world }).get(&name)?.is_some() {
             return Ok(());
         }
         self.set_member(
@@ -256,7 +260,7 @@ impl Context<'_, '_> {
 
     fn set_member(&mut self, name: Key, member: Member) -> Result<()> {
         let Follows::Group(group) = &mut self.follows else { return Ok(()) };
-        let mut members = Members { world: self.world, address: &self.address };
+        let mut members = Members { address: self.owner.instance(self.rule.id), world: self.world };
         members.set(&name, member)?;
         group.laggard.take_if(|laggard| laggard.member == name && member.watermark >= laggard.goal.time);
         if let Some(laggard) = group.laggard.as_mut().filter(|laggard| laggard.member == name) {
@@ -287,7 +291,8 @@ impl Context<'_, '_> {
         }
         let goal = Goal { time, is_passed: group.highest > time };
         if group.laggard.as_ref().is_none_or(|laggard| laggard.goal != goal || laggard.deadline <= now) {
-            group.laggard = Members { world: self.world, address: &self.address }.laggard(floor, goal)?;
+            group.laggard =
+                Members { address: self.owner.instance(self.rule.id), world: self.world }.laggard(floor, goal)?;
         }
         Ok(by_gateway.max(group.laggard.as_ref().map(|laggard| laggard.deadline)))
     }
@@ -295,7 +300,7 @@ impl Context<'_, '_> {
     /// When a member may next have to leave.
     pub(super) fn next_review(&self) -> Option<Mono> {
         let Follows::Group(group) = &self.follows else { return None };
-        [group.follows_gateway, group.slowest.as_ref().map(|slowest| slowest.leaves)].into_iter().flatten().min()
+        Mono::sooner(group.follows_gateway, group.slowest.as_ref().map(|slowest| slowest.leaves))
     }
 
     /// Deletes the group's rows. The instance has no event time until a reading brings a member.
@@ -305,9 +310,8 @@ impl Context<'_, '_> {
         }
         if let Follows::Group(group) = std::mem::replace(&mut self.follows, Follows::Nothing) {
             self.world.state.remove(group)?;
-            self.world
-                .state
-                .delete_range(&self.address.part(Part::Member), &self.address.part(Part::MemberByWatermark).end())?;
+            let address = self.address();
+            self.world.state.delete_range(&address.part(Part::Member), &address.part(Part::MemberByWatermark).end())?;
         }
         self.has_time = false;
         Ok(())

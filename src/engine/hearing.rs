@@ -84,7 +84,7 @@ impl World<'_> {
             let mut line = self.root.hearing.line(source.id);
             let is_planned = self.catalog.planned.contains(&source.id);
             line.down |= !is_planned;
-            line.wake = self.wake(&address(source.id), line.wake, None)?;
+            line.wake = self.wake(|| address(source.id), line.wake, None)?;
             self.store_line(source, line, is_planned)?;
         }
         Ok(())
@@ -109,7 +109,7 @@ impl World<'_> {
 
     fn store_line(&mut self, source: &Source, mut line: Line, is_watched: bool) -> Result<()> {
         let due = (is_watched && line.down && !line.announced).then(|| self.now() + OUTAGE);
-        line.wake = self.wake(&address(source.id), line.wake, due)?;
+        line.wake = self.wake(|| address(source.id), line.wake, due)?;
         self.root.hearing.set_line(source.id, line);
         self.root.changed = true;
         Ok(())

@@ -5,10 +5,10 @@ use serde_json::Value;
 
 use super::address::{Owner, Part};
 use super::catalog::{Rule, Source};
-use super::context::Instance;
 use super::device::{Basis, Device};
 use super::entries::{self, Stored};
 use super::group::Group;
+use super::instance::Instance;
 use super::tally::{Mishaps, Tally};
 use super::timers::{Due, Timer};
 use super::{Core, Engine};
@@ -172,7 +172,7 @@ impl Engine {
                 Some(_) => peek.read(&owner.device(), |device: &Device| device.watermark_now(&core.root.clock))?,
                 None => peek.read(&address.part(Part::Group), |group: &Group| group.watermark)?,
             };
-            let timers = peek.read(&address, |instance: &Instance| instance.timers.clone())?;
+            let timers = peek.read(&address, |instance: &Instance| instance.timers().to_vec())?;
             if timers.is_none() && (watermark.is_none() || source.is_some_and(|own| !own.rules.contains(&rule.place))) {
                 return Ok(Page { items, next: Some(next_owner) });
             }

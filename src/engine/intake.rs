@@ -6,6 +6,7 @@ use super::address::Part;
 use super::catalog::{Rule, Source};
 use super::context::{Context, Heard, Place};
 use super::device::{Basis, Visit};
+use super::instance::Instance;
 use super::tally::Counted;
 use super::world::{Provenance, World};
 use crate::clock::{Ending, Fate, Placement, Sample, TOLERANCE, Verdict};
@@ -25,13 +26,15 @@ const OVERFLOW: usize = 1000;
 struct Held<R>(Sample, R);
 
 fn held_key(visit: &Visit, number: u64) -> Key {
-    visit.key.part(Part::Held).number(number.cast_signed())
+    visit.key().part(Part::Held).number(number.cast_signed())
 }
 
 impl World<'_> {
     pub fn take(&mut self, source: &Source, reading: &Reading) -> Result<()> {
-        let mut visit = self.visit(source, &reading.device)?;
-        if !self.is_repeat(&mut visit, reading, reading.is_marker())? {
+        // The steps of `visit`, so that the visit is built in place.
+        let mut visit = Visit::new(source, &reading.device, self.device(source, &reading.device)?);
+        self.catch_up(&mut visit)?;
+        if reading.sequence.is_none() || !self.is_repeat(&mut visit, reading, reading.is_marker())? {
             let gap = self.now() - visit.device.heard;
             visit.device.clock.note_gap(gap);
             visit.device.heard = self.now();
@@ -176,7 +179,8 @@ impl World<'_> {
         };
         let time = self.fit_into_epoch(visit, basis, placement)?;
         visit.note_labels(reading);
-        let (labels, out_of_order) = (visit.labels(), visit.clock.out_of_order);
+        let (labels, out_of_order) = (visit.has_labels().then(|| visit.labels()), visit.clock.out_of_order);
+        let labels = labels.as_deref().unwrap_or_default();
         let (source, device, now) = (visit.source, &mut *visit.device, self.now());
         device.watermark = device.watermark_now(&self.root.clock);
         device.basis = Some(basis);
@@ -199,7 +203,7 @@ impl World<'_> {
             source: Some(&source.name),
             timing,
             epoch: device.epoch,
-            labels: &labels,
+            labels,
             window: None,
             data: None,
         };
@@ -213,7 +217,7 @@ impl World<'_> {
         if !reading.is_marker() {
             self.count(source, Counted::Accepted, 1);
             if self.options.reports_readings {
-                self.emit(Body::Reading(timed.single()), self.provenance(timing, labels.clone()));
+                self.emit(Body::Reading(timed.single()), self.provenance(timing, labels.to_vec()));
             }
         }
         let mut mishap = None;
@@ -231,25 +235,30 @@ impl World<'_> {
         let reading = timed.sample.reading;
         let is_wanted = rule.wants(reading);
         let is_input = is_wanted && !reading.is_marker();
-        let mut fate = if is_input { Counted::Accepted } else { Counted::Filtered };
+        let fate = if is_input { Counted::Accepted } else { Counted::Filtered };
         if rule.logic.watches_arrivals() && rule.followers.is_empty() {
             return Ok(fate);
         }
-        let name = match rule.spec.group_by.as_ref().map(|template| rule.group_of(template, reading)).transpose() {
-            Ok(name) => name,
-            Err(reason) if is_input => return self.reject_reading(timed, reason),
-            Err(_) => return Ok(fate),
+        let heard = Heard { timed, visit, is_wanted };
+        let Some(template) = &rule.spec.group_by else {
+            let instance = self.instance_at(visit, rule)?;
+            let mut context = Context::at_device(self, rule, visit, instance);
+            let fate = context.hear(heard)?;
+            Instance::put_back(context.instance, &mut context.world.state)?;
+            return Ok(fate);
         };
-        let instance = Context::open(self, rule, name.as_deref().map_or(Place::Device(visit), Place::Named))?;
-        instance.take(Heard { timed, visit, is_wanted }, |instance| {
-            instance.call(0, |instance| {
-                if is_input {
-                    fate = rule.logic.on_reading(instance, timed)?;
-                }
-                Ok(())
-            })
-        })?;
-        Ok(fate)
+        match rule.group_of(template, reading) {
+            Ok(name) => self.apply_at_group(rule, &name, heard),
+            Err(reason) if is_input => self.reject_reading(timed, reason),
+            Err(_) => Ok(fate),
+        }
+    }
+
+    #[inline(never)]
+    fn apply_at_group(&mut self, rule: &Rule, name: &str, heard: Heard) -> Result<Counted> {
+        let mut context = Context::open(self, rule, Place::Named(name))?;
+        let fate = context.hear(heard)?;
+        context.release().map(|()| fate)
     }
 
     /// Starts an epoch if the reading belongs to another clock than those before it, and would clash with them.
@@ -266,6 +275,22 @@ impl World<'_> {
             self.start_epoch(visit)?;
         }
         Ok(time)
+    }
+}
+
+impl Context<'_, '_> {
+    #[inline(always)]
+    fn hear(&mut self, heard: Heard) -> Result<Counted> {
+        let mut fate = Counted::Filtered;
+        self.take(heard, |instance| {
+            instance.call(0, |instance| {
+                if heard.is_wanted && !heard.timed.sample.reading.is_marker() {
+                    fate = instance.rule.logic.on_reading(instance, heard.timed)?;
+                }
+                Ok(())
+            })
+        })?;
+        Ok(fate)
     }
 }
 

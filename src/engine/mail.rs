@@ -151,12 +151,12 @@ impl<'w> World<'w> {
         let (key, waiting) = (letter_key(self.root.last_letter), self.delayed_letters(&letter.from)?);
         self.state.rows.save(&sender, &(waiting + 1))?;
         self.state.rows.save(&key, &(letter, name))?;
-        self.wake(&key, None, Some(due)).map(drop)
+        self.wake(|| key, None, Some(due)).map(drop)
     }
 
     pub fn cancel_letter(&mut self, from: &Address, name: &str) -> Result<()> {
         let Some((due, number)) = self.state.rows.load(&sender_key(from).text(name))? else { return Ok(()) };
-        self.wake(&letter_key(number), Some(due), None)?;
+        self.wake(|| letter_key(number), Some(due), None)?;
         self.take_letter(&letter_key(number)).map(drop)
     }
 

@@ -13,6 +13,7 @@ mod entries;
 mod group;
 mod hearing;
 mod inspect;
+mod instance;
 mod intake;
 mod mail;
 mod output;
@@ -31,6 +32,7 @@ pub(crate) use context::Context;
 use context::Place;
 pub(crate) use entries::Entry;
 pub use inspect::{Bookmark, DeviceView, Holding, Page, TimeFrom};
+pub(crate) use instance::Filling;
 pub(crate) use mail::Letter;
 use mail::Post;
 use sweep::{Chore, Sweep};
@@ -408,7 +410,7 @@ impl World<'_> {
         if address.starts_with(&Key::new(Space::Mail)) {
             return self.wake_letter(address);
         }
-        let wake = |mut instance: Context| match instance.address == *address {
+        let wake = |mut instance: Context| match instance.address() == *address {
             true => instance.wake(due),
             false => instance.wake_entry(address).and_then(|()| instance.finish()),
         };

@@ -33,7 +33,7 @@ fn flatten(value: &Value, path: &str, fields: &mut Vec<Field>) {
 impl Context<'_, '_> {
     pub fn own_address(&self) -> Address {
         let source = self.source().map(|source| source.name.clone());
-        Address { function: self.rule.spec.name.clone(), id: self.key.into(), source }
+        Address { function: self.rule.spec.name.clone(), id: self.key().into(), source }
     }
 
     pub fn forget_after(&self) -> Span {

@@ -59,7 +59,7 @@ impl Page {
 }
 
 fn page_key(visit: &Visit, page: u64) -> Key {
-    visit.key.part(Part::Sequence).number(page.cast_signed())
+    visit.key().part(Part::Sequence).number(page.cast_signed())
 }
 
 impl World<'_> {

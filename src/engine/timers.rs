@@ -22,6 +22,11 @@ pub(crate) enum Due {
 }
 
 impl Due {
+    /// The watermark that fires it.
+    pub(super) fn watermark(self) -> Option<EventTime> {
+        if let Due::Event(time) | Due::Either(time) = self { Some(time) } else { None }
+    }
+
     pub fn event_time(self) -> Option<EventTime> {
         match self {
             Due::Event(time) | Due::Projected(time) | Due::Either(time) => Some(time),
@@ -42,7 +47,7 @@ impl Timer {
 
 impl Context<'_, '_> {
     pub fn timers(&self) -> &[Timer] {
-        &self.instance.timers
+        self.instance.timers()
     }
 
     pub fn timers_fired(&self) -> u32 {
@@ -63,17 +68,18 @@ impl Context<'_, '_> {
 
     /// Returns the timer that had this name.
     pub fn replace_timer(&mut self, name: &str, new: Option<Timer>) -> Option<Timer> {
-        let old = self.timers().iter().position(|timer| timer.0 == name).map(|at| self.instance.timers.swap_remove(at));
+        let old =
+            self.timers().iter().position(|timer| timer.0 == name).map(|at| self.instance.timers_mut().swap_remove(at));
         if let Some(new) = new {
             // Most instances have one timer, and there may be a great many instances.
-            self.instance.timers.reserve_exact(1);
-            self.instance.timers.push(new);
+            self.instance.timers_mut().reserve_exact(1);
+            self.instance.timers_mut().push(new);
         }
         old
     }
 
     fn fire(&mut self, at: usize) -> Result<()> {
-        let Timer(name, due, hops) = self.instance.timers.swap_remove(at);
+        let Timer(name, due, hops) = self.instance.timers_mut().swap_remove(at);
         let reached = due.event_time().map_or(self.watermark, |time| self.watermark.min(time - Span::MILLI));
         (self.hops, self.hold, self.fired) = (hops, self.hold.max(reached), self.fired.saturating_add(1));
         self.is_revising = false;
@@ -87,16 +93,14 @@ impl Context<'_, '_> {
         timed.min().map(|(.., at)| at)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn fire_event_timers(&mut self) -> Result<()> {
-        let passed = |due, watermark| match due {
-            Due::Event(time) | Due::Either(time) if time <= watermark => Some(time),
-            _ => None,
-        };
-        // Mostly none is, which is quicker to find than the earliest.
-        while self.timers().iter().any(|timer| passed(timer.1, self.watermark).is_some())
-            && let Some(at) = self.earliest(|due| passed(due, self.watermark))
-        {
+        if self.watermark < self.instance.next_event() { Ok(()) } else { self.fire_passed_timers() }
+    }
+
+    #[inline(never)]
+    fn fire_passed_timers(&mut self) -> Result<()> {
+        while let Some(at) = self.earliest(|due| due.watermark().filter(|time| *time <= self.watermark)) {
             self.fire(at)?;
         }
         Ok(())
@@ -133,17 +137,19 @@ impl Context<'_, '_> {
     }
 
     /// Fires all that event time has made due, and returns the next deadline.
+    #[inline(always)]
     pub(super) fn fire_timers(&mut self) -> Result<Option<Mono>> {
+        self.fire_event_timers()?;
+        if self.world.options.has_clock { self.fire_overdue_timers() } else { Ok(None) }
+    }
+
+    fn fire_overdue_timers(&mut self) -> Result<Option<Mono>> {
         loop {
-            self.fire_event_timers()?;
-            if !self.world.options.has_clock {
-                return Ok(None);
-            }
             let (mut next, mut overdue) = (None::<Mono>, None::<(Mono, EventTime, usize)>);
             for at in 0..self.timers().len() {
                 let due = self.timers()[at].1;
                 let Some(deadline) = self.deadline(due)? else { continue };
-                next = Some(next.map_or(deadline, |next| next.min(deadline)));
+                next = Mono::sooner(next, Some(deadline));
                 let rank = |(deadline, time, at): (Mono, EventTime, usize)| (deadline, time, &self.timers()[at].0);
                 if let Some(time) = due.event_time().filter(|_| deadline <= self.world.now())
                     && overdue.is_none_or(|other| rank((deadline, time, at)) < rank(other))
@@ -153,6 +159,7 @@ impl Context<'_, '_> {
             }
             let Some((.., at)) = overdue else { return Ok(next) };
             self.fire(at)?;
+            self.fire_event_timers()?;
         }
     }
 }

@@ -26,18 +26,14 @@ impl Wakes {
         self.floor.as_ref().map(|(at, _)| *at)
     }
 
-    /// Makes sure of a call by `due`, given the owner's present entry. Returns the entry that it has then.
-    #[inline]
-    pub fn ensure(
+    /// Moves an owner's entry from one time to another.
+    pub fn replace(
         &mut self,
         rows: &mut dyn Rows,
         address: &Key,
         entered: Option<Mono>,
         due: Option<Mono>,
-    ) -> Result<Option<Mono>> {
-        if entered.zip(due).is_some_and(|(entered, due)| entered <= due) {
-            return Ok(entered);
-        }
+    ) -> Result<()> {
         if let Some(entered) = entered {
             rows.delete(&entry(entered, address))?;
         }
@@ -47,7 +43,7 @@ impl Wakes {
                 self.floor = Some((due, address.clone()));
             }
         }
-        Ok(due)
+        Ok(())
     }
 
     /// Removes the first entry, if it is due.

@@ -60,10 +60,20 @@ impl World<'_> {
         self.root.clock.mono()
     }
 
-    /// See [`Wakes::ensure`]. A plain file has no gateway time, so nothing wakes.
-    #[inline]
-    pub fn wake(&mut self, address: &Key, entered: Option<Mono>, due: Option<Mono>) -> Result<Option<Mono>> {
-        self.wakes.ensure(self.state.rows, address, entered, due.filter(|_| self.options.has_clock))
+    /// Makes sure of a call by `due`, given the owner's present entry in the wake index, and returns the entry that it
+    /// has then. A plain file has no gateway time, so nothing wakes.
+    #[inline(always)]
+    pub fn wake(
+        &mut self,
+        address: impl FnOnce() -> Key,
+        entered: Option<Mono>,
+        due: Option<Mono>,
+    ) -> Result<Option<Mono>> {
+        match (entered, due.filter(|_| self.options.has_clock)) {
+            (None, None) => Ok(None),
+            (Some(entered), Some(due)) if entered <= due => Ok(Some(entered)),
+            (_, due) => self.wakes.replace(self.state.rows, &address(), entered, due).map(|()| due),
+        }
     }
 
     pub fn next_record(&self) -> u64 {

@@ -74,7 +74,7 @@ impl Logic for Silence {
         let deadline = context.quiet_since().unwrap_or(now) + self.after;
         if deadline > now {
             context.set_timer(CHECK, Some(Due::Gateway(deadline)));
-        } else if context.has_event_time() || self.expects(context.key) {
+        } else if context.has_event_time() || self.expects(context.key()) {
             context
                 .write_entry(&context.slot_key(OFFLINE), Some(Entry { value: true.into(), bytes: 1, expires: None }))?;
             report(context, "offline");
@@ -84,6 +84,6 @@ impl Logic for Silence {
 
     fn expires_after(&self, context: &Context) -> Option<Span> {
         let usual = || context.rule.spec.expire_after.unwrap_or(context.forget_after());
-        Some(if self.expects(context.key) { Span(i64::MAX) } else { usual() })
+        Some(if self.expects(context.key()) { Span(i64::MAX) } else { usual() })
     }
 }

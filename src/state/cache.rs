@@ -12,9 +12,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Key, Result, Rows, StateError, codec};
+use crate::compare::same;
 
 /// What a slot, its place in the index and its allocations take beside the row and key themselves.
-const SLOT_OVERHEAD: usize = 112;
+const SLOT_OVERHEAD: usize = 120;
 
 /// A value that can be stored and cached.
 pub trait Row: Serialize + DeserializeOwned + 'static {
@@ -40,6 +41,8 @@ struct Slot {
     /// Absent while it is leased, and in a free slot.
     row: Option<Box<dyn AnyRow>>,
     bytes: usize,
+    /// Rises whenever a row comes or goes.
+    tenant: u64,
     dirty: bool,
     /// Whether `Cache::dirty` lists this slot. It stays listed through an eviction.
     listed: bool,
@@ -50,7 +53,7 @@ pub struct Cache {
     slots: Vec<Slot>,
     free: Vec<usize>,
     dirty: Vec<usize>,
-    index: HashTable<usize>,
+    index: HashTable<u32>,
     hasher: DefaultHashBuilder,
     bytes: usize,
     limit: usize,
@@ -76,28 +79,37 @@ impl Cache {
         !self.dirty.is_empty()
     }
 
+    #[inline(always)]
     fn find(&self, key: &[u8]) -> Option<usize> {
-        self.index.find(self.hasher.hash_one(key), |&at| *self.slots[at].key == *key).copied()
+        self.index.find(self.hasher.hash_one(key), |&at| same(&self.slots[at as usize].key, key)).map(|&at| at as usize)
     }
 
-    fn occupy(&mut self, key: &[u8]) -> usize {
+    #[inline(always)]
+    fn lend<T: Row>(&mut self, at: usize) -> Result<Lease<T>> {
+        let Some(row) = self.slots[at].row.take() else { return Err(misused()) };
+        let Ok(row) = (row as Box<dyn Any>).downcast() else { return Err(misused()) };
+        Ok(Lease { row, at, changed: false, stored: true })
+    }
+
+    fn occupy(&mut self, key: &[u8], row: Box<dyn AnyRow>) -> usize {
         let at = self.free.pop().unwrap_or_else(|| {
             self.slots.push(Slot::default());
             self.slots.len() - 1
         });
-        self.slots[at].key = key.into();
+        let slot = &mut self.slots[at];
+        (slot.key, slot.row, slot.tenant) = (key.into(), Some(row), slot.tenant + 1);
         let Cache { index, hasher, slots, .. } = self;
-        index.insert_unique(hasher.hash_one(key), at, |&other| hasher.hash_one(&*slots[other].key));
+        index.insert_unique(hasher.hash_one(key), at as u32, |&other| hasher.hash_one(&*slots[other as usize].key));
         at
     }
 
     fn vacate(&mut self, at: usize) {
         let slot = &mut self.slots[at];
-        if let Ok(entry) = self.index.find_entry(self.hasher.hash_one(&*slot.key), |&other| other == at) {
+        if let Ok(entry) = self.index.find_entry(self.hasher.hash_one(&*slot.key), |&other| other as usize == at) {
             entry.remove();
         }
         self.bytes -= slot.bytes;
-        *slot = Slot { listed: slot.listed, ..Slot::default() };
+        *slot = Slot { listed: slot.listed, tenant: slot.tenant + 1, ..Slot::default() };
         self.free.push(at);
     }
 
@@ -134,6 +146,18 @@ impl Cache {
         }
         Ok(())
     }
+}
+
+#[cold]
+fn misused() -> StateError {
+    StateError::Damaged("a row is in use twice, or as two types".into())
+}
+
+/// Leads to a row without its key, for as long as the row stays in the cache. The default leads nowhere.
+#[derive(Clone, Copy, Default)]
+pub struct Shortcut {
+    at: usize,
+    tenant: u64,
 }
 
 /// A row on loan. Borrowing it mutably marks it as changed.
@@ -188,29 +212,64 @@ pub struct State<'a> {
 }
 
 impl State<'_> {
-    #[inline]
     pub fn lease<T: Row>(&mut self, key: &Key) -> Result<Option<Lease<T>>> {
-        if let Some(at) = self.cache.find(key) {
-            let row = self.cache.slots[at].row.take().and_then(|row| (row as Box<dyn Any>).downcast().ok());
-            let row = row.ok_or_else(|| StateError::Damaged("a row is in use twice, or as two types".into()))?;
-            return Ok(Some(Lease { row, at, changed: false, stored: true }));
-        }
-        let row = self.rows.load::<T>(key)?;
-        Ok(row.map(|row| Lease { row: Box::new(row), at: self.cache.occupy(key), changed: false, stored: true }))
+        let at = self.cache.find(key).map_or_else(|| self.load::<T>(key), |at| Ok(Some(at)))?;
+        at.map(|at| self.cache.lend(at)).transpose()
+    }
+
+    /// Returns the row's slot, if it is stored.
+    #[inline(never)]
+    fn load<T: Row>(&mut self, key: &Key) -> Result<Option<usize>> {
+        Ok(self.rows.load::<T>(key)?.map(|row| self.cache.occupy(key, Box::new(row))))
     }
 
     /// A new row that is never changed is never stored.
-    #[inline]
+    #[inline(never)]
     pub fn lease_or<T: Row>(&mut self, key: &Key, new: impl FnOnce() -> T) -> Result<Lease<T>> {
-        Ok(match self.lease(key)? {
-            Some(lease) => lease,
-            None => Lease { row: Box::new(new()), at: self.cache.occupy(key), changed: false, stored: false },
-        })
+        self.lease_or_inline(key, new)
     }
 
-    #[inline]
+    /// For the one row that every reading finds by its key.
+    #[inline(always)]
+    pub fn lease_or_inline<T: Row>(&mut self, key: &Key, new: impl FnOnce() -> T) -> Result<Lease<T>> {
+        let (at, stored) = match self.cache.find(key) {
+            Some(at) => (at, true),
+            None => match self.load::<T>(key)? {
+                Some(at) => (at, true),
+                None => (self.cache.occupy(key, Box::new(new())), false),
+            },
+        };
+        Ok(Lease { stored, ..self.cache.lend(at)? })
+    }
+
+    pub fn shortcut_to<T>(&self, lease: &Lease<T>) -> Shortcut {
+        Shortcut { at: lease.at, tenant: self.cache.slots[lease.at].tenant }
+    }
+
+    /// Absent if the row has left the cache since, though it may still be stored.
+    #[inline(always)]
+    pub fn lease_again<T: Row>(&mut self, Shortcut { at, tenant }: Shortcut) -> Result<Option<Lease<T>>> {
+        match self.cache.slots.get(at) {
+            Some(slot) if slot.tenant == tenant => self.cache.lend(at).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    #[inline(always)]
     pub fn release<T: Row>(&mut self, lease: Lease<T>) -> Result<()> {
         let Lease { row, at, changed, stored } = lease;
+        let slot = &mut self.cache.slots[at];
+        let is_weighed = changed || slot.bytes == 0;
+        let bytes =
+            if is_weighed { SLOT_OVERHEAD + slot.key.len() + size_of::<T>() + row.heap_bytes() } else { slot.bytes };
+        slot.row = Some(row);
+        slot.used = true;
+        // Mostly a row is as large as before, and is either unchanged or already waits for the next flush.
+        if bytes == slot.bytes && (slot.dirty || !changed) { Ok(()) } else { self.account(at, bytes, changed, stored) }
+    }
+
+    #[inline(never)]
+    fn account(&mut self, at: usize, bytes: usize, changed: bool, stored: bool) -> Result<()> {
         let cache = &mut *self.cache;
         if !stored && !changed {
             cache.vacate(at);
@@ -220,17 +279,11 @@ impl State<'_> {
         if !stored {
             self.rows.put(&slot.key, Vec::new());
         }
-        if changed || slot.bytes == 0 {
-            let bytes = SLOT_OVERHEAD + slot.key.len() + size_of::<T>() + row.heap_bytes();
-            cache.bytes = cache.bytes - slot.bytes + bytes;
-            slot.bytes = bytes;
-        }
+        cache.bytes = cache.bytes - std::mem::replace(&mut slot.bytes, bytes) + bytes;
         slot.dirty |= changed;
         if changed && !std::mem::replace(&mut slot.listed, true) {
             cache.dirty.push(at);
         }
-        slot.used = true;
-        slot.row = Some(row);
         if cache.bytes > cache.limit { cache.trim(self.rows) } else { Ok(()) }
     }
 
@@ -267,5 +320,29 @@ impl State<'_> {
             from = key;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::state::{MemoryRows, Space};
+
+    impl Row for u8 {}
+
+    #[test]
+    fn a_shortcut_never_leads_to_a_later_row_in_the_same_slot() {
+        let mut state = State { cache: &mut Cache::new(1 << 20), rows: &mut MemoryRows::default() };
+        let store = |state: &mut State, value: u8| {
+            let mut lease = state.lease_or(&Key::new(Space::Keyed).byte(value), || 0).unwrap();
+            *lease = value;
+            (state.shortcut_to(&lease), state.release(lease).unwrap()).0
+        };
+        let first = store(&mut state, 1);
+        assert!(state.lease_again::<u8>(Shortcut::default()).unwrap().is_none());
+        let lease = state.lease_again::<u8>(first).unwrap().unwrap();
+        assert_eq!(state.remove(lease).unwrap(), 1);
+        assert_eq!(store(&mut state, 2).at, first.at);
+        assert!(state.lease_again::<u8>(first).unwrap().is_none());
     }
 }

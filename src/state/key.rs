@@ -51,12 +51,27 @@ impl Key {
 
     #[inline(always)]
     pub fn bytes(mut self, bytes: &[u8]) -> Key {
+        self.append(bytes);
+        self
+    }
+
+    #[inline(always)]
+    fn append(&mut self, bytes: &[u8]) {
         match &mut self.0 {
             // Only this case is small enough to be inlined.
             TinyVec::Inline(short) if short.len() + bytes.len() <= short.capacity() => short.extend_from_slice(bytes),
             any => any.extend_from_slice(bytes),
         }
-        self
+    }
+
+    /// Adds the same as a chain of `byte`, `id`, `text` and `id`, without a copy at each link.
+    #[inline(always)]
+    pub fn append_name(&mut self, space: Space, before: u16, name: &str, after: u16) {
+        self.append(&[space as u8]);
+        self.append(&before.to_be_bytes());
+        self.append(name.as_bytes());
+        self.append(&[TEXT_END]);
+        self.append(&after.to_be_bytes());
     }
 
     #[inline(always)]

@@ -19,6 +19,12 @@ impl MemoryRows {
     }
 }
 
+/// The lowest key in the range. A search for one bound costs half as much as for both.
+fn first_within<V>(map: &BTreeMap<Box<[u8]>, V>, range: Range<&[u8]>) -> Option<Key> {
+    let (key, _) = map.range::<[u8], _>((Bound::Included(range.start), Bound::Unbounded)).next()?;
+    (**key < *range.end).then(|| Key::from(&key[..]))
+}
+
 /// The entries in `range`, and none if it is upside down.
 pub(crate) fn within<'m, V>(
     map: &'m BTreeMap<Box<[u8]>, V>,
@@ -42,7 +48,7 @@ impl Rows for MemoryRows {
     }
 
     fn first(&self, range: Range<&[u8]>) -> Result<Option<Key>> {
-        Ok(within(&self.0, range).next().map(|(key, _)| Key::from(&key[..])))
+        Ok(first_within(&self.0, range))
     }
 
     fn last(&self, range: Range<&[u8]>) -> Result<Option<Key>> {

@@ -7,7 +7,7 @@ mod memory;
 use std::ops::Range;
 
 pub use crate::cbor::stored as codec;
-pub use cache::{Cache, Lease, Peek, Row, State};
+pub use cache::{Cache, Lease, Peek, Row, Shortcut, State};
 pub use key::{Key, Parts, Space};
 pub use memory::MemoryRows;
 pub(crate) use memory::within;

@@ -1,9 +1,11 @@
 //! The `json` format. Numbers stay as they were written, so that a long id keeps every digit.
 
 use std::fmt::Write;
+use std::ops::Range;
 
 use jiter::{Jiter, JiterError, Peek};
 
+use super::stencil::Stencil;
 use super::{BARE_FIELD, Each, Parser};
 use crate::decode::fields::Fields;
 use crate::limits;
@@ -11,6 +13,7 @@ use crate::limits;
 pub(super) struct Json {
     each: Option<String>,
     path: String,
+    stencil: Stencil,
 }
 
 enum Fault {
@@ -20,7 +23,7 @@ enum Fault {
 }
 
 /// Where the list of readings lies in a payload, and how many it has.
-type List = (std::ops::Range<usize>, usize);
+type List = (Range<usize>, usize);
 
 impl From<JiterError> for Fault {
     fn from(error: JiterError) -> Fault {
@@ -40,13 +43,15 @@ impl From<Fault> for String {
 
 impl Json {
     pub(super) fn new(each: Option<String>) -> Json {
-        Json { each, path: String::new() }
+        Json { each, path: String::new(), stencil: Stencil::default() }
     }
 
     /// Fills `fields` with all but the list of readings.
     fn flatten(&mut self, payload: &str, fields: &mut Fields) -> Result<Option<List>, Fault> {
         fields.clear();
+        self.stencil.forget();
         let mut walk = Walk::new(payload, &mut self.path, fields, self.each.as_deref());
+        walk.holes = Some(&mut self.stencil.holes);
         match walk.json.peek()? {
             Peek::Object => walk.object(0)?,
             Peek::Array => walk.skip_list()?,
@@ -87,10 +92,9 @@ impl Json {
         }
         Ok(())
     }
-}
 
-impl Parser for Json {
-    fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+    #[inline(never)]
+    fn parse_whole(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
         let mended;
         let (payload, list) = match self.flatten(payload, fields) {
             Ok(list) => (payload, list),
@@ -106,8 +110,21 @@ impl Parser for Json {
                 self.list(payload.get(list).unwrap_or_default(), count, fields, each)?;
             }
             (None, Some(path)) => return Err(format!("no array at `{path}`")),
-            (None, None) => _ = each(payload, Ok(fields)),
+            (None, None) => {
+                self.stencil.cut(payload, fields);
+                each(payload, Ok(fields));
+            }
         }
+        Ok(())
+    }
+}
+
+impl Parser for Json {
+    fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+        if self.stencil.fill(payload, fields).is_none() {
+            return self.parse_whole(payload, fields, each);
+        }
+        each(payload, Ok(fields));
         Ok(())
     }
 }
@@ -135,12 +152,22 @@ struct Walk<'a> {
     fields: &'a mut Fields,
     list_path: Option<&'a str>,
     list: Option<List>,
+    /// Collects where each field's value lies in the text.
+    holes: Option<&'a mut Vec<Range<usize>>>,
 }
 
 impl<'a> Walk<'a> {
     fn new(text: &'a str, path: &'a mut String, fields: &'a mut Fields, list_path: Option<&'a str>) -> Walk<'a> {
         path.clear();
-        Walk { text, json: Jiter::new(text.as_bytes()).with_allow_inf_nan(), path, fields, list_path, list: None }
+        Walk {
+            text,
+            json: Jiter::new(text.as_bytes()).with_allow_inf_nan(),
+            path,
+            fields,
+            list_path,
+            list: None,
+            holes: None,
+        }
     }
 
     fn skip_list(&mut self) -> Result<(), Fault> {
@@ -160,18 +187,26 @@ impl<'a> Walk<'a> {
             Peek::Object => self.object(depth)?,
             Peek::Array if self.list_path == Some(self.path) => self.skip_list()?,
             Peek::Array => self.array(depth)?,
-            Peek::Null => {
-                self.json.known_null()?;
-                self.fields.push(self.path, "");
-            }
-            Peek::True | Peek::False => {
-                self.fields.push(self.path, if self.json.known_bool(peek)? { "true" } else { "false" });
-            }
+            _ => self.field(peek)?,
+        }
+        Ok(())
+    }
+
+    fn field(&mut self, peek: Peek) -> Result<(), JiterError> {
+        let start = self.json.current_index();
+        match peek {
             Peek::String => self.fields.push(self.path, self.json.known_str()?),
+            Peek::Null => self.json.known_null().map(|()| self.fields.push(self.path, ""))?,
             _ => {
-                let (length, end) = (self.json.known_number_bytes(peek)?.len(), self.json.current_index());
-                self.fields.push(self.path, self.text.get(end.saturating_sub(length)..end).unwrap_or_default());
+                match peek {
+                    Peek::True | Peek::False => _ = self.json.known_bool(peek)?,
+                    _ => _ = self.json.known_number_bytes(peek)?,
+                }
+                self.fields.push(self.path, self.text.get(start..self.json.current_index()).unwrap_or_default());
             }
+        }
+        if let Some(holes) = self.holes.as_mut().filter(|holes| holes.len() < limits::PAYLOAD_FIELDS) {
+            holes.push(start..self.json.current_index());
         }
         Ok(())
     }

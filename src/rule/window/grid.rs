@@ -109,12 +109,11 @@ impl Grid {
         self.first_window(self.place(time + Span::MILLI))
     }
 
-    /// The slice that holds a place. Slices are cut wherever a window begins or ends.
-    #[inline]
-    pub fn slice(&self, place: i64) -> i64 {
+    /// The start and end of the slice that holds a place. Slices are cut wherever a window begins or ends.
+    pub fn slice(&self, place: i64) -> (i64, i64) {
         let start = self.last_window(place);
         let cut = start + self.cut;
-        if place >= cut { cut } else { start }
+        if place >= cut { (cut, self.next(start)) } else { (start, cut) }
     }
 
     #[inline]

@@ -11,7 +11,6 @@ mod sliced;
 
 use jiff::tz::TimeZone;
 use panes::{Bounds, Kept, Panes};
-use smallvec::SmallVec;
 
 use super::{Logic, Timed};
 use crate::aggregate::Summary;
@@ -39,6 +38,10 @@ const MOST_SHOWN: usize = 100;
 enum Added {
     Late,
     TooManyFields,
+    /// It joined a slice that starts here, and that has all its timers.
+    Again {
+        part: EventTime,
+    },
     Taken {
         /// The first window that holds it and that the watermark has yet to pass.
         open: Option<EventTime>,
@@ -51,7 +54,7 @@ enum Added {
 
 trait Layout {
     /// Adds a reading, and sends again the windows that have fired.
-    fn add(&self, context: &mut Context, panes: &Panes, timed: &Timed, fields: &[&Field]) -> Result<Added>;
+    fn add(&self, context: &mut Context, panes: &Panes, timed: &Timed, fields: &[Field]) -> Result<Added>;
 
     /// Sends the window with this last millisecond, if there is one and it has changed.
     fn send(&self, context: &mut Context, panes: &Panes, window: EventTime, pane: Pane) -> Result<()>;
@@ -90,11 +93,53 @@ impl Window {
         Ok(Window { layout, panes: Panes::new(spec), early: spec.early, fields: spec.fields.clone(), keys })
     }
 
+    #[inline(always)]
     fn takes(&self, field: &Field) -> bool {
         let names_it = |names: &[String]| names.iter().any(|name| **name == *field.name);
         match &self.fields {
             Some(fields) => names_it(fields) && (field.number.is_some() || self.panes.needs.takes_text()),
             None => field.number.is_some() && !names_it(&self.keys),
+        }
+    }
+
+    #[inline(always)]
+    fn add(&self, context: &mut Context, timed: &Timed, fields: &[Field]) -> Result<Counted> {
+        if fields.is_empty() {
+            return Ok(Counted::Filtered);
+        }
+        // A script can emit for a device that was never heard, and no watermark would close that window. And
+        // a window can't take back the record that a revision replaces.
+        let is_in_time = context.has_event_time() && !timed.is_revision;
+        match if is_in_time { self.layout.add(context, &self.panes, timed, fields)? } else { Added::Late } {
+            Added::Late => {
+                let (rule, key) = (context.rule.spec.name.clone(), context.key().into());
+                context.world.tallies().total.late += 1;
+                let late = Body::Late { rule, key, reading: timed.single() };
+                context.world.emit(late, context.world.provenance(timed.sample.timing, timed.sample.labels.to_vec()));
+                Ok(Counted::Late)
+            }
+            Added::TooManyFields => {
+                let reason =
+                    format!("its window of `{}` would have over {} fields", context.rule.spec.name, limits::FIELDS);
+                context.world.reject_reading(timed, reason)
+            }
+            Added::Again { part } if self.panes.needs_order => {
+                series::add(context, timed, fields, part).map(|()| Counted::Accepted)
+            }
+            Added::Again { .. } => Ok(Counted::Accepted),
+            Added::Taken { open, last, part } => {
+                if self.panes.needs_order {
+                    series::add(context, timed, fields, part)?;
+                }
+                no_later_than(context, PURGE, last + self.panes.lateness, Due::Event);
+                let Some(open) = open else { return Ok(Counted::Accepted) };
+                no_later_than(context, FIRE, open, Due::Event);
+                no_later_than(context, IDLE, open, Due::Projected);
+                if let Some(interval) = self.early.filter(|_| context.timer(EARLY).is_none()) {
+                    context.set_timer(EARLY, Some(Due::Gateway(context.world.now() + interval)));
+                }
+                Ok(Counted::Accepted)
+            }
         }
     }
 
@@ -125,40 +170,15 @@ fn no_later_than(context: &mut Context, name: &'static str, time: EventTime, due
 impl Logic for Window {
     fn on_reading(&self, context: &mut Context, timed: &Timed) -> Result<Counted> {
         let reading = timed.sample.reading;
-        let fields: SmallVec<[&Field; 16]> = reading.fields.iter().filter(|field| self.takes(field)).collect();
-        if fields.is_empty() {
-            return Ok(Counted::Filtered);
-        }
-        // A script can emit for a device that was never heard, and no watermark would close that window. And
-        // a window can't take back the record that a revision replaces.
-        let is_in_time = context.has_event_time() && !timed.is_revision;
-        match if is_in_time { self.layout.add(context, &self.panes, timed, &fields)? } else { Added::Late } {
-            Added::Late => {
-                let (rule, key) = (context.rule.spec.name.clone(), context.key.into());
-                context.world.tallies().total.late += 1;
-                let late = Body::Late { rule, key, reading: timed.single() };
-                context.world.emit(late, context.world.provenance(timed.sample.timing, timed.sample.labels.to_vec()));
-                Ok(Counted::Late)
+        let chosen: Vec<Field>;
+        let fields = match reading.fields.iter().all(|field| self.takes(field)) {
+            true => &reading.fields,
+            false => {
+                chosen = reading.fields.iter().filter(|field| self.takes(field)).cloned().collect();
+                &chosen
             }
-            Added::TooManyFields => {
-                let reason =
-                    format!("its window of `{}` would have over {} fields", context.rule.spec.name, limits::FIELDS);
-                context.world.reject_reading(timed, reason)
-            }
-            Added::Taken { open, last, part } => {
-                if self.panes.needs_order {
-                    series::add(context, timed, &fields, part)?;
-                }
-                no_later_than(context, PURGE, last + self.panes.lateness, Due::Event);
-                let Some(open) = open else { return Ok(Counted::Accepted) };
-                no_later_than(context, FIRE, open, Due::Event);
-                no_later_than(context, IDLE, open, Due::Projected);
-                if let Some(interval) = self.early.filter(|_| context.timer(EARLY).is_none()) {
-                    context.set_timer(EARLY, Some(Due::Gateway(context.world.now() + interval)));
-                }
-                Ok(Counted::Accepted)
-            }
-        }
+        };
+        self.add(context, timed, fields)
     }
 
     fn open_windows(&self, peek: &Peek, rows: &Key, watermark: EventTime) -> Result<Vec<Holding>> {

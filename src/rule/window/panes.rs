@@ -136,7 +136,7 @@ impl Panes {
         let window = record::Window {
             rule: context.rule.spec.name.clone(),
             source: context.source().map(|source| source.name.clone()),
-            key: context.key.into(),
+            key: context.key().into(),
             epoch: context.epoch(),
             replaces: replaces.to_vec(),
             skew_ms: context.skew(),

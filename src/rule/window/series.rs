@@ -51,7 +51,7 @@ fn for_each(context: &mut Context, mut act: impl FnMut(&mut Context, &Series) ->
 
 /// Adds a reading whose slice or session starts at `part`. One that its device's watermark has passed comes too late
 /// to be put in order, and is left out.
-pub(super) fn add(context: &mut Context, timed: &Timed, fields: &[&Field], part: EventTime) -> Result<()> {
+pub(super) fn add(context: &mut Context, timed: &Timed, fields: &[Field], part: EventTime) -> Result<()> {
     if timed.sample.time() <= timed.device_watermark {
         return Ok(());
     }

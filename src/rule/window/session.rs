@@ -84,7 +84,7 @@ fn send_session(context: &mut Context, panes: &Panes, start: EventTime, pane: Pa
 }
 
 impl Layout for Sessions {
-    fn add(&self, context: &mut Context, panes: &Panes, timed: &Timed, fields: &[&Field]) -> Result<Added> {
+    fn add(&self, context: &mut Context, panes: &Panes, timed: &Timed, fields: &[Field]) -> Result<Added> {
         let (mut start, mut end) = (timed.sample.time(), timed.sample.time() + self.gap);
         // Sessions are a gap long at least, so a reading touches two at most.
         let later = last_by(context, end)?.filter(|touched| touched.1 >= start);

@@ -8,11 +8,11 @@ use super::grid::Grid;
 use super::panes::{Bounds, Draft, Kept, Panes, Sent};
 use super::{Added, Layout, MOST_SHOWN};
 use crate::aggregate::{End, Rolling, Slices, Summary};
-use crate::engine::Context;
+use crate::engine::{Context, Filling};
 use crate::reading::Field;
 use crate::record::Pane;
 use crate::rule::Timed;
-use crate::state::{Key, Peek, Result, Row, Rows};
+use crate::state::{Key, Lease, Peek, Result, Row, Rows};
 use crate::time::EventTime;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -31,7 +31,6 @@ impl Row for Slice {
 
 pub(super) struct Sliced(pub Grid);
 
-#[inline(always)]
 fn key(context: &Context, slice: i64) -> Key {
     Kept::Parts.prefix(context).number(slice)
 }
@@ -71,6 +70,45 @@ impl Slices for Peeked<'_> {
 }
 
 impl Sliced {
+    #[inline(never)]
+    fn add_anywhere(
+        &self,
+        context: &mut Context,
+        panes: &Panes,
+        timed: &Timed,
+        fields: &[Field],
+        place: i64,
+    ) -> Result<Added> {
+        let grid = &self.0;
+        let (last_window, (slice, slice_end)) = (grid.last_window(place), grid.slice(place));
+        let last = grid.last_time(last_window);
+        if panes.is_gone(context, last) {
+            return Ok(Added::Late);
+        }
+        let row = context.world.state.lease_or(&key(context, slice), Slice::default)?;
+        let shortcut = context.world.state.shortcut_to(&row);
+        if !fill(context, row, slice, panes, timed, fields)? {
+            return Ok(Added::TooManyFields);
+        }
+        let part = grid.slice_start(slice);
+        let first_window = grid.first_window(place);
+        let mut window = first_window;
+        while window <= last_window {
+            let end = grid.last_time(window);
+            if end > context.watermark {
+                if window == first_window {
+                    context.set_filling(Filling { places: (slice, slice_end), closes: end, row: shortcut });
+                }
+                return Ok(Added::Taken { open: Some(end), last, part });
+            }
+            if !panes.is_gone(context, end) {
+                self.send_window(context, panes, window, Pane::Late)?;
+            }
+            window = grid.next(window);
+        }
+        Ok(Added::Taken { open: None, last, part })
+    }
+
     fn send_window(&self, context: &mut Context, panes: &Panes, window: i64, pane: Pane) -> Result<()> {
         let grid = &self.0;
         let mut merged = Summary::default();
@@ -89,39 +127,38 @@ impl Sliced {
     }
 }
 
-impl Layout for Sliced {
-    fn add(&self, context: &mut Context, panes: &Panes, timed: &Timed, fields: &[&Field]) -> Result<Added> {
-        let (grid, place) = (&self.0, self.0.place(timed.sample.time()));
-        let (last_window, slice) = (grid.last_window(place), grid.slice(place));
-        let last = grid.last_time(last_window);
-        if panes.is_gone(context, last) {
-            return Ok(Added::Late);
-        }
-        let mut row = context.world.state.lease_or(&key(context, slice), Slice::default)?;
-        let has_room = row.summary.has_room_for(fields);
-        if has_room {
-            row.summary.add(fields, timed.sample.time(), timed.sample.timing.corrected, panes.needs);
-        }
-        context.world.state.release(row)?;
-        if !has_room {
-            return Ok(Added::TooManyFields);
-        }
-        if context.rolling().is_some_and(|rolling| rolling.has_seen(slice)) {
+/// Says whether the slice had room for the reading.
+#[inline(always)]
+fn fill(
+    context: &mut Context,
+    mut row: Lease<Slice>,
+    place: i64,
+    panes: &Panes,
+    timed: &Timed,
+    fields: &[Field],
+) -> Result<bool> {
+    let has_room = row.summary.has_room_for(fields);
+    if has_room {
+        row.summary.add(fields, timed.sample.time(), timed.sample.timing.corrected, panes.needs);
+        if context.rolling().is_some_and(|rolling| rolling.has_seen(place)) {
             context.replace_rolling(None);
         }
-        let part = grid.slice_start(slice);
-        let mut window = grid.first_window(place);
-        while window <= last_window {
-            let end = grid.last_time(window);
-            if end > context.watermark {
-                return Ok(Added::Taken { open: Some(end), last, part });
-            }
-            if !panes.is_gone(context, end) {
-                self.send_window(context, panes, window, Pane::Late)?;
-            }
-            window = grid.next(window);
+    }
+    context.world.state.release(row).map(|()| has_room)
+}
+
+impl Layout for Sliced {
+    fn add(&self, context: &mut Context, panes: &Panes, timed: &Timed, fields: &[Field]) -> Result<Added> {
+        let place = self.0.place(timed.sample.time());
+        if let Some(Filling { places: (slice, end), closes, row }) = context.filling()
+            && (slice..end).contains(&place)
+            && closes > context.watermark
+            && let Some(row) = context.world.state.lease_again(row)?
+        {
+            let has_room = fill(context, row, slice, panes, timed, fields)?;
+            return Ok(if has_room { Added::Again { part: self.0.slice_start(slice) } } else { Added::TooManyFields });
         }
-        Ok(Added::Taken { open: None, last, part })
+        self.add_anywhere(context, panes, timed, fields, place)
     }
 
     fn send(&self, context: &mut Context, panes: &Panes, last: EventTime, pane: Pane) -> Result<()> {
@@ -156,8 +193,12 @@ impl Layout for Sliced {
 
     fn purge(&self, context: &mut Context, last: EventTime) -> Result<(Option<EventTime>, EventTime)> {
         let (grid, kept) = (&self.0, self.0.first_window_after(last));
-        context.world.state.delete_range(&key(context, i64::MIN), &key(context, kept))?;
-        let next = context.find(End::First, kept..i64::MAX)?.map(|slice| grid.last_time(grid.last_window(slice)));
+        let mut first = context.find(End::First, i64::MIN..i64::MAX)?;
+        while let Some(slice) = first.filter(|slice| *slice < kept) {
+            context.world.state.delete(&key(context, slice))?;
+            first = context.find(End::First, slice..i64::MAX)?;
+        }
+        let next = first.map(|slice| grid.last_time(grid.last_window(slice)));
         Ok((next, grid.slice_start(kept)))
     }
 }
