@@ -16,6 +16,8 @@ pub const HELD_READINGS: u64 = 10_000;
 pub const OVERLAP: i64 = 10_000;
 /// Bytes of a rejected payload that its record quotes.
 pub const QUOTED_BYTES: usize = 512;
+/// Rejected readings of one payload that get a record. All are counted.
+pub const REJECTIONS: usize = 100;
 /// Bytes that all connections of a listener together may hold in large packets.
 pub const LISTENER_BUFFER: usize = 16 << 20;
 /// Values, items and entries in the state of one address.

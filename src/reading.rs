@@ -65,6 +65,10 @@ impl Reading {
         self.fields.binary_search_by(|field| (*field.name).cmp(name)).ok().map(|at| &self.fields[at])
     }
 
+    pub(crate) fn has_any(&self, names: &[String]) -> bool {
+        names.iter().any(|name| self.field(name).is_some())
+    }
+
     pub fn number(&self, name: &str) -> Option<f64> {
         self.field(name)?.number
     }

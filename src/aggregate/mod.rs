@@ -1,4 +1,5 @@
 //! What a window works out about a field. Every accumulator merges, is bounded in size, and ignores arrival order.
+//! A [`Trace`] needs its points in order, as far as the watermark has passed them.
 
 mod accumulator;
 mod distinct;

@@ -39,6 +39,10 @@ impl Summary {
         &mut self.fields[at].1
     }
 
+    pub fn has_all(&self, fields: &[Field]) -> bool {
+        fields.iter().all(|field| self.find(&field.name).is_ok())
+    }
+
     #[inline]
     pub fn has_room_for(&self, fields: &[Field]) -> bool {
         let room = limits::FIELDS.saturating_sub(self.fields.len());

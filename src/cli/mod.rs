@@ -1,4 +1,4 @@
-//! The command line. Records go to standard output, and everything else to standard error.
+//! The commands. Their results go to standard output, and all else to standard error.
 
 mod follow;
 #[cfg(test)]

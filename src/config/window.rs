@@ -45,7 +45,7 @@ pub(super) struct SlidingKeys {
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct SessionKeys {
-    /// The pause that ends a session. Required.
+    /// A longer pause ends a session. Required.
     gap: Setting<Text<Span>>,
 }
 

@@ -17,7 +17,7 @@ fn needing_restart(old: &Plan, new: &Plan) -> Vec<&'static str> {
 
 fn differences(old: &Plan, new: &Plan, kept: &Kept) -> String {
     fn compare<'a, T: 'a>(
-        what: &str,
+        (what, renewed): (&str, &str),
         old: &[T],
         new: &[T],
         name: fn(&T) -> &str,
@@ -25,14 +25,26 @@ fn differences(old: &Plan, new: &Plan, kept: &Kept) -> String {
     ) -> Vec<String> {
         let is_among = |all: &[T], one: &T| all.iter().any(|own| name(own) == name(one));
         let begun = new.iter().enumerate().filter(|(at, _)| !is_kept(*at));
-        let begun = begun.map(|(_, one)| (one, if is_among(old, one) { "changed" } else { "added" }));
+        let begun = begun.map(|(_, one)| (one, if is_among(old, one) { renewed } else { "added" }));
         let removed = old.iter().filter(|one| !is_among(new, one)).map(|one| (one, "removed"));
         begun.chain(removed).map(|(one, how)| format!("{how} {what} `{}`", name(one))).collect()
     }
     let all = [
-        compare("source", &old.sources, &new.sources, |source| &source.name, |at| kept.sources[at].is_some()),
-        compare("rule", &old.rules, &new.rules, |rule| &rule.name, |at| old.rules.contains(&new.rules[at])),
-        compare("sink", &old.sinks, &new.sinks, |sink| &sink.name, |at| kept.sinks[at].is_some()),
+        compare(
+            ("source", "reconnected"),
+            &old.sources,
+            &new.sources,
+            |source| &source.name,
+            |at| kept.sources[at].is_some(),
+        ),
+        compare(
+            ("rule", "changed"),
+            &old.rules,
+            &new.rules,
+            |rule| &rule.name,
+            |at| old.rules.contains(&new.rules[at]),
+        ),
+        compare(("sink", "changed"), &old.sinks, &new.sinks, |sink| &sink.name, |at| kept.sinks[at].is_some()),
     ];
     all.concat().iter().fold("reloaded the configuration".into(), |told, one| told + "; " + one)
 }

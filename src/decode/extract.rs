@@ -36,6 +36,8 @@ impl Extractor {
         if decoding.filter.as_ref().is_some_and(|filter| filter.evaluate(operand).truth() != Some(true)) {
             self.reading.fields.clear();
             self.reading.sequence = sequence(scope).filter(|_| identified.is_ok());
+            // The stamp is what tells a repeat of it.
+            self.reading.stamp = stamp(scope, arrival).unwrap_or_default();
             let is_marker = decoding.marker.is_some() && identified.and_then(|()| self.place(scope, arrival)).is_ok();
             return Ok(if is_marker { Extracted::FilteredMarker } else { Extracted::Filtered });
         }

@@ -54,8 +54,13 @@ impl KnownDevices {
         if self.is_empty() { None } else { self.by_name.get(name).map(Rc::as_ref) }
     }
 
+    /// In no order.
+    pub fn all(&self) -> impl Iterator<Item = &KnownDevice> {
+        self.by_id.values().map(Rc::as_ref)
+    }
+
     pub fn label_names(&self) -> impl Iterator<Item = &str> {
-        self.by_id.values().flat_map(|device| &device.labels).map(|(name, _)| &**name)
+        self.all().flat_map(|device| &device.labels).map(|(name, _)| &**name)
     }
 
     pub fn is_empty(&self) -> bool {

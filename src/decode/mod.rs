@@ -28,6 +28,7 @@ pub use stamp::{Arrival, FormatTime, TimeField, TimeFormat, TimestampAssigner};
 pub use topic::TopicFilter;
 
 use crate::expression::Expression;
+use crate::limits;
 use crate::reading::{FieldName, Reading};
 use crate::template::Template;
 use crate::time::{Span, Wall};
@@ -94,6 +95,10 @@ pub enum Decoded<'a> {
         reason: String,
         payload: &'a [u8],
         /// Whose it is, as far as that can be told.
+        device: Option<String>,
+    },
+    /// Rejected too, after so many of its payload that it gets no record.
+    AlsoRejected {
         device: Option<String>,
     },
     /// Retained or excluded: the configuration says that it is no reading.
@@ -163,6 +168,8 @@ impl Decoder {
     /// Goes on with the unfinished frames and the headers that another decoder has.
     pub fn take_streams_of(&mut self, other: &mut Decoder) {
         self.streams = std::mem::take(&mut other.streams);
+        // The parsers rely on the names that they have left there.
+        self.frames.readings.fields = std::mem::take(&mut other.frames.readings.fields);
     }
 
     /// Bytes of a stream were dropped, so the frame that it has begun will never be whole.
@@ -272,7 +279,7 @@ struct Readings {
 impl Readings {
     fn read<E>(&mut self, via: Via, take: &mut Take<E>, parse: impl FnOnce(&mut Fields, &mut Each)) -> Result<(), E> {
         let (Readings { decoding, fields, extractor }, mut outcome) = (self, Ok(()));
-        let origin = via.origin(decoding);
+        let (origin, mut rejections) = (via.origin(decoding), 0);
         parse(fields, &mut |text, fields| {
             if outcome.is_err() {
                 return false;
@@ -293,7 +300,11 @@ impl Readings {
                 Err((reason, device)) => {
                     let device =
                         device.or_else(|| Scope { decoding, origin, fields: &Fields::default() }.device_name());
-                    take(Decoded::Rejected { reason, payload: text.as_bytes(), device })
+                    rejections += 1;
+                    take(match rejections <= limits::REJECTIONS {
+                        true => Decoded::Rejected { reason, payload: text.as_bytes(), device },
+                        false => Decoded::AlsoRejected { device },
+                    })
                 }
             };
             let Err(error) = taken else { return true };

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::address::{RuleId, SourceId};
 use crate::decode::{KnownDevices, Texts};
@@ -12,6 +13,7 @@ use crate::limits;
 use crate::plan::{ClockSpec, Plan, RuleKind, RuleSpec};
 use crate::reading::{FieldName, Reading};
 use crate::rule::{self, Logic};
+use crate::state::codec::{self, is_default};
 use crate::state::{Key, Result, Rows, Space, StateError};
 use crate::template::Template;
 use crate::time::Span;
@@ -24,8 +26,11 @@ struct Stored {
     /// A source's id is its place here, from one. A removed source stays, until timers have wound its devices up.
     sources: Vec<(String, ClockSpec)>,
     rules: Vec<StoredRule>,
-    /// Some instances may be due to expire before their next call.
-    is_rescheduled: bool,
+    /// Some devices or instances may be due before their next call.
+    needs_rescheduling: bool,
+    /// A digest of the clock settings that single devices have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    device_clocks: u64,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -163,7 +168,7 @@ impl Catalog {
     pub fn reconcile(plan: &Plan, rows: &mut dyn Rows) -> Result<Catalog> {
         let before: Stored = rows.load(&Key::new(Space::Catalog))?.unwrap_or_default();
         let mut stored = before.clone();
-        stored.take_sources(plan);
+        stored.take_sources(plan)?;
         stored.take_rules(plan)?;
         if stored != before {
             rows.save(&Key::new(Space::Catalog), &stored)?;
@@ -231,11 +236,11 @@ impl Catalog {
     }
 
     pub fn needs_rescheduling(&self) -> bool {
-        self.stored.is_rescheduled
+        self.stored.needs_rescheduling
     }
 
     pub fn note_rescheduled(&mut self, rows: &mut dyn Rows) -> Result<()> {
-        self.stored.is_rescheduled = false;
+        self.stored.needs_rescheduling = false;
         rows.save(&Key::new(Space::Catalog), &self.stored)
     }
 
@@ -252,13 +257,20 @@ impl Catalog {
 }
 
 impl Stored {
-    fn take_sources(&mut self, plan: &Plan) {
+    fn take_sources(&mut self, plan: &Plan) -> Result<()> {
+        let (is_new, mut device_clocks) = (self.sources.is_empty(), 0);
         for source in &plan.sources {
             match self.sources.iter_mut().find(|(name, _)| *name == source.name) {
-                Some((_, clock)) => *clock = source.clock,
+                Some((_, clock)) => self.needs_rescheduling |= std::mem::replace(clock, source.clock) != source.clock,
                 None => self.sources.push((source.name.clone(), source.clock)),
             }
+            for device in source.decoding.known.all().filter(|device| device.clock != source.clock) {
+                device_clocks ^= xxh3_64(&codec::encode(&(&source.name, &device.name, device.clock))?);
+            }
         }
+        self.needs_rescheduling |=
+            std::mem::replace(&mut self.device_clocks, device_clocks) != device_clocks && !is_new;
+        Ok(())
     }
 
     fn take_rules(&mut self, plan: &Plan) -> Result<()> {
@@ -267,7 +279,7 @@ impl Stored {
         let generation = self.generation;
         for spec in &plan.rules {
             let same = old.iter().position(|rule| !rule.retired && spec.can_take_over(&rule.spec));
-            self.is_rescheduled |= same.map(|at| &old[at].spec).is_some_and(|old| {
+            self.needs_rescheduling |= same.map(|at| &old[at].spec).is_some_and(|old| {
                 old.expire_after != spec.expire_after
                     || matches!(old.kind, RuleKind::Silence(_)) && old.kind != spec.kind
             });

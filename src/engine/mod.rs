@@ -376,9 +376,9 @@ impl World<'_> {
             Decoded::Reading(reading) => self.take(source, reading).and_then(|()| self.deliver_letters(None))?,
             Decoded::Rejected { reason, payload, device } => {
                 self.reject(&source.name, topic, device.as_deref(), reason, payload);
-                self.count(source, Counted::Rejected, 1);
-                device.map_or(Ok(()), |device| self.blame(source, &device))?;
+                self.count_rejection(source, device.as_deref())?;
             }
+            Decoded::AlsoRejected { device } => self.count_rejection(source, device.as_deref())?,
             Decoded::Filtered(numbered) => self.pass_over(source, numbered)?,
             Decoded::Ignored => self.count(source, Counted::Ignored, 1),
         }

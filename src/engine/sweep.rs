@@ -17,7 +17,7 @@ const LAST_ROUNDS: usize = 3;
 pub(super) enum Chore {
     /// Changed and removed rules send what they hold.
     Retire { round: usize },
-    /// An `expire_after` has changed.
+    /// A setting has changed that deadlines depend on: a clock's, an `expire_after`, or those of a `silence`.
     Reschedule,
     /// After a step of the gateway's clock, windows that follow it may be over, or belong to an era that is.
     Review,
@@ -51,8 +51,7 @@ impl Chore {
     fn concerns(self, rule: &Rule) -> bool {
         match self {
             Chore::Retire { round } => rule.retired && rule.depth == round,
-            Chore::Reschedule => rule.spec.kind.is_function(),
-            Chore::Review => true,
+            Chore::Reschedule | Chore::Review => true,
             Chore::SettleHolds => false,
             Chore::ExpireAll { round } => rule.depth <= round,
         }

@@ -147,7 +147,9 @@ impl World<'_> {
     }
 
     /// Only a device that is known has a count, so rejected input can't fill the disk.
-    pub fn blame(&mut self, source: &Source, device: &str) -> Result<()> {
+    pub fn count_rejection(&mut self, source: &Source, device: Option<&str>) -> Result<()> {
+        self.count(source, Counted::Rejected, 1);
+        let Some(device) = device else { return Ok(()) };
         let key = Owner { source: Some(source.id), name: device }.device();
         let Some(mut device) = self.state.lease::<Device>(&key)? else { return Ok(()) };
         device.mishaps.note(Counted::Rejected);

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Call, Collection, Expiry, Function, Outcome, Sample, Slot, Timing, Wait};
+use crate::reading::Reading;
 use crate::time::Span;
 
 const READINGS: &str = "readings";
@@ -35,6 +36,10 @@ fn flush(call: &mut dyn Call, reason: &str) -> Outcome {
 }
 
 impl Function for Batch {
+    fn takes(&self, reading: &Reading) -> bool {
+        self.fields.as_ref().is_none_or(|names| reading.has_any(names))
+    }
+
     fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
         let Some(item) = sample.to_item(self.fields.as_deref()) else { return Ok(()) };
         let own_bytes = item.to_string().len() + ",".len();

@@ -5,6 +5,7 @@ use serde_json::{Map, Value};
 
 use super::sample::Position;
 use super::{Call, Collection, Function, Outcome, Sample, Slot, reaches};
+use crate::limits;
 use crate::reading::{Field, Reading};
 use crate::time::Span;
 
@@ -61,7 +62,9 @@ impl Function for Deadband {
                 continue;
             }
             let (slot, value) = (Slot::Entry(FORWARDED, &field.name), field.to_json());
-            let is_due = call.load::<(Position, Value)>(slot)?.is_none_or(|(then, last)| {
+            let known = call.load::<(Position, Value)>(slot)?;
+            let is_new = known.is_none();
+            let is_due = known.is_none_or(|(then, last)| {
                 let is_overdue = self.every.is_some_and(|every| position.2 - then.2 >= every);
                 position.is_after_a_break(then)
                     || !position.is_behind(then) && (is_overdue || self.band.is_left(&last, &value))
@@ -69,7 +72,7 @@ impl Function for Deadband {
             if is_due {
                 // A device that makes up its field names must not fill the disk.
                 let state = serde_json::to_value((position, &value))?;
-                if !call.has_room_for(&state) {
+                if is_new && !call.has_room_for(&state) && call.count(Collection::Map(FORWARDED))? >= limits::FIELDS {
                     call.clear(Collection::Map(FORWARDED))?;
                 }
                 call.set(slot, state, None)?;

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Call, Collection, Function, Outcome, Sample, Slot, Timing, Wait};
 use crate::expression::Expression;
+use crate::reading::Reading;
 use crate::time::{EventTime, Span};
 
 const READINGS: &str = "readings";
@@ -146,12 +147,14 @@ impl Snapshot {
 }
 
 impl Function for Snapshot {
+    fn takes(&self, reading: &Reading) -> bool {
+        self.fields.as_ref().is_none_or(|names| reading.has_any(names))
+            || self.when.evaluate(|name| reading.operand(name)).truth().is_some()
+    }
+
     fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
         let truth = self.when.evaluate(|name| sample.reading.operand(name)).truth();
         let item = sample.to_item(self.fields.as_deref());
-        if truth.is_none() && item.is_none() {
-            return Ok(());
-        }
         let mut progress = call.load::<Progress>(PROGRESS)?.unwrap_or_default();
         if progress.epoch != call.epoch() {
             // The end of the last epoch has sent every snapshot.

@@ -32,12 +32,7 @@ impl Link {
         Link {
             name: session::name(&source.name, peer.client.as_deref()),
             // A broker that has lost its session has lost its messages too.
-            terms: Terms {
-                starts_clean,
-                is_persistent,
-                is_stamped: source.decoding.time.as_ref().is_some_and(|time| time.is_required())
-                    && peer.client.is_some(),
-            },
+            terms: Terms { starts_clean, is_persistent, is_stamped: source.is_stamped() && peer.client.is_some() },
             session: None,
             replies: Vec::new(),
             pace: Pace::new(peer.client.is_none(), peer.window, commit_interval),

@@ -264,6 +264,10 @@ impl Gateway {
                     now,
                 )
             }
+            Event::Refused { source, .. } if self.trouble.is_some() => {
+                self.sources.get_mut(source).into_iter().for_each(|state| state.lost += 1);
+                Ok(())
+            }
             Event::Refused { source, topic, payload, reason } => self.tell(
                 now,
                 Input::Refused { source, topic: topic.as_deref(), payload: &payload, reason: &reason, count: 1 },

@@ -25,12 +25,18 @@ pub struct SourcePlan {
 }
 
 impl SourcePlan {
+    /// Whether each payload has a time of its own, so that two equal ones can't both be new.
+    pub(crate) fn is_stamped(&self) -> bool {
+        self.decoding.time.as_ref().is_some_and(|time| time.is_required())
+    }
+
     /// Whether the connections and unfinished frames of one would do for the other.
     pub fn connects_like(&self, other: &SourcePlan) -> bool {
         fn essence(source: &SourcePlan) -> impl PartialEq + '_ {
             let Decoding { format, framing, max_payload, takes_retained, .. } = &source.decoding;
             let parser = source.transport.is_stream().then_some((format, framing));
-            (&source.name, &source.transport, max_payload, takes_retained, parser)
+            let sessions = matches!(source.transport, Transport::Listener { .. }).then(|| source.is_stamped());
+            (&source.name, &source.transport, max_payload, takes_retained, parser, sessions)
         }
         essence(self) == essence(other)
     }

@@ -250,7 +250,8 @@ impl Call for Transaction<'_, '_, '_> {
     }
 
     fn watermark(&self) -> Option<EventTime> {
-        self.context.has_event_time().then_some(self.context.watermark)
+        // The lowest number would overflow in a script's arithmetic.
+        self.context.has_event_time().then_some(self.context.watermark.max(EventTime::PLAUSIBLE.start))
     }
 
     fn epoch(&self) -> i64 {

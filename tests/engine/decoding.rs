@@ -272,3 +272,23 @@ proptest! {
         prop_assert_eq!(readings > late, windows > 0);
     }
 }
+
+#[test]
+fn every_rejected_reading_of_a_payload_is_counted_and_only_the_first_hundred_get_a_record() {
+    let mut bench = Bench::new("", MINUTES);
+    bench.publish("north/a", format!("[{}{{\"n\":1}}]", "1,".repeat(5000)));
+    let tally = bench.engine.tally();
+    assert_eq!((bench.reasons().len(), tally.rejected, tally.accepted), (100, 5000, 1));
+}
+
+#[test]
+fn streams_that_go_on_under_a_new_plan_keep_their_own_field_names() {
+    let configuration = "[[source]]\nname = \"in\"\ntype = \"tcp\"\nlisten = \"127.0.0.1:1\"\n";
+    let mut bench = Bench::of(configuration);
+    let line = |peer, bytes| tidegate::engine::Input::Bytes { source: 0, peer, bytes };
+    bench.input(line("a", b"{\"x\":1}\n"));
+    bench.engine.replan(&parse(configuration), &mut bench.rows, &[Some(0)]).unwrap();
+    bench.input(line("b", b"{\"y\":2}\n")).input(line("a", b"{\"x\":3}\n"));
+    let fields = Vec::from_iter(of_type(&bench.records, "reading").map(|reading| reading["fields"].to_string()));
+    assert_eq!(fields, [r#"{"x":1.0}"#, r#"{"y":2.0}"#, r#"{"x":3.0}"#]);
+}

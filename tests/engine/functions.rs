@@ -199,3 +199,21 @@ fn a_reading_without_the_field_of_a_function_is_counted_as_filtered() {
         assert_eq!((tally.accepted, tally.filtered), (1, 1), "{kind}");
     }
 }
+
+#[test]
+fn a_deadband_still_filters_in_a_group_of_more_members_than_a_script_could_keep() {
+    let mut bench = Bench::of(&(source("") + &function("f", "deadband", "group_by = \"{site}\"")));
+    (0..10_100).for_each(|n| _ = bench.publish(&format!("north/d{n}"), r#"{"n":1}"#));
+    assert_eq!(bench.notes("f").len(), 1);
+}
+
+#[test]
+fn a_reading_with_nothing_for_a_batch_or_a_snapshot_is_counted_as_filtered() {
+    for (kind, settings) in [("batch", "count = 2"), ("snapshot", "when = \"x > 1\"\nbefore = \"1s\"\nafter = \"1s\"")]
+    {
+        let mut bench = Bench::of(&(source("") + &function("f", kind, &format!("fields = [\"x\"]\n{settings}"))));
+        bench.publish("north/a", r#"{"n":1}"#).publish("north/a", r#"{"x":1}"#);
+        let tally = bench.engine.rule_tallies()[0];
+        assert_eq!((tally.accepted, tally.filtered), (1, 1), "{kind}");
+    }
+}

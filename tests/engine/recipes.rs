@@ -7,14 +7,18 @@ use serde_json::{Value, json};
 use crate::bench::seconds;
 use crate::common::*;
 
-fn first_reading(recipe: &str, topic: &str, payload: &str) -> Value {
+fn records(recipe: &str, topic: &str, payload: &str) -> Vec<Value> {
     let file = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("config/recipes/{recipe}.toml"));
     let plan = tidegate::config::load_for_replay(&file).unwrap_or_else(|error| panic!("{error}"));
     let capture =
         json!({ "at": T0 + 1000, "source": plan.sources[0].name, "topic": topic, "payload": payload }).to_string();
     let (options, mut output) = (tidegate::replay::Options { readings: true, ..Default::default() }, Vec::new());
     tidegate::replay::run(&plan, options, capture.as_bytes(), &mut output).unwrap();
-    let records: Vec<Value> = serde_json::Deserializer::from_slice(&output).into_iter().map(Result::unwrap).collect();
+    serde_json::Deserializer::from_slice(&output).into_iter().map(Result::unwrap).collect()
+}
+
+fn first_reading(recipe: &str, topic: &str, payload: &str) -> Value {
+    let records = records(recipe, topic, payload);
     assert!(records.len() == 2 && records[0]["type"] == "reading", "{recipe}: {records:?}");
     json!([records[0]["device"], seconds(&records[0]["time"]), records[0]["fields"]])
 }
@@ -46,4 +50,15 @@ fn each_recipe_reads_its_devices_payload() {
     ] {
         assert_eq!(first_reading(recipe, topic, payload), expected);
     }
+}
+
+#[test]
+fn a_position_goes_out_whole_when_one_coordinate_moves() {
+    let fix = |(second, north): (usize, &str)| {
+        let body = format!("GPGGA,00000{second},{north},N,01115.0000,E,1,,,,M,,M,,");
+        format!("${body}*{:02X}\r\n", body.bytes().fold(0, |sum, byte| sum ^ byte))
+    };
+    let fixes = String::from_iter(["4830.0000", "4830.0001", "4845.0000"].into_iter().enumerate().map(fix));
+    let sent = Vec::from_iter(of_type(&records("gps", "", &fixes), "data").map(|record| record["data"].clone()));
+    assert_eq!(sent, [json!({ "lat": 48.5, "lon": 11.25 }), json!({ "lat": 48.75, "lon": 11.25 })]);
 }

@@ -250,3 +250,10 @@ fn what_a_last_call_sends_at_the_end_of_input_gets_its_own_last_call() {
     let mut bench = Bench::of(&(source(STAMPED) + &script("total", "sources = []", total) + &script("f", "", &each)));
     assert_eq!(bench.live("a", [0, 1], 0.0).live("b", [2], 0.0).end().notes("total"), ["all 2: {n:3}"]);
 }
+
+#[test]
+fn the_watermark_can_be_subtracted_at_a_first_reading() {
+    let code = "fn on_reading(reading) { emit(#{ ahead: reading.time - watermark() > 0 }) }";
+    let mut bench = Bench::of(&(source(STAMPED) + &script("f", "", code)));
+    assert_eq!(bench.live("a", [1], 0.0).notes("f"), ["a 1: {ahead:true}"]);
+}

@@ -73,3 +73,11 @@ fn a_reading_without_its_number_counts_and_the_number_is_no_value() {
     bench.publish("north/a", r#"{"n":1}"#).publish("north/a", r#"{"n":1}"#).publish("north/a", r#"{"seq":3,"n":1}"#);
     assert_eq!((counts(&mut bench), total(&bench.records, "w", "seq").0), ((3, 0, 0), 0));
 }
+
+#[test]
+fn a_replay_that_starts_at_a_filtered_reading_is_dropped_too() {
+    let (mut bench, content) = (numbered(&format!("where = \"n != 5\"\n{STAMPED}")), |seq| (T0 + seq, seq));
+    send(&mut bench, 1..=10, content);
+    send(bench.at(60.0), 5..=10, content);
+    assert_eq!(counts(&mut bench), (9, 6, 0));
+}

@@ -213,3 +213,27 @@ fn sliding_windows_that_were_sent_idle_leave_nothing_to_hide_those_of_the_next_e
     bench.live("a", (0..7200).step_by(900), 0.0).live("a", (7200..14_400).step_by(900), -3600.0).end();
     assert_eq!(total(&bench.records, "w", "n").0, 16 * 5);
 }
+
+#[test]
+fn a_sliding_window_keeps_to_the_limit_on_fields_and_has_room_again_when_their_slices_are_gone() {
+    let mut bench = Bench::new("", "type = \"sliding\"\nsize = \"10s\"\nevery = \"1s\"");
+    for (second, part) in (0..15).flat_map(|second| (0..4).map(move |part| (second, part))) {
+        let fields: serde_json::Value = (0..100).map(|n| (format!("f{second}-{part}-{n}"), 1)).collect();
+        bench.at(second.into()).publish("north/a", fields.to_string());
+    }
+    let sizes = of_type(&bench.end().records, "window").map(|window| window["fields"].as_object().unwrap().len());
+    assert_eq!(sizes.max(), Some(1000));
+    assert_eq!(bench.reasons().len(), 40);
+    assert_eq!(bench.commit().rows.len(), Bench::new("", MINUTES).end().commit().rows.len());
+}
+
+#[test]
+fn a_shorter_forget_after_reaches_the_devices_that_are_already_silent() {
+    let own = "[[device]]\nid = \"a\"\nclock = { forget_after = \"2m\" }\n";
+    for (settings, device) in [("clock = { forget_after = \"2m\" }", ""), ("", own)] {
+        let mut bench = Bench::new(STAMPED, MINUTES);
+        bench.live("a", [1], 0.0).at(100.0);
+        bench.reconfigure(&(source(&format!("{STAMPED}{settings}")) + &window(MINUTES) + device));
+        assert_eq!(bench.at(300.0).live("a", [301], 0.0).end().epochs(), 2, "{settings}");
+    }
+}

@@ -178,6 +178,27 @@ fn on_a_full_disk_nothing_is_acknowledged_the_backlog_drains_and_intake_resumes(
 }
 
 #[test]
+fn what_a_source_refuses_while_the_disk_is_full_is_counted_afterwards() {
+    let mut world = world(&[A], "");
+    world.round(1);
+    world.medium.state().is_full = true;
+    world.round(1);
+    world.tell(Event::Refused { source: 1, topic: None, payload: Vec::new(), reason: "a fragment".into() }).unwrap();
+    world.medium.state().is_full = false;
+    world.drain(0);
+    assert_eq!(world.gateway.tally().unwrap().rejected, 1);
+}
+
+#[test]
+fn a_reload_that_takes_a_listeners_stamps_away_ends_its_connections() {
+    let plan = |time: &str| format!("source = [{{ name = \"air\", type = \"mqtt_listener\"{time} }}]");
+    let mut world = World::new(&plan(", time = { field = \"ts\" }"), Vec::new(), Tuning::default(), 1);
+    world.run_for(Span::SECOND).unwrap();
+    let mut kept = |time| world.gateway.reload(tidegate::config::parse(&plan(time)).unwrap()).unwrap().unwrap().sources;
+    assert_eq!([kept(", time = { field = \"t\" }"), kept("")], [[Some(0)], [None]]);
+}
+
+#[test]
 fn an_idle_gateway_does_not_touch_the_disk() {
     let mut world = world(&[A], "");
     world.round(5);

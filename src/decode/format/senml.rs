@@ -1,5 +1,8 @@
 //! The `senml_json` and `senml_cbor` formats (RFC 8428). Neighbouring records with one base name and time are a reading.
 
+use std::rc::Rc;
+
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::{BARE_FIELD, Each, Parser};
@@ -36,28 +39,28 @@ impl Record {
 
 /// The base fields, which hold for the records that follow.
 #[derive(Default)]
-struct Base<'a> {
-    name: &'a str,
+struct Base {
+    name: Rc<str>,
     time: f64,
     value: Option<f64>,
     sum: Option<f64>,
 }
 
-struct Resolved<'a> {
-    device: &'a str,
+struct Resolved {
+    device: Rc<str>,
     time: f64,
     name: String,
     value: String,
 }
 
-fn resolve<'a>(record: &'a Record, base: &mut Base<'a>, resolved: &mut Vec<Resolved<'a>>) -> Result<(), String> {
+fn resolve(record: &Record, base: &mut Base, resolved: &mut Vec<Resolved>) -> Result<(), String> {
     if let Some(label) = record.0.keys().find(|label| label.ends_with('_')) {
         return Err(format!("the SenML label `{label:.40}` must be understood, and is unknown"));
     }
     if record.number(("bver", "-1"))?.is_some_and(|version| version > VERSION) {
         return Err("its version of SenML is newer than 10".into());
     }
-    base.name = record.text((BASE_NAME, "-2"))?.unwrap_or(base.name);
+    base.name = record.text((BASE_NAME, "-2"))?.map_or_else(|| base.name.clone(), Rc::from);
     base.time = record.number(("bt", "-3"))?.unwrap_or(base.time);
     (base.value, base.sum) = (record.number(("bv", "-5"))?.or(base.value), record.number(("bs", "-6"))?.or(base.sum));
     let on_base =
@@ -69,7 +72,7 @@ fn resolve<'a>(record: &'a Record, base: &mut Base<'a>, resolved: &mut Vec<Resol
     let time = base.time + record.number(("t", "6"))?.unwrap_or(0.0);
     let sum = on_base(record.number(("s", "5"))?, base.sum).map(|sum| (format!("{name}.sum"), sum));
     let values = value.map(|value| (name.into(), value)).into_iter().chain(sum);
-    resolved.extend(values.map(|(name, value)| Resolved { device: base.name, time, name, value }));
+    resolved.extend(values.map(|(name, value)| Resolved { device: base.name.clone(), time, name, value }));
     Ok(())
 }
 
@@ -77,11 +80,12 @@ pub(super) struct Senml;
 
 impl Parser for Senml {
     fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
-        let pack: Vec<Map<_, _>> =
-            serde_json::from_str(payload).map_err(|error| format!("not a SenML pack: {:.200}", error.to_string()))?;
-        let (pack, mut base, mut resolved) =
-            (Vec::from_iter(pack.into_iter().map(Record)), Base::default(), Vec::new());
-        pack.iter().try_for_each(|record| resolve(record, &mut base, &mut resolved))?;
+        let malformed = |error: serde_json::Error| format!("not a SenML pack: {:.200}", error.to_string());
+        let (mut base, mut resolved) = (Base::default(), Vec::new());
+        // One at a time, since a parsed record takes a hundred times its text.
+        for record in serde_json::from_str::<Vec<&RawValue>>(payload).map_err(malformed)? {
+            resolve(&Record(serde_json::from_str(record.get()).map_err(malformed)?), &mut base, &mut resolved)?;
+        }
         if resolved.is_empty() {
             return Err("no number or boolean in it".into());
         }
@@ -90,7 +94,7 @@ impl Parser for Senml {
         while let Some(&first) = records.peek() {
             fields.clear();
             if !first.device.is_empty() {
-                fields.push(BASE_NAME, first.device);
+                fields.push(BASE_NAME, &first.device);
             }
             fields.close_envelope();
             let millis = (first.time * 1000.0).round() as i64;
@@ -101,7 +105,7 @@ impl Parser for Senml {
             };
             fields.own_time = is_timed.then_some(time);
             let is_part = |record: &Resolved, fields: &Fields| {
-                (record.device, record.time) == (first.device, first.time)
+                (&record.device, record.time) == (&first.device, first.time)
                     && fields.iter().all(|(name, _)| name != record.name)
             };
             while let Some(record) = records.next_if(|record| std::ptr::eq(*record, first) || is_part(record, fields)) {

@@ -4,13 +4,14 @@
 //! Only windows with readings are ever visited, so no jump of a clock makes a flood of calls.
 
 mod grid;
+mod names;
 mod panes;
 mod series;
 mod session;
 mod sliced;
 
 use jiff::tz::TimeZone;
-use panes::{Bounds, Kept, Panes};
+use panes::{Bounds, Panes, RowKind};
 
 use super::{Logic, Timed};
 use crate::aggregate::Summary;
@@ -182,7 +183,8 @@ impl Logic for Window {
     }
 
     fn open_windows(&self, peek: &Peek, rows: &Key, watermark: EventTime) -> Result<Vec<Holding>> {
-        let windows = self.layout.open(peek, &rows.clone().byte(Kept::Parts as u8), watermark - self.panes.lateness)?;
+        let windows =
+            self.layout.open(peek, &rows.clone().byte(RowKind::Parts as u8), watermark - self.panes.lateness)?;
         let describe = |((start, end), summary): (Bounds, Summary)| {
             let fields = serde_json::to_value(self.panes.figures(&summary, |_| None))?;
             Ok(Holding::Window { start, end, readings: summary.readings, fields })

@@ -18,13 +18,14 @@ pub(super) type Bounds = (EventTime, EventTime);
 
 /// The kinds of row that a window rule keeps at a key.
 #[derive(Clone, Copy)]
-pub(super) enum Kept {
+pub(super) enum RowKind {
     /// Slices or sessions, by their start.
     Parts = 1,
     Traces = 2,
+    Names = 3,
 }
 
-impl Kept {
+impl RowKind {
     /// What the keys of all such rows start with.
     #[inline(always)]
     pub fn prefix(self, context: &Context) -> Key {

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::panes::{Bounds, Kept};
+use super::panes::{Bounds, RowKind};
 use crate::aggregate::{Course, Point, Trace};
 use crate::engine::{Context, SourceId};
 use crate::reading::Field;
@@ -32,7 +32,7 @@ impl Series {
 }
 
 fn for_each(context: &mut Context, mut act: impl FnMut(&mut Context, &Series) -> Result<()>) -> Result<()> {
-    let all = Kept::Traces.prefix(context);
+    let all = RowKind::Traces.prefix(context);
     let mut from = all.clone();
     while let Some(key) = context.world.state.rows.first_from(&all, &from)? {
         let mut parts = key.after(&all);
@@ -56,7 +56,7 @@ pub(super) fn add(context: &mut Context, timed: &Timed, fields: &[Field], part: 
         return Ok(());
     }
     let device =
-        Kept::Traces.prefix(context).id(timed.source_id.map_or(0, |id| id.0)).text(&timed.sample.reading.device);
+        RowKind::Traces.prefix(context).id(timed.source_id.map_or(0, |id| id.0)).text(&timed.sample.reading.device);
     for field in fields {
         let Some(value) = field.number else { continue };
         let key = |time: EventTime| device.clone().text(&field.name).number(time.0);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::panes::{Bounds, Draft, Kept, Lineage, Panes, Sent};
+use super::panes::{Bounds, Draft, Lineage, Panes, RowKind, Sent};
 use super::{Added, Layout, MOST_SHOWN};
 use crate::aggregate::Summary;
 use crate::engine::Context;
@@ -53,23 +53,24 @@ pub(super) struct Sessions {
 }
 
 fn key(context: &Context, start: EventTime) -> Key {
-    Kept::Parts.prefix(context).number(start.0)
+    RowKind::Parts.prefix(context).number(start.0)
 }
 
 fn bounds_at(context: &mut Context, key: Option<Key>) -> Result<Option<Bounds>> {
     let Some(key) = key else { return Ok(None) };
-    let start = EventTime(key.after(&Kept::Parts.prefix(context)).number()?);
+    let start = EventTime(key.after(&RowKind::Parts.prefix(context)).number()?);
     context.world.state.read(&key, |session: &Session| (start, session.end))
 }
 
 /// The last session that starts at or before this time.
 fn last_by(context: &mut Context, time: EventTime) -> Result<Option<Bounds>> {
-    let found = context.world.state.rows.last(&Kept::Parts.prefix(context)..&key(context, time + Span::MILLI))?;
+    let found = context.world.state.rows.last(&RowKind::Parts.prefix(context)..&key(context, time + Span::MILLI))?;
     bounds_at(context, found)
 }
 
 fn first_after(context: &mut Context, time: EventTime) -> Result<Option<Bounds>> {
-    let found = context.world.state.rows.first_from(&Kept::Parts.prefix(context), &key(context, time + Span::MILLI))?;
+    let found =
+        context.world.state.rows.first_from(&RowKind::Parts.prefix(context), &key(context, time + Span::MILLI))?;
     bounds_at(context, found)
 }
 

@@ -5,8 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::grid::Grid;
-use super::panes::{Bounds, Draft, Kept, Panes, Sent};
-use super::{Added, Layout, MOST_SHOWN};
+use super::panes::{Bounds, Draft, Panes, RowKind, Sent};
+use super::{Added, Layout, MOST_SHOWN, names};
 use crate::aggregate::{End, Rolling, Slices, Summary};
 use crate::engine::{Context, Filling};
 use crate::reading::Field;
@@ -32,7 +32,7 @@ impl Row for Slice {
 pub(super) struct Sliced(pub Grid);
 
 fn key(context: &Context, slice: i64) -> Key {
-    Kept::Parts.prefix(context).number(slice)
+    RowKind::Parts.prefix(context).number(slice)
 }
 
 fn find(rows: &dyn Rows, parts: &Key, range: Range<i64>, end: End) -> Result<Option<i64>> {
@@ -46,7 +46,7 @@ fn find(rows: &dyn Rows, parts: &Key, range: Range<i64>, end: End) -> Result<Opt
 
 impl Slices for Context<'_, '_> {
     fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>> {
-        find(self.world.state.rows, &Kept::Parts.prefix(self), range, end)
+        find(self.world.state.rows, &RowKind::Parts.prefix(self), range, end)
     }
 
     fn merge_into(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
@@ -84,6 +84,9 @@ impl Sliced {
         let last = grid.last_time(last_window);
         if panes.is_gone(context, last) {
             return Ok(Added::Late);
+        }
+        if !grid.is_tumbling() && !names::admit(context, fields)? {
+            return Ok(Added::TooManyFields);
         }
         let row = context.world.state.lease_or(&key(context, slice), Slice::default)?;
         let shortcut = context.world.state.shortcut_to(&row);
@@ -153,10 +156,17 @@ impl Layout for Sliced {
         if let Some(Filling { places: (slice, end), closes, row }) = context.filling()
             && (slice..end).contains(&place)
             && closes > context.watermark
-            && let Some(row) = context.world.state.lease_again(row)?
+            && let Some(row) = context.world.state.lease_again::<Slice>(row)?
         {
-            let has_room = fill(context, row, slice, panes, timed, fields)?;
-            return Ok(if has_room { Added::Again { part: self.0.slice_start(slice) } } else { Added::TooManyFields });
+            if self.0.is_tumbling() || row.summary.has_all(fields) {
+                let has_room = fill(context, row, slice, panes, timed, fields)?;
+                return Ok(if has_room {
+                    Added::Again { part: self.0.slice_start(slice) }
+                } else {
+                    Added::TooManyFields
+                });
+            }
+            context.world.state.release(row)?;
         }
         self.add_anywhere(context, panes, timed, fields, place)
     }
@@ -197,6 +207,9 @@ impl Layout for Sliced {
         while let Some(slice) = first.filter(|slice| *slice < kept) {
             context.world.state.delete(&key(context, slice))?;
             first = context.find(End::First, slice..i64::MAX)?;
+        }
+        if first.is_none() && !grid.is_tumbling() {
+            names::forget(context)?;
         }
         let next = first.map(|slice| grid.last_time(grid.last_window(slice)));
         Ok((next, grid.slice_start(kept)))
