@@ -5,11 +5,11 @@ use std::io::{self, BufWriter, Write};
 use super::table::{Table, or_dash};
 use super::{Asking, Failure};
 use crate::control::Request;
-use crate::daemon::Trouble;
 use crate::daemon::status::{Stage, State, Status};
 use crate::engine::{DeviceView, Holding, TimeFrom};
 use crate::readable::{self, harmless, size, span, time};
 use crate::sink::text::describe;
+use crate::task::LastError;
 use crate::time::{Span, Wall};
 
 fn now() -> Wall {
@@ -29,7 +29,7 @@ fn stage_cells(stage: &Stage, state: State) -> [String; 4] {
     [stage.name.clone(), stage.kind.clone(), state.into(), format!("{}/s", readable::rate(stage.per_second))]
 }
 
-fn error_cell(error: &Option<Trouble>) -> String {
+fn error_cell(error: &Option<LastError>) -> String {
     or_dash(error.as_ref().map(|error| format!("{}: {}", ago(error.at), error.message)))
 }
 

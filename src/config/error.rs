@@ -39,10 +39,14 @@ impl Fault {
 
     pub(super) fn unknown_key(span: Range<usize>, key: &str, known: &str) -> Fault {
         match CLOCK_KEYS.contains(&key) {
-            true => Fault::at(span, format!("`{key}` goes into a source's clock table: clock = {{ {key} = ... }}")),
+            true => Fault::at(span, misplaced_clock_key(key)),
             false => Fault::at(span, format!("unknown key `{key}`; {known}")),
         }
     }
+}
+
+fn misplaced_clock_key(key: &str) -> String {
+    format!("`{key}` goes into a source's clock table: clock = {{ {key} = ... }}")
 }
 
 impl From<toml::de::Error> for Fault {
@@ -52,7 +56,7 @@ impl From<toml::de::Error> for Fault {
             message = message.replace(jargon, plain);
         }
         if let Some(key) = CLOCK_KEYS.iter().find(|key| message.starts_with(&format!("unknown key `{key}`"))) {
-            message = format!("`{key}` goes into a source's clock table: clock = {{ {key} = ... }}");
+            message = misplaced_clock_key(key);
         }
         Fault { message, span: error.span() }
     }

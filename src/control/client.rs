@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::{Address, Reply, Request};
+use super::{Reply, Request, SocketPath};
 use crate::config;
 
 pub(crate) const SYSTEM_CONFIG: &str = "/etc/tidegate/tidegate.toml";
@@ -46,7 +46,7 @@ impl Client {
     pub fn ask(config: &Path, request: &Request) -> Result<Client, String> {
         let folder = folder_for(config)?;
         let send = || {
-            let mut stream = UnixStream::connect(Address::within(&folder)?.path())?;
+            let mut stream = UnixStream::connect(SocketPath::within(&folder)?.path())?;
             writeln!(stream, "{}", serde_json::to_string(request)?)?;
             Ok(Client { replies: BufReader::new(stream), is_done: false, last_note: None })
         };

@@ -50,11 +50,11 @@ enum Reply {
 }
 
 /// A socket's path has 107 bytes at most, so its folder is named by a descriptor.
-struct Address(OwnedFd);
+struct SocketPath(OwnedFd);
 
-impl Address {
-    fn within(folder: &Path) -> io::Result<Address> {
-        Ok(Address(rustix::fs::open(folder, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
+impl SocketPath {
+    fn within(folder: &Path) -> io::Result<SocketPath> {
+        Ok(SocketPath(rustix::fs::open(folder, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
     }
 
     fn path(&self) -> PathBuf {

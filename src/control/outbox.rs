@@ -68,8 +68,7 @@ async fn narrow(desk: &Desk, pile: &mut Pile) -> Answer<bool> {
     let (names, configured, head) = sinks(desk).await?;
     pile.before = pile.before.min(head);
     let place = names.iter().position(|name| *name == pile.sink);
-    let unknown = || format!("there is no sink {:?}; the daemon has `{}`", pile.sink, names.join("`, `"));
-    place.map(|place| place < configured).ok_or_else(unknown)
+    place.map(|place| place < configured).ok_or_else(|| super::server::unknown("sink", &pile.sink, &names))
 }
 
 pub(super) async fn summarise(desk: &Desk, replies: &mut Replies) -> Answer<()> {

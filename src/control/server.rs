@@ -13,7 +13,7 @@ use tokio::net::unix::OwnedWriteHalf;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 use tokio::task::JoinSet;
 
-use super::{Address, Reply, Request, devices, outbox};
+use super::{Reply, Request, SocketPath, devices, outbox};
 use crate::daemon::watch::{Filter, Outlet};
 use crate::daemon::{Answer, Desk};
 use crate::engine::Bookmark;
@@ -22,7 +22,7 @@ const MOST_CONNECTIONS: usize = 16;
 const LONGEST_REQUEST: u64 = 64 << 10;
 
 /// Removes the socket when it is dropped.
-pub(crate) struct Bound(Address);
+pub(crate) struct Bound(SocketPath);
 
 impl Drop for Bound {
     fn drop(&mut self) {
@@ -45,7 +45,7 @@ pub(crate) fn serve(state_dir: &Path, desk: &Desk) -> Vec<Bound> {
 }
 
 fn bind(folder: &Path) -> io::Result<(Bound, UnixListener)> {
-    let (bound, socket) = (Bound(Address::within(folder)?), UnixSocket::new_stream()?);
+    let (bound, socket) = (Bound(SocketPath::within(folder)?), UnixSocket::new_stream()?);
     _ = fs::remove_file(bound.0.path());
     socket.bind(bound.0.path())?;
     fs::set_permissions(bound.0.path(), Permissions::from_mode(0o660))?;
@@ -151,7 +151,7 @@ async fn list_devices(query: devices::Query, desk: &Desk, replies: &mut Replies)
     Ok(())
 }
 
-fn unknown(what: &str, name: &str, known: &[String]) -> String {
+pub(super) fn unknown(what: &str, name: &str, known: &[String]) -> String {
     format!("there is no {what} {name:?}; the daemon has `{}`", known.join("`, `"))
 }
 

@@ -32,7 +32,7 @@ fn first_line(path: impl AsRef<Path>) -> Option<String> {
 
 impl Host for Machine {
     fn now(&mut self) -> Moment {
-        crate::progress::note();
+        crate::liveness::note();
         // This clock runs on through a suspend, as the devices' do.
         let since_boot = clock_gettime(ClockId::Boottime);
         let mono = Mono(0) + Span(since_boot.tv_sec) * 1000 + Span((since_boot.tv_nsec / 1_000_000) as _);

@@ -4,84 +4,40 @@
 //! cheaper than handing every message from one thread to another.
 
 mod desk;
-mod health;
+mod drain;
+mod error;
 mod host;
-mod hub;
 mod meter;
 mod reload;
-mod retry;
 mod service;
 pub(crate) mod status;
 mod synced;
 mod tasks;
 pub(crate) mod watch;
 
-use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
 use desk::Question;
 pub(crate) use desk::{Answer, Desk};
+pub use error::DaemonError;
 use hashbrown::HashMap;
-pub(crate) use health::{Health, Trouble};
-use hub::Letter;
-pub(crate) use hub::{Hub, Replies};
 use meter::{Meters, SAMPLE_EVERY};
-pub(crate) use retry::Retry;
 use rustix::process::{Resource, Rlimit};
 use sd_notify::NotifyState;
 use tasks::Tasks;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 use watch::Watch;
 
 use crate::gateway::{Action, Event, Gateway, Kept, LinkId, Reply, Tuning};
 use crate::plan::Plan;
 use crate::state::StateError;
-use crate::store::{DATABASE_FILE, StateDir};
+use crate::store::StateDir;
+use crate::task::{Envelope, Hub};
 use crate::time::Mono;
 use crate::{control, web};
-
-/// A stop, or the end of a source, waits this long at most for input to pause and for the sinks to finish.
-const WIND_DOWN: Duration = Duration::from_secs(2);
-const LULL: Duration = Duration::from_millis(50);
-
-pub(crate) type Task = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
-
-#[derive(Debug, thiserror::Error)]
-pub enum DaemonError {
-    #[error("there is no home directory to keep state in; set `state_dir` under [gateway]")]
-    NoStateDir,
-    #[error("{}", explain(.0, .1))]
-    State(PathBuf, StateError),
-    #[error("can't start: {0}")]
-    Runtime(#[from] io::Error),
-    #[error("a sink can deliver no more; its records wait in the outbox")]
-    SinkGone,
-}
-
-fn explain(dir: &Path, error: &StateError) -> String {
-    let (file, dir) = (dir.join(DATABASE_FILE), dir.display());
-    let file = file.display();
-    match error {
-        StateError::InUse => format!(
-            "another tidegate is already running on the state directory {dir}; stop it, or set another `state_dir`"
-        ),
-        StateError::Io(error) => format!("can't use the state directory {dir}: {error}"),
-        StateError::Vanished => {
-            format!("{file} was removed while in use. Put it back, or start again with empty state")
-        }
-        StateError::Newer(version) => format!(
-            "{file} has format version {version}, from a newer tidegate, and is left as it is. Install that version again, \
-             or move the file away to start with empty state"
-        ),
-        StateError::Damaged(damage) => format!(
-            "{file} is damaged ({damage}), and is left as it is. Restore it from a backup, or move it away to start with \
-             empty state, without its open windows and undelivered records"
-        ),
-    }
-}
 
 /// Runs until SIGTERM or SIGINT, and then commits. A reload reads `config`. `beside` runs on the same thread for as long.
 pub fn run(
@@ -104,7 +60,7 @@ pub fn run(
         let gateway = Gateway::new(plan.clone(), Box::new(disk), Box::new(host::Machine::new()), Tuning::default());
         let mut gateway = gateway.observed_by(watch.clone());
         let (is_paused, started) = (tokio::sync::watch::Sender::new(false), gateway.now().mono);
-        let ((hub, letters), (ended, mut a_task_ends)) = (Hub::new(is_paused.subscribe()), mpsc::unbounded_channel());
+        let ((hub, inbox), (ended, mut a_task_ends)) = (Hub::new(is_paused.subscribe()), mpsc::unbounded_channel());
         let mut daemon = Daemon {
             config: config.map(Into::into),
             dir: dir.clone(),
@@ -117,7 +73,7 @@ pub fn run(
             watch,
             is_paused,
             is_draining: false,
-            letters,
+            inbox,
             questions,
             started,
         };
@@ -133,7 +89,7 @@ pub fn run(
         if daemon.serve(ends).await.map_err(in_state)? { Ok(()) } else { Err(DaemonError::SinkGone) }
     });
     // A name lookup or a write to a stalled pipe may never return.
-    runtime.shutdown_timeout(LULL);
+    runtime.shutdown_timeout(drain::LULL);
     outcome
 }
 
@@ -145,7 +101,7 @@ pub(crate) struct Daemon {
     is_paused: tokio::sync::watch::Sender<bool>,
     /// Sockets are about to be closed, so they are read even during a pause.
     is_draining: bool,
-    letters: mpsc::Receiver<Letter>,
+    inbox: mpsc::Receiver<Envelope>,
     questions: mpsc::Receiver<Question>,
     links: HashMap<LinkId, mpsc::UnboundedSender<Vec<Reply>>>,
     tasks: Tasks,
@@ -209,7 +165,7 @@ impl Daemon {
             }
             tokio::select! {
                 biased;
-                Some(letter) = self.letters.recv(), if !is_behind => self.take(letter)?,
+                Some(envelope) = self.inbox.recv(), if !is_behind => self.take(envelope)?,
                 Some(question) = self.questions.recv() => match question {
                     Question::Errand(errand) => errand(self)?,
                     Question::Reload(asker) => return Ok(asker),
@@ -243,10 +199,10 @@ impl Daemon {
         }
     }
 
-    /// Takes a letter, and those behind it.
-    fn take(&mut self, first: Letter) -> Result<(), StateError> {
+    /// Takes an envelope, and those behind it.
+    fn take(&mut self, first: Envelope) -> Result<(), StateError> {
         let mut next = Some(first);
-        while let Some(Letter { event, replies }) = next {
+        while let Some(Envelope { event, replies }) = next {
             let event = self.tasks.place(event);
             match (&event, replies) {
                 (Some(Event::Opened(link, _)), Some(replies)) => _ = self.links.insert(*link, replies),
@@ -254,7 +210,7 @@ impl Daemon {
                 _ => {}
             }
             event.map_or(Ok(()), |event| self.gateway.handle(event))?;
-            next = self.letters.try_recv().ok();
+            next = self.inbox.try_recv().ok();
         }
         Ok(())
     }
@@ -270,37 +226,5 @@ impl Daemon {
                 Action::Hand { sink, parcels } => self.tasks.hand(sink, parcels),
             }
         }
-    }
-
-    /// Stores all that has been received, and lets the acks go out. It ends at a lull in which `is_done` holds.
-    async fn drain(&mut self, is_done: fn(&Gateway) -> bool) -> Result<(), StateError> {
-        let (deadline, mut lulls) = (Instant::now() + WIND_DOWN, 0);
-        self.is_draining = true;
-        self.dispatch();
-        while self.is_draining {
-            lulls = match timeout(LULL, self.letters.recv()).await {
-                Ok(Some(letter)) => self.take(letter).map(|()| 0)?,
-                _ => lulls + 1,
-            };
-            // One lull may only mean that the thread was held up, and no task has had its turn.
-            let (is_lull, is_last) = (lulls >= 2, Instant::now() >= deadline);
-            if is_lull || is_last {
-                self.gateway.commit_now()?;
-            }
-            self.gateway.poll()?;
-            self.dispatch();
-            self.is_draining = !(is_last || is_lull && is_done(&self.gateway));
-        }
-        Ok(())
-    }
-
-    async fn wind_down(&mut self) -> Result<(), StateError> {
-        self.drain(Gateway::are_sinks_idle).await?;
-        self.letters.close();
-        tokio::task::yield_now().await;
-        if let Some(tally) = self.gateway.tally() {
-            tracing::info!("stopped. Readings since the state was created: {tally}");
-        }
-        Ok(())
     }
 }

@@ -81,8 +81,8 @@ impl Daemon {
             self.gateway.commit_now()?;
             self.dispatch();
             tokio::task::yield_now().await;
-            if let Ok(letter) = self.letters.try_recv() {
-                self.take(letter)?;
+            if let Ok(envelope) = self.inbox.try_recv() {
+                self.take(envelope)?;
             }
         }
         self.dispatch();

@@ -8,7 +8,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use super::Desk;
-use crate::progress;
+use crate::liveness;
 
 /// Reloads on SIGHUP. The receiver ends on SIGTERM or SIGINT.
 pub(super) fn handle_signals(desk: Desk) -> io::Result<oneshot::Receiver<()>> {
@@ -45,7 +45,7 @@ pub(super) fn feed_watchdog() -> io::Result<()> {
     let feed = move || {
         loop {
             std::thread::sleep(period / 8);
-            if progress::take() {
+            if liveness::take() {
                 notify(NotifyState::Watchdog);
             }
         }

@@ -4,13 +4,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Daemon;
-use super::health::{Condition, Trouble};
 use super::meter::Name;
 use crate::engine::Tally;
 use crate::gateway::{Backlog, Progress};
 use crate::store::DATABASE_FILE;
+use crate::task::{Condition, LastError};
 use crate::time::{Span, Wall};
-use crate::{progress, readable};
+use crate::{liveness, readable};
 
 /// Readings are counted over this long. Records and the backlog come in bursts, when windows close.
 const SHORT: Span = Span::seconds(15);
@@ -55,7 +55,7 @@ pub(crate) struct SourceStatus {
     #[serde(flatten)]
     pub stage: Stage,
     pub state: State,
-    pub last_error: Option<Trouble>,
+    pub last_error: Option<LastError>,
     /// Absent while the state can't be read.
     pub readings: Option<Tally>,
 }
@@ -74,7 +74,7 @@ pub(crate) struct SinkStatus {
     #[serde(flatten)]
     pub stage: Stage,
     pub state: State,
-    pub last_error: Option<Trouble>,
+    pub last_error: Option<LastError>,
     #[serde(flatten)]
     pub progress: Progress,
     pub backlog: Backlog,
@@ -152,7 +152,7 @@ impl Daemon {
         });
         let (sinks, uptime) = (Vec::from_iter(sinks), now.mono - self.started);
 
-        let written_bytes = progress::bytes_written();
+        let written_bytes = liveness::bytes_written();
         let disk = DiskStatus {
             state_bytes: self.dir.join(DATABASE_FILE).metadata().map_or(0, |file| file.len()),
             free_bytes: rustix::fs::statvfs(&self.dir).ok().map(|space| space.f_bavail.saturating_mul(space.f_frsize)),

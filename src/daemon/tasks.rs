@@ -3,9 +3,8 @@
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::health::Condition;
-use super::{Health, Hub, Task};
 use crate::gateway::{Event, Gateway, Kept, Parcel};
+use crate::task::{Condition, Health, Hub, Task};
 use crate::{sink, source};
 
 struct Running {

@@ -7,6 +7,7 @@ mod format;
 mod framing;
 mod known;
 mod layout;
+mod payload;
 mod scope;
 mod stamp;
 mod topic;
@@ -14,24 +15,22 @@ mod topic;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use extract::{Extracted, Extractor};
 pub use fields::Fields;
 pub(crate) use fields::{is_missing, number};
+use format::Parser;
 pub use format::{CsvDialect, Format, Pattern};
-use format::{Each, Parser};
 pub use framing::Framing;
 use framing::{Frame, Framer};
 pub use known::{Calibration, KnownDevice, KnownDevices};
+use payload::{Payloads, Via};
 pub(crate) use scope::PEER;
-use scope::{Origin, Scope};
 pub use stamp::{Arrival, FormatTime, TimeField, TimeFormat, TimestampAssigner};
 pub use topic::TopicFilter;
 
 use crate::expression::Expression;
-use crate::limits;
 use crate::reading::{FieldName, Reading};
 use crate::template::Template;
-use crate::time::{Span, Wall};
+use crate::time::Wall;
 
 /// A field that says up to which time a device has sent everything, written as the source writes its times.
 pub type Marker = TimeField;
@@ -111,7 +110,7 @@ pub enum Decoded<'a> {
 pub type Take<'a, E> = dyn FnMut(Decoded) -> Result<(), E> + 'a;
 
 pub struct Decoder {
-    frames: Frames,
+    payloads: Payloads,
     /// For messages.
     parser: Box<dyn Parser>,
     /// By peer. A source with only one stream calls that "".
@@ -120,18 +119,13 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(decoding: Decoding) -> Decoder {
-        let (fields, extractor, json) = Default::default();
-        Decoder {
-            parser: decoding.format.parser(),
-            streams: BTreeMap::new(),
-            frames: Frames { readings: Readings { decoding, fields, extractor }, json },
-        }
+        Decoder { parser: decoding.format.parser(), streams: BTreeMap::new(), payloads: Payloads::new(decoding) }
     }
 
     /// Decodes one MQTT message.
     pub fn message<E>(&mut self, message: &Message, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
         let Message { topic, payload, retained } = *message;
-        let decoding = &self.frames.readings.decoding;
+        let decoding = self.payloads.decoding();
         if retained && !decoding.takes_retained || decoding.exclude.iter().any(|filter| filter.matches(topic)) {
             return take(Decoded::Ignored);
         }
@@ -144,23 +138,23 @@ impl Decoder {
             }
             Some(_) if payload.len() > decoding.max_payload => too_large(decoding.max_payload),
             Some(_) if payload.trim_ascii().is_empty() => "the payload is empty".into(),
-            Some(_) => return self.frames.decode(&mut *self.parser, payload, via, take),
+            Some(_) => return self.payloads.decode(&mut *self.parser, payload, via, take),
         };
-        take(self.frames.rejected(via, reason, payload))
+        take(self.payloads.rejected(via, reason, payload))
     }
 
     /// Decodes the frames that one read from a stream completes.
     pub fn stream<E>(&mut self, peer: &str, bytes: &[u8], arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
-        let Decoding { format, framing, max_payload, .. } = &self.frames.readings.decoding;
+        let Decoding { format, framing, max_payload, .. } = self.payloads.decoding();
         let (framing, limit, via) = (*framing, *max_payload, Via { name: peer, filter: None, arrival });
         let (framer, parser) =
             self.streams.entry(peer.into()).or_insert_with(|| (Framer::new(framing, limit), format.parser()));
         framer.feed(bytes, |frame| match (frame, framing) {
-            (Frame::TooLong(payload), _) => take(self.frames.rejected(via, too_large(limit), payload)),
-            (Frame::Whole(line), Framing::Lines) => self.frames.decode(&mut **parser, line, via, take),
+            (Frame::TooLong(payload), _) => take(self.payloads.rejected(via, too_large(limit), payload)),
+            (Frame::Whole(line), Framing::Lines) => self.payloads.decode(&mut **parser, line, via, take),
             (Frame::Whole(payload), Framing::Cobs) => match cobs::decode_vec(payload) {
-                Ok(payload) => self.frames.decode(&mut **parser, &payload, via, take),
-                Err(_) => take(self.frames.rejected(via, "not a whole COBS frame".into(), payload)),
+                Ok(payload) => self.payloads.decode(&mut **parser, &payload, via, take),
+                Err(_) => take(self.payloads.rejected(via, "not a whole COBS frame".into(), payload)),
             },
         })
     }
@@ -168,8 +162,7 @@ impl Decoder {
     /// Goes on with the unfinished frames and the headers that another decoder has.
     pub fn take_streams_of(&mut self, other: &mut Decoder) {
         self.streams = std::mem::take(&mut other.streams);
-        // The parsers rely on the names that they have left there.
-        self.frames.readings.fields = std::mem::take(&mut other.frames.readings.fields);
+        self.payloads.take_fields_of(&mut other.payloads);
     }
 
     /// Bytes of a stream were dropped, so the frame that it has begun will never be whole.
@@ -181,12 +174,12 @@ impl Decoder {
     pub fn end_stream<E>(&mut self, peer: &str, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
         let Some((mut framer, mut parser)) = self.streams.remove(peer) else { return Ok(()) };
         let via = Via { name: peer, filter: None, arrival };
-        self.frames.readings.read(via, take, |fields, each| parser.finish(fields, each))?;
+        self.payloads.finish(&mut *parser, via, take)?;
         let payload = framer.interrupt();
         if payload.iter().all(|&byte| byte == 0 || byte.is_ascii_whitespace()) {
             return Ok(());
         }
-        take(self.frames.rejected(via, "the line was cut short: its end never came".into(), &payload))
+        take(self.payloads.rejected(via, "the line was cut short: its end never came".into(), &payload))
     }
 
     pub fn end_streams<E>(&mut self, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
@@ -204,123 +197,4 @@ pub struct Message<'a> {
 
 pub fn too_large(limit: usize) -> String {
     format!("it is larger than the source's `max_payload` of {limit} bytes")
-}
-
-/// How a payload came: on a topic that matches one of the filters, or from a peer.
-#[derive(Clone, Copy)]
-struct Via<'a> {
-    name: &'a str,
-    filter: Option<usize>,
-    arrival: Option<Wall>,
-}
-
-impl<'a> Via<'a> {
-    fn origin(self, decoding: &'a Decoding) -> Origin<'a> {
-        let filter = self.filter.and_then(|at| decoding.topics.get(at));
-        filter.map_or(Origin::Stream(self.name), |filter| Origin::Topic(self.name, filter))
-    }
-}
-
-/// Decodes whole payloads.
-struct Frames {
-    readings: Readings,
-    json: String,
-}
-
-impl Frames {
-    fn decode<E>(&mut self, parser: &mut dyn Parser, payload: &[u8], via: Via, take: &mut Take<E>) -> Result<(), E> {
-        let text = match &self.readings.decoding.format {
-            format if format.is_binary() => crate::cbor::to_json(payload, &mut self.json).map(|()| self.json.as_str()),
-            // A receiver may put binary messages of its own before a sentence.
-            Format::Nmea if let (Err(_), Some(start)) = (str::from_utf8(payload), memchr::memrchr(b'$', payload)) => {
-                as_text(&payload[start..])
-            }
-            _ => as_text(payload),
-        };
-        let mut fault = None;
-        match text {
-            Ok(text) if text.trim_ascii_start().is_empty() => {}
-            Ok(text) => self.readings.read(via, take, |fields, each| {
-                if let Err(reason) = parser.parse(text, fields, each) {
-                    fault = Some(reason);
-                }
-                if via.filter.is_some() {
-                    parser.finish(fields, each);
-                }
-            })?,
-            Err(reason) => fault = Some(reason),
-        }
-        fault.map_or(Ok(()), |reason| take(self.rejected(via, reason, payload)))
-    }
-
-    /// Of a payload that has no fields to go by.
-    fn rejected<'a>(&self, via: Via, reason: String, payload: &'a [u8]) -> Decoded<'a> {
-        let decoding = &self.readings.decoding;
-        let device = Scope { decoding, origin: via.origin(decoding), fields: &Fields::default() }.device_name();
-        Decoded::Rejected { reason, payload, device }
-    }
-}
-
-#[inline(always)]
-fn as_text(payload: &[u8]) -> Result<&str, String> {
-    let Ok(text) = str::from_utf8(payload) else { return Err("it is not UTF-8 text".into()) };
-    // Firmware often sends the end of a C string along, and editors a byte order mark.
-    let is_bare = payload.first().is_some_and(u8::is_ascii_graphic) && payload.last().is_some_and(u8::is_ascii_graphic);
-    Ok(if is_bare { text } else { text.trim_matches(['\0', '\u{feff}', ' ', '\r', '\n']) })
-}
-
-/// Makes readings of what a parser finds.
-struct Readings {
-    decoding: Decoding,
-    fields: Fields,
-    extractor: Extractor,
-}
-
-impl Readings {
-    fn read<E>(&mut self, via: Via, take: &mut Take<E>, parse: impl FnOnce(&mut Fields, &mut Each)) -> Result<(), E> {
-        let (Readings { decoding, fields, extractor }, mut outcome) = (self, Ok(()));
-        let (origin, mut rejections) = (via.origin(decoding), 0);
-        parse(fields, &mut |text, fields| {
-            if outcome.is_err() {
-                return false;
-            }
-            let arrival = via.arrival.map_or(Arrival::InFile { after: extractor.reading.stamp }, Arrival::At);
-            let read = |fields: &mut Fields| {
-                adjust::adjust(decoding, origin, fields);
-                let scope = Scope { decoding, origin, fields };
-                scope.fields.within_limits().map_err(|reason| (reason, None))?;
-                extractor.extract(&scope, arrival).map_err(|reason| (reason, scope.device_name()))
-            };
-            let taken = match fields.map_err(|reason| (reason, None)).and_then(read) {
-                Ok(Extracted::Reading) => deliver(extractor, take),
-                Ok(Extracted::Filtered) => {
-                    take(Decoded::Filtered(extractor.reading.sequence.map(|_| &extractor.reading)))
-                }
-                Ok(Extracted::FilteredMarker) => take(Decoded::Filtered(None)).and_then(|()| deliver(extractor, take)),
-                Err((reason, device)) => {
-                    let device =
-                        device.or_else(|| Scope { decoding, origin, fields: &Fields::default() }.device_name());
-                    rejections += 1;
-                    take(match rejections <= limits::REJECTIONS {
-                        true => Decoded::Rejected { reason, payload: text.as_bytes(), device },
-                        false => Decoded::AlsoRejected { device },
-                    })
-                }
-            };
-            let Err(error) = taken else { return true };
-            outcome = Err(error);
-            false
-        });
-        outcome
-    }
-}
-
-#[inline(always)]
-fn deliver<E>(extractor: &mut Extractor, take: &mut Take<E>) -> Result<(), E> {
-    let reading = &mut extractor.reading;
-    take(Decoded::Reading(reading))?;
-    let Some(marker) = extractor.marker_ahead else { return Ok(()) };
-    reading.fields.clear();
-    (reading.stamp, reading.complete, reading.sequence) = (marker, Some(Span::ZERO), None);
-    take(Decoded::Reading(reading))
 }

@@ -10,6 +10,7 @@ use super::instance::Instance;
 use super::tally::Counted;
 use super::world::{Provenance, World};
 use crate::clock::{Ending, Fate, Placement, Sample, TOLERANCE, Verdict};
+use crate::decode::Decoded;
 use crate::function::{self, Timing};
 use crate::limits;
 use crate::reading::{Reading, Stamp};
@@ -30,7 +31,21 @@ fn held_key(visit: &Visit, number: u64) -> Key {
 }
 
 impl World<'_> {
-    pub fn take(&mut self, source: &Source, reading: &Reading) -> Result<()> {
+    pub(super) fn decoded(&mut self, source: &Source, topic: Option<&str>, decoded: Decoded) -> Result<()> {
+        match decoded {
+            Decoded::Reading(reading) => self.take(source, reading).and_then(|()| self.deliver_letters(None))?,
+            Decoded::Rejected { reason, payload, device } => {
+                self.reject(&source.name, topic, device.as_deref(), reason, payload);
+                self.count_rejection(source, device.as_deref())?;
+            }
+            Decoded::AlsoRejected { device } => self.count_rejection(source, device.as_deref())?,
+            Decoded::Filtered(numbered) => self.pass_over(source, numbered)?,
+            Decoded::Ignored => self.count(source, Counted::Ignored, 1),
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, source: &Source, reading: &Reading) -> Result<()> {
         // The steps of `visit`, so that the visit is built in place.
         let mut visit = Visit::new(source, &reading.device, self.device(source, &reading.device)?);
         self.catch_up(&mut visit)?;
@@ -56,7 +71,7 @@ impl World<'_> {
     }
 
     /// Its sequence number has come, though the reading goes no further.
-    pub fn pass_over(&mut self, source: &Source, numbered: Option<&Reading>) -> Result<()> {
+    fn pass_over(&mut self, source: &Source, numbered: Option<&Reading>) -> Result<()> {
         let mut is_repeat = false;
         if let Some(reading) = numbered {
             let mut visit = self.visit(source, &reading.device)?;

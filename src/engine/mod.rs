@@ -5,18 +5,20 @@
 //! commits or restarts.
 
 mod address;
+mod calls;
 mod catalog;
 mod chain;
 mod context;
 mod device;
+mod emit;
 mod entries;
 mod group;
 mod hearing;
 mod inspect;
 mod instance;
 mod intake;
+mod io;
 mod mail;
-mod output;
 mod sequence;
 mod sweep;
 mod tally;
@@ -24,15 +26,14 @@ mod timers;
 mod wake;
 mod world;
 
-use address::Owner;
 pub(crate) use address::SourceId;
 use catalog::Catalog;
 use catalog::Source;
 pub(crate) use context::Context;
-use context::Place;
 pub(crate) use entries::Entry;
 pub use inspect::{Bookmark, DeviceView, Holding, Page, TimeFrom};
 pub(crate) use instance::Filling;
+pub use io::{Input, Output};
 pub(crate) use mail::Letter;
 use mail::Post;
 use sweep::{Chore, Sweep};
@@ -44,12 +45,11 @@ use world::Root;
 pub(crate) use world::{Provenance, World};
 
 use crate::clock::TOLERANCE;
-use crate::decode::{Decoded, Decoder, Message};
-use crate::function::Address;
+use crate::decode::Decoder;
 use crate::plan::Plan;
-use crate::record::{Body, Doubt, Record};
+use crate::record::Body;
 use crate::state::{Cache, Key, Result, Rows, Space, State, StateError};
-use crate::time::{Moment, Mono, Span};
+use crate::time::{Moment, Mono};
 
 /// Timers or keys that one call of [`Engine::work`] deals with.
 const BUDGET: usize = 256;
@@ -67,76 +67,6 @@ impl Default for Options {
     fn default() -> Options {
         Options { cache_bytes: 8 << 20, reports_readings: false, has_clock: true }
     }
-}
-
-/// Something that happened. A `source` is a place in the plan's list of sources.
-#[derive(Clone, Debug)]
-pub enum Input<'a> {
-    /// The first input of every run. `boot` tells a restart from a reboot.
-    Start {
-        boot: &'a str,
-        paused: bool,
-    },
-    Message {
-        source: usize,
-        message: Message<'a>,
-    },
-    /// One read from a stream, before framing. `peer` is empty unless the source has several streams.
-    Bytes {
-        source: usize,
-        peer: &'a str,
-        bytes: &'a [u8],
-    },
-    /// Something that the source could not pass on, and that is counted as `count` rejected readings.
-    Refused {
-        source: usize,
-        topic: Option<&'a str>,
-        payload: &'a [u8],
-        reason: &'a str,
-        count: u64,
-    },
-    SourceUp {
-        source: usize,
-    },
-    SourceDown {
-        source: usize,
-    },
-    /// Bytes of a stream were dropped, and have been counted with the line that they leave unfinished.
-    Gap {
-        source: usize,
-        peer: &'a str,
-    },
-    /// One of a source's several streams has ended.
-    HangUp {
-        source: usize,
-        peer: &'a str,
-    },
-    /// A message from outside, as a sink's reply is.
-    Letter {
-        from: Address,
-        to: Address,
-        body: serde_json::Value,
-    },
-    /// Intake was paused, or resumed.
-    Paused(bool),
-    /// An event about the gateway, to go upstream in order with the other records.
-    Announcement {
-        key: &'a str,
-        data: serde_json::Value,
-    },
-    /// The data of a `health` record.
-    Health(serde_json::Value),
-    /// Only time has passed.
-    Tick,
-    /// The end of a replay. [`Engine::work`] then settles every hold and closes every window.
-    End,
-}
-
-#[derive(Debug)]
-pub enum Output {
-    Record(Box<Record>),
-    /// The gateway's clock was set. In each of these stretches of doubt, it had been behind by so much.
-    ClockSet(Vec<(Doubt, Span)>),
 }
 
 /// After an error it is in no defined state: open another on the committed rows.
@@ -345,84 +275,6 @@ impl Core {
         self.root.changed |= self.root.has_stepped || before != (clock.era(), clock.doubt());
         if !steps.is_empty() {
             self.output.push(Output::ClockSet(steps));
-        }
-    }
-
-    fn sweep(&mut self, rows: &mut dyn Rows) -> Result<()> {
-        let Some(mut sweep) = self.sweep.take() else { return Ok(()) };
-        for _ in 0..BUDGET {
-            let mut world = self.world(rows);
-            let was_one = sweep.step(&mut world)?;
-            world.deliver_letters(None)?;
-            if !was_one {
-                (self.sweep, self.post.is_closed) = (sweep.chore.next(&self.catalog).map(Sweep::new), false);
-                match sweep.chore {
-                    Chore::Retire { .. } if self.sweep.is_none() => self.catalog.drop_retired(rows)?,
-                    Chore::Reschedule => self.catalog.note_rescheduled(rows)?,
-                    Chore::Review => self.root.has_stepped = false,
-                    _ => {}
-                }
-                return Ok(());
-            }
-        }
-        self.sweep = Some(sweep);
-        Ok(())
-    }
-}
-
-impl World<'_> {
-    fn decoded(&mut self, source: &Source, topic: Option<&str>, decoded: Decoded) -> Result<()> {
-        match decoded {
-            Decoded::Reading(reading) => self.take(source, reading).and_then(|()| self.deliver_letters(None))?,
-            Decoded::Rejected { reason, payload, device } => {
-                self.reject(&source.name, topic, device.as_deref(), reason, payload);
-                self.count_rejection(source, device.as_deref())?;
-            }
-            Decoded::AlsoRejected { device } => self.count_rejection(source, device.as_deref())?,
-            Decoded::Filtered(numbered) => self.pass_over(source, numbered)?,
-            Decoded::Ignored => self.count(source, Counted::Ignored, 1),
-        }
-        Ok(())
-    }
-
-    /// Starts the watch on devices that a rule expects.
-    fn await_expected(&mut self) -> Result<()> {
-        let catalog = self.catalog;
-        for source in catalog.sources.iter().filter(|source| catalog.planned.contains(&source.id)) {
-            for rule in source.rules.iter().filter_map(|&at| catalog.rules.get(at)) {
-                for name in rule.logic.expected() {
-                    let visit = self.visit(source, name)?;
-                    let mut instance = self.enter(rule, Place::Device(&visit))?;
-                    rule.logic.on_start(&mut instance);
-                    instance.finish()?;
-                    self.leave(visit)?;
-                }
-            }
-        }
-        self.deliver_letters(None)
-    }
-
-    fn wake_up(&mut self, address: &Key, due: Mono) -> Result<()> {
-        let catalog = self.catalog;
-        if address.starts_with(&Key::new(Space::Root)) {
-            return self.announce_outage(catalog.source(SourceId(address.after(&Key::new(Space::Root)).id()?))?);
-        }
-        if address.starts_with(&Key::new(Space::Mail)) {
-            return self.wake_letter(address);
-        }
-        let wake = |mut instance: Context| match instance.address() == *address {
-            true => instance.wake(due),
-            false => instance.wake_entry(address).and_then(|()| instance.finish()),
-        };
-        match Owner::of(address)? {
-            (Owner { source: Some(source), name }, None) => self.wake_device(catalog.source(source)?, name),
-            (Owner { source: Some(source), name }, Some(rule)) => {
-                let visit = self.visit(catalog.source(source)?, name)?;
-                wake(self.enter(catalog.rule(rule)?, Place::Device(&visit))?)?;
-                self.leave(visit)
-            }
-            (Owner { source: None, name }, Some(rule)) => wake(self.enter(catalog.rule(rule)?, Place::Named(name))?),
-            (Owner { source: None, .. }, None) => Err(StateError::Damaged("a timer has no owner".into())),
         }
     }
 }

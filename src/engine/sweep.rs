@@ -5,9 +5,10 @@ use super::catalog::{Catalog, Rule};
 use super::context::Place;
 use super::device::{Basis, Device};
 use super::world::World;
+use super::{BUDGET, Core};
 use crate::clock::Ending;
 use crate::function::Expiry;
-use crate::state::{Key, Result, Space};
+use crate::state::{Key, Result, Rows, Space};
 
 /// At the end of input, last calls may send messages that give other addresses state, so many times over.
 const LAST_ROUNDS: usize = 3;
@@ -98,6 +99,30 @@ impl Sweep {
                 _ => instance.finish(),
             }?;
         }
+        Ok(())
+    }
+}
+
+impl Core {
+    /// Goes on with the sweep, for a bounded number of keys.
+    pub(super) fn sweep(&mut self, rows: &mut dyn Rows) -> Result<()> {
+        let Some(mut sweep) = self.sweep.take() else { return Ok(()) };
+        for _ in 0..BUDGET {
+            let mut world = self.world(rows);
+            let was_one = sweep.step(&mut world)?;
+            world.deliver_letters(None)?;
+            if !was_one {
+                (self.sweep, self.post.is_closed) = (sweep.chore.next(&self.catalog).map(Sweep::new), false);
+                match sweep.chore {
+                    Chore::Retire { .. } if self.sweep.is_none() => self.catalog.drop_retired(rows)?,
+                    Chore::Reschedule => self.catalog.note_rescheduled(rows)?,
+                    Chore::Review => self.root.has_stepped = false,
+                    _ => {}
+                }
+                return Ok(());
+            }
+        }
+        self.sweep = Some(sweep);
         Ok(())
     }
 }

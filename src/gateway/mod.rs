@@ -4,11 +4,14 @@
 //! released only by the commit that holds its reading, and a sink is handed only committed records.
 
 mod backlog;
+mod commit;
+mod connections;
 mod cursor;
 mod delivery;
 mod durable;
 mod event;
 mod feed;
+mod host;
 mod identity;
 mod intake;
 mod link;
@@ -28,6 +31,7 @@ pub use event::{Action, Defect, Delivery, Event, LinkId, Packet, Parcel, Peer, P
 use feed::Feed;
 pub use feed::Progress;
 use hashbrown::HashMap;
+pub use host::{Host, Observer, Tuning};
 pub use identity::Hardware;
 use intake::SourceState;
 use link::Link;
@@ -36,9 +40,8 @@ pub use reload::Kept;
 
 use crate::engine::{Engine, Input, Tally};
 use crate::plan::{Broker, Plan};
-use crate::record::{Origin, Record};
 use crate::state::{Key, Result, Rows};
-use crate::store::{Disk, FoldLimits};
+use crate::store::Disk;
 use crate::throttle::Throttle;
 use crate::time::{Moment, Mono, Span};
 
@@ -48,38 +51,6 @@ pub const BROKER_WINDOW: u16 = 8192;
 pub const DEVICE_WINDOW: u16 = 1024;
 /// How often what is lost during a pause is counted.
 const COUNT_LOST: Span = Span::seconds(10);
-
-/// The machine that the gateway runs on.
-pub trait Host {
-    fn now(&mut self) -> Moment;
-    /// It changes with every reboot.
-    fn boot(&self) -> String;
-    fn hardware(&self) -> Hardware;
-    fn random(&mut self) -> std::io::Result<u64>;
-}
-
-/// Sees what the engine is given and what it makes, before either is committed.
-pub trait Observer {
-    fn input(&self, now: Moment, input: &Input);
-    fn record(&self, record: &Record, origin: &Origin);
-    /// The places of sources in later inputs are those of this plan.
-    fn replan(&self, plan: &Plan);
-    /// Whether it wants a `reading` record of each reading.
-    fn wants_readings(&self) -> bool;
-}
-
-/// Sizes that change no result.
-#[derive(Clone, Debug)]
-pub struct Tuning {
-    pub cache_bytes: usize,
-    pub folds: FoldLimits,
-}
-
-impl Default for Tuning {
-    fn default() -> Tuning {
-        Tuning { cache_bytes: crate::engine::Options::default().cache_bytes, folds: FoldLimits::default() }
-    }
-}
 
 /// Its methods fail only on what waiting can't cure: a damaged or newer file, or one that it may not open.
 pub struct Gateway {
@@ -310,16 +281,6 @@ impl Gateway {
             .max(Span::ZERO))
     }
 
-    /// Commits whatever has changed, without waiting.
-    pub fn commit_now(&mut self) -> Result<()> {
-        let now = self.host.now();
-        let outcome = self.catch_up(now).and_then(|()| self.count_lost(now)).and_then(|()| {
-            let has_changes = self.commit_due().is_some() || self.durable.as_ref().is_some_and(Durable::has_changes);
-            if has_changes { self.commit() } else { Ok(()) }
-        });
-        self.survive(outcome)
-    }
-
     pub fn is_paused(&self) -> bool {
         self.trouble.is_some() || self.is_full
     }
@@ -334,7 +295,7 @@ impl Gateway {
         let Some(durable) = self.durable.as_mut().filter(|_| self.trouble.is_none()) else { return Ok(false) };
         let is_more = durable.work(now)?;
         if durable.is_heavy() {
-            self.store_changes(now)?;
+            self.commit_and_ack(now)?;
             // What the sinks have reported is still to be stored.
             self.commit_by(now.mono);
         }
@@ -368,55 +329,6 @@ impl Gateway {
             self.supply_sinks(now)?;
             self.schedule_commit(now.mono);
         }
-        Ok(())
-    }
-
-    fn schedule_commit(&mut self, now: Mono) {
-        let Some(durable) = &self.durable else { return };
-        if durable.has_event || self.is_over_limit() && self.trouble.is_none() {
-            self.commit_by(now);
-        } else if durable.has_changes() {
-            self.commit_by(now + self.plan.gateway.commit_interval);
-        }
-    }
-
-    fn commit_by(&mut self, time: Mono) {
-        self.due = Some(self.due.map_or(time, |due| due.min(time)));
-    }
-
-    fn commit_due(&self) -> Option<Mono> {
-        self.durable.as_ref().and([self.due, self.brokers_due()].into_iter().flatten().min())
-    }
-
-    fn commit(&mut self) -> Result<()> {
-        let now = self.host.now();
-        self.catch_up(now)?;
-        self.store_all(now)
-    }
-
-    fn store_all(&mut self, now: Moment) -> Result<()> {
-        self.record_deliveries(now)?;
-        self.store_changes(now)?;
-        let is_cramped = self.trouble.is_some();
-        self.feeds.iter_mut().filter(|feed| feed.replies.is_empty() || !is_cramped).for_each(Feed::note_committed);
-        self.delivered = 0;
-        self.mind_the_limit(now)
-    }
-
-    /// The commit itself, and the acks that it releases.
-    fn store_changes(&mut self, now: Moment) -> Result<()> {
-        let Some(durable) = &mut self.durable else { return Ok(()) };
-        for id in &self.owed {
-            if let Some(session) = self.links.get_mut(id).and_then(|link| link.session.as_mut()) {
-                session.flush(&mut durable.store, now.wall)?;
-            }
-        }
-        let is_more_unwanted = durable.commit(self.trouble.is_none())?;
-        self.committed = durable.store.commits();
-        self.sources.iter_mut().for_each(|source| source.unsaved = 0);
-        self.due = is_more_unwanted.then_some(now.mono);
-        let done = self.host.now().mono;
-        self.answer(now.mono, done);
         Ok(())
     }
 }

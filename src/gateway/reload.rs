@@ -29,7 +29,8 @@ impl Gateway {
     pub fn reload(&mut self, plan: Plan) -> Result<Option<Kept>> {
         let (kept, now) = (Kept::between(&self.plan, &plan), self.host.now());
         if self.trouble.is_none() {
-            let outcome = self.catch_up(now).and_then(|()| self.count_lost(now)).and_then(|()| self.store_all(now));
+            let outcome =
+                self.catch_up(now).and_then(|()| self.count_lost(now)).and_then(|()| self.commit_with_deliveries(now));
             self.survive(outcome)?;
         }
         if self.trouble.is_some() {

@@ -1,5 +1,6 @@
 //! The plan: a configuration, checked and compiled. Nothing changes it once it is made.
 
+mod modbus;
 mod remote;
 mod rule;
 mod sink;
@@ -7,6 +8,7 @@ mod source;
 
 use std::path::PathBuf;
 
+pub use modbus::*;
 pub use remote::*;
 pub use rule::*;
 pub use sink::*;

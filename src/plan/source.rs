@@ -6,8 +6,8 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 use tokio_serial::{DataBits, FlowControl, Parity, StopBits};
 
-use super::{Broker, Remote, Secret};
-use crate::decode::{Calibration, Decoding, Framing, TopicFilter};
+use super::{Broker, Modbus, Remote, Secret};
+use crate::decode::{Decoding, Framing, TopicFilter};
 use crate::net::ServerTls;
 use crate::reading::FieldName;
 use crate::time::Span;
@@ -143,78 +143,4 @@ pub struct Manner {
     /// What to write, and how often.
     pub request: Option<(Vec<u8>, Span)>,
     pub reopen_after: Option<Span>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Modbus {
-    pub line: Line,
-    /// Frames have a checksum, and no header of Modbus TCP.
-    pub is_rtu: bool,
-    pub every: Span,
-    pub timeout: Span,
-    pub units: Vec<(u8, Vec<Register>)>,
-    /// Raw values that mean "no reading".
-    pub missing: Vec<f64>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Register {
-    pub name: String,
-    pub table: RegisterTable,
-    pub address: u16,
-    pub layout: Layout,
-    pub word_order: WordOrder,
-    pub calibration: Calibration,
-}
-
-/// Numbered by the function that reads it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum RegisterTable {
-    Coil = 1,
-    Discrete = 2,
-    #[default]
-    Holding = 3,
-    Input = 4,
-}
-
-impl RegisterTable {
-    pub fn has_bits(self) -> bool {
-        matches!(self, RegisterTable::Coil | RegisterTable::Discrete)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum Layout {
-    #[default]
-    U16,
-    I16,
-    U32,
-    I32,
-    F32,
-    U64,
-    I64,
-    F64,
-}
-
-impl Layout {
-    pub fn words(self) -> u16 {
-        match self {
-            Layout::U16 | Layout::I16 => 1,
-            Layout::U32 | Layout::I32 | Layout::F32 => 2,
-            Layout::U64 | Layout::I64 | Layout::F64 => 4,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum WordOrder {
-    #[default]
-    HighFirst,
-    LowFirst,
 }

@@ -12,9 +12,9 @@ pub(crate) use file::FOLDER_VARIABLES;
 pub(crate) use names::TOPIC_VARIABLES;
 use tokio::sync::mpsc;
 
-use crate::daemon::{Hub, Retry, Task};
 use crate::gateway::{Event, Gateway, Parcel, Report};
 use crate::plan::{SinkPlan, Target};
+use crate::task::{Hub, Retry, Task};
 
 /// What every kind of sink has.
 struct Common {

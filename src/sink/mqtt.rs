@@ -11,10 +11,10 @@ use tokio::time::Instant;
 use super::Common;
 use super::batch::{self, Batcher, Next};
 use super::names;
-use crate::daemon::Retry;
 use crate::gateway::{Parcel, Report};
 use crate::mqtt::{Client, Fault, Incoming, NOT_AUTHORISED, Outgoing, PACKET_TOO_LARGE, Purpose, meaning};
 use crate::plan::{Broker, Encoding, MqttSink};
+use crate::task::Retry;
 
 /// No record gets this packet id.
 const STATUS_ID: u16 = u16::MAX;

@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
@@ -35,12 +34,7 @@ pub(super) async fn run<F>(
     F: Future<Output = Result<(), String>> + Send + 'static,
 {
     let Door { address, max_connections, .. } = *door;
-    let listener = loop {
-        match TcpListener::bind(address).await {
-            Ok(listener) => break listener,
-            Err(error) => common.retry.failed(format!("can't listen on {address}: {error}")).await,
-        }
-    };
+    let listener = common.retry.listen(address).await;
     common.retry.connected(format_args!("listens on {}", listener.local_addr().unwrap_or(address)));
     match (address.ip().is_loopback(), is_guarded, &door.tls) {
         (false, false, _) => {

@@ -9,11 +9,11 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::Common;
 use super::access::{Access, Pass};
 use super::door::{self, Guest};
-use crate::daemon::{Hub, Replies};
 use crate::gateway::{DEVICE_WINDOW, Defect, Event, LinkId, Packet, Peer, Reply};
 use crate::limits;
 use crate::mqtt::{Connect, Fault, Incoming, Outgoing, Refusal, SMALL_PACKET, Version, Wire};
 use crate::plan::{Door, User};
+use crate::task::{Hub, Replies};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// A large packet holds its share of the listener's buffer for this long at most.

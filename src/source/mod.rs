@@ -10,9 +10,9 @@ mod stream;
 
 use std::time::Duration;
 
-use crate::daemon::{Hub, Retry, Task};
 use crate::gateway::{Event, Gateway};
 use crate::plan::{SourcePlan, Transport};
+use crate::task::{Hub, Retry, Task};
 
 /// Readings may be lost while a source is away, so it never waits long.
 const LONGEST_WAIT: Duration = Duration::from_secs(3);

@@ -1,10 +1,10 @@
 //! The `mqtt` source: a persistent QoS 1 subscription at a broker.
 
 use super::Common;
-use crate::daemon::Replies;
 use crate::gateway::{BROKER_WINDOW, Event, LinkId, Peer};
 use crate::mqtt::{Client, Fault, Incoming, NOT_AUTHORISED, Outgoing, Purpose, Version};
 use crate::plan::Broker;
+use crate::task::Replies;
 use crate::throttle::{Throttle, throttled};
 
 pub(super) struct Subscriber {

@@ -10,10 +10,10 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 use super::Common;
 use super::door::{self, Guest};
 use super::line::{self, read_some};
-use crate::daemon::Hub;
 use crate::gateway::Event;
 use crate::net::{self, Connection};
 use crate::plan::{Door, Line, Manner};
+use crate::task::Hub;
 
 const READ_BYTES: usize = 4096;
 /// After this much quiet, the next byte starts a frame.

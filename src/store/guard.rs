@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use redb::{BackendError, StorageBackend};
 
-use crate::progress;
+use crate::liveness;
 
 #[derive(Debug)]
 enum Call {
@@ -65,7 +65,7 @@ impl StorageBackend for Guarded {
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        progress::note();
+        liveness::note();
         let end = offset.saturating_add(out.len() as u64);
         if self.held().is_none() {
             return Ok(self.file.read_exact_at(out, offset)?);
@@ -97,7 +97,7 @@ impl StorageBackend for Guarded {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
-        progress::note_written(bytes.len());
+        liveness::note_written(bytes.len());
         self.call(|| Call::Write(offset, bytes.into()), |file| file.write_all_at(bytes, offset))
     }
 }

@@ -18,13 +18,13 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use ring::digest::{SHA256, digest};
 use serde::Serialize;
 use serde_json::json;
-use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use crate::control::devices::{self, Order, Query};
 use crate::daemon::watch::Filter;
-use crate::daemon::{Answer, Desk, Health, Retry};
+use crate::daemon::{Answer, Desk};
 use crate::plan::StatusPlan;
+use crate::task::{Health, Retry};
 
 const MOST_CONNECTIONS: usize = 32;
 const HEADERS_WITHIN: Duration = Duration::from_secs(5);
@@ -58,12 +58,7 @@ fn json(value: impl Serialize) -> Answer<Page> {
 
 pub(crate) async fn serve(mut settings: StatusPlan, desk: Desk) {
     let mut retry = Retry::new("the status server".into(), Duration::from_secs(30), Health::default());
-    let listener = loop {
-        match TcpListener::bind(settings.listen).await {
-            Ok(listener) => break listener,
-            Err(error) => retry.failed(format!("can't listen on {}: {error}", settings.listen)).await,
-        }
-    };
+    let listener = retry.listen(settings.listen).await;
     retry.connected(format_args!("is at http://{}/", listener.local_addr().unwrap_or(settings.listen)));
     let own_name = rustix::system::uname().nodename().to_string_lossy().to_lowercase();
     settings.hosts.extend(["localhost".into(), format!("{own_name}.local"), own_name]);

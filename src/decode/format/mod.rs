@@ -7,6 +7,7 @@ mod nmea;
 mod pairs;
 mod pattern;
 mod senml;
+mod spreadsheet;
 mod stencil;
 
 pub use csv::CsvDialect;

@@ -18,9 +18,9 @@ use tokio::time::Instant;
 
 use super::Common;
 use super::batch::{self, Batcher, Next};
-use crate::daemon::Retry;
 use crate::gateway::{Parcel, Report};
 use crate::plan::{BodyFormat, HttpSink};
+use crate::task::Retry;
 
 /// The gateway says nothing if it has no witness.
 const WITNESS_WITHIN: Duration = Duration::from_millis(200);

@@ -14,7 +14,7 @@ const QUEUE: usize = 8;
 /// It closes when the gateway wants the connection dropped. It needs no bound: there is one reply to a packet.
 pub(crate) type Replies = mpsc::UnboundedReceiver<Vec<Reply>>;
 
-pub(super) struct Letter {
+pub(crate) struct Envelope {
     pub event: Event,
     /// Comes with [`Event::Opened`].
     pub replies: Option<mpsc::UnboundedSender<Vec<Reply>>>,
@@ -27,18 +27,18 @@ pub(crate) struct Hub {
     pub slot: usize,
     pub health: Health,
     is_paused: watch::Receiver<bool>,
-    queue: mpsc::Sender<Letter>,
+    queue: mpsc::Sender<Envelope>,
     links: Arc<AtomicU64>,
 }
 
 impl Hub {
-    pub(super) fn new(is_paused: watch::Receiver<bool>) -> (Hub, mpsc::Receiver<Letter>) {
-        let (queue, letters) = mpsc::channel(QUEUE);
-        (Hub { slot: 0, health: Health::default(), is_paused, queue, links: Arc::default() }, letters)
+    pub(crate) fn new(is_paused: watch::Receiver<bool>) -> (Hub, mpsc::Receiver<Envelope>) {
+        let (queue, inbox) = mpsc::channel(QUEUE);
+        (Hub { slot: 0, health: Health::default(), is_paused, queue, links: Arc::default() }, inbox)
     }
 
     /// For another task.
-    pub(super) fn fork(&mut self) -> Hub {
+    pub(crate) fn fork(&mut self) -> Hub {
         self.slot += 1;
         Hub { health: Health::default(), ..self.clone() }
     }
@@ -49,18 +49,18 @@ impl Hub {
     }
 
     pub async fn send(&self, event: Event) {
-        self.post(Letter { event, replies: None }).await;
+        self.post(Envelope { event, replies: None }).await;
     }
 
     pub async fn open(&self, peer: Peer) -> (LinkId, Replies) {
         let link = LinkId(self.links.fetch_add(1, Ordering::Relaxed));
         let (sender, replies) = mpsc::unbounded_channel();
-        self.post(Letter { event: Event::Opened(link, peer), replies: Some(sender) }).await;
+        self.post(Envelope { event: Event::Opened(link, peer), replies: Some(sender) }).await;
         (link, replies)
     }
 
-    async fn post(&self, letter: Letter) {
-        if self.queue.send(letter).await.is_err() {
+    async fn post(&self, envelope: Envelope) {
+        if self.queue.send(envelope).await.is_err() {
             // The daemon is stopping, and is about to drop this task.
             std::future::pending::<()>().await;
         }

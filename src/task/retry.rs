@@ -1,9 +1,12 @@
 //! Backoff between attempts to connect, and the log lines that go with them.
 
 use std::fmt::Display;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use tokio::time::Instant;
+
+use tokio::net::TcpListener;
 
 use super::Health;
 use crate::throttle::{Throttle, throttled};
@@ -67,5 +70,15 @@ impl Retry {
         let jitter = self.wait.mul_f64(f64::from(getrandom::u32().unwrap_or(0) % 256) / 1024.0);
         tokio::time::sleep(self.wait - jitter).await;
         self.wait = (self.wait * 2).min(self.longest_wait);
+    }
+
+    /// Waits for as long as the address is taken or missing.
+    pub async fn listen(&mut self, address: SocketAddr) -> TcpListener {
+        loop {
+            match TcpListener::bind(address).await {
+                Ok(listener) => return listener,
+                Err(error) => self.failed(format!("can't listen on {address}: {error}")).await,
+            }
+        }
     }
 }

@@ -13,11 +13,11 @@ pub(crate) struct Health(Arc<Mutex<Condition>>);
 pub(crate) struct Condition {
     /// Absent until it has first tried.
     pub is_up: Option<bool>,
-    pub last_error: Option<Trouble>,
+    pub last_error: Option<LastError>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Trouble {
+pub(crate) struct LastError {
     pub message: String,
     pub at: Wall,
 }
@@ -37,7 +37,7 @@ impl Health {
 
     pub fn note(&self, error: String) {
         self.with(|condition| {
-            condition.last_error = Some(Trouble { message: error, at: Wall(jiff::Timestamp::now().as_millisecond()) })
+            condition.last_error = Some(LastError { message: error, at: Wall(jiff::Timestamp::now().as_millisecond()) })
         });
     }
 }

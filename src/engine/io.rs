@@ -1,0 +1,76 @@
+//! What goes into the engine, and what comes out.
+
+use crate::decode::Message;
+use crate::function::Address;
+use crate::record::{Doubt, Record};
+use crate::time::Span;
+
+/// Something that happened. A `source` is a place in the plan's list of sources.
+#[derive(Clone, Debug)]
+pub enum Input<'a> {
+    /// The first input of every run. `boot` tells a restart from a reboot.
+    Start {
+        boot: &'a str,
+        paused: bool,
+    },
+    Message {
+        source: usize,
+        message: Message<'a>,
+    },
+    /// One read from a stream, before framing. `peer` is empty unless the source has several streams.
+    Bytes {
+        source: usize,
+        peer: &'a str,
+        bytes: &'a [u8],
+    },
+    /// Something that the source could not pass on, and that is counted as `count` rejected readings.
+    Refused {
+        source: usize,
+        topic: Option<&'a str>,
+        payload: &'a [u8],
+        reason: &'a str,
+        count: u64,
+    },
+    SourceUp {
+        source: usize,
+    },
+    SourceDown {
+        source: usize,
+    },
+    /// Bytes of a stream were dropped, and have been counted with the line that they leave unfinished.
+    Gap {
+        source: usize,
+        peer: &'a str,
+    },
+    /// One of a source's several streams has ended.
+    HangUp {
+        source: usize,
+        peer: &'a str,
+    },
+    /// A message from outside, as a sink's reply is.
+    Letter {
+        from: Address,
+        to: Address,
+        body: serde_json::Value,
+    },
+    /// Intake was paused, or resumed.
+    Paused(bool),
+    /// An event about the gateway, to go upstream in order with the other records.
+    Announcement {
+        key: &'a str,
+        data: serde_json::Value,
+    },
+    /// The data of a `health` record.
+    Health(serde_json::Value),
+    /// Only time has passed.
+    Tick,
+    /// The end of a replay. [`Engine::work`](super::Engine::work) then settles every hold and closes every window.
+    End,
+}
+
+#[derive(Debug)]
+pub enum Output {
+    Record(Box<Record>),
+    /// The gateway's clock was set. In each of these stretches of doubt, it had been behind by so much.
+    ClockSet(Vec<(Doubt, Span)>),
+}

@@ -1,0 +1,68 @@
+//! When to commit, and the commit itself.
+
+use super::Gateway;
+use super::durable::Durable;
+use super::feed::Feed;
+use crate::state::Result;
+use crate::time::{Moment, Mono};
+
+impl Gateway {
+    /// Commits whatever has changed, without waiting.
+    pub fn commit_now(&mut self) -> Result<()> {
+        let now = self.host.now();
+        let outcome = self.catch_up(now).and_then(|()| self.count_lost(now)).and_then(|()| {
+            let has_changes = self.commit_due().is_some() || self.durable.as_ref().is_some_and(Durable::has_changes);
+            if has_changes { self.commit() } else { Ok(()) }
+        });
+        self.survive(outcome)
+    }
+
+    pub(super) fn schedule_commit(&mut self, now: Mono) {
+        let Some(durable) = &self.durable else { return };
+        if durable.has_event || self.is_over_limit() && self.trouble.is_none() {
+            self.commit_by(now);
+        } else if durable.has_changes() {
+            self.commit_by(now + self.plan.gateway.commit_interval);
+        }
+    }
+
+    pub(super) fn commit_by(&mut self, time: Mono) {
+        self.due = Some(self.due.map_or(time, |due| due.min(time)));
+    }
+
+    pub(super) fn commit_due(&self) -> Option<Mono> {
+        self.durable.as_ref().and([self.due, self.brokers_due()].into_iter().flatten().min())
+    }
+
+    pub(super) fn commit(&mut self) -> Result<()> {
+        let now = self.host.now();
+        self.catch_up(now)?;
+        self.commit_with_deliveries(now)
+    }
+
+    pub(super) fn commit_with_deliveries(&mut self, now: Moment) -> Result<()> {
+        self.record_deliveries(now)?;
+        self.commit_and_ack(now)?;
+        let is_cramped = self.trouble.is_some();
+        self.feeds.iter_mut().filter(|feed| feed.replies.is_empty() || !is_cramped).for_each(Feed::note_committed);
+        self.delivered = 0;
+        self.mind_the_limit(now)
+    }
+
+    /// The commit itself, and the acks that it releases.
+    pub(super) fn commit_and_ack(&mut self, now: Moment) -> Result<()> {
+        let Some(durable) = &mut self.durable else { return Ok(()) };
+        for id in &self.owed {
+            if let Some(session) = self.links.get_mut(id).and_then(|link| link.session.as_mut()) {
+                session.flush(&mut durable.store, now.wall)?;
+            }
+        }
+        let is_more_unwanted = durable.commit(self.trouble.is_none())?;
+        self.committed = durable.store.commits();
+        self.sources.iter_mut().for_each(|source| source.unsaved = 0);
+        self.due = is_more_unwanted.then_some(now.mono);
+        let done = self.host.now().mono;
+        self.answer(now.mono, done);
+        Ok(())
+    }
+}
