@@ -10,10 +10,10 @@ mod summary;
 mod trace;
 
 pub use accumulator::{Accumulator, Needs};
-pub(crate) use rolling::{End, Rolling, Slices};
+pub(crate) use rolling::{End, Mergeable, Merges, Slices};
 use serde::{Deserialize, Serialize};
 pub use summary::Summary;
-pub use trace::{Course, Point, Trace};
+pub use trace::{Course, Passage, Point, Trace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

@@ -3,11 +3,11 @@
 //! The slices are split in two. Each of the older ones is kept merged with all older ones after it, and the newer ones
 //! are merged as they come. A window is then one merge. When it has passed the older ones, they are split again.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use super::Summary;
-use crate::state::Result;
+use super::{Passage, Summary};
+use crate::state::{Key, Result};
 
 /// Beyond this the slices are split more often.
 const MOST_BYTES: usize = 1 << 20;
@@ -17,69 +17,114 @@ pub enum End {
     Last,
 }
 
-/// Summaries by their place on an axis.
-pub trait Slices {
+/// What is known of a stretch of time. The default is an empty one.
+pub trait Mergeable: Clone + Default {
+    /// Takes in the stretch that follows it.
+    fn append(&mut self, later: &Self);
+    fn heap_bytes(&self) -> usize;
+}
+
+/// Things to merge, by their place on an axis.
+pub trait Slices<T> {
     /// The first or last place in the range that has one.
     fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>>;
-    fn merge_into(&mut self, place: i64, merged: &mut Summary) -> Result<()>;
+    fn append_to(&mut self, place: i64, merged: &mut T) -> Result<()>;
 }
 
-/// It holds copies, so it must be dropped when a slice that it [has seen](Self::has_seen) changes.
 #[derive(Default)]
-pub struct Rolling {
+pub struct Rolling<T> {
     window: Range<i64>,
-    older: VecDeque<(i64, Summary)>,
+    older: VecDeque<(i64, T)>,
     older_bytes: usize,
-    newer: Summary,
+    newer: T,
 }
 
-fn bytes(summary: &Summary) -> usize {
-    size_of::<(i64, Summary)>() + summary.heap_bytes()
+fn bytes<T: Mergeable>(merged: &T) -> usize {
+    size_of::<(i64, T)>() + merged.heap_bytes()
 }
 
-impl Rolling {
-    pub fn has_seen(&self, place: i64) -> bool {
-        place < self.window.end
-    }
-
-    /// The merge of a window's slices. All windows have one length.
-    pub fn slide_to(&mut self, window: Range<i64>, slices: &mut impl Slices) -> Result<Summary> {
+impl<T: Mergeable> Rolling<T> {
+    /// The merge of a window's slices. It is cheap for one that comes a little after the last.
+    pub fn slide_to(&mut self, window: Range<i64>, slices: &mut impl Slices<T>) -> Result<T> {
         while let Some((_, passed)) = self.older.pop_front_if(|(place, _)| *place < window.start) {
             self.older_bytes -= bytes(&passed);
         }
-        if self.older.is_empty() || window.start < self.window.start {
+        if self.older.is_empty() || window.start < self.window.start || window.end < self.window.end {
             self.split(window, slices)?;
         } else {
             let mut from = self.window.end;
             while let Some(place) = slices.find(End::First, from..window.end)? {
-                slices.merge_into(place, &mut self.newer)?;
+                slices.append_to(place, &mut self.newer)?;
                 from = place + 1;
             }
             self.window = window;
         }
         let mut merged = self.older.front().map(|(_, older)| older.clone()).unwrap_or_default();
-        merged.merge(&self.newer);
+        merged.append(&self.newer);
         Ok(merged)
     }
 
-    fn split(&mut self, window: Range<i64>, slices: &mut impl Slices) -> Result<()> {
+    fn split(&mut self, window: Range<i64>, slices: &mut impl Slices<T>) -> Result<()> {
         *self = Rolling { window: window.clone(), ..Rolling::default() };
-        let (mut merged, mut before) = (Summary::default(), window.end);
+        let mut before = window.end;
         while let Some(place) = slices.find(End::Last, window.start..before)? {
-            slices.merge_into(place, &mut merged)?;
+            let mut merged = T::default();
+            slices.append_to(place, &mut merged)?;
+            self.older.front().into_iter().for_each(|(_, later)| merged.append(later));
             while let Some((_, latest)) = self.older.pop_back_if(|_| self.older_bytes > MOST_BYTES) {
                 self.older_bytes -= bytes(&latest);
             }
-            let kept = merged.clone();
-            self.older_bytes += bytes(&kept);
-            self.older.push_front((place, kept));
+            self.older_bytes += bytes(&merged);
+            self.older.push_front((place, merged));
             before = place;
         }
         Ok(())
     }
 
+    fn heap_bytes(&self) -> usize {
+        self.older_bytes + self.newer.heap_bytes()
+    }
+}
+
+/// All that one key keeps from a sliding window for the next. It holds copies, so it must be dropped when a slice that
+/// it [has seen](Self::has_seen) changes.
+#[derive(Default)]
+pub struct Merges {
+    slices: Rolling<Summary>,
+    /// By the prefix of a series' traces.
+    series: BTreeMap<Key, Rolling<Passage>>,
+    series_bytes: usize,
+}
+
+impl Merges {
+    pub fn has_seen(&self, place: i64) -> bool {
+        place < self.slices.window.end
+    }
+
+    pub fn summary(&mut self, window: Range<i64>, slices: &mut impl Slices<Summary>) -> Result<Summary> {
+        // The series must not have seen more than the slices.
+        if window.end < self.slices.window.end {
+            self.take_series();
+        }
+        self.slices.slide_to(window, slices)
+    }
+
+    /// Those that are still in use come back through [`keep`](Self::keep).
+    pub fn take_series(&mut self) -> BTreeMap<Key, Rolling<Passage>> {
+        self.series_bytes = 0;
+        std::mem::take(&mut self.series)
+    }
+
+    /// Beyond the bound, a series is merged anew for each window.
+    pub fn keep(&mut self, prefix: &Key, series: Rolling<Passage>) {
+        if self.series_bytes < MOST_BYTES {
+            self.series_bytes += 2 * size_of::<(Key, Rolling<Passage>)>() + prefix.len() + series.heap_bytes();
+            self.series.insert(prefix.clone(), series);
+        }
+    }
+
     pub fn heap_bytes(&self) -> usize {
-        size_of::<Rolling>() + self.older_bytes + self.newer.heap_bytes()
+        size_of::<Merges>() + self.slices.heap_bytes() + self.series_bytes
     }
 }
 
@@ -110,7 +155,7 @@ mod tests {
             Counting { slices: places.map(slice).collect(), merges: 0 }
         }
 
-        fn check(&mut self, rolling: &mut Rolling, window: Range<i64>) {
+        fn check(&mut self, rolling: &mut Rolling<Summary>, window: Range<i64>) {
             let merged = rolling.slide_to(window.clone(), self).unwrap();
             let places = Vec::from_iter(self.slices.range(window).map(|(place, _)| *place));
             assert_eq!(merged.readings, places.len() as u64);
@@ -120,13 +165,13 @@ mod tests {
         }
     }
 
-    impl Slices for Counting {
+    impl Slices<Summary> for Counting {
         fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>> {
             let mut places = self.slices.range(range).map(|(place, _)| *place);
             Ok(if matches!(end, End::First) { places.next() } else { places.next_back() })
         }
 
-        fn merge_into(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
+        fn append_to(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
             self.merges += 1;
             merged.merge(&self.slices[&place]);
             Ok(())

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Accumulator, Needs};
+use super::{Accumulator, Mergeable, Needs};
 use crate::limits;
 use crate::reading::{Field, FieldName, by_name};
 use crate::state::codec::is_default;
@@ -72,5 +72,15 @@ impl Summary {
     pub fn heap_bytes(&self) -> usize {
         let each = size_of::<(FieldName, Accumulator)>() + 32;
         self.fields.iter().map(|(name, accumulator)| each + name.len() + accumulator.heap_bytes()).sum()
+    }
+}
+
+impl Mergeable for Summary {
+    fn append(&mut self, later: &Summary) {
+        self.merge(later);
+    }
+
+    fn heap_bytes(&self) -> usize {
+        Summary::heap_bytes(self)
     }
 }

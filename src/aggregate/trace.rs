@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Mergeable;
 use super::exact::ExactSum;
 use crate::state::Row;
 use crate::time::EventTime;
@@ -50,17 +51,39 @@ impl Stretch {
     }
 }
 
-fn extend(stretch: &mut Option<Stretch>, next: &Stretch) {
-    match stretch {
-        Some(stretch) => stretch.append(next),
-        None => *stretch = Some(next.clone()),
+/// Any number of consecutive points.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Passage(Option<Stretch>);
+
+impl Passage {
+    fn extend(&mut self, next: &Stretch) {
+        match &mut self.0 {
+            Some(stretch) => stretch.append(next),
+            None => self.0 = Some(next.clone()),
+        }
+    }
+
+    pub fn follow(&mut self, trace: &Trace) {
+        self.append(&trace.settled);
+        trace.waiting.iter().for_each(|point| self.extend(&Stretch::at(*point)));
+    }
+}
+
+impl Mergeable for Passage {
+    fn append(&mut self, later: &Passage) {
+        later.0.iter().for_each(|later| self.extend(later));
+    }
+
+    fn heap_bytes(&self) -> usize {
+        0
     }
 }
 
 /// One field of one device, over a part of one slice or session.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Trace {
-    settled: Option<Stretch>,
+    settled: Passage,
     waiting: Vec<Point>,
 }
 
@@ -72,19 +95,19 @@ impl Row for Trace {
 
 impl Trace {
     pub fn add(&mut self, point: Point, watermark: EventTime) {
-        if self.settled.as_ref().is_some_and(|settled| point.0 < settled.last.0) {
+        if self.settled.0.as_ref().is_some_and(|settled| point.0 < settled.last.0) {
             return;
         }
         self.waiting.insert(self.waiting.partition_point(|waiting| *waiting <= point), point);
         let passed = self.waiting.partition_point(|waiting| waiting.0 <= watermark);
         let excess = self.waiting.len().saturating_sub(MOST_WAITING);
         for point in self.waiting.drain(..passed.max(excess)) {
-            extend(&mut self.settled, &Stretch::at(point));
+            self.settled.extend(&Stretch::at(point));
         }
     }
 
     pub fn last(&self) -> Option<Point> {
-        self.waiting.last().copied().or(self.settled.as_ref().map(|settled| settled.last))
+        self.waiting.last().copied().or(self.settled.0.as_ref().map(|settled| settled.last))
     }
 }
 
@@ -94,25 +117,15 @@ pub struct Course {
     area: ExactSum,
     millis: f64,
     increase: ExactSum,
-    /// The device being added.
-    device: Option<Stretch>,
 }
 
 impl Course {
-    /// Starts a device, with the value that it had when the window began.
-    pub fn begin_device(&mut self, carried: Option<Point>) {
-        self.device = carried.map(Stretch::at);
-    }
-
-    /// Adds the device's next trace.
-    pub fn follow(&mut self, trace: &Trace) {
-        trace.settled.iter().for_each(|settled| extend(&mut self.device, settled));
-        trace.waiting.iter().for_each(|point| extend(&mut self.device, &Stretch::at(*point)));
-    }
-
-    /// Ends the device. Its last value holds until `end`, and for a millisecond at least.
-    pub fn end_device(&mut self, end: EventTime) {
-        let Some(mut stretch) = self.device.take() else { return };
+    /// Adds a device. `carried` is the value that it had when the window began. Its last value holds until `end`, and for
+    /// a millisecond at least.
+    pub fn add(&mut self, carried: Option<Point>, points: &Passage, end: EventTime) {
+        let mut whole = Passage(carried.map(Stretch::at));
+        whole.append(points);
+        let Some(mut stretch) = whole.0 else { return };
         stretch.hold_until(end.max(stretch.last.0 + crate::time::Span::MILLI));
         self.area.merge(&stretch.area);
         self.millis += (stretch.last.0 - stretch.first.0).0 as f64;

@@ -10,7 +10,7 @@ use super::device::{Basis, Visit};
 use super::group::Group;
 use super::instance::{Filling, Instance};
 use super::world::World;
-use crate::aggregate::Rolling;
+use crate::aggregate::Merges;
 use crate::function::Expiry;
 use crate::record::Doubt;
 use crate::rule::Timed;
@@ -144,12 +144,12 @@ impl<'a, 'w> Context<'a, 'w> {
         self.instance.filling.set(Some(filling));
     }
 
-    pub fn rolling(&self) -> Option<&Rolling> {
-        self.instance.rolling.as_deref()
+    pub fn merges(&self) -> Option<&Merges> {
+        self.instance.merges.as_deref()
     }
 
-    pub fn replace_rolling(&mut self, new: Option<Box<Rolling>>) -> Option<Box<Rolling>> {
-        std::mem::replace(&mut self.instance.rolling, new)
+    pub fn replace_merges(&mut self, new: Option<Box<Merges>>) -> Option<Box<Merges>> {
+        std::mem::replace(&mut self.instance.merges, new)
     }
 
     /// Absent unless the key is a device.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::entries::Ledger;
 use super::timers::{Due, Timer};
-use crate::aggregate::Rolling;
+use crate::aggregate::Merges;
 use crate::state::codec::is_default;
 use crate::state::{Lease, Result, Row, Shortcut, State};
 use crate::time::{EventTime, Mono};
@@ -23,7 +23,7 @@ pub(super) struct Instance {
     pub ledger: Ledger,
     /// Made again from a sliding window's slices whenever it is missing.
     #[serde(skip)]
-    pub rolling: Option<Box<Rolling>>,
+    pub merges: Option<Box<Merges>>,
     // These two last until a timer changes. They are cells, since noting them is no change to the stored row.
     #[serde(skip)]
     pub filling: Cell<Option<Filling>>,
@@ -45,7 +45,7 @@ impl Row for Instance {
     fn heap_bytes(&self) -> usize {
         self.timers.capacity() * size_of::<Timer>()
             + self.timers.iter().map(Timer::heap_bytes).sum::<usize>()
-            + self.rolling.as_ref().map_or(0, |rolling| rolling.heap_bytes())
+            + self.merges.as_ref().map_or(0, |merges| merges.heap_bytes())
     }
 }
 

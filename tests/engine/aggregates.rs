@@ -176,6 +176,28 @@ proptest! {
     }
 
     #[test]
+    fn what_a_sliding_window_keeps_for_the_next_changes_no_record(
+        readings in prop::collection::vec((0..3u8, 0..4u8, 0..9u8, 0..50i32, 0..40u8), 1..200),
+    ) {
+        let shape = "type = \"sliding\"\nsize = \"25s\"\nevery = \"2s\"\nallowed_lateness = \"4s\"\ngroup_by = \"{site}\"";
+        let records = [false, true].map(|forgets| {
+            let (mut bench, mut now) = (Bench::new(&format!("{STAMPED}clock = {{ mode = \"device\" }}"), &format!("{shape}\n{ORDERED}")), 0.0);
+            for &(device, pause, delay, n, luck) in &readings {
+                for _ in 0..if luck == 0 { 45 } else { pause } {
+                    now += 1.0;
+                    bench.at(now);
+                    if forgets {
+                        bench.restart();
+                    }
+                }
+                bench.send(&format!("d{device}"), now - f64::from(delay), n.into());
+            }
+            std::mem::take(&mut bench.end().records)
+        });
+        prop_assert_eq!(&records[0], &records[1]);
+    }
+
+    #[test]
     fn minutes_add_up_to_the_hour(counts in prop::collection::vec(0..1000i32, 240)) {
         let readings: Vec<(i32, i32)> = counts.into_iter().zip(0..).map(|(count, at)| (at * 15 + at % 7, count)).collect();
         let (minutes, hour) = (ordered(MINUTES, &readings), ordered("type = \"tumbling\"\nsize = \"1h\"", &readings)[0]);

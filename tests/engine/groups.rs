@@ -89,3 +89,16 @@ fn readings_that_are_still_held_when_their_device_is_due_to_be_forgotten_share_t
     bench.at(30.0).send("a", 20.0, 1.0).send("a", 30.0, 2.0).at(9000.0);
     assert_eq!(bench.windows(), ["north 0..60 idle r0: 3"]);
 }
+
+#[test]
+fn the_revision_that_a_new_member_causes_has_its_increase() {
+    for shape in [MINUTES, "type = \"session\"\ngap = \"30s\""] {
+        let settings = "allowed_lateness = \"5m\"\ngroup_by = \"{site}\"\naggregates = [\"increase\"]";
+        let mut bench =
+            Bench::new(&format!("{STAMPED}clock = {{ mode = \"device\" }}"), &format!("{shape}\n{settings}"));
+        bench.at(10.0).send("a", 10.0, 1.0).at(100.0).send("a", 100.0, 1.0);
+        bench.send("b", 11.0, 5.0).send("b", 12.0, 8.0);
+        let last = of_type(&bench.records, "window").last().unwrap();
+        assert_eq!((text(&last["pane"]), last["fields"]["n"]["increase"].as_f64()), ("late".into(), Some(3.0)));
+    }
+}

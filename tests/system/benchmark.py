@@ -111,6 +111,9 @@ class Benchmark(SystemTest):
             self.replay(3_000_000, f'type = "sliding"\nsize = "{overlap}m"\nevery = "1m"', overlap)
         for overlap in (10, 100):
             self.replay(300_000, f'type = "sliding"\nsize = "{overlap}s"\nevery = "1s"', overlap)
+        for overlap in (10, 100):
+            ordered = 'aggregates = ["count", "increase", "time_weighted_mean"]'
+            self.replay(300_000, f'type = "sliding"\nsize = "{overlap}s"\nevery = "1s"\n{ordered}', overlap)
 
     def test_addresses(self):
         count = 'let n = value("n"); n.set((n.get() ?? 0) + 1); set_timer("t", "1h");'

@@ -39,17 +39,13 @@ const MOST_SHOWN: usize = 100;
 enum Added {
     Late,
     TooManyFields,
-    /// It joined a slice that starts here, and that has all its timers.
-    Again {
-        part: EventTime,
-    },
+    /// It joined a slice that has all its timers.
+    Again,
     Taken {
         /// The first window that holds it and that the watermark has yet to pass.
         open: Option<EventTime>,
         /// The last window that holds it.
         last: EventTime,
-        /// The start of its slice or session.
-        part: EventTime,
     },
 }
 
@@ -124,14 +120,8 @@ impl Window {
                     format!("its window of `{}` would have over {} fields", context.rule.spec.name, limits::FIELDS);
                 context.world.reject_reading(timed, reason)
             }
-            Added::Again { part } if self.panes.needs_order => {
-                series::add(context, timed, fields, part).map(|()| Counted::Accepted)
-            }
-            Added::Again { .. } => Ok(Counted::Accepted),
-            Added::Taken { open, last, part } => {
-                if self.panes.needs_order {
-                    series::add(context, timed, fields, part)?;
-                }
+            Added::Again => Ok(Counted::Accepted),
+            Added::Taken { open, last } => {
                 no_later_than(context, PURGE, last + self.panes.lateness, Due::Event);
                 let Some(open) = open else { return Ok(Counted::Accepted) };
                 no_later_than(context, FIRE, open, Due::Event);
@@ -221,7 +211,7 @@ impl Logic for Window {
 
     fn on_epoch_end(&self, context: &mut Context) -> Result<()> {
         context.set_timer(IDLE, None);
-        context.replace_rolling(None);
+        context.replace_merges(None);
         if self.panes.needs_order { series::carry_over(context) } else { Ok(()) }
     }
 }

@@ -56,7 +56,7 @@ fn in_use(context: &mut Context, mut next: Option<i64>) -> Result<BTreeSet<Field
     let mut names = BTreeSet::new();
     while let Some(place) = next {
         let mut slice = Summary::default();
-        context.merge_into(place, &mut slice)?;
+        context.append_to(place, &mut slice)?;
         names.extend(slice.fields().iter().map(|(name, _)| name.clone()));
         next = context.find(End::First, place + 1..i64::MAX)?;
     }

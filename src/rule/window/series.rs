@@ -4,9 +4,11 @@
 //! stays, to carry its value into the next.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::panes::{Bounds, RowKind};
-use crate::aggregate::{Course, Point, Trace};
+use super::sliced::find;
+use crate::aggregate::{Course, End, Merges, Passage, Point, Slices, Trace};
 use crate::engine::{Context, SourceId};
 use crate::reading::Field;
 use crate::rule::Timed;
@@ -28,6 +30,21 @@ impl Series {
     /// The last trace that starts before this time.
     fn last_before(&self, context: &Context, time: EventTime) -> Result<Option<Key>> {
         context.world.state.rows.last(&self.prefix..&self.key(time))
+    }
+}
+
+struct Traces<'t, 'a, 'w> {
+    context: &'t mut Context<'a, 'w>,
+    series: &'t Series,
+}
+
+impl Slices<Passage> for Traces<'_, '_, '_> {
+    fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>> {
+        find(self.context.world.state.rows, &self.series.prefix, range, end)
+    }
+
+    fn append_to(&mut self, place: i64, merged: &mut Passage) -> Result<()> {
+        self.context.world.state.read(&self.series.key(EventTime(place)), |trace| merged.follow(trace)).map(drop)
     }
 }
 
@@ -76,24 +93,28 @@ pub(super) fn courses(
     until: EventTime,
 ) -> Result<BTreeMap<String, Course>> {
     let mut courses = BTreeMap::<String, Course>::new();
+    let mut merges = if context.merges().is_some() { context.replace_merges(None) } else { None };
+    let mut earlier = merges.as_deref_mut().map(Merges::take_series).unwrap_or_default();
     for_each(context, |context, series| {
-        let mut next = context.world.state.rows.first(&series.key(start)..&series.key(end))?;
-        if next.is_none() {
+        let mut rolling = earlier.remove(&series.prefix).unwrap_or_default();
+        let points = rolling.slide_to(start.0..end.0, &mut Traces { context, series })?;
+        if points == Passage::default() {
             return Ok(());
+        }
+        if let Some(merges) = &mut merges {
+            merges.keep(&series.prefix, rolling);
         }
         let carried = match series.last_before(context, start)? {
             Some(key) => context.world.state.read(&key, Trace::last)?.flatten(),
             None => None,
         };
         let course = courses.entry(series.field.clone()).or_default();
-        course.begin_device(carried.map(|Point(_, value)| Point(start, value)));
-        while let Some(key) = next {
-            context.world.state.read(&key, |trace| course.follow(trace))?;
-            next = context.world.state.rows.first(&key.successor()..&series.key(end))?;
-        }
-        course.end_device(until);
+        course.add(carried.map(|Point(_, value)| Point(start, value)), &points, until);
         Ok(())
     })?;
+    if merges.is_some() {
+        context.replace_merges(merges);
+    }
     Ok(courses)
 }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::panes::{Bounds, Draft, Lineage, Panes, RowKind, Sent};
-use super::{Added, Layout, MOST_SHOWN};
+use super::{Added, Layout, MOST_SHOWN, series};
 use crate::aggregate::Summary;
 use crate::engine::Context;
 use crate::reading::Field;
@@ -125,10 +125,13 @@ impl Layout for Sessions {
         }
         session.summary.add(fields, timed.sample.time(), timed.sample.timing.corrected, panes.needs);
         context.world.state.release(session)?;
+        if panes.needs_order {
+            series::add(context, timed, fields, start)?;
+        }
         if last <= context.watermark {
             send_session(context, panes, start, Pane::Late)?;
         }
-        Ok(Added::Taken { open: (last > context.watermark).then_some(last), last, part: start })
+        Ok(Added::Taken { open: (last > context.watermark).then_some(last), last })
     }
 
     fn send(&self, context: &mut Context, panes: &Panes, last: EventTime, pane: Pane) -> Result<()> {

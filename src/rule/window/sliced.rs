@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::grid::Grid;
 use super::panes::{Bounds, Draft, Panes, RowKind, Sent};
-use super::{Added, Layout, MOST_SHOWN, names};
-use crate::aggregate::{End, Rolling, Slices, Summary};
+use super::{Added, Layout, MOST_SHOWN, names, series};
+use crate::aggregate::{End, Merges, Slices, Summary};
 use crate::engine::{Context, Filling};
 use crate::reading::Field;
 use crate::record::Pane;
@@ -35,7 +35,8 @@ fn key(context: &Context, slice: i64) -> Key {
     RowKind::Parts.prefix(context).number(slice)
 }
 
-fn find(rows: &dyn Rows, parts: &Key, range: Range<i64>, end: End) -> Result<Option<i64>> {
+/// The first or last number in the range that follows `parts` in a key.
+pub(super) fn find(rows: &dyn Rows, parts: &Key, range: Range<i64>, end: End) -> Result<Option<i64>> {
     let (from, to) = (parts.clone().number(range.start), parts.clone().number(range.end));
     let found = match end {
         End::First => rows.first(&from..&to)?,
@@ -44,12 +45,12 @@ fn find(rows: &dyn Rows, parts: &Key, range: Range<i64>, end: End) -> Result<Opt
     found.map(|key| key.after(parts).number()).transpose()
 }
 
-impl Slices for Context<'_, '_> {
+impl Slices<Summary> for Context<'_, '_> {
     fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>> {
         find(self.world.state.rows, &RowKind::Parts.prefix(self), range, end)
     }
 
-    fn merge_into(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
+    fn append_to(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
         self.world.state.read(&key(self, place), |slice: &Slice| merged.merge(&slice.summary)).map(drop)
     }
 }
@@ -59,12 +60,12 @@ struct Peeked<'a> {
     parts: &'a Key,
 }
 
-impl Slices for Peeked<'_> {
+impl Slices<Summary> for Peeked<'_> {
     fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>> {
         find(self.peek.rows, self.parts, range, end)
     }
 
-    fn merge_into(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
+    fn append_to(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
         self.peek.read(&self.parts.clone().number(place), |slice: &Slice| merged.merge(&slice.summary)).map(drop)
     }
 }
@@ -90,10 +91,9 @@ impl Sliced {
         }
         let row = context.world.state.lease_or(&key(context, slice), Slice::default)?;
         let shortcut = context.world.state.shortcut_to(&row);
-        if !fill(context, row, slice, panes, timed, fields)? {
+        if !self.fill(context, (slice, row), panes, timed, fields)? {
             return Ok(Added::TooManyFields);
         }
-        let part = grid.slice_start(slice);
         let first_window = grid.first_window(place);
         let mut window = first_window;
         while window <= last_window {
@@ -102,23 +102,23 @@ impl Sliced {
                 if window == first_window {
                     context.set_filling(Filling { places: (slice, slice_end), closes: end, row: shortcut });
                 }
-                return Ok(Added::Taken { open: Some(end), last, part });
+                return Ok(Added::Taken { open: Some(end), last });
             }
             if !panes.is_gone(context, end) {
                 self.send_window(context, panes, window, Pane::Late)?;
             }
             window = grid.next(window);
         }
-        Ok(Added::Taken { open: None, last, part })
+        Ok(Added::Taken { open: None, last })
     }
 
     fn send_window(&self, context: &mut Context, panes: &Panes, window: i64, pane: Pane) -> Result<()> {
         let grid = &self.0;
         let mut merged = Summary::default();
         if !grid.is_tumbling() {
-            let mut rolling = context.replace_rolling(None).unwrap_or_default();
-            merged = rolling.slide_to(window..grid.beyond(window), context)?;
-            context.replace_rolling(Some(rolling));
+            let mut merges = context.replace_merges(None).unwrap_or_default();
+            merged = merges.summary(window..grid.beyond(window), context)?;
+            context.replace_merges(Some(merges));
         }
         let mut own = context.world.state.lease_or(&key(context, window), Slice::default)?;
         let summary = if grid.is_tumbling() { &own.summary } else { &merged };
@@ -128,26 +128,29 @@ impl Sliced {
         }
         context.world.state.release(own)
     }
-}
 
-/// Says whether the slice had room for the reading.
-#[inline(always)]
-fn fill(
-    context: &mut Context,
-    mut row: Lease<Slice>,
-    place: i64,
-    panes: &Panes,
-    timed: &Timed,
-    fields: &[Field],
-) -> Result<bool> {
-    let has_room = row.summary.has_room_for(fields);
-    if has_room {
-        row.summary.add(fields, timed.sample.time(), timed.sample.timing.corrected, panes.needs);
-        if context.rolling().is_some_and(|rolling| rolling.has_seen(place)) {
-            context.replace_rolling(None);
+    /// Says whether the slice had room for the reading.
+    #[inline(always)]
+    fn fill(
+        &self,
+        context: &mut Context,
+        (slice, mut row): (i64, Lease<Slice>),
+        panes: &Panes,
+        timed: &Timed,
+        fields: &[Field],
+    ) -> Result<bool> {
+        let has_room = row.summary.has_room_for(fields);
+        if has_room {
+            row.summary.add(fields, timed.sample.time(), timed.sample.timing.corrected, panes.needs);
+            if panes.needs_order {
+                series::add(context, timed, fields, self.0.slice_start(slice))?;
+            }
+            if context.merges().is_some_and(|merges| merges.has_seen(slice)) {
+                context.replace_merges(None);
+            }
         }
+        context.world.state.release(row).map(|()| has_room)
     }
-    context.world.state.release(row).map(|()| has_room)
 }
 
 impl Layout for Sliced {
@@ -159,12 +162,8 @@ impl Layout for Sliced {
             && let Some(row) = context.world.state.lease_again::<Slice>(row)?
         {
             if self.0.is_tumbling() || row.summary.has_all(fields) {
-                let has_room = fill(context, row, slice, panes, timed, fields)?;
-                return Ok(if has_room {
-                    Added::Again { part: self.0.slice_start(slice) }
-                } else {
-                    Added::TooManyFields
-                });
+                let has_room = self.fill(context, (slice, row), panes, timed, fields)?;
+                return Ok(if has_room { Added::Again } else { Added::TooManyFields });
             }
             context.world.state.release(row)?;
         }
@@ -190,11 +189,11 @@ impl Layout for Sliced {
 
     fn open(&self, peek: &Peek, parts: &Key, last: EventTime) -> Result<Vec<(Bounds, Summary)>> {
         let (grid, mut windows) = (&self.0, Vec::new());
-        let (mut slices, mut rolling) = (Peeked { peek, parts }, Rolling::default());
+        let (mut slices, mut merges) = (Peeked { peek, parts }, Merges::default());
         let mut window = if EventTime::PLAUSIBLE.contains(&last) { grid.first_window_after(last) } else { i64::MIN };
         while let Some(first) = slices.find(End::First, window..i64::MAX)?.filter(|_| windows.len() < MOST_SHOWN) {
             window = grid.first_window(first).max(window);
-            windows.push((grid.bounds(window), rolling.slide_to(window..grid.beyond(window), &mut slices)?));
+            windows.push((grid.bounds(window), merges.summary(window..grid.beyond(window), &mut slices)?));
             window = grid.next(window);
         }
         windows.retain(|(_, summary)| summary.readings > 0);
