@@ -43,7 +43,7 @@ impl ExactSum {
         if rest.is_finite() {
             self.rest.get_or_insert_default().add(rest);
         } else {
-            (self.lost, self.rest) = (0.0, None);
+            *self = ExactSum { rounded: f64::NAN, lost: 0.0, rest: None };
         }
     }
 
@@ -160,5 +160,6 @@ mod tests {
     fn a_sum_that_overflowed_stays_so() {
         let sum = ExactSum::from(vec![1e-300, 1.0, f64::MAX, f64::MAX, -f64::MAX, 1.0]);
         assert!(!codec::decode::<ExactSum>(&codec::encode(&sum).unwrap()).unwrap().value().is_finite());
+        assert!(!ExactSum::from(vec![-2.9937604643020797e292, f64::MAX, -f64::MAX]).value().is_finite());
     }
 }

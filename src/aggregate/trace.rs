@@ -13,6 +13,9 @@ use crate::time::EventTime;
 /// Points that may wait for the watermark. Past that, the oldest is folded in early.
 const MOST_WAITING: usize = 1024;
 
+/// A larger value could overflow a sum in one order of merging and not in another, so it always does.
+const LARGEST: f64 = 1e280;
+
 const DEEPEST_DIP: f64 = 0.1;
 
 /// Points at one time are ordered by value, so that the order of arrival never matters.
@@ -30,7 +33,11 @@ struct Stretch {
 
 impl Stretch {
     fn at(point: Point) -> Stretch {
-        Stretch { first: point, last: point, area: ExactSum::default(), increase: ExactSum::default() }
+        let mut start = ExactSum::default();
+        if point.1.abs() > LARGEST {
+            start.add(f64::NAN);
+        }
+        Stretch { first: point, last: point, area: start.clone(), increase: start }
     }
 
     fn hold_until(&mut self, time: EventTime) {

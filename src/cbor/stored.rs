@@ -39,12 +39,12 @@ pub mod range {
 
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-    pub fn serialize<S: Serializer>(range: &Range<u64>, serializer: S) -> Result<S::Ok, S::Error> {
-        (range.start, range.end).serialize(serializer)
+    pub fn serialize<T: Serialize, S: Serializer>(range: &Range<T>, serializer: S) -> Result<S::Ok, S::Error> {
+        (&range.start, &range.end).serialize(serializer)
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Range<u64>, D::Error> {
-        <(u64, u64)>::deserialize(deserializer).map(|(start, end)| start..end)
+    pub fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) -> Result<Range<T>, D::Error> {
+        <(T, T)>::deserialize(deserializer).map(|(start, end)| start..end)
     }
 }
 
@@ -52,13 +52,15 @@ pub mod range {
 pub mod ranges {
     use std::ops::Range;
 
-    use serde::{Deserialize, Deserializer, Serializer};
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-    pub fn serialize<S: Serializer>(ranges: &[Range<u64>], serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(ranges.iter().map(|range| (range.start, range.end)))
+    pub fn serialize<T: Serialize, S: Serializer>(ranges: &[Range<T>], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(ranges.iter().map(|range| (&range.start, &range.end)))
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Range<u64>>, D::Error> {
-        Ok(Vec::<(u64, u64)>::deserialize(deserializer)?.into_iter().map(|(start, end)| start..end).collect())
+    pub fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Vec<Range<T>>, D::Error> {
+        Ok(Vec::<(T, T)>::deserialize(deserializer)?.into_iter().map(|(start, end)| start..end).collect())
     }
 }

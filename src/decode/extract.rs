@@ -24,6 +24,8 @@ pub(super) struct Extractor {
     pub reading: Reading,
     /// A marker that claims more than the reading's own time follows the reading by itself.
     pub marker_ahead: Option<Stamp>,
+    /// The last one that could be read.
+    pub last_stamp: Stamp,
     layouts: Layouts,
     scratch: String,
 }
@@ -37,7 +39,7 @@ impl Extractor {
             self.reading.fields.clear();
             self.reading.sequence = sequence(scope).filter(|_| identified.is_ok());
             // The stamp is what tells a repeat of it.
-            self.reading.stamp = stamp(scope, arrival).unwrap_or_default();
+            self.reading.stamp = stamp(scope, arrival).inspect(|own| self.last_stamp = *own).unwrap_or_default();
             let is_marker = decoding.marker.is_some() && identified.and_then(|()| self.place(scope, arrival)).is_ok();
             return Ok(if is_marker { Extracted::FilteredMarker } else { Extracted::Filtered });
         }
@@ -52,6 +54,7 @@ impl Extractor {
     fn place(&mut self, scope: &Scope, arrival: Arrival) -> Result<(), String> {
         let decoding = scope.decoding;
         self.time(scope, arrival)?;
+        self.last_stamp = self.reading.stamp;
         if self.reading.is_marker() && self.reading.complete.is_none() {
             return Err(match &decoding.values {
                 Some(path) => format!("no number or boolean at `{path}`"),

@@ -110,7 +110,7 @@ impl Readings {
             if outcome.is_err() {
                 return false;
             }
-            let arrival = via.arrival.map_or(Arrival::InFile { after: extractor.reading.stamp }, Arrival::At);
+            let arrival = via.arrival.map_or(Arrival::InFile { after: extractor.last_stamp }, Arrival::At);
             let read = |fields: &mut Fields| {
                 adjust::adjust(decoding, origin, fields);
                 let scope = Scope { decoding, origin, fields };

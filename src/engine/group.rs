@@ -5,7 +5,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::address::{Part, SourceId};
+use super::address::{Owner, Part, SourceId};
+use super::catalog::Rule;
 use super::context::{Context, Follows, Heard};
 use super::device::{Basis, Visit, new_epoch};
 use super::timers::Due;
@@ -85,7 +86,11 @@ struct Members<'a, 'w> {
     address: Key,
 }
 
-impl Members<'_, '_> {
+impl<'a, 'w> Members<'a, 'w> {
+    fn of(owner: Owner, rule: &Rule, world: &'a mut World<'w>) -> Self {
+        Members { address: owner.instance(rule.id), world }
+    }
+
     fn row(&self, member: &Key) -> Key {
         self.address.part(Part::Member).bytes(member)
     }
@@ -182,7 +187,7 @@ impl Context<'_, '_> {
             self.end_epoch()?;
         }
         let Follows::Group(group) = &mut self.follows else { return Ok(()) };
-        let mut members = Members { address: self.owner.instance(self.rule.id), world: self.world };
+        let mut members = Members::of(self.owner, self.rule, self.world);
         if era_ended {
             members.await_all()?;
             let (epoch, follows_gateway) = (new_epoch(Some(group.epoch), now), group.follows_gateway);
@@ -216,11 +221,7 @@ impl Context<'_, '_> {
     /// moves the watermark of a group that it is in, and joins none.
     pub(super) fn admit(&mut self, Heard { timed, visit, is_wanted }: Heard) -> Result<bool> {
         let Follows::Group(group) = &mut self.follows else { return Ok(false) };
-        if !is_wanted
-            && (Members { address: self.owner.instance(self.rule.id), world: self.world })
-                .get(&member_name(visit))?
-                .is_none()
-        {
+        if !is_wanted && Members::of(self.owner, self.rule, self.world).get(&member_name(visit))?.is_none() {
             return Ok(false);
         }
         group.era = visit.device.basis.and_then(Basis::era).or(group.era);
@@ -231,7 +232,7 @@ impl Context<'_, '_> {
     /// Makes a device whose first readings are on hold a member.
     pub(super) fn await_member(&mut self, visit: &Visit) -> Result<()> {
         let (name, projection) = (member_name(visit), self.world.root.clock.lead());
-        if (Members { address: self.owner.instance(self.rule.id), world: self.world }).get(&name)?.is_some() {
+        if Members::of(self.owner, self.rule, self.world).get(&name)?.is_some() {
             return Ok(());
         }
         self.set_member(
@@ -260,7 +261,7 @@ impl Context<'_, '_> {
 
     fn set_member(&mut self, name: Key, member: Member) -> Result<()> {
         let Follows::Group(group) = &mut self.follows else { return Ok(()) };
-        let mut members = Members { address: self.owner.instance(self.rule.id), world: self.world };
+        let mut members = Members::of(self.owner, self.rule, self.world);
         members.set(&name, member)?;
         group.laggard.take_if(|laggard| laggard.member == name && member.watermark >= laggard.goal.time);
         if let Some(laggard) = group.laggard.as_mut().filter(|laggard| laggard.member == name) {
@@ -291,8 +292,7 @@ impl Context<'_, '_> {
         }
         let goal = Goal { time, is_passed: group.highest > time };
         if group.laggard.as_ref().is_none_or(|laggard| laggard.goal != goal || laggard.deadline <= now) {
-            group.laggard =
-                Members { address: self.owner.instance(self.rule.id), world: self.world }.laggard(floor, goal)?;
+            group.laggard = Members::of(self.owner, self.rule, self.world).laggard(floor, goal)?;
         }
         Ok(by_gateway.max(group.laggard.as_ref().map(|laggard| laggard.deadline)))
     }

@@ -2,7 +2,7 @@
 
 use super::Gateway;
 use super::event::{Defect, Delivery, LinkId, Packet, Publish};
-use super::link::{self};
+use super::link;
 use crate::decode::{Message, too_large};
 use crate::engine::Input;
 use crate::state::Result;

@@ -205,3 +205,9 @@ proptest! {
         prop_assert_eq!(minutes.iter().map(|minute| minute.1).sum::<f64>(), hour.1);
     }
 }
+
+#[test]
+fn an_ordered_aggregate_of_values_that_could_overflow_is_null() {
+    let found = figures(&format!("{MINUTES}{ORDERED}"), [(0.0, json!(1e300)), (1.0, json!(1e300))]);
+    assert_eq!([&found[0]["increase"], &found[0]["time_weighted_mean"]], [&Value::Null; 2]);
+}

@@ -292,3 +292,14 @@ fn streams_that_go_on_under_a_new_plan_keep_their_own_field_names() {
     let fields = Vec::from_iter(of_type(&bench.records, "reading").map(|reading| reading["fields"].to_string()));
     assert_eq!(fields, [r#"{"x":1.0}"#, r#"{"y":2.0}"#, r#"{"x":3.0}"#]);
 }
+
+#[test]
+fn a_filtered_line_without_a_time_leaves_a_plain_file_in_the_repeated_hour() {
+    let settings = "name = \"in\"\ntype = \"serial\"\npath = \"/dev/x\"\nwhere = \"n > 0\"";
+    let configuration = format!("[[source]]\n{settings}\ntime = {{ field = \"t\", zone = \"Europe/Berlin\" }}");
+    let line = |time| format!("{{\"t\":\"2026-10-25T{time}\",\"n\":1}}\n");
+    let file = [line("02:50"), line("02:05"), "{\"n\":0}\n".into(), line("02:10")].concat();
+    let records = replay(&configuration, Some("in"), file.as_bytes());
+    let times = Vec::from_iter(of_type(&records, "reading").map(|reading| int(&reading["time"]) / 60_000));
+    assert_eq!([times[1] - times[0], times[2] - times[1]], [15, 5]);
+}

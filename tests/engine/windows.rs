@@ -237,3 +237,16 @@ fn a_shorter_forget_after_reaches_the_devices_that_are_already_silent() {
         assert_eq!(bench.at(300.0).live("a", [301], 0.0).end().epochs(), 2, "{settings}");
     }
 }
+
+#[test]
+fn fields_of_sliding_windows_that_do_not_overlap_take_no_room_from_each_other() {
+    let mut bench =
+        Bench::new(STAMPED, "type = \"sliding\"\nsize = \"10s\"\nevery = \"5s\"\nallowed_lateness = \"1h\"");
+    bench.at(1000.0);
+    for second in [0, 100, 200, 1, 201, 101] {
+        let mut fields: serde_json::Value = (0..600).map(|n| (format!("f{}-{n}", second / 100), 1)).collect();
+        fields["ts"] = (T0 + second * 1000).into();
+        bench.publish("north/a", fields.to_string());
+    }
+    assert_eq!(bench.end().engine.rule_tallies()[0].accepted, 6);
+}

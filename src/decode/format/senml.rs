@@ -80,11 +80,15 @@ pub(super) struct Senml;
 
 impl Parser for Senml {
     fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
-        let malformed = |error: serde_json::Error| format!("not a SenML pack: {:.200}", error.to_string());
+        let malformed =
+            |what: &str, error: serde_json::Error| format!("not a SenML {what}: {:.200}", error.to_string());
+        let pack: Vec<&RawValue> = serde_json::from_str(payload).map_err(|error| malformed("pack", error))?;
         let (mut base, mut resolved) = (Base::default(), Vec::new());
         // One at a time, since a parsed record takes a hundred times its text.
-        for record in serde_json::from_str::<Vec<&RawValue>>(payload).map_err(malformed)? {
-            resolve(&Record(serde_json::from_str(record.get()).map_err(malformed)?), &mut base, &mut resolved)?;
+        for (record, number) in pack.into_iter().zip(1..) {
+            let record = serde_json::from_str(record.get())
+                .map_err(|error| malformed(&format!("pack, at its record {number}"), error))?;
+            resolve(&Record(record), &mut base, &mut resolved)?;
         }
         if resolved.is_empty() {
             return Err("no number or boolean in it".into());

@@ -1,7 +1,9 @@
 //! Holds a sliding window to the limit on fields. Each of its slices could have other names, so a key has a row with
-//! those of all its slices. The row changes only when a new name comes.
+//! those of all its slices. The row changes only when a new name comes. Once they are too many, it has only those of the
+//! slices that share a window with the last reading.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,14 +12,15 @@ use crate::aggregate::{End, Slices, Summary};
 use crate::engine::Context;
 use crate::limits;
 use crate::reading::{Field, FieldName};
-use crate::state::{Result, Row};
+use crate::state::{Result, Row, codec};
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Names {
     /// Those of deleted slices stay until their room is needed.
     all: BTreeSet<FieldName>,
-    /// The first slice when they were last weeded out.
-    weeded_at: Option<i64>,
+    /// The places of the slices that it speaks for.
+    #[serde(with = "codec::range")]
+    covers: Range<i64>,
 }
 
 impl Row for Names {
@@ -36,13 +39,16 @@ impl Names {
     }
 }
 
-/// Notes the names of a reading, if the key has room for them. None of its slices may be leased.
-pub(super) fn admit(context: &mut Context, fields: &[Field]) -> Result<bool> {
-    let mut names = context.world.state.lease_or(&RowKind::Names.prefix(context), Names::default)?;
-    if !names.has_room_for(fields) {
-        let first = context.find(End::First, i64::MIN..i64::MAX)?;
-        if first.is_none() || first != names.weeded_at {
-            *names = Names { all: in_use(context, first)?, weeded_at: first };
+/// Notes the names of a reading, if its windows have room for them. They span `reach`, and no slice may be leased.
+pub(super) fn admit(context: &mut Context, fields: &[Field], reach: Range<i64>) -> Result<bool> {
+    let new = || Names { all: BTreeSet::new(), covers: i64::MIN..i64::MAX };
+    let mut names = context.world.state.lease_or(&RowKind::Names.prefix(context), new)?;
+    let is_covered = names.covers.start <= reach.start && reach.end <= names.covers.end;
+    if !is_covered || !names.has_room_for(fields) {
+        let is_newest = context.find(End::First, reach.end..i64::MAX)?.is_none();
+        let covers = reach.start..if is_newest { i64::MAX } else { reach.end };
+        if covers != names.covers {
+            *names = Names { all: in_use(context, covers.clone())?, covers };
         }
     }
     let has_room = names.has_room_for(fields);
@@ -52,13 +58,13 @@ pub(super) fn admit(context: &mut Context, fields: &[Field]) -> Result<bool> {
     context.world.state.release(names).map(|()| has_room)
 }
 
-fn in_use(context: &mut Context, mut next: Option<i64>) -> Result<BTreeSet<FieldName>> {
+fn in_use(context: &mut Context, mut places: Range<i64>) -> Result<BTreeSet<FieldName>> {
     let mut names = BTreeSet::new();
-    while let Some(place) = next {
+    while let Some(place) = context.find(End::First, places.clone())? {
         let mut slice = Summary::default();
         context.append_to(place, &mut slice)?;
         names.extend(slice.fields().iter().map(|(name, _)| name.clone()));
-        next = context.find(End::First, place + 1..i64::MAX)?;
+        places.start = place + 1;
     }
     Ok(names)
 }

@@ -86,7 +86,8 @@ impl Sliced {
         if panes.is_gone(context, last) {
             return Ok(Added::Late);
         }
-        if !grid.is_tumbling() && !names::admit(context, fields)? {
+        let first_window = grid.first_window(place);
+        if !grid.is_tumbling() && !names::admit(context, fields, first_window..grid.beyond(last_window))? {
             return Ok(Added::TooManyFields);
         }
         let row = context.world.state.lease_or(&key(context, slice), Slice::default)?;
@@ -94,7 +95,6 @@ impl Sliced {
         if !self.fill(context, (slice, row), panes, timed, fields)? {
             return Ok(Added::TooManyFields);
         }
-        let first_window = grid.first_window(place);
         let mut window = first_window;
         while window <= last_window {
             let end = grid.last_time(window);
