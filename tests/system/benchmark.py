@@ -89,20 +89,19 @@ class Benchmark(SystemTest):
             lines.writelines(
                 line(n % 100, 1_767_225_600 + n // 100, value(15, 30), value(30, 60)) for n in range(readings)
             )
+        seconds, peaks = zip(*(self.replay_once(file, readings * counted) for _ in range(5)), strict=True)
+        shape, cost = " ".join(window.split('"')[1::2]), statistics.median(seconds) / readings * 1e6
+        print(f"\n{readings} readings, {shape}: {cost:.2f} µs each, {max(peaks):.1f} MiB", end="")
+
+    def replay_once(self, file, total_count):
+        """Its CPU seconds, and its peak memory in MiB."""
+        command = ["/usr/bin/time", "-f", "%U %S %M", *self.command("replay", "--raw", "in", file)]
         with (self.folder / "records").open("w+") as out:
-            child = subprocess.Popen(
-                ["/usr/bin/time", "-f", "%U %S %M", *self.command("replay", "--raw", "in", file)],
-                stdout=out,
-                stderr=subprocess.PIPE,
-            )
-            user, system, peak = map(float, child.communicate()[1].split()[-3:])
+            report = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, check=True).stderr
             out.seek(0)
-            self.assertEqual(sum(json.loads(own)["fields"]["temp"]["count"] for own in out), readings * counted)
-        shape = " ".join(window.split('"')[1::2])
-        print(
-            f"\n{readings} readings, {shape}: {(user + system) / readings * 1e6:.2f} µs each, {peak / 1024:.1f} MiB",
-            end="",
-        )
+            self.assertEqual(sum(json.loads(own)["fields"]["temp"]["count"] for own in out), total_count)
+        user, system, peak = map(float, report.split()[-3:])
+        return user + system, peak / 1024
 
     def test_scaling(self):
         for readings in (300_000, 3_000_000):
@@ -204,27 +203,28 @@ class Benchmark(SystemTest):
             f"\nfrom a kill to the next ack: {restart:.1f} s; drained in {time.monotonic() - began:.0f} s"
         )
 
-    def rate_with_311(self, rate, broker_settings=""):
-        """Whether ten seconds at this rate lose nothing."""
+    def rate_with_311(self, rate, broker_settings="", seconds=10):
+        """Whether this rate loses nothing."""
         broker = self.broker(f"allow_anonymous true\n{broker_settings}")
         self.configure(source(broker, settings='protocol = "3.1.1"') + WINDOW, gateway="", state=f"state-{broker.port}")
         daemon, device = self.daemon(), self.device(broker.port)
         daemon.logged("is subscribed")
         counted, written, began = daemon.total()[0], daemon.figure("io", "write_bytes"), time.monotonic()
-        for number in range(10 * rate):
+        for number in range(seconds * rate):
             if (early := began + number / rate - time.monotonic()) > 0:
                 time.sleep(early)
             device.publish(f"field/d{number % 10}", 1)
         took, written = time.monotonic() - began, daemon.figure("io", "write_bytes") - written
         time.sleep(12)
-        lost = 10 * rate - (daemon.total()[0] - counted)
+        lost = seconds * rate - (daemon.total()[0] - counted)
         wear = written / took * 86_400 / 1e9
-        print(f"\n3.1.1 {broker_settings}: {10 * rate / took:.0f}/s, {lost} lost, {wear:.1f} GB a day", end="")
+        print(f"\n3.1.1 {broker_settings}: {seconds * rate / took:.0f}/s, {lost} lost, {wear:.1f} GB a day", end="")
         daemon.kill()
         return lost == 0
 
     def test_311(self):
-        self.assertTrue(self.rate_with_311(1000, "max_inflight_messages 8192"))
+        # This one commits so seldom that a commit more or less would decide a short run.
+        self.assertTrue(self.rate_with_311(1000, "max_inflight_messages 8192", seconds=60))
         self.assertTrue(self.rate_with_311(1000))
         for rate in (2000, 4000, 8000, 16_000):
             if not self.rate_with_311(rate):
