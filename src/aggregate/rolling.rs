@@ -2,6 +2,7 @@
 //!
 //! The slices are split in two. Each of the older ones is kept merged with all older ones after it, and the newer ones
 //! are merged as they come. A window is then one merge. When it has passed the older ones, they are split again.
+//! To save memory, most merges of the older ones are dropped, and made again as the window comes to them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -11,6 +12,9 @@ use crate::state::{Key, Result};
 
 /// Beyond this the slices are split more often.
 const MOST_BYTES: usize = 1 << 20;
+
+/// One in so many merges is kept for good.
+const STRIDE: usize = 24;
 
 pub enum End {
     First,
@@ -36,6 +40,8 @@ pub struct Rolling<T> {
     window: Range<i64>,
     older: VecDeque<(i64, T)>,
     older_bytes: usize,
+    /// No merge is missing from `older` up to this place.
+    complete_to: i64,
     newer: T,
 }
 
@@ -46,37 +52,51 @@ fn bytes<T: Mergeable>(merged: &T) -> usize {
 impl<T: Mergeable> Rolling<T> {
     /// The merge of a window's slices. It is cheap for one that comes a little after the last.
     pub fn slide_to(&mut self, window: Range<i64>, slices: &mut impl Slices<T>) -> Result<T> {
-        while let Some((_, passed)) = self.older.pop_front_if(|(place, _)| *place < window.start) {
-            self.older_bytes -= bytes(&passed);
-        }
-        if self.older.is_empty() || window.start < self.window.start || window.end < self.window.end {
-            self.split(window, slices)?;
-        } else {
+        self.drop_before(window.start);
+        let has_advanced = self.window.start <= window.start && self.window.end <= window.end;
+        if let Some(&(oldest, _)) = self.older.front().filter(|_| has_advanced) {
+            if oldest > self.complete_to {
+                self.complete_to = oldest;
+                self.prepend(window.start..oldest, slices)?;
+            }
             let mut from = self.window.end;
             while let Some(place) = slices.find(End::First, from..window.end)? {
                 slices.append_to(place, &mut self.newer)?;
                 from = place + 1;
             }
-            self.window = window;
+        } else {
+            *self = Rolling::default();
+            self.prepend(window.clone(), slices)?;
         }
+        self.window = window;
         let mut merged = self.older.front().map(|(_, older)| older.clone()).unwrap_or_default();
         merged.append(&self.newer);
         Ok(merged)
     }
 
-    fn split(&mut self, window: Range<i64>, slices: &mut impl Slices<T>) -> Result<()> {
-        *self = Rolling { window: window.clone(), ..Rolling::default() };
-        let mut before = window.end;
-        while let Some(place) = slices.find(End::Last, window.start..before)? {
+    fn drop_before(&mut self, start: i64) {
+        while let Some((_, passed)) = self.older.pop_front_if(|(place, _)| *place < start) {
+            self.older_bytes -= bytes(&passed);
+        }
+    }
+
+    /// Adds to the older slices those that come just before them.
+    fn prepend(&mut self, mut places: Range<i64>, slices: &mut impl Slices<T>) -> Result<()> {
+        let mut added = 0;
+        while let Some(place) = slices.find(End::Last, places.clone())? {
             let mut merged = T::default();
             slices.append_to(place, &mut merged)?;
             self.older.front().into_iter().for_each(|(_, later)| merged.append(later));
+            if self.older.is_empty() || added == STRIDE {
+                self.drop_before(self.complete_to);
+                (self.complete_to, added) = (place, 0);
+            }
             while let Some((_, latest)) = self.older.pop_back_if(|_| self.older_bytes > MOST_BYTES) {
                 self.older_bytes -= bytes(&latest);
             }
             self.older_bytes += bytes(&merged);
             self.older.push_front((place, merged));
-            before = place;
+            (places.end, added) = (place, added + 1);
         }
         Ok(())
     }
@@ -182,18 +202,29 @@ mod tests {
     fn a_window_is_the_merge_of_its_slices_whichever_came_before() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut slices = Counting::of((-500..500).filter(|_| random.u8(..3) == 0), 1);
-        let (mut rolling, mut start) = (Rolling::default(), -520);
-        while start < 520 {
-            slices.check(&mut rolling, start..start + 20);
-            start += if random.u8(..20) == 0 { random.i64(-30..30) } else { random.i64(0..3) };
+        for size in [20, 75, 300] {
+            let (mut rolling, mut start) = (Rolling::default(), -500 - size);
+            while start < 520 {
+                slices.check(&mut rolling, start..start + size);
+                start += if random.u8(..40) == 0 { random.i64(-30..100) } else { random.i64(0..3) };
+            }
         }
     }
 
     #[test]
-    fn each_slice_is_read_at_most_twice_whatever_the_overlap() {
+    fn each_slice_is_read_at_most_three_times_whatever_the_overlap() {
         let (mut slices, mut rolling) = (Counting::of(0..1000, 1), Rolling::default());
         (-99..1000).for_each(|start| slices.check(&mut rolling, start..start + 100));
-        assert!(slices.merges <= 2000, "{}", slices.merges);
+        assert!(slices.merges <= 3000, "{}", slices.merges);
+    }
+
+    #[test]
+    fn few_merges_are_kept_of_a_long_window() {
+        let (mut slices, mut rolling) = (Counting::of(0..2000, 1), Rolling::default());
+        for start in 0..1100 {
+            slices.check(&mut rolling, start..start + 1000);
+            assert!(rolling.older.len() < 70, "{}", rolling.older.len());
+        }
     }
 
     #[test]

@@ -304,6 +304,11 @@ impl State<'_> {
         Ok(Some(seen))
     }
 
+    /// For reading many rows once, which would push those in steady use out of the cache. None of them may be leased.
+    pub fn peek(&self) -> Peek<'_> {
+        Peek { cache: self.cache, rows: self.rows }
+    }
+
     /// Deletes a row of any type. It must not be leased.
     pub fn delete(&mut self, key: &Key) -> Result<()> {
         if let Some(at) = self.cache.find(key) {

@@ -114,6 +114,24 @@ class Benchmark(SystemTest):
             ordered = 'aggregates = ["count", "increase", "time_weighted_mean"]'
             self.replay(300_000, f'type = "sliding"\nsize = "{overlap}s"\nevery = "1s"\n{ordered}', overlap)
 
+    def test_overlap(self):
+        """In the daemon, whose cache can't hold all the slices."""
+        readings, start, value = 300_000, int(time.time()) - 86_400, random.Random(1).uniform
+        line = '{{"device":"d{}","ts":{},"temp":{:.1f},"hum":{:.1f}}}\n'.format
+        lines = [line(n % 100, start + n // 100, value(15, 30), value(30, 60)) for n in range(readings)]
+        for overlap in (10, 100, 1000):
+            port = unused_port()
+            tcp = f'[[source]]\nname = "in"\ntype = "tcp"\nlisten = "127.0.0.1:{port}"\ntime = {{ field = "ts" }}\n'
+            window = f'[[window]]\nname = "w"\ntype = "sliding"\nsize = "{overlap}s"\nevery = "1s"\n'
+            self.configure(tcp + window + mqtt_sink(unused_port()), "", f"state-{port}")
+            daemon = self.daemon()
+            with connect(port) as wire:
+                wire.settimeout(120)
+                self.send(wire, lines, readings)
+            cost = cpu_seconds(daemon) / readings * 1e6
+            print(f"\n{overlap} s, every second: {cost:.1f} µs a reading, {mib(daemon, 'VmHWM'):.1f} MiB", end="")
+            daemon.kill()
+
     def test_addresses(self):
         count = 'let n = value("n"); n.set((n.get() ?? 0) + 1); set_timer("t", "1h");'
         (self.folder / "count.rhai").write_text(f"fn on_reading(r) {{ {count} }}\nfn on_timer(t) {{}}")
@@ -148,7 +166,10 @@ class Benchmark(SystemTest):
                 daemon.kill()
 
     def feed(self, wire, devices, total):
-        wire.sendall("".join(f'{{"device":"d{number}","value":1}}\n' for number in devices).encode())
+        self.send(wire, (f'{{"device":"d{number}","value":1}}\n' for number in devices), total)
+
+    def send(self, wire, lines, total):
+        wire.sendall("".join(lines).encode())
         until("the readings", lambda: self.ask("status")[0]["sources"][0]["readings"]["accepted"] == total, 600)
 
     def test_backlog(self):

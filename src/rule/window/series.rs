@@ -44,7 +44,8 @@ impl Slices<Passage> for Traces<'_, '_, '_> {
     }
 
     fn append_to(&mut self, place: i64, merged: &mut Passage) -> Result<()> {
-        self.context.world.state.read(&self.series.key(EventTime(place)), |trace| merged.follow(trace)).map(drop)
+        let key = self.series.key(EventTime(place));
+        self.context.world.state.peek().read(&key, |trace| merged.follow(trace)).map(drop)
     }
 }
 

@@ -51,7 +51,7 @@ impl Slices<Summary> for Context<'_, '_> {
     }
 
     fn append_to(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
-        self.world.state.read(&key(self, place), |slice: &Slice| merged.merge(&slice.summary)).map(drop)
+        self.world.state.peek().read(&key(self, place), |slice: &Slice| merged.merge(&slice.summary)).map(drop)
     }
 }
 
