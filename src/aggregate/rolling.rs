@@ -1,4 +1,4 @@
-//! Merges the slices of one sliding window after another, at a cost that doesn't grow with their overlap.
+//! Merges the slices of one sliding window after another, in a number of steps that doesn't grow with their overlap.
 //!
 //! The slices are split in two. Each of the older ones is kept merged with all older ones after it, and the newer ones
 //! are merged as they come. A window is then one merge. When it has passed the older ones, they are split again.
@@ -13,7 +13,7 @@ use crate::state::{Key, Result};
 /// Beyond this the slices are split more often.
 const MOST_BYTES: usize = 1 << 20;
 
-/// One in so many merges is kept for good.
+/// One in so many merges is kept, to make the others from.
 const STRIDE: usize = 24;
 
 pub enum End {
