@@ -8,7 +8,7 @@ use super::histogram::Histogram;
 use super::{Aggregate, Course, Point};
 use crate::reading::Field;
 use crate::record::Figure;
-use crate::state::codec::is_default;
+use crate::state::codec::{self, is_default};
 use crate::time::EventTime;
 
 /// Which parts of an accumulator a list of aggregates needs.
@@ -52,7 +52,7 @@ pub struct Accumulator {
     sum: ExactSum,
     #[serde(skip_serializing_if = "Option::is_none")]
     extremes: Option<(f64, f64)>,
-    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "codec::shared")]
     rare: Option<Box<Rare>>,
 }
 

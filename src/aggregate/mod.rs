@@ -10,7 +10,7 @@ mod summary;
 mod trace;
 
 pub use accumulator::{Accumulator, Needs};
-pub(crate) use rolling::{End, Mergeable, Merges, Slices};
+pub(crate) use rolling::{Look, Mergeable, Merges, Slices};
 use serde::{Deserialize, Serialize};
 pub use summary::Summary;
 pub use trace::{Course, Passage, Point, Trace};

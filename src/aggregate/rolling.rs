@@ -2,23 +2,24 @@
 //!
 //! The slices are split in two. Each of the older ones is kept merged with all older ones after it, and the newer ones
 //! are merged as they come. A window is then one merge. When it has passed the older ones, they are split again.
-//! To save memory, most merges of the older ones are dropped, and made again as the window comes to them.
+//! To save memory, only the merge at the start of each block of slices is kept, and a block is taken apart when the
+//! window's start comes to it.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use super::{Passage, Summary};
-use crate::state::{Key, Result};
+use crate::state::{End, Key, NextUse, Result};
 
-/// Beyond this the slices are split more often.
+/// Beyond this, slices are read more often.
 const MOST_BYTES: usize = 1 << 20;
 
-/// One in so many merges is kept, to make the others from.
-const STRIDE: usize = 24;
+/// The slices of a small block. A large one is taken apart into as many small ones.
+const BLOCK: usize = 12;
 
-pub enum End {
-    First,
-    Last,
+/// The size of the block that follows so many. Large ones keep the blocks of the longest window to about a hundred.
+fn block_size(blocks: usize) -> usize {
+    if blocks < BLOCK { BLOCK } else { BLOCK * BLOCK }
 }
 
 /// What is known of a stretch of time. The default is an empty one.
@@ -28,81 +29,145 @@ pub trait Mergeable: Clone + Default {
     fn heap_bytes(&self) -> usize;
 }
 
+/// Is shown a slice with its place.
+pub type Look<'a, T> = &'a mut dyn FnMut(i64, &T) -> NextUse;
+
 /// Things to merge, by their place on an axis.
 pub trait Slices<T> {
-    /// The first or last place in the range that has one.
-    fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>>;
-    fn append_to(&mut self, place: i64, merged: &mut T) -> Result<()>;
+    /// Shows those in a range, from one of its ends.
+    fn each(&mut self, range: Range<i64>, from: End, look: Look<T>) -> Result<()>;
 }
 
 #[derive(Default)]
 pub struct Rolling<T> {
     window: Range<i64>,
-    older: VecDeque<(i64, T)>,
-    older_bytes: usize,
-    /// No merge is missing from `older` up to this place.
-    complete_to: i64,
-    newer: T,
+    /// Where the newer slices begin.
+    split: i64,
+    /// The older slices were several blocks, so the newer ones will wait long for their turn.
+    is_long: bool,
+    older: Older<T>,
+    newer: Newer<T>,
 }
 
-fn bytes<T: Mergeable>(merged: &T) -> usize {
-    size_of::<(i64, T)>() + merged.heap_bytes()
+/// Consecutive slices.
+struct Block<T> {
+    /// That of the first.
+    place: i64,
+    slices: usize,
+    merged: T,
+}
+
+impl<T: Mergeable> Block<T> {
+    fn of(place: i64, slice: &T) -> Block<T> {
+        Block { place, slices: 1, merged: slice.clone() }
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.merged.heap_bytes()
+    }
+}
+
+/// Each block is merged with all that follow it.
+#[derive(Default)]
+struct Older<T> {
+    blocks: VecDeque<Block<T>>,
+    bytes: usize,
+}
+
+/// Each block is merged on its own.
+#[derive(Default)]
+struct Newer<T> {
+    blocks: Vec<Block<T>>,
+    /// The merge of the blocks before the last, and their size.
+    full: T,
+    full_bytes: usize,
 }
 
 impl<T: Mergeable> Rolling<T> {
     /// The merge of a window's slices. It is cheap for one that comes a little after the last.
     pub fn slide_to(&mut self, window: Range<i64>, slices: &mut impl Slices<T>) -> Result<T> {
-        self.drop_before(window.start);
-        let has_advanced = self.window.start <= window.start && self.window.end <= window.end;
-        if let Some(&(oldest, _)) = self.older.front().filter(|_| has_advanced) {
-            if oldest > self.complete_to {
-                self.complete_to = oldest;
-                self.prepend(window.start..oldest, slices)?;
-            }
-            let mut from = self.window.end;
-            while let Some(place) = slices.find(End::First, from..window.end)? {
-                slices.append_to(place, &mut self.newer)?;
-                from = place + 1;
-            }
-        } else {
-            *self = Rolling::default();
-            self.prepend(window.clone(), slices)?;
+        if !self.window.contains(&window.start) || window.end < self.window.end {
+            *self = Rolling { window: window.clone(), split: window.end, ..Rolling::default() };
+            self.older.add_blocks(window.clone(), slices)?;
+        } else if window.start > self.split {
+            let blocks = std::mem::take(&mut self.newer).blocks;
+            (self.older, self.split, self.is_long) = (Older::default(), self.window.end, blocks.len() > 1);
+            blocks.into_iter().rev().for_each(|block| self.older.prepend(block, false));
         }
+        self.older.narrow_to(window.start..self.split, slices)?;
+        slices.each(self.window.end..window.end, End::First, &mut |place, slice| {
+            self.newer.append(place, slice);
+            if self.is_long || self.newer.blocks.len() > 1 { NextUse::Distant } else { NextUse::Unknown }
+        })?;
         self.window = window;
-        let mut merged = self.older.front().map(|(_, older)| older.clone()).unwrap_or_default();
-        merged.append(&self.newer);
+        let mut merged = self.older.blocks.front().map(|first| first.merged.clone()).unwrap_or_default();
+        merged.append(&self.newer.full);
+        self.newer.blocks.last().into_iter().for_each(|last| merged.append(&last.merged));
         Ok(merged)
     }
 
-    fn drop_before(&mut self, start: i64) {
-        while let Some((_, passed)) = self.older.pop_front_if(|(place, _)| *place < start) {
-            self.older_bytes -= bytes(&passed);
-        }
-    }
-
-    /// Adds to the older slices those that come just before them.
-    fn prepend(&mut self, mut places: Range<i64>, slices: &mut impl Slices<T>) -> Result<()> {
-        let mut added = 0;
-        while let Some(place) = slices.find(End::Last, places.clone())? {
-            let mut merged = T::default();
-            slices.append_to(place, &mut merged)?;
-            self.older.front().into_iter().for_each(|(_, later)| merged.append(later));
-            if self.older.is_empty() || added == STRIDE {
-                self.drop_before(self.complete_to);
-                (self.complete_to, added) = (place, 0);
-            }
-            while let Some((_, latest)) = self.older.pop_back_if(|_| self.older_bytes > MOST_BYTES) {
-                self.older_bytes -= bytes(&latest);
-            }
-            self.older_bytes += bytes(&merged);
-            self.older.push_front((place, merged));
-            (places.end, added) = (place, added + 1);
-        }
-        Ok(())
-    }
-
     fn heap_bytes(&self) -> usize {
-        self.older_bytes + self.newer.heap_bytes()
+        let Newer { blocks, full, full_bytes } = &self.newer;
+        self.older.bytes + full_bytes + full.heap_bytes() + blocks.last().map_or(0, Block::bytes)
+    }
+}
+
+impl<T: Mergeable> Older<T> {
+    /// Drops the slices before these places.
+    fn narrow_to(&mut self, places: Range<i64>, slices: &mut impl Slices<T>) -> Result<()> {
+        let mut taken_apart = 0;
+        while let Some(passed) = self.blocks.pop_front_if(|block| block.place < places.start) {
+            (self.bytes, taken_apart) = (self.bytes - passed.bytes(), passed.slices);
+        }
+        let rest = places.start..self.blocks.front().map_or(places.end, |next| next.place);
+        match taken_apart {
+            0 | 1 => Ok(()),
+            2..=BLOCK => slices.each(rest, End::Last, &mut |place, slice| {
+                self.prepend(Block::of(place, slice), false);
+                NextUse::Soon
+            }),
+            _ => self.add_blocks(rest, slices),
+        }
+    }
+
+    /// Adds the slices that come just before the present ones.
+    fn add_blocks(&mut self, places: Range<i64>, slices: &mut impl Slices<T>) -> Result<()> {
+        let (mut added, mut room) = (0, 0);
+        slices.each(places, End::Last, &mut |place, slice| {
+            self.prepend(Block::of(place, slice), room > 0);
+            if room == 0 {
+                (added, room) = (added + 1, block_size(added));
+            }
+            room -= 1;
+            NextUse::Unknown
+        })
+    }
+
+    fn prepend(&mut self, mut block: Block<T>, joins_first: bool) {
+        self.blocks.front().into_iter().for_each(|first| block.merged.append(&first.merged));
+        if let Some(first) = self.blocks.pop_front_if(|_| joins_first) {
+            (self.bytes, block.slices) = (self.bytes - first.bytes(), block.slices + first.slices);
+        }
+        while let Some(last) = self.blocks.pop_back_if(|_| self.bytes > MOST_BYTES * 3 / 4) {
+            self.bytes -= last.bytes();
+            self.blocks.back_mut().unwrap_or(&mut block).slices += last.slices;
+        }
+        self.bytes += block.bytes();
+        self.blocks.push_front(block);
+    }
+}
+
+impl<T: Mergeable> Newer<T> {
+    fn append(&mut self, place: i64, slice: &T) {
+        if let Some((last, earlier)) = self.blocks.split_last_mut() {
+            if last.slices < block_size(earlier.len()) || self.full_bytes > MOST_BYTES / 4 {
+                last.slices += 1;
+                return last.merged.append(slice);
+            }
+            self.full.append(&last.merged);
+            self.full_bytes += last.bytes();
+        }
+        self.blocks.push(Block::of(place, slice));
     }
 }
 
@@ -150,7 +215,7 @@ impl Merges {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
+    use std::collections::{BTreeMap, BTreeSet};
 
     use super::*;
     use crate::aggregate::{Aggregate, Needs};
@@ -160,7 +225,10 @@ mod tests {
     #[derive(Default)]
     struct Counting {
         slices: BTreeMap<i64, Summary>,
-        merges: usize,
+        reads: usize,
+        /// Those that a cache would not hold, and how often one of them was read.
+        shelved: BTreeSet<i64>,
+        misses: usize,
     }
 
     impl Counting {
@@ -172,7 +240,7 @@ mod tests {
                 summary.add(&fields, EventTime(place), false, Needs::of(&[Aggregate::Sum]));
                 (place, summary)
             };
-            Counting { slices: places.map(slice).collect(), merges: 0 }
+            Counting { slices: places.map(slice).collect(), ..Counting::default() }
         }
 
         fn check(&mut self, rolling: &mut Rolling<Summary>, window: Range<i64>) {
@@ -186,14 +254,17 @@ mod tests {
     }
 
     impl Slices<Summary> for Counting {
-        fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>> {
-            let mut places = self.slices.range(range).map(|(place, _)| *place);
-            Ok(if matches!(end, End::First) { places.next() } else { places.next_back() })
-        }
-
-        fn append_to(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
-            self.merges += 1;
-            merged.merge(&self.slices[&place]);
+        fn each(&mut self, range: Range<i64>, from: End, look: Look<Summary>) -> Result<()> {
+            let mut slices = self.slices.range(range);
+            while let Some((place, slice)) = from.take(&mut slices) {
+                self.reads += 1;
+                self.misses += usize::from(self.shelved.contains(place));
+                match look(*place, slice) {
+                    NextUse::Soon => _ = self.shelved.remove(place),
+                    NextUse::Distant => _ = self.shelved.insert(*place),
+                    NextUse::Unknown => {}
+                }
+            }
             Ok(())
         }
     }
@@ -202,7 +273,7 @@ mod tests {
     fn a_window_is_the_merge_of_its_slices_whichever_came_before() {
         let mut random = fastrand::Rng::with_seed(1);
         let mut slices = Counting::of((-500..500).filter(|_| random.u8(..3) == 0), 1);
-        for size in [20, 75, 300] {
+        for size in [20, 75, 300, 700] {
             let (mut rolling, mut start) = (Rolling::default(), -500 - size);
             while start < 520 {
                 slices.check(&mut rolling, start..start + size);
@@ -212,27 +283,47 @@ mod tests {
     }
 
     #[test]
-    fn each_slice_is_read_at_most_three_times_whatever_the_overlap() {
-        let (mut slices, mut rolling) = (Counting::of(0..1000, 1), Rolling::default());
-        (-99..1000).for_each(|start| slices.check(&mut rolling, start..start + 100));
-        assert!(slices.merges <= 3000, "{}", slices.merges);
+    fn a_slice_is_read_at_most_three_times_and_few_at_once_whatever_the_overlap() {
+        for (overlap, times) in [(2, 2), (10, 2), (12, 2), (13, 2), (100, 2), (500, 3)] {
+            let (mut slices, mut rolling) = (Counting::of(0..1200, 1), Rolling::default());
+            for start in 1 - overlap..1200 {
+                let before = slices.reads;
+                slices.check(&mut rolling, start..start + overlap);
+                assert!(slices.reads - before <= BLOCK * BLOCK, "{overlap} {start}");
+            }
+            assert!(slices.reads <= times * 1200, "{overlap}: {}", slices.reads);
+        }
     }
 
     #[test]
-    fn few_merges_are_kept_of_a_long_window() {
-        let (mut slices, mut rolling) = (Counting::of(0..2000, 1), Rolling::default());
-        for start in 0..1100 {
-            slices.check(&mut rolling, start..start + 1000);
-            assert!(rolling.older.len() < 70, "{}", rolling.older.len());
+    fn only_a_long_window_shelves_slices_and_it_keeps_two_small_blocks_at_most() {
+        let (mut slices, mut rolling) = (Counting::of(0..1100, 1), Rolling::default());
+        (0..1100).for_each(|start| slices.check(&mut rolling, start - 10..start));
+        assert!(slices.shelved.is_empty());
+        for start in -99..1000 {
+            slices.check(&mut rolling, start..start + 100);
+            let kept = (start.max(0)..start + 100).filter(|place| !slices.shelved.contains(place)).count();
+            assert!(kept <= 2 * BLOCK, "{start}: {kept}");
+        }
+        assert!(slices.misses <= 1000, "{}", slices.misses);
+    }
+
+    #[test]
+    fn few_merges_are_kept_of_the_longest_window() {
+        let (mut slices, mut rolling) = (Counting::of(0..31_000, 1), Rolling::default());
+        for start in 0..21_000 {
+            assert_eq!(rolling.slide_to(start..start + 10_000, &mut slices).unwrap().readings, 10_000);
+            let kept = rolling.older.blocks.len() + rolling.newer.blocks.len();
+            assert!(kept < 120, "{kept}");
         }
     }
 
     #[test]
     fn large_summaries_stay_within_the_bound() {
-        let (mut slices, mut rolling) = (Counting::of(0..300, 200), Rolling::default());
-        for start in 0..150 {
-            slices.check(&mut rolling, start..start + 150);
-            assert!(rolling.heap_bytes() < MOST_BYTES * 11 / 10);
+        let (mut slices, mut rolling) = (Counting::of(0..900, 250), Rolling::default());
+        for start in (0..600).step_by(3) {
+            slices.check(&mut rolling, start..start + 300);
+            assert!(rolling.heap_bytes() < MOST_BYTES * 12 / 10, "{}", rolling.heap_bytes());
         }
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Mergeable;
 use super::exact::ExactSum;
-use crate::state::Row;
+use crate::state::{Result, Row, codec};
 use crate::time::EventTime;
 
 /// Points that may wait for the watermark. Past that, the oldest is folded in early.
@@ -70,11 +70,6 @@ impl Passage {
             None => self.0 = Some(next.clone()),
         }
     }
-
-    pub fn follow(&mut self, trace: &Trace) {
-        self.append(&trace.settled);
-        trace.waiting.iter().for_each(|point| self.extend(&Stretch::at(*point)));
-    }
 }
 
 impl Mergeable for Passage {
@@ -98,6 +93,10 @@ impl Row for Trace {
     fn heap_bytes(&self) -> usize {
         self.waiting.capacity() * size_of::<Point>()
     }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        codec::decode_quickly(bytes)
+    }
 }
 
 impl Trace {
@@ -111,6 +110,12 @@ impl Trace {
         for point in self.waiting.drain(..passed.max(excess)) {
             self.settled.extend(&Stretch::at(point));
         }
+    }
+
+    pub fn passage(&self) -> Passage {
+        let mut passage = self.settled.clone();
+        self.waiting.iter().for_each(|point| passage.extend(&Stretch::at(*point)));
+        passage
     }
 
     pub fn last(&self) -> Option<Point> {

@@ -3,8 +3,8 @@
 //! Fields and variants are stored by position, to save wear. Their order in a stored type is therefore part of the
 //! file format: add new ones at the end, with a default.
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::state::{Result, StateError};
 
@@ -17,11 +17,18 @@ pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
 }
 
 pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    // Without the erasure, the program would hold a copy of the whole parser for each type, and pass its size limit.
     let mut parser = serde_cbor::Deserializer::from_slice(bytes);
-    let value =
-        erased_serde::deserialize(&mut <dyn erased_serde::Deserializer>::erase(&mut parser)).map_err(undecodable)?;
-    parser.end().map(|()| value).map_err(undecodable)
+    shared(&mut parser).and_then(|value| parser.end().map(|()| value)).map_err(undecodable)
+}
+
+/// Is faster, and makes the program larger by a copy of the parser for each type within `T` that is not [`shared`].
+pub fn decode_quickly<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    serde_cbor::from_slice(bytes).map_err(undecodable)
+}
+
+/// Reads through the one copy of the parser that all types share. With one each, the program would pass its size limit.
+pub fn shared<'de, T: Deserialize<'de>, D: Deserializer<'de>>(parser: D) -> std::result::Result<T, D::Error> {
+    erased_serde::deserialize(&mut <dyn erased_serde::Deserializer>::erase(parser)).map_err(D::Error::custom)
 }
 
 fn undecodable(error: impl std::fmt::Display) -> StateError {

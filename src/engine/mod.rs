@@ -156,6 +156,9 @@ impl Engine {
             let mut world = core.world(rows);
             world.wake_up(&address, deadline)?;
             world.deliver_letters(None)?;
+            if core.has_made_enough() {
+                break;
+            }
         }
         Ok(true)
     }
@@ -248,6 +251,11 @@ impl Engine {
 }
 
 impl Core {
+    /// One key of a sliding window can make as many records as its overlap.
+    fn has_made_enough(&self) -> bool {
+        self.output.len() >= BUDGET
+    }
+
     fn world<'a>(&'a mut self, rows: &'a mut dyn Rows) -> World<'a> {
         let Core { catalog, options, cache, root, wakes, output, post, .. } = self;
         World { catalog, options, state: State { cache, rows }, root, wakes, output, post }

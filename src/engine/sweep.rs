@@ -121,6 +121,9 @@ impl Core {
                 }
                 return Ok(());
             }
+            if self.has_made_enough() {
+                break;
+            }
         }
         self.sweep = Some(sweep);
         Ok(())

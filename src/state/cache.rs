@@ -5,13 +5,13 @@
 
 use std::any::Any;
 use std::hash::BuildHasher;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use hashbrown::{DefaultHashBuilder, HashTable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Key, Result, Rows, StateError, codec};
+use super::{End, Key, Result, Rows, StateError, codec};
 use crate::compare::same;
 
 /// What a slot, its place in the index and its allocations take beside the row and key themselves.
@@ -22,6 +22,10 @@ pub trait Row: Serialize + DeserializeOwned + 'static {
     /// Roughly the bytes that it owns outside itself.
     fn heap_bytes(&self) -> usize {
         0
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        codec::decode(bytes)
     }
 }
 
@@ -84,6 +88,21 @@ impl Cache {
         self.index.find(self.hasher.hash_one(key), |&at| same(&self.slots[at as usize].key, key)).map(|&at| at as usize)
     }
 
+    /// A row that is not leased, and its slot.
+    fn get<T: Row>(&self, key: &[u8]) -> Option<(usize, &T)> {
+        let at = self.find(key)?;
+        Some((at, (self.slots[at].row.as_deref()? as &dyn Any).downcast_ref()?))
+    }
+
+    /// Takes a stored row that it doesn't have yet, unless another would have to leave.
+    fn offer<T: Row>(&mut self, key: &[u8], row: T) {
+        let bytes = weight(key, &row);
+        if self.bytes + bytes <= self.limit {
+            let at = self.occupy(key, Box::new(row));
+            (self.slots[at].bytes, self.bytes) = (bytes, self.bytes + bytes);
+        }
+    }
+
     #[inline(always)]
     fn lend<T: Row>(&mut self, at: usize) -> Result<Lease<T>> {
         let Some(row) = self.slots[at].row.take() else { return Err(misused()) };
@@ -122,6 +141,10 @@ impl Cache {
         Ok(())
     }
 
+    fn evict(&mut self, at: usize, rows: &mut dyn Rows) -> Result<()> {
+        self.write_back(at, rows).map(|()| self.vacate(at))
+    }
+
     /// Encodes every changed row into `rows`.
     pub fn flush(&mut self, rows: &mut dyn Rows) -> Result<()> {
         while let Some(at) = self.dirty.pop() {
@@ -140,12 +163,16 @@ impl Cache {
             self.hand = (self.hand + 1) % self.slots.len();
             let slot = &mut self.slots[self.hand];
             if slot.row.is_some() && !std::mem::take(&mut slot.used) {
-                self.write_back(self.hand, rows)?;
-                self.vacate(self.hand);
+                self.evict(self.hand, rows)?;
             }
         }
         Ok(())
     }
+}
+
+#[inline(always)]
+fn weight<T: Row>(key: &[u8], row: &T) -> usize {
+    SLOT_OVERHEAD + key.len() + size_of::<T>() + row.heap_bytes()
 }
 
 #[cold]
@@ -197,12 +224,39 @@ pub struct Peek<'a> {
 
 impl Peek<'_> {
     pub fn read<T: Row, R>(&self, key: &Key, look: impl FnOnce(&T) -> R) -> Result<Option<R>> {
-        let cached = self.cache.find(key).and_then(|at| self.cache.slots[at].row.as_deref());
-        match cached.and_then(|row| (row as &dyn Any).downcast_ref()) {
-            Some(row) => Ok(Some(look(row))),
+        match self.cache.get(key) {
+            Some((_, row)) => Ok(Some(look(row))),
             None => Ok(self.rows.load(key)?.as_ref().map(look)),
         }
     }
+
+    /// Shows the rows whose keys are `prefix` and a number in the range, from one of its ends.
+    pub fn each<T: Row>(
+        &self,
+        prefix: &Key,
+        range: Range<i64>,
+        from: End,
+        mut look: impl FnMut(i64, &T),
+    ) -> Result<()> {
+        self.rows.scan_numbered(prefix, range, from, |number, key, value| {
+            match self.cache.get(key) {
+                Some((_, row)) => look(number, row),
+                None => look(number, &T::decode(value)?),
+            }
+            Ok(())
+        })
+    }
+}
+
+/// When a row that has just been read will be needed again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NextUse {
+    /// It enters the cache, if there is room.
+    Soon,
+    /// It leaves the cache.
+    Distant,
+    /// It stays where it is.
+    Unknown,
 }
 
 /// Rows seen through a cache. A key is used either through leases or through `rows`, never both.
@@ -220,7 +274,7 @@ impl State<'_> {
     /// Returns the row's slot, if it is stored.
     #[inline(never)]
     fn load<T: Row>(&mut self, key: &Key) -> Result<Option<usize>> {
-        Ok(self.rows.load::<T>(key)?.map(|row| self.cache.occupy(key, Box::new(row))))
+        self.rows.get(key)?.map(|bytes| Ok(self.cache.occupy(key, Box::new(T::decode(&bytes)?)))).transpose()
     }
 
     /// A new row that is never changed is never stored.
@@ -260,8 +314,7 @@ impl State<'_> {
         let Lease { row, at, changed, stored } = lease;
         let slot = &mut self.cache.slots[at];
         let is_weighed = changed || slot.bytes == 0;
-        let bytes =
-            if is_weighed { SLOT_OVERHEAD + slot.key.len() + size_of::<T>() + row.heap_bytes() } else { slot.bytes };
+        let bytes = if is_weighed { weight(&slot.key, &*row) } else { slot.bytes };
         slot.row = Some(row);
         slot.used = true;
         // Mostly a row is as large as before, and is either unchanged or already waits for the next flush.
@@ -304,9 +357,27 @@ impl State<'_> {
         Ok(Some(seen))
     }
 
-    /// For reading many rows once, which would push those in steady use out of the cache. None of them may be leased.
-    pub fn peek(&self) -> Peek<'_> {
-        Peek { cache: self.cache, rows: self.rows }
+    /// As [`Peek::each`], and `look` says which rows belong in the cache. None of them may be leased.
+    pub fn each<T: Row>(
+        &mut self,
+        prefix: &Key,
+        range: Range<i64>,
+        from: End,
+        mut look: impl FnMut(i64, &T) -> NextUse,
+    ) -> Result<()> {
+        let (cache, mut leaving) = (&mut *self.cache, Vec::new());
+        (self.rows as &dyn Rows).scan_numbered(prefix, range, from, |number, key, value| {
+            if let Some((at, row)) = cache.get(key) {
+                leaving.extend((look(number, row) == NextUse::Distant).then_some(at));
+            } else {
+                let row = T::decode(value)?;
+                if look(number, &row) == NextUse::Soon {
+                    cache.offer(key, row);
+                }
+            }
+            Ok(())
+        })?;
+        leaving.into_iter().try_for_each(|at| cache.evict(at, self.rows))
     }
 
     /// Deletes a row of any type. It must not be leased.

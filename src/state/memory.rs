@@ -1,10 +1,9 @@
 //! Rows that live only in memory, for `replay` and for tests.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map;
 use std::ops::{Bound, Range};
 
-use super::{Key, Result, Rows};
+use super::{End, Result, Rows, Visitor};
 
 #[derive(Clone, Debug, Default)]
 pub struct MemoryRows(BTreeMap<Box<[u8]>, Box<[u8]>>);
@@ -19,18 +18,18 @@ impl MemoryRows {
     }
 }
 
-/// The lowest key in the range. A search for one bound costs half as much as for both.
-fn first_within<V>(map: &BTreeMap<Box<[u8]>, V>, range: Range<&[u8]>) -> Option<Key> {
-    let (key, _) = map.range::<[u8], _>((Bound::Included(range.start), Bound::Unbounded)).next()?;
-    (**key < *range.end).then(|| Key::from(&key[..]))
-}
-
-/// The entries in `range`, and none if it is upside down.
-pub(crate) fn within<'m, V>(
-    map: &'m BTreeMap<Box<[u8]>, V>,
-    range: Range<&[u8]>,
-) -> btree_map::Range<'m, Box<[u8]>, V> {
-    map.range::<[u8], _>((Bound::Included(range.start), Bound::Excluded(range.end.max(range.start))))
+/// The entries in a range, from one of its ends. Only that end is searched for, since most walks are short.
+pub(crate) fn walk<'a, V>(
+    map: &'a BTreeMap<Box<[u8]>, V>,
+    range: Range<&'a [u8]>,
+    from: End,
+) -> impl Iterator<Item = (&'a [u8], &'a V)> {
+    let mut entries = map.range::<[u8], _>(match from {
+        End::First => (Bound::Included(range.start), Bound::Unbounded),
+        End::Last => (Bound::Unbounded, Bound::Excluded(range.end)),
+    });
+    let entries = std::iter::from_fn(move || from.take(&mut entries).map(|(key, value)| (&**key, value)));
+    entries.take_while(move |(key, _)| if from == End::First { *key < range.end } else { *key >= range.start })
 }
 
 impl Rows for MemoryRows {
@@ -47,11 +46,12 @@ impl Rows for MemoryRows {
         Ok(())
     }
 
-    fn first(&self, range: Range<&[u8]>) -> Result<Option<Key>> {
-        Ok(first_within(&self.0, range))
-    }
-
-    fn last(&self, range: Range<&[u8]>) -> Result<Option<Key>> {
-        Ok(within(&self.0, range).next_back().map(|(key, _)| Key::from(&key[..])))
+    fn scan(&self, range: Range<&[u8]>, from: End, visit: Visitor) -> Result<()> {
+        for (key, value) in walk(&self.0, range, from) {
+            if !visit(key, value)? {
+                break;
+            }
+        }
+        Ok(())
     }
 }

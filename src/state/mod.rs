@@ -4,13 +4,14 @@ mod cache;
 mod key;
 mod memory;
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 pub use crate::cbor::stored as codec;
-pub use cache::{Cache, Lease, Peek, Row, Shortcut, State};
+pub use cache::{Cache, Lease, NextUse, Peek, Row, Shortcut, State};
 pub use key::{Key, Parts, Space};
 pub use memory::MemoryRows;
-pub(crate) use memory::within;
+pub(crate) use memory::walk;
 
 /// State could not be read or written. Whatever was built on it must be thrown away and loaded again.
 #[derive(Debug, thiserror::Error)]
@@ -35,19 +36,38 @@ impl From<serde_json::Error> for StateError {
 
 pub type Result<T> = std::result::Result<T, StateError>;
 
+/// The end of a range that a search starts from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    First,
+    Last,
+}
+
+impl End {
+    pub(crate) fn take<T>(self, items: &mut impl DoubleEndedIterator<Item = T>) -> Option<T> {
+        if self == End::First { items.next() } else { items.next_back() }
+    }
+
+    /// The key that is nearer to this end is the lesser.
+    pub(crate) fn order(self, a: &[u8], b: &[u8]) -> Ordering {
+        if self == End::First { a.cmp(b) } else { b.cmp(a) }
+    }
+}
+
+/// Is shown a row's key and value, and says whether it wants the next.
+pub type Visitor<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<bool>;
+
 /// Rows in the order of their keys. Reads see all earlier writes.
 pub trait Rows {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
     fn put(&mut self, key: &[u8], value: Vec<u8>);
     fn delete(&mut self, key: &[u8]) -> Result<()>;
-    /// The lowest key in the range.
-    fn first(&self, range: Range<&[u8]>) -> Result<Option<Key>>;
-    /// The highest key in the range.
-    fn last(&self, range: Range<&[u8]>) -> Result<Option<Key>>;
+    /// Shows the rows in a range, from one of its ends.
+    fn scan(&self, range: Range<&[u8]>, from: End, visit: Visitor) -> Result<()>;
 }
 
-/// Typed access for rows that are too seldom read to deserve a place in the cache.
 impl dyn Rows + '_ {
+    /// For rows that are too seldom read to deserve a place in the cache.
     pub fn load<T: serde::de::DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
         self.get(key)?.map(|bytes| codec::decode(&bytes)).transpose()
     }
@@ -55,6 +75,39 @@ impl dyn Rows + '_ {
     pub fn save<T: serde::Serialize>(&mut self, key: &Key, value: &T) -> Result<()> {
         self.put(key, codec::encode(value)?);
         Ok(())
+    }
+
+    fn nearest(&self, range: Range<&[u8]>, to: End) -> Result<Option<Key>> {
+        let mut found = None;
+        self.scan(range, to, &mut |key, _| {
+            found = Some(key.into());
+            Ok(false)
+        })?;
+        Ok(found)
+    }
+
+    /// The lowest key in the range.
+    pub fn first(&self, range: Range<&[u8]>) -> Result<Option<Key>> {
+        self.nearest(range, End::First)
+    }
+
+    /// The highest key in the range.
+    pub fn last(&self, range: Range<&[u8]>) -> Result<Option<Key>> {
+        self.nearest(range, End::Last)
+    }
+
+    /// Shows the number, key and value of each row whose key is `prefix` and a number in the range.
+    fn scan_numbered(
+        &self,
+        prefix: &Key,
+        range: Range<i64>,
+        from: End,
+        mut visit: impl FnMut(i64, &[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (start, end) = (prefix.clone().number(range.start), prefix.clone().number(range.end));
+        self.scan(&start..&end, from, &mut |key, value| {
+            visit(Key::from(key).after(prefix).number()?, key, value).map(|()| true)
+        })
     }
 
     /// The lowest key that starts with `prefix` and is not below `from`.

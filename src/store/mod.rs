@@ -6,18 +6,22 @@
 //! Opening replays the log, which is harmless for the rows that a fold had already moved.
 
 mod disk;
+mod gaps;
 mod guard;
 mod overlay;
+mod rows;
 mod tables;
 
+use std::cell::RefCell;
 use std::ops::Range;
 
 pub use disk::{DATABASE_FILE, Disk, Opened, StateDir};
+use gaps::Gaps;
 use overlay::{Change, Overlay};
 use redb::{CompactionMode, Database, ReadableDatabase, ReadableTable, WriteTransaction};
 use tables::{LOG, OUTBOX, ROWS, View};
 
-use crate::state::{Key, Result, Rows, StateError};
+use crate::state::{End, Key, Result, StateError};
 
 /// With redb's header, a piece of the log fills one page.
 const LOG_PIECE: usize = 4064;
@@ -63,6 +67,8 @@ pub struct Store {
     pending_record_bytes: usize,
     /// Committed to the log, and not folded yet.
     logged: Overlay,
+    /// Searches add to it.
+    gaps: RefCell<Gaps>,
     /// The size of the changes that were logged since the last fold began.
     log_bytes: usize,
     commits: u64,
@@ -80,6 +86,7 @@ impl Store {
             pending_records: Vec::new(),
             pending_record_bytes: 0,
             logged: Overlay::default(),
+            gaps: RefCell::default(),
             log_bytes: 0,
             commits: 0,
             fold: None,
@@ -175,8 +182,8 @@ impl Store {
     fn fold_deletions(&mut self) -> Result<()> {
         let mut from = Box::default();
         loop {
-            let deleted = self.logged.range(&from..ABOVE_ALL_KEYS).filter(|(_, change)| change.is_none());
-            let keys = Vec::from_iter(deleted.take(CRAMPED_STEP).map(|(key, _)| key.clone()));
+            let deleted = self.logged.walk(&from..ABOVE_ALL_KEYS, End::First).filter(|(_, change)| change.is_none());
+            let keys = Vec::from_iter(deleted.take(CRAMPED_STEP).map(|(key, _)| Box::<[u8]>::from(key)));
             if keys.is_empty() {
                 return Ok(());
             }
@@ -238,7 +245,7 @@ impl Store {
         let Some(fold) = &mut self.fold else { return Ok(()) };
         let mut rows = transaction.open_table(ROWS)?;
         for _ in 0..most {
-            let next = self.logged.range(&fold.from..ABOVE_ALL_KEYS).next().map(|(key, _)| key.clone());
+            let next = self.logged.walk(&fold.from..ABOVE_ALL_KEYS, End::First).next().map(|(key, _)| Key::from(key));
             let Some((key, change)) = next.and_then(|key| self.logged.forget(&key)) else {
                 transaction.open_table(LOG)?.retain_in(..fold.since << PIECE_BITS, |_, _| false)?;
                 self.fold = None;
@@ -251,70 +258,5 @@ impl Store {
             fold.from = key;
         }
         Ok(())
-    }
-
-    fn change(&self, key: &[u8]) -> Option<&Change> {
-        self.pending.get(key).or_else(|| self.logged.get(key))
-    }
-
-    /// The key nearest to one end of the range, across the two overlays and the table.
-    fn seek(&self, range: Range<&[u8]>, backward: bool) -> Result<Option<Key>> {
-        let mut range = range;
-        let mut found = None;
-        for overlay in [&self.pending, &self.logged] {
-            let is_live =
-                |(key, change): &(&[u8], &Change)| change.is_some() && !matches!(self.pending.get(key), Some(None));
-            let mut changes = overlay.range(range.clone()).map(|(key, change)| (&**key, change));
-            if let Some((key, _)) = if backward { changes.rfind(is_live) } else { changes.find(is_live) } {
-                // The layers below matter only as far as this key.
-                range = if backward { key..range.end } else { range.start..key };
-                found = Some(Key::from(key));
-            }
-        }
-        if range.start >= range.end {
-            return Ok(found);
-        }
-        let mut stored = self.view()?.rows.range(range)?;
-        while let Some(row) = if backward { stored.next_back() } else { stored.next() } {
-            let (key, _) = row?;
-            if !matches!(self.change(key.value()), Some(None)) {
-                return Ok(Some(Key::from(key.value())));
-            }
-        }
-        Ok(found)
-    }
-}
-
-impl Rows for Store {
-    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        Ok(match self.change(key) {
-            Some(change) => change.as_deref().map(Vec::from),
-            None => self.view()?.rows.get(key)?.map(|value| value.value().to_vec()),
-        })
-    }
-
-    fn put(&mut self, key: &[u8], value: Vec<u8>) {
-        self.pending.set(key.into(), Some(value.into()));
-    }
-
-    fn delete(&mut self, key: &[u8]) -> Result<()> {
-        let is_committed = match self.logged.get(key) {
-            Some(change) => change.is_some(),
-            None => self.view()?.rows.get(key)?.is_some(),
-        };
-        if is_committed {
-            self.pending.set(key.into(), None);
-        } else {
-            self.pending.forget(key);
-        }
-        Ok(())
-    }
-
-    fn first(&self, range: Range<&[u8]>) -> Result<Option<Key>> {
-        self.seek(range, false)
-    }
-
-    fn last(&self, range: Range<&[u8]>) -> Result<Option<Key>> {
-        self.seek(range, true)
     }
 }

@@ -1,11 +1,11 @@
 //! Changed rows that are not in the keyed table yet.
 
-use std::collections::{BTreeMap, btree_map};
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde_bytes::{ByteBuf, Bytes};
 
-use crate::state::{Result, StateError, codec, within};
+use crate::state::{End, Result, StateError, codec, walk};
 
 /// What an entry of the map and its two allocations take beside their contents.
 const ENTRY_OVERHEAD: usize = 80;
@@ -40,8 +40,8 @@ impl Overlay {
         self.rows.get(key)
     }
 
-    pub fn range(&self, range: Range<&[u8]>) -> btree_map::Range<'_, Box<[u8]>, Change> {
-        within(&self.rows, range)
+    pub fn walk<'a>(&'a self, range: Range<&'a [u8]>, from: End) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+        walk(&self.rows, range, from).map(|(key, change)| (key, change.as_deref()))
     }
 
     pub fn set(&mut self, key: Box<[u8]>, change: Change) {

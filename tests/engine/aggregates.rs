@@ -178,8 +178,9 @@ proptest! {
     #[test]
     fn what_a_sliding_window_keeps_for_the_next_changes_no_record(
         readings in prop::collection::vec((0..3u8, 0..4u8, 0..9u8, 0..50i32, 0..40u8), 1..200),
+        size in prop::sample::select(vec![25, 75]),
     ) {
-        let shape = "type = \"sliding\"\nsize = \"25s\"\nevery = \"2s\"\nallowed_lateness = \"4s\"\ngroup_by = \"{site}\"";
+        let shape = format!("type = \"sliding\"\nsize = \"{size}s\"\nevery = \"2s\"\nallowed_lateness = \"4s\"\ngroup_by = \"{{site}}\"");
         let records = [false, true].map(|forgets| {
             let (mut bench, mut now) = (Bench::new(&format!("{STAMPED}clock = {{ mode = \"device\" }}"), &format!("{shape}\n{ORDERED}")), 0.0);
             for &(device, pause, delay, n, luck) in &readings {

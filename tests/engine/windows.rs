@@ -1,4 +1,5 @@
 use serde_json::json;
+use tidegate::engine::{Input, Options};
 
 use crate::bench::*;
 use crate::common::*;
@@ -84,6 +85,37 @@ fn a_sliding_window_holds_the_readings_of_all_its_slices() {
     let expected =
         ["a -20..5 on_time r0: 1", "a -10..15 on_time r0: 7", "a 0..25 on_time r0: 7", "a 10..35 on_time r0: 4"];
     assert_eq!(bench.windows(), expected);
+}
+
+#[test]
+fn a_long_sliding_window_has_the_same_sums_with_any_cache() {
+    let sum = |start: i32| (start.max(0)..(start + 400).min(1000)).filter(|time| time % 7 != 3).sum::<i32>();
+    let expected =
+        Vec::from_iter((-399..1000).map(|start| format!("a {start}..{} on_time r0: {}", start + 400, sum(start))));
+    let configuration = source(STAMPED) + &window("type = \"sliding\"\nsize = \"400s\"\nevery = \"1s\"");
+    for cache_bytes in [16 << 10, 1 << 20] {
+        let mut bench = Bench::with(&configuration, Options { cache_bytes, ..Options::default() });
+        for time in (0..1000).filter(|time| time % 7 != 3).map(f64::from) {
+            bench.at(time).send("a", time, time);
+        }
+        assert_eq!(bench.end().windows(), expected);
+    }
+}
+
+#[test]
+fn a_step_of_work_ends_once_it_has_made_many_records() {
+    for is_the_end in [false, true] {
+        let mut bench = Bench::new(STAMPED, "type = \"sliding\"\nsize = \"100s\"\nevery = \"1s\"");
+        (0..50).for_each(|device| _ = bench.live(&format!("d{device}"), [0], 0.0));
+        let Bench { engine, rows, now, .. } = if is_the_end { bench.input(Input::End) } else { bench.skip_to(900.0) };
+        let (mut steps, mut is_more) = (Vec::new(), true);
+        while is_more {
+            is_more = engine.work(rows, *now).unwrap();
+            steps.push(engine.output().count());
+        }
+        assert_eq!(steps.iter().sum::<usize>(), 5000);
+        assert!(steps.iter().all(|records| *records < 400), "{steps:?}");
+    }
 }
 
 #[test]

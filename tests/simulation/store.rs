@@ -1,9 +1,21 @@
 //! The store against the simplest thing that could be right.
 
-use tidegate::state::{MemoryRows, Rows};
+use std::ops::Range;
+
+use tidegate::state::{End, MemoryRows, Rows};
 use tidegate::store::{Disk, FoldLimits, Store};
 
 use crate::medium::Medium;
+
+fn scanned(rows: &dyn Rows, range: Range<&[u8]>, from: End, most: usize) -> Vec<(Vec<u8>, Vec<u8>)> {
+    let mut found = Vec::new();
+    let mut visit = |key: &[u8], value: &[u8]| {
+        found.push((key.to_vec(), value.to_vec()));
+        Ok(found.len() < most)
+    };
+    rows.scan(range, from, &mut visit).unwrap();
+    found
+}
 
 #[test]
 fn through_folds_and_reopening_it_holds_what_a_map_holds() {
@@ -26,7 +38,12 @@ fn through_folds_and_reopening_it_holds_what_a_map_holds() {
                     store.put(&key, value.clone());
                     model.put(&key, value);
                 }
-                45..80 => store.delete(&key).and(model.delete(&key)).unwrap(),
+                45 => {
+                    for (key, _) in scanned(&model, &key..&other, End::First, 20) {
+                        store.delete(&key).and(model.delete(&key)).unwrap();
+                    }
+                }
+                46..80 => store.delete(&key).and(model.delete(&key)).unwrap(),
                 80 => committed = store.shrink().map(|()| model.clone()).unwrap(),
                 81..99 => committed = store.commit(&[], chance.u8(..9) > 0).map(|_| model.clone()).unwrap(),
                 _ => {
@@ -34,8 +51,9 @@ fn through_folds_and_reopening_it_holds_what_a_map_holds() {
                     (store, model) = (Store::open(medium.open().unwrap(), limits.clone()).unwrap(), committed.clone());
                 }
             }
+            let most = chance.usize(1..30);
             let view = |rows: &dyn Rows| {
-                (rows.get(&other).unwrap(), rows.first(&key..&other).unwrap(), rows.last(&key..&other).unwrap())
+                (rows.get(&other).unwrap(), [End::First, End::Last].map(|from| scanned(rows, &key..&other, from, most)))
             };
             assert_eq!(view(&store), view(&model), "seed {seed}");
         }

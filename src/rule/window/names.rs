@@ -8,11 +8,12 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::panes::RowKind;
-use crate::aggregate::{End, Slices, Summary};
+use super::sliced::first_from;
+use crate::aggregate::Slices;
 use crate::engine::Context;
 use crate::limits;
 use crate::reading::{Field, FieldName};
-use crate::state::{Result, Row, codec};
+use crate::state::{End, NextUse, Result, Row, codec};
 
 #[derive(Serialize, Deserialize)]
 struct Names {
@@ -45,7 +46,7 @@ pub(super) fn admit(context: &mut Context, fields: &[Field], reach: Range<i64>) 
     let mut names = context.world.state.lease_or(&RowKind::Names.prefix(context), new)?;
     let is_covered = names.covers.start <= reach.start && reach.end <= names.covers.end;
     if !is_covered || !names.has_room_for(fields) {
-        let is_newest = context.find(End::First, reach.end..i64::MAX)?.is_none();
+        let is_newest = first_from(context, reach.end)?.is_none();
         let covers = reach.start..if is_newest { i64::MAX } else { reach.end };
         if covers != names.covers {
             *names = Names { all: in_use(context, covers.clone())?, covers };
@@ -58,14 +59,12 @@ pub(super) fn admit(context: &mut Context, fields: &[Field], reach: Range<i64>) 
     context.world.state.release(names).map(|()| has_room)
 }
 
-fn in_use(context: &mut Context, mut places: Range<i64>) -> Result<BTreeSet<FieldName>> {
+fn in_use(context: &mut Context, places: Range<i64>) -> Result<BTreeSet<FieldName>> {
     let mut names = BTreeSet::new();
-    while let Some(place) = context.find(End::First, places.clone())? {
-        let mut slice = Summary::default();
-        context.append_to(place, &mut slice)?;
+    context.each(places, End::First, &mut |_, slice| {
         names.extend(slice.fields().iter().map(|(name, _)| name.clone()));
-        places.start = place + 1;
-    }
+        NextUse::Unknown
+    })?;
     Ok(names)
 }
 

@@ -7,12 +7,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::panes::{Bounds, RowKind};
-use super::sliced::find;
-use crate::aggregate::{Course, End, Merges, Passage, Point, Slices, Trace};
+use crate::aggregate::{Course, Look, Merges, Passage, Point, Slices, Trace};
 use crate::engine::{Context, SourceId};
 use crate::reading::Field;
 use crate::rule::Timed;
-use crate::state::{Key, Result};
+use crate::state::{End, Key, Result};
 use crate::time::{EventTime, Span};
 
 /// One field of one device.
@@ -39,13 +38,9 @@ struct Traces<'t, 'a, 'w> {
 }
 
 impl Slices<Passage> for Traces<'_, '_, '_> {
-    fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>> {
-        find(self.context.world.state.rows, &self.series.prefix, range, end)
-    }
-
-    fn append_to(&mut self, place: i64, merged: &mut Passage) -> Result<()> {
-        let key = self.series.key(EventTime(place));
-        self.context.world.state.peek().read(&key, |trace| merged.follow(trace)).map(drop)
+    fn each(&mut self, range: Range<i64>, from: End, look: Look<Passage>) -> Result<()> {
+        let state = &mut self.context.world.state;
+        state.each(&self.series.prefix, range, from, |place, trace: &Trace| look(place, &trace.passage()))
     }
 }
 

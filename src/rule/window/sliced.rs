@@ -7,25 +7,29 @@ use serde::{Deserialize, Serialize};
 use super::grid::Grid;
 use super::panes::{Bounds, Draft, Panes, RowKind, Sent};
 use super::{Added, Layout, MOST_SHOWN, names, series};
-use crate::aggregate::{End, Merges, Slices, Summary};
+use crate::aggregate::{Look, Merges, Slices, Summary};
 use crate::engine::{Context, Filling};
 use crate::reading::Field;
 use crate::record::Pane;
 use crate::rule::Timed;
-use crate::state::{Key, Lease, Peek, Result, Row, Rows};
+use crate::state::{End, Key, Lease, Peek, Result, Row, Rows, codec};
 use crate::time::EventTime;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Slice {
     summary: Summary,
     /// Of the window that starts here. It is the last to hold this slice, so the two are deleted together.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "codec::shared")]
     sent: Option<Sent>,
 }
 
 impl Row for Slice {
     fn heap_bytes(&self) -> usize {
         self.summary.heap_bytes()
+    }
+
+    fn decode(bytes: &[u8]) -> Result<Self> {
+        codec::decode_quickly(bytes)
     }
 }
 
@@ -35,24 +39,13 @@ fn key(context: &Context, slice: i64) -> Key {
     RowKind::Parts.prefix(context).number(slice)
 }
 
-/// The first or last number in the range that follows `parts` in a key.
-pub(super) fn find(rows: &dyn Rows, parts: &Key, range: Range<i64>, end: End) -> Result<Option<i64>> {
-    let (from, to) = (parts.clone().number(range.start), parts.clone().number(range.end));
-    let found = match end {
-        End::First => rows.first(&from..&to)?,
-        End::Last => rows.last(&from..&to)?,
-    };
-    found.map(|key| key.after(parts).number()).transpose()
+/// The first of the slices under `parts` that starts at or after a place.
+fn first_slice(rows: &dyn Rows, parts: &Key, from: i64) -> Result<Option<i64>> {
+    rows.first_from(parts, &parts.clone().number(from))?.map(|key| key.after(parts).number()).transpose()
 }
 
-impl Slices<Summary> for Context<'_, '_> {
-    fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>> {
-        find(self.world.state.rows, &RowKind::Parts.prefix(self), range, end)
-    }
-
-    fn append_to(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
-        self.world.state.peek().read(&key(self, place), |slice: &Slice| merged.merge(&slice.summary)).map(drop)
-    }
+pub(super) fn first_from(context: &Context, from: i64) -> Result<Option<i64>> {
+    first_slice(context.world.state.rows, &RowKind::Parts.prefix(context), from)
 }
 
 struct Peeked<'a> {
@@ -61,12 +54,15 @@ struct Peeked<'a> {
 }
 
 impl Slices<Summary> for Peeked<'_> {
-    fn find(&self, end: End, range: Range<i64>) -> Result<Option<i64>> {
-        find(self.peek.rows, self.parts, range, end)
+    fn each(&mut self, range: Range<i64>, from: End, look: Look<Summary>) -> Result<()> {
+        self.peek.each(self.parts, range, from, |place, slice: &Slice| _ = look(place, &slice.summary))
     }
+}
 
-    fn append_to(&mut self, place: i64, merged: &mut Summary) -> Result<()> {
-        self.peek.read(&self.parts.clone().number(place), |slice: &Slice| merged.merge(&slice.summary)).map(drop)
+impl Slices<Summary> for Context<'_, '_> {
+    fn each(&mut self, range: Range<i64>, from: End, look: Look<Summary>) -> Result<()> {
+        let parts = RowKind::Parts.prefix(self);
+        self.world.state.each(&parts, range, from, |place, slice: &Slice| look(place, &slice.summary))
     }
 }
 
@@ -182,16 +178,14 @@ impl Layout for Sliced {
 
     fn next(&self, context: &mut Context, last: EventTime) -> Result<Option<EventTime>> {
         let window = self.0.first_window_after(last);
-        Ok(context
-            .find(End::First, window..i64::MAX)?
-            .map(|slice| self.0.last_time(self.0.first_window(slice).max(window))))
+        Ok(first_from(context, window)?.map(|slice| self.0.last_time(self.0.first_window(slice).max(window))))
     }
 
     fn open(&self, peek: &Peek, parts: &Key, last: EventTime) -> Result<Vec<(Bounds, Summary)>> {
         let (grid, mut windows) = (&self.0, Vec::new());
         let (mut slices, mut merges) = (Peeked { peek, parts }, Merges::default());
         let mut window = if EventTime::PLAUSIBLE.contains(&last) { grid.first_window_after(last) } else { i64::MIN };
-        while let Some(first) = slices.find(End::First, window..i64::MAX)?.filter(|_| windows.len() < MOST_SHOWN) {
+        while let Some(first) = first_slice(peek.rows, parts, window)?.filter(|_| windows.len() < MOST_SHOWN) {
             window = grid.first_window(first).max(window);
             windows.push((grid.bounds(window), merges.summary(window..grid.beyond(window), &mut slices)?));
             window = grid.next(window);
@@ -202,10 +196,10 @@ impl Layout for Sliced {
 
     fn purge(&self, context: &mut Context, last: EventTime) -> Result<(Option<EventTime>, EventTime)> {
         let (grid, kept) = (&self.0, self.0.first_window_after(last));
-        let mut first = context.find(End::First, i64::MIN..i64::MAX)?;
+        let mut first = first_from(context, i64::MIN)?;
         while let Some(slice) = first.filter(|slice| *slice < kept) {
             context.world.state.delete(&key(context, slice))?;
-            first = context.find(End::First, slice..i64::MAX)?;
+            first = first_from(context, slice)?;
         }
         if first.is_none() && !grid.is_tumbling() {
             names::forget(context)?;
