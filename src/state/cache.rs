@@ -17,6 +17,9 @@ use crate::compare::same;
 /// What a slot, its place in the index and its allocations take beside the row and key themselves.
 const SLOT_OVERHEAD: usize = 120;
 
+/// Up to here, keeping a row that is far from its next use costs less than encoding and decoding it.
+const SPARE_BYTES: usize = 4 << 20;
+
 /// A value that can be stored and cached.
 pub trait Row: Serialize + DeserializeOwned + 'static {
     /// Roughly the bytes that it owns outside itself.
@@ -86,6 +89,10 @@ impl Cache {
     #[inline(always)]
     fn find(&self, key: &[u8]) -> Option<usize> {
         self.index.find(self.hasher.hash_one(key), |&at| same(&self.slots[at as usize].key, key)).map(|&at| at as usize)
+    }
+
+    fn has_room_to_spare(&self) -> bool {
+        self.bytes <= SPARE_BYTES.min(self.limit / 2)
     }
 
     /// A row that is not leased, and its slot.
@@ -253,7 +260,7 @@ impl Peek<'_> {
 pub enum NextUse {
     /// It enters the cache, if there is room.
     Soon,
-    /// It leaves the cache.
+    /// It leaves the cache, unless that has room to spare.
     Distant,
     /// It stays where it is.
     Unknown,
@@ -368,7 +375,8 @@ impl State<'_> {
         let (cache, mut leaving) = (&mut *self.cache, Vec::new());
         (self.rows as &dyn Rows).scan_numbered(prefix, range, from, |number, key, value| {
             if let Some((at, row)) = cache.get(key) {
-                leaving.extend((look(number, row) == NextUse::Distant).then_some(at));
+                let is_distant = look(number, row) == NextUse::Distant;
+                leaving.extend((is_distant && !cache.has_room_to_spare()).then_some(at));
             } else {
                 let row = T::decode(value)?;
                 if look(number, &row) == NextUse::Soon {
@@ -405,6 +413,25 @@ mod tests {
     use crate::state::{MemoryRows, Space};
 
     impl Row for u8 {}
+
+    #[test]
+    fn rows_that_are_not_needed_for_long_take_half_the_cache_and_come_back_while_there_is_room() {
+        let (prefix, limit) = (Key::new(Space::Keyed), 8000);
+        let mut state = State { cache: &mut Cache::new(limit), rows: &mut MemoryRows::default() };
+        for value in 0..200_u8 {
+            let place = i64::from(value);
+            let mut lease = state.lease_or(&prefix.clone().number(place), || 0).unwrap();
+            *lease = value;
+            state.release(lease).unwrap();
+            state.each(&prefix, place..place + 1, End::First, |_, _: &u8| NextUse::Distant).unwrap();
+            assert!(state.cache.bytes <= limit / 2);
+        }
+        let mut values = Vec::new();
+        let look = |_, value: &u8| (values.push(*value), NextUse::Soon).1;
+        state.each(&prefix, 0..200, End::Last, look).unwrap();
+        assert_eq!(values, Vec::from_iter((0..200).rev()));
+        assert!((limit - 200..=limit).contains(&state.cache.bytes), "{}", state.cache.bytes);
+    }
 
     #[test]
     fn a_shortcut_never_leads_to_a_later_row_in_the_same_slot() {

@@ -1,5 +1,6 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
+use tidegate::engine::Options;
 
 use crate::bench::*;
 use crate::common::*;
@@ -179,10 +180,12 @@ proptest! {
     fn what_a_sliding_window_keeps_for_the_next_changes_no_record(
         readings in prop::collection::vec((0..3u8, 0..4u8, 0..9u8, 0..50i32, 0..40u8), 1..200),
         size in prop::sample::select(vec![25, 75]),
+        cache_bytes in prop::sample::select(vec![20_000, 1 << 20]),
     ) {
         let shape = format!("type = \"sliding\"\nsize = \"{size}s\"\nevery = \"2s\"\nallowed_lateness = \"4s\"\ngroup_by = \"{{site}}\"");
+        let configuration = source(&format!("{STAMPED}clock = {{ mode = \"device\" }}")) + &window(&format!("{shape}\n{ORDERED}"));
         let records = [false, true].map(|forgets| {
-            let (mut bench, mut now) = (Bench::new(&format!("{STAMPED}clock = {{ mode = \"device\" }}"), &format!("{shape}\n{ORDERED}")), 0.0);
+            let (mut bench, mut now) = (Bench::with(&configuration, Options { cache_bytes, ..Options::default() }), 0.0);
             for &(device, pause, delay, n, luck) in &readings {
                 for _ in 0..if luck == 0 { 45 } else { pause } {
                     now += 1.0;

@@ -5,6 +5,7 @@ Run them on a quiet machine: cargo build --release && python3 tests/system/bench
 
 import json
 import random
+import shutil
 import statistics
 import subprocess
 import time
@@ -16,6 +17,7 @@ from test_brokers import source
 from test_operations import connect
 
 MEGABYTE = 1_000_000
+ORDERED = 'aggregates = ["count", "increase", "time_weighted_mean"]'
 
 
 def mib(program, name):
@@ -111,26 +113,41 @@ class Benchmark(SystemTest):
         for overlap in (10, 100):
             self.replay(300_000, f'type = "sliding"\nsize = "{overlap}s"\nevery = "1s"', overlap)
         for overlap in (10, 100):
-            ordered = 'aggregates = ["count", "increase", "time_weighted_mean"]'
-            self.replay(300_000, f'type = "sliding"\nsize = "{overlap}s"\nevery = "1s"\n{ordered}', overlap)
+            self.replay(300_000, f'type = "sliding"\nsize = "{overlap}s"\nevery = "1s"\n{ORDERED}', overlap)
+
+    def slide(self, overlap, devices=100, seconds=3000, aggregates=""):
+        """The daemon's µs for a reading, and its MiB. Each device reports every second, and each reading is a slice."""
+        port, start, value = unused_port(), int(time.time()) - 86_400, random.Random(1).uniform
+        line, readings = '{{"device":"d{}","ts":{},"temp":{:.1f},"hum":{:.1f}}}\n'.format, devices * seconds
+        lines = (line(n % devices, start + n // devices, value(15, 30), value(30, 60)) for n in range(readings))
+        tcp = f'[[source]]\nname = "in"\ntype = "tcp"\nlisten = "127.0.0.1:{port}"\ntime = {{ field = "ts" }}\n'
+        window = f'[[window]]\nname = "w"\ntype = "sliding"\nsize = "{overlap}s"\nevery = "1s"\n{aggregates}\n'
+        self.configure(tcp + window + mqtt_sink(unused_port()), "", f"state-{port}")
+        daemon = self.daemon()
+        with connect(port) as wire:
+            wire.settimeout(600)
+            self.send(wire, lines, readings)
+        cost = cpu_seconds(daemon) / readings * 1e6, mib(daemon, "VmHWM")
+        daemon.kill()
+        shutil.rmtree(self.folder / f"state-{port}")
+        return cost
+
+    def compare_overlaps(self, overlaps, rounds, **shape):
+        """They take turns, so that a slow minute of the machine falls on all alike."""
+        runs = [[self.slide(overlap, **shape) for overlap in overlaps] for _ in range(rounds)]
+        for overlap, own in zip(overlaps, zip(*runs, strict=True), strict=True):
+            costs, peaks = zip(*own, strict=True)
+            figures = f"{statistics.median(costs):.1f} µs ({min(costs):.1f} to {max(costs):.1f}), {max(peaks):.1f} MiB"
+            print(f"\noverlap {overlap}, {shape}: {figures}", end="", flush=True)
 
     def test_overlap(self):
-        """In the daemon, whose cache can't hold all the slices."""
-        readings, start, value = 300_000, int(time.time()) - 86_400, random.Random(1).uniform
-        line = '{{"device":"d{}","ts":{},"temp":{:.1f},"hum":{:.1f}}}\n'.format
-        lines = [line(n % 100, start + n // 100, value(15, 30), value(30, 60)) for n in range(readings)]
-        for overlap in (10, 100, 1000):
-            port = unused_port()
-            tcp = f'[[source]]\nname = "in"\ntype = "tcp"\nlisten = "127.0.0.1:{port}"\ntime = {{ field = "ts" }}\n'
-            window = f'[[window]]\nname = "w"\ntype = "sliding"\nsize = "{overlap}s"\nevery = "1s"\n'
-            self.configure(tcp + window + mqtt_sink(unused_port()), "", f"state-{port}")
-            daemon = self.daemon()
-            with connect(port) as wire:
-                wire.settimeout(120)
-                self.send(wire, lines, readings)
-            cost = cpu_seconds(daemon) / readings * 1e6
-            print(f"\n{overlap} s, every second: {cost:.1f} µs a reading, {mib(daemon, 'VmHWM'):.1f} MiB", end="")
-            daemon.kill()
+        self.compare_overlaps((10, 100, 1000), 5)
+        self.compare_overlaps((10, 100, 1000), 3, aggregates=ORDERED)
+        self.compare_overlaps((10_000,), 1, seconds=25_000)
+
+    def test_sliding_fleet(self):
+        for devices in (1000, 5000):
+            self.compare_overlaps((10, 100), 1, devices=devices, seconds=250)
 
     def test_addresses(self):
         count = 'let n = value("n"); n.set((n.get() ?? 0) + 1); set_timer("t", "1h");'
