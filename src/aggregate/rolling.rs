@@ -14,7 +14,7 @@ use crate::state::{End, Key, NextUse, Result};
 /// Beyond this, slices are read more often.
 const MOST_BYTES: usize = 1 << 20;
 
-/// The slices of a small block. A large one is taken apart into as many small ones.
+/// The slices of a small block. A large block has this many small ones.
 const BLOCK: usize = 12;
 
 /// The size of the block that follows so many. Large ones keep the blocks of the longest window to about a hundred.
@@ -108,12 +108,14 @@ impl<T: Mergeable> Rolling<T> {
 
     fn heap_bytes(&self) -> usize {
         let Newer { blocks, full, full_bytes } = &self.newer;
-        self.older.bytes + full_bytes + full.heap_bytes() + blocks.last().map_or(0, Block::bytes)
+        let unused = blocks.capacity() - blocks.len() + self.older.blocks.capacity() - self.older.blocks.len();
+        let newer = full_bytes + full.heap_bytes() + blocks.last().map_or(0, Block::bytes);
+        self.older.bytes + newer + unused * size_of::<Block<T>>()
     }
 }
 
 impl<T: Mergeable> Older<T> {
-    /// Drops the slices before these places.
+    /// Drops the slices before these places. What is left of a block that they cut is read again.
     fn narrow_to(&mut self, places: Range<i64>, slices: &mut impl Slices<T>) -> Result<()> {
         let mut taken_apart = 0;
         while let Some(passed) = self.blocks.pop_front_if(|block| block.place < places.start) {

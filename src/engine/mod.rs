@@ -51,7 +51,7 @@ use crate::record::Body;
 use crate::state::{Cache, Key, Result, Rows, Space, State, StateError};
 use crate::time::{Moment, Mono};
 
-/// Timers or keys that one call of [`Engine::work`] deals with.
+/// One call of [`Engine::work`] ends after so many timers or keys, or once so many records wait to be taken.
 const BUDGET: usize = 256;
 
 #[derive(Clone, Debug)]

@@ -1,7 +1,7 @@
 //! Decoded rows, bounded in bytes. A changed row is encoded only when it is flushed or evicted.
 //!
 //! A row is leased out whole and then released, so that several can be in use at once. A new row's key goes to the
-//! backing rows straight away, with an empty value: ordered ranges then need no help from the cache.
+//! backing rows straight away, with an empty value: a search for keys then needs no help from the cache.
 
 use std::any::Any;
 use std::hash::BuildHasher;
@@ -27,6 +27,7 @@ pub trait Row: Serialize + DeserializeOwned + 'static {
         0
     }
 
+    /// A type that is read back in bulk may do it faster.
     fn decode(bytes: &[u8]) -> Result<Self> {
         codec::decode(bytes)
     }
@@ -95,10 +96,11 @@ impl Cache {
         self.bytes <= SPARE_BYTES.min(self.limit / 2)
     }
 
-    /// A row that is not leased, and its slot.
-    fn get<T: Row>(&self, key: &[u8]) -> Option<(usize, &T)> {
-        let at = self.find(key)?;
-        Some((at, (self.slots[at].row.as_deref()? as &dyn Any).downcast_ref()?))
+    /// A row and its slot, if it is here.
+    fn get<T: Row>(&self, key: &[u8]) -> Result<Option<(usize, &T)>> {
+        let Some(at) = self.find(key) else { return Ok(None) };
+        let row = self.slots[at].row.as_deref().and_then(|row| (row as &dyn Any).downcast_ref());
+        row.map(|row| Some((at, row))).ok_or_else(misused)
     }
 
     /// Takes a stored row that it doesn't have yet, unless another would have to leave.
@@ -223,7 +225,7 @@ impl<T> DerefMut for Lease<T> {
     }
 }
 
-/// Rows as they stand, for one who must leave the cache as it is.
+/// Rows as they stand, for one who must leave the cache as it is. None that it reads may be leased.
 pub struct Peek<'a> {
     pub cache: &'a Cache,
     pub rows: &'a dyn Rows,
@@ -231,9 +233,9 @@ pub struct Peek<'a> {
 
 impl Peek<'_> {
     pub fn read<T: Row, R>(&self, key: &Key, look: impl FnOnce(&T) -> R) -> Result<Option<R>> {
-        match self.cache.get(key) {
+        match self.cache.get(key)? {
             Some((_, row)) => Ok(Some(look(row))),
-            None => Ok(self.rows.load(key)?.as_ref().map(look)),
+            None => self.rows.get(key)?.map(|bytes| Ok(look(&T::decode(&bytes)?))).transpose(),
         }
     }
 
@@ -246,7 +248,7 @@ impl Peek<'_> {
         mut look: impl FnMut(i64, &T),
     ) -> Result<()> {
         self.rows.scan_numbered(prefix, range, from, |number, key, value| {
-            match self.cache.get(key) {
+            match self.cache.get(key)? {
                 Some((_, row)) => look(number, row),
                 None => look(number, &T::decode(value)?),
             }
@@ -374,7 +376,7 @@ impl State<'_> {
     ) -> Result<()> {
         let (cache, mut leaving) = (&mut *self.cache, Vec::new());
         (self.rows as &dyn Rows).scan_numbered(prefix, range, from, |number, key, value| {
-            if let Some((at, row)) = cache.get(key) {
+            if let Some((at, row)) = cache.get(key)? {
                 let is_distant = look(number, row) == NextUse::Distant;
                 leaving.extend((is_distant && !cache.has_room_to_spare()).then_some(at));
             } else {
@@ -431,6 +433,9 @@ mod tests {
         state.each(&prefix, 0..200, End::Last, look).unwrap();
         assert_eq!(values, Vec::from_iter((0..200).rev()));
         assert!((limit - 200..=limit).contains(&state.cache.bytes), "{}", state.cache.bytes);
+
+        let _leased = state.lease::<u8>(&prefix.clone().number(7)).unwrap();
+        assert!(state.each(&prefix, 0..200, End::First, |_, _: &u8| NextUse::Soon).is_err());
     }
 
     #[test]

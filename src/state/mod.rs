@@ -62,7 +62,7 @@ pub trait Rows {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
     fn put(&mut self, key: &[u8], value: Vec<u8>);
     fn delete(&mut self, key: &[u8]) -> Result<()>;
-    /// Shows the rows in a range, from one of its ends.
+    /// Shows the rows in a range, from one of its ends. Like `get`, it knows nothing of changes that are in a cache.
     fn scan(&self, range: Range<&[u8]>, from: End, visit: Visitor) -> Result<()>;
 }
 

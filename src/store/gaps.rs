@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use crate::state::{End, Key};
 
-/// Beyond this, all are forgotten and found again.
+/// Beyond this, new ones wait until a fold has made these needless.
 const MOST: usize = 4096;
 
 /// The end of each, by its start. No two touch.
@@ -32,13 +32,12 @@ impl Gaps {
     }
 
     pub fn add(&mut self, gap: Range<&[u8]>) {
-        if self.0.len() >= MOST {
-            self.0.clear();
-        }
         let start: Box<[u8]> = self.touching(gap.start).map_or(gap.start, |earlier| earlier.start).into();
         let end: Box<[u8]> = self.touching(gap.end).map_or(gap.end, |later| later.end).into();
         self.0.extract_if((Excluded(&start), Included(&end)), |_, _| true).for_each(drop);
-        self.0.insert(start, end);
+        if self.0.len() < MOST {
+            self.0.insert(start, end);
+        }
     }
 
     /// The key has a row now. A gap that holds it keeps the part before it.

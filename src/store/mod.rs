@@ -248,7 +248,7 @@ impl Store {
             let next = self.logged.walk(&fold.from..ABOVE_ALL_KEYS, End::First).next().map(|(key, _)| Key::from(key));
             let Some((key, change)) = next.and_then(|key| self.logged.forget(&key)) else {
                 transaction.open_table(LOG)?.retain_in(..fold.since << PIECE_BITS, |_, _| false)?;
-                self.fold = None;
+                (self.fold, self.gaps) = (None, RefCell::default());
                 break;
             };
             match change {

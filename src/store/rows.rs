@@ -26,14 +26,14 @@ impl Store {
         let mut stored = from.take(&mut table).transpose()?;
         loop {
             let [pending, logged] = overlays.each_mut().map(|overlay| overlay.peek().copied());
-            let oldest = stored.as_ref().map(|(key, value)| (key.value(), Some(value.value())));
-            let nearest = [pending, logged, oldest].into_iter().flatten().min_by(|a, b| from.order(a.0, b.0));
+            let folded = stored.as_ref().map(|(key, value)| (key.value(), Some(value.value())));
+            let nearest = [pending, logged, folded].into_iter().flatten().min_by(|a, b| from.order(a.0, b.0));
             let Some((key, value)) = nearest else { return Ok(()) };
             if !visit(key, value)? {
                 return Ok(());
             }
             overlays.iter_mut().for_each(|overlay| _ = overlay.next_if(|(own, _)| *own == key));
-            if oldest.is_some_and(|(own, _)| own == key) {
+            if folded.is_some_and(|(own, _)| own == key) {
                 stored = from.take(&mut table).transpose()?;
             }
         }
@@ -71,15 +71,15 @@ impl Rows for Store {
             return Ok(());
         }
         let rest = self.gaps.borrow().narrow(range.clone(), from);
-        let (mut deleted, mut nearest) = (0, None);
+        let (mut deleted, mut live) = (0, None);
         self.scan_layers(&rest.start..&rest.end, from, |key, value| {
-            deleted += usize::from(value.is_none() && nearest.is_none());
+            deleted += usize::from(value.is_none() && live.is_none());
             let Some(value) = value else { return Ok(true) };
-            nearest.get_or_insert_with(|| Key::from(key));
+            live.get_or_insert_with(|| Key::from(key));
             visit(key, value)
         })?;
         if deleted >= NOTEWORTHY {
-            let gap = match (from, nearest) {
+            let gap = match (from, live) {
                 (End::First, Some(first)) => rest.start..first,
                 (End::Last, Some(last)) => last.successor()..rest.end,
                 (_, None) => rest,

@@ -8,7 +8,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::panes::RowKind;
-use super::sliced::first_from;
+use super::sliced::first_slice;
 use crate::aggregate::Slices;
 use crate::engine::Context;
 use crate::limits;
@@ -46,7 +46,7 @@ pub(super) fn admit(context: &mut Context, fields: &[Field], reach: Range<i64>) 
     let mut names = context.world.state.lease_or(&RowKind::Names.prefix(context), new)?;
     let is_covered = names.covers.start <= reach.start && reach.end <= names.covers.end;
     if !is_covered || !names.has_room_for(fields) {
-        let is_newest = first_from(context, reach.end)?.is_none();
+        let is_newest = first_slice(context, reach.end)?.is_none();
         let covers = reach.start..if is_newest { i64::MAX } else { reach.end };
         if covers != names.covers {
             *names = Names { all: in_use(context, covers.clone())?, covers };

@@ -40,12 +40,12 @@ fn key(context: &Context, slice: i64) -> Key {
 }
 
 /// The first of the slices under `parts` that starts at or after a place.
-fn first_slice(rows: &dyn Rows, parts: &Key, from: i64) -> Result<Option<i64>> {
+fn first_under(rows: &dyn Rows, parts: &Key, from: i64) -> Result<Option<i64>> {
     rows.first_from(parts, &parts.clone().number(from))?.map(|key| key.after(parts).number()).transpose()
 }
 
-pub(super) fn first_from(context: &Context, from: i64) -> Result<Option<i64>> {
-    first_slice(context.world.state.rows, &RowKind::Parts.prefix(context), from)
+pub(super) fn first_slice(context: &Context, from: i64) -> Result<Option<i64>> {
+    first_under(context.world.state.rows, &RowKind::Parts.prefix(context), from)
 }
 
 struct Peeked<'a> {
@@ -178,14 +178,14 @@ impl Layout for Sliced {
 
     fn next(&self, context: &mut Context, last: EventTime) -> Result<Option<EventTime>> {
         let window = self.0.first_window_after(last);
-        Ok(first_from(context, window)?.map(|slice| self.0.last_time(self.0.first_window(slice).max(window))))
+        Ok(first_slice(context, window)?.map(|slice| self.0.last_time(self.0.first_window(slice).max(window))))
     }
 
     fn open(&self, peek: &Peek, parts: &Key, last: EventTime) -> Result<Vec<(Bounds, Summary)>> {
         let (grid, mut windows) = (&self.0, Vec::new());
         let (mut slices, mut merges) = (Peeked { peek, parts }, Merges::default());
         let mut window = if EventTime::PLAUSIBLE.contains(&last) { grid.first_window_after(last) } else { i64::MIN };
-        while let Some(first) = first_slice(peek.rows, parts, window)?.filter(|_| windows.len() < MOST_SHOWN) {
+        while let Some(first) = first_under(peek.rows, parts, window)?.filter(|_| windows.len() < MOST_SHOWN) {
             window = grid.first_window(first).max(window);
             windows.push((grid.bounds(window), merges.summary(window..grid.beyond(window), &mut slices)?));
             window = grid.next(window);
@@ -196,10 +196,10 @@ impl Layout for Sliced {
 
     fn purge(&self, context: &mut Context, last: EventTime) -> Result<(Option<EventTime>, EventTime)> {
         let (grid, kept) = (&self.0, self.0.first_window_after(last));
-        let mut first = first_from(context, i64::MIN)?;
+        let mut first = first_slice(context, i64::MIN)?;
         while let Some(slice) = first.filter(|slice| *slice < kept) {
             context.world.state.delete(&key(context, slice))?;
-            first = first_from(context, slice)?;
+            first = first_slice(context, slice)?;
         }
         if first.is_none() && !grid.is_tumbling() {
             names::forget(context)?;
