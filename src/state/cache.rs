@@ -18,7 +18,7 @@ use crate::compare::same;
 const SLOT_OVERHEAD: usize = 120;
 
 /// Up to here, keeping a row that is far from its next use costs less than encoding and decoding it.
-const SPARE_BYTES: usize = 4 << 20;
+const SPARE_BYTES: usize = 8 << 20;
 
 /// A value that can be stored and cached.
 pub trait Row: Serialize + DeserializeOwned + 'static {

@@ -35,6 +35,20 @@ def mqtt_sink(port, settings=""):
     return f'[[sink]]\nname = "up"\ntype = "mqtt"\nurl = "mqtt://127.0.0.1:{port}"\n{settings}\n'
 
 
+def every_second(devices, seconds, start):
+    line, value = '{{"device":"d{}","ts":{},"temp":{:.1f},"hum":{:.1f}}}\n'.format, random.Random(1).uniform
+    return (line(n % devices, start + n // devices, value(15, 30), value(30, 60)) for n in range(devices * seconds))
+
+
+def in_turns(measure, cases, rounds):
+    """Prints each case's median cost and its peak memory. A slow minute of the machine falls on all of them alike."""
+    runs = [[measure(*case) for case in cases] for _ in range(rounds)]
+    for case, own in zip(cases, zip(*runs, strict=True), strict=True):
+        costs, peaks = zip(*own, strict=True)
+        cost = f"{statistics.median(costs):.2f} µs a reading ({min(costs):.2f} to {max(costs):.2f})"
+        print(f"\n{case}: {cost}, {max(peaks):.1f} MiB", end="", flush=True)
+
+
 class Benchmark(SystemTest):
     def test_idle(self):
         broker, silence = self.broker(), '[[function]]\nname = "f"\ntype = "silence"\nafter = "1d"\n'
@@ -81,73 +95,51 @@ class Benchmark(SystemTest):
             f"\nalarm: median {statistics.median(delays):.1f} ms, p99 {statistics.quantiles(delays, n=100)[98]:.1f} ms"
         )
 
-    def replay(self, readings, window, counted=1):
-        """From 100 devices, each every second. Each reading is in `counted` windows."""
+    def replay(self, readings, window, counted):
+        """Its µs for a reading, and its MiB. Each reading is in `counted` windows."""
         serial = '[[source]]\nname = "in"\ntype = "serial"\npath = "/dev/x"\ntime = { field = "ts" }\n'
         self.configure(f'{serial}[[window]]\nname = "w"\n{window}')
-        value, file = random.Random(1).uniform, self.folder / "readings"
-        line = '{{"device":"d{}","ts":{},"temp":{:.1f},"hum":{:.1f}}}\n'.format
-        with file.open("w") as lines:
-            lines.writelines(
-                line(n % 100, 1_767_225_600 + n // 100, value(15, 30), value(30, 60)) for n in range(readings)
-            )
-        seconds, peaks = zip(*(self.replay_once(file, readings * counted) for _ in range(5)), strict=True)
-        shape, cost = " ".join(window.split('"')[1::2]), statistics.median(seconds) / readings * 1e6
-        print(f"\n{readings} readings, {shape}: {cost:.2f} µs each, {max(peaks):.1f} MiB", end="")
-
-    def replay_once(self, file, total_count):
-        """Its CPU seconds, and its peak memory in MiB."""
+        file = self.folder / f"{readings}.jsonl"
+        if not file.exists():
+            file.write_text("".join(every_second(100, readings // 100, 1_767_225_600)))
         command = ["/usr/bin/time", "-f", "%U %S %M", *self.command("replay", "--raw", "in", file)]
         with (self.folder / "records").open("w+") as out:
             report = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, check=True).stderr
             out.seek(0)
-            self.assertEqual(sum(json.loads(own)["fields"]["temp"]["count"] for own in out), total_count)
+            self.assertEqual(sum(json.loads(own)["fields"]["temp"]["count"] for own in out), readings * counted)
         user, system, peak = map(float, report.split()[-3:])
-        return user + system, peak / 1024
+        return (user + system) / readings * 1e6, peak / 1024
 
     def test_scaling(self):
-        for readings in (300_000, 3_000_000):
-            self.replay(readings, 'type = "tumbling"\nsize = "60s"')
-        for overlap in (6, 60):
-            self.replay(3_000_000, f'type = "sliding"\nsize = "{overlap}m"\nevery = "1m"', overlap)
-        for overlap in (10, 100):
-            self.replay(300_000, f'type = "sliding"\nsize = "{overlap}s"\nevery = "1s"', overlap)
-        for overlap in (10, 100):
-            self.replay(300_000, f'type = "sliding"\nsize = "{overlap}s"\nevery = "1s"\n{ORDERED}', overlap)
+        sliding = 'type = "sliding"\nsize = "{0}{1}"\nevery = "1{1}"\n'.format
+        cases = [(readings, 'type = "tumbling"\nsize = "60s"', 1) for readings in (300_000, 3_000_000)]
+        cases += [(3_000_000, sliding(overlap, "m"), overlap) for overlap in (6, 60)]
+        cases += [(300_000, sliding(overlap, "s"), overlap) for overlap in (10, 100, 1000)]
+        cases += [(300_000, sliding(overlap, "s") + ORDERED, overlap) for overlap in (10, 100)]
+        in_turns(self.replay, cases, 5)
 
     def slide(self, overlap, devices=100, seconds=3000, aggregates=""):
-        """The daemon's µs for a reading, and its MiB. Each device reports every second, and each reading is a slice."""
-        port, start, value = unused_port(), int(time.time()) - 86_400, random.Random(1).uniform
-        line, readings = '{{"device":"d{}","ts":{},"temp":{:.1f},"hum":{:.1f}}}\n'.format, devices * seconds
-        lines = (line(n % devices, start + n // devices, value(15, 30), value(30, 60)) for n in range(readings))
+        """The daemon's µs for a reading, and its MiB. Each reading is a slice, and makes a record."""
+        port, readings = unused_port(), devices * seconds
         tcp = f'[[source]]\nname = "in"\ntype = "tcp"\nlisten = "127.0.0.1:{port}"\ntime = {{ field = "ts" }}\n'
         window = f'[[window]]\nname = "w"\ntype = "sliding"\nsize = "{overlap}s"\nevery = "1s"\n{aggregates}\n'
         self.configure(tcp + window + mqtt_sink(unused_port()), "", f"state-{port}")
         daemon = self.daemon()
         with connect(port) as wire:
             wire.settimeout(600)
-            self.send(wire, lines, readings)
+            self.send(wire, every_second(devices, seconds, int(time.time()) - 86_400), readings)
         cost = cpu_seconds(daemon) / readings * 1e6, mib(daemon, "VmHWM")
         daemon.kill()
         shutil.rmtree(self.folder / f"state-{port}")
         return cost
 
-    def compare_overlaps(self, overlaps, rounds, **shape):
-        """They take turns, so that a slow minute of the machine falls on all alike."""
-        runs = [[self.slide(overlap, **shape) for overlap in overlaps] for _ in range(rounds)]
-        for overlap, own in zip(overlaps, zip(*runs, strict=True), strict=True):
-            costs, peaks = zip(*own, strict=True)
-            figures = f"{statistics.median(costs):.1f} µs ({min(costs):.1f} to {max(costs):.1f}), {max(peaks):.1f} MiB"
-            print(f"\noverlap {overlap}, {shape}: {figures}", end="", flush=True)
-
     def test_overlap(self):
-        self.compare_overlaps((10, 100, 1000), 5)
-        self.compare_overlaps((10, 100, 1000), 3, aggregates=ORDERED)
-        self.compare_overlaps((10_000,), 1, seconds=25_000)
+        in_turns(self.slide, [(overlap,) for overlap in (10, 100, 1000)], 5)
+        in_turns(self.slide, [(overlap, 100, 3000, ORDERED) for overlap in (10, 100, 1000)], 3)
+        in_turns(self.slide, [(10_000, 100, 25_000)], 1)
 
     def test_sliding_fleet(self):
-        for devices in (1000, 5000):
-            self.compare_overlaps((10, 100), 1, devices=devices, seconds=250)
+        in_turns(self.slide, [(overlap, devices, 250) for devices in (1000, 5000) for overlap in (10, 100)], 1)
 
     def test_addresses(self):
         count = 'let n = value("n"); n.set((n.get() ?? 0) + 1); set_timer("t", "1h");'
