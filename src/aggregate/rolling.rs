@@ -325,7 +325,7 @@ mod tests {
         let (mut slices, mut rolling) = (Counting::of(0..900, 250), Rolling::default());
         for start in (0..600).step_by(3) {
             slices.check(&mut rolling, start..start + 300);
-            assert!(rolling.heap_bytes() < MOST_BYTES * 12 / 10, "{}", rolling.heap_bytes());
+            assert!(rolling.heap_bytes() < MOST_BYTES * 11 / 10, "{}", rolling.heap_bytes());
         }
     }
 }

@@ -67,10 +67,7 @@ impl Rows for Store {
     }
 
     fn scan(&self, range: Range<&[u8]>, from: End, visit: Visitor) -> Result<()> {
-        if range.is_empty() {
-            return Ok(());
-        }
-        let rest = self.gaps.borrow().narrow(range.clone(), from);
+        let rest = self.gaps.borrow().narrow(range, from);
         let (mut deleted, mut live) = (0, None);
         self.scan_layers(&rest.start..&rest.end, from, |key, value| {
             deleted += usize::from(value.is_none() && live.is_none());
