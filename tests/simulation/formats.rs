@@ -13,6 +13,7 @@ use tidegate::time::Span;
 use crate::common::*;
 use crate::medium::Fault;
 use crate::peers::Sender;
+use crate::site::{self, Site};
 use crate::world::World;
 
 const FOLDER: &str = "tests/simulation/format-1";
@@ -43,22 +44,35 @@ fn report_in_time(world: &mut World, seconds: std::ops::Range<i64>) {
     }
 }
 
-#[test]
-#[ignore = "writes the fixture of a new format"]
-fn write_fixture() {
-    let mut world = world("before");
-    report_in_time(&mut world, 0..CUT);
-    world.gateway.commit_now().unwrap();
-    let mut file = GzEncoder::new(File::create_new(format!("{FOLDER}/state.redb.gz")).unwrap(), Compression::best());
-    file.write_all(&world.medium.image()).unwrap();
+fn unpack(path: &str) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    GzDecoder::new(File::open(path).unwrap()).read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+fn pack(path: &str, bytes: &[u8]) {
+    let mut file = GzEncoder::new(File::create_new(path).unwrap(), Compression::best());
+    file.write_all(bytes).unwrap();
     file.finish().unwrap();
 }
 
 #[test]
+#[ignore = "writes the fixture of a new format"]
+fn write_fixture() {
+    let mut site = Site::at_the_cut();
+    let image = site.world.medium.image();
+    pack(&format!("{}/state.redb.gz", site::FOLDER), &image);
+    site.restart_on(image);
+    site.finish();
+    for (upstream, sink) in site.world.upstreams.iter().zip(["cloud", "strict"]) {
+        pack(&format!("{}/{sink}.jsonl.gz", site::FOLDER), &upstream.lines());
+    }
+}
+
+#[test]
 fn format_1_carries_on_with_its_windows_holds_timers_script_state_and_backlog() {
-    let (mut world, mut image) = (world("after"), Vec::new());
-    GzDecoder::new(File::open(format!("{FOLDER}/state.redb.gz")).unwrap()).read_to_end(&mut image).unwrap();
-    world.medium.cut_power_and_swap(image);
+    let mut world = world("after");
+    world.medium.swap(unpack(&format!("{FOLDER}/state.redb.gz")), Fault::PowerCut);
     world.crash(Fault::PowerCut, Span::seconds(CUT + 2));
     world.poll().unwrap();
     assert_eq!(world.gateway.tally().map(|tally| (tally.accepted, tally.held)), Some((2 * CUT as u64 - 1, 1)));
@@ -88,4 +102,14 @@ fn format_1_carries_on_with_its_windows_holds_timers_script_state_and_backlog() 
     assert_eq!(data("count"), [&json!({ "count": 120, "first": 0.0, "values": 120, "entries": 2 }); 2]);
     assert_eq!(Vec::from_iter(data("batch").iter().map(|batch| int(&batch["count"]))), [120; 2]);
     assert_eq!(events(records), ["a offline", "b offline"]);
+}
+
+#[test]
+fn format_1_goes_on_to_the_same_records_as_under_the_program_that_wrote_it() {
+    let mut site = Site::at_the_cut();
+    site.restart_on(unpack(&format!("{}/state.redb.gz", site::FOLDER)));
+    site.finish();
+    for (upstream, sink) in site.world.upstreams.iter().zip(["cloud", "strict"]) {
+        assert!(upstream.lines() == unpack(&format!("{}/{sink}.jsonl.gz", site::FOLDER)));
+    }
 }

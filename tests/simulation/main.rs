@@ -8,5 +8,6 @@ mod formats;
 mod medium;
 mod peers;
 mod scenarios;
+mod site;
 mod store;
 mod world;

@@ -141,9 +141,9 @@ impl Medium {
     }
 
     /// The process that has it open can do nothing more, and the next finds these bytes.
-    pub fn cut_power_and_swap(&self, image: Vec<u8>) {
+    pub fn swap(&self, image: Vec<u8>, fault: Fault) {
         let mut state = self.state();
-        (state.struck, state.cached, state.synced) = (Some(Fault::PowerCut), image.clone(), image);
+        (state.struck, state.cached, state.synced) = (Some(fault), image.clone(), image);
         state.unsynced.clear();
     }
 

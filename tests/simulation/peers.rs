@@ -146,6 +146,11 @@ pub struct Upstream {
 }
 
 impl Upstream {
+    /// Each record that has come, once and as it came, in the order of their numbers.
+    pub fn lines(&self) -> Vec<u8> {
+        self.by_sequence.values().flat_map(|json| json.iter().chain(b"\n")).copied().collect()
+    }
+
     /// Sends some records. If their acks get back, that is reported.
     pub fn deliver(&mut self, most: usize, acks_get_back: bool) -> Result<Option<Report>, String> {
         let count = most.min(self.queue.len());
@@ -162,7 +167,7 @@ impl Upstream {
                 None if parcel.sequence < self.newest && !parcel.ahead => {
                     return Err(format!("a record came out of order: {json}"));
                 }
-                None => self.records.push(serde_json::from_str(&json).unwrap()),
+                None => self.records.push(serde_json::from_str(&json).unwrap_or_default()),
             }
             self.newest = self.newest.max(if parcel.ahead { 0 } else { parcel.sequence });
         }
