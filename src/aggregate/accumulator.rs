@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 use super::distinct::Distinct;
 use super::exact::ExactSum;
 use super::histogram::Histogram;
-use super::{Aggregate, Course, Point};
-use crate::reading::Field;
-use crate::record::Figure;
-use crate::state::codec::{self, is_default};
-use crate::time::EventTime;
+use super::{Aggregate, Point, SeriesAggregate};
+use crate::model::reading::Field;
+use crate::model::record::AggregateValue;
+use crate::model::time::EventTime;
+use crate::storage::codec::{self, is_default};
 
 /// Which parts of an accumulator a list of aggregates needs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -122,13 +122,13 @@ impl Accumulator {
         rare.distinct.merge(&other.distinct);
     }
 
-    /// `course` is what the field did in the window, for the aggregates that need order.
-    pub fn figure(&self, aggregate: Aggregate, course: Option<&Course>) -> Figure {
+    /// `series` is what the field did in the window, for the aggregates that need order.
+    pub fn figure(&self, aggregate: Aggregate, series: Option<&SeriesAggregate>) -> AggregateValue {
         let rare = self.rare.as_deref();
         let ends = rare.and_then(|rare| rare.ends);
-        Figure::from(match aggregate {
-            Aggregate::Count => return Figure::Count(self.numbers + rare.map_or(0, |rare| rare.texts)),
-            Aggregate::Distinct => return Figure::Count(rare.map_or(0, |rare| rare.distinct.count())),
+        AggregateValue::from(match aggregate {
+            Aggregate::Count => return AggregateValue::Count(self.numbers + rare.map_or(0, |rare| rare.texts)),
+            Aggregate::Distinct => return AggregateValue::Count(rare.map_or(0, |rare| rare.distinct.count())),
             _ if self.numbers == 0 => None,
             Aggregate::Sum => Some(self.sum.value()),
             Aggregate::Mean => Some(self.sum.over(self.numbers as f64)),
@@ -141,8 +141,8 @@ impl Accumulator {
                 let estimate = rare.and_then(|rare| rare.histogram.percentile(thousandths));
                 estimate.zip(self.extremes).map(|(estimate, (lowest, highest))| estimate.max(lowest).min(highest))
             }
-            Aggregate::TimeWeightedMean => course.map(Course::mean),
-            Aggregate::Increase => course.map(Course::increase),
+            Aggregate::TimeWeightedMean => series.map(SeriesAggregate::mean),
+            Aggregate::Increase => series.map(SeriesAggregate::increase),
         })
     }
 

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::reading::Field;
+use crate::model::reading::Field;
 
 const KEPT: usize = 2048;
 

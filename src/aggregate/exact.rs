@@ -138,7 +138,7 @@ impl Expansion {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::codec;
+    use crate::storage::codec;
 
     #[test]
     fn a_sum_is_the_float_nearest_to_the_true_one_however_it_was_split_and_stored() {

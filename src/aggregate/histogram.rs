@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-const MOST_BINS: usize = 1024;
+const MAX_BINS: usize = 1024;
 const SIGN: u64 = 1 << 63;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ impl Histogram {
     }
 
     fn fit(&mut self) {
-        while self.bins.len() > MOST_BINS {
+        while self.bins.len() > MAX_BINS {
             self.coarsen(1);
         }
     }

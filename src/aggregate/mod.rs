@@ -1,19 +1,20 @@
 //! What a window works out about a field. Every accumulator merges, is bounded in size, and ignores arrival order.
-//! A [`Trace`] needs its points in order, as far as the watermark has passed them.
+//! A [`Segment`] needs its points in order, as far as the watermark has passed them.
 
 mod accumulator;
 mod distinct;
 mod exact;
 mod histogram;
 mod rolling;
+mod segment;
 mod summary;
-mod trace;
+
+use serde::{Deserialize, Serialize};
 
 pub use accumulator::{Accumulator, Needs};
 pub(crate) use rolling::{Look, Mergeable, Merges, Slices};
-use serde::{Deserialize, Serialize};
+pub use segment::{Point, Segment, SegmentSummary, SeriesAggregate};
 pub use summary::Summary;
-pub use trace::{Course, Passage, Point, Trace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]

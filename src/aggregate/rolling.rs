@@ -8,11 +8,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
-use super::{Passage, Summary};
-use crate::state::{End, Key, NextUse, Result};
+use super::{SegmentSummary, Summary};
+use crate::storage::{End, Key, NextUse, Result};
 
 /// Beyond this, slices are read more often.
-const MOST_BYTES: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 /// The slices of a small block. A large block has this many small ones.
 const BLOCK: usize = 12;
@@ -150,7 +150,7 @@ impl<T: Mergeable> Older<T> {
         if let Some(first) = self.blocks.pop_front_if(|_| joins_first) {
             (self.bytes, block.slices) = (self.bytes - first.bytes(), block.slices + first.slices);
         }
-        while let Some(last) = self.blocks.pop_back_if(|_| self.bytes > MOST_BYTES * 3 / 4) {
+        while let Some(last) = self.blocks.pop_back_if(|_| self.bytes > MAX_BYTES * 3 / 4) {
             self.bytes -= last.bytes();
             self.blocks.back_mut().unwrap_or(&mut block).slices += last.slices;
         }
@@ -162,7 +162,7 @@ impl<T: Mergeable> Older<T> {
 impl<T: Mergeable> Newer<T> {
     fn append(&mut self, place: i64, slice: &T) {
         if let Some((last, earlier)) = self.blocks.split_last_mut() {
-            if last.slices < block_size(earlier.len()) || self.full_bytes > MOST_BYTES / 4 {
+            if last.slices < block_size(earlier.len()) || self.full_bytes > MAX_BYTES / 4 {
                 last.slices += 1;
                 return last.merged.append(slice);
             }
@@ -179,7 +179,7 @@ impl<T: Mergeable> Newer<T> {
 pub struct Merges {
     slices: Rolling<Summary>,
     /// By the prefix of a series' traces.
-    series: BTreeMap<Key, Rolling<Passage>>,
+    series: BTreeMap<Key, Rolling<SegmentSummary>>,
     series_bytes: usize,
 }
 
@@ -197,15 +197,15 @@ impl Merges {
     }
 
     /// Those that are still in use come back through [`keep`](Self::keep).
-    pub fn take_series(&mut self) -> BTreeMap<Key, Rolling<Passage>> {
+    pub fn take_series(&mut self) -> BTreeMap<Key, Rolling<SegmentSummary>> {
         self.series_bytes = 0;
         std::mem::take(&mut self.series)
     }
 
     /// Beyond the bound, a series is merged anew for each window.
-    pub fn keep(&mut self, prefix: &Key, series: Rolling<Passage>) {
-        if self.series_bytes < MOST_BYTES {
-            self.series_bytes += 2 * size_of::<(Key, Rolling<Passage>)>() + prefix.len() + series.heap_bytes();
+    pub fn keep(&mut self, prefix: &Key, series: Rolling<SegmentSummary>) {
+        if self.series_bytes < MAX_BYTES {
+            self.series_bytes += 2 * size_of::<(Key, Rolling<SegmentSummary>)>() + prefix.len() + series.heap_bytes();
             self.series.insert(prefix.clone(), series);
         }
     }
@@ -221,8 +221,8 @@ mod tests {
 
     use super::*;
     use crate::aggregate::{Aggregate, Needs};
-    use crate::reading::Field;
-    use crate::time::EventTime;
+    use crate::model::reading::Field;
+    use crate::model::time::EventTime;
 
     #[derive(Default)]
     struct Counting {
@@ -325,7 +325,7 @@ mod tests {
         let (mut slices, mut rolling) = (Counting::of(0..900, 250), Rolling::default());
         for start in (0..600).step_by(3) {
             slices.check(&mut rolling, start..start + 300);
-            assert!(rolling.heap_bytes() < MOST_BYTES * 11 / 10, "{}", rolling.heap_bytes());
+            assert!(rolling.heap_bytes() < MAX_BYTES * 11 / 10, "{}", rolling.heap_bytes());
         }
     }
 }

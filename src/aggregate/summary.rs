@@ -3,10 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Accumulator, Mergeable, Needs};
-use crate::limits;
-use crate::reading::{Field, FieldName, by_name};
-use crate::state::codec::is_default;
-use crate::time::EventTime;
+use crate::model::limits;
+use crate::model::reading::{Field, FieldName, by_name};
+use crate::model::time::EventTime;
+use crate::storage::codec::is_default;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

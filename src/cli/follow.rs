@@ -7,12 +7,12 @@ use std::path::Path;
 
 use jiff::tz::TimeZone;
 
-use super::{Asking, Failure};
-use crate::control::{Client, Request};
-use crate::sink::text;
+use super::{Asking, CliError};
+use crate::connector::sink::encode::text;
+use crate::daemon::admin::control::{ControlClient, Request};
 
 /// Each write is of whole lines, so Ctrl-C leaves none torn.
-pub(super) fn copy(mut client: Client, out: impl Write, show: impl Fn(&str) -> String) -> Result<(), Failure> {
+pub(super) fn copy(mut client: ControlClient, out: impl Write, show: impl Fn(&str) -> String) -> Result<(), CliError> {
     let mut out = BufWriter::new(out);
     while let Some(item) = client.next_raw()? {
         out.write_all((show(item.get()) + "\n").as_bytes())?;
@@ -23,13 +23,13 @@ pub(super) fn copy(mut client: Client, out: impl Write, show: impl Fn(&str) -> S
     Ok(out.flush()?)
 }
 
-pub(super) fn tail(asking: &Asking, request: &Request) -> Result<(), Failure> {
+pub(super) fn tail(asking: &Asking, request: &Request) -> Result<(), CliError> {
     let (Some(client), zone) = (asking.unless_json(request)?, TimeZone::system()) else { return Ok(()) };
     copy(client, io::stdout().lock(), |json| text::line(json.as_bytes(), &zone))
 }
 
-pub(super) fn capture(config: &Path, file: &Path) -> Result<(), Failure> {
-    let client = Client::ask(config, &Request::Capture)?;
+pub(super) fn capture(config: &Path, file: &Path) -> Result<(), CliError> {
+    let client = ControlClient::ask(config, &Request::Capture)?;
     let out: Box<dyn Write> = match file.to_str() {
         Some("-") => Box::new(io::stdout().lock()),
         _ => {

@@ -1,5 +1,6 @@
 //! The commands. Their results go to standard output, and all else to standard error.
 
+mod demo;
 mod follow;
 #[cfg(test)]
 mod manual;
@@ -16,9 +17,9 @@ use clap::{Args, Parser, Subcommand, ValueHint};
 use tracing_subscriber::prelude::*;
 
 use crate::config::{self, ConfigError};
-use crate::control::devices::{MOST_SORTED, Order, Query};
-use crate::control::{Client, Request, SYSTEM_CONFIG};
-use crate::daemon::watch::Filter;
+use crate::daemon::admin::control::devices::{MAX_SORTED, Order, Query};
+use crate::daemon::admin::control::{ControlClient, Request, SYSTEM_CONFIG};
+use crate::daemon::event_loop::tap::Filter;
 use crate::daemon::{self, DaemonError};
 use crate::plan::Plan;
 use crate::replay::{Options, ReplayError};
@@ -76,7 +77,7 @@ enum Command {
         #[arg(long, value_enum, default_value_t)]
         sort: Order,
         /// Show so many at most
-        #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=i64::from(MOST_SORTED)))]
+        #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_SORTED)))]
         limit: u16,
         /// Show every device, by source and name
         #[arg(long, conflicts_with_all = ["sort", "limit"])]
@@ -102,7 +103,7 @@ enum Command {
         #[arg(long)]
         device: Option<String>,
         /// Only these types of record
-        #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = crate::record::TYPES)]
+        #[arg(long = "type", value_name = "TYPE", value_delimiter = ',', value_parser = crate::model::record::TYPES)]
         types: Vec<String>,
         /// Stop after the recent rejections
         #[arg(long)]
@@ -143,12 +144,12 @@ struct Asking {
 }
 
 impl Asking {
-    fn send(&self, request: &Request) -> Result<Client, Failure> {
-        Ok(Client::ask(&self.config.config, request)?)
+    fn send(&self, request: &Request) -> Result<ControlClient, CliError> {
+        Ok(ControlClient::ask(&self.config.config, request)?)
     }
 
     /// Prints the answer as it is, if JSON is wanted.
-    fn unless_json(&self, request: &Request) -> Result<Option<Client>, Failure> {
+    fn unless_json(&self, request: &Request) -> Result<Option<ControlClient>, CliError> {
         let client = self.send(request)?;
         if self.json {
             follow::copy(client, io::stdout().lock(), str::to_owned).map(|()| None)
@@ -159,7 +160,7 @@ impl Asking {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Failure {
+enum CliError {
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error("error: {0}")]
@@ -172,9 +173,9 @@ enum Failure {
     Other(String),
 }
 
-impl From<String> for Failure {
-    fn from(reason: String) -> Failure {
-        Failure::Other(reason)
+impl From<String> for CliError {
+    fn from(reason: String) -> CliError {
+        CliError::Other(reason)
     }
 }
 
@@ -201,7 +202,7 @@ pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let is_journal = start_log();
     let failure = match execute(command) {
-        Err(Failure::Output(error)) if error.kind() == ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
+        Err(CliError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
         Ok(()) => return ExitCode::SUCCESS,
         Err(failure) => failure,
     };
@@ -210,16 +211,16 @@ pub fn main() -> ExitCode {
         false => _ = writeln!(io::stderr(), "{failure}"),
     }
     match failure {
-        Failure::Config(_) | Failure::Daemon(DaemonError::NoStateDir) | Failure::Replay(ReplayError::Usage(_)) => {
+        CliError::Config(_) | CliError::Daemon(DaemonError::NoStateDir) | CliError::Replay(ReplayError::Usage(_)) => {
             2.into()
         }
         _ => ExitCode::FAILURE,
     }
 }
 
-fn execute(command: Command) -> Result<(), Failure> {
+fn execute(command: Command) -> Result<(), CliError> {
     match command {
-        Command::Demo => Ok(crate::demo::run()?),
+        Command::Demo => Ok(crate::cli::demo::run()?),
         Command::Run(Config { config }) => run(&config),
         Command::Check(Config { config }) => check(&config),
         Command::HashPassword => hash_password(),
@@ -227,7 +228,7 @@ fn execute(command: Command) -> Result<(), Failure> {
             replay::run(&config.config, Options { readings, raw }, &input)
         }
         Command::Reload(Config { config }) => {
-            Ok(writeln!(io::stdout(), "{}", Client::ask(&config, &Request::Reload)?.all::<String>()?.concat())?)
+            Ok(writeln!(io::stdout(), "{}", ControlClient::ask(&config, &Request::Reload)?.all::<String>()?.concat())?)
         }
         Command::Status(asking) => show::status(&asking),
         Command::Devices { asking, id: Some(id), .. } => show::device(&asking, &id),
@@ -245,7 +246,7 @@ fn execute(command: Command) -> Result<(), Failure> {
     }
 }
 
-fn run(config: &Path) -> Result<(), Failure> {
+fn run(config: &Path) -> Result<(), CliError> {
     let plan = config::load(config)?;
     if is_pointless(&plan) {
         tracing::warn!("{NO_RULES}");
@@ -259,7 +260,7 @@ fn is_pointless(plan: &Plan) -> bool {
 
 const NO_RULES: &str = "there is no [[window]] or [[function]], so readings are counted but nothing is made of them";
 
-fn check(config: &Path) -> Result<(), Failure> {
+fn check(config: &Path) -> Result<(), CliError> {
     let plan = config::load(config)?;
     let counts = [(plan.sources.len(), "source"), (plan.rules.len(), "rule"), (plan.sinks.len(), "sink")];
     let counts = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }));
@@ -270,14 +271,14 @@ fn check(config: &Path) -> Result<(), Failure> {
     Ok(())
 }
 
-fn hash_password() -> Result<(), Failure> {
+fn hash_password() -> Result<(), CliError> {
     let password = match io::stdin().is_terminal() {
         true => rpassword::prompt_password("Password: "),
         false => io::stdin().lines().next().unwrap_or(Ok(String::new())),
     };
     let hash = match password {
         Ok(password) if password.is_empty() => Err("the password is empty".into()),
-        Ok(password) => crate::password::hash(&password),
+        Ok(password) => crate::util::password::hash(&password),
         Err(error) => Err(format!("can't read the password: {error}")),
     };
     _ = writeln!(io::stdout(), "{}", hash?);

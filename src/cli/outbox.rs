@@ -6,10 +6,10 @@ use clap::{Args, Subcommand};
 
 use super::show::ago;
 use super::table::{Table, or_dash};
-use super::{Asking, Failure, follow};
-use crate::control::{Request, SinkRecords};
-use crate::gateway::Pile;
-use crate::readable::size;
+use super::{Asking, CliError, follow};
+use crate::daemon::admin::control::{Request, SinkRecords};
+use crate::gateway::RecordSelector;
+use crate::util::readable::size;
 
 #[derive(Subcommand)]
 pub(super) enum Action {
@@ -40,20 +40,20 @@ pub(super) struct Which {
 }
 
 impl Which {
-    fn pile(self) -> Pile {
-        Pile { sink: self.sink, is_set_aside: self.set_aside, before: u64::MAX }
+    fn selector(self) -> RecordSelector {
+        RecordSelector { sink: self.sink, is_dead_letter: self.set_aside, before: u64::MAX }
     }
 }
 
-pub(super) fn run(asking: &Asking, action: Option<Action>) -> Result<(), Failure> {
+pub(super) fn run(asking: &Asking, action: Option<Action>) -> Result<(), CliError> {
     let (request, done) = match action {
         None => return summary(asking),
         Some(Action::Export(which)) => {
-            return follow::copy(asking.send(&Request::Export(which.pile()))?, io::stdout().lock(), str::to_owned);
+            return follow::copy(asking.send(&Request::Export(which.selector()))?, io::stdout().lock(), str::to_owned);
         }
-        Some(Action::Retry { sink }) => (Request::Retry(Which { sink, set_aside: true }.pile()), "queued"),
-        Some(Action::Drop { which, yes: true }) => (Request::Drop(which.pile()), "dropped"),
-        Some(Action::Drop { which, yes: false }) => (Request::Drop(confirm(asking, which.pile())?), "dropped"),
+        Some(Action::Retry { sink }) => (Request::Retry(Which { sink, set_aside: true }.selector()), "queued"),
+        Some(Action::Drop { which, yes: true }) => (Request::Drop(which.selector()), "dropped"),
+        Some(Action::Drop { which, yes: false }) => (Request::Drop(confirm(asking, which.selector())?), "dropped"),
     };
     let count: u64 = asking.send(&request)?.all::<u64>()?.iter().sum();
     let told =
@@ -62,23 +62,25 @@ pub(super) fn run(asking: &Asking, action: Option<Action>) -> Result<(), Failure
 }
 
 /// Only the records that the operator was told of are dropped.
-fn confirm(asking: &Asking, pile: Pile) -> Result<Pile, Failure> {
+fn confirm(asking: &Asking, selector: RecordSelector) -> Result<RecordSelector, CliError> {
     let sinks = asking.send(&Request::Outbox)?.all::<SinkRecords>()?;
-    let own =
-        sinks.iter().find(|own| own.sink == pile.sink).ok_or_else(|| format!("there is no sink {:?}", pile.sink))?;
-    let (count, kind) = if pile.is_set_aside { (&own.set_aside, "set-aside") } else { (&own.waiting, "waiting") };
-    let what = format!("{} {kind} records of sink `{}`", count.records, pile.sink);
+    let own = sinks
+        .iter()
+        .find(|own| own.sink == selector.sink)
+        .ok_or_else(|| format!("there is no sink {:?}", selector.sink))?;
+    let (count, kind) = if selector.is_dead_letter { (&own.set_aside, "set-aside") } else { (&own.waiting, "waiting") };
+    let what = format!("{} {kind} records of sink `{}`", count.records, selector.sink);
     if !io::stdin().is_terminal() {
         return Err(format!("this would delete {what} for good; to do that, add --yes").into());
     }
     write!(io::stderr(), "Delete {what} for good? [y/N] ")?;
     match io::stdin().lines().next().transpose()?.unwrap_or_default().trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(Pile { before: own.before, ..pile }),
+        "y" | "yes" => Ok(RecordSelector { before: own.before, ..selector }),
         _ => Err("nothing was dropped".to_owned().into()),
     }
 }
 
-fn summary(asking: &Asking) -> Result<(), Failure> {
+fn summary(asking: &Asking) -> Result<(), CliError> {
     let Some(client) = asking.unless_json(&Request::Outbox)? else { return Ok(()) };
     let mut table = Table::new(["sink", ">waiting", ">size", ">oldest", ">set aside", "last reason"]);
     for SinkRecords { sink, removed, waiting, set_aside, .. } in client.all()? {

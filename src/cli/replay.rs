@@ -6,7 +6,7 @@ use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use super::Failure;
+use super::CliError;
 use super::table::Table;
 use crate::config;
 use crate::replay::{self, Options, ReplayError};
@@ -24,7 +24,7 @@ fn progress_bar(length: Option<u64>) -> ProgressBar {
     bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
-pub(super) fn run(config: &Path, options: Options, input: &Path) -> Result<(), Failure> {
+pub(super) fn run(config: &Path, options: Options, input: &Path) -> Result<(), CliError> {
     let (plan, name) = (config::load_for_replay(config)?, input.display());
     let (reader, length): (Box<dyn Read>, _) = match input.to_str() {
         Some("-") => (Box::new(io::stdin().lock()), None),
@@ -48,8 +48,8 @@ pub(super) fn run(config: &Path, options: Options, input: &Path) -> Result<(), F
     };
     let sources = plan.sources.iter().map(|own| own.name.as_str()).zip(summary.sources);
     let rules = plan.rules.iter().map(|own| own.name.as_str()).zip(summary.rules);
-    _ = Table::of_tallies(sources, rules).print(&mut io::stderr());
-    _ = writeln!(io::stderr(), "readings: {}. Records: {}", summary.tally, summary.records);
+    _ = Table::of_counters(sources, rules).print(&mut io::stderr());
+    _ = writeln!(io::stderr(), "readings: {}. Records: {}", summary.counters, summary.records);
     match summary.first_bad_line {
         Some((number, fault)) => {
             Err(format!("{name}:{number}: {fault}\nlines passed over: {}", summary.bad_lines).into())

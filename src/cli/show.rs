@@ -3,14 +3,14 @@
 use std::io::{self, BufWriter, Write};
 
 use super::table::{Table, or_dash};
-use super::{Asking, Failure};
-use crate::control::Request;
-use crate::daemon::status::{Stage, State, Status};
-use crate::engine::{DeviceView, Holding, TimeFrom};
-use crate::readable::{self, harmless, size, span, time};
-use crate::sink::text::describe;
-use crate::task::LastError;
-use crate::time::{Span, Wall};
+use super::{Asking, CliError};
+use crate::connector::sink::encode::text::describe;
+use crate::connector::task::LastError;
+use crate::daemon::admin::control::Request;
+use crate::daemon::event_loop::status::{ConnectorState, Stage, Status};
+use crate::engine::{DeviceView, StateItem, TimeFrom};
+use crate::model::time::{Span, Wall};
+use crate::util::readable::{self, harmless, size, span, time};
 
 fn now() -> Wall {
     Wall(jiff::Timestamp::now().as_millisecond())
@@ -20,11 +20,11 @@ pub(super) fn ago(then: Wall) -> String {
     format!("{} ago", span((now() - then).max(Span::ZERO)))
 }
 
-fn stage_cells(stage: &Stage, state: State) -> [String; 4] {
+fn stage_cells(stage: &Stage, state: ConnectorState) -> [String; 4] {
     let state = match state {
-        State::Up => "up",
-        State::Down => "DOWN",
-        State::Untried => "untried",
+        ConnectorState::Up => "up",
+        ConnectorState::Down => "DOWN",
+        ConnectorState::Untried => "untried",
     };
     [stage.name.clone(), stage.kind.clone(), state.into(), format!("{}/s", readable::rate(stage.per_second))]
 }
@@ -33,7 +33,7 @@ fn error_cell(error: &Option<LastError>) -> String {
     or_dash(error.as_ref().map(|error| format!("{}: {}", ago(error.at), error.message)))
 }
 
-pub(super) fn status(asking: &Asking) -> Result<(), Failure> {
+pub(super) fn status(asking: &Asking) -> Result<(), CliError> {
     let Some(mut client) = asking.unless_json(&Request::Status)? else { return Ok(()) };
     let Some(status) = client.next::<Status>()? else { return Ok(()) };
     let (Status { gateway, version, outbox, disk, .. }, out) = (&status, &mut io::stdout().lock());
@@ -70,7 +70,7 @@ pub(super) fn status(asking: &Asking) -> Result<(), Failure> {
     }
     let sources = status.sources.iter().filter_map(|own| Some((own.stage.name.as_str(), own.readings?)));
     let rules = status.rules.iter().filter_map(|own| Some((own.stage.name.as_str(), own.readings?)));
-    Ok(Table::of_tallies(sources, rules).print(out)?)
+    Ok(Table::of_counters(sources, rules).print(out)?)
 }
 
 const DEVICE_COLUMNS: [&str; 12] = [
@@ -106,18 +106,18 @@ fn device_cells(device: &DeviceView) -> [String; 12] {
         or_dash(device.watermark.map(|watermark| time(watermark.0))),
         device.epoch.to_string(),
         device.held.to_string(),
-        device.mishaps.late.to_string(),
-        device.mishaps.outliers.to_string(),
-        device.mishaps.rejected.to_string(),
+        device.counters.late.to_string(),
+        device.counters.outliers.to_string(),
+        device.counters.rejected.to_string(),
     ]
 }
 
-pub(super) fn devices(asking: &Asking, request: &Request) -> Result<(), Failure> {
+pub(super) fn devices(asking: &Asking, request: &Request) -> Result<(), CliError> {
     let Some(mut client) = asking.unless_json(request)? else { return Ok(()) };
     let (mut table, out) = (Table::new(DEVICE_COLUMNS), &mut BufWriter::new(io::stdout().lock()));
     while let Some(device) = client.next()? {
         table.add(device_cells(&device));
-        if table.waiting_rows() > usize::from(crate::control::devices::MOST_SORTED) + 1 {
+        if table.waiting_rows() > usize::from(crate::daemon::admin::control::devices::MAX_SORTED) + 1 {
             table.print(out)?;
         }
     }
@@ -125,7 +125,7 @@ pub(super) fn devices(asking: &Asking, request: &Request) -> Result<(), Failure>
     Ok(out.flush()?)
 }
 
-pub(super) fn device(asking: &Asking, name: &str) -> Result<(), Failure> {
+pub(super) fn device(asking: &Asking, name: &str) -> Result<(), CliError> {
     let (found, out) = (asking.send(&Request::Device(name.into()))?.all::<DeviceView>()?, &mut io::stdout().lock());
     if found.is_empty() {
         return Err(
@@ -146,30 +146,32 @@ pub(super) fn device(asking: &Asking, name: &str) -> Result<(), Failure> {
     Ok(())
 }
 
-pub(super) fn state(asking: &Asking, rule: &str, key: &str) -> Result<(), Failure> {
+pub(super) fn state(asking: &Asking, rule: &str, key: &str) -> Result<(), CliError> {
     let Some(client) = asking.unless_json(&Request::State { rule: rule.into(), key: key.into() })? else {
         return Ok(());
     };
-    let (holdings, out) = (client.all::<Holding>()?, &mut io::stdout().lock());
-    if holdings.is_empty() {
+    let (state_items, out) = (client.all::<StateItem>()?, &mut io::stdout().lock());
+    if state_items.is_empty() {
         writeln!(out, "`{rule}` holds nothing for {key:?}")?;
     }
-    for of_key in holdings.chunk_by(|_, next| !matches!(next, Holding::Key { .. })) {
+    for of_key in state_items.chunk_by(|_, next| !matches!(next, StateItem::Key { .. })) {
         let mut windows = Table::new(["window from", "to", ">readings", "so far"]);
         let mut timers = Table::new(["timer", "due", "by"]);
         let mut state = Table::new(["state", "kind", ">lives for", "value"]);
-        for holding in of_key {
-            match holding {
-                Holding::Key { source, key, watermark } => {
+        for item in of_key {
+            match item {
+                StateItem::Key { source, key, watermark } => {
                     let source = source.as_ref().map(|source| format!(" of source `{source}`")).unwrap_or_default();
                     let watermark = watermark.map_or("no watermark".into(), |at| format!("watermark {}", time(at.0)));
                     writeln!(out, "`{rule}` at {key:?}{source}: {watermark}")?;
                 }
-                Holding::Window { start, end, readings, fields } => {
+                StateItem::Window { start, end, readings, fields } => {
                     windows.add([time(start.0), time(end.0), readings.to_string(), describe(fields)]);
                 }
-                Holding::Timer { name, clock, due } => timers.add([name.clone(), time(due.0), clock.replace('_', " ")]),
-                Holding::State { kind, name, key, value, expires } => {
+                StateItem::Timer { name, clock, due } => {
+                    timers.add([name.clone(), time(due.0), clock.replace('_', " ")])
+                }
+                StateItem::State { kind, name, key, value, expires } => {
                     let name = key.as_ref().map_or(name.clone(), |key| format!("{name}[{key:?}]"));
                     state.add([name, kind.clone(), or_dash(expires.map(|at| span(at - now()))), value.to_string()]);
                 }

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use crate::engine::Tally;
-use crate::readable::harmless;
+use crate::engine::Counters;
+use crate::util::readable::harmless;
 
 pub(super) struct Table {
     /// A title that starts with `>` is that of a column of numbers.
@@ -47,26 +47,30 @@ impl Table {
     }
 
     /// Where every reading went. The rarer fates have a column only if some reading had them.
-    pub fn of_tallies<'a>(
-        sources: impl Iterator<Item = (&'a str, Tally)>,
-        rules: impl Iterator<Item = (&'a str, Tally)>,
+    pub fn of_counters<'a>(
+        sources: impl Iterator<Item = (&'a str, Counters)>,
+        rules: impl Iterator<Item = (&'a str, Counters)>,
     ) -> Table {
         let rows = Vec::from_iter(sources.map(|own| ("source", own)).chain(rules.map(|own| ("rule", own))));
-        let counts = |tally: &Tally| {
-            [("in", tally.received())].into_iter().chain(tally.by_fate()).chain([("missing", tally.missing)])
+        let counts = |counters: &Counters| {
+            [("in", counters.received())]
+                .into_iter()
+                .chain(counters.by_disposition())
+                .chain([("missing", counters.missing)])
         };
-        let is_shown =
-            |at: usize| at < 5 || rows.iter().any(|(_, (_, tally))| counts(tally).nth(at).is_some_and(|own| own.1 > 0));
-        let shown = |tally: &Tally| {
-            Vec::from_iter(counts(tally).enumerate().filter(|(at, _)| is_shown(*at)).map(|(_, own)| own))
+        let is_shown = |at: usize| {
+            at < 5 || rows.iter().any(|(_, (_, counters))| counts(counters).nth(at).is_some_and(|own| own.1 > 0))
         };
-        let titles = Vec::from_iter(shown(&Tally::default()).into_iter().map(|(name, _)| format!(">{name}")));
+        let shown = |counters: &Counters| {
+            Vec::from_iter(counts(counters).enumerate().filter(|(at, _)| is_shown(*at)).map(|(_, own)| own))
+        };
+        let titles = Vec::from_iter(shown(&Counters::default()).into_iter().map(|(name, _)| format!(">{name}")));
         let mut table = Table::new(["readings at"].into_iter().chain(titles.iter().map(String::as_str)));
-        for (role, (name, tally)) in &rows {
+        for (role, (name, counters)) in &rows {
             table.add(
                 [format!("{role} {name}")]
                     .into_iter()
-                    .chain(shown(tally).into_iter().map(|(_, count)| count.to_string())),
+                    .chain(shown(counters).into_iter().map(|(_, count)| count.to_string())),
             );
         }
         table

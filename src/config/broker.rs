@@ -2,12 +2,12 @@
 
 use serde::Deserialize;
 
-use super::Surroundings;
-use super::error::{Checked, fault};
-use super::tls::{self, ClientTlsTable, Schemes};
-use super::values::{Setting, Spanned, Text, at_least, plain, required, value};
-use crate::plan::{Broker, Protocol, Secret};
-use crate::time::Span;
+use crate::model::time::Span;
+use crate::plan::{Broker, Protocol};
+use crate::settings::tls::{self, ClientTlsTable, Schemes};
+use crate::settings::{
+    LoadContext, Result, Secret, Setting, Spanned, Text, at_least, error_at, plain, required, value,
+};
 
 const SCHEMES: Schemes = Schemes {
     plain: (&["mqtt", "tcp"], Some(1883)),
@@ -35,17 +35,17 @@ pub(super) struct BrokerKeys {
 }
 
 impl BrokerKeys {
-    pub fn compile(&self, beside: &Spanned<String>, surroundings: &Surroundings) -> Checked<Broker> {
+    pub fn compile(&self, beside: &Spanned<String>, context: &LoadContext) -> Result<Broker> {
         let url = required(&self.url, beside, "url = \"mqtt://127.0.0.1:1883\"")?;
-        let remote = tls::bare_remote(url, &SCHEMES, &self.tls, surroundings)?;
+        let remote = tls::bare_remote(url, &SCHEMES, &self.tls, context)?;
         if let Some(password) = &self.password {
             required(&self.username, password, "username = \"gateway\"")?;
         }
         if let Some(id) = self.client_id.as_ref().filter(|id| !(1..=256).contains(&id.get_ref().len())) {
-            return fault(id, "a client id has 1 to 256 bytes; leave the key out for one that is unique");
+            return error_at(id, "a client id has 1 to 256 bytes; leave the key out for one that is unique");
         }
         if let Some(keep_alive) = self.keep_alive.as_ref().filter(|span| span.get_ref().0 > Span::HOUR * 18) {
-            return fault(keep_alive, "MQTT allows at most \"18h\"");
+            return error_at(keep_alive, "MQTT allows at most \"18h\"");
         }
         Ok(Broker {
             remote,

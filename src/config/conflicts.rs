@@ -1,23 +1,22 @@
 //! Sources and sinks that are each right, and wrong together.
 
-use super::error::{Checked, fault};
-use super::values::Spanned;
 use crate::decode::TopicFilter;
-use crate::plan::{Broker, Line, Modbus, Plan, Target, Transport};
-use crate::template::Template;
+use crate::model::template::Template;
+use crate::plan::{Broker, Endpoint, Modbus, Plan, Target, Transport};
+use crate::settings::{Result, Spanned, error_at};
 
 /// Two tables that claim one port, address or client id would keep throwing each other off it. `names` are those of the
 /// sources, and then of the sinks.
-pub(super) fn no_rivals<'a>(names: impl Iterator<Item = &'a Spanned<String>>, plan: &Plan) -> Checked<()> {
+pub(super) fn no_rivals<'a>(names: impl Iterator<Item = &'a Spanned<String>>, plan: &Plan) -> Result<()> {
     let client = |broker: &Broker| broker.client_id.as_ref().map(|id| format!("the client id `{id}` at {broker}"));
     let sources = plan.sources.iter().map(|source| match &source.transport {
         Transport::Mqtt { broker, .. } => client(broker),
-        Transport::Listener { door, .. } | Transport::StreamListener { door, .. } => {
-            (door.address.port() != 0).then(|| format!("the address {}", door.address))
+        Transport::Listener { listen, .. } | Transport::StreamListener { listen, .. } => {
+            (listen.address.port() != 0).then(|| format!("the address {}", listen.address))
         }
-        Transport::Stream { line, .. } | Transport::Modbus(Modbus { line, .. }) => match line {
-            Line::Serial(port) => Some(format!("the port {}", port.path)),
-            Line::Tcp(_) => None,
+        Transport::Stream { endpoint, .. } | Transport::Modbus(Modbus { endpoint, .. }) => match endpoint {
+            Endpoint::Serial(port) => Some(format!("the port {}", port.path)),
+            Endpoint::Tcp(_) => None,
         },
     });
     let sinks = plan.sinks.iter().map(|sink| match &sink.target {
@@ -31,7 +30,7 @@ pub(super) fn no_rivals<'a>(names: impl Iterator<Item = &'a Spanned<String>>, pl
     for (name, claim) in names.into_iter().zip(sources.chain(sinks)) {
         let Some(claim) = claim else { continue };
         if claimed.contains(&claim) {
-            return fault(name, format!("another source or sink already has {claim}; each needs its own"));
+            return error_at(name, format!("another source or sink already has {claim}; each needs its own"));
         }
         claimed.push(claim);
     }
@@ -39,13 +38,13 @@ pub(super) fn no_rivals<'a>(names: impl Iterator<Item = &'a Spanned<String>>, pl
 }
 
 /// A file sink counts, and may delete, all the records below its folder.
-fn no_nesting(sink_names: &[&Spanned<String>], plan: &Plan) -> Checked<()> {
+fn no_nesting(sink_names: &[&Spanned<String>], plan: &Plan) -> Result<()> {
     let sinks = sink_names.iter().zip(&plan.sinks);
     let folders = sinks
         .filter_map(|(name, sink)| if let Target::File(own) = &sink.target { Some((*name, &own.path)) } else { None });
     for (name, path) in folders.clone() {
         if let Some((outer, _)) = folders.clone().find(|(_, other)| path != *other && path.starts_with(other)) {
-            return fault(
+            return error_at(
                 name,
                 format!("its folder is within that of the sink `{}`; put the two side by side", outer.get_ref()),
             );
@@ -66,7 +65,7 @@ pub(super) fn filter_of(topic: &Template) -> Option<TopicFilter> {
 }
 
 /// The gateway must not take its own records for readings. Those under `tidegate/` are excluded without asking.
-pub(super) fn no_echo(sink_names: &[Spanned<String>], plan: &mut Plan) -> Checked<()> {
+pub(super) fn no_echo(sink_names: &[Spanned<String>], plan: &mut Plan) -> Result<()> {
     let sinks = sink_names
         .iter()
         .zip(&plan.sinks)
@@ -78,10 +77,10 @@ pub(super) fn no_echo(sink_names: &[Spanned<String>], plan: &mut Plan) -> Checke
         for source in &mut plan.sources {
             let (name, decoding) = (&source.name, &mut source.decoding);
             let is_same_broker = match &source.transport {
-                Transport::Listener { door, .. }
-                    if is_loopback(upstream) && door.address.port() == upstream.remote.port =>
+                Transport::Listener { listen, .. }
+                    if is_loopback(upstream) && listen.address.port() == upstream.remote.port =>
                 {
-                    return fault(
+                    return error_at(
                         sink,
                         format!("its `url` is the gateway's own listener `{name}`; give that another port"),
                     );
@@ -99,7 +98,10 @@ pub(super) fn no_echo(sink_names: &[Spanned<String>], plan: &mut Plan) -> Checke
             let filter = records.subscription();
             if !filter.starts_with("tidegate/") {
                 let advice = format!("change `topic`, or give that source exclude = [\"{filter}\"]");
-                return fault(sink, format!("source `{name}` would take this sink's records for readings; {advice}"));
+                return error_at(
+                    sink,
+                    format!("source `{name}` would take this sink's records for readings; {advice}"),
+                );
             }
             decoding.exclude.push(records.clone());
         }

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::error::{Checked, fault};
 use super::source::clock::ClockTable;
-use super::values::{Finite, Setting, Spanned};
-use crate::decode::{Calibration, KnownDevice, KnownDevices};
-use crate::limits;
-use crate::plan::{ClockSpec, RuleKind, RuleSpec};
+use crate::decode::{Calibration, ClockSpec, KnownDevice, KnownDevices};
+use crate::model::limits;
+use crate::plan::{RuleKind, RuleSpec};
+use crate::settings::{Finite, Result, Setting, Spanned, error_at};
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -40,15 +39,15 @@ struct CalibrationTable {
 
 impl DeviceTable {
     /// The name of its source.
-    pub fn source<'a>(&self, sources: &[&'a str]) -> Checked<&'a str> {
+    pub fn source<'a>(&self, sources: &[&'a str]) -> Result<&'a str> {
         let choice = || format!("there are `{}`", sources.join("`, `"));
         match (&self.source, sources) {
             (None, [only]) => Ok(only),
-            (None, _) => fault(&self.id, format!("say which `source` the device is on; {}", choice())),
+            (None, _) => error_at(&self.id, format!("say which `source` the device is on; {}", choice())),
             (Some(name), _) => sources
                 .iter()
                 .find(|own| *own == name.get_ref())
-                .map_or_else(|| fault(name, format!("no source has this name; {}", choice())), |own| Ok(*own)),
+                .map_or_else(|| error_at(name, format!("no source has this name; {}", choice())), |own| Ok(*own)),
         }
     }
 }
@@ -59,24 +58,24 @@ pub(super) fn compile(
     of_source: &ClockTable,
     usual: ClockSpec,
     rules: &[&RuleSpec],
-) -> Checked<KnownDevices> {
+) -> Result<KnownDevices> {
     let mut known = KnownDevices::default();
     for table in tables {
         let (id, name) = (&table.id, table.name.as_ref().unwrap_or(&table.id));
         if let Some(text) =
             [id, name].into_iter().find(|text| !(1..=limits::NAME_BYTES).contains(&text.get_ref().len()))
         {
-            return fault(text, format!("this must have 1 to {} bytes", limits::NAME_BYTES));
+            return error_at(text, format!("this must have 1 to {} bytes", limits::NAME_BYTES));
         }
         if known.with_id(id.get_ref()).is_some() || known.named(name.get_ref()).is_some() {
-            return fault(
+            return error_at(
                 if known.with_id(id.get_ref()).is_some() { id } else { name },
                 "another device of the source has this too",
             );
         }
         let expects_id = |rule: &&&RuleSpec| matches!(&rule.kind, RuleKind::Silence(silence) if silence.expected.contains(id.get_ref()));
         if let Some(rule) = rules.iter().find(expects_id).filter(|_| id.get_ref() != name.get_ref()) {
-            return fault(
+            return error_at(
                 name,
                 format!(
                     "rules know the device by this name, so list it under that in the `expected` of `{}`",

@@ -4,8 +4,7 @@ use std::path::Path;
 
 use toml::de::{DeTable, DeValue};
 
-use super::error::{Checked, ConfigError, Fault};
-use super::surroundings::read_text;
+use crate::settings::{ConfigError, Diagnostic, Result, read_text};
 
 /// The tables of which there can be several.
 const LISTS: [&str; 5] = ["source", "device", "window", "function", "sink"];
@@ -56,7 +55,7 @@ impl Files {
         self.0.push(File { name, start, padded: " ".repeat(start) + text.trim_start_matches('\u{feff}') });
     }
 
-    pub fn parse(&self) -> Checked<DeTable<'_>> {
+    pub fn parse(&self) -> Result<DeTable<'_>> {
         let mut root = DeTable::new();
         for file in &self.0 {
             for (key, value) in DeTable::parse(&file.padded)?.into_inner() {
@@ -67,7 +66,7 @@ impl Files {
                         more.into_iter().for_each(|table| all.push(table))
                     }
                     (_, value) if is_list && !value.is_array() => {
-                        return Err(Fault::at(
+                        return Err(Diagnostic::at(
                             key.span(),
                             format!(
                                 "there can be several of these, so each begins with [[{name}]], with double brackets, in the same file"
@@ -76,7 +75,7 @@ impl Files {
                     }
                     (_, value) if is_list || file.start == 0 => _ = root.insert(key, toml::Spanned::new(span, value)),
                     _ => {
-                        return Err(Fault::at(
+                        return Err(Diagnostic::at(
                             key.span(),
                             format!("a file in conf.d can only add [[{}]]", LISTS.join("]], [[")),
                         ));
@@ -87,12 +86,12 @@ impl Files {
         Ok(root)
     }
 
-    pub fn show(&self, Fault { message, span }: Fault) -> ConfigError {
+    pub fn show(&self, Diagnostic { message, span }: Diagnostic) -> ConfigError {
         let at = span.as_ref().map_or(0, |span| span.start);
         let Some(File { name, start, padded }) = self.0.iter().rfind(|file| file.start <= at).or(self.0.first()) else {
             return ConfigError(message);
         };
         let span = span.map(|span| span.start.saturating_sub(*start)..span.end.saturating_sub(*start));
-        Fault { message, span }.show(name, &padded[*start..])
+        Diagnostic { message, span }.show(name, &padded[*start..])
     }
 }

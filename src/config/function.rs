@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::Surroundings;
-use super::error::{Checked, fault};
-use super::table::Table;
-use super::values::{ByteSize, Finite, Setting, Spanned, Text, at_least, distinct, plain, required, value};
-use crate::expression::Expression;
 use crate::function::{Band, Batch, Deadband, Script, ScriptSource, Snapshot, Threshold};
-use crate::limits;
+use crate::model::expression::Expression;
+use crate::model::limits;
+use crate::model::time::Span;
 use crate::plan::{RuleKind, SilenceSpec};
-use crate::time::Span;
+use crate::settings::{
+    ByteSize, Finite, LoadContext, Result, Setting, Spanned, Table, Text, at_least, distinct, error_at, plain,
+    required, value,
+};
 
 const TYPES: [&str; 6] = ["silence", "threshold", "deadband", "batch", "snapshot", "script"];
 const LARGEST_BATCH: u64 = 1 << 20;
@@ -28,9 +28,9 @@ pub(super) struct FunctionKeys {
 /// The fields that the function names are added to `named`.
 pub(super) fn compile(
     table: &mut Table,
-    surroundings: &Surroundings,
+    context: &LoadContext,
     named: &mut Vec<Spanned<String>>,
-) -> Checked<(RuleKind, Option<Span>)> {
+) -> Result<(RuleKind, Option<Span>)> {
     let (FunctionKeys { expire_after }, beside) = (table.take()?, &table.kind.clone());
     let kind = match beside.get_ref().as_str() {
         "silence" => RuleKind::Silence(table.take_last::<SilenceKeys>()?.compile(beside)?),
@@ -40,27 +40,27 @@ pub(super) fn compile(
         "snapshot" => RuleKind::Snapshot(table.take_last::<SnapshotKeys>()?.compile(beside, named)?),
         "script" => {
             let params = table.take::<ParamsKey>()?.into_value();
-            RuleKind::Script(table.take_last::<ScriptKeys>()?.compile(beside, params, surroundings)?)
+            RuleKind::Script(table.take_last::<ScriptKeys>()?.compile(beside, params, context)?)
         }
-        name if surroundings.registry.names().any(|own| own == name) => {
+        name if context.registry.names().any(|own| own == name) => {
             let params = table.take_last::<ParamsKey>()?.into_value();
-            surroundings.registry.make(name, &params).or_else(|failure| fault(beside, failure.0))?;
+            context.registry.make(name, &params).or_else(|failure| error_at(beside, failure.0))?;
             RuleKind::Registered { name: name.into(), params }
         }
-        _ => return table.unknown_type(TYPES.into_iter().chain(surroundings.registry.names())),
+        _ => return table.unknown_type(TYPES.into_iter().chain(context.registry.names())),
     };
     let least = if let RuleKind::Silence(silence) = &kind { silence.after + Span::SECOND } else { Span::MILLI };
     Ok((kind, at_least(&expire_after, least)?))
 }
 
-fn fields(list: &Setting<Vec<Spanned<String>>>, named: &mut Vec<Spanned<String>>) -> Checked<Option<Vec<String>>> {
+fn fields(list: &Setting<Vec<Spanned<String>>>, named: &mut Vec<Spanned<String>>) -> Result<Option<Vec<String>>> {
     named.extend(list.iter().flat_map(Spanned::get_ref).cloned());
     distinct(list)
 }
 
-fn not_negative(setting: &Setting<Finite>) -> Checked<Option<f64>> {
+fn not_negative(setting: &Setting<Finite>) -> Result<Option<f64>> {
     match setting {
-        Some(number) if number.get_ref().0 < 0.0 => fault(number, "this is a distance, so it can't be negative"),
+        Some(number) if number.get_ref().0 < 0.0 => error_at(number, "this is a distance, so it can't be negative"),
         _ => Ok(plain(setting).map(|number| number.0)),
     }
 }
@@ -75,11 +75,11 @@ pub(super) struct SilenceKeys {
 }
 
 impl SilenceKeys {
-    fn compile(self, beside: &Spanned<String>) -> Checked<SilenceSpec> {
+    fn compile(self, beside: &Spanned<String>) -> Result<SilenceSpec> {
         required(&self.after, beside, "after = \"5m\"")?;
         let mut ids = self.expected.iter().flat_map(Spanned::get_ref);
         if let Some(id) = ids.find(|id| !(1..=limits::NAME_BYTES).contains(&id.get_ref().len())) {
-            return fault(id, format!("a device's id has 1 to {} bytes", limits::NAME_BYTES));
+            return error_at(id, format!("a device's id has 1 to {} bytes", limits::NAME_BYTES));
         }
         Ok(SilenceSpec {
             after: at_least(&self.after, Span::MILLI)?.unwrap_or_default(),
@@ -105,14 +105,14 @@ pub(super) struct ThresholdKeys {
 }
 
 impl ThresholdKeys {
-    fn compile(self, beside: &Spanned<String>, named: &mut Vec<Spanned<String>>) -> Checked<Threshold> {
+    fn compile(self, beside: &Spanned<String>, named: &mut Vec<Spanned<String>>) -> Result<Threshold> {
         let field = required(&self.field, beside, "field = \"temp\"")?;
         named.push(field.clone());
         let limit = required(if self.below.is_some() { &self.below } else { &self.above }, beside, "above = 30")?;
         let [above, below] = [&self.above, &self.below].map(|limit| plain(limit).map(|number| number.0));
         let hysteresis = not_negative(&self.hysteresis)?.unwrap_or(0.0);
         if above.zip(below).is_some_and(|(above, below)| above - below < hysteresis) {
-            return fault(
+            return error_at(
                 limit,
                 "the alarm is for values outside the two limits, so `below` must be under `above`, by `hysteresis` at least",
             );
@@ -141,9 +141,9 @@ pub(super) struct DeadbandKeys {
 }
 
 impl DeadbandKeys {
-    fn compile(self, named: &mut Vec<Spanned<String>>) -> Checked<Deadband> {
+    fn compile(self, named: &mut Vec<Spanned<String>>) -> Result<Deadband> {
         if let (Some(_), Some(percent)) = (&self.amount, &self.percent) {
-            return fault(percent, "give `amount` or `percent`, and not both");
+            return error_at(percent, "give `amount` or `percent`, and not both");
         }
         let band = not_negative(&self.amount)?.map(Band::Amount).or(not_negative(&self.percent)?.map(Band::Percent));
         Ok(Deadband {
@@ -168,15 +168,15 @@ pub(super) struct BatchKeys {
 }
 
 impl BatchKeys {
-    fn compile(self, beside: &Spanned<String>, named: &mut Vec<Spanned<String>>) -> Checked<Batch> {
+    fn compile(self, beside: &Spanned<String>, named: &mut Vec<Spanned<String>>) -> Result<Batch> {
         if self.count.is_none() && self.size.is_none() {
             required(&self.age, beside, "age = \"1m\", count = 100 or size = \"64KiB\"")?;
         }
         if let Some(count) = self.count.as_ref().filter(|count| count.get_ref().get() > limits::STATE_ENTRIES) {
-            return fault(count, format!("this can be {} at most", limits::STATE_ENTRIES));
+            return error_at(count, format!("this can be {} at most", limits::STATE_ENTRIES));
         }
         if let Some(size) = self.size.as_ref().filter(|size| size.get_ref().0.0 > LARGEST_BATCH) {
-            return fault(size, "this can be \"1MiB\" at most");
+            return error_at(size, "this can be \"1MiB\" at most");
         }
         Ok(Batch {
             count: plain(&self.count).map_or(limits::STATE_ENTRIES, Into::into),
@@ -201,7 +201,7 @@ pub(super) struct SnapshotKeys {
 }
 
 impl SnapshotKeys {
-    fn compile(self, beside: &Spanned<String>, named: &mut Vec<Spanned<String>>) -> Checked<Snapshot> {
+    fn compile(self, beside: &Spanned<String>, named: &mut Vec<Spanned<String>>) -> Result<Snapshot> {
         let when = required(&self.when, beside, "when = \"current > 40\"")?;
         named.extend(when.names());
         Ok(Snapshot {
@@ -234,11 +234,11 @@ pub(super) struct ScriptKeys {
 }
 
 impl ScriptKeys {
-    fn compile(self, beside: &Spanned<String>, params: Value, surroundings: &Surroundings) -> Checked<ScriptSource> {
+    fn compile(self, beside: &Spanned<String>, params: Value, context: &LoadContext) -> Result<ScriptSource> {
         let file = required(&self.file, beside, "file = \"count.rhai\"")?;
         let source =
-            ScriptSource { file: file.get_ref().display().to_string(), text: surroundings.read_text(file)?, params };
-        Script::compile(&source).or_else(|failure| fault(file, failure.0))?;
+            ScriptSource { file: file.get_ref().display().to_string(), text: context.read_text(file)?, params };
+        Script::compile(&source).or_else(|failure| error_at(file, failure.0))?;
         Ok(source)
     }
 }

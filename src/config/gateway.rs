@@ -4,11 +4,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::Surroundings;
-use super::error::{Checked, fault};
-use super::values::{ByteSize, Setting, Text, at_least, plain, value};
+use crate::model::time::Span;
 use crate::plan::GatewayPlan;
-use crate::time::Span;
+use crate::settings::{ByteSize, LoadContext, Result, Setting, Text, at_least, error_at, plain, value};
 
 #[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -36,16 +34,16 @@ pub(super) fn usual_state_dir() -> Option<PathBuf> {
 }
 
 impl GatewayTable {
-    pub fn compile(&self, surroundings: &Surroundings) -> Checked<GatewayPlan> {
+    pub fn compile(&self, context: &LoadContext) -> Result<GatewayPlan> {
         if let Some(id) = self.id.as_ref().filter(|id| !(1..=128).contains(&id.get_ref().len())) {
-            return fault(id, "a gateway's id has 1 to 128 bytes; leave the key out for the host name");
+            return error_at(id, "a gateway's id has 1 to 128 bytes; leave the key out for the host name");
         }
         if let Some(limit) = self.outbox_limit.as_ref().filter(|limit| limit.get_ref().0.0 < 16 << 10) {
-            return fault(limit, "this must be at least \"16KiB\"");
+            return error_at(limit, "this must be at least \"16KiB\"");
         }
         Ok(GatewayPlan {
             id: plain(&self.id).unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned()),
-            state_dir: self.state_dir.as_ref().map(|dir| surroundings.locate(dir)).or_else(usual_state_dir),
+            state_dir: self.state_dir.as_ref().map(|dir| context.locate(dir)).or_else(usual_state_dir),
             commit_interval: at_least(&self.commit_interval, Span::MILLI)?.unwrap_or(Span::seconds(5)),
             outbox_limit: value(&self.outbox_limit).map_or(1 << 30, |size| size.0),
             health_interval: at_least(&self.health_interval, Span::seconds(5))?.unwrap_or(Span::MINUTE * 5),

@@ -3,7 +3,6 @@
 mod broker;
 mod conflicts;
 mod device;
-mod error;
 mod files;
 mod function;
 mod gateway;
@@ -14,28 +13,22 @@ mod rule;
 mod sink;
 mod source;
 mod status;
-mod surroundings;
-mod table;
-mod tls;
-mod values;
 mod window;
 
 use std::path::{Path, PathBuf};
 
 use device::DeviceTable;
-pub use error::ConfigError;
-use error::{Checked, Fault, fault};
 use files::Files;
 use gateway::GatewayTable;
-use rule::Draft;
+use rule::RuleDraft;
 use serde::Deserialize;
-use surroundings::Surroundings;
-use table::Table;
 use toml::de::{DeTable, DeValue, Deserializer};
-use values::Spanned;
 
 use crate::function::Registry;
 use crate::plan::{Plan, Selection, SinkPlan, Style, Target, WhenFull};
+use crate::settings::{Diagnostic, LoadContext, Result, Spanned, Table, error_at};
+
+pub use crate::settings::ConfigError;
 
 /// What only a connection needs.
 const CREDENTIAL_KEYS: [&str; 5] = ["username", "password", "headers", "tls", "user"];
@@ -47,26 +40,26 @@ pub fn load(path: &Path) -> Result<Plan, ConfigError> {
 
 /// With a program's own function types.
 pub fn load_with(path: &Path, registry: Registry) -> Result<Plan, ConfigError> {
-    finish(&Files::read(path, true)?, &Surroundings::new(path.parent().unwrap_or(path), registry, true))
+    finish(&Files::read(path, true)?, &LoadContext::new(path.parent().unwrap_or(path), registry, true))
 }
 
 /// Without passwords, headers and certificates, so that a gateway's configuration can be used at a desk.
 pub fn load_for_replay(path: &Path) -> Result<Plan, ConfigError> {
-    finish(&Files::read(path, true)?, &Surroundings::new(path.parent().unwrap_or(path), Registry::default(), false))
+    finish(&Files::read(path, true)?, &LoadContext::new(path.parent().unwrap_or(path), Registry::default(), false))
 }
 
 /// Finds the state directory alone, which takes none of the daemon's secrets.
 pub fn state_dir(path: &Path) -> Result<Option<PathBuf>, ConfigError> {
     let files = Files::read(path, false)?;
-    let surroundings = Surroundings::new(path.parent().unwrap_or(path), Registry::default(), false);
+    let context = LoadContext::new(path.parent().unwrap_or(path), Registry::default(), false);
     let find = |root: DeTable| {
         let Some(mut dir) = root.get("gateway").and_then(|table| table.get_ref().get("state_dir")).cloned() else {
             return Ok(gateway::usual_state_dir());
         };
-        surroundings.fill_in_value(&mut dir)?;
-        Ok(dir.get_ref().as_str().map(|dir| surroundings.locate(dir.as_ref())))
+        context.fill_in_value(&mut dir)?;
+        Ok(dir.get_ref().as_str().map(|dir| context.locate(dir.as_ref())))
     };
-    files.parse().and_then(find).map_err(|fault| files.show(fault))
+    files.parse().and_then(find).map_err(|error_at| files.show(error_at))
 }
 
 /// Relative paths start at the working directory.
@@ -75,12 +68,12 @@ pub fn parse(text: &str) -> Result<Plan, ConfigError> {
 }
 
 pub fn parse_with(text: &str, registry: Registry) -> Result<Plan, ConfigError> {
-    finish(&Files::of_text(text), &Surroundings::new(Path::new(""), registry, true))
+    finish(&Files::of_text(text), &LoadContext::new(Path::new(""), registry, true))
 }
 
-fn finish(files: &Files, surroundings: &Surroundings) -> Result<Plan, ConfigError> {
-    let plan = files.parse().and_then(|root| compile(root, surroundings));
-    plan.map_err(|fault| files.show(Fault { message: surroundings.without_secrets(&fault.message), ..fault }))
+fn finish(files: &Files, context: &LoadContext) -> Result<Plan, ConfigError> {
+    let plan = files.parse().and_then(|root| compile(root, context));
+    plan.map_err(|error_at| files.show(Diagnostic { message: context.without_secrets(&error_at.message), ..error_at }))
 }
 
 /// What is left once the tables with a `type` are taken out. They are named for the error about an unknown key.
@@ -114,18 +107,18 @@ fn drop_credentials(root: &mut DeTable) {
     }
 }
 
-fn compile(mut root: DeTable, surroundings: &Surroundings) -> Checked<Plan> {
-    if !surroundings.is_live {
+fn compile(mut root: DeTable, context: &LoadContext) -> Result<Plan> {
+    if !context.is_live {
         drop_credentials(&mut root);
     }
-    surroundings.fill_in(&mut root)?;
+    context.fill_in(&mut root)?;
     let mut all = |title| Table::all(&mut root, title);
     let (sources, windows, functions, sinks) = (all("source")?, all("window")?, all("function")?, all("sink")?);
     let Rest { gateway, status, device: devices, .. } =
         Rest::deserialize(Deserializer::from(toml::Spanned::new(0..0, root)))?;
     if sources.is_empty() {
         let example = "[[source]]\nname = \"devices\"\ntype = \"mqtt_listener\"";
-        return Err(Fault { message: format!("there is no source; the smallest one is\n{example}"), span: None });
+        return Err(Diagnostic { message: format!("there is no source; the smallest one is\n{example}"), span: None });
     }
     let names = |tables: &[Table]| Vec::from_iter(tables.iter().map(|table| table.name.clone()));
     let (source_names, sink_names) = (names(&sources), names(&sinks));
@@ -134,29 +127,29 @@ fn compile(mut root: DeTable, surroundings: &Surroundings) -> Checked<Plan> {
     unique("sink", sink_names.iter().cloned())?;
 
     let known: Vec<&str> = source_names.iter().map(|name| name.get_ref().as_str()).collect();
-    let functions = functions.into_iter().map(|table| Draft::function(table, surroundings));
+    let functions = functions.into_iter().map(|table| RuleDraft::function(table, context));
     let drafts =
-        rule::connect(windows.into_iter().map(Draft::window).chain(functions).collect::<Checked<_>>()?, &known)?;
+        rule::connect(windows.into_iter().map(RuleDraft::window).chain(functions).collect::<Result<_>>()?, &known)?;
     let rules: Vec<_> = drafts.iter().map(|draft| draft.spec.clone()).collect();
-    let devices = devices.iter().map(|device| Ok((device.source(&known)?, device))).collect::<Checked<Vec<_>>>()?;
+    let devices = devices.iter().map(|device| Ok((device.source(&known)?, device))).collect::<Result<Vec<_>>>()?;
     let source = |table: Table| {
         let own = devices
             .iter()
             .filter(|(source, _)| source == table.name.get_ref())
             .map(|(_, device)| *device)
             .collect::<Vec<_>>();
-        source::compile(table, &rules, &own, surroundings)
+        source::compile(table, &rules, &own, context)
     };
-    let sources = sources.into_iter().map(source).collect::<Checked<_>>()?;
+    let sources = sources.into_iter().map(source).collect::<Result<_>>()?;
     let mut plan = Plan {
-        gateway: gateway.compile(surroundings)?,
+        gateway: gateway.compile(context)?,
         status: status.map(|table| table.compile()).transpose()?,
         sources,
         rules,
         sinks: Vec::new(),
-        registry: surroundings.registry.clone(),
+        registry: context.registry.clone(),
     };
-    plan.sinks = sinks.into_iter().map(|table| sink::compile(table, &plan, surroundings)).collect::<Checked<_>>()?;
+    plan.sinks = sinks.into_iter().map(|table| sink::compile(table, &plan, context)).collect::<Result<_>>()?;
     drafts.iter().try_for_each(|draft| draft.check_names(&plan.sources))?;
     conflicts::no_rivals(source_names.iter().chain(&sink_names), &plan)?;
     conflicts::no_echo(&sink_names, &mut plan)?;
@@ -172,11 +165,11 @@ fn compile(mut root: DeTable, surroundings: &Surroundings) -> Checked<Plan> {
     Ok(plan)
 }
 
-fn unique(what: &str, names: impl Iterator<Item = Spanned<String>>) -> Checked<()> {
+fn unique(what: &str, names: impl Iterator<Item = Spanned<String>>) -> Result<()> {
     let mut seen = Vec::new();
     for name in names {
         if seen.contains(name.get_ref()) {
-            return fault(&name, format!("another {what} has this name; give each its own"));
+            return error_at(&name, format!("another {what} has this name; give each its own"));
         }
         seen.push(name.get_ref().clone());
     }

@@ -1,9 +1,9 @@
 //! The fields and variables that a source is known to have, for finding a misspelt name before any reading comes.
 
 use crate::decode::{Decoding, Format, PEER, TopicFilter};
-use crate::template::Template;
+use crate::model::template::Template;
 
-pub(super) struct Names<'a> {
+pub(super) struct KnownNames<'a> {
     source: &'a str,
     /// Absent where the payload names its own fields.
     fields: Option<Vec<&'a str>>,
@@ -12,11 +12,11 @@ pub(super) struct Names<'a> {
     in_topic: Vec<&'a str>,
 }
 
-impl<'a> Names<'a> {
-    pub fn of(decoding: &'a Decoding) -> Names<'a> {
+impl<'a> KnownNames<'a> {
+    pub fn of(decoding: &'a Decoding) -> KnownNames<'a> {
         let Decoding { source, format, topics, computed, .. } = decoding;
         let fields = format.fields();
-        Names {
+        KnownNames {
             fields: fields.map(|own| own.into_iter().chain(computed.iter().map(|(name, _)| name.as_str())).collect()),
             is_renamed: matches!(format, Format::Value { field: Some(_) }),
             in_topic: topics

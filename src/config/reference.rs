@@ -14,8 +14,8 @@ use serde_json::{Map, Value, json};
 
 use super::broker::BrokerKeys;
 use super::source::{clock, decoding, format, modbus, mqtt, stream};
-use super::values::{Finite, Spanned, Text};
-use super::{device, function, gateway, rule, sink, tls, window};
+use super::{device, function, gateway, rule, sink, window};
+use crate::settings::{Finite, Spanned, Text, tls};
 
 macro_rules! written_as {
     ($(impl$(<$generic:ident $(: $bound:ident)?>)? for $own:ty => $form:ty;)*) => {$(
@@ -35,8 +35,8 @@ written_as! {
     impl<T: JsonSchema> for Spanned<T> => T;
     impl<T> for Text<T> => String;
     impl for Finite => f64;
-    impl for crate::template::Template => String;
-    impl for crate::expression::Expression => String;
+    impl for crate::model::template::Template => String;
+    impl for crate::model::expression::Expression => String;
     impl for crate::decode::TopicFilter => String;
     impl for crate::aggregate::Aggregate => String;
 }
@@ -84,15 +84,15 @@ fn group<T: JsonSchema + DeserializeOwned>() -> Group {
 }
 
 /// The page has each part once, under its heading. The schema has it in each of its types.
-struct Part {
+struct Section {
     heading: &'static str,
     /// A type that comes in two forms has the key that tells them apart after a space.
     types: &'static [&'static str],
     groups: Vec<Group>,
 }
 
-fn part<const N: usize>(heading: &'static str, types: &'static [&'static str], groups: [Group; N]) -> Part {
-    Part { heading, types, groups: groups.into() }
+fn part<const N: usize>(heading: &'static str, types: &'static [&'static str], groups: [Group; N]) -> Section {
+    Section { heading, types, groups: groups.into() }
 }
 
 const SOURCES: &[&str] = &["mqtt", "mqtt_listener", "serial", "tcp url", "tcp listen", "modbus path", "modbus url"];
@@ -101,13 +101,13 @@ const FUNCTIONS: &[&str] = &["silence", "threshold", "deadband", "batch", "snaps
 const SINKS: &[&str] = &["mqtt", "http", "file", "stdout"];
 
 /// Each list of tables, the page that explains it, and its parts. The first part is for all of its types.
-fn lists() -> [(&'static str, &'static str, Vec<Part>); 4] {
+fn lists() -> [(&'static str, &'static str, Vec<Section>); 4] {
     let sources = vec![
         part("", SOURCES, [group::<decoding::DecodingKeys>()]),
         part("Payloads", SOURCES.split_at(5).0, [group::<format::FormatKeys>()]),
         part("Topics", &["mqtt", "mqtt_listener"], [group::<mqtt::TopicKeys>()]),
         part("The broker of a source", &["mqtt"], [group::<BrokerKeys>(), group::<mqtt::SubscriberKeys>()]),
-        part("Listening", &["mqtt_listener", "tcp listen"], [group::<tls::DoorKeys>()]),
+        part("Listening", &["mqtt_listener", "tcp listen"], [group::<tls::ListenKeys>()]),
         part("Users", &["mqtt_listener"], [group::<mqtt::ListenerKeys>()]),
         part("A serial port", &["serial", "modbus path"], [group::<stream::PortKeys>()]),
         part("A TCP connection", &["tcp url", "modbus url"], [group::<stream::RemoteKeys>()]),
@@ -165,7 +165,7 @@ fn inner_tables() -> [(&'static str, Group); 7] {
     ]
 }
 
-fn groups_of<'a>(parts: &'a [Part], kind: &'a str) -> impl Iterator<Item = &'a Group> {
+fn groups_of<'a>(parts: &'a [Section], kind: &'a str) -> impl Iterator<Item = &'a Group> {
     parts.iter().filter(move |part| part.types.contains(&kind)).flat_map(|part| &part.groups)
 }
 
@@ -222,7 +222,7 @@ fn page() -> String {
         write_keys(&[keys], &mut page);
     }
     for (title, explained_in, parts) in lists() {
-        for Part { heading, types, groups } in parts {
+        for Section { heading, types, groups } in parts {
             _ = match heading {
                 "" => writeln!(
                     page,

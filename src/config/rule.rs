@@ -2,15 +2,13 @@
 
 use serde::Deserialize;
 
-use super::error::{Checked, fault};
-use super::names::Names;
-use super::table::Table;
-use super::values::{Setting, Spanned, distinct, plain};
-use super::{Surroundings, function, window};
-use crate::expression::Expression;
+use super::names::KnownNames;
+use super::{function, window};
+use crate::model::expression::Expression;
+use crate::model::record::GATEWAY_RULE;
+use crate::model::template::Template;
 use crate::plan::{RuleKind, RuleSpec, SourcePlan};
-use crate::record::GATEWAY_RULE;
-use crate::template::Template;
+use crate::settings::{LoadContext, Result, Setting, Spanned, Table, distinct, error_at, plain};
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -27,7 +25,7 @@ pub(super) struct InputKeys {
 }
 
 /// A rule, and the places in its table that can be checked only against other tables.
-pub(super) struct Draft {
+pub(super) struct RuleDraft {
     pub spec: RuleSpec,
     pub name: Spanned<String>,
     input: InputKeys,
@@ -35,29 +33,29 @@ pub(super) struct Draft {
     pub named: Vec<Spanned<String>>,
 }
 
-impl Draft {
-    fn begin(table: &mut Table) -> Checked<InputKeys> {
+impl RuleDraft {
+    fn begin(table: &mut Table) -> Result<InputKeys> {
         if table.name.get_ref() == GATEWAY_RULE {
-            return fault(&table.name, "the gateway's own events have this name; choose another");
+            return error_at(&table.name, "the gateway's own events have this name; choose another");
         }
         table.take()
     }
 
-    pub fn window(mut table: Table) -> Checked<Draft> {
-        let (input, mut named) = (Draft::begin(&mut table)?, Vec::new());
+    pub fn window(mut table: Table) -> Result<RuleDraft> {
+        let (input, mut named) = (RuleDraft::begin(&mut table)?, Vec::new());
         let kind = RuleKind::Window(window::compile(&mut table, &mut named)?);
-        Ok(Draft::new(table, input, kind, named))
+        Ok(RuleDraft::new(table, input, kind, named))
     }
 
-    pub fn function(mut table: Table, surroundings: &Surroundings) -> Checked<Draft> {
-        let (input, mut named) = (Draft::begin(&mut table)?, Vec::new());
-        let (kind, expire_after) = function::compile(&mut table, surroundings, &mut named)?;
-        let mut draft = Draft::new(table, input, kind, named);
+    pub fn function(mut table: Table, context: &LoadContext) -> Result<RuleDraft> {
+        let (input, mut named) = (RuleDraft::begin(&mut table)?, Vec::new());
+        let (kind, expire_after) = function::compile(&mut table, context, &mut named)?;
+        let mut draft = RuleDraft::new(table, input, kind, named);
         draft.spec.expire_after = expire_after;
         Ok(draft)
     }
 
-    fn new(table: Table, input: InputKeys, kind: RuleKind, mut named: Vec<Spanned<String>>) -> Draft {
+    fn new(table: Table, input: InputKeys, kind: RuleKind, mut named: Vec<Spanned<String>>) -> RuleDraft {
         named.extend(input.filter.iter().flat_map(Spanned::names));
         let spec = RuleSpec {
             name: table.name.get_ref().clone(),
@@ -69,27 +67,29 @@ impl Draft {
             expire_after: None,
             kind,
         };
-        Draft { spec, name: table.name, input, named }
+        RuleDraft { spec, name: table.name, input, named }
     }
 
-    fn take_readings(&mut self, known: &[&str]) -> Checked<()> {
+    fn take_readings(&mut self, known: &[&str]) -> Result<()> {
         let sources = &self.input.sources;
         if let Some(unknown) =
             sources.iter().flat_map(Spanned::get_ref).find(|name| !known.contains(&name.get_ref().as_str()))
         {
-            return fault(unknown, format!("no source has this name; there are `{}`", known.join("`, `")));
+            return error_at(unknown, format!("no source has this name; there are `{}`", known.join("`, `")));
         }
         let takes_none =
             self.spec.kind.takes_messages() && sources.as_ref().is_some_and(|list| list.get_ref().is_empty());
         self.spec.sources = if takes_none { Some(Vec::new()) } else { distinct(sources)? };
         match (&self.spec.kind, &self.input.group_by, &self.input.filter) {
-            (_, Some(key), _) if takes_none => fault(key, "without readings, each id is the one that a message names"),
-            (_, _, Some(key)) if takes_none => fault(key, "this is asked of readings, and the function takes none"),
-            (RuleKind::Silence(_), Some(key), _) => fault(key, "`silence` watches each device by itself"),
+            (_, Some(key), _) if takes_none => {
+                error_at(key, "without readings, each id is the one that a message names")
+            }
+            (_, _, Some(key)) if takes_none => error_at(key, "this is asked of readings, and the function takes none"),
+            (RuleKind::Silence(_), Some(key), _) => error_at(key, "`silence` watches each device by itself"),
             (RuleKind::Silence(silence), ..)
                 if !silence.expected.is_empty() && known.iter().filter(|name| self.spec.takes(name)).count() > 1 =>
             {
-                fault(
+                error_at(
                     &self.name,
                     format!("say which one source the `expected` devices are on, as in sources = [\"{}\"]", known[0]),
                 )
@@ -98,14 +98,17 @@ impl Draft {
         }
     }
 
-    fn take_records(&mut self, from: &Spanned<String>, above: &RuleSpec) -> Checked<()> {
+    fn take_records(&mut self, from: &Spanned<String>, above: &RuleSpec) -> Result<()> {
         if let Some(sources) = &self.input.sources {
-            return fault(sources, "a rule takes the readings of `sources` or the records `from` a rule, and not both");
+            return error_at(
+                sources,
+                "a rule takes the readings of `sources` or the records `from` a rule, and not both",
+            );
         }
         let own_keys = self.spec.group_by.take();
         (self.spec.sources, self.spec.group_by) = (above.sources.clone(), above.group_by.clone());
         match (&mut self.spec.kind, &above.kind) {
-            (RuleKind::Silence(_), _) => return fault(from, "`silence` watches devices, so it takes `sources`"),
+            (RuleKind::Silence(_), _) => return error_at(from, "`silence` watches devices, so it takes `sources`"),
             // Taking what the other window takes gives the exact figures, and no revision has to be undone.
             (RuleKind::Window(own), RuleKind::Window(other)) => {
                 window::check_reading_names(&self.named, own, above, other)?;
@@ -126,31 +129,33 @@ impl Draft {
         }
         match &self.input.group_by {
             _ if self.spec.has_sources() || !self.spec.kind.needs_watermark() => Ok(()),
-            Some(key) => fault(
+            Some(key) => error_at(
                 key,
                 "this rule needs a watermark, so it must keep the keys of its input; give the first rule of the chain the `group_by`",
             ),
-            None => {
-                fault(from, "this rule needs a watermark, and the keys of that one have neither a device nor a group")
-            }
+            None => error_at(
+                from,
+                "this rule needs a watermark, and the keys of that one have neither a device nor a group",
+            ),
         }
     }
 
     /// Holds the names in the table against what its sources are known to have.
-    pub fn check_names(&self, sources: &[SourcePlan]) -> Checked<()> {
-        let taken =
-            || sources.iter().filter(|source| self.spec.takes(&source.name)).map(|source| Names::of(&source.decoding));
+    pub fn check_names(&self, sources: &[SourcePlan]) -> Result<()> {
+        let taken = || {
+            sources.iter().filter(|source| self.spec.takes(&source.name)).map(|source| KnownNames::of(&source.decoding))
+        };
         if let Some(template) = &self.input.group_by {
             let advice =
                 if sources.len() > 1 { ". If that source is not meant, list the others in `sources`" } else { "" };
             taken()
                 .try_for_each(|names| names.check_template(template.get_ref()))
-                .or_else(|message| fault(template, message + advice))?;
+                .or_else(|message| error_at(template, message + advice))?;
         }
         for name in self.named.iter().filter(|_| self.spec.from.is_none()) {
             let complaints = taken().map(|names| names.check_operand(name.get_ref()).err());
             if let Some(complaints) = complaints.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty()) {
-                return fault(name, complaints.join(", and "));
+                return error_at(name, complaints.join(", and "));
             }
         }
         Ok(())
@@ -158,11 +163,11 @@ impl Draft {
 }
 
 /// Connects each rule to its input, and puts it after the rule that gives that.
-pub(super) fn connect(mut waiting: Vec<Draft>, sources: &[&str]) -> Checked<Vec<Draft>> {
-    let mut connected: Vec<Draft> = Vec::new();
+pub(super) fn connect(mut waiting: Vec<RuleDraft>, sources: &[&str]) -> Result<Vec<RuleDraft>> {
+    let mut connected: Vec<RuleDraft> = Vec::new();
     loop {
         let above =
-            |draft: &Draft| connected.iter().position(|other| draft.spec.from.as_ref() == Some(&other.spec.name));
+            |draft: &RuleDraft| connected.iter().position(|other| draft.spec.from.as_ref() == Some(&other.spec.name));
         let Some(at) = waiting.iter().position(|draft| draft.spec.from.is_none() || above(draft).is_some()) else {
             break;
         };
@@ -177,12 +182,13 @@ pub(super) fn connect(mut waiting: Vec<Draft>, sources: &[&str]) -> Checked<Vec<
     let mut stuck = waiting.iter().filter_map(|draft| draft.input.from.as_ref());
     match (stuck.clone().find(|from| !names.contains(&from.get_ref().as_str())), stuck.next()) {
         (Some(from), _) if sources.contains(&from.get_ref().as_str()) => {
-            fault(from, format!("this is a source; write sources = [\"{}\"]", from.get_ref()))
+            error_at(from, format!("this is a source; write sources = [\"{}\"]", from.get_ref()))
         }
-        (Some(from), _) => fault(from, format!("no rule has this name; there are `{}`", names.join("`, `"))),
-        (None, Some(from)) => {
-            fault(from, "these rules take their input from each other in a circle; the first of a chain takes readings")
-        }
+        (Some(from), _) => error_at(from, format!("no rule has this name; there are `{}`", names.join("`, `"))),
+        (None, Some(from)) => error_at(
+            from,
+            "these rules take their input from each other in a circle; the first of a chain takes readings",
+        ),
         (None, None) => Ok(connected),
     }
 }

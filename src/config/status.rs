@@ -4,9 +4,8 @@ use std::net::SocketAddr;
 
 use serde::Deserialize;
 
-use super::error::{Checked, fault};
-use super::values::{Setting, Spanned, Text, plain};
-use crate::plan::{Secret, StatusPlan};
+use crate::plan::StatusPlan;
+use crate::settings::{Result, Secret, Setting, Spanned, Text, error_at, plain};
 
 /// Nothing limits how often a token is guessed.
 const SHORTEST_TOKEN: usize = 16;
@@ -25,13 +24,13 @@ pub(super) struct StatusTable {
 }
 
 impl StatusTable {
-    pub fn compile(&self) -> Checked<StatusPlan> {
+    pub fn compile(&self) -> Result<StatusPlan> {
         let listen = self.listen.get_ref().0;
         match &self.token {
             None if !listen.ip().is_loopback() => {
-                fault(&self.listen, "off loopback, the status needs a token; add token = \"${STATUS_TOKEN}\"")
+                error_at(&self.listen, "off loopback, the status needs a token; add token = \"${STATUS_TOKEN}\"")
             }
-            Some(token) if token.get_ref().0.len() < SHORTEST_TOKEN => fault(
+            Some(token) if token.get_ref().0.len() < SHORTEST_TOKEN => error_at(
                 token,
                 format!("a token has {SHORTEST_TOKEN} characters at least; `openssl rand -hex 16` makes one"),
             ),

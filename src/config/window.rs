@@ -3,13 +3,11 @@
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 
-use super::error::{Checked, fault};
-use super::table::Table;
-use super::values::{Offset, Setting, Spanned, Text, at_least, distinct, required, value};
 use crate::aggregate::Aggregate;
-use crate::limits;
+use crate::model::limits;
+use crate::model::time::Span;
 use crate::plan::{Length, RuleSpec, Shape, WindowSpec};
-use crate::time::Span;
+use crate::settings::{Offset, Result, Setting, Spanned, Table, Text, at_least, distinct, error_at, required, value};
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -50,7 +48,7 @@ pub(super) struct SessionKeys {
 }
 
 /// The fields that the window names are added to `named`.
-pub(super) fn compile(table: &mut Table, named: &mut Vec<Spanned<String>>) -> Checked<WindowSpec> {
+pub(super) fn compile(table: &mut Table, named: &mut Vec<Spanned<String>>) -> Result<WindowSpec> {
     let (keys, beside) = (table.take::<WindowKeys>()?, &table.kind.clone());
     let shape = match beside.get_ref().as_str() {
         "tumbling" => table.take_last::<GridKeys>()?.shape(beside, None)?,
@@ -86,7 +84,7 @@ fn has_field(window: &WindowSpec, name: &str) -> bool {
 }
 
 /// A function that takes a window's records names its figures.
-pub(super) fn check_figure_names(named: &[Spanned<String>], above: &RuleSpec, window: &WindowSpec) -> Checked<()> {
+pub(super) fn check_figure_names(named: &[Spanned<String>], above: &RuleSpec, window: &WindowSpec) -> Result<()> {
     let is_known = |name: &str| {
         ["key", "device"].contains(&name) || as_figure(name, window).is_some_and(|field| has_field(window, field))
     };
@@ -94,7 +92,7 @@ pub(super) fn check_figure_names(named: &[Spanned<String>], above: &RuleSpec, wi
     let fields = window.fields.as_ref().map_or("FIELD".into(), |fields| fields.join("|"));
     let figures: Vec<String> =
         window.aggregates.iter().map(|aggregate| format!("{fields}.{}", aggregate.name())).collect();
-    fault(
+    error_at(
         unknown,
         format!(
             "the records of `{}` have no `{}`; they have `{}`",
@@ -111,50 +109,56 @@ pub(super) fn check_reading_names(
     own: &WindowSpec,
     above: &RuleSpec,
     other: &WindowSpec,
-) -> Checked<()> {
+) -> Result<()> {
     for name in named {
         if let Some(field) =
             as_figure(name.get_ref(), other).filter(|_| other.fields.is_none() || !has_field(other, name.get_ref()))
         {
             let advice = "For a window over the first figures of each, put a script between the two";
-            return fault(
+            return error_at(
                 name,
                 format!("a window over `{}` sums up the same readings, so name `{field}`. {advice}", above.name),
             );
         }
         if own.fields.iter().flatten().any(|field| field == name.get_ref()) && !has_field(other, name.get_ref()) {
-            return fault(name, format!("this is not among the `fields` of `{}`", above.name));
+            return error_at(name, format!("this is not among the `fields` of `{}`", above.name));
         }
     }
     Ok(())
 }
 
 impl GridKeys {
-    fn shape(&self, beside: &Spanned<String>, every: Option<&Spanned<Text<Length>>>) -> Checked<Shape> {
+    fn shape(&self, beside: &Spanned<String>, every: Option<&Spanned<Text<Length>>>) -> Result<Shape> {
         let size = required(&self.size, beside, "size = \"60s\"")?;
         let every = every.unwrap_or(size);
         let (units, step, is_long) = match (size.get_ref().0, every.get_ref().0) {
             (Length::Fixed(size), Length::Fixed(every)) => (size.0, every.0, size >= Span::DAY),
             (Length::Months(size), Length::Months(every)) => (size, every, true),
             _ => {
-                return fault(every, "months differ in length, so `size` and `every` are both in months or neither is");
+                return error_at(
+                    every,
+                    "months differ in length, so `size` and `every` are both in months or neither is",
+                );
             }
         };
         if step > units {
-            return fault(every, "this is longer than `size`, so the readings between two windows would be lost");
+            return error_at(every, "this is longer than `size`, so the readings between two windows would be lost");
         }
         if units / step > limits::OVERLAP {
-            return fault(every, format!("a reading would be in over {} windows; make this longer", limits::OVERLAP));
+            return error_at(
+                every,
+                format!("a reading would be in over {} windows; make this longer", limits::OVERLAP),
+            );
         }
         match &self.zone {
             None if is_long => {
-                return fault(
+                return error_at(
                     size,
                     "a window of a day or more needs a zone, such as zone = \"Europe/Berlin\" or \"UTC\"",
                 );
             }
             Some(zone) if !is_long && step < Span::HOUR.0 => {
-                return fault(zone, "a zone applies to windows of an hour or more; remove it, or use `offset`");
+                return error_at(zone, "a zone applies to windows of an hour or more; remove it, or use `offset`");
             }
             _ => {}
         }

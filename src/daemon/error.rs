@@ -3,8 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::state::StateError;
-use crate::store::DATABASE_FILE;
+use crate::storage::StateError;
+use crate::storage::redb::DATABASE_FILE;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {

@@ -8,7 +8,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::synced::Synced;
 use crate::gateway::{Hardware, Host};
-use crate::time::{Moment, Mono, Span, Wall};
+use crate::model::time::{Moment, Mono, Span, Wall};
 
 /// Two clocks can't be read at one instant, so a difference this small is no step.
 const JITTER: Span = Span(20);
@@ -32,7 +32,7 @@ fn first_line(path: impl AsRef<Path>) -> Option<String> {
 
 impl Host for Machine {
     fn now(&mut self) -> Moment {
-        crate::liveness::note();
+        crate::util::liveness::note();
         // This clock runs on through a suspend, as the devices' do.
         let since_boot = clock_gettime(ClockId::Boottime);
         let mono = Mono(0) + Span(since_boot.tv_sec) * 1000 + Span((since_boot.tv_nsec / 1_000_000) as _);

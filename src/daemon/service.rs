@@ -4,35 +4,51 @@ use std::io;
 
 use rustix::process::Signal;
 use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{self, SignalKind, signal};
 use tokio::sync::oneshot;
 
-use super::Desk;
-use crate::liveness;
+use crate::util::liveness;
 
-/// Reloads on SIGHUP. The receiver ends on SIGTERM or SIGINT.
-pub(super) fn handle_signals(desk: Desk) -> io::Result<oneshot::Receiver<()>> {
-    // With a handler, passing a limit on file size is a failed write and not the end of the process.
-    drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
-    let [terminate, interrupt, hangup] =
-        [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
-    let (mut terminate, mut interrupt, mut hangup) = (terminate?, interrupt?, hangup?);
-    let (stopper, stop) = oneshot::channel();
-    // As a task, it costs the main loop one cheap poll for each message.
-    tokio::spawn(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-        _ = stopper.send(());
-    });
-    tokio::spawn(async move {
-        while hangup.recv().await.is_some() {
-            // The daemon logs the outcome.
-            _ = desk.reload().await;
-        }
-    });
-    Ok(stop)
+/// Signals that have been caught, and wait to be handled.
+pub(super) struct Signals {
+    terminate: unix::Signal,
+    interrupt: unix::Signal,
+    hangup: unix::Signal,
+}
+
+impl Signals {
+    pub fn catch() -> io::Result<Signals> {
+        // With a handler, passing a limit on file size is a failed write and not the end of the process.
+        drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
+        Ok(Signals {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hangup: signal(SignalKind::hangup())?,
+        })
+    }
+
+    /// Calls `reload` on SIGHUP. The receiver ends on SIGTERM or SIGINT.
+    pub fn handle<F>(self, reload: impl Fn() -> F + Send + 'static) -> oneshot::Receiver<()>
+    where
+        F: Future<Output = ()> + Send,
+    {
+        let Signals { mut terminate, mut interrupt, mut hangup } = self;
+        let (stopper, stop) = oneshot::channel();
+        // As a task, this costs the event loop one cheap poll for each message.
+        tokio::spawn(async move {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+            _ = stopper.send(());
+        });
+        tokio::spawn(async move {
+            while hangup.recv().await.is_some() {
+                reload().await;
+            }
+        });
+        stop
+    }
 }
 
 pub(super) fn notify(state: NotifyState) {

@@ -7,10 +7,10 @@ use super::format::Format;
 use super::layout::Layouts;
 use super::scope::Scope;
 use super::{Arrival, Marker};
-use crate::expression::{Expression, Operand};
-use crate::limits;
-use crate::reading::{Field, Reading, Stamp};
-use crate::time::{EventTime, Span};
+use crate::model::expression::{Expression, Operand};
+use crate::model::limits;
+use crate::model::reading::{Field, Reading, Stamp};
+use crate::model::time::{EventTime, Span};
 
 pub(super) enum Extracted {
     Reading,

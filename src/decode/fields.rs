@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use crate::compare::same;
-use crate::limits;
-use crate::time::{EventTime, Span};
+use crate::model::compare::same;
+use crate::model::limits;
+use crate::model::time::{EventTime, Span};
 
 /// From here on a float no longer tells neighbouring whole numbers apart.
 pub(super) const EXACT_BELOW: f64 = (1u64 << 53) as f64;
@@ -28,7 +28,7 @@ pub struct Fields {
     /// Counts the changes to `names`.
     renames: u64,
     text: String,
-    values: Vec<Slot>,
+    values: Vec<RawValue>,
     /// The first so many belong to the envelope around a list of readings.
     envelope: usize,
     envelope_text: usize,
@@ -42,7 +42,7 @@ pub struct Fields {
 }
 
 #[derive(Debug)]
-struct Slot {
+struct RawValue {
     text: Range<usize>,
     /// The text as a number, if the parser had to read it anyway.
     number: Option<f64>,
@@ -52,7 +52,7 @@ struct Slot {
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {
     all_text: &'a str,
-    slot: &'a Slot,
+    slot: &'a RawValue,
 }
 
 impl<'a> Value<'a> {
@@ -145,7 +145,7 @@ impl Fields {
     fn blank_from(&mut self, first: usize, is_blank: impl Fn(&str, &str) -> bool) {
         for (name, value) in self.names.iter().zip(&mut self.values).skip(first) {
             if is_blank(name, &self.text[value.text.clone()]) {
-                *value = Slot { text: 0..0, number: None };
+                *value = RawValue { text: 0..0, number: None };
             }
         }
     }
@@ -178,7 +178,7 @@ impl Fields {
     /// Adds a part of the [quoted](Self::quote) payload, under the name that an earlier reading had in that place.
     #[inline(always)]
     pub(super) fn push_quoted(&mut self, text: Range<usize>, number: Option<f64>) {
-        self.values.push(Slot { text, number });
+        self.values.push(RawValue { text, number });
     }
 
     /// Names the next place, unless that passes a limit.

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use hashbrown::HashMap;
 
-use crate::plan::ClockSpec;
-use crate::reading::Labels;
+use super::ClockSpec;
+use crate::model::reading::Labels;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Calibration {

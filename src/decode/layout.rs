@@ -9,10 +9,10 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 use super::Decoding;
 use super::fields::{Fields, Naming};
 use super::format::BARE_FIELD;
-use crate::reading::{FieldName, by_name};
+use crate::model::reading::{FieldName, by_name};
 
 /// Past this, all layouts are forgotten.
-const MOST_BYTES: usize = 256 << 10;
+const MAX_BYTES: usize = 256 << 10;
 /// What a name takes in a layout, beside two copies of its text.
 const NAME_OVERHEAD: usize = 112;
 
@@ -59,7 +59,7 @@ impl Layouts {
 
     #[inline(never)]
     fn look_up(&mut self, decoding: &Decoding, fields: &Fields, renamed: Option<&str>) {
-        if self.bytes > MOST_BYTES {
+        if self.bytes > MAX_BYTES {
             (self.known, self.bytes) = (HashTable::new(), 0);
         }
         let shape @ (names, computed, _) = (fields.own_names(), fields.computed_count(), renamed);

@@ -1,6 +1,7 @@
 //! Bytes to readings: framing, formats, device ids and stamps. It touches no state and no clock.
 
 mod adjust;
+mod clock;
 mod extract;
 mod fields;
 mod format;
@@ -15,22 +16,23 @@ mod topic;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use format::Parser;
+use framing::{Frame, Framer};
+use payload::{Payloads, Via};
+
+use crate::model::expression::Expression;
+use crate::model::reading::{FieldName, Reading};
+use crate::model::template::Template;
+use crate::model::time::Wall;
+
 pub use fields::Fields;
 pub(crate) use fields::{is_missing, number};
-use format::Parser;
 pub use format::{CsvDialect, Format, Pattern};
 pub use framing::Framing;
-use framing::{Frame, Framer};
 pub use known::{Calibration, KnownDevice, KnownDevices};
-use payload::{Payloads, Via};
 pub(crate) use scope::PEER;
 pub use stamp::{Arrival, FormatTime, TimeField, TimeFormat, TimestampAssigner};
 pub use topic::TopicFilter;
-
-use crate::expression::Expression;
-use crate::reading::{FieldName, Reading};
-use crate::template::Template;
-use crate::time::Wall;
 
 /// A field that says up to which time a device has sent everything, written as the source writes its times.
 pub type Marker = TimeField;
@@ -123,8 +125,8 @@ impl Decoder {
     }
 
     /// Decodes one MQTT message.
-    pub fn message<E>(&mut self, message: &Message, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
-        let Message { topic, payload, retained } = *message;
+    pub fn message<E>(&mut self, message: &TopicMessage, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
+        let TopicMessage { topic, payload, retained } = *message;
         let decoding = self.payloads.decoding();
         if retained && !decoding.takes_retained || decoding.exclude.iter().any(|filter| filter.matches(topic)) {
             return take(Decoded::Ignored);
@@ -188,7 +190,7 @@ impl Decoder {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Message<'a> {
+pub struct TopicMessage<'a> {
     pub topic: &'a str,
     pub payload: &'a [u8],
     /// The broker sent it from its store of retained messages.
@@ -198,3 +200,5 @@ pub struct Message<'a> {
 pub fn too_large(limit: usize) -> String {
     format!("it is larger than the source's `max_payload` of {limit} bytes")
 }
+
+pub use clock::ClockSpec;

@@ -2,10 +2,10 @@
 
 use super::extract::{Extracted, Extractor};
 use super::format::{Each, Format, Parser};
-use super::scope::{Origin, Scope};
+use super::scope::{Route, Scope};
 use super::{Arrival, Decoded, Decoding, Fields, Take, adjust};
-use crate::limits;
-use crate::time::{Span, Wall};
+use crate::model::limits;
+use crate::model::time::{Span, Wall};
 
 /// How a payload came: on a topic that matches one of the filters, or from a peer.
 #[derive(Clone, Copy)]
@@ -16,9 +16,9 @@ pub(super) struct Via<'a> {
 }
 
 impl<'a> Via<'a> {
-    fn origin(self, decoding: &'a Decoding) -> Origin<'a> {
+    fn route(self, decoding: &'a Decoding) -> Route<'a> {
         let filter = self.filter.and_then(|at| decoding.topics.get(at));
-        filter.map_or(Origin::Stream(self.name), |filter| Origin::Topic(self.name, filter))
+        filter.map_or(Route::Stream(self.name), |filter| Route::Topic(self.name, filter))
     }
 }
 
@@ -56,7 +56,9 @@ impl Payloads {
         take: &mut Take<E>,
     ) -> Result<(), E> {
         let text = match &self.readings.decoding.format {
-            format if format.is_binary() => crate::cbor::to_json(payload, &mut self.json).map(|()| self.json.as_str()),
+            format if format.is_binary() => {
+                super::format::to_json(payload, &mut self.json).map(|()| self.json.as_str())
+            }
             // A receiver may put binary messages of its own before a sentence.
             Format::Nmea if let (Err(_), Some(start)) = (str::from_utf8(payload), memchr::memrchr(b'$', payload)) => {
                 as_text(&payload[start..])
@@ -82,7 +84,7 @@ impl Payloads {
     /// Of a payload that has no fields to go by.
     pub(super) fn rejected<'a>(&self, via: Via, reason: String, payload: &'a [u8]) -> Decoded<'a> {
         let decoding = &self.readings.decoding;
-        let device = Scope { decoding, origin: via.origin(decoding), fields: &Fields::default() }.device_name();
+        let device = Scope { decoding, route: via.route(decoding), fields: &Fields::default() }.device_name();
         Decoded::Rejected { reason, payload, device }
     }
 }
@@ -105,15 +107,15 @@ struct Readings {
 impl Readings {
     fn read<E>(&mut self, via: Via, take: &mut Take<E>, parse: impl FnOnce(&mut Fields, &mut Each)) -> Result<(), E> {
         let (Readings { decoding, fields, extractor }, mut outcome) = (self, Ok(()));
-        let (origin, mut rejections) = (via.origin(decoding), 0);
+        let (route, mut rejections) = (via.route(decoding), 0);
         parse(fields, &mut |text, fields| {
             if outcome.is_err() {
                 return false;
             }
             let arrival = via.arrival.map_or(Arrival::InFile { after: extractor.last_stamp }, Arrival::At);
             let read = |fields: &mut Fields| {
-                adjust::adjust(decoding, origin, fields);
-                let scope = Scope { decoding, origin, fields };
+                adjust::adjust(decoding, route, fields);
+                let scope = Scope { decoding, route, fields };
                 scope.fields.within_limits().map_err(|reason| (reason, None))?;
                 extractor.extract(&scope, arrival).map_err(|reason| (reason, scope.device_name()))
             };
@@ -124,8 +126,7 @@ impl Readings {
                 }
                 Ok(Extracted::FilteredMarker) => take(Decoded::Filtered(None)).and_then(|()| deliver(extractor, take)),
                 Err((reason, device)) => {
-                    let device =
-                        device.or_else(|| Scope { decoding, origin, fields: &Fields::default() }.device_name());
+                    let device = device.or_else(|| Scope { decoding, route, fields: &Fields::default() }.device_name());
                     rejections += 1;
                     take(match rejections <= limits::REJECTIONS {
                         true => Decoded::Rejected { reason, payload: text.as_bytes(), device },

@@ -4,16 +4,16 @@ use super::Decoding;
 use super::fields::{Fields, Value};
 use super::format::{BARE_FIELD, Format};
 use super::topic::TopicFilter;
-use crate::expression::Operand;
-use crate::limits;
-use crate::template::Template;
+use crate::model::expression::Operand;
+use crate::model::limits;
+use crate::model::template::Template;
 
 /// The variable with the address that a listening `tcp` source was reached from.
 pub(crate) const PEER: &str = "peer";
 
 /// Where a payload came from.
 #[derive(Clone, Copy)]
-pub(super) enum Origin<'a> {
+pub(super) enum Route<'a> {
     Topic(&'a str, &'a TopicFilter),
     /// With the address and port of the other side, if a source has several.
     Stream(&'a str),
@@ -21,7 +21,7 @@ pub(super) enum Origin<'a> {
 
 pub(super) struct Scope<'a> {
     pub decoding: &'a Decoding,
-    pub origin: Origin<'a>,
+    pub route: Route<'a>,
     pub fields: &'a Fields,
 }
 
@@ -33,10 +33,10 @@ impl<'a> Scope<'a> {
     /// Inlined, so that a constant name is compared without a call.
     #[inline(always)]
     fn known_variable(&self, name: &str) -> Option<&'a str> {
-        let outside = match self.origin {
-            Origin::Topic(topic, filter) => filter.variable(name, topic),
-            Origin::Stream(peer) if name == PEER => peer.rsplit_once(':').map(|(address, _)| address),
-            Origin::Stream(_) => None,
+        let outside = match self.route {
+            Route::Topic(topic, filter) => filter.variable(name, topic),
+            Route::Stream(peer) if name == PEER => peer.rsplit_once(':').map(|(address, _)| address),
+            Route::Stream(_) => None,
         };
         outside.or_else(|| self.fields.value(name).map(Value::text))
     }
@@ -86,7 +86,7 @@ impl<'a> Scope<'a> {
             Some(template) => self.fill(template, "device id", id)?,
             None => {
                 let own = self.decoding.format.own_id().and_then(|name| self.fields.get(name));
-                let topic = if let Origin::Topic(topic, _) = self.origin { Some(topic) } else { None };
+                let topic = if let Route::Topic(topic, _) = self.route { Some(topic) } else { None };
                 let named = if own.is_some() { own } else { self.known_variable("device") };
                 id.push_str(named.or(topic).unwrap_or(&self.decoding.source));
             }

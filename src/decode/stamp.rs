@@ -1,14 +1,14 @@
 //! Reads a device's time from a field.
 
 use jiff::civil::DateTime;
-use jiff::fmt::{strtime, temporal::Pieces};
+use jiff::fmt::strtime;
+use jiff::fmt::temporal::Pieces;
 use jiff::tz::{Offset, TimeZone};
 use serde::Deserialize;
 
 use super::fields::{Fields, OwnTime, whole};
-use crate::clock::NEVER_SET;
-use crate::reading::Stamp;
-use crate::time::{EventTime, Span, Wall};
+use crate::model::reading::Stamp;
+use crate::model::time::{EventTime, NEVER_SET, Span, Wall};
 
 /// When a reading came, which helps to make sense of its stamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,21 +6,21 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::address::{RuleId, SourceId};
-use crate::decode::{KnownDevices, Texts};
-use crate::expression::Operand;
-use crate::limits;
-use crate::plan::{ClockSpec, Plan, RuleKind, RuleSpec};
-use crate::reading::{FieldName, Reading};
-use crate::rule::{self, Logic};
-use crate::state::codec::{self, is_default};
-use crate::state::{Key, Result, Rows, Space, StateError};
-use crate::template::Template;
-use crate::time::Span;
-use crate::watermark::{Bounded, WatermarkGenerator};
+use super::rule::{self, Operator};
+use super::runtime::address::{RuleId, SourceId};
+use crate::decode::{ClockSpec, KnownDevices, Texts};
+use crate::model::expression::Operand;
+use crate::model::limits;
+use crate::model::reading::{FieldName, Reading};
+use crate::model::template::Template;
+use crate::model::time::Span;
+use crate::model::watermark::{Bounded, WatermarkGenerator};
+use crate::plan::{Plan, RuleKind, RuleSpec};
+use crate::storage::codec::{self, is_default};
+use crate::storage::{Key, Result, Rows, Space, StateError};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Stored {
+struct StoredPlan {
     /// Counts the changes of the rules.
     generation: i64,
     /// A source's id is its place here, from one. A removed source stays, until timers have wound its devices up.
@@ -57,7 +57,7 @@ pub(crate) struct Source {
 
 impl Source {
     /// Its place in `Catalog::sources`.
-    pub fn place(&self) -> usize {
+    pub fn index(&self) -> usize {
         usize::from(self.id.0).saturating_sub(1)
     }
 
@@ -70,12 +70,12 @@ impl Source {
 pub(crate) struct Rule {
     pub id: RuleId,
     /// Its place in `Catalog::rules`, which is that in the plan unless it is retired.
-    pub place: usize,
+    pub index: usize,
     pub generation: i64,
     pub spec: RuleSpec,
     /// It was changed or removed, and only waits to send what it holds.
     pub retired: bool,
-    pub logic: Box<dyn Logic>,
+    pub operator: Box<dyn Operator>,
     /// The places in `Catalog::rules` of those that take its records...
     pub followers: Vec<usize>,
     /// ...and of the one whose records it takes.
@@ -94,7 +94,7 @@ impl Rule {
     }
 
     pub fn takes_every_reading_of(&self, source: &Source) -> bool {
-        let is_choosy = !self.spec.filters.is_empty() || source.takes_any_text && self.logic.watches_arrivals();
+        let is_choosy = !self.spec.filters.is_empty() || source.takes_any_text && self.operator.watches_arrivals();
         self.spec.from.is_none() && !is_choosy && self.spec.takes(&source.name)
     }
 
@@ -131,17 +131,17 @@ fn link(rules: &mut [Rule]) {
         let (maker, all) = (&rules[at], || rules.iter().enumerate());
         let follows = |rule: &Rule| rule.spec.from.as_ref() == Some(&maker.spec.name) && fits(&maker.spec, &rule.spec);
         let is_retiring = |name: &str| {
-            all().any(|(place, rule)| place > at && rule.retired && rule.spec.name == name && follows(rule))
+            all().any(|(index, rule)| index > at && rule.retired && rule.spec.name == name && follows(rule))
         };
-        let followers = all().filter(|(place, rule)| {
+        let followers = all().filter(|(index, rule)| {
             follows(rule)
                 && if rule.retired {
-                    maker.retired && *place > at
+                    maker.retired && *index > at
                 } else {
                     !maker.retired || !is_retiring(&rule.spec.name)
                 }
         });
-        let followers: Vec<usize> = followers.map(|(place, _)| place).collect();
+        let followers: Vec<usize> = followers.map(|(index, _)| index).collect();
         let (is_retired, depth) = (maker.retired, maker.depth);
         for &follower in &followers {
             if rules[follower].retired == is_retired {
@@ -153,7 +153,7 @@ fn link(rules: &mut [Rule]) {
 }
 
 pub(crate) struct Catalog {
-    stored: Stored,
+    stored: StoredPlan,
     pub sources: Vec<Source>,
     pub rules: Vec<Rule>,
     /// The id of each source of the plan.
@@ -166,7 +166,7 @@ fn too_many() -> StateError {
 
 impl Catalog {
     pub fn reconcile(plan: &Plan, rows: &mut dyn Rows) -> Result<Catalog> {
-        let before: Stored = rows.load(&Key::new(Space::Catalog))?.unwrap_or_default();
+        let before: StoredPlan = rows.load(&Key::new(Space::Catalog))?.unwrap_or_default();
         let mut stored = before.clone();
         stored.take_sources(plan)?;
         stored.take_rules(plan)?;
@@ -174,15 +174,15 @@ impl Catalog {
             rows.save(&Key::new(Space::Catalog), &stored)?;
         }
         let rules =
-            stored.rules.iter().cloned().zip(0..).map(|(StoredRule { id, generation, spec, retired }, place)| {
+            stored.rules.iter().cloned().zip(0..).map(|(StoredRule { id, generation, spec, retired }, index)| {
                 let clocks = || stored.sources.iter().map(|(name, clock)| (spec.takes(name), clock.forget_after));
                 Ok(Rule {
-                    logic: rule::compile(&spec, &plan.registry)?,
+                    operator: rule::compile(&spec, &plan.registry)?,
                     forget_after: clocks().max().map_or(Span::ZERO, |(_, longest)| longest),
                     depth: usize::from(!spec.has_sources()),
                     followers: Vec::new(),
                     above: None,
-                    place,
+                    index,
                     id,
                     generation,
                     retired,
@@ -256,7 +256,7 @@ impl Catalog {
     }
 }
 
-impl Stored {
+impl StoredPlan {
     fn take_sources(&mut self, plan: &Plan) -> Result<()> {
         let (is_new, mut device_clocks) = (self.sources.is_empty(), 0);
         for source in &plan.sources {

@@ -3,18 +3,17 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::address::{Owner, Part};
 use super::catalog::{Rule, Source};
-use super::device::{Basis, Device};
-use super::entries::{self, Stored};
-use super::group::Group;
-use super::instance::Instance;
-use super::tally::{Mishaps, Tally};
-use super::timers::{Due, Timer};
-use super::{Core, Engine};
-use crate::clock::NEVER_SET;
-use crate::state::{Key, Peek, Result, Rows, Space};
-use crate::time::{EventTime, Mono, Span, Wall};
+use super::runtime::address::{Owner, RowPart};
+use super::runtime::counters::{Counters, DeviceCounters};
+use super::runtime::device::{Basis, Device};
+use super::runtime::entries::{self, EntryRow};
+use super::runtime::group::Group;
+use super::runtime::instance::Instance;
+use super::runtime::timers::{Due, Timer};
+use super::{Engine, EngineState};
+use crate::model::time::{EventTime, Mono, NEVER_SET, Span, Wall};
+use crate::storage::{Key, Peek, Result, Rows, Space};
 
 /// The rows that one page looks at.
 const PAGE: usize = 256;
@@ -33,7 +32,7 @@ pub struct DeviceView {
     pub epoch: i64,
     pub held: u64,
     #[serde(flatten)]
-    pub mishaps: Mishaps,
+    pub counters: DeviceCounters,
     pub labels: std::collections::BTreeMap<String, String>,
 }
 
@@ -51,7 +50,7 @@ pub enum TimeFrom {
 /// Something that a rule has at a key.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-pub enum Holding {
+pub enum StateItem {
     /// It comes before all else of its key.
     Key {
         source: Option<String>,
@@ -99,24 +98,25 @@ fn shown(time: EventTime) -> Option<EventTime> {
 }
 
 impl Engine {
-    pub fn tally(&self) -> Tally {
-        self.core.root.tallies.total
+    pub fn counters(&self) -> Counters {
+        self.state.meta.counters.total
     }
 
     /// In the order of the plan.
-    pub fn source_tallies(&self) -> Vec<Tally> {
-        let Core { catalog, root, .. } = &self.core;
+    pub fn source_counters(&self) -> Vec<Counters> {
+        let EngineState { catalog, meta, .. } = &self.state;
         let sources = catalog.planned.iter().filter_map(|id| catalog.source(*id).ok());
-        sources.map(|source| root.tallies.of_source(source)).collect()
+        sources.map(|source| meta.counters.of_source(source)).collect()
     }
 
     /// In the order of the plan. A rule with `from` counts the records that it is given.
-    pub fn rule_tallies(&self) -> Vec<Tally> {
-        let Core { catalog, root, .. } = &self.core;
+    pub fn rule_counters(&self) -> Vec<Counters> {
+        let EngineState { catalog, meta, .. } = &self.state;
         let with_held = |rule: &Rule| {
-            let feeds = |source: &&Source| rule.spec.from.is_none() && source.rules.contains(&rule.place);
-            let held = catalog.sources.iter().filter(feeds).map(|source| root.tallies.of_source(source).held).sum();
-            Tally { held, ..root.tallies.of_rule(rule) }
+            let sink_queues = |source: &&Source| rule.spec.from.is_none() && source.rules.contains(&rule.index);
+            let held =
+                catalog.sources.iter().filter(sink_queues).map(|source| meta.counters.of_source(source).held).sum();
+            Counters { held, ..meta.counters.of_rule(rule) }
         };
         catalog.rules.iter().filter(|rule| !rule.retired).map(with_held).collect()
     }
@@ -134,9 +134,9 @@ impl Engine {
             let Some(key) = rows.first_from(&all, &from)? else { return Ok(Page { items, next: None }) };
             let (owner, _) = Owner::of(&key)?;
             from = owner.prefix().end();
-            let Some(source) = owner.source.map(|id| self.core.catalog.source(id)).transpose()? else { continue };
+            let Some(source) = owner.source.map(|id| self.state.catalog.source(id)).transpose()? else { continue };
             if is_wanted(&source.name, owner.name) {
-                items.extend(self.core.device(rows, source, owner.name)?);
+                items.extend(self.state.device(rows, source, owner.name)?);
             }
         }
         Ok(Page { items, next: Some(from) })
@@ -144,55 +144,60 @@ impl Engine {
 
     /// Several sources may have a device of this name.
     pub fn devices_named(&self, rows: &dyn Rows, name: &str) -> Result<Vec<DeviceView>> {
-        self.core.catalog.sources.iter().filter_map(|source| self.core.device(rows, source, name).transpose()).collect()
+        self.state
+            .catalog
+            .sources
+            .iter()
+            .filter_map(|source| self.state.device(rows, source, name).transpose())
+            .collect()
     }
 
     /// What a rule has at a key. `rule` is its place in the plan.
-    pub fn holdings(
+    pub fn state_items(
         &self,
         rows: &dyn Rows,
         rule: usize,
         name: &str,
         from: Bookmark,
-    ) -> Result<Page<Holding, Bookmark>> {
-        let (core, mut items) = (&self.core, Vec::new());
-        let found = core.catalog.rules.get(rule).and_then(|rule| {
+    ) -> Result<Page<StateItem, Bookmark>> {
+        let (state, mut items) = (&self.state, Vec::new());
+        let found = state.catalog.rules.get(rule).and_then(|rule| {
             let source = match rule.spec.is_per_device() {
-                true => Some(core.catalog.sources.get(from.owner)?),
+                true => Some(state.catalog.sources.get(from.owner)?),
                 false => (from.owner == 0).then_some(None)?,
             };
             Some((rule, source))
         });
         let Some((rule, source)) = found else { return Ok(Page { items, next: None }) };
-        let (peek, owner) = (Peek { cache: &core.cache, rows }, Owner { source: source.map(|own| own.id), name });
+        let (peek, owner) = (Peek { cache: &state.cache, rows }, Owner { source: source.map(|own| own.id), name });
         let (address, next_owner) = (owner.instance(rule.id), Bookmark { owner: from.owner + 1, within: None });
-        let prefix = address.part(Part::State);
+        let prefix = address.part(RowPart::State);
         if from.within.is_none() {
             let watermark = match source {
-                Some(_) => peek.read(&owner.device(), |device: &Device| device.watermark_now(&core.root.clock))?,
-                None => peek.read(&address.part(Part::Group), |group: &Group| group.watermark)?,
+                Some(_) => peek.read(&owner.device(), |device: &Device| device.watermark_now(&state.meta.clock))?,
+                None => peek.read(&address.part(RowPart::Group), |group: &Group| group.watermark)?,
             };
             let timers = peek.read(&address, |instance: &Instance| instance.timers().to_vec())?;
-            if timers.is_none() && (watermark.is_none() || source.is_some_and(|own| !own.rules.contains(&rule.place))) {
+            if timers.is_none() && (watermark.is_none() || source.is_some_and(|own| !own.rules.contains(&rule.index))) {
                 return Ok(Page { items, next: Some(next_owner) });
             }
             let source = source.map(|source| source.name.clone());
-            items.push(Holding::Key { source, key: name.into(), watermark: watermark.and_then(shown) });
-            items.extend(rule.logic.open_windows(&peek, &prefix, watermark.unwrap_or(EventTime::MIN))?);
-            items.extend(timers.into_iter().flatten().map(|timer| core.timer(timer)));
+            items.push(StateItem::Key { source, key: name.into(), watermark: watermark.and_then(shown) });
+            items.extend(rule.operator.open_windows(&peek, &prefix, watermark.unwrap_or(EventTime::MIN))?);
+            items.extend(timers.into_iter().flatten().map(|timer| state.timer(timer)));
         }
         let mut within = from.within.unwrap_or(prefix.clone());
         for _ in 0..PAGE {
             let key = rows.first_from(&prefix, &within)?.filter(|_| rule.spec.kind.is_function());
             let Some(key) = key else { return Ok(Page { items, next: Some(next_owner) }) };
             let (kind, name, entry_key) = entries::name_of(key.after(&prefix))?;
-            let entry = peek.read(&key, |stored: &Stored| stored.0.clone())?;
-            items.extend(entry.map(|entry| Holding::State {
+            let entry = peek.read(&key, |stored: &EntryRow| stored.0.clone())?;
+            items.extend(entry.map(|entry| StateItem::State {
                 kind: kind.into(),
                 name: name.into(),
                 key: entry_key,
                 value: entry.value,
-                expires: entry.expires.map(|at| core.wall_at(at)),
+                expires: entry.expires.map(|at| state.wall_at(at)),
             }));
             within = key.successor();
         }
@@ -200,23 +205,23 @@ impl Engine {
     }
 }
 
-impl Core {
+impl EngineState {
     fn wall_at(&self, time: Mono) -> Wall {
-        Wall(time.shown_with(self.root.clock.lead()).0)
+        Wall(time.shown_with(self.meta.clock.lead()).0)
     }
 
-    fn timer(&self, Timer(name, due, _): Timer) -> Holding {
+    fn timer(&self, Timer(name, due, _): Timer) -> StateItem {
         let (clock, due) = match due {
             Due::Event(time) => ("watermark", time),
             Due::Projected(time) => ("idle", time),
             Due::Either(time) => ("watermark_or_idle", time),
             Due::Gateway(at) => ("gateway", self.wall_at(at).as_event_time()),
         };
-        Holding::Timer { name: name.into(), clock: clock.into(), due }
+        StateItem::Timer { name: name.into(), clock: clock.into(), due }
     }
 
     fn device(&self, rows: &dyn Rows, source: &Source, name: &str) -> Result<Option<DeviceView>> {
-        let (key, clock) = (Owner { source: Some(source.id), name }.device(), &self.root.clock);
+        let (key, clock) = (Owner { source: Some(source.id), name }.device(), &self.meta.clock);
         let skew = |device: &Device| device.clock.skew(device.heard, clock.lead()).filter(|_| !device.counts_uptime);
         // Such stamps are not even read, so the skew is that from before them.
         let is_unread = |device: &Device| {
@@ -243,7 +248,7 @@ impl Core {
             watermark: shown(device.watermark_now(clock)),
             epoch: device.epoch,
             held: device.held.end - device.held.start,
-            mishaps: device.mishaps,
+            counters: device.counters,
             labels: device.labels_at(source, name).into_iter().map(|(name, text)| (name.to_string(), text)).collect(),
         })
     }

@@ -1,9 +1,9 @@
 //! What goes into the engine, and what comes out.
 
-use crate::decode::Message;
+use crate::decode::TopicMessage;
 use crate::function::Address;
-use crate::record::{Doubt, Record};
-use crate::time::Span;
+use crate::model::record::{Record, UnsyncedPeriod};
+use crate::model::time::Span;
 
 /// Something that happened. A `source` is a place in the plan's list of sources.
 #[derive(Clone, Debug)]
@@ -15,7 +15,7 @@ pub enum Input<'a> {
     },
     Message {
         source: usize,
-        message: Message<'a>,
+        message: TopicMessage<'a>,
     },
     /// One read from a stream, before framing. `peer` is empty unless the source has several streams.
     Bytes {
@@ -48,7 +48,7 @@ pub enum Input<'a> {
         peer: &'a str,
     },
     /// A message from outside, as a sink's reply is.
-    Letter {
+    FunctionMessage {
         from: Address,
         to: Address,
         body: serde_json::Value,
@@ -72,5 +72,5 @@ pub enum Input<'a> {
 pub enum Output {
     Record(Box<Record>),
     /// The gateway's clock was set. In each of these stretches of doubt, it had been behind by so much.
-    ClockSet(Vec<(Doubt, Span)>),
+    ClockSet(Vec<(UnsyncedPeriod, Span)>),
 }

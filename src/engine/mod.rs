@@ -4,52 +4,38 @@
 //! deadlines before any later input. So the results depend on the inputs alone, and not on when the caller wakes up,
 //! commits or restarts.
 
-mod address;
-mod calls;
 mod catalog;
-mod chain;
-mod context;
-mod device;
-mod emit;
-mod entries;
-mod group;
-mod hearing;
+mod clock;
 mod inspect;
-mod instance;
-mod intake;
 mod io;
-mod mail;
-mod sequence;
+mod rule;
+mod runtime;
 mod sweep;
-mod tally;
-mod timers;
-mod wake;
-mod world;
 
-pub(crate) use address::SourceId;
-use catalog::Catalog;
-use catalog::Source;
-pub(crate) use context::Context;
-pub(crate) use entries::Entry;
-pub use inspect::{Bookmark, DeviceView, Holding, Page, TimeFrom};
-pub(crate) use instance::Filling;
-pub use io::{Input, Output};
-pub(crate) use mail::Letter;
-use mail::Post;
-use sweep::{Chore, Sweep};
-pub(crate) use tally::Counted;
-pub use tally::{Mishaps, Tally};
-pub(crate) use timers::{Due, Timer};
-use wake::Wakes;
-use world::Root;
-pub(crate) use world::{Provenance, World};
+use catalog::{Catalog, Source};
+use clock::TOLERANCE;
+use runtime::EngineMeta;
+use runtime::messages::MessageQueue;
+use runtime::timer_index::TimerIndex;
+use sweep::{Sweep, SweepKind};
 
-use crate::clock::TOLERANCE;
 use crate::decode::Decoder;
+use crate::model::record::Body;
+use crate::model::time::{Moment, Mono};
 use crate::plan::Plan;
-use crate::record::Body;
-use crate::state::{Cache, Key, Result, Rows, Space, State, StateError};
-use crate::time::{Moment, Mono};
+use crate::storage::{Cache, CachedRows, Key, Result, Rows, Space, StateError};
+
+pub use inspect::{Bookmark, DeviceView, Page, StateItem, TimeFrom};
+pub use io::{Input, Output};
+pub(crate) use runtime::address::SourceId;
+pub(crate) use runtime::context::Context;
+pub(crate) use runtime::counters::Disposition;
+pub use runtime::counters::{Counters, DeviceCounters};
+pub(crate) use runtime::entries::Entry;
+pub(crate) use runtime::instance::Filling;
+pub(crate) use runtime::messages::Message;
+pub(crate) use runtime::timers::{Due, Timer};
+pub(crate) use runtime::{Provenance, Runtime};
 
 /// One call of [`Engine::work`] ends after so many timers or keys, or once so many records wait to be taken.
 const BUDGET: usize = 256;
@@ -72,91 +58,94 @@ impl Default for Options {
 /// After an error it is in no defined state: open another on the committed rows.
 pub struct Engine {
     decoders: Vec<Decoder>,
-    core: Core,
+    state: EngineState,
 }
 
 /// All of the engine but its decoders, which call into it.
-struct Core {
+struct EngineState {
     catalog: Catalog,
     options: Options,
     cache: Cache,
-    root: Root,
-    wakes: Wakes,
+    meta: EngineMeta,
+    timer_index: TimerIndex,
     sweep: Option<Sweep>,
     output: Vec<Output>,
-    post: Post,
+    messages: MessageQueue,
 }
 
 impl Engine {
     /// Carries on from whatever `rows` hold, under this plan.
     pub fn open(plan: &Plan, rows: &mut dyn Rows, options: Options) -> Result<Engine> {
         let catalog = Catalog::reconcile(plan, rows)?;
-        let mut root: Root = rows.load(&Key::new(Space::Root))?.unwrap_or_default();
-        root.tallies.arrange(plan, catalog.sources.len());
-        let core = Core {
+        let mut meta: EngineMeta = rows.load(&Key::new(Space::EngineMeta))?.unwrap_or_default();
+        meta.counters.arrange(plan, catalog.sources.len());
+        let state = EngineState {
             cache: Cache::new(options.cache_bytes),
-            root,
-            wakes: Wakes::load(rows)?,
-            sweep: catalog.has_retired().then(|| Sweep::new(Chore::Retire { round: 0 })),
-            post: Post::default(),
+            meta,
+            timer_index: TimerIndex::load(rows)?,
+            sweep: catalog.has_retired().then(|| Sweep::new(SweepKind::Retire { round: 0 })),
+            messages: MessageQueue::default(),
             output: Vec::new(),
             catalog,
             options,
         };
-        Ok(Engine { decoders: plan.sources.iter().map(|source| Decoder::new(source.decoding.clone())).collect(), core })
+        Ok(Engine {
+            decoders: plan.sources.iter().map(|source| Decoder::new(source.decoding.clone())).collect(),
+            state,
+        })
     }
 
     /// Carries on under another plan. `kept` has, for each of its sources, the old place of one whose streams go on.
     pub fn replan(&mut self, plan: &Plan, rows: &mut dyn Rows, kept: &[Option<usize>]) -> Result<()> {
         self.flush(rows)?;
-        let mut old = std::mem::replace(self, Engine::open(plan, rows, self.core.options.clone())?);
+        let mut old = std::mem::replace(self, Engine::open(plan, rows, self.state.options.clone())?);
         for (decoder, place) in self.decoders.iter_mut().zip(kept) {
             place.and_then(|at| old.decoders.get_mut(at)).into_iter().for_each(|old| decoder.take_streams_of(old));
         }
-        let mut world = self.core.world(rows);
-        world.review_lines()?;
-        world.await_expected()
+        let mut runtime = self.state.runtime(rows);
+        runtime.review_sources()?;
+        runtime.await_expected()
     }
 
     /// Those that the plan no longer has, and that have yet to send what they hold.
     pub(crate) fn removed_rules(&self) -> Vec<&str> {
-        let rules = &self.core.catalog.rules;
+        let rules = &self.state.catalog.rules;
         let is_planned = |name: &&str| rules.iter().any(|rule| !rule.retired && rule.spec.name == *name);
         rules.iter().map(|rule| rule.spec.name.as_str()).filter(|name| !is_planned(name)).collect()
     }
 
     pub fn report_readings(&mut self, is_wanted: bool) {
-        self.core.options.reports_readings = is_wanted;
+        self.state.options.reports_readings = is_wanted;
     }
 
     /// A number for a record that the engine doesn't make.
     pub fn take_sequence(&mut self) -> u64 {
-        let root = &mut self.core.root;
-        (root.last_record, root.changed) = (root.last_record + 1, true);
-        root.last_record
+        let meta = &mut self.state.meta;
+        (meta.last_record, meta.changed) = (meta.last_record + 1, true);
+        meta.last_record
     }
 
     /// Does a bounded amount of what is due by `now`, and says whether more is. [`handle`](Self::handle) does all of
     /// it first anyway; a caller that takes the output and commits in between keeps its memory bounded.
     pub fn work(&mut self, rows: &mut dyn Rows, now: Moment) -> Result<bool> {
-        let core = &mut self.core;
-        if core.sweep.is_none() && core.root.has_stepped {
-            core.sweep = Some(Sweep::new(Chore::Review));
+        let state = &mut self.state;
+        if state.sweep.is_none() && state.meta.has_stepped {
+            state.sweep = Some(Sweep::new(SweepKind::Review));
         }
-        if core.sweep.is_none() && core.catalog.needs_rescheduling() {
-            core.sweep = Some(Sweep::new(Chore::Reschedule));
+        if state.sweep.is_none() && state.catalog.needs_rescheduling() {
+            state.sweep = Some(Sweep::new(SweepKind::Reschedule));
         }
-        if core.sweep.is_some() {
-            return core.sweep(rows).map(|()| true);
+        if state.sweep.is_some() {
+            return state.sweep(rows).map(|()| true);
         }
-        let now = core.root.clock.carried(now.mono);
+        let now = state.meta.clock.carried(now.mono);
         for _ in 0..BUDGET {
-            let Some((deadline, address)) = core.wakes.take_due(rows, now)? else { return Ok(false) };
-            core.root.clock.advance_to(deadline);
-            let mut world = core.world(rows);
-            world.wake_up(&address, deadline)?;
-            world.deliver_letters(None)?;
-            if core.has_made_enough() {
+            let Some((deadline, address)) = state.timer_index.take_due(rows, now)? else { return Ok(false) };
+            state.meta.clock.advance_to(deadline);
+            let mut runtime = state.runtime(rows);
+            runtime.wake_up(&address, deadline)?;
+            runtime.deliver_messages(None)?;
+            if state.has_made_enough() {
                 break;
             }
         }
@@ -166,57 +155,57 @@ impl Engine {
     pub fn handle(&mut self, rows: &mut dyn Rows, now: Moment, input: Input) -> Result<()> {
         let mut was_down = false;
         match input {
-            Input::Start { boot, .. } => was_down = self.core.root.clock.start(now, boot),
+            Input::Start { boot, .. } => was_down = self.state.meta.clock.start(now, boot),
             _ => while self.work(rows, now)? {},
         }
-        self.core.observe(now);
-        let arrival = self.core.options.has_clock.then(|| self.core.root.clock.wall());
-        let Engine { decoders, core } = self;
+        self.state.observe(now);
+        let arrival = self.state.options.has_clock.then(|| self.state.meta.clock.wall());
+        let Engine { decoders, state } = self;
         match input {
             Input::Start { paused, .. } => {
-                if was_down || paused != core.root.hearing.is_paused() {
-                    core.world(rows).restart_hearing(paused)?;
+                if was_down || paused != state.meta.availability.is_paused() {
+                    state.runtime(rows).restart_availability(paused)?;
                 }
-                core.world(rows).await_expected()?;
+                state.runtime(rows).await_expected()?;
             }
             Input::Tick => {}
             Input::Message { source, message } => {
-                let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
+                let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
                 decoder
-                    .message(&message, arrival, &mut |decoded| world.decoded(source, Some(message.topic), decoded))?;
+                    .message(&message, arrival, &mut |decoded| runtime.decoded(source, Some(message.topic), decoded))?;
             }
             Input::Bytes { source, peer, bytes } => {
-                let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
-                decoder.stream(peer, bytes, arrival, &mut |decoded| world.decoded(source, None, decoded))?;
+                let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
+                decoder.stream(peer, bytes, arrival, &mut |decoded| runtime.decoded(source, None, decoded))?;
             }
             Input::Refused { source, topic, payload, reason, count } => {
-                let (mut world, source, _) = core.at_source(rows, decoders, source)?;
-                world.reject(&source.name, topic, None, reason.into(), payload);
-                world.count(source, Counted::Rejected, count);
+                let (mut runtime, source, _) = state.at_source(rows, decoders, source)?;
+                runtime.reject(&source.name, topic, None, reason.into(), payload);
+                runtime.count(source, Disposition::Rejected, count);
             }
             Input::SourceUp { source } | Input::SourceDown { source } => {
-                let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
-                decoder.end_streams(arrival, &mut |decoded| world.decoded(source, None, decoded))?;
-                world.set_source(source, matches!(input, Input::SourceUp { .. }))?;
+                let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
+                decoder.end_streams(arrival, &mut |decoded| runtime.decoded(source, None, decoded))?;
+                runtime.set_source(source, matches!(input, Input::SourceUp { .. }))?;
             }
-            Input::Gap { source, peer } => core.at_source(rows, decoders, source)?.2.skip_frame(peer),
+            Input::Gap { source, peer } => state.at_source(rows, decoders, source)?.2.skip_frame(peer),
             Input::HangUp { source, peer } => {
-                let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
-                decoder.end_stream(peer, arrival, &mut |decoded| world.decoded(source, None, decoded))?;
+                let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
+                decoder.end_stream(peer, arrival, &mut |decoded| runtime.decoded(source, None, decoded))?;
             }
-            Input::Letter { from, to, body } => {
-                core.post.push(Letter { from, to, body, bytes: 0, hops: 0, timing: None });
-                core.world(rows).deliver_letters(None)?;
+            Input::FunctionMessage { from, to, body } => {
+                state.messages.push(Message { from, to, body, bytes: 0, hops: 0, timing: None });
+                state.runtime(rows).deliver_messages(None)?;
             }
-            Input::Paused(paused) => core.world(rows).set_paused(paused),
-            Input::Announcement { key, data } => core.world(rows).announce(key, data),
-            Input::Health(data) => core.world(rows).emit_own(Body::Health, "health", data),
+            Input::Paused(paused) => state.runtime(rows).set_paused(paused),
+            Input::Announcement { key, data } => state.runtime(rows).announce(key, data),
+            Input::Health(data) => state.runtime(rows).emit_own(Body::Health, "health", data),
             Input::End => {
                 for source in 0..decoders.len() {
-                    let (mut world, source, decoder) = core.at_source(rows, decoders, source)?;
-                    decoder.end_streams(arrival, &mut |decoded| world.decoded(source, None, decoded))?;
+                    let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
+                    decoder.end_streams(arrival, &mut |decoded| runtime.decoded(source, None, decoded))?;
                 }
-                core.sweep = Some(Sweep::new(Chore::SettleHolds));
+                state.sweep = Some(Sweep::new(SweepKind::SettleHolds));
             }
         }
         Ok(())
@@ -224,41 +213,41 @@ impl Engine {
 
     /// When it next wants a call, on the machine's monotonic clock.
     pub fn next_call(&self) -> Option<Mono> {
-        let Core { root, wakes, sweep, catalog, .. } = &self.core;
-        let due = if sweep.is_some() || root.has_stepped || catalog.needs_rescheduling() {
-            Some(root.clock.mono())
+        let EngineState { meta, timer_index, sweep, catalog, .. } = &self.state;
+        let due = if sweep.is_some() || meta.has_stepped || catalog.needs_rescheduling() {
+            Some(meta.clock.mono())
         } else {
-            wakes.earliest()
+            timer_index.earliest()
         };
-        due.map(|due| root.clock.on_machine(due))
+        due.map(|due| meta.clock.on_machine(due))
     }
 
     /// What has been made since the last call. A record may leave the gateway only once a later flush is durable.
     pub fn output(&mut self) -> std::vec::Drain<'_, Output> {
-        self.core.output.drain(..)
+        self.state.output.drain(..)
     }
 
     pub fn has_changes(&self) -> bool {
-        self.core.root.changed || self.core.cache.has_changes()
+        self.state.meta.changed || self.state.cache.has_changes()
     }
 
     /// Writes every change to `rows`, which then hold all that is needed to carry on.
     pub fn flush(&mut self, rows: &mut dyn Rows) -> Result<()> {
-        self.core.root.changed = false;
-        rows.save(&Key::new(Space::Root), &self.core.root)?;
-        self.core.cache.flush(rows)
+        self.state.meta.changed = false;
+        rows.save(&Key::new(Space::EngineMeta), &self.state.meta)?;
+        self.state.cache.flush(rows)
     }
 }
 
-impl Core {
+impl EngineState {
     /// One key of a sliding window can make as many records as its overlap.
     fn has_made_enough(&self) -> bool {
         self.output.len() >= BUDGET
     }
 
-    fn world<'a>(&'a mut self, rows: &'a mut dyn Rows) -> World<'a> {
-        let Core { catalog, options, cache, root, wakes, output, post, .. } = self;
-        World { catalog, options, state: State { cache, rows }, root, wakes, output, post }
+    fn runtime<'a>(&'a mut self, rows: &'a mut dyn Rows) -> Runtime<'a> {
+        let EngineState { catalog, options, cache, meta, timer_index, output, messages, .. } = self;
+        Runtime { catalog, options, state: CachedRows { cache, rows }, meta, timer_index, output, messages }
     }
 
     fn at_source<'a, 'd>(
@@ -266,21 +255,21 @@ impl Core {
         rows: &'a mut dyn Rows,
         decoders: &'d mut [Decoder],
         source: usize,
-    ) -> Result<(World<'a>, &'a Source, &'d mut Decoder)> {
-        let world = self.world(rows);
-        let catalog = world.catalog;
+    ) -> Result<(Runtime<'a>, &'a Source, &'d mut Decoder)> {
+        let runtime = self.runtime(rows);
+        let catalog = runtime.catalog;
         let found = catalog.planned.get(source).zip(decoders.get_mut(source));
         let (id, decoder) = found.ok_or_else(|| StateError::Damaged(format!("the plan has no source {source}")))?;
-        Ok((world, catalog.source(*id)?, decoder))
+        Ok((runtime, catalog.source(*id)?, decoder))
     }
 
     fn observe(&mut self, now: Moment) {
-        let clock = &mut self.root.clock;
-        let before = (clock.era(), clock.doubt());
+        let clock = &mut self.meta.clock;
+        let before = (clock.clock_epoch(), clock.unsynced_period());
         let lead = clock.lead();
         let steps = clock.observe(now);
-        self.root.has_stepped |= (clock.lead() - lead).abs() > TOLERANCE;
-        self.root.changed |= self.root.has_stepped || before != (clock.era(), clock.doubt());
+        self.meta.has_stepped |= (clock.lead() - lead).abs() > TOLERANCE;
+        self.meta.changed |= self.meta.has_stepped || before != (clock.clock_epoch(), clock.unsynced_period());
         if !steps.is_empty() {
             self.output.push(Output::ClockSet(steps));
         }

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Call, Collection, Expiry, Function, Outcome, Sample, Slot, Timing, Wait};
-use crate::reading::Reading;
-use crate::time::Span;
+use crate::model::reading::Reading;
+use crate::model::time::Span;
 
 const READINGS: &str = "readings";
 const GATHERED: Slot = Slot::Value("gathered");
@@ -47,7 +47,9 @@ impl Function for Batch {
         let (count, bytes, last) = match call.load(GATHERED)? {
             Some(Gathered(_, bytes, _)) if bytes + own_bytes > self.bytes => flush(call, "size").map(|()| empty)?,
             // When the gateway's clock is set, all unsynchronised times in a record move by one step.
-            Some(Gathered(.., last)) if last.doubt.zip(own.doubt).is_some_and(|(last, own)| last != own) => {
+            Some(Gathered(.., last))
+                if last.unsynced_period.zip(own.unsynced_period).is_some_and(|(last, own)| last != own) =>
+            {
                 flush(call, "clock").map(|()| empty)?
             }
             Some(Gathered(count, bytes, last)) => (count, bytes, Some(last)),
@@ -57,8 +59,10 @@ impl Function for Batch {
             call.set_timer(AGE, Wait::For(age))?;
         }
         let corrected = own.corrected || last.is_some_and(|last| last.corrected);
-        let timing =
-            Timing { corrected, ..last.filter(|last| last.doubt.is_some() && own.doubt.is_none()).unwrap_or(own) };
+        let timing = Timing {
+            corrected,
+            ..last.filter(|last| last.unsynced_period.is_some() && own.unsynced_period.is_none()).unwrap_or(own)
+        };
         call.append(READINGS, item, None)?;
         call.save(GATHERED, &Gathered(count + 1, bytes + own_bytes, timing))?;
         match () {

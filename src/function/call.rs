@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Outcome, Timing};
-use crate::time::{EventTime, Span, Wall};
+use crate::model::time::{EventTime, Span, Wall};
 
 /// One instance of a function. Every address always exists.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,9 +5,9 @@ use serde_json::{Map, Value};
 
 use super::sample::Position;
 use super::{Call, Collection, Function, Outcome, Sample, Slot, reaches};
-use crate::limits;
-use crate::reading::{Field, Reading};
-use crate::time::Span;
+use crate::model::limits;
+use crate::model::reading::{Field, Reading};
+use crate::model::time::Span;
 
 const FORWARDED: &str = "forwarded";
 

@@ -70,17 +70,18 @@ mod threshold;
 
 use std::rc::Rc;
 
+use serde_json::Value;
+
+use crate::model::reading::Reading;
+
 pub use batch::Batch;
 pub use call::{Address, Call, Collection, Slot, Wait};
 pub use deadband::{Band, Deadband};
 pub use sample::{Sample, Timing, WindowMark};
 pub(crate) use script::Script;
 pub use script::ScriptSource;
-use serde_json::Value;
 pub use snapshot::Snapshot;
 pub use threshold::Threshold;
-
-use crate::reading::Reading;
 
 /// Why a call failed. It is reported, and the call changes nothing.
 #[derive(Debug, thiserror::Error)]

@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::{Call, Outcome, Slot};
-use crate::reading::{FieldName, Reading};
-use crate::record::Doubt;
-use crate::time::{EventTime, Span};
+use crate::model::reading::{FieldName, Reading};
+use crate::model::record::UnsyncedPeriod;
+use crate::model::time::{EventTime, Span};
 
 /// A time, and which clock gave it. A record that is emitted with it is marked and corrected accordingly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,8 +14,8 @@ pub struct Timing {
     pub time: EventTime,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) corrected: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) doubt: Option<Doubt>,
+    #[serde(rename = "doubt", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) unsynced_period: Option<UnsyncedPeriod>,
 }
 
 /// The window that a sample stands for.
@@ -62,7 +62,7 @@ impl Sample<'_> {
         if !self.labels.is_empty() {
             item["labels"] = self.labels.iter().map(|(name, text)| (&**name, text.as_str())).collect();
         }
-        if self.timing.doubt.is_some() {
+        if self.timing.unsynced_period.is_some() {
             item["unsynced"] = true.into();
         }
         if let Some(source) = self.source {

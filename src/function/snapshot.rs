@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Call, Collection, Function, Outcome, Sample, Slot, Timing, Wait};
-use crate::expression::Expression;
-use crate::reading::Reading;
-use crate::time::{EventTime, Span};
+use crate::model::expression::Expression;
+use crate::model::reading::Reading;
+use crate::model::time::{EventTime, Span};
 
 const READINGS: &str = "readings";
 /// The readings that made the condition true, and whose snapshots have yet to be sent.
@@ -29,7 +29,7 @@ pub struct Snapshot {
 
 /// A reading: its time and device, what the condition made of it, and its item unless it has no wanted field.
 #[derive(Serialize, Deserialize)]
-struct Kept(Timing, String, Option<bool>, Option<Value>);
+struct Buffered(Timing, String, Option<bool>, Option<Value>);
 
 #[derive(Default, Serialize, Deserialize)]
 struct Progress {
@@ -57,18 +57,20 @@ fn first_from<T: serde::de::DeserializeOwned>(
     Ok(Some((key, serde_json::from_value(value)?)))
 }
 
-fn next_reading(call: &mut dyn Call, after: Option<&str>) -> Outcome<Option<(String, Kept)>> {
+fn next_reading(call: &mut dyn Call, after: Option<&str>) -> Outcome<Option<(String, Buffered)>> {
     first_from(call, READINGS, &after.map(|key| format!("{key}+")).unwrap_or_default())
 }
 
 impl Progress {
-    fn unjudged(&self, call: &mut dyn Call) -> Outcome<Option<(String, Kept)>> {
+    fn unjudged(&self, call: &mut dyn Call) -> Outcome<Option<(String, Buffered)>> {
         next_reading(call, self.judged.as_ref().map(|(key, _)| key.as_str()))
     }
 
     fn judge(&mut self, call: &mut dyn Call, up_to: EventTime) -> Outcome {
         let mut next = self.unjudged(call)?;
-        while let Some((key, Kept(timing, device, truth, _))) = next.take_if(|(_, kept)| kept.0.time <= up_to) {
+        while let Some((key, Buffered(timing, device, truth, _))) =
+            next.take_if(|(_, buffered)| buffered.0.time <= up_to)
+        {
             let holding = Slot::Entry(HOLDING, &device);
             match truth {
                 Some(true) if call.get(holding)?.is_none() => {
@@ -82,17 +84,17 @@ impl Progress {
             next = self.unjudged(call)?;
         }
         if self.suspect.take_if(|suspect| *suspect <= up_to).is_some() {
-            while let Some((key, _)) = next.take_if(|(_, kept)| kept.2 != Some(true)) {
+            while let Some((key, _)) = next.take_if(|(_, buffered)| buffered.2 != Some(true)) {
                 next = next_reading(call, Some(&key))?;
             }
-            self.suspect = next.map(|(_, kept)| kept.0.time);
+            self.suspect = next.map(|(_, buffered)| buffered.0.time);
         }
         Ok(())
     }
 
     /// Drops the oldest readings until there is room for this one, and for the entries that judging it may add.
-    fn make_room(&mut self, call: &mut dyn Call, kept: &Value) -> Outcome {
-        while !call.has_room_for(kept)
+    fn make_room(&mut self, call: &mut dyn Call, buffered: &Value) -> Outcome {
+        while !call.has_room_for(buffered)
             && let Some((key, oldest)) = next_reading(call, None)?
         {
             self.judge(call, oldest.0.time)?;
@@ -106,9 +108,9 @@ impl Progress {
 impl Snapshot {
     fn send(&self, call: &mut dyn Call, progress: &Progress, (timing, device): (Timing, String)) -> Outcome {
         let (start, end) = (timing.time - self.before, timing.time + self.after);
-        let (mut readings, mut next) = (Vec::new(), first_from::<Kept>(call, READINGS, &key(start, 0))?);
-        while let Some((key, kept)) = next.take_if(|(_, kept)| kept.0.time <= end) {
-            readings.extend(kept.3);
+        let (mut readings, mut next) = (Vec::new(), first_from::<Buffered>(call, READINGS, &key(start, 0))?);
+        while let Some((key, buffered)) = next.take_if(|(_, buffered)| buffered.0.time <= end) {
+            readings.extend(buffered.3);
             next = next_reading(call, Some(&key))?;
         }
         let mut data = json!({ "device": device, "count": readings.len() });
@@ -167,9 +169,9 @@ impl Function for Snapshot {
         if truth == Some(true) && progress.judged.as_ref().is_none_or(|(judged, _)| key > *judged) {
             progress.suspect = Some(progress.suspect.map_or(sample.time(), |suspect| suspect.min(sample.time())));
         }
-        let kept = serde_json::to_value(Kept(sample.timing, sample.reading.device.clone(), truth, item))?;
-        progress.make_room(call, &kept)?;
-        call.set(Slot::Entry(READINGS, &key), kept, None)?;
+        let buffered = serde_json::to_value(Buffered(sample.timing, sample.reading.device.clone(), truth, item))?;
+        progress.make_room(call, &buffered)?;
+        call.set(Slot::Entry(READINGS, &key), buffered, None)?;
         let watermark = call.watermark().unwrap_or(EventTime::MIN);
         self.advance(call, progress, watermark)
     }

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::sample::Position;
 use super::{Call, Expiry, Function, Outcome, Sample, Slot, reaches};
-use crate::reading::Reading;
-use crate::time::{EventTime, Span};
+use crate::model::reading::Reading;
+use crate::model::time::{EventTime, Span};
 
 const STATE: Slot = Slot::Value("state");
 /// What the alarm that is raised is about. The settings may have changed by the time that it ends.

@@ -2,9 +2,9 @@
 
 use super::Gateway;
 use super::durable::Durable;
-use super::feed::Feed;
-use crate::state::Result;
-use crate::time::{Moment, Mono};
+use super::outbox::sink_queue::SinkQueue;
+use crate::model::time::{Moment, Mono};
+use crate::storage::Result;
 
 impl Gateway {
     /// Commits whatever has changed, without waiting.
@@ -19,7 +19,7 @@ impl Gateway {
 
     pub(super) fn schedule_commit(&mut self, now: Mono) {
         let Some(durable) = &self.durable else { return };
-        if durable.has_event || self.is_over_limit() && self.trouble.is_none() {
+        if durable.has_event || self.is_over_limit() && self.fault.is_none() {
             self.commit_by(now);
         } else if durable.has_changes() {
             self.commit_by(now + self.plan.gateway.commit_interval);
@@ -43,8 +43,11 @@ impl Gateway {
     pub(super) fn commit_with_deliveries(&mut self, now: Moment) -> Result<()> {
         self.record_deliveries(now)?;
         self.commit_and_ack(now)?;
-        let is_cramped = self.trouble.is_some();
-        self.feeds.iter_mut().filter(|feed| feed.replies.is_empty() || !is_cramped).for_each(Feed::note_committed);
+        let is_drain_only = self.fault.is_some();
+        self.sink_queues
+            .iter_mut()
+            .filter(|queue| queue.replies.is_empty() || !is_drain_only)
+            .for_each(SinkQueue::note_committed);
         self.delivered = 0;
         self.mind_the_limit(now)
     }
@@ -53,11 +56,11 @@ impl Gateway {
     pub(super) fn commit_and_ack(&mut self, now: Moment) -> Result<()> {
         let Some(durable) = &mut self.durable else { return Ok(()) };
         for id in &self.owed {
-            if let Some(session) = self.links.get_mut(id).and_then(|link| link.session.as_mut()) {
+            if let Some(session) = self.connections.get_mut(id).and_then(|connection| connection.session.as_mut()) {
                 session.flush(&mut durable.store, now.wall)?;
             }
         }
-        let is_more_unwanted = durable.commit(self.trouble.is_none())?;
+        let is_more_unwanted = durable.commit(self.fault.is_none())?;
         self.committed = durable.store.commits();
         self.sources.iter_mut().for_each(|source| source.unsaved = 0);
         self.due = is_more_unwanted.then_some(now.mono);

@@ -2,16 +2,15 @@
 
 use std::rc::Rc;
 
-use super::identity;
 use super::outbox::Outbox;
-use super::{Host, Observer, Tuning};
+use super::{Host, Observer, Tuning, identity};
 use crate::engine::{self, Engine, Input, Output};
+use crate::model::record::{Body, Origin, Rejection};
+use crate::model::time::Moment;
 use crate::plan::{Plan, Transport};
-use crate::record::{Body, Origin, Rejection};
-use crate::state::{Key, Result, Rows, Space};
-use crate::store::{Disk, Store};
-use crate::throttle::{Throttle, throttled};
-use crate::time::Moment;
+use crate::storage::redb::{Disk, Store};
+use crate::storage::{Key, Result, Rows, Space};
+use crate::util::throttle::{Throttle, throttled};
 
 /// Changes of this size are committed without waiting, to keep memory bounded.
 const HEAVY_BYTES: usize = 2 << 20;
@@ -40,7 +39,7 @@ impl Durable {
         tuning: &Tuning,
         observer: Option<Rc<dyn Observer>>,
     ) -> Result<Durable> {
-        let mut store = Store::open(disk.open()?, tuning.folds.clone())?;
+        let mut store = Store::open(disk.open()?, tuning.checkpoints.clone())?;
         let is_restored = disk.is_behind_mark(store.commits());
         let ids = identity::establish(&mut store, &host.hardware(), is_restored, host.random()?)?;
         let options = engine::Options {
@@ -103,9 +102,9 @@ impl Durable {
             match output {
                 Output::ClockSet(steps) => {
                     tracing::info!("the gateway's clock is now synchronised");
-                    steps
-                        .into_iter()
-                        .try_for_each(|(doubt, step)| self.outbox.correct(&mut self.store, doubt, step))?;
+                    steps.into_iter().try_for_each(|(unsynced_period, step)| {
+                        self.outbox.correct(&mut self.store, unsynced_period, step)
+                    })?;
                 }
                 Output::Record(record) => {
                     self.observer.iter().for_each(|observer| observer.record(&record, &self.origin));
@@ -125,10 +124,10 @@ impl Durable {
     }
 
     /// Says whether delivered records are left to delete.
-    pub fn commit(&mut self, may_fold: bool) -> Result<bool> {
+    pub fn commit(&mut self, may_checkpoint: bool) -> Result<bool> {
         self.engine.flush(&mut self.store)?;
         self.outbox.flush(&mut self.store)?;
-        let is_more_unwanted = self.store.commit(&self.outbox.unwanted(), may_fold)?;
+        let is_more_unwanted = self.store.commit(&self.outbox.unwanted(), may_checkpoint)?;
         self.has_event = false;
         self.outbox.measure(&self.store)?;
         Ok(is_more_unwanted)

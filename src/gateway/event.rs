@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 /// One MQTT connection that brings readings. A number is never used twice, so an ack can't reach a later connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct LinkId(pub u64);
+pub struct ConnectionId(pub u64);
 
 /// Who is at the other end of a link.
 #[derive(Clone, Debug)]
@@ -55,11 +55,11 @@ pub enum Packet {
 
 #[derive(Debug)]
 pub enum Event {
-    Opened(LinkId, Peer),
-    Packets(LinkId, Vec<Packet>),
+    Opened(ConnectionId, Peer),
+    Packets(ConnectionId, Vec<Packet>),
     /// `orderly` if the peer said goodbye.
     Closed {
-        link: LinkId,
+        connection: ConnectionId,
         orderly: bool,
     },
     /// One read. `peer` is empty unless the source has several streams.
@@ -118,7 +118,7 @@ impl Event {
 pub enum Report {
     Connected(bool),
     /// Upstream refuses the first record. The sink asks for a later one, ahead of its turn, to see if it refuses all.
-    WantsWitness,
+    WantsProbe,
     /// Upstream has every record that the sink was handed, up to this one.
     Delivered(u64),
     /// The same, and this is for the function that takes the replies.
@@ -148,7 +148,7 @@ pub enum Reply {
 
 /// A committed record on its way to a sink.
 #[derive(Clone, Debug)]
-pub struct Parcel {
+pub struct OutboundRecord {
     pub sequence: u64,
     /// An event or a witness, which is sent before its turn. It comes again in order, and is not reported now.
     pub ahead: bool,
@@ -160,12 +160,12 @@ pub struct Parcel {
 
 #[derive(Debug)]
 pub enum Action {
-    Reply(LinkId, Vec<Reply>),
+    Reply(ConnectionId, Vec<Reply>),
     /// Drop the connection, so that the peer sends again what was not acknowledged.
-    Close(LinkId),
+    Close(ConnectionId),
     /// The sink keeps these, across connections, until it has reported on them.
     Hand {
         sink: usize,
-        parcels: Vec<Parcel>,
+        records: Vec<OutboundRecord>,
     },
 }

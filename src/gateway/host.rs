@@ -2,10 +2,10 @@
 
 use super::Hardware;
 use crate::engine::Input;
+use crate::model::record::{Origin, Record};
+use crate::model::time::Moment;
 use crate::plan::Plan;
-use crate::record::{Origin, Record};
-use crate::store::FoldLimits;
-use crate::time::Moment;
+use crate::storage::redb::CheckpointLimits;
 
 /// The machine that the gateway runs on.
 pub trait Host {
@@ -30,11 +30,11 @@ pub trait Observer {
 #[derive(Clone, Debug)]
 pub struct Tuning {
     pub cache_bytes: usize,
-    pub folds: FoldLimits,
+    pub checkpoints: CheckpointLimits,
 }
 
 impl Default for Tuning {
     fn default() -> Tuning {
-        Tuning { cache_bytes: crate::engine::Options::default().cache_bytes, folds: FoldLimits::default() }
+        Tuning { cache_bytes: crate::engine::Options::default().cache_bytes, checkpoints: CheckpointLimits::default() }
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::state::{Key, Result, Rows, Space};
+use crate::storage::{Key, Result, Rows, Space};
 
 /// What tells one machine from another. Any of it may be missing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +63,7 @@ pub(super) fn client_id(store: u64, role: &str, name: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::MemoryRows;
+    use crate::storage::MemoryRows;
 
     fn hardware(serial: Option<&str>, machine: &str, adapters: &[&str]) -> Hardware {
         let adapters = adapters.iter().map(|adapter| adapter.to_string()).collect();

@@ -3,47 +3,39 @@
 //! Sources and sinks reach it as [`Event`]s and are answered with [`Action`]s. Two rules hold throughout: an ack is
 //! released only by the commit that holds its reading, and a sink is handed only committed records.
 
-mod backlog;
 mod commit;
-mod connections;
-mod cursor;
-mod delivery;
 mod durable;
 mod event;
-mod feed;
 mod host;
 mod identity;
-mod intake;
-mod link;
+mod ingress;
 mod outbox;
-mod pace;
 mod recovery;
 mod reload;
-mod session;
-mod streams;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-pub use backlog::{Backlog, Pile, Waiting};
 use durable::Durable;
-pub use event::{Action, Defect, Delivery, Event, LinkId, Packet, Parcel, Peer, Publish, Reply, Report};
-use feed::Feed;
-pub use feed::Progress;
 use hashbrown::HashMap;
+use ingress::connection::Connection;
+use ingress::intake::SourceState;
+use outbox::sink_queue::SinkQueue;
+use recovery::StorageFault;
+
+use crate::engine::{Counters, Engine, Input};
+use crate::model::time::{Moment, Mono, Span};
+use crate::plan::{Broker, Plan};
+use crate::storage::redb::Disk;
+use crate::storage::{Key, Result, Rows};
+use crate::util::throttle::Throttle;
+
+pub use event::{Action, ConnectionId, Defect, Delivery, Event, OutboundRecord, Packet, Peer, Publish, Reply, Report};
 pub use host::{Host, Observer, Tuning};
 pub use identity::Hardware;
-use intake::SourceState;
-use link::Link;
-use recovery::Trouble;
-pub use reload::Kept;
-
-use crate::engine::{Engine, Input, Tally};
-use crate::plan::{Broker, Plan};
-use crate::state::{Key, Result, Rows};
-use crate::store::Disk;
-use crate::throttle::Throttle;
-use crate::time::{Moment, Mono, Span};
+pub use outbox::backlog::{Backlog, RecordSelector, Waiting};
+pub use outbox::sink_queue::Progress;
+pub use reload::KeptTasks;
 
 /// The unacknowledged messages that a broker is invited to send: over a default interval's worth at 1,000 a second.
 pub const BROKER_WINDOW: u16 = 8192;
@@ -62,7 +54,7 @@ pub struct Gateway {
     durable: Option<Durable>,
     /// Known once the store has been open.
     sessions_id: u64,
-    trouble: Option<Trouble>,
+    fault: Option<StorageFault>,
     /// The store has been opened and committed to.
     has_run: bool,
     /// The number of the last commit that is known to be durable.
@@ -72,21 +64,21 @@ pub struct Gateway {
     actions: Vec<Action>,
 
     sources: Vec<SourceState>,
-    links: HashMap<LinkId, Link>,
-    by_name: HashMap<Vec<u8>, LinkId>,
+    connections: HashMap<ConnectionId, Connection>,
+    by_name: HashMap<Vec<u8>, ConnectionId>,
     /// Links that were dropped and have yet to close, with their sources.
-    dropped: HashMap<LinkId, usize>,
+    dropped: HashMap<ConnectionId, usize>,
     /// The links that wait for a commit.
-    owed: Vec<LinkId>,
+    owed: Vec<ConnectionId>,
     /// Links whose remembered packets are to be forgotten, and when.
-    ambiguous: VecDeque<(Mono, LinkId)>,
+    ambiguous: VecDeque<(Mono, ConnectionId)>,
     deferred_bytes: usize,
     must_resume: bool,
     counts_lost_at: Mono,
     /// The last session that the collector looked at.
     collected: Key,
 
-    feeds: Vec<Feed>,
+    sink_queues: Vec<SinkQueue>,
     /// Records that sinks have settled since the last commit.
     delivered: usize,
     is_full: bool,
@@ -95,7 +87,7 @@ pub struct Gateway {
     failures: Throttle,
     pauses: Throttle,
     drops: Throttle,
-    asides: Throttle,
+    dead_letter_log: Throttle,
 }
 
 impl Gateway {
@@ -103,16 +95,16 @@ impl Gateway {
     pub fn new(plan: Plan, disk: Box<dyn Disk>, host: Box<dyn Host>, tuning: Tuning) -> Gateway {
         Gateway {
             sources: vec![SourceState::default(); plan.sources.len()],
-            feeds: plan.sinks.iter().map(Feed::new).collect(),
+            sink_queues: plan.sinks.iter().map(SinkQueue::new).collect(),
             observer: None,
             durable: None,
             sessions_id: 0,
-            trouble: Some(Trouble::starting()),
+            fault: Some(StorageFault::starting()),
             has_run: false,
             committed: 0,
             due: None,
             actions: Vec::new(),
-            links: HashMap::new(),
+            connections: HashMap::new(),
             by_name: HashMap::new(),
             dropped: HashMap::new(),
             owed: Vec::new(),
@@ -127,7 +119,7 @@ impl Gateway {
             failures: Throttle::default(),
             pauses: Throttle::default(),
             drops: Throttle::default(),
-            asides: Throttle::default(),
+            dead_letter_log: Throttle::default(),
             plan,
             disk,
             host,
@@ -144,7 +136,7 @@ impl Gateway {
     }
 
     fn opened(&self) -> Result<&Durable> {
-        let closed = || std::io::Error::other(self.disk_trouble().unwrap_or("it is still being opened")).into();
+        let closed = || std::io::Error::other(self.storage_fault().unwrap_or("it is still being opened")).into();
         self.durable.as_ref().ok_or_else(closed)
     }
 
@@ -153,8 +145,8 @@ impl Gateway {
         self.opened().map(|durable| (&durable.engine, &durable.store as _))
     }
 
-    pub fn disk_trouble(&self) -> Option<&str> {
-        self.trouble.as_ref()?.cause.as_deref()
+    pub fn storage_fault(&self) -> Option<&str> {
+        self.fault.as_ref()?.cause.as_deref()
     }
 
     pub fn is_source_up(&self, source: usize) -> bool {
@@ -162,7 +154,7 @@ impl Gateway {
     }
 
     pub fn progress(&self, sink: usize) -> Progress {
-        self.feeds.get(sink).map(|feed| feed.progress).unwrap_or_default()
+        self.sink_queues.get(sink).map(|queue| queue.progress).unwrap_or_default()
     }
 
     pub fn plan(&self) -> &Plan {
@@ -189,16 +181,16 @@ impl Gateway {
     }
 
     fn next_timer(&self) -> Option<Mono> {
-        self.durable.as_ref().filter(|_| self.trouble.is_none())?.engine.next_call()
+        self.durable.as_ref().filter(|_| self.fault.is_none())?.engine.next_call()
     }
 
-    pub fn tally(&self) -> Option<Tally> {
-        self.durable.as_ref().map(|durable| durable.engine.tally())
+    pub fn counters(&self) -> Option<Counters> {
+        self.durable.as_ref().map(|durable| durable.engine.counters())
     }
 
     /// Whether every connected sink has delivered all that it could be handed.
     pub fn are_sinks_idle(&self) -> bool {
-        self.feeds.iter().all(Feed::is_idle)
+        self.sink_queues.iter().all(SinkQueue::is_idle)
     }
 
     pub fn actions(&mut self) -> std::vec::Drain<'_, Action> {
@@ -210,20 +202,20 @@ impl Gateway {
         let caught_up = self.catch_up(now);
         self.survive(caught_up)?;
         let outcome = match event {
-            Event::Opened(link, peer) => {
+            Event::Opened(connection, peer) => {
                 // A device that never hears back must not wait for ever.
-                self.open_link(link, peer, now).inspect_err(|_| self.owed.push(link))
+                self.open_connection(connection, peer, now).inspect_err(|_| self.owed.push(connection))
             }
-            Event::Packets(link, packets) => {
+            Event::Packets(connection, packets) => {
                 for packet in packets {
-                    let outcome = self.take_packet(link, packet, now);
+                    let outcome = self.take_packet(connection, packet, now);
                     self.survive(outcome)?;
                 }
                 Ok(())
             }
-            Event::Closed { link, orderly } => {
-                self.dropped.remove(&link);
-                self.close_link(link, orderly, now)
+            Event::Closed { connection, orderly } => {
+                self.dropped.remove(&connection);
+                self.close_connection(connection, orderly, now)
             }
             Event::Bytes { source, peer, bytes } => self.take_bytes(source, &peer, &bytes, now),
             Event::HangUp { source, peer } => self.end_stream(source, &peer, now),
@@ -235,7 +227,7 @@ impl Gateway {
                     now,
                 )
             }
-            Event::Refused { source, .. } if self.trouble.is_some() => {
+            Event::Refused { source, .. } if self.fault.is_some() => {
                 self.sources.get_mut(source).into_iter().for_each(|state| state.lost += 1);
                 Ok(())
             }
@@ -267,11 +259,11 @@ impl Gateway {
         let deadlines = [
             self.commit_due(),
             self.next_timer(),
-            self.trouble.as_ref().map(|trouble| trouble.retry_at),
+            self.fault.as_ref().map(|fault| fault.retry_at),
             self.ambiguous.front().map(|(due, _)| *due),
-            (self.must_resume || self.feeds.iter().any(|feed| feed.has_more_to_skip)).then_some(now),
+            (self.must_resume || self.sink_queues.iter().any(|queue| queue.has_more_to_skip)).then_some(now),
         ];
-        let waits = self.feeds.iter().filter_map(|feed| feed.wait_ends(now));
+        let waits = self.sink_queues.iter().filter_map(|queue| queue.wait_ends(now));
         // Even with nothing due, the clock is looked at now and then, to see it step.
         Ok(deadlines
             .into_iter()
@@ -282,17 +274,17 @@ impl Gateway {
     }
 
     pub fn is_paused(&self) -> bool {
-        self.trouble.is_some() || self.is_full
+        self.fault.is_some() || self.is_full
     }
 
     /// Gives the engine an input, unless disk trouble has stopped it.
     fn tell(&mut self, now: Moment, input: Input) -> Result<()> {
-        self.durable.as_mut().filter(|_| self.trouble.is_none()).map_or(Ok(()), |durable| durable.input(now, input))
+        self.durable.as_mut().filter(|_| self.fault.is_none()).map_or(Ok(()), |durable| durable.input(now, input))
     }
 
     /// Runs some of the timers that are due, and says whether more are.
     fn work(&mut self, now: Moment) -> Result<bool> {
-        let Some(durable) = self.durable.as_mut().filter(|_| self.trouble.is_none()) else { return Ok(false) };
+        let Some(durable) = self.durable.as_mut().filter(|_| self.fault.is_none()) else { return Ok(false) };
         let is_more = durable.work(now)?;
         if durable.is_heavy() {
             self.commit_and_ack(now)?;
@@ -319,7 +311,7 @@ impl Gateway {
         if std::mem::take(&mut self.must_resume) || now.mono >= self.counts_lost_at {
             self.counts_lost_at = now.mono + COUNT_LOST;
             self.count_lost(now)?;
-            self.resume_links(now)?;
+            self.resume_connections(now)?;
         }
         self.settle_ambiguous(now)?;
         self.supply_sinks(now)?;

@@ -9,17 +9,17 @@ use serde_json::json;
 
 use super::Gateway;
 use super::durable::Durable;
-use super::streams::Stream;
+use super::ingress::streams::StreamState;
 use crate::engine::Input;
-use crate::state::{Result, StateError};
-use crate::throttle::throttled;
-use crate::time::{Moment, Mono, Span};
+use crate::model::time::{Moment, Mono, Span};
+use crate::storage::{Result, StateError};
+use crate::util::throttle::throttled;
 
 const RETRY: std::ops::Range<Span> = Span(250)..Span::seconds(30);
 /// Looking for room on a full disk costs one system call.
 const LOOK_FOR_ROOM: Span = Span::SECOND;
 
-pub(super) struct Trouble {
+pub(super) struct StorageFault {
     pub retry_at: Mono,
     wait: Span,
     is_disk_full: bool,
@@ -31,10 +31,10 @@ pub(super) struct Trouble {
     pub compacted: Option<u64>,
 }
 
-impl Trouble {
+impl StorageFault {
     /// The store has yet to be opened.
-    pub fn starting() -> Trouble {
-        Trouble {
+    pub fn starting() -> StorageFault {
+        StorageFault {
             retry_at: Mono::MIN,
             wait: RETRY.start,
             is_disk_full: false,
@@ -56,30 +56,30 @@ impl Gateway {
             Err(StateError::Io(error)) if self.has_run || error.kind() != ErrorKind::PermissionDenied => error,
             other => return other,
         };
-        let mut trouble = self.trouble.take().unwrap_or_else(Trouble::starting);
+        let mut fault = self.fault.take().unwrap_or_else(StorageFault::starting);
         let unsaved = self.sources.iter_mut().map(|source| std::mem::take(&mut source.unsaved)).collect();
-        trouble.in_doubt.get_or_insert((self.committed + 1, unsaved));
-        trouble.is_disk_full = is_disk_full(&error);
-        trouble.retry_at = self.host.now().mono + trouble.wait;
-        trouble.wait = (trouble.wait * 2).min(if trouble.is_disk_full { Span::seconds(5) } else { RETRY.end });
-        if trouble.is_disk_full {
+        fault.in_doubt.get_or_insert((self.committed + 1, unsaved));
+        fault.is_disk_full = is_disk_full(&error);
+        fault.retry_at = self.host.now().mono + fault.wait;
+        fault.wait = (fault.wait * 2).min(if fault.is_disk_full { Span::seconds(5) } else { RETRY.end });
+        if fault.is_disk_full {
             self.disk.release_reserve();
         }
-        self.complain(&mut trouble, &error);
-        self.trouble = Some(trouble);
+        self.complain(&mut fault, &error);
+        self.fault = Some(fault);
 
         self.durable = None;
-        self.sources.iter_mut().flat_map(|source| source.streams.values_mut()).for_each(Stream::tear);
-        self.links.values_mut().for_each(|link| link.session = None);
+        self.sources.iter_mut().flat_map(|source| source.streams.values_mut()).for_each(StreamState::tear);
+        self.connections.values_mut().for_each(|connection| connection.session = None);
         (self.due, self.is_full) = (None, false);
         for id in std::mem::take(&mut self.owed) {
             let now = self.host.now();
-            self.drop_link(id, now)?;
+            self.drop_connection(id, now)?;
         }
         Ok(())
     }
 
-    fn complain(&mut self, trouble: &mut Trouble, error: &io::Error) {
+    fn complain(&mut self, fault: &mut StorageFault, error: &io::Error) {
         let (what, until) = match is_disk_full(error) {
             true => ("the disk is full", "there is room"),
             false => ("the state can't be stored", "the disk works again"),
@@ -89,13 +89,13 @@ impl Gateway {
             error,
             "{what} ({error}); intake is paused, and nothing is acknowledged, until {until}"
         );
-        trouble.cause.get_or_insert_with(|| error.to_string());
+        fault.cause.get_or_insert_with(|| error.to_string());
     }
 
     /// Tries to get back to work, if it is time to.
     pub(super) fn recover(&mut self) -> Result<()> {
         let now = self.host.now();
-        let Some(trouble) = self.trouble.as_mut().filter(|trouble| trouble.retry_at <= now.mono) else { return Ok(()) };
+        let Some(fault) = self.fault.as_mut().filter(|fault| fault.retry_at <= now.mono) else { return Ok(()) };
         if self.durable.is_none() {
             let durable =
                 Durable::open(&self.plan, &mut *self.disk, &mut *self.host, &self.tuning, self.observer.clone())?;
@@ -104,8 +104,7 @@ impl Gateway {
                 durable.outbox.report_leftovers(&durable.store)?;
             }
             // A commit that reported failure may be on the disk all the same.
-            if let Some((_, unsaved)) = trouble.in_doubt.take().filter(|(commit, _)| durable.store.commits() < *commit)
-            {
+            if let Some((_, unsaved)) = fault.in_doubt.take().filter(|(commit, _)| durable.store.commits() < *commit) {
                 self.sources.iter_mut().zip(unsaved).for_each(|(source, unsaved)| source.lost += unsaved);
             }
             self.durable = Some(durable);
@@ -115,41 +114,41 @@ impl Gateway {
                 self.disk.mark(self.committed);
             }
             // The sinks get their turn first: the room that there is may be too little for more than that.
-            if let Some(trouble) = self.trouble.as_mut().filter(|trouble| trouble.is_disk_full) {
-                trouble.retry_at = self.host.now().mono + trouble.wait;
+            if let Some(fault) = self.fault.as_mut().filter(|fault| fault.is_disk_full) {
+                fault.retry_at = self.host.now().mono + fault.wait;
                 return Ok(());
             }
         }
         match self.disk.claim_reserve() {
             Ok(()) => self.resume(),
-            Err(error) if is_disk_full(&error) => self.stay_cramped(&error),
+            Err(error) if is_disk_full(&error) => self.stay_drain_only(&error),
             Err(error) => Err(error.into()),
         }
     }
 
-    fn stay_cramped(&mut self, error: &io::Error) -> Result<()> {
-        let Some(mut trouble) = self.trouble.take() else { return Ok(()) };
-        if trouble.cause.is_none() {
-            self.complain(&mut trouble, error);
+    fn stay_drain_only(&mut self, error: &io::Error) -> Result<()> {
+        let Some(mut fault) = self.fault.take() else { return Ok(()) };
+        if fault.cause.is_none() {
+            self.complain(&mut fault, error);
         }
-        trouble.retry_at = self.host.now().mono + LOOK_FOR_ROOM;
-        self.trouble = Some(trouble);
+        fault.retry_at = self.host.now().mono + LOOK_FOR_ROOM;
+        self.fault = Some(fault);
         self.make_room()
     }
 
     /// The gateway's own data may be what fills the disk. So whenever the sinks have taken everything, a few more
     /// windows may close, and when none is due the file shrinks.
     fn make_room(&mut self) -> Result<()> {
-        let (Some(durable), Some(trouble), now) = (&mut self.durable, &mut self.trouble, self.host.now()) else {
+        let (Some(durable), Some(fault), now) = (&mut self.durable, &mut self.fault, self.host.now()) else {
             return Ok(());
         };
         let is_drained = durable.outbox.backlog() == 0 && self.due.is_none();
         if !is_drained || durable.work(now)? {
-            trouble.retry_at = now.mono + RETRY.start;
+            fault.retry_at = now.mono + RETRY.start;
         }
         if is_drained && durable.has_changes() {
             self.commit()?;
-        } else if is_drained && trouble.compacted.replace(durable.outbox.head) != Some(durable.outbox.head) {
+        } else if is_drained && fault.compacted.replace(durable.outbox.head) != Some(durable.outbox.head) {
             durable.store.shrink()?;
             self.committed = durable.store.commits();
         }
@@ -157,12 +156,12 @@ impl Gateway {
     }
 
     fn resume(&mut self) -> Result<()> {
-        let (trouble, now) = (self.trouble.take(), self.host.now());
-        let cause = trouble.as_ref().and_then(|trouble| trouble.cause.clone());
+        let (fault, now) = (self.fault.take(), self.host.now());
+        let cause = fault.as_ref().and_then(|fault| fault.cause.clone());
         let outcome = self.rejoin(cause.as_deref(), now);
         if outcome.is_err() {
             // The next attempt keeps the longer wait.
-            self.trouble = trouble;
+            self.fault = fault;
         } else if cause.is_some() {
             throttled!(self.failures, info, "the state can be stored again, and intake resumes");
         }

@@ -1,17 +1,18 @@
 //! TCP connections, plain or with TLS. No other module names rustls.
 
+mod remote;
 mod tls;
 
 use std::io;
 use std::time::Duration;
 
 use rustix::net::sockopt;
-pub use tls::{ClientTls, Identity, Roots, ServerTls};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use crate::plan::Remote;
+pub use remote::Remote;
+pub use tls::{ClientTls, Identity, Roots, ServerTls};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(20);
 /// The kernel asks a quiet peer whether it is still there after this long.

@@ -8,14 +8,15 @@ mod source;
 
 use std::path::PathBuf;
 
+use crate::function::Registry;
+use crate::model::time::Span;
+use crate::settings::Secret;
+
 pub use modbus::*;
 pub use remote::*;
 pub use rule::*;
 pub use sink::*;
 pub use source::*;
-
-use crate::function::Registry;
-use crate::time::Span;
 
 #[derive(Clone)]
 pub struct Plan {

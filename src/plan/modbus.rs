@@ -2,13 +2,13 @@
 
 use serde::Deserialize;
 
-use super::Line;
+use super::Endpoint;
 use crate::decode::Calibration;
-use crate::time::Span;
+use crate::model::time::Span;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Modbus {
-    pub line: Line,
+    pub endpoint: Endpoint,
     /// Frames have a checksum, and no header of Modbus TCP.
     pub is_rtu: bool,
     pub every: Span,
@@ -23,7 +23,7 @@ pub struct Register {
     pub name: String,
     pub table: RegisterTable,
     pub address: u16,
-    pub layout: Layout,
+    pub data_type: RegisterType,
     pub word_order: WordOrder,
     pub calibration: Calibration,
 }
@@ -49,7 +49,7 @@ impl RegisterTable {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-pub enum Layout {
+pub enum RegisterType {
     #[default]
     U16,
     I16,
@@ -61,12 +61,12 @@ pub enum Layout {
     F64,
 }
 
-impl Layout {
+impl RegisterType {
     pub fn words(self) -> u16 {
         match self {
-            Layout::U16 | Layout::I16 => 1,
-            Layout::U32 | Layout::I32 | Layout::F32 => 2,
-            Layout::U64 | Layout::I64 | Layout::F64 => 4,
+            RegisterType::U16 | RegisterType::I16 => 1,
+            RegisterType::U32 | RegisterType::I32 | RegisterType::F32 => 2,
+            RegisterType::U64 | RegisterType::I64 | RegisterType::F64 => 4,
         }
     }
 }

@@ -2,26 +2,9 @@
 
 use std::fmt;
 
-use serde::Deserialize;
-
-use crate::net::ClientTls;
-use crate::time::Span;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Remote {
-    pub host: String,
-    pub port: u16,
-    pub tls: Option<ClientTls>,
-}
-
-impl fmt::Display for Remote {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.host.contains(':') {
-            true => write!(f, "[{}]:{}", self.host, self.port),
-            false => write!(f, "{}:{}", self.host, self.port),
-        }
-    }
-}
+use crate::model::time::Span;
+use crate::net::Remote;
+use crate::settings::Secret;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Broker {
@@ -45,16 +28,4 @@ pub enum Protocol {
     Auto,
     V5,
     V311,
-}
-
-/// Text that must not be printed.
-#[derive(Clone, Default, PartialEq, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(transparent)]
-pub struct Secret(pub String);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("(secret)")
-    }
 }

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::aggregate::Aggregate;
-use crate::expression::Expression;
 use crate::function::{Batch, Deadband, ScriptSource, Snapshot, Threshold};
-use crate::template::Template;
-use crate::time::Span;
+use crate::model::expression::Expression;
+use crate::model::template::Template;
+use crate::model::time::Span;
 
 /// A rule. It is stored, so that a changed or removed rule can still send what it holds.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

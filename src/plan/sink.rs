@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use super::{Broker, Remote, Secret};
-use crate::template::Template;
-use crate::time::Span;
+use super::Broker;
+use crate::model::template::Template;
+use crate::model::time::Span;
+use crate::net::Remote;
+use crate::settings::Secret;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SinkPlan {

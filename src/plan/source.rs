@@ -3,15 +3,15 @@
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use serde::{Deserialize, Serialize};
 use tokio_serial::{DataBits, FlowControl, Parity, StopBits};
 
-use super::{Broker, Modbus, Remote, Secret};
-use crate::decode::{Decoding, Framing, TopicFilter};
-use crate::net::ServerTls;
-use crate::reading::FieldName;
-use crate::time::Span;
-use crate::watermark::WatermarkGenerator;
+use super::{Broker, Modbus};
+use crate::decode::{ClockSpec, Decoding, Framing, TopicFilter};
+use crate::model::reading::FieldName;
+use crate::model::time::Span;
+use crate::model::watermark::WatermarkGenerator;
+use crate::net::{Remote, ServerTls};
+use crate::settings::Secret;
 
 #[derive(Clone)]
 pub struct SourcePlan {
@@ -42,15 +42,6 @@ impl SourcePlan {
     }
 }
 
-/// How a source treats its devices' clocks. It is stored, so that the devices of a removed source can be wound up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ClockSpec {
-    pub corrected: bool,
-    pub out_of_order: Span,
-    pub idle_after: Span,
-    pub forget_after: Span,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum Transport {
     Mqtt {
@@ -58,17 +49,17 @@ pub enum Transport {
         subscriptions: Vec<String>,
     },
     Listener {
-        door: Door,
+        listen: ListenConfig,
         users: Vec<User>,
     },
     /// A serial port, or a TCP connection that the gateway makes.
     Stream {
-        line: Line,
-        manner: Manner,
+        endpoint: Endpoint,
+        options: StreamOptions,
     },
     StreamListener {
-        door: Door,
-        manner: Manner,
+        listen: ListenConfig,
+        options: StreamOptions,
     },
     Modbus(Modbus),
 }
@@ -79,7 +70,7 @@ impl Transport {
         match self {
             Transport::Mqtt { .. } => "mqtt",
             Transport::Listener { .. } => "mqtt_listener",
-            Transport::Stream { line: Line::Serial(_), .. } => "serial",
+            Transport::Stream { endpoint: Endpoint::Serial(_), .. } => "serial",
             Transport::Stream { .. } | Transport::StreamListener { .. } => "tcp",
             Transport::Modbus(_) => "modbus",
         }
@@ -93,13 +84,13 @@ impl Transport {
 
 /// Where and how the gateway listens.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Door {
+pub struct ListenConfig {
     pub address: SocketAddr,
     pub max_connections: usize,
     pub tls: Option<ServerTls>,
 }
 
-impl Door {
+impl ListenConfig {
     pub fn checks_certificates(&self) -> bool {
         self.tls.as_ref().is_some_and(ServerTls::checks_clients)
     }
@@ -119,7 +110,7 @@ pub struct User {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Line {
+pub enum Endpoint {
     Serial(Port),
     Tcp(Remote),
 }
@@ -136,7 +127,7 @@ pub struct Port {
 
 /// How a stream of frames is treated.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Manner {
+pub struct StreamOptions {
     pub framing: Framing,
     /// Its first bytes may be the end of a frame.
     pub starts_anywhere: bool,

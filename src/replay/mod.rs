@@ -5,15 +5,16 @@ mod recorder;
 
 use std::io::{self, BufRead, Read, Write};
 
-use capture::Line;
-pub(crate) use recorder::Recorder;
+use capture::CaptureLine;
 
-use crate::correction::{Correction, correct};
-use crate::engine::{self, Engine, Input, Output, Tally};
+use crate::engine::{self, Counters, Engine, Input, Output};
+use crate::model::record::Origin;
+use crate::model::record::correction::{Correction, correct};
+use crate::model::time::{Moment, Mono, Wall};
 use crate::plan::Plan;
-use crate::record::Origin;
-use crate::state::{MemoryRows, StateError};
-use crate::time::{Moment, Mono, Wall};
+use crate::storage::{MemoryRows, StateError};
+
+pub(crate) use recorder::Recorder;
 
 /// The largest payload, written with JSON's longest escapes, fits in a line of this length.
 const LONGEST_LINE: u64 = 64 << 20;
@@ -41,10 +42,10 @@ pub enum ReplayError {
 
 #[derive(Debug, Default)]
 pub struct Summary {
-    pub tally: Tally,
+    pub counters: Counters,
     /// In the order of the plan.
-    pub sources: Vec<Tally>,
-    pub rules: Vec<Tally>,
+    pub sources: Vec<Counters>,
+    pub rules: Vec<Counters>,
     pub records: u64,
     /// Lines of the capture that were no input, and were passed over.
     pub bad_lines: u64,
@@ -77,8 +78,8 @@ pub fn run(plan: &Plan, options: Options, input: impl BufRead, output: impl Writ
         replay.feed(now, Input::Tick)?;
     }
     replay.output.flush().map_err(ReplayError::Write)?;
-    let (sources, rules) = (replay.engine.source_tallies(), replay.engine.rule_tallies());
-    Ok(Summary { tally: replay.engine.tally(), sources, rules, ..replay.summary })
+    let (sources, rules) = (replay.engine.source_counters(), replay.engine.rule_counters());
+    Ok(Summary { counters: replay.engine.counters(), sources, rules, ..replay.summary })
 }
 
 fn find_source(plan: &Plan, name: &str) -> Result<usize, String> {
@@ -124,7 +125,7 @@ impl<W: Write> Replay<W> {
             if text.is_empty() {
                 continue;
             }
-            let fault = match Line::parse(text) {
+            let fault = match CaptureLine::parse(text) {
                 Ok(line) => match line.input(plan) {
                     Ok(input) => self.feed(line.moment(self.now), input).map(|()| None)?,
                     Err(fault) => Some(fault),
@@ -158,12 +159,18 @@ impl<W: Write> Replay<W> {
             match output {
                 Output::ClockSet(steps) => {
                     // Every record so far has been written, and records are numbered from one.
-                    let correction =
-                        |(doubt, step)| Correction { doubt, step, from: self.summary.records + 1, except: Vec::new() };
+                    let correction = |(unsynced_period, step)| Correction {
+                        unsynced_period,
+                        step,
+                        from: self.summary.records + 1,
+                        except: Vec::new(),
+                    };
                     self.corrections.extend(steps.into_iter().map(correction));
                 }
                 Output::Record(record) => {
-                    let find = |doubt| Ok(self.corrections.iter().find(|known| known.doubt == doubt).cloned());
+                    let find = |unsynced_period| {
+                        Ok(self.corrections.iter().find(|known| known.unsynced_period == unsynced_period).cloned())
+                    };
                     let json = record.to_json(&self.origin).map_err(StateError::from)?;
                     let mut json = correct(json, record.unsynced, find)?;
                     json.push('\n');

@@ -2,10 +2,10 @@
 
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::capture::Line;
+use super::capture::CaptureLine;
 use crate::engine::Input;
+use crate::model::time::{Moment, Span};
 use crate::plan::Plan;
-use crate::time::{Moment, Span};
 
 /// An input that sets a state, which a capture must begin with.
 #[derive(Clone, Copy, PartialEq)]
@@ -21,7 +21,7 @@ enum Subject {
 pub(crate) struct Recorder {
     sources: Vec<String>,
     /// The latest line on each subject, in their order.
-    standing: Vec<(Subject, Line<'static>)>,
+    standing: Vec<(Subject, CaptureLine<'static>)>,
     /// Some input has been more than that.
     has_heard: bool,
     /// The wall clock's lead and whether it was set, as the last line has them.
@@ -56,7 +56,7 @@ impl Recorder {
             Input::Tick => return,
             _ => return self.has_heard = true,
         };
-        let Some(line) = Line::of(now, input, &self.sources).map(Line::into_owned) else { return };
+        let Some(line) = CaptureLine::of(now, input, &self.sources).map(CaptureLine::into_owned) else { return };
         let last = self.standing.iter().rfind(|(_, other)| other.source == line.source);
         if line.source.is_some() && last.is_some_and(|(own, _)| *own == subject) {
             return;
@@ -84,6 +84,6 @@ impl Recorder {
         if !std::mem::take(&mut self.owes_tick) && !is_news && matches!(input, Input::Tick) {
             return None;
         }
-        to_raw_value(&Line::of(now, input, &self.sources)?).ok()
+        to_raw_value(&CaptureLine::of(now, input, &self.sources)?).ok()
     }
 }

@@ -1,11 +1,11 @@
 //! Drives an engine through a scenario. Times are seconds after `T0`.
 
 use serde_json::{Value, json};
-use tidegate::decode::Message;
+use tidegate::decode::TopicMessage;
 use tidegate::engine::{Engine, Input, Options, Output};
 use tidegate::plan::Plan;
 use tidegate::record::Origin;
-use tidegate::state::MemoryRows;
+use tidegate::storage::MemoryRows;
 use tidegate::time::{Moment, Mono, Span, Wall};
 
 use crate::common::{T0, int, of_type, text};
@@ -114,7 +114,10 @@ impl Bench {
     }
 
     pub fn publish(&mut self, topic: &str, payload: impl AsRef<[u8]>) -> &mut Bench {
-        self.input(Input::Message { source: 0, message: Message { topic, payload: payload.as_ref(), retained: false } })
+        self.input(Input::Message {
+            source: 0,
+            message: TopicMessage { topic, payload: payload.as_ref(), retained: false },
+        })
     }
 
     /// A device at site `north` sends `n` with a stamp.

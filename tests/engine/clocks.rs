@@ -38,7 +38,7 @@ fn a_first_stamp_is_believed_unless_it_is_over_a_day_ahead() {
 fn a_step_forward_is_accepted_once_three_readings_over_ten_seconds_agree() {
     let mut bench = Bench::new(STAMPED, MINUTES);
     bench.live("a", 0..20, 0.0).live("a", 20..30, HOUR);
-    assert_eq!(bench.engine.tally().held, 10);
+    assert_eq!(bench.engine.counters().held, 10);
     bench.live("a", [30], HOUR).end();
     assert_eq!(bench.epochs(), 1);
     assert_eq!(bench.windows(), ["a 0..60 on_time r0: 20", "a 3600..3660 on_time r0: 11"]);
@@ -56,7 +56,7 @@ fn a_step_back_starts_an_epoch_so_both_passes_of_a_window_count() {
 fn a_glitch_in_the_middle_of_a_step_costs_only_itself() {
     let mut bench = Bench::new(STAMPED, MINUTES);
     bench.live("a", 0..30, 0.0).live("a", 30..34, -600.0).live("a", [34], 1e9).live("a", 35..60, -600.0).end();
-    assert_eq!((total(&bench.records, "w", "n").0, bench.engine.tally().outliers), (59, 1));
+    assert_eq!((total(&bench.records, "w", "n").0, bench.engine.counters().outliers), (59, 1));
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn an_upload_behind_live_readings_is_no_step() {
 fn a_hold_ends_after_three_periods_of_silence() {
     let mut bench = Bench::new(STAMPED, MINUTES);
     bench.live("a", every(60, 0..300), 0.0).live("a", [300], HOUR).at(479.0);
-    assert_eq!((bench.engine.tally().held, bench.at(480.0).engine.tally().held), (1, 0));
+    assert_eq!((bench.engine.counters().held, bench.at(480.0).engine.counters().held), (1, 0));
     // It was a glitch after all, and the true clock loses nothing by it.
     bench.live("a", every(60, 600..900), 0.0).end();
     assert_eq!(total(&bench.records, "w", "n").0, 11);
@@ -93,7 +93,7 @@ fn a_full_hold_settles_its_oldest_and_loses_nothing() {
     let mut bench = Bench::new(CORRECTED, MINUTES);
     for stored in -12_000..0 {
         bench.send("a", stored.into(), 1.0);
-        assert!(bench.engine.tally().held <= 10_000);
+        assert!(bench.engine.counters().held <= 10_000);
     }
     assert_eq!(total(&bench.live("a", 0..20, 0.0).end().records, "w", "n").0, 12_020);
 }
@@ -251,7 +251,7 @@ fn a_steady_clock_has_no_outliers_however_its_delay_varies() {
             arrival = arrival.max(time + chance.f64() * worst_delay);
             bench.at(arrival).send("a", time + 600.0, 1.0);
         }
-        assert_eq!(total(&bench.end().records, "w", "n").0, 3000, "{:?}", bench.engine.tally());
+        assert_eq!(total(&bench.end().records, "w", "n").0, 3000, "{:?}", bench.engine.counters());
     }
 }
 

@@ -188,11 +188,11 @@ fn settings_that_would_lose_or_expose_data_are_refused() {
     assert_refused(&source(&user), "username", "write `+`");
     let serial = "[[source]]\nname = \"in\"\ntype = \"serial\"\npath = \"/dev/x\"\nrequest_every = \"1s\"\n";
     assert_refused(&format!("{serial}request = \"\\u00A5\""), "request =", "[0x02, 0xA5]");
-    let Transport::Stream { manner, .. } = &parse(&format!("{serial}request = [0x02, 0xA5]")).sources[0].transport
+    let Transport::Stream { options, .. } = &parse(&format!("{serial}request = [0x02, 0xA5]")).sources[0].transport
     else {
         panic!()
     };
-    assert_eq!(manner.request.as_ref().unwrap().0, [2, 0xA5]);
+    assert_eq!(options.request.as_ref().unwrap().0, [2, 0xA5]);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
-use tidegate::engine::{Bookmark, DeviceView, Holding, Tally, TimeFrom};
+use tidegate::engine::{Bookmark, Counters, DeviceView, StateItem, TimeFrom};
 
 use crate::bench::*;
 use crate::common::*;
@@ -39,8 +39,8 @@ proptest! {
             if kind == 5 {
                 bench.restart();
             }
-            for tally in bench.engine.source_tallies().into_iter().chain(bench.engine.rule_tallies()) {
-                prop_assert_eq!(tally.received(), number as u64 + 1, "{:?}", tally);
+            for counters in bench.engine.source_counters().into_iter().chain(bench.engine.rule_counters()) {
+                prop_assert_eq!(counters.received(), number as u64 + 1, "{:?}", counters);
             }
         }
         bench.end();
@@ -50,8 +50,8 @@ proptest! {
             let latest = own.map(|window| ((text(&window["key"]), int(&window["epoch"]), int(&window["start"])), int(&window["fields"]["n"]["count"])));
             std::collections::BTreeMap::from_iter(latest).values().sum::<i64>() as u64
         };
-        let ([source], [w, large, _, picky]): ([Tally; 1], [Tally; 4]) =
-            (bench.engine.source_tallies().try_into().unwrap(), bench.engine.rule_tallies().try_into().unwrap());
+        let ([source], [w, large, _, picky]): ([Counters; 1], [Counters; 4]) =
+            (bench.engine.source_counters().try_into().unwrap(), bench.engine.rule_counters().try_into().unwrap());
         prop_assert_eq!((source.accepted, source.outliers, source.held), (count("reading", None), count("outlier", None), 0));
         prop_assert_eq!((w.accepted, w.late, large.late), (in_windows("w"), count("late", Some("w")), count("late", Some("large"))));
         prop_assert_eq!((large.rejected, picky.failed), (count("rejected", None), count("rejected", Some("picky"))));
@@ -65,7 +65,7 @@ fn a_rule_counts_from_when_it_is_added_and_for_as_long_as_it_keeps_its_name() {
         &(source(STAMPED) + &window("type = \"session\"\ngap = \"1m\"") + &function("new", "batch", "count = 9")),
     );
     bench.live("a", 3..5, 0.0);
-    assert_eq!(Vec::from_iter(bench.engine.rule_tallies().iter().map(|tally| tally.accepted)), [5, 2]);
+    assert_eq!(Vec::from_iter(bench.engine.rule_counters().iter().map(|counters| counters.accepted)), [5, 2]);
 }
 
 fn devices(bench: &Bench) -> Vec<DeviceView> {
@@ -95,7 +95,7 @@ fn a_device_is_shown_with_its_clock_and_its_mishaps() {
         drifting.skew_ms.unwrap().0.abs_diff(-416_400) < 500 && (450.0..550.0).contains(&drifting.drift_ppm.unwrap()),
         "{drifting:?}"
     );
-    assert_eq!((drifting.held, sloppy.held, sloppy.mishaps.late, sloppy.mishaps.rejected), (1, 0, 1, 1));
+    assert_eq!((drifting.held, sloppy.held, sloppy.counters.late, sloppy.counters.rejected), (1, 0, 1, 1));
     assert_eq!((sloppy.heard.0 - T0, unset.time_from, unset.skew_ms), (7_200_000, Some(TimeFrom::NeverSet), None));
     assert!(!bench.engine.has_changes());
 }
@@ -110,13 +110,13 @@ fn pages_list_each_device_once_whether_or_not_it_is_committed() {
     assert_eq!(Vec::from_iter(devices(&bench).into_iter().map(|device| device.device)), names);
 }
 
-fn holdings(bench: &Bench, key: &str) -> Vec<Value> {
-    let (mut all, mut next) = (Vec::<Holding>::new(), Some(Bookmark::default()));
+fn state_items(bench: &Bench, key: &str) -> Vec<Value> {
+    let (mut all, mut next) = (Vec::<StateItem>::new(), Some(Bookmark::default()));
     while let Some(from) = next {
-        let page = bench.engine.holdings(&bench.rows, 0, key, from).unwrap();
+        let page = bench.engine.state_items(&bench.rows, 0, key, from).unwrap();
         (_, next) = (all.extend(page.items), page.next);
     }
-    all.iter().map(|holding| json!(holding)).collect()
+    all.iter().map(|item| json!(item)).collect()
 }
 
 #[test]
@@ -133,8 +133,8 @@ fn open_windows_are_shown_as_they_would_be_sent() {
         );
         bench.live("north", [0, 5, 70, 71, 170, 200], 0.0).records.clear();
         let outline = |own: &Value| json!([own["start"], own["end"], own["fields"]]);
-        let shown = Vec::from_iter(of_type(&holdings(&bench, "north"), "window").map(outline));
-        assert!(shown.len() >= 3 && holdings(&bench, "nobody").is_empty());
+        let shown = Vec::from_iter(of_type(&state_items(&bench, "north"), "window").map(outline));
+        assert!(shown.len() >= 3 && state_items(&bench, "nobody").is_empty());
         assert_eq!(shown, Vec::from_iter(of_type(&bench.end().records, "window").map(outline)), "{shape}");
     }
 }

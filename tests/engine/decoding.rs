@@ -120,8 +120,8 @@ fn what_cannot_be_read_is_rejected_with_its_cause() {
 #[test]
 fn a_topic_outside_the_filters_is_rejected_and_an_excluded_one_is_ignored() {
     let mut bench = Bench::of(&source("exclude = [\"bridge/#\"]"));
-    let tally = bench.publish("bridge/x", r#"{"v":1}"#).publish("too/many/levels", r#"{"v":1}"#).engine.tally();
-    assert_eq!((tally.accepted, tally.ignored, tally.rejected), (0, 1, 1));
+    let counters = bench.publish("bridge/x", r#"{"v":1}"#).publish("too/many/levels", r#"{"v":1}"#).engine.counters();
+    assert_eq!((counters.accepted, counters.ignored, counters.rejected), (0, 1, 1));
 }
 
 #[test]
@@ -266,7 +266,7 @@ proptest! {
         for (payload, time) in payloads.iter().zip(0..) {
             bench.at(f64::from(time) * 7.0).publish("north/a", payload);
         }
-        prop_assert_eq!(bench.restart().end().engine.tally().held, 0);
+        prop_assert_eq!(bench.restart().end().engine.counters().held, 0);
         let records = replay(&configuration, Some("in"), &payloads.join(&b'\n'));
         let [readings, late, windows] = ["reading", "late", "window"].map(|kind| of_type(&records, kind).count());
         prop_assert_eq!(readings > late, windows > 0);
@@ -277,8 +277,8 @@ proptest! {
 fn every_rejected_reading_of_a_payload_is_counted_and_only_the_first_hundred_get_a_record() {
     let mut bench = Bench::new("", MINUTES);
     bench.publish("north/a", format!("[{}{{\"n\":1}}]", "1,".repeat(5000)));
-    let tally = bench.engine.tally();
-    assert_eq!((bench.reasons().len(), tally.rejected, tally.accepted), (100, 5000, 1));
+    let counters = bench.engine.counters();
+    assert_eq!((bench.reasons().len(), counters.rejected, counters.accepted), (100, 5000, 1));
 }
 
 #[test]

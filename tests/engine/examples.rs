@@ -86,7 +86,7 @@ fn replayed(example: &str) -> Vec<Value> {
     let lines = story.iter().map(line).chain([json!({ "at": T0 + millis(end), "input": "tick" })]);
     let (capture, mut output) = (lines.map(|line| format!("{line}\n")).collect::<String>(), Vec::new());
     let summary = tidegate::replay::run(&plan(example), Default::default(), capture.as_bytes(), &mut output).unwrap();
-    assert_eq!((summary.tally.failed, summary.tally.rejected), (0, 0), "{}", String::from_utf8_lossy(&output));
+    assert_eq!((summary.counters.failed, summary.counters.rejected), (0, 0), "{}", String::from_utf8_lossy(&output));
     serde_json::Deserializer::from_slice(&output).into_iter().map(Result::unwrap).collect()
 }
 

@@ -29,8 +29,8 @@ fn a_source_passes_over_what_its_where_is_not_known_to_be_true_of() {
         .publish("north/a", r#"{"kind":"status"}"#)
         .publish("north/a", r#"{"n":1}"#)
         .publish("south/a", r#"{"kind":"x","n":2}"#);
-    let tally = bench.publish("north/a", r#"{"kind":"x","n":3}"#).engine.tally();
-    assert_eq!((tally.filtered, tally.accepted, tally.rejected), (3, 1, 0));
+    let counters = bench.publish("north/a", r#"{"kind":"x","n":3}"#).engine.counters();
+    assert_eq!((counters.filtered, counters.accepted, counters.rejected), (3, 1, 0));
 }
 
 #[test]
@@ -79,5 +79,5 @@ fn a_marker_passes_the_where_of_its_source() {
 fn a_reading_that_is_filtered_out_leaves_no_gap_in_the_sequence() {
     let mut bench = Bench::of(&source("sequence = \"seq\"\nwhere = \"seq % 2 == 0\""));
     (0..10).for_each(|seq| _ = bench.publish("north/a", json!({ "seq": seq, "n": 1 }).to_string()));
-    assert_eq!((bench.engine.tally().filtered, bench.engine.tally().missing), (5, 0));
+    assert_eq!((bench.engine.counters().filtered, bench.engine.counters().missing), (5, 0));
 }

@@ -138,8 +138,8 @@ proptest! {
             let accounted = singles.fold(total(&bench.records, rule, "n"), |(count, sum), n| (count + 1, sum + n));
             prop_assert_eq!(accounted, (sent, (sent * (sent + 1) / 2) as f64), "rule {}", rule);
         }
-        let tally = bench.engine.tally();
-        prop_assert_eq!((tally.accepted + tally.outliers, tally.held), (sent as u64, 0));
+        let counters = bench.engine.counters();
+        prop_assert_eq!((counters.accepted + counters.outliers, counters.held), (sent as u64, 0));
         prop_assert_eq!(bench.commit().rows.len(), 2, "only the plan and the engine's root are left");
     }
 

@@ -266,8 +266,8 @@ proptest! {
     ], 1..12)) {
         for format in ["cbor", "csv", "pairs", "influx", "senml_json", "senml_cbor", "nmea"] {
             let mut bench = Bench::of(&source(&format!("format = \"{format}\"")));
-            let tally = bench.publish("north/a", pieces.concat()).end().engine.tally();
-            prop_assert_eq!(tally.accepted + tally.rejected + tally.outliers, bench.records.len() as u64);
+            let counters = bench.publish("north/a", pieces.concat()).end().engine.counters();
+            prop_assert_eq!(counters.accepted + counters.rejected + counters.outliers, bench.records.len() as u64);
         }
     }
 }

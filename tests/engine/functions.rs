@@ -195,8 +195,8 @@ fn a_reading_without_the_field_of_a_function_is_counted_as_filtered() {
     for (kind, settings) in [("threshold", "field = \"rh\"\nabove = 5"), ("deadband", "fields = [\"rh\"]")] {
         let mut bench = with(kind, settings);
         bench.send("a", 0.0, 9.0).publish("north/a", json!({ "ts": T0, "rh": 1 }).to_string());
-        let tally = bench.engine.rule_tallies()[0];
-        assert_eq!((tally.accepted, tally.filtered), (1, 1), "{kind}");
+        let counters = bench.engine.rule_counters()[0];
+        assert_eq!((counters.accepted, counters.filtered), (1, 1), "{kind}");
     }
 }
 
@@ -213,7 +213,7 @@ fn a_reading_with_nothing_for_a_batch_or_a_snapshot_is_counted_as_filtered() {
     {
         let mut bench = Bench::of(&(source("") + &function("f", kind, &format!("fields = [\"x\"]\n{settings}"))));
         bench.publish("north/a", r#"{"n":1}"#).publish("north/a", r#"{"x":1}"#);
-        let tally = bench.engine.rule_tallies()[0];
-        assert_eq!((tally.accepted, tally.filtered), (1, 1), "{kind}");
+        let counters = bench.engine.rule_counters()[0];
+        assert_eq!((counters.accepted, counters.filtered), (1, 1), "{kind}");
     }
 }

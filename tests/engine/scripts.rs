@@ -21,7 +21,7 @@ fn rows_without_state() -> usize {
 fn only_failure(code: &str) -> String {
     let mut bench = running(code);
     let reasons = bench.live("a", [0], 0.0).at(100.0).reasons();
-    assert_eq!((reasons.len(), bench.engine.tally().failed), (1, 1), "{code}: {reasons:?}");
+    assert_eq!((reasons.len(), bench.engine.counters().failed), (1, 1), "{code}: {reasons:?}");
     reasons[0].clone()
 }
 
@@ -162,7 +162,7 @@ fn a_failed_call_changes_nothing_and_is_reported_with_its_line() {
     bench.send("a", 0.0, 1.0).send("a", 0.0, 2.0).send("a", 0.0, 2.0).at(100.0);
     assert_eq!(bench.notes("f"), ["a 10: {l:[1],m:0,v:1}"]);
     assert!(bench.reasons()[0].contains(".rhai:7: a value is missing"), "{:?}", bench.reasons());
-    assert_eq!((events(&bench.records), bench.engine.tally().failed), (vec!["f call_failed".into()], 2));
+    assert_eq!((events(&bench.records), bench.engine.counters().failed), (vec!["f call_failed".into()], 2));
 }
 
 #[test]

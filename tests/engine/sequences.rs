@@ -21,8 +21,8 @@ fn send(bench: &mut Bench, numbers: impl IntoIterator<Item = i64>, content: impl
 }
 
 fn counts(bench: &mut Bench) -> (i64, u64, u64) {
-    let tally = bench.end().engine.tally();
-    (total(&bench.records, "w", "n").0, tally.repeated, tally.missing)
+    let counters = bench.end().engine.counters();
+    (total(&bench.records, "w", "n").0, counters.repeated, counters.missing)
 }
 
 #[test]

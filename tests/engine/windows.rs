@@ -186,7 +186,7 @@ fn rotating_field_names_are_rejected_at_the_limit_and_known_ones_still_count() {
         bench.publish("north/a", format!("{{\"f{field}\":1}}"));
     }
     bench.publish("north/a", r#"{"f0":1}"#).end();
-    assert_eq!((bench.engine.tally().rejected, total(&bench.records, "w", "f0")), (6, (2, 2.0)));
+    assert_eq!((bench.engine.counters().rejected, total(&bench.records, "w", "f0")), (6, (2, 2.0)));
 }
 
 #[test]
@@ -221,7 +221,7 @@ fn a_punctuated_watermark_moves_only_by_its_markers() {
         .at(125.0)
         .publish("north/a", json!({ "ts": T0 + 125_000, "n": 1, "done": true }).to_string());
     assert_eq!(bench.windows(), ["a 60..120 on_time r0: 3"]);
-    assert_eq!(bench.engine.tally().accepted, 6);
+    assert_eq!(bench.engine.counters().accepted, 6);
 }
 
 #[test]
@@ -280,5 +280,5 @@ fn fields_of_sliding_windows_that_do_not_overlap_take_no_room_from_each_other() 
         fields["ts"] = (T0 + second * 1000).into();
         bench.publish("north/a", fields.to_string());
     }
-    assert_eq!(bench.end().engine.rule_tallies()[0].accepted, 6);
+    assert_eq!(bench.end().engine.rule_counters()[0].accepted, 6);
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use tidegate::gateway::{Event, Tuning};
-use tidegate::store::FoldLimits;
+use tidegate::storage::redb::CheckpointLimits;
 use tidegate::time::Span;
 
 use crate::common::*;
@@ -54,7 +54,7 @@ fn run(seed: u64, mode: Mode) -> Outcome<Vec<Vec<Value>>> {
     let (interval, limit) = (["200ms", "5s"][script.usize(..2)], ["16KiB", "1GiB"][script.usize(..2)]);
     let configuration =
         format!("{CONFIGURATION}[gateway]\ncommit_interval = \"{interval}\"\noutbox_limit = \"{limit}\"");
-    let folds = FoldLimits {
+    let checkpoints = CheckpointLimits {
         memory_bytes: chance.usize(..8000),
         log_bytes: 0..chance.usize(1..50_000),
         step: chance.usize(1..20),
@@ -62,7 +62,7 @@ fn run(seed: u64, mode: Mode) -> Outcome<Vec<Vec<Value>>> {
     let tuning = if mode == Mode::Undisturbed {
         Tuning::default()
     } else {
-        Tuning { cache_bytes: chance.usize(..10_000), folds }
+        Tuning { cache_bytes: chance.usize(..10_000), checkpoints }
     };
     let mut world = World::new(&configuration, senders, tuning, seed);
     world.medium.state().syncs_late = (mode == Mode::EarlyRecords).then_some(0);
@@ -118,7 +118,7 @@ fn disturb(world: &mut World, chance: &mut fastrand::Rng) -> Outcome {
         10..12 => {
             // Half of the time, the gateway doesn't notice that the connection is gone.
             if let Some(link) = world.senders[chance.usize(..4)].link.take().filter(|_| chance.bool()) {
-                world.tell(Event::Closed { link, orderly: false })?;
+                world.tell(Event::Closed { connection: link, orderly: false })?;
             }
         }
         12..24 => world.connect_sink(chance.usize(..2), chance.u8(..5) > 0)?,

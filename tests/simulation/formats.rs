@@ -75,7 +75,10 @@ fn format_1_carries_on_with_its_windows_holds_timers_script_state_and_backlog() 
     world.medium.swap(unpack(&format!("{FOLDER}/state.redb.gz")), Fault::PowerCut);
     world.crash(Fault::PowerCut, Span::seconds(CUT + 2));
     world.poll().unwrap();
-    assert_eq!(world.gateway.tally().map(|tally| (tally.accepted, tally.held)), Some((2 * CUT as u64 - 1, 1)));
+    assert_eq!(
+        world.gateway.counters().map(|counters| (counters.accepted, counters.held)),
+        Some((2 * CUT as u64 - 1, 1))
+    );
 
     world.connect_sink(0, true).and_then(|()| world.run_for(Span::SECOND)).unwrap();
     let backlog = totals(&world.upstreams[0].records, "minute", "n", |window| text(&window["key"]));

@@ -4,8 +4,8 @@ use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use redb::{BackendError, StorageBackend};
-use tidegate::state::Result;
-use tidegate::store::{Disk, Opened};
+use tidegate::storage::Result;
+use tidegate::storage::redb::{Disk, Opened};
 
 const SECTOR: usize = 512;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use serde_json::Value;
-use tidegate::gateway::{Delivery, Event, LinkId, Packet, Parcel, Peer, Publish, Reply, Report};
+use tidegate::gateway::{ConnectionId, Delivery, Event, OutboundRecord, Packet, Peer, Publish, Reply, Report};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -31,7 +31,7 @@ pub struct Sender {
     window: usize,
     last_id: u16,
     messages: VecDeque<Message>,
-    pub link: Option<LinkId>,
+    pub link: Option<ConnectionId>,
     is_accepted: bool,
 }
 
@@ -57,7 +57,7 @@ impl Sender {
         self.messages.is_empty()
     }
 
-    pub fn connect(&mut self, link: LinkId) -> Event {
+    pub fn connect(&mut self, link: ConnectionId) -> Event {
         (self.link, self.is_accepted) = (Some(link), false);
         for message in &mut self.messages {
             message.stage = if matches!(message.stage, Stage::Releasing { .. }) {
@@ -139,7 +139,7 @@ impl Sender {
 pub struct Upstream {
     pub is_connected: bool,
     /// What the sink holds. It goes with the process.
-    pub queue: VecDeque<Parcel>,
+    pub queue: VecDeque<OutboundRecord>,
     by_sequence: BTreeMap<u64, Vec<u8>>,
     newest: u64,
     pub records: Vec<Value>,
@@ -154,24 +154,24 @@ impl Upstream {
     /// Sends some records. If their acks get back, that is reported.
     pub fn deliver(&mut self, most: usize, acks_get_back: bool) -> Result<Option<Report>, String> {
         let count = most.min(self.queue.len());
-        for parcel in self.queue.iter().take(count) {
-            let json = String::from_utf8_lossy(&parcel.json);
-            match self.by_sequence.insert(parcel.sequence, parcel.json.to_vec()) {
-                Some(earlier) if earlier == parcel.json => {}
+        for outbound in self.queue.iter().take(count) {
+            let json = String::from_utf8_lossy(&outbound.json);
+            match self.by_sequence.insert(outbound.sequence, outbound.json.to_vec()) {
+                Some(earlier) if earlier == outbound.json => {}
                 Some(earlier) => {
                     return Err(format!(
                         "one id came with two contents: {} and {json}",
                         String::from_utf8_lossy(&earlier)
                     ));
                 }
-                None if parcel.sequence < self.newest && !parcel.ahead => {
+                None if outbound.sequence < self.newest && !outbound.ahead => {
                     return Err(format!("a record came out of order: {json}"));
                 }
                 None => self.records.push(serde_json::from_str(&json).unwrap_or_default()),
             }
-            self.newest = self.newest.max(if parcel.ahead { 0 } else { parcel.sequence });
+            self.newest = self.newest.max(if outbound.ahead { 0 } else { outbound.sequence });
         }
         let delivered = self.queue.drain(..if acks_get_back { count } else { 0 });
-        Ok(delivered.filter(|parcel| !parcel.ahead).last().map(|parcel| Report::Delivered(parcel.sequence)))
+        Ok(delivered.filter(|outbound| !outbound.ahead).last().map(|outbound| Report::Delivered(outbound.sequence)))
     }
 }

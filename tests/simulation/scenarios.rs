@@ -1,7 +1,7 @@
 //! Outages, a full outbox, changed sinks and a gateway that boots without the time, one story at a time.
 
 use serde_json::Value;
-use tidegate::gateway::{Delivery, Event, LinkId, Packet, Peer, Pile, Publish, Report, Tuning};
+use tidegate::gateway::{ConnectionId, Delivery, Event, Packet, Peer, Publish, RecordSelector, Report, Tuning};
 use tidegate::time::Span;
 
 use crate::common::*;
@@ -74,7 +74,7 @@ fn a_full_outbox_warns_then_pauses_intake_and_counts_what_cannot_be_paused() {
     world.print("00\n8\n");
     let records = world.drain(0).to_vec();
     assert_eq!(events(&records)[..3], ["outbox outbox_filling", "outbox outbox_full", "outbox outbox_drained"]);
-    assert_eq!((total(&records, "w", "n"), world.gateway.tally().unwrap().rejected), ((81, 88.0), 3));
+    assert_eq!((total(&records, "w", "n"), world.gateway.counters().unwrap().rejected), ((81, 88.0), 3));
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn a_pause_never_makes_a_reading_of_a_piece_of_a_line() {
         world.run_for(Span::seconds(11)).unwrap();
     }
     let found = total(world.drain(0), "w", "n");
-    assert_eq!((found, world.gateway.tally().unwrap().rejected), ((82, 1081.0), 2));
+    assert_eq!((found, world.gateway.counters().unwrap().rejected), ((82, 1081.0), 2));
 }
 
 #[test]
@@ -111,10 +111,10 @@ fn what_a_replaced_connection_had_sent_at_qos_0_counts() {
     let mut world = world(&[A], "");
     world.poll().unwrap();
     let peer = Peer { source: 0, client: Some("twice".into()), starts_clean: true, is_persistent: false, window: None };
-    [1000, 1001].into_iter().try_for_each(|link| world.tell(Event::Opened(LinkId(link), peer.clone()))).unwrap();
+    [1000, 1001].into_iter().try_for_each(|link| world.tell(Event::Opened(ConnectionId(link), peer.clone()))).unwrap();
     let delivery = Delivery::AtMostOnce;
     let publish = Publish { topic: "a".into(), payload: "1".into(), defect: None, retained: false, delivery };
-    world.tell(Event::Packets(LinkId(1000), vec![Packet::Publish(publish)])).unwrap();
+    world.tell(Event::Packets(ConnectionId(1000), vec![Packet::Publish(publish)])).unwrap();
     assert_eq!(total(world.drain(0), "w", "n").0, 1);
 }
 
@@ -173,7 +173,7 @@ fn on_a_full_disk_nothing_is_acknowledged_the_backlog_drains_and_intake_resumes(
     assert!(!world.senders[0].is_done());
     world.medium.state().is_full = false;
     let records = world.drain(0).to_vec();
-    assert_eq!((total(&records, "w", "n"), world.gateway.tally().unwrap().rejected), ((7, 7.0), 1));
+    assert_eq!((total(&records, "w", "n"), world.gateway.counters().unwrap().rejected), ((7, 7.0), 1));
     assert_eq!(events(&records), ["disk disk_recovered"]);
 }
 
@@ -186,7 +186,7 @@ fn what_a_source_refuses_while_the_disk_is_full_is_counted_afterwards() {
     world.tell(Event::Refused { source: 1, topic: None, payload: Vec::new(), reason: "a fragment".into() }).unwrap();
     world.medium.state().is_full = false;
     world.drain(0);
-    assert_eq!(world.gateway.tally().unwrap().rejected, 1);
+    assert_eq!(world.gateway.counters().unwrap().rejected, 1);
 }
 
 #[test]
@@ -211,7 +211,7 @@ fn an_idle_gateway_does_not_touch_the_disk() {
 #[test]
 fn a_device_that_reuses_one_packet_id_for_equal_values_loses_none_to_a_power_cut() {
     let mut world = world(&[A], "");
-    for (link, duplicates) in [(LinkId(1000), &[false, false][..]), (LinkId(1001), &[true])] {
+    for (link, duplicates) in [(ConnectionId(1000), &[false, false][..]), (ConnectionId(1001), &[true])] {
         let peer =
             Peer { source: 0, client: Some("tiny".into()), starts_clean: false, is_persistent: true, window: None };
         world.poll().and_then(|_| world.tell(Event::Opened(link, peer))).unwrap();
@@ -311,8 +311,9 @@ impl World {
     }
 
     fn waiting(&self, sink: &str) -> usize {
-        let pile = Pile { sink: sink.into(), is_set_aside: false, before: self.gateway.outbox_sinks().unwrap().1 };
-        self.gateway.waiting(&pile, 0).unwrap().items.len()
+        let selector =
+            RecordSelector { sink: sink.into(), is_dead_letter: false, before: self.gateway.outbox_sinks().unwrap().1 };
+        self.gateway.waiting(&selector, 0).unwrap().items.len()
     }
 }
 
@@ -358,8 +359,9 @@ fn a_drop_takes_no_record_that_was_not_counted() {
     let mut world = world(&[&format!("{A}\ntypes = [\"reading\"]")], "");
     world.round(10);
     world.print("1\n2\n");
-    let pile = Pile { sink: "a".into(), is_set_aside: false, before: world.gateway.outbox_sinks().unwrap().1 };
-    assert_eq!((world.waiting("a"), world.gateway.drop_records(&pile, 0).unwrap().0), (10, 10));
+    let selector =
+        RecordSelector { sink: "a".into(), is_dead_letter: false, before: world.gateway.outbox_sinks().unwrap().1 };
+    assert_eq!((world.waiting("a"), world.gateway.drop_records(&selector, 0).unwrap().0), (10, 10));
     assert_eq!(world.drain(0).len(), 2);
 }
 

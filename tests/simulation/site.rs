@@ -5,7 +5,7 @@ use std::fs;
 use std::ops::Range;
 
 use serde_json::json;
-use tidegate::gateway::{Event, Pile, Report, Tuning};
+use tidegate::gateway::{Event, RecordSelector, Report, Tuning};
 use tidegate::time::Span;
 
 use crate::common::T0;
@@ -156,6 +156,6 @@ impl Site {
     }
 }
 
-fn dead_letters() -> Pile {
-    Pile { sink: "strict".into(), is_set_aside: true, before: u64::MAX }
+fn dead_letters() -> RecordSelector {
+    RecordSelector { sink: "strict".into(), is_dead_letter: true, before: u64::MAX }
 }

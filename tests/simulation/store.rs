@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use tidegate::state::{End, MemoryRows, Rows};
-use tidegate::store::{Disk, FoldLimits, Store};
+use tidegate::storage::redb::{CheckpointLimits, Disk, Store};
+use tidegate::storage::{End, MemoryRows, Rows};
 
 use crate::medium::Medium;
 
@@ -21,7 +21,7 @@ fn scanned(rows: &dyn Rows, range: Range<&[u8]>, from: End, most: usize) -> Vec<
 fn through_folds_and_reopening_it_holds_what_a_map_holds() {
     for seed in 0..30 {
         let (mut chance, mut medium) = (fastrand::Rng::with_seed(seed), Medium::new(seed));
-        let limits = FoldLimits {
+        let limits = CheckpointLimits {
             memory_bytes: chance.usize(..20_000),
             log_bytes: 0..chance.usize(1..50_000),
             step: chance.usize(1..9),
@@ -63,7 +63,7 @@ fn through_folds_and_reopening_it_holds_what_a_map_holds() {
 #[test]
 fn shrinking_gives_back_the_room_of_rows_that_were_deleted_while_folding_had_to_wait() {
     let mut medium = Medium::new(1);
-    let limits = FoldLimits { memory_bytes: 0, log_bytes: 0..1, step: usize::MAX };
+    let limits = CheckpointLimits { memory_bytes: 0, log_bytes: 0..1, step: usize::MAX };
     let mut store = Store::open(medium.open().unwrap(), limits).unwrap();
     let keys = Vec::from_iter((0..4000_u16).map(u16::to_be_bytes));
     keys.iter().for_each(|key| store.put(key, vec![7; 1000]));

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use tidegate::gateway::{Action, Event, Gateway, Hardware, Host, LinkId, Report, Tuning};
+use tidegate::gateway::{Action, ConnectionId, Event, Gateway, Hardware, Host, Report, Tuning};
 use tidegate::plan::Plan;
 use tidegate::time::{Moment, Mono, Span, Wall};
 
@@ -102,8 +102,8 @@ impl World {
                     (link, Some(replies).filter(|_| !std::mem::take(&mut self.loses_replies)))
                 }
                 Action::Close(link) => (link, None),
-                Action::Hand { sink, parcels } => {
-                    self.upstreams[sink].queue.extend(parcels);
+                Action::Hand { sink, records } => {
+                    self.upstreams[sink].queue.extend(records);
                     continue;
                 }
             };
@@ -113,7 +113,7 @@ impl World {
                 (None, _) => {}
             }
         }
-        closed.into_iter().try_for_each(|link| self.tell(Event::Closed { link, orderly: false }))?;
+        closed.into_iter().try_for_each(|link| self.tell(Event::Closed { connection: link, orderly: false }))?;
         Ok(wait)
     }
 
@@ -121,7 +121,7 @@ impl World {
     pub fn send(&mut self, sender: usize) -> Outcome {
         if self.senders[sender].link.is_none() && self.gateway.is_open() {
             self.links += 1;
-            let opened = self.senders[sender].connect(LinkId(self.links));
+            let opened = self.senders[sender].connect(ConnectionId(self.links));
             self.tell(opened)?;
             (0..self.plan.sources.len()).try_for_each(|source| self.tell(Event::SourceState { source, up: true }))?;
         }

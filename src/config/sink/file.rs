@@ -4,14 +4,11 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
-use crate::config::Surroundings;
-use crate::config::error::{Checked, fault};
-use crate::config::values::{ByteSize, Setting, Spanned, Text, required, value};
-use crate::plan::{AtLimit, FileSink};
-use crate::sink::FOLDER_VARIABLES;
-use crate::template::Template;
-
 use super::template;
+use crate::connector::sink::FOLDER_VARIABLES;
+use crate::model::template::Template;
+use crate::plan::{AtLimit, FileSink};
+use crate::settings::{ByteSize, LoadContext, Result, Setting, Spanned, Text, error_at, required, value};
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -27,7 +24,7 @@ pub(in crate::config) struct FileKeys {
 }
 
 impl FileKeys {
-    pub(super) fn compile(self, beside: &Spanned<String>, surroundings: &Surroundings) -> Checked<FileSink> {
+    pub(super) fn compile(self, beside: &Spanned<String>, context: &LoadContext) -> Result<FileSink> {
         let is_unfit = |text: String| {
             text.split('/').any(|level| {
                 ["", ".", ".."].contains(&level)
@@ -37,10 +34,13 @@ impl FileKeys {
             })
         };
         if let Some(folders) = self.folders.as_ref().filter(|folders| is_unfit(folders.get_ref().clone().into())) {
-            return fault(folders, "expected short names of folders below `path`, such as \"rule={rule}/date={date}\"");
+            return error_at(
+                folders,
+                "expected short names of folders below `path`, such as \"rule={rule}/date={date}\"",
+            );
         }
         Ok(FileSink {
-            path: surroundings.locate(required(&self.path, beside, "path = \"/var/lib/tidegate/records\"")?.get_ref()),
+            path: context.locate(required(&self.path, beside, "path = \"/var/lib/tidegate/records\"")?.get_ref()),
             folders: template(&self.folders, "date={date}/hour={hour}", &FOLDER_VARIABLES)?,
             max_bytes: value(&self.max_size).map_or(1 << 30, |size| size.0),
             at_limit: self.at_limit.unwrap_or_default(),

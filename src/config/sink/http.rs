@@ -6,15 +6,14 @@ use base64::Engine;
 use hyper::header::{HeaderName, HeaderValue};
 use serde::Deserialize;
 
-use crate::config::Surroundings;
-use crate::config::error::{Checked, fault};
-use crate::config::tls::{self, ClientTlsTable, Schemes};
-use crate::config::values::{Setting, Spanned, Text, at_least, only_for, plain, required};
-use crate::plan::{BodyFormat, HttpSink, Plan, Secret};
-use crate::record::GATEWAY_RULE;
-use crate::time::Span;
-
 use super::{BatchTable, SinkKeys};
+use crate::model::record::GATEWAY_RULE;
+use crate::model::time::Span;
+use crate::plan::{BodyFormat, HttpSink, Plan};
+use crate::settings::tls::{self, ClientTlsTable, Schemes};
+use crate::settings::{
+    LoadContext, Result, Secret, Setting, Spanned, Text, at_least, error_at, only_for, plain, required,
+};
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -49,27 +48,26 @@ impl HttpKeys {
         beside: &Spanned<String>,
         keys: &SinkKeys,
         plan: &Plan,
-        surroundings: &Surroundings,
-    ) -> Checked<HttpSink> {
+        context: &LoadContext,
+    ) -> Result<HttpSink> {
         const SCHEMES: Schemes = Schemes {
             plain: (&["http"], Some(80)),
             secure: (&["https"], Some(443)),
             example: "https://example.com/readings",
         };
         let url = required(&self.url, beside, "url = \"https://example.com/readings\"")?;
-        let ((remote, path), body) =
-            (tls::remote(url, &SCHEMES, &self.tls, surroundings)?, self.format.unwrap_or_default());
+        let ((remote, path), body) = (tls::remote(url, &SCHEMES, &self.tls, context)?, self.format.unwrap_or_default());
         only_for(&self.tags, body == BodyFormat::Influx, "format = \"influx\"")?;
         only_for(&self.reply_to, body == BodyFormat::Json, "format = \"json\"")?;
         let mut precisions = path.split(['?', '&']).filter_map(|pair| pair.strip_prefix("precision="));
         if body == BodyFormat::Influx && precisions.any(|unit| !["n", "ns", "nanosecond"].contains(&unit)) {
-            return fault(url, "times are written in nanoseconds; remove `precision`");
+            return error_at(url, "times are written in nanoseconds; remove `precision`");
         }
         let mut batching = self.batch.as_ref().map_or(&BatchTable::default(), Spanned::get_ref).compile()?;
         if let Some(function) = &self.reply_to {
             check_reply_to(function, keys, plan)?;
             if let Some(batch) = &self.batch {
-                return fault(
+                return error_at(
                     batch,
                     "with `reply_to`, each record is a request of its own; gather readings with a `batch` function",
                 );
@@ -89,11 +87,11 @@ impl HttpKeys {
         })
     }
 
-    fn headers(&self) -> Checked<Vec<(String, Secret)>> {
+    fn headers(&self) -> Result<Vec<(String, Secret)>> {
         let mut headers = Vec::new();
         for (name, value) in self.headers.iter().flatten() {
             if HeaderName::try_from(name).is_err() || HeaderValue::try_from(&value.get_ref().0).is_err() {
-                return fault(value, "a header has a name without spaces or `:`, and a value on one line");
+                return error_at(value, "a header has a name without spaces or `:`, and a value on one line");
             }
             headers.push((name.clone(), value.get_ref().clone()));
         }
@@ -109,15 +107,18 @@ impl HttpKeys {
     }
 }
 
-fn check_reply_to(function: &Spanned<String>, keys: &SinkKeys, plan: &Plan) -> Checked<()> {
+fn check_reply_to(function: &Spanned<String>, keys: &SinkKeys, plan: &Plan) -> Result<()> {
     let find = |name: &str| plan.rules.iter().find(|rule| rule.name == name);
     if !find(function.get_ref()).is_some_and(|rule| rule.kind.takes_messages()) {
-        return fault(function, "there is no `script` function of this name");
+        return error_at(function, "there is no `script` function of this name");
     }
     for name in required(&keys.rules, function, "rules = [\"the-batch\"]")?.get_ref() {
         let mut chain = std::iter::successors(find(name.get_ref()), |rule| find(rule.from.as_ref()?));
         if name.get_ref() == GATEWAY_RULE || chain.any(|rule| rule.name == *function.get_ref()) {
-            return fault(name, "a reply could make another record of this rule, and so another request, without end");
+            return error_at(
+                name,
+                "a reply could make another record of this rule, and so another request, without end",
+            );
         }
     }
     Ok(())

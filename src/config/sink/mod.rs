@@ -4,22 +4,22 @@ mod file;
 mod http;
 mod mqtt;
 
-pub(super) use file::FileKeys;
-pub(super) use http::HttpKeys;
-pub(super) use mqtt::MqttKeys;
 use std::num::NonZeroUsize;
 
 use serde::Deserialize;
 
-use super::Surroundings;
 use super::broker::BrokerKeys;
-use super::error::{Checked, Fault, fault};
-use super::table::Table;
-use super::values::{ByteSize, Setting, Spanned, Text, distinct, plain, value};
+use crate::model::record::{self, GATEWAY_RULE};
+use crate::model::template::Template;
+use crate::model::time::Span;
 use crate::plan::{Batching, Plan, Selection, SinkPlan, Style, Target, WhenFull};
-use crate::record::{self, GATEWAY_RULE};
-use crate::template::Template;
-use crate::time::Span;
+use crate::settings::{
+    ByteSize, Diagnostic, LoadContext, Result, Setting, Spanned, Table, Text, distinct, error_at, plain, value,
+};
+
+pub(super) use file::FileKeys;
+pub(super) use http::HttpKeys;
+pub(super) use mqtt::MqttKeys;
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -32,15 +32,15 @@ pub(super) struct SinkKeys {
     when_full: Option<WhenFull>,
 }
 
-pub(super) fn compile(mut table: Table, plan: &Plan, surroundings: &Surroundings) -> Checked<SinkPlan> {
+pub(super) fn compile(mut table: Table, plan: &Plan, context: &LoadContext) -> Result<SinkPlan> {
     let (keys, beside) = (table.take::<SinkKeys>()?, &table.kind.clone());
     let target = match beside.get_ref().as_str() {
         "mqtt" => {
             let (broker, own) = (table.take::<BrokerKeys>()?, table.take_last::<MqttKeys>()?);
-            Target::Mqtt(own.compile(broker.compile(beside, surroundings)?)?)
+            Target::Mqtt(own.compile(broker.compile(beside, context)?)?)
         }
-        "http" => Target::Http(table.take_last::<HttpKeys>()?.compile(beside, &keys, plan, surroundings)?),
-        "file" => Target::File(table.take_last::<FileKeys>()?.compile(beside, surroundings)?),
+        "http" => Target::Http(table.take_last::<HttpKeys>()?.compile(beside, &keys, plan, context)?),
+        "file" => Target::File(table.take_last::<FileKeys>()?.compile(beside, context)?),
         "stdout" => Target::Stdout { style: table.take_last::<StdoutKeys>()?.format.unwrap_or_default() },
         _ => return table.unknown_type(["mqtt", "http", "file", "stdout"]),
     };
@@ -58,29 +58,31 @@ pub(super) fn compile(mut table: Table, plan: &Plan, surroundings: &Surroundings
     })
 }
 
-fn among(list: &Setting<Vec<Spanned<String>>>, known: &[&str]) -> Checked<Option<Vec<String>>> {
+fn among(list: &Setting<Vec<Spanned<String>>>, known: &[&str]) -> Result<Option<Vec<String>>> {
     match list.iter().flat_map(Spanned::get_ref).find(|name| !known.contains(&name.get_ref().as_str())) {
-        Some(unknown) => fault(unknown, format!("expected one of `{}`", known.join("`, `"))),
+        Some(unknown) => error_at(unknown, format!("expected one of `{}`", known.join("`, `"))),
         None => distinct(list),
     }
 }
 
 /// A template that may name only these variables.
-fn template(setting: &Setting<Template>, usual: &str, variables: &[&str]) -> Checked<Template> {
+fn template(setting: &Setting<Template>, usual: &str, variables: &[&str]) -> Result<Template> {
     let Some(own) = setting else {
-        return usual.to_owned().try_into().map_err(|message| Fault { message, span: None });
+        return usual.to_owned().try_into().map_err(|message| Diagnostic { message, span: None });
     };
     match own.get_ref().variables().find(|name| !variables.contains(name)) {
-        Some(name) => fault(own, format!("there is no `{{{name}}}` here; this can name `{}`", variables.join("`, `"))),
+        Some(name) => {
+            error_at(own, format!("there is no `{{{name}}}` here; this can name `{}`", variables.join("`, `")))
+        }
         None => Ok(own.get_ref().clone()),
     }
 }
 
-fn topic(setting: &Setting<Template>, usual: &str, variables: &[&str]) -> Checked<Template> {
+fn topic(setting: &Setting<Template>, usual: &str, variables: &[&str]) -> Result<Template> {
     let is_unfit = |text: String| text.len() > 256 || text.contains(|c: char| c.is_control() || "+#".contains(c));
     match setting {
         Some(topic) if is_unfit(topic.get_ref().clone().into()) => {
-            fault(topic, "a topic to publish on has at most 256 bytes, and no `+`, `#` or control character")
+            error_at(topic, "a topic to publish on has at most 256 bytes, and no `+`, `#` or control character")
         }
         _ => template(setting, usual, variables),
     }
@@ -99,12 +101,12 @@ pub(super) struct BatchTable {
 }
 
 impl BatchTable {
-    fn compile(&self) -> Checked<Batching> {
+    fn compile(&self) -> Result<Batching> {
         if let Some(count) = self.count.as_ref().filter(|count| count.get_ref().get() > 10_000) {
-            return fault(count, "this can be 10000 at most");
+            return error_at(count, "this can be 10000 at most");
         }
         if let Some(size) = self.size.as_ref().filter(|size| size.get_ref().0.0 > 4 << 20) {
-            return fault(size, "this can be \"4MiB\" at most");
+            return error_at(size, "this can be \"4MiB\" at most");
         }
         Ok(Batching {
             count: plain(&self.count).map_or(500, Into::into),

@@ -2,13 +2,11 @@
 
 use serde::Deserialize;
 
-use crate::config::error::{Checked, fault};
-use crate::config::values::{Setting, Spanned};
-use crate::plan::{Encoding, MqttSink};
-use crate::sink::TOPIC_VARIABLES;
-use crate::template::Template;
-
 use super::{BatchTable, topic};
+use crate::connector::sink::TOPIC_VARIABLES;
+use crate::model::template::Template;
+use crate::plan::{Encoding, MqttSink};
+use crate::settings::{Result, Setting, Spanned, error_at};
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -24,7 +22,7 @@ pub(in crate::config) struct MqttKeys {
 }
 
 impl MqttKeys {
-    pub(super) fn compile(self, broker: crate::plan::Broker) -> Checked<MqttSink> {
+    pub(super) fn compile(self, broker: crate::plan::Broker) -> Result<MqttSink> {
         let only_gateway = &TOPIC_VARIABLES[..1];
         let records = match self.batch {
             Some(_) => topic(&self.topic, "tidegate/{gateway}/batch", only_gateway)?,
@@ -38,7 +36,7 @@ impl MqttKeys {
                 .is_some_and(|(own, other)| own.overlaps(&other))
         };
         if let Some(status) = self.status_topic.as_ref().filter(overlaps) {
-            return fault(status, "records could go to this topic too; give the status one of its own");
+            return error_at(status, "records could go to this topic too; give the status one of its own");
         }
         let batching = self.batch.as_ref().map(BatchTable::compile).transpose()?;
         Ok(MqttSink { broker, topic: records, encoding: self.format.unwrap_or_default(), batching, status_topic })

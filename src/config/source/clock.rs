@@ -2,11 +2,10 @@
 
 use serde::Deserialize;
 
-use crate::config::error::{Checked, fault};
-use crate::config::values::{Setting, Spanned, Text, at_least, only_for, plain, required, value};
-use crate::decode::TimeField;
-use crate::plan::{ClockSpec, RuleKind, RuleSpec};
-use crate::time::Span;
+use crate::decode::{ClockSpec, TimeField};
+use crate::model::time::Span;
+use crate::plan::{RuleKind, RuleSpec};
+use crate::settings::{Result, Setting, Spanned, Text, at_least, error_at, only_for, plain, required, value};
 
 #[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -53,7 +52,7 @@ impl ClockTable {
         self.strategy() == Strategy::Arrival
     }
 
-    pub(super) fn marker(&self, time: Option<&TimeField>) -> Checked<Option<TimeField>> {
+    pub(super) fn marker(&self, time: Option<&TimeField>) -> Result<Option<TimeField>> {
         only_for(&self.marker, self.strategy() == Strategy::Punctuated, "watermark = \"punctuated\"")?;
         only_for(&self.out_of_order, self.strategy() == Strategy::Bounded, "watermark = \"bounded\"")?;
         let Some(watermark) = self.watermark.as_ref().filter(|_| self.strategy() == Strategy::Punctuated) else {
@@ -62,20 +61,15 @@ impl ClockTable {
         let field = required(&self.marker, watermark, "marker = \"complete\"")?.get_ref().clone();
         match time {
             Some(time) => Ok(Some(TimeField { field, ..time.clone() })),
-            None => fault(watermark, "markers need stamps; give the source a time = { field = \"ts\" }"),
+            None => error_at(watermark, "markers need stamps; give the source a time = { field = \"ts\" }"),
         }
     }
 
-    pub(super) fn compile(
-        &self,
-        source: &Spanned<String>,
-        rules: &[&RuleSpec],
-        is_stamped: bool,
-    ) -> Checked<ClockSpec> {
+    pub(super) fn compile(&self, source: &Spanned<String>, rules: &[&RuleSpec], is_stamped: bool) -> Result<ClockSpec> {
         let compares_times = |rule: &&&RuleSpec| rule.group_by.is_some() && !matches!(rule.kind, RuleKind::Batch(_));
         if let Some(rule) = rules.iter().find(compares_times).filter(|_| is_stamped && self.mode.is_none()) {
             let advice = "Add clock = { mode = \"corrected\" }, or mode = \"device\" if all of them are synchronised";
-            return fault(
+            return error_at(
                 source,
                 format!("`{}` groups this source's devices, so they need one clock. {advice}", rule.name),
             );
@@ -95,7 +89,7 @@ impl ClockTable {
         usual: ClockSpec,
         id: &Spanned<String>,
         rules: &[&RuleSpec],
-    ) -> Checked<ClockSpec> {
+    ) -> Result<ClockSpec> {
         only_for(&self.watermark, false, "a source")?;
         only_for(&self.marker, false, "a source")?;
         only_for(
@@ -106,13 +100,13 @@ impl ClockTable {
         self.over(usual, id, rules)
     }
 
-    fn over(&self, usual: ClockSpec, owner: &Spanned<String>, rules: &[&RuleSpec]) -> Checked<ClockSpec> {
+    fn over(&self, usual: ClockSpec, owner: &Spanned<String>, rules: &[&RuleSpec]) -> Result<ClockSpec> {
         let forget_after = at_least(&self.forget_after, Span::SECOND)?.unwrap_or(usual.forget_after);
         let outlasts =
             |rule: &&&RuleSpec| matches!(&rule.kind, RuleKind::Silence(silence) if silence.after >= forget_after);
         if let Some(rule) = rules.iter().find(outlasts) {
             let advice = "set clock.forget_after above its `after`";
-            return fault(
+            return error_at(
                 owner,
                 format!("devices are forgotten after {forget_after}, before `{}` reports them; {advice}", rule.name),
             );

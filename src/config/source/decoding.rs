@@ -7,13 +7,12 @@ use serde::Deserialize;
 
 use super::clock::ClockTable;
 use super::format::{FormatKeys, TimeTable};
-use crate::config::error::{Checked, fault};
-use crate::config::names::Names;
-use crate::config::values::{Finite, Setting, Spanned, distinct, plain};
+use crate::config::names::KnownNames;
 use crate::decode::{Decoding, FormatTime, Framing, PEER, Texts, TimestampAssigner, TopicFilter};
-use crate::expression::Expression;
+use crate::model::expression::Expression;
+use crate::model::template::Template;
 use crate::plan::RuleSpec;
-use crate::template::Template;
+use crate::settings::{Finite, Result, Setting, Spanned, distinct, error_at, plain};
 
 /// What a source's transport contributes to its decoding.
 #[derive(Default)]
@@ -68,7 +67,7 @@ impl DecodingKeys {
         keys: &FormatKeys,
         intake: Intake,
         rules: &[&RuleSpec],
-    ) -> Checked<Decoding> {
+    ) -> Result<Decoding> {
         let Intake { topics, exclude, takes_retained, framing } = intake;
         let (time, device) = (keys.time.as_ref().map(TimeTable::compile), plain(&self.device));
         let marker = self.clock.marker(time.as_ref())?;
@@ -123,30 +122,30 @@ impl DecodingKeys {
             marker,
             reserved,
         };
-        self.check_names(keys, &Names::of(&decoding))?;
+        self.check_names(keys, &KnownNames::of(&decoding))?;
         Ok(decoding)
     }
 
     /// A name that can never be found is an error now, and not on every reading.
-    fn check_names(&self, keys: &FormatKeys, names: &Names) -> Checked<()> {
+    fn check_names(&self, keys: &FormatKeys, names: &KnownNames) -> Result<()> {
         let (computed, offset) = (self.computed(), keys.time.iter().flat_map(|time| &time.offset_ms));
         for name in computed.iter().map(|(_, own)| *own).chain(&self.filter).chain(offset).flat_map(Spanned::names) {
-            names.check_operand(name.get_ref()).or_else(|message| fault(&name, message))?;
+            names.check_operand(name.get_ref()).or_else(|message| error_at(&name, message))?;
         }
         for (at, (_, expression)) in computed.iter().enumerate() {
             let used = expression.get_ref().names();
             if let Some((later, _)) = computed[at + 1..].iter().find(|(later, _)| used.contains(&later.as_str())) {
-                return fault(expression, format!("`{later}` is computed further down; move it above this"));
+                return error_at(expression, format!("`{later}` is computed further down; move it above this"));
             }
         }
         for name in keys.time.iter().map(|time| &time.field).chain(&self.clock.marker) {
-            names.check_field(name.get_ref()).or_else(|message| fault(name, message))?;
+            names.check_field(name.get_ref()).or_else(|message| error_at(name, message))?;
         }
         for name in keys.sequence.iter().chain(self.labels.iter().flat_map(Spanned::get_ref)) {
-            names.check_variable(name.get_ref()).or_else(|message| fault(name, message))?;
+            names.check_variable(name.get_ref()).or_else(|message| error_at(name, message))?;
         }
         for template in self.device.iter().chain(&keys.field) {
-            names.check_template(template.get_ref()).or_else(|message| fault(template, message))?;
+            names.check_template(template.get_ref()).or_else(|message| error_at(template, message))?;
         }
         Ok(())
     }

@@ -3,11 +3,12 @@
 use jiff::tz::TimeZone;
 use serde::Deserialize;
 
-use crate::config::error::{Checked, fault};
-use crate::config::values::{ByteSize, Delimiter, Setting, Spanned, Text, distinct, only_for, plain, required, value};
 use crate::decode::{CsvDialect, Format, Framing, TimeField, TimeFormat};
-use crate::expression::Expression;
-use crate::template::Template;
+use crate::model::expression::Expression;
+use crate::model::template::Template;
+use crate::settings::{
+    ByteSize, Delimiter, Result, Setting, Spanned, Text, distinct, error_at, only_for, plain, required, value,
+};
 
 #[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -85,7 +86,7 @@ impl FormatKeys {
         needed: Vec<String>,
         verbatim: Vec<String>,
         framing: Option<Framing>,
-    ) -> Checked<Format> {
+    ) -> Result<Format> {
         use FormatName as Name;
         let name = plain(&self.format).unwrap_or_default();
         let is_nested = matches!(name, Name::Json | Name::Cbor);
@@ -98,7 +99,7 @@ impl FormatKeys {
         only_for(&self.pattern, name == Name::Regex, "format = \"regex\"")?;
         Ok(match (name, &self.format) {
             (Name::Cbor | Name::SenmlCbor, Some(format)) if framing == Some(Framing::Lines) => {
-                return fault(format, "a line end can be any byte of CBOR, so this needs framing = \"cobs\"");
+                return error_at(format, "a line end can be any byte of CBOR, so this needs framing = \"cobs\"");
             }
             (Name::Regex, Some(format)) => Format::Regex(crate::decode::Pattern(pattern(required(
                 &self.pattern,
@@ -123,20 +124,20 @@ impl FormatKeys {
         })
     }
 
-    pub(super) fn max_payload(&self) -> Checked<usize> {
+    pub(super) fn max_payload(&self) -> Result<usize> {
         match &self.max_payload {
             Some(size) if !(64..=8 << 20).contains(&size.get_ref().0.0) => {
-                fault(size, "this must be from \"64B\" to \"8MiB\"")
+                error_at(size, "this must be from \"64B\" to \"8MiB\"")
             }
             size => Ok(value(size).map_or(1 << 20, |size| size.0 as usize)),
         }
     }
 }
 
-fn pattern(text: &Spanned<String>) -> Checked<regex_lite::Regex> {
+fn pattern(text: &Spanned<String>) -> Result<regex_lite::Regex> {
     match regex_lite::Regex::new(text.get_ref()) {
         Ok(pattern) if pattern.capture_names().flatten().next().is_some() => Ok(pattern),
-        Ok(_) => fault(text, r"the pattern has no named group, such as (?<temp>[-\d.]+)"),
-        Err(error) => fault(text, format!("this is no regular expression: {error}")),
+        Ok(_) => error_at(text, r"the pattern has no named group, such as (?<temp>[-\d.]+)"),
+        Err(error) => error_at(text, format!("this is no regular expression: {error}")),
     }
 }

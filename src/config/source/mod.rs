@@ -12,30 +12,28 @@ use std::rc::Rc;
 use decoding::{DecodingKeys, Intake};
 use format::FormatKeys;
 
-use super::Surroundings;
 use super::device::DeviceTable;
-use super::error::Checked;
-use super::table::Table;
+use crate::model::watermark::{Bounded, Punctuated};
 use crate::plan::{RuleSpec, SourcePlan};
-use crate::watermark::{Bounded, Punctuated};
+use crate::settings::{LoadContext, Result, Table};
 
 pub(super) fn compile(
     mut table: Table,
     rules: &[RuleSpec],
     devices: &[&DeviceTable],
-    surroundings: &Surroundings,
-) -> Checked<SourcePlan> {
+    context: &LoadContext,
+) -> Result<SourcePlan> {
     let (name, keys) = (table.name.clone(), table.take::<DecodingKeys>()?);
     let rules: Vec<&RuleSpec> = rules.iter().filter(|rule| rule.takes(name.get_ref())).collect();
     let is_polled = table.kind.get_ref() == "modbus";
     let format = if is_polled { FormatKeys::default() } else { table.take()? };
     let mut intake = Intake::default();
     let transport = match table.kind.get_ref().as_str() {
-        "mqtt" => mqtt::subscriber(&mut table, &mut intake, surroundings)?,
-        "mqtt_listener" => mqtt::listener(&mut table, &mut intake, surroundings)?,
+        "mqtt" => mqtt::subscriber(&mut table, &mut intake, context)?,
+        "mqtt_listener" => mqtt::listener(&mut table, &mut intake, context)?,
         "serial" => stream::serial(&mut table, &mut intake)?,
-        "tcp" => stream::tcp(&mut table, &mut intake, surroundings)?,
-        "modbus" => modbus::compile(&mut table, &mut intake, keys.missing(), surroundings)?,
+        "tcp" => stream::tcp(&mut table, &mut intake, context)?,
+        "modbus" => modbus::compile(&mut table, &mut intake, keys.missing(), context)?,
         _ => return table.unknown_type(["mqtt", "mqtt_listener", "serial", "tcp", "modbus"]),
     };
     let mut decoding = keys.compile(&name, &format, intake, &rules)?;

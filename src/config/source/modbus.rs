@@ -4,13 +4,12 @@ use serde::Deserialize;
 
 use super::decoding::Intake;
 use super::stream::{PortKeys, RemoteKeys};
-use crate::config::Surroundings;
-use crate::config::error::{Checked, fault};
-use crate::config::table::Table;
-use crate::config::values::{Finite, Setting, Spanned, Text, at_least, distinct, only_for, plain, required};
 use crate::decode::{Calibration, TopicFilter};
-use crate::plan::{Layout, Line, Modbus, Register, RegisterTable, Transport, WordOrder};
-use crate::time::Span;
+use crate::model::time::Span;
+use crate::plan::{Endpoint, Modbus, Register, RegisterTable, RegisterType, Transport, WordOrder};
+use crate::settings::{
+    Finite, LoadContext, Result, Setting, Spanned, Table, Text, at_least, distinct, error_at, only_for, plain, required,
+};
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -39,7 +38,7 @@ pub struct RegisterKeys {
     table: Option<RegisterTable>,
     /// Or `"i16"`, `"u32"`, `"i32"`, `"f32"`, `"u64"`, `"i64"`, `"f64"`. Default: `"u16"`.
     #[serde(rename = "type")]
-    layout: Setting<Layout>,
+    data_type: Setting<RegisterType>,
     /// Or `"low_first"`. Default: `"high_first"`.
     word_order: Option<WordOrder>,
     /// The value is the raw one times this, plus `offset`. Default: `1`.
@@ -51,11 +50,11 @@ pub struct RegisterKeys {
 }
 
 impl RegisterKeys {
-    fn compile(&self) -> Checked<Register> {
-        let (table, layout) = (self.table.unwrap_or_default(), plain(&self.layout).unwrap_or_default());
-        only_for(&self.layout, !table.has_bits(), "table = \"holding\" or \"input\"")?;
-        if self.address.get_ref().checked_add(layout.words() - 1).is_none() {
-            return fault(&self.address, "the value would reach beyond the last register, 65535");
+    fn compile(&self) -> Result<Register> {
+        let (table, data_type) = (self.table.unwrap_or_default(), plain(&self.data_type).unwrap_or_default());
+        only_for(&self.data_type, !table.has_bits(), "table = \"holding\" or \"input\"")?;
+        if self.address.get_ref().checked_add(data_type.words() - 1).is_none() {
+            return error_at(&self.address, "the value would reach beyond the last register, 65535");
         }
         Ok(Register {
             name: self.name.get_ref().clone(),
@@ -66,7 +65,7 @@ impl RegisterKeys {
                 offset: self.offset.map_or(0.0, |offset| offset.0),
             },
             table,
-            layout,
+            data_type,
         })
     }
 
@@ -79,40 +78,40 @@ pub(super) fn compile(
     table: &mut Table,
     intake: &mut Intake,
     missing: Vec<f64>,
-    surroundings: &Surroundings,
-) -> Checked<Transport> {
+    context: &LoadContext,
+) -> Result<Transport> {
     let keys = table.take::<ModbusKeys>()?;
     only_for(&keys.rtu, table.has("url"), "a `url`")?;
-    let line = match table.has("url") {
-        true => Line::Tcp(table.take_last::<RemoteKeys>()?.compile(&table.kind, Some((502, 802)), surroundings)?),
-        false => Line::Serial(
+    let endpoint = match table.has("url") {
+        true => Endpoint::Tcp(table.take_last::<RemoteKeys>()?.compile(&table.kind, Some((502, 802)), context)?),
+        false => Endpoint::Serial(
             table
                 .take_last::<PortKeys>()?
                 .compile(&table.kind, "path = \"/dev/ttyUSB0\" or url = \"tcp://192.168.1.7\"")?,
         ),
     };
-    let is_rtu = plain(&keys.rtu).unwrap_or(matches!(line, Line::Serial(_)));
+    let is_rtu = plain(&keys.rtu).unwrap_or(matches!(endpoint, Endpoint::Serial(_)));
     if let Some(unit) = keys.units.iter().flat_map(Spanned::get_ref).find(|unit| is_rtu && *unit.get_ref() == 0) {
-        return fault(unit, "0 addresses all units of a bus, and none answers it");
+        return error_at(unit, "0 addresses all units of a bus, and none answers it");
     }
     let numbers = distinct(&keys.units)?.unwrap_or(vec![1]);
     let listed = required(&keys.register, &table.kind, "register = [{ name = \"volts\", address = 0 }]")?;
     let mut named = listed.get_ref().iter().flat_map(|register| register.units.iter().flatten());
     if let Some(unit) = named.find(|unit| !numbers.contains(unit.get_ref())) {
-        return fault(unit, "this is not among the source's `units`");
+        return error_at(unit, "this is not among the source's `units`");
     }
     let unit = |number: u8| {
         let own = || listed.get_ref().iter().filter(|register| register.is_on(number));
         crate::config::unique("register of this unit", own().map(|register| register.name.clone()))?;
-        own().next().map_or_else(|| fault(listed, format!("there is no register for unit {number}")), Ok)?;
-        Ok((number, own().map(RegisterKeys::compile).collect::<Checked<_>>()?))
+        own().next().map_or_else(|| error_at(listed, format!("there is no register for unit {number}")), Ok)?;
+        Ok((number, own().map(RegisterKeys::compile).collect::<Result<_>>()?))
     };
     intake.topics = Vec::from_iter(TopicFilter::try_from("{unit}".to_owned()));
     Ok(Transport::Modbus(Modbus {
         every: at_least(&keys.every, Span(10))?.unwrap_or(Span::seconds(10)),
         timeout: at_least(&keys.timeout, Span(10))?.unwrap_or(Span::SECOND),
-        units: numbers.into_iter().map(unit).collect::<Checked<_>>()?,
-        line,
+        units: numbers.into_iter().map(unit).collect::<Result<_>>()?,
+        endpoint,
         is_rtu,
         missing,
     }))

@@ -6,14 +6,12 @@ use serde::Deserialize;
 use tokio_serial::{DataBits, FlowControl, Parity, StopBits};
 
 use super::decoding::Intake;
-use crate::config::Surroundings;
-use crate::config::error::{Checked, fault};
-use crate::config::table::Table;
-use crate::config::tls::{self, ClientTlsTable, DoorKeys, Passwords, Schemes};
-use crate::config::values::{Setting, Spanned, Text, at_least, required};
 use crate::decode::Framing;
-use crate::plan::{Line, Manner, Port, Remote, Transport};
-use crate::time::Span;
+use crate::model::time::Span;
+use crate::net::Remote;
+use crate::plan::{Endpoint, Port, StreamOptions, Transport};
+use crate::settings::tls::{self, ClientTlsTable, ListenKeys, Passwords, Schemes};
+use crate::settings::{LoadContext, Result, Setting, Spanned, Table, Text, at_least, error_at, required};
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -51,9 +49,11 @@ enum FlowName {
 }
 
 impl PortKeys {
-    pub(super) fn compile(&self, beside: &Spanned<String>, example: &str) -> Checked<Port> {
-        fn bits<T: TryFrom<u8>>(setting: &Setting<u8>, usual: T, expected: &str) -> Checked<T> {
-            setting.as_ref().map_or(Ok(usual), |bits| T::try_from(*bits.get_ref()).or_else(|_| fault(bits, expected)))
+    pub(super) fn compile(&self, beside: &Spanned<String>, example: &str) -> Result<Port> {
+        fn bits<T: TryFrom<u8>>(setting: &Setting<u8>, usual: T, expected: &str) -> Result<T> {
+            setting
+                .as_ref()
+                .map_or(Ok(usual), |bits| T::try_from(*bits.get_ref()).or_else(|_| error_at(bits, expected)))
         }
         Ok(Port {
             path: required(&self.path, beside, example)?.get_ref().clone(),
@@ -88,13 +88,13 @@ impl RemoteKeys {
         &self,
         beside: &Spanned<String>,
         ports: Option<(u16, u16)>,
-        surroundings: &Surroundings,
-    ) -> Checked<Remote> {
+        context: &LoadContext,
+    ) -> Result<Remote> {
         let (plain, secure) = ports.unzip();
         let schemes =
             Schemes { plain: (&["tcp"], plain), secure: (&["tls"], secure), example: "tcp://192.168.1.7:4001" };
         let url = required(&self.url, beside, "url = \"tcp://192.168.1.7:4001\" or listen = \"127.0.0.1:4001\"")?;
-        tls::bare_remote(url, &schemes, &self.tls, surroundings)
+        tls::bare_remote(url, &schemes, &self.tls, context)
     }
 }
 
@@ -122,16 +122,18 @@ enum Request {
 }
 
 impl StreamKeys {
-    fn compile(&self, intake: &mut Intake, is_listening: bool) -> Checked<Manner> {
+    fn compile(&self, intake: &mut Intake, is_listening: bool) -> Result<StreamOptions> {
         let request = match (&self.request, &self.request_every) {
             (None, None) => None,
-            (None, Some(every)) => return fault(every, "this needs one more key, such as: request = \"READ\\r\\n\""),
+            (None, Some(every)) => {
+                return error_at(every, "this needs one more key, such as: request = \"READ\\r\\n\"");
+            }
             (Some(request), _) => {
                 required(&self.request_every, request, "request_every = \"5s\"")?;
                 let bytes = match request.get_ref() {
                     Request::Text(text) if text.is_ascii() => text.as_bytes(),
                     Request::Text(_) => {
-                        return fault(
+                        return error_at(
                             request,
                             "beyond ASCII, a character is several bytes; list the bytes, as in [0x02, 0xA5]",
                         );
@@ -145,26 +147,31 @@ impl StreamKeys {
         let (framing, starts_anywhere) =
             (self.framing.unwrap_or_default(), self.starts_mid_frame.unwrap_or(!is_listening));
         intake.framing = Some(framing);
-        Ok(Manner { framing, starts_anywhere, request, reopen_after: at_least(&self.reopen_after, least_quiet)? })
+        Ok(StreamOptions {
+            framing,
+            starts_anywhere,
+            request,
+            reopen_after: at_least(&self.reopen_after, least_quiet)?,
+        })
     }
 }
 
-pub(super) fn serial(table: &mut Table, intake: &mut Intake) -> Checked<Transport> {
+pub(super) fn serial(table: &mut Table, intake: &mut Intake) -> Result<Transport> {
     let (port, stream) = (table.take::<PortKeys>()?, table.take_last::<StreamKeys>()?);
-    let line = Line::Serial(port.compile(&table.kind, "path = \"/dev/ttyUSB0\"")?);
-    Ok(Transport::Stream { line, manner: stream.compile(intake, false)? })
+    let endpoint = Endpoint::Serial(port.compile(&table.kind, "path = \"/dev/ttyUSB0\"")?);
+    Ok(Transport::Stream { endpoint, options: stream.compile(intake, false)? })
 }
 
-pub(super) fn tcp(table: &mut Table, intake: &mut Intake, surroundings: &Surroundings) -> Checked<Transport> {
+pub(super) fn tcp(table: &mut Table, intake: &mut Intake, context: &LoadContext) -> Result<Transport> {
     let stream = table.take::<StreamKeys>()?;
     if table.has("listen") {
-        let door = table.take_last::<DoorKeys>()?.compile(
+        let listen = table.take_last::<ListenKeys>()?.compile(
             ((Ipv4Addr::LOCALHOST, 0).into(), 32),
             Passwords::Impossible,
-            surroundings,
+            context,
         )?;
-        return Ok(Transport::StreamListener { door, manner: stream.compile(intake, true)? });
+        return Ok(Transport::StreamListener { listen, options: stream.compile(intake, true)? });
     }
-    let line = Line::Tcp(table.take_last::<RemoteKeys>()?.compile(&table.kind, None, surroundings)?);
-    Ok(Transport::Stream { line, manner: stream.compile(intake, false)? })
+    let endpoint = Endpoint::Tcp(table.take_last::<RemoteKeys>()?.compile(&table.kind, None, context)?);
+    Ok(Transport::Stream { endpoint, options: stream.compile(intake, false)? })
 }

@@ -5,7 +5,7 @@ use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
 use super::spreadsheet::plain_number;
 use super::{Each, Parser, lines};
 use crate::decode::fields::{Fields, number};
-use crate::limits;
+use crate::model::limits;
 
 /// So many lines above a header are taken for its title.
 const TITLE_LINES: usize = 20;

@@ -4,7 +4,7 @@ use influxdb_line_protocol::{FieldValue, ParsedLine, parse_lines, split_lines};
 
 use super::{BARE_FIELD, Each, Parser};
 use crate::decode::fields::{Fields, OwnTime};
-use crate::template::Template;
+use crate::model::template::Template;
 
 pub(super) struct Influx {
     pub field: Option<Template>,

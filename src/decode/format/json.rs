@@ -8,7 +8,7 @@ use jiter::{Jiter, JiterError, Peek};
 use super::stencil::Stencil;
 use super::{BARE_FIELD, Each, Parser};
 use crate::decode::fields::Fields;
-use crate::limits;
+use crate::model::limits;
 
 pub(super) struct Json {
     each: Option<String>,
@@ -16,7 +16,7 @@ pub(super) struct Json {
     stencil: Stencil,
 }
 
-enum Fault {
+enum JsonError {
     Syntax(JiterError),
     TooDeep,
     Bare,
@@ -25,18 +25,18 @@ enum Fault {
 /// Where the list of readings lies in a payload, and how many it has.
 type List = (Range<usize>, usize);
 
-impl From<JiterError> for Fault {
-    fn from(error: JiterError) -> Fault {
-        Fault::Syntax(error)
+impl From<JiterError> for JsonError {
+    fn from(error: JiterError) -> JsonError {
+        JsonError::Syntax(error)
     }
 }
 
-impl From<Fault> for String {
-    fn from(fault: Fault) -> String {
-        match fault {
-            Fault::Syntax(error) => format!("not valid JSON: {error}"),
-            Fault::TooDeep => format!("nested more than {} levels deep", limits::NESTING),
-            Fault::Bare => "not a JSON object or array; for a bare value, set `format = \"value\"`".into(),
+impl From<JsonError> for String {
+    fn from(error: JsonError) -> String {
+        match error {
+            JsonError::Syntax(error) => format!("not valid JSON: {error}"),
+            JsonError::TooDeep => format!("nested more than {} levels deep", limits::NESTING),
+            JsonError::Bare => "not a JSON object or array; for a bare value, set `format = \"value\"`".into(),
         }
     }
 }
@@ -47,7 +47,7 @@ impl Json {
     }
 
     /// Fills `fields` with all but the list of readings.
-    fn flatten(&mut self, payload: &str, fields: &mut Fields) -> Result<Option<List>, Fault> {
+    fn flatten(&mut self, payload: &str, fields: &mut Fields) -> Result<Option<List>, JsonError> {
         fields.clear();
         self.stencil.forget();
         let mut walk = Walk::new(payload, &mut self.path, fields, self.each.as_deref());
@@ -55,14 +55,14 @@ impl Json {
         match walk.json.peek()? {
             Peek::Object => walk.object(0)?,
             Peek::Array => walk.skip_list()?,
-            _ => return Err(Fault::Bare),
+            _ => return Err(JsonError::Bare),
         }
         walk.json.finish()?;
         Ok(walk.list)
     }
 
     /// Reports the readings of a list that has been checked for syntax.
-    fn list(&mut self, list: &str, count: usize, fields: &mut Fields, each: &mut Each) -> Result<(), Fault> {
+    fn list(&mut self, list: &str, count: usize, fields: &mut Fields, each: &mut Each) -> Result<(), JsonError> {
         let mut walk = Walk::new(list, &mut self.path, fields, None);
         let (mut element, mut index) = (walk.json.next_array()?, 0);
         let holds_samples = self.each.is_some() && element != Some(Peek::Object);
@@ -170,7 +170,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn skip_list(&mut self) -> Result<(), Fault> {
+    fn skip_list(&mut self) -> Result<(), JsonError> {
         let start = self.json.current_index();
         let (mut element, mut count) = (self.json.known_array()?, 0);
         while let Some(peek) = element {
@@ -181,9 +181,9 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn value(&mut self, peek: Peek, depth: usize) -> Result<(), Fault> {
+    fn value(&mut self, peek: Peek, depth: usize) -> Result<(), JsonError> {
         match peek {
-            Peek::Object | Peek::Array if depth >= limits::NESTING => return Err(Fault::TooDeep),
+            Peek::Object | Peek::Array if depth >= limits::NESTING => return Err(JsonError::TooDeep),
             Peek::Object => self.object(depth)?,
             Peek::Array if self.list_path == Some(self.path) => self.skip_list()?,
             Peek::Array => self.array(depth)?,
@@ -211,7 +211,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn object(&mut self, depth: usize) -> Result<(), Fault> {
+    fn object(&mut self, depth: usize) -> Result<(), JsonError> {
         let parent = self.path.len();
         let mut key = self.json.known_object()?;
         while let Some(name) = key {
@@ -227,7 +227,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    fn array(&mut self, depth: usize) -> Result<(), Fault> {
+    fn array(&mut self, depth: usize) -> Result<(), JsonError> {
         let parent = self.path.len();
         let mut element = self.json.known_array()?;
         for index in 0usize.. {

@@ -1,5 +1,6 @@
 //! What a payload format does, and the list of them.
 
+mod cbor;
 mod csv;
 mod influx;
 mod json;
@@ -10,10 +11,11 @@ mod senml;
 mod spreadsheet;
 mod stencil;
 
-pub use csv::CsvDialect;
-
 use super::fields::Fields;
-use crate::template::Template;
+use crate::model::template::Template;
+
+pub(super) use cbor::to_json;
+pub use csv::CsvDialect;
 
 /// The name of a value that has none of its own.
 pub(crate) const BARE_FIELD: &str = "value";

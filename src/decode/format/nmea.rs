@@ -8,7 +8,7 @@ use jiff::tz::Offset;
 
 use super::{Each, Parser, lines};
 use crate::decode::fields::{Fields, OwnTime, number, tidy};
-use crate::time::{EventTime, Span};
+use crate::model::time::{EventTime, Span};
 
 pub(super) const FIELDS: [&str; 8] = ["fix", "lat", "lon", "alt", "speed", "course", "satellites", "hdop"];
 const METRES_A_SECOND_IN_A_KNOT: f64 = 1852.0 / 3600.0;
@@ -27,7 +27,7 @@ struct Fix {
     position: Option<(f64, f64)>,
     altitude: Option<f64>,
     speed: Option<f64>,
-    course: Option<f64>,
+    series: Option<f64>,
     satellites: Option<f64>,
     dilution: Option<f64>,
 }
@@ -87,7 +87,7 @@ impl Fix {
                 is_void: part(2) != "A" || part(12) == "N",
                 position: position(3),
                 speed: number(part(7)).map(|knots| (knots * METRES_A_SECOND_IN_A_KNOT * 1e4).round() / 1e4),
-                course: number(part(8)),
+                series: number(part(8)),
                 midnight: midnight(part(9)),
                 ..Fix::default()
             },
@@ -121,7 +121,7 @@ impl Fix {
             position: self.position.or(other.position),
             altitude: self.altitude.or(other.altitude),
             speed: self.speed.or(other.speed),
-            course: self.course.or(other.course),
+            series: self.series.or(other.series),
             satellites: self.satellites.or(other.satellites),
             dilution: self.dilution.or(other.dilution),
         }
@@ -152,7 +152,7 @@ impl Nmea {
             return true;
         }
         let good = Some(self.fix).filter(|fix| !fix.is_void && fix.position.is_some());
-        let Fix { position, altitude, speed, course, dilution, .. } = good.unwrap_or_default();
+        let Fix { position, altitude, speed, series, dilution, .. } = good.unwrap_or_default();
         let (lat, lon) = position.unzip();
         fields.clear();
         for (name, value) in FIELDS.into_iter().zip([
@@ -161,7 +161,7 @@ impl Nmea {
             lon,
             altitude,
             speed,
-            course,
+            series,
             self.fix.satellites,
             dilution,
         ]) {

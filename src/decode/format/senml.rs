@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{BARE_FIELD, Each, Parser};
 use crate::decode::fields::{Fields, OwnTime, tidy};
-use crate::time::{EventTime, Span};
+use crate::model::time::{EventTime, Span};
 
 pub(super) const BASE_NAME: &str = "bn";
 /// A time below this many seconds counts from now.
@@ -17,9 +17,9 @@ const VERSION: f64 = 10.0;
 /// A label in JSON, and in CBOR.
 type Label = (&'static str, &'static str);
 
-struct Record(Map<String, Value>);
+struct SenmlRecord(Map<String, Value>);
 
-impl Record {
+impl SenmlRecord {
     fn get(&self, (name, number): Label) -> Option<&Value> {
         self.0.get(name).or_else(|| self.0.get(number)).filter(|value| !value.is_null())
     }
@@ -53,7 +53,7 @@ struct Resolved {
     value: String,
 }
 
-fn resolve(record: &Record, base: &mut Base, resolved: &mut Vec<Resolved>) -> Result<(), String> {
+fn resolve(record: &SenmlRecord, base: &mut Base, resolved: &mut Vec<Resolved>) -> Result<(), String> {
     if let Some(label) = record.0.keys().find(|label| label.ends_with('_')) {
         return Err(format!("the SenML label `{label:.40}` must be understood, and is unknown"));
     }
@@ -88,7 +88,7 @@ impl Parser for Senml {
         for (record, number) in pack.into_iter().zip(1..) {
             let record = serde_json::from_str(record.get())
                 .map_err(|error| malformed(&format!("pack, at its record {number}"), error))?;
-            resolve(&Record(record), &mut base, &mut resolved)?;
+            resolve(&SenmlRecord(record), &mut base, &mut resolved)?;
         }
         if resolved.is_empty() {
             return Err("no number or boolean in it".into());

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use jiter::{Jiter, Peek};
 
-use crate::compare::same;
 use crate::decode::fields::{Fields, Naming};
+use crate::model::compare::same;
 
 /// A listening source keeps one for each of its peers.
 const LONGEST_SAMPLE: usize = 4096;

@@ -7,19 +7,19 @@ use scoped_tls_hkt::scoped_thread_local;
 
 use super::convert::{self, duration, from_script, to_script};
 use crate::function::{Address, Call, Collection, Outcome, Slot, Wait};
-use crate::throttle::{Throttle, throttled};
-use crate::time::EventTime;
+use crate::model::time::EventTime;
+use crate::util::throttle::{Throttle, throttled};
 
 // Rhai takes only functions that borrow nothing, and a call borrows the engine's state.
 scoped_thread_local!(static mut CALL: for<'a> &'a mut (dyn Call + 'a));
 
-type Answer<T = ()> = Result<T, Box<EvalAltResult>>;
+type ScriptResult<T = ()> = Result<T, Box<EvalAltResult>>;
 
 pub(super) fn during<T>(call: &mut dyn Call, run: impl FnOnce() -> T) -> T {
     CALL.set(call, run)
 }
 
-fn with<T>(act: impl FnOnce(&mut dyn Call) -> Outcome<T>) -> Answer<T> {
+fn with<T>(act: impl FnOnce(&mut dyn Call) -> Outcome<T>) -> ScriptResult<T> {
     if !CALL.is_set() {
         return Err("this works only inside a handler".into());
     }
@@ -44,12 +44,12 @@ pub(super) fn register(engine: &mut Engine, file: &str) {
 
 fn language(engine: &mut Engine, file: &str) {
     // Sleeping takes no operations, so it would escape their limit.
-    engine.register_fn("sleep", |_: i64| -> Answer { Err(NO_SLEEP.into()) });
-    engine.register_fn("sleep", |_: f64| -> Answer { Err(NO_SLEEP.into()) });
+    engine.register_fn("sleep", |_: i64| -> ScriptResult { Err(NO_SLEEP.into()) });
+    engine.register_fn("sleep", |_: f64| -> ScriptResult { Err(NO_SLEEP.into()) });
     // Rhai looks for these only without its fast operators.
     engine.set_fast_operators(false);
     engine.register_fn("/", |a: i64, b: i64| a as f64 / b as f64);
-    engine.register_fn("/=", |_: &mut i64, _: i64| -> Answer {
+    engine.register_fn("/=", |_: &mut i64, _: i64| -> ScriptResult {
         Err("`/=` would cut off the fraction; write x = x / y".into())
     });
     // A reading's booleans are 0 and 1.
@@ -122,7 +122,7 @@ fn state(engine: &mut Engine) {
     });
     engine.register_fn("entries", |own: StoredMap| {
         let entries = with(|call| call.entries(&own.0, "", usize::MAX))?;
-        Answer::Ok(entries.iter().map(|(key, value)| (key.into(), to_script(value))).collect::<Map>())
+        ScriptResult::Ok(entries.iter().map(|(key, value)| (key.into(), to_script(value))).collect::<Map>())
     });
     engine.register_fn("len", |own: StoredMap| with(|call| Ok(call.count(Collection::Map(&own.0))? as i64)));
     engine.register_fn("clear", |own: StoredMap| with(|call| call.clear(Collection::Map(&own.0))));
@@ -131,7 +131,9 @@ fn state(engine: &mut Engine) {
 fn time(engine: &mut Engine) {
     engine.register_fn("now", || with(|call| Ok(call.now().0)));
     engine.register_fn("watermark", || with(|call| Ok(call.watermark().map_or(Dynamic::UNIT, |time| time.0.into()))));
-    engine.register_fn("ms", |span: Dynamic| -> Answer<i64> { Ok(duration(&span).map_err(|failure| failure.0)?.0) });
+    engine.register_fn("ms", |span: Dynamic| -> ScriptResult<i64> {
+        Ok(duration(&span).map_err(|failure| failure.0)?.0)
+    });
     engine.register_fn("set_timer", |name: Dynamic, delay: Dynamic| {
         with(|call| call.set_timer(&convert::name(&name)?, Wait::For(duration(&delay)?)))
     });
@@ -153,7 +155,7 @@ fn time(engine: &mut Engine) {
 fn output(engine: &mut Engine) {
     engine.register_fn("id", || with(|call| Ok(call.address().id)));
     engine.register_fn("address", || with(|call| Ok(convert::address(&call.address()))));
-    engine.register_fn("address", |function: &str, id: Dynamic| -> Answer<Map> {
+    engine.register_fn("address", |function: &str, id: Dynamic| -> ScriptResult<Map> {
         let id = convert::name(&id).map_err(|failure| failure.0)?;
         Ok(convert::address(&Address { function: function.into(), id, source: None }))
     });

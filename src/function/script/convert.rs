@@ -4,8 +4,8 @@ use rhai::{Array, Dynamic, Map};
 use serde_json::Value;
 
 use crate::function::{Address, Failure, Outcome, Sample};
-use crate::limits;
-use crate::time::Span;
+use crate::model::limits;
+use crate::model::time::Span;
 
 pub(super) fn to_script(value: &Value) -> Dynamic {
     match value {

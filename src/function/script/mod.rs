@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Address, Call, Expiry, Failure, Function, Outcome, Sample};
-use crate::limits;
+use crate::model::limits;
 
 const HANDLERS: [&str; 5] =
     ["on_reading(reading)", "on_revision(reading)", "on_message(message)", "on_timer(timer)", "on_expire()"];

@@ -1,0 +1,97 @@
+//! `tidegate demo`: the real daemon, fed by simulated devices over a loopback port and a pseudo-terminal, with a
+//! simulated cloud behind it.
+
+mod cloud;
+mod devices;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, TcpListener};
+use std::time::Duration;
+
+use devices::{Quirk, Sensor};
+use rustix::fs::OFlags;
+use rustix::pty::{self, OpenptFlags};
+
+use crate::daemon::{self, DaemonError};
+use crate::model::time::Span;
+use crate::plan::Protocol;
+
+const USUAL_STATUS_PORT: u16 = 9464;
+/// The story is told again after so many seconds.
+const ROUND: u64 = 120;
+
+const NORTH: Sensor = Sensor { name: "north", typical: 21.0, quirk: Quirk::Reboot(24) };
+const SOUTH: Sensor = Sensor { name: "south", typical: 24.0, quirk: Quirk::Clock(Span(-7 * Span::MINUTE.0), 0.0) };
+const POND: Sensor = Sensor { name: "pond", typical: 9.0, quirk: Quirk::Clock(Span::ZERO, 0.008) };
+const SHED: Sensor = Sensor { name: "shed", typical: 12.0, quirk: Quirk::Offline(4, 20) };
+const BOILER: Sensor = Sensor { name: "boiler", typical: 63.0, quirk: Quirk::Fever(40, 50) };
+
+const CAST: &str = "\
+Five simulated devices report twice a second, and the gateway sums each up in windows of 5 s.
+  north, shed  publish over MQTT 5
+  south        publishes over MQTT 3.1.1, with a clock that is 7 minutes behind
+  pond         has a clock that runs fast
+  boiler       prints CSV to a serial port, and now and then a line that is no reading";
+
+const STORY: [(u64, &str); 4] = [
+    (4, "The shed loses its connection, and keeps its readings."),
+    (20, "The shed is back. Its backlog goes into the windows that it belongs to."),
+    (24, "North reboots, and its clock says 1970. Its readings are held until that is clear, and then corrected."),
+    (40, "The boiler overheats. The alarm comes once that has lasted for 3 s."),
+];
+
+fn narrate(line: impl std::fmt::Display) {
+    _ = writeln!(io::stderr(), "\n>>> {line}\n");
+}
+
+async fn tell_story() {
+    let began = tokio::time::Instant::now();
+    for (second, line) in STORY {
+        tokio::time::sleep_until(began + Duration::from_secs(second)).await;
+        narrate(line);
+    }
+}
+
+pub fn run() -> Result<(), DaemonError> {
+    let folder = tempfile::Builder::new().prefix("tidegate-demo-").tempdir()?;
+    let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+    let (cloud, devices, status) = (bind(0)?, bind(0)?, bind(USUAL_STATUS_PORT).or_else(|_| bind(0))?);
+    let (listen, page, (terminal, port)) = (devices.local_addr()?, status.local_addr()?, pseudo_terminal()?);
+    drop((devices, status));
+    let blanks = [
+        ("@LISTEN@", listen.to_string()),
+        ("@STATUS@", page.to_string()),
+        ("@CLOUD@", cloud.local_addr()?.to_string()),
+        ("@PORT@", port),
+    ];
+    let file = folder.path().join("tidegate.toml");
+    std::fs::write(
+        &file,
+        blanks.iter().fold(include_str!("tidegate.toml").to_owned(), |text, (blank, own)| text.replace(blank, own)),
+    )?;
+    let plan = crate::config::load(&file).map_err(io::Error::other)?;
+
+    let look = format!("Open http://{page}/, or try `tidegate status --config {}`.", file.display());
+    _ = writeln!(io::stderr(), "{CAST}\n{look}\nCtrl-C stops the demo.\n");
+    let world = async move {
+        let [north, shed, pond] = [NORTH, SHED, POND].map(|sensor| sensor.publish_to(listen, Protocol::V5));
+        let south = SOUTH.publish_to(listen, Protocol::V311);
+        _ = tokio::join!(north, shed, pond, south, BOILER.print_to(terminal), cloud::serve(cloud), tell_story());
+    };
+    match daemon::run(&plan, Some(&file), world) {
+        // Whoever read the output has seen enough.
+        Err(DaemonError::SinkGone) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// The device's end, and the path of the port.
+fn pseudo_terminal() -> io::Result<(File, String)> {
+    let terminal = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+    pty::grantpt(&terminal)?;
+    pty::unlockpt(&terminal)?;
+    rustix::fs::fcntl_setfl(&terminal, OFlags::NONBLOCK)?;
+    let port = pty::ptsname(&terminal, Vec::new())?.to_string_lossy().into_owned();
+    Ok((terminal.into(), port))
+}

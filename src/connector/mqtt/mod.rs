@@ -1,0 +1,72 @@
+//! MQTT 3.1.1 and 5 over TCP or TLS, on rumqttc's codecs. No other module names rumqttc.
+//!
+//! Its event loop is not used, for what it can't do: pass over a message that is too large without buffering it, tie
+//! an ack to its connection, and write many acks at once.
+
+mod client;
+mod frame_decoder;
+mod framed;
+mod incoming;
+mod outgoing;
+
+pub(crate) use client::{Client, Purpose};
+pub(crate) use framed::{Framed, SMALL_PACKET};
+pub(crate) use outgoing::{Outgoing, Refusal};
+
+pub(crate) use incoming::{Connect, Incoming};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Version {
+    V311,
+    V5,
+}
+
+/// Why a connection ended, or never began.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum MqttError {
+    #[error("{}", crate::net::explain(.0))]
+    Io(std::io::Error),
+    #[error("the other side closed the connection")]
+    Closed,
+    #[error("the other side stopped answering")]
+    Silent,
+    #[error("a malformed or unexpected packet came: {0}")]
+    Protocol(String),
+    #[error("the other side speaks neither MQTT 3.1.1 nor 5")]
+    Version,
+    #[error("the broker said: {}", meaning(*.0))]
+    Refused(u8),
+    #[error("{0}")]
+    Denied(String),
+}
+
+impl From<std::io::Error> for MqttError {
+    fn from(error: std::io::Error) -> MqttError {
+        // Few peers say goodbye in TLS.
+        if error.kind() == std::io::ErrorKind::UnexpectedEof { MqttError::Closed } else { MqttError::Io(error) }
+    }
+}
+
+pub(crate) const NOT_AUTHORISED: u8 = 0x87;
+pub(crate) const PACKET_TOO_LARGE: u8 = 0x95;
+
+/// A reason code of MQTT 5, or a CONNACK code of 3.1.1.
+pub(crate) fn meaning(code: u8) -> String {
+    match code {
+        0x00 => "goodbye",
+        0x01 | 0x84 => "it doesn't take this version of MQTT",
+        0x02 | 0x85 => "it doesn't take this client id",
+        0x03 | 0x88 | 0x89 | 0x8B => "it is unavailable, busy or shutting down",
+        0x04 | 0x86 => "wrong user name or password",
+        0x05 | NOT_AUTHORISED => "not authorised; check `username`, `password` and the broker's access rules",
+        0x8E => "another client has connected with the same client id",
+        0x90 => "it doesn't take this topic",
+        PACKET_TOO_LARGE => "the message is too large",
+        0x97 => "a quota is used up",
+        0x99 => "it doesn't take this payload",
+        0x9A => "it keeps no retained messages, which `status_topic` needs",
+        0x9B => "it doesn't take QoS 1",
+        _ => return format!("reason code {code:#04x}"),
+    }
+    .into()
+}

@@ -1,0 +1,43 @@
+//! How a source or sink is doing, as its task tells it.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::time::Wall;
+
+#[derive(Clone, Default)]
+pub(crate) struct Health(Arc<Mutex<Condition>>);
+
+#[derive(Clone, Default)]
+pub(crate) struct Condition {
+    /// Absent until it has first tried.
+    pub is_up: Option<bool>,
+    pub last_error: Option<LastError>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LastError {
+    pub message: String,
+    pub at: Wall,
+}
+
+impl Health {
+    fn with<T>(&self, act: impl FnOnce(&mut Condition) -> T) -> T {
+        act(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub fn get(&self) -> Condition {
+        self.with(|condition| condition.clone())
+    }
+
+    pub fn set_up(&self, is_up: bool) {
+        self.with(|condition| condition.is_up = Some(is_up));
+    }
+
+    pub fn note(&self, error: String) {
+        self.with(|condition| {
+            condition.last_error = Some(LastError { message: error, at: Wall(jiff::Timestamp::now().as_millisecond()) })
+        });
+    }
+}

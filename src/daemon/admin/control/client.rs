@@ -1,0 +1,105 @@
+//! A command's side of the socket.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Write};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+
+use super::{Request, ResponseLine, SocketPath};
+use crate::config;
+
+pub(crate) const SYSTEM_CONFIG: &str = "/etc/tidegate/tidegate.toml";
+/// The packaged service's socket is here too, where it can be found without its configuration.
+const SYSTEM_FOLDER: &str = "/run/tidegate";
+
+pub(crate) struct ControlClient {
+    replies: BufReader<UnixStream>,
+    is_done: bool,
+    /// It came with the end of the answer, and is printed after it.
+    last_note: Option<String>,
+}
+
+fn folder_for(config: &Path) -> Result<PathBuf, String> {
+    if config == Path::new(SYSTEM_CONFIG) && Path::new(SYSTEM_FOLDER).exists() {
+        return Ok(SYSTEM_FOLDER.into());
+    }
+    let found = config::state_dir(config).map_err(|error| {
+        let reason = error.to_string();
+        let reason = reason.trim_start_matches("error: ");
+        match config == Path::new(SYSTEM_CONFIG) {
+            true => format!("the service is not running, and its configuration can't be used: {reason}"),
+            false => {
+                format!("a running daemon goes on as it is, but can't be found from {}: {reason}", config.display())
+            }
+        }
+    });
+    found?.ok_or_else(|| not_running(config))
+}
+
+fn not_running(config: &Path) -> String {
+    format!("tidegate is not running with the configuration {}", config.display())
+}
+
+impl ControlClient {
+    pub fn ask(config: &Path, request: &Request) -> Result<ControlClient, String> {
+        let folder = folder_for(config)?;
+        let send = || {
+            let mut stream = UnixStream::connect(SocketPath::within(&folder)?.path())?;
+            writeln!(stream, "{}", serde_json::to_string(request)?)?;
+            Ok(ControlClient { replies: BufReader::new(stream), is_done: false, last_note: None })
+        };
+        send().map_err(|error: io::Error| match (error.kind(), folder.display()) {
+            (ErrorKind::NotFound | ErrorKind::ConnectionRefused, folder) => format!(
+                "{}: nothing answers in {folder}. If `state_dir` was changed, that takes a restart",
+                not_running(config)
+            ),
+            (ErrorKind::PermissionDenied, folder) => {
+                format!("only the daemon's user and group may open its socket in {folder}; try again with sudo")
+            }
+            (_, folder) => format!("can't open the daemon's socket in {folder}: {error}"),
+        })
+    }
+
+    /// Whether the next item may take a while.
+    pub fn may_wait(&self) -> bool {
+        !self.replies.buffer().starts_with(b"{\"item\"")
+    }
+
+    /// Prints the daemon's notes on the way.
+    pub fn next_raw(&mut self) -> Result<Option<Box<RawValue>>, String> {
+        let mut line = String::new();
+        while !self.is_done {
+            line.clear();
+            if self.replies.read_line(&mut line).is_err() || !line.ends_with('\n') {
+                return Err("the daemon has stopped".into());
+            }
+            match serde_json::from_str(&line).map_err(another_version)? {
+                ResponseLine::Item(item) => return Ok(Some(item)),
+                ResponseLine::Note(note) => _ = writeln!(io::stderr(), "{note}"),
+                ResponseLine::Failed(reason) => return Err(reason),
+                ResponseLine::Done(note) => (self.is_done, self.last_note) = (true, note),
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, String> {
+        self.next_raw()?.map(|item| serde_json::from_str(item.get()).map_err(another_version)).transpose()
+    }
+
+    pub fn all<T: DeserializeOwned>(mut self) -> Result<Vec<T>, String> {
+        std::iter::from_fn(|| self.next().transpose()).collect()
+    }
+}
+
+impl Drop for ControlClient {
+    fn drop(&mut self) {
+        self.last_note.iter().for_each(|note| _ = writeln!(io::stderr(), "{note}"));
+    }
+}
+
+fn another_version(error: serde_json::Error) -> String {
+    format!("the daemon's answer makes no sense ({error}); if it is another version, restart it")
+}

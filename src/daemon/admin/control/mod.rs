@@ -1,0 +1,64 @@
+//! The Unix socket by which commands reach the daemon. A connection carries one request and its replies, a line of JSON
+//! each.
+
+mod client;
+pub(crate) mod devices;
+mod outbox;
+mod server;
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::daemon::event_loop::tap::Filter;
+use crate::gateway::RecordSelector;
+
+pub(crate) use client::{ControlClient, SYSTEM_CONFIG};
+pub(crate) use outbox::SinkRecords;
+pub(crate) use server::serve;
+
+const SOCKET: &str = "control.sock";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Request {
+    Reload,
+    Status,
+    Devices(devices::Query),
+    Device(String),
+    State { rule: String, key: String },
+    Tail { filter: Filter, follows: bool },
+    Capture,
+    Outbox,
+    Export(RecordSelector),
+    Retry(RecordSelector),
+    Drop(RecordSelector),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum ResponseLine {
+    Item(Box<RawValue>),
+    /// For standard error.
+    Note(String),
+    Failed(String),
+    /// With a last note.
+    Done(Option<String>),
+}
+
+/// A socket's path has 107 bytes at most, so its folder is named by a descriptor.
+struct SocketPath(OwnedFd);
+
+impl SocketPath {
+    fn within(folder: &Path) -> io::Result<SocketPath> {
+        Ok(SocketPath(rustix::fs::open(folder, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?))
+    }
+
+    fn path(&self) -> PathBuf {
+        format!("/proc/self/fd/{}/{SOCKET}", self.0.as_raw_fd()).into()
+    }
+}

@@ -1,0 +1,204 @@
+//! The daemon's side of the socket.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::Serialize;
+use serde_json::value::to_raw_value;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
+use tokio::net::unix::OwnedWriteHalf;
+use tokio::net::{UnixListener, UnixSocket, UnixStream};
+use tokio::task::JoinSet;
+
+use super::{Request, ResponseLine, SocketPath, devices, outbox};
+use crate::daemon::event_loop::tap::{Filter, Subscription};
+use crate::daemon::event_loop::{Answer, DaemonHandle};
+use crate::engine::Bookmark;
+
+const MAX_CONNECTIONS: usize = 16;
+const LONGEST_REQUEST: u64 = 64 << 10;
+
+/// Removes the socket when it is dropped.
+pub(crate) struct Bound(SocketPath);
+
+impl Drop for Bound {
+    fn drop(&mut self) {
+        _ = fs::remove_file(self.0.path());
+    }
+}
+
+/// The caller has the state directory's lock. The gateway does its work without a socket, too.
+pub(crate) fn serve(state_dir: &Path, handle: &DaemonHandle) -> Vec<Bound> {
+    // The variable may have been inherited from another service, whose folder is not ours to use.
+    let runtime_dir = std::env::var_os("RUNTIME_DIRECTORY").map(PathBuf::from).filter(|dir| dir.ends_with("tidegate"));
+    let listen = |folder: PathBuf| {
+        let complain =
+            |error: &io::Error| tracing::warn!("commands can't reach the daemon in {}: {error}", folder.display());
+        let (bound, listener) = bind(&folder).inspect_err(complain).ok()?;
+        tokio::spawn(accept(listener, handle.clone()));
+        Some(bound)
+    };
+    [state_dir.into()].into_iter().chain(runtime_dir).filter_map(listen).collect()
+}
+
+fn bind(folder: &Path) -> io::Result<(Bound, UnixListener)> {
+    let (bound, socket) = (Bound(SocketPath::within(folder)?), UnixSocket::new_stream()?);
+    _ = fs::remove_file(bound.0.path());
+    socket.bind(bound.0.path())?;
+    fs::set_permissions(bound.0.path(), Permissions::from_mode(0o660))?;
+    Ok((bound, socket.listen(16)?))
+}
+
+async fn accept(listener: UnixListener, handle: DaemonHandle) {
+    let mut connections = JoinSet::new();
+    loop {
+        let accepted = listener.accept().await;
+        while connections.try_join_next().is_some() {}
+        match accepted {
+            Ok((stream, _)) => {
+                _ = connections.spawn(converse(stream, handle.clone(), connections.len() < MAX_CONNECTIONS))
+            }
+            Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+        }
+    }
+}
+
+/// The way back to a command.
+pub(super) struct Responder {
+    socket: BufWriter<OwnedWriteHalf>,
+    last_note: Option<String>,
+}
+
+impl Responder {
+    async fn send(&mut self, reply: ResponseLine) -> Answer<()> {
+        let line = serde_json::to_string(&reply).map_err(|error| error.to_string())? + "\n";
+        self.socket.write_all(line.as_bytes()).await.map_err(|error| error.to_string())
+    }
+
+    pub async fn item(&mut self, item: impl Serialize) -> Answer<()> {
+        let item = to_raw_value(&item).map_err(|error| error.to_string())?;
+        self.send(ResponseLine::Item(item)).await
+    }
+
+    pub async fn items<T: Serialize>(&mut self, items: Vec<T>) -> Answer<()> {
+        for item in items {
+            self.item(item).await?;
+        }
+        self.socket.flush().await.map_err(|error| error.to_string())
+    }
+
+    pub async fn note(&mut self, note: String) -> Answer<()> {
+        self.send(ResponseLine::Note(note)).await?;
+        self.socket.flush().await.map_err(|error| error.to_string())
+    }
+}
+
+async fn converse(stream: UnixStream, handle: DaemonHandle, has_place: bool) {
+    let (reader, writer) = stream.into_split();
+    let (mut reader, mut replies) =
+        (BufReader::new(reader.take(LONGEST_REQUEST)), Responder { socket: BufWriter::new(writer), last_note: None });
+    let mut line = String::new();
+    _ = tokio::time::timeout(Duration::from_secs(10), reader.read_line(&mut line)).await;
+    let outcome = match serde_json::from_str(&line) {
+        Ok(request) if has_place || matches!(request, Request::Reload | Request::Status) => tokio::select! {
+            biased;
+            outcome = answer(request, &handle, &mut replies) => outcome,
+            // The command has gone.
+            _ = reader.read_u8() => return,
+        },
+        Ok(_) => Err(format!("the daemon is busy with {MAX_CONNECTIONS} other commands")),
+        Err(_) => Err("the daemon doesn't know this request; if it is another version, restart it".into()),
+    };
+    let last = outcome.map_or_else(ResponseLine::Failed, |()| ResponseLine::Done(replies.last_note.take()));
+    _ = replies.send(last).await;
+    _ = replies.socket.flush().await;
+}
+
+async fn answer(request: Request, handle: &DaemonHandle, replies: &mut Responder) -> Answer<()> {
+    match request {
+        Request::Reload => replies.item(handle.reload().await?).await,
+        Request::Status => replies.item(handle.ask(|daemon| Ok(daemon.status())).await?).await,
+        Request::Devices(query) => list_devices(query, handle, replies).await,
+        Request::Device(name) => replies.items(devices::named(handle, name).await?).await,
+        Request::State { rule, key } => show_state(rule, key, handle, replies).await,
+        Request::Tail { filter, follows } => tail(filter, follows, handle, replies).await,
+        Request::Capture => {
+            let subscription = handle.ask(|daemon| Ok(daemon.tap.capture(daemon.gateway.now()))).await?;
+            replies.note("capturing; Ctrl-C ends it".into()).await?;
+            pour(&subscription, replies).await.map_err(|why| format!("the capture has ended, since {why}"))
+        }
+        Request::Outbox => outbox::summarise(handle, replies).await,
+        Request::Export(selector) => outbox::export(selector, handle, replies).await,
+        Request::Retry(selector) => replies.item(outbox::retry(selector, handle).await?).await,
+        Request::Drop(selector) => replies.item(outbox::give_up(selector, handle).await?).await,
+    }
+}
+
+async fn list_devices(query: devices::Query, handle: &DaemonHandle, replies: &mut Responder) -> Answer<()> {
+    check_source(handle, query.source.clone()).await?;
+    if query.limit.is_some() {
+        let devices::List { devices, has_more } = devices::first(handle, &query).await?;
+        replies.last_note = has_more.then(|| "there are more; see --search, --limit and --all".into());
+        return replies.items(devices).await;
+    }
+    let mut scan = devices::Scan::new(handle, &query);
+    while let Some(page) = scan.next().await? {
+        replies.items(page).await?;
+    }
+    Ok(())
+}
+
+pub(super) fn unknown(what: &str, name: &str, known: &[String]) -> String {
+    format!("there is no {what} {name:?}; the daemon has `{}`", known.join("`, `"))
+}
+
+async fn check_source(handle: &DaemonHandle, name: Option<String>) -> Answer<()> {
+    let known = handle
+        .ask(|daemon| Ok(Vec::from_iter(daemon.gateway.plan().sources.iter().map(|own| own.name.clone()))))
+        .await?;
+    name.filter(|name| !known.contains(name)).map_or(Ok(()), |name| Err(unknown("source", &name, &known)))
+}
+
+async fn show_state(rule: String, key: String, handle: &DaemonHandle, replies: &mut Responder) -> Answer<()> {
+    let mut next = Some(Bookmark::default());
+    while let Some(from) = next {
+        let (rule, key) = (rule.clone(), key.clone());
+        let page = handle.ask(move |daemon| {
+            let known = Vec::from_iter(daemon.gateway.plan().rules.iter().map(|own| own.name.clone()));
+            let (engine, rows) = daemon.gateway.engine()?;
+            let page = known.iter().position(|own| *own == rule).map(|at| engine.state_items(rows, at, &key, from));
+            Ok(page.transpose()?.ok_or_else(|| unknown("rule", &rule, &known)))
+        });
+        let page = page.await??;
+        replies.items(page.items).await?;
+        next = page.next;
+        handle.stand_back().await;
+    }
+    Ok(())
+}
+
+async fn tail(filter: Filter, follows: bool, handle: &DaemonHandle, replies: &mut Responder) -> Answer<()> {
+    check_source(handle, filter.source.clone()).await?;
+    let begin = handle
+        .ask(move |daemon| Ok((daemon.tap.recent("rejected", &filter), follows.then(|| daemon.tap.tail(filter)))));
+    let (recent, subscription) = begin.await?;
+    replies.items(recent).await?;
+    let Some(subscription) = subscription else { return Ok(()) };
+    replies.note("following; Ctrl-C ends it".into()).await?;
+    pour(&subscription, replies).await
+}
+
+/// It ends only with an error.
+async fn pour(subscription: &Subscription, replies: &mut Responder) -> Answer<()> {
+    loop {
+        let taken = subscription.take().await;
+        replies.items(taken.lines).await?;
+        taken.end.map_or(Ok(()), Err)?;
+        if taken.missed > 0 {
+            replies.note(format!("{} lines were left out, since they were not read in time", taken.missed)).await?;
+        }
+    }
+}

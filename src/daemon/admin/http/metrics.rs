@@ -1,0 +1,103 @@
+//! The status in Prometheus's text format.
+
+use std::fmt::{Display, Write};
+
+use crate::daemon::event_loop::status::{ConnectorState, SinkStatus, Status};
+use crate::engine::Counters;
+use crate::model::time::Span;
+
+struct Exposition(String);
+
+fn label(name: &str, value: &str) -> String {
+    format!("{name}=\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+}
+
+fn seconds(span: Span) -> f64 {
+    span.0 as f64 / 1000.0
+}
+
+impl Exposition {
+    /// By the convention, a name that ends in `_total` is a counter's.
+    fn family<V: Display>(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, V)>) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        _ = writeln!(self.0, "# HELP tidegate_{name} {help}\n# TYPE tidegate_{name} {kind}");
+        for (labels, value) in samples {
+            let labels = if labels.is_empty() { labels } else { format!("{{{labels}}}") };
+            _ = writeln!(self.0, "tidegate_{name}{labels} {value}");
+        }
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: Option<impl Display>) {
+        self.family(name, help, value.map(|value| (String::new(), value)));
+    }
+
+    fn per_sink<V: Display>(&mut self, status: &Status, name: &str, help: &str, value: impl Fn(&SinkStatus) -> V) {
+        self.family(name, help, status.sinks.iter().map(|sink| (label("sink", &sink.stage.name), value(sink))));
+    }
+}
+
+/// Held readings have no fate yet, and their number falls.
+fn fates((owner, counters): &(String, Counters)) -> impl Iterator<Item = (String, u64)> {
+    let settled = counters.by_disposition().into_iter().filter(|(fate, _)| *fate != "held");
+    settled.map(move |(fate, count)| (format!("{owner},{}", label("fate", fate)), count))
+}
+
+pub(super) fn render(status: &Status) -> String {
+    let mut out = Exposition(String::new());
+    out.family("build_info", "The version that runs.", [(label("version", &status.version), 1)]);
+    out.single(
+        "start_time_seconds",
+        "When the daemon started.",
+        Some(seconds(Span((status.now - status.uptime_ms).0))),
+    );
+    out.single("clock_set", "Whether the gateway's clock is synchronised.", Some(u8::from(status.clock_set)));
+    out.single(
+        "intake_paused",
+        "Whether a full outbox or disk trouble has paused intake.",
+        Some(u8::from(status.paused.is_some())),
+    );
+
+    let sources = status.sources.iter().map(|source| (label("source", &source.stage.name), source));
+    let up = sources.clone().map(|(labels, source)| (labels, u8::from(source.state == ConnectorState::Up)));
+    out.family("source_up", "Whether a source is connected, listening or open.", up);
+    let sources = Vec::from_iter(sources.filter_map(|(labels, source)| Some((labels, source.readings?))));
+    let of_sources =
+        |count: fn(&Counters) -> u64| sources.iter().map(move |(labels, counters)| (labels.clone(), count(counters)));
+    let at_sources = sources
+        .iter()
+        .flat_map(fates)
+        .filter(|(labels, _)| !labels.ends_with("\"late\"") && !labels.ends_with("\"failed\""));
+    out.family("source_readings_total", "What became of a source's readings.", at_sources);
+    out.family(
+        "source_held_readings",
+        "Readings that wait for a jump of their clock to be explained.",
+        of_sources(|counters| counters.held),
+    );
+    out.family(
+        "source_missing_readings",
+        "Sequence numbers that have not come.",
+        of_sources(|counters| counters.missing),
+    );
+    let rules =
+        Vec::from_iter(status.rules.iter().filter_map(|rule| Some((label("rule", &rule.stage.name), rule.readings?))));
+    out.family("rule_readings_total", "What became of the readings for a rule.", rules.iter().flat_map(fates));
+
+    out.per_sink(status, "sink_up", "0 if a sink's last attempt failed.", |sink| {
+        u8::from(sink.state != ConnectorState::Down)
+    });
+    out.per_sink(status, "sink_delivered_records_total", "Records that upstream has taken.", |sink| {
+        sink.progress.delivered
+    });
+    out.per_sink(status, "sink_set_aside_records_total", "Records that upstream would not take.", |sink| {
+        sink.progress.set_aside
+    });
+    out.per_sink(status, "sink_backlog_bytes", "How far a sink is behind.", |sink| sink.backlog.bytes);
+    out.per_sink(status, "sink_backlog_age_seconds", "The age of the oldest record that waits.", |sink| {
+        seconds(sink.backlog.oldest.map_or(Span::ZERO, |oldest| status.now - oldest).max(Span::ZERO))
+    });
+    out.single("outbox_limit_bytes", "The backlog at which intake pauses.", Some(status.outbox.limit));
+    out.single("state_size_bytes", "The size of the state file.", Some(status.disk.state_bytes));
+    out.single("state_written_bytes_total", "Bytes written to the state file.", Some(status.disk.written_bytes));
+    out.single("disk_free_bytes", "Room on the state's file system.", status.disk.free_bytes);
+    out.0
+}

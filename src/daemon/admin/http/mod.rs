@@ -1,0 +1,201 @@
+//! The read-only status server: a page, its JSON, metrics and a health check.
+
+mod metrics;
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use base64::Engine as _;
+use bytes::Bytes;
+use clap::ValueEnum;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::http::uri::Authority;
+use hyper::{Method, Request, Response, StatusCode, header};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use ring::digest::{SHA256, digest};
+use serde::Serialize;
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use super::control::devices::{self, Order, Query};
+use crate::connector::task::{Health, Retry};
+use crate::daemon::event_loop::tap::Filter;
+use crate::daemon::event_loop::{Answer, DaemonHandle};
+use crate::plan::StatusPlan;
+
+const MAX_CONNECTIONS: usize = 32;
+const HEADERS_WITHIN: Duration = Duration::from_secs(5);
+/// Long enough to go through a great many devices.
+const ANSWER_WITHIN: Duration = Duration::from_secs(300);
+const MAX_DEVICES: u16 = 500;
+
+const FILES: [(&str, &str, &str); 3] = [
+    ("/", "text/html; charset=utf-8", include_str!("page.html")),
+    ("/page.css", "text/css; charset=utf-8", include_str!("page.css")),
+    ("/page.js", "text/javascript; charset=utf-8", include_str!("page.js")),
+];
+const SAFEGUARDS: [(header::HeaderName, &str); 3] = [
+    (
+        header::CONTENT_SECURITY_POLICY,
+        "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    ),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::CACHE_CONTROL, "no-store"),
+];
+
+struct Document(StatusCode, &'static str, Bytes);
+
+fn text(status: StatusCode, text: impl std::fmt::Display) -> Document {
+    Document(status, "text/plain; charset=utf-8", format!("{text}\n").into())
+}
+
+fn json(value: impl Serialize) -> Answer<Document> {
+    Ok(Document(
+        StatusCode::OK,
+        "application/json",
+        serde_json::to_vec(&value).map_err(|error| error.to_string())?.into(),
+    ))
+}
+
+pub(crate) async fn serve(mut settings: StatusPlan, handle: DaemonHandle) {
+    let mut retry = Retry::new("the status server".into(), Duration::from_secs(30), Health::default());
+    let listener = retry.listen(settings.listen).await;
+    retry.connected(format_args!("is at http://{}/", listener.local_addr().unwrap_or(settings.listen)));
+    let own_name = rustix::system::uname().nodename().to_string_lossy().to_lowercase();
+    settings.hosts.extend(["localhost".into(), format!("{own_name}.local"), own_name]);
+    let (shared, mut connections) = (Arc::new((settings, handle)), JoinSet::new());
+    loop {
+        while connections.try_join_next().is_some() {}
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.join_next().await;
+        }
+        let (socket, shared) = match listener.accept().await {
+            Ok((socket, _)) => (socket, shared.clone()),
+            Err(error) => {
+                retry.failed(format!("can't accept a connection: {error}")).await;
+                continue;
+            }
+        };
+        connections.spawn(async move {
+            let service = hyper::service::service_fn(|request| respond(request, &shared.0, &shared.1));
+            let mut http = hyper::server::conn::http1::Builder::new();
+            http.keep_alive(false).max_buf_size(32 << 10).timer(TokioTimer::new()).header_read_timeout(HEADERS_WITHIN);
+            _ = tokio::time::timeout(ANSWER_WITHIN, http.serve_connection(TokioIo::new(socket), service)).await;
+        });
+    }
+}
+
+/// Another site can point a name of its own at this address, but its pages can't pass for being from an address.
+fn is_own_host(request: &Request<Incoming>, names: &[String]) -> bool {
+    let Some(host) = request.headers().get(header::HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok())
+    else {
+        return false;
+    };
+    let host = host.host().trim_matches(['[', ']']).to_lowercase();
+    host.parse::<IpAddr>().is_ok() || names.contains(&host)
+}
+
+/// As a bearer's, or as the password of any user, which a browser asks for.
+fn shown_token(request: &Request<Incoming>) -> Option<Vec<u8>> {
+    let (scheme, token) = request.headers().get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some(token.into());
+    }
+    let login = base64::prelude::BASE64_STANDARD.decode(token).ok()?;
+    login.splitn(2, |byte| *byte == b':').nth(1).map(Into::into)
+}
+
+async fn respond(
+    request: Request<Incoming>,
+    settings: &StatusPlan,
+    handle: &DaemonHandle,
+) -> Result<Response<Full<Bytes>>, Infallible> {
+    // Digests are compared, so the time that it takes tells nothing of the token.
+    let is_token =
+        |shown: &[u8], token: &str| digest(&SHA256, shown).as_ref() == digest(&SHA256, token.as_bytes()).as_ref();
+    let Document(status, kind, body) = if !is_own_host(&request, &settings.hosts) {
+        text(StatusCode::FORBIDDEN, "this is no name of the gateway; add it to `hosts` under [status]")
+    } else if settings
+        .token
+        .as_ref()
+        .is_some_and(|token| !shown_token(&request).is_some_and(|shown| is_token(&shown, &token.0)))
+    {
+        text(StatusCode::UNAUTHORIZED, "give the token, as a bearer's or as the password")
+    } else if ![Method::GET, Method::HEAD].contains(request.method()) {
+        text(StatusCode::METHOD_NOT_ALLOWED, "the status can only be read")
+    } else {
+        let page = route(request.uri().path(), request.uri().query().unwrap_or_default(), handle).await;
+        page.unwrap_or_else(|reason| text(StatusCode::SERVICE_UNAVAILABLE, reason))
+    };
+    let special = match status {
+        StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, "Basic realm=\"tidegate\"")),
+        StatusCode::METHOD_NOT_ALLOWED => Some((header::ALLOW, "GET, HEAD")),
+        _ => None,
+    };
+    let mut response = Response::new(Full::new(body));
+    *response.status_mut() = status;
+    let headers = SAFEGUARDS.into_iter().chain([(header::CONTENT_TYPE, kind)]).chain(special);
+    response.headers_mut().extend(headers.map(|(name, value)| (name, header::HeaderValue::from_static(value))));
+    Ok(response)
+}
+
+async fn route(path: &str, query: &str, handle: &DaemonHandle) -> Answer<Document> {
+    let argument = |name: &str| {
+        form_urlencoded::parse(query.as_bytes())
+            .find(|(own, value)| own == name && !value.is_empty())
+            .map(|(_, value)| value.into_owned())
+    };
+    let status = || handle.ask(|daemon| Ok(daemon.status()));
+    match path {
+        "/healthz" => Ok(status()
+            .await?
+            .paused
+            .map_or(text(StatusCode::OK, "ok"), |why| text(StatusCode::SERVICE_UNAVAILABLE, why))),
+        "/metrics" => Ok(Document(
+            StatusCode::OK,
+            "text/plain; version=0.0.4; charset=utf-8",
+            metrics::render(&status().await?).into(),
+        )),
+        "/api/status" => json(status().await?),
+        "/api/devices" => {
+            let order = argument("sort").map_or(Ok(Order::Name), |name| Order::from_str(&name, true));
+            let limit = argument("limit").map_or(Ok(50), |limit| limit.parse::<u16>());
+            let (Ok(order), Ok(limit @ ..=MAX_DEVICES)) = (order, limit) else {
+                let advice = format!("`sort` is as for `tidegate devices`, and `limit` is {MAX_DEVICES} at most");
+                return Ok(text(StatusCode::BAD_REQUEST, advice));
+            };
+            let query = Query {
+                search: argument("search").unwrap_or_default(),
+                source: argument("source"),
+                order,
+                limit: Some(limit),
+            };
+            json(devices::first(handle, &query).await?)
+        }
+        "/api/device" => {
+            let (found, source) =
+                (devices::named(handle, argument("name").unwrap_or_default()).await?, argument("source"));
+            let Some(device) = found.into_iter().find(|device| source.as_ref().is_none_or(|own| *own == device.source))
+            else {
+                return Ok(text(StatusCode::NOT_FOUND, "there is no device with this `name`"));
+            };
+            let (source, name) = (device.source.clone(), device.device.clone());
+            let windows =
+                handle.ask(move |daemon| Ok(daemon.tap.with_history(|history| json!(history.look_at(&source, &name)))));
+            json(json!({ "device": device, "windows": windows.await? }))
+        }
+        "/api/recent" => {
+            let both =
+                handle.ask(|daemon| Ok(["event", "rejected"].map(|kind| daemon.tap.recent(kind, &Filter::default()))));
+            let [events, rejections] = both.await?;
+            json(std::collections::BTreeMap::from([("events", events), ("rejections", rejections)]))
+        }
+        _ => Ok(match FILES.into_iter().find(|(own, ..)| *own == path) {
+            Some((_, kind, content)) => Document(StatusCode::OK, kind, content.into()),
+            None => text(StatusCode::NOT_FOUND, "there is no such page"),
+        }),
+    }
+}

@@ -1,0 +1,369 @@
+//! One device's clock: which stamps to believe, and what time each reading gets.
+//!
+//! The model is that a device's clock runs at a nearly constant *skew* from the gateway's monotonic clock, that delay
+//! only makes a stamp look older, and that a jump can't be judged from one reading. A stamp far ahead may be a glitch
+//! or a step; one far behind may be a glitch, a step or the start of an upload. So there are two states:
+//!
+//! ```text
+//!                     a stamp jumps
+//!    TRUSTING ───────────────────────────▶ HOLDING   later readings queue behind it
+//!       ▲                                     │
+//!       ├── a reading at the known skew ──────┤  DidNotMove: stamps ahead were outliers, those behind an upload
+//!       ├── three readings agree on a skew ───┤  Stepped: the run that leads up to them takes the new skew
+//!       └── silence, or no sign of either ────┘  Silent: each run is judged by itself
+//! ```
+//!
+//! Stamps are kept as they are, or *moved* onto the gateway's clock by the skew: always in `corrected` mode and for
+//! uptime counters, and otherwise when the skew says that the clock was never set. A kept stamp jumps if it is ahead
+//! of both the gateway and the skew, or behind the watermark. A moved one jumps if it is off the skew at all.
+//!
+//! The held readings are rows that the engine keeps; this file sees only their stamps and arrivals.
+
+use serde::{Deserialize, Serialize};
+
+use super::TOLERANCE;
+use super::runs::{self, Before};
+use super::skew::{BURST, Election, Skew};
+use crate::model::time::{EventTime, Mono, NEVER_SET, Span};
+use crate::storage::codec::is_default;
+
+/// A stamp further ahead than this needs proof.
+const BELIEVABLE: Span = Span::DAY;
+/// How long a hold waits for a device whose reporting period is unknown.
+const UNKNOWN_PATIENCE: Span = Span(2 * Span::HOUR.0);
+/// After so many bursts, over so long, that neither agree nor catch up, waiting will explain nothing.
+const HOPELESS: (u8, Span) = (6, Span::MINUTE);
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Observation {
+    pub stamp: EventTime,
+    pub arrival: Mono,
+}
+
+impl Observation {
+    pub fn lead(self) -> Span {
+        self.stamp.lead_over(self.arrival)
+    }
+}
+
+/// What a judgement needs to know beside the device's own past.
+#[derive(Clone, Copy)]
+pub struct ClockContext {
+    /// The lead of the gateway's wall clock.
+    pub gateway: Span,
+    pub always_moved: bool,
+    pub out_of_order: Span,
+    /// The device's watermark, if its times are its own stamps.
+    pub watermark: Option<EventTime>,
+}
+
+impl ClockContext {
+    fn moves(&self, lead: Span) -> bool {
+        self.always_moved || lead < self.gateway - NEVER_SET
+    }
+
+    fn disorder(&self) -> Span {
+        self.out_of_order.max(TOLERANCE)
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Verdict {
+    Take,
+    Hold,
+    /// The reading joins the hold, and ends it.
+    End(Ending),
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Ending {
+    DidNotMove,
+    Stepped(Skew),
+    Silent,
+    /// The hold is full, and goes on without its oldest readings.
+    Overflow,
+}
+
+/// What becomes of one reading.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fate {
+    Outlier,
+    /// It is timed by the skew in force.
+    Keep,
+    /// It starts a run under this skew.
+    Adopt(Box<Skew>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Placement {
+    pub time: EventTime,
+    pub moved: bool,
+    /// It is the first under a new skew.
+    pub fresh: bool,
+    /// No earlier reading under this skew had a later stamp.
+    pub in_order: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Hold {
+    began: Mono,
+    is_lone: bool,
+    /// The last held stamp that was ahead of the skew.
+    ahead: Option<EventTime>,
+    /// The first reading of the latest burst.
+    burst: Observation,
+    fruitless_bursts: u8,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DeviceClock {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    skew: Option<Skew>,
+    /// The highest stamp taken under this skew.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    newest: Option<EventTime>,
+    /// The usual time between arrivals. It rises fast and falls slowly, so that bursts don't shorten it.
+    #[serde(skip_serializing_if = "is_default")]
+    period: Span,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    election: Option<Box<Election>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    hold: Option<Box<Hold>>,
+}
+
+impl DeviceClock {
+    /// The device's clock less the gateway's.
+    pub fn skew(&self, now: Mono, gateway: Span) -> Option<Span> {
+        self.skew.as_ref().map(|skew| skew.lead_at(now) - gateway)
+    }
+
+    /// Milliseconds gained in a millisecond, once that has been measured.
+    pub fn drift(&self) -> Option<f32> {
+        self.skew.as_ref().and_then(Skew::measured_drift)
+    }
+
+    pub fn is_proven(&self) -> bool {
+        self.skew.as_ref().is_some_and(|skew| skew.proven)
+    }
+
+    pub fn is_moved(&self, now: Mono, context: &ClockContext) -> bool {
+        self.skew.as_ref().map_or(context.always_moved, |skew| context.moves(skew.lead_at(now)))
+    }
+
+    /// Whether the stamp is one that the device's clock has already reached.
+    pub fn has_passed(&self, observation: Observation) -> bool {
+        self.skew.as_ref().is_some_and(|skew| skew.compare(observation).is_le())
+    }
+
+    pub fn note_gap(&mut self, gap: Span) {
+        self.period = match self.period {
+            period if gap < period => period - gap / 8,
+            // One outage is no new period.
+            period if self.knows_period() => gap.min(period.max(BURST) * 4),
+            _ => gap,
+        };
+    }
+
+    fn knows_period(&self) -> bool {
+        self.period >= BURST / 2 || self.is_proven()
+    }
+
+    /// The gateway rebooted, so its monotonic time may have slipped by any amount. Moved times need a new skew.
+    pub fn doubt(&mut self, now: Mono, context: &ClockContext) {
+        self.election = None;
+        self.hold.iter_mut().for_each(|hold| (hold.began, hold.fruitless_bursts) = (now, 0));
+        if self.is_moved(now, context) {
+            self.skew = None;
+        }
+        self.skew.iter_mut().for_each(|skew| skew.doubt(now));
+    }
+
+    pub fn observe(&mut self, observation: Observation, context: &ClockContext) -> Verdict {
+        let runs_on_from_ahead =
+            self.hold.as_ref().and_then(|hold| hold.ahead).is_some_and(|ahead| observation.stamp >= ahead);
+        let Some(skew) = &mut self.skew else { return self.first_contact(observation, context) };
+        let side = skew.compare(observation);
+        if side.is_eq() && !runs_on_from_ahead {
+            skew.follow(observation);
+            if skew.proven {
+                self.election = None;
+            }
+            return if self.hold.is_some() { Verdict::End(Ending::DidNotMove) } else { Verdict::Take };
+        }
+        let elected = self.election.get_or_insert_default().vote(observation);
+        if self.hold.is_some()
+            || self.is_moved(observation.arrival, context)
+            || self.jumps(observation, side.is_gt(), context)
+        {
+            return self.hold(observation, elected);
+        }
+        // The stamp fits as it is, and only the estimate has to follow.
+        if elected.is_some() {
+            (self.skew, self.election) = (elected, None);
+        } else if side.is_gt() {
+            self.skew = Some(Skew::assumed_from(observation));
+        }
+        Verdict::Take
+    }
+
+    fn first_contact(&mut self, observation: Observation, context: &ClockContext) -> Verdict {
+        if context.moves(observation.lead()) || observation.lead() > context.gateway + BELIEVABLE {
+            let elected = self.election.get_or_insert_default().vote(observation);
+            return self.hold(observation, elected);
+        }
+        if self.hold.is_some() {
+            return Verdict::End(Ending::Silent);
+        }
+        self.skew = Some(Skew::assumed_from(observation));
+        Verdict::Take
+    }
+
+    fn jumps(&self, observation: Observation, ahead_of_skew: bool, context: &ClockContext) -> bool {
+        let passed = context.watermark.or(self.newest.map(|newest| newest - context.out_of_order - Span::MILLI));
+        ahead_of_skew && observation.lead() > context.gateway + TOLERANCE
+            || passed.is_some_and(|passed| observation.stamp <= passed)
+    }
+
+    fn hold(&mut self, observation: Observation, elected: Option<Skew>) -> Verdict {
+        if let Some(skew) = elected {
+            return Verdict::End(Ending::Stepped(skew));
+        }
+        let is_lone = self.hold.is_none();
+        let new = Hold { began: observation.arrival, is_lone, ahead: None, burst: observation, fruitless_bursts: 0 };
+        let hold = self.hold.get_or_insert_with(|| Box::new(new));
+        hold.is_lone = is_lone;
+        if self.skew.as_ref().is_some_and(|skew| skew.compare(observation).is_gt()) {
+            hold.ahead = Some(observation.stamp);
+        }
+        let waited = observation.arrival - hold.burst.arrival;
+        if waited >= BURST {
+            let catches_up = observation.lead() - hold.burst.lead() > waited / 2;
+            hold.fruitless_bursts = hold.fruitless_bursts.saturating_add(u8::from(!catches_up));
+            hold.burst = observation;
+        }
+        let hopeless = hold.fruitless_bursts >= HOPELESS.0 && observation.arrival - hold.began >= HOPELESS.1;
+        if hopeless { Verdict::End(Ending::Silent) } else { Verdict::Hold }
+    }
+
+    /// How much silence ends the hold, if there is one. A device can't be blamed for its source being down.
+    pub fn patience(&self, idle_after: Span, can_be_heard: bool, context: &ClockContext) -> Option<Span> {
+        let hold = self.hold.as_ref()?;
+        let is_moved = match self.skew {
+            Some(_) => self.is_moved(hold.began, context),
+            None => context.moves(hold.burst.lead()),
+        };
+        let patience = if self.knows_period() { self.period * 3 } else { UNKNOWN_PATIENCE };
+        Some(match (hold.is_lone && is_moved, can_be_heard) {
+            (true, _) => idle_after,
+            (false, true) => patience.max(idle_after),
+            (false, false) => patience.max(UNKNOWN_PATIENCE),
+        })
+    }
+
+    /// The fate of each held reading. They take effect through [`place`](Self::place), in order.
+    pub fn fates(&self, ending: &Ending, held: &[Observation], context: &ClockContext) -> Vec<Fate> {
+        let known = self.skew.as_ref();
+        match ending {
+            Ending::DidNotMove => keep_all_but_glitches(held, &[known], context),
+            Ending::Overflow if self.is_long_upload(held) => keep_all_but_glitches(held, &[known], context),
+            Ending::Silent | Ending::Overflow => self.fates_of_runs(held, context),
+            Ending::Stepped(new) => {
+                let start = runs::start_of_step(held, new, self.before(), context.disorder());
+                let now = held.last().map_or(Mono::MIN, |observation| observation.arrival);
+                let mut fates = if known.is_none() || self.is_moved(now, context) || context.moves(new.lead_at(now)) {
+                    self.fates_of_runs(&held[..start], context)
+                } else {
+                    keep_all_but_glitches(held, &[known, Some(new)], context)
+                };
+                fates.truncate(start);
+                fates.push(Fate::Adopt(Box::new(new.clone())));
+                fates.extend(keep_all_but_glitches(&held[start..], &[Some(new)], context).into_iter().skip(1));
+                fates
+            }
+        }
+    }
+
+    /// Whether the readings are catching up with a proven skew.
+    fn is_long_upload(&self, held: &[Observation]) -> bool {
+        let (Some(skew), [first, .., last]) = (&self.skew, held) else { return false };
+        skew.proven && last.lead() - first.lead() > TOLERANCE && skew.compare(*last).is_le()
+    }
+
+    fn before(&self) -> Option<Before<'_>> {
+        Some(Before { skew: self.skew.as_ref()?, newest: self.newest? })
+    }
+
+    /// Judges each run with nothing to go on but itself and the skew before it.
+    fn fates_of_runs(&self, held: &[Observation], context: &ClockContext) -> Vec<Fate> {
+        let mut fates = Vec::with_capacity(held.len());
+        let mut known = self.skew.clone();
+        for run in runs::split(held, context.disorder()) {
+            let Some(&least_delayed) = run.iter().max_by_key(|observation| observation.lead()) else { continue };
+            let reached = known.as_ref().filter(|skew| skew.compare(least_delayed).is_le());
+            let keeps_skew = if context.moves(least_delayed.lead()) {
+                let runs_on =
+                    |before: Before| run.iter().all(|&observation| before.runs_on(observation, context.disorder()));
+                reached.is_some_and(|skew| skew.proven) && self.before().is_some_and(runs_on)
+            } else {
+                reached.is_some()
+            };
+            let mut rest = Fate::Keep;
+            if keeps_skew {
+                fates.push(Fate::Keep);
+            } else if !context.always_moved && least_delayed.lead() > context.gateway + BELIEVABLE {
+                rest = Fate::Outlier;
+                fates.push(Fate::Outlier);
+            } else {
+                fates.push(Fate::Adopt(Box::new(known.insert(Skew::assumed_from(least_delayed)).clone())));
+            }
+            fates.extend(std::iter::repeat_n(rest, run.len() - 1));
+        }
+        fates
+    }
+
+    /// Gives a reading its time, unless it is an outlier.
+    pub fn place(&mut self, fate: Fate, observation: Observation, context: &ClockContext) -> Option<Placement> {
+        let fresh = match fate {
+            Fate::Outlier => return None,
+            Fate::Keep => false,
+            Fate::Adopt(skew) => {
+                if skew.proven {
+                    self.election = None;
+                }
+                (self.skew, self.newest) = (Some(*skew), None);
+                true
+            }
+        };
+        let in_order = self.newest.is_none_or(|newest| observation.stamp >= newest);
+        self.newest = self.newest.max(Some(observation.stamp));
+        let moved_by = self.skew.as_ref().filter(|skew| context.moves(skew.lead_at(observation.arrival)));
+        let time =
+            moved_by.map(|skew| skew.moment_of(observation.stamp).min(observation.arrival).shown_with(context.gateway));
+        Some(Placement { time: time.unwrap_or(observation.stamp), moved: time.is_some(), fresh, in_order })
+    }
+
+    pub fn end_hold(&mut self) {
+        self.hold = None;
+    }
+}
+
+/// A glitch is ahead of all these skews, and of a later stamp that they explain. A stamp that the later ones run on
+/// from only had less delay.
+fn keep_all_but_glitches(held: &[Observation], skews: &[Option<&Skew>], context: &ClockContext) -> Vec<Fate> {
+    let overtaking = context.disorder() - TOLERANCE;
+    let mut believed: Option<EventTime> = None;
+    let fate = |observation: &Observation| {
+        let sides = || skews.iter().flatten().map(|skew| skew.compare(*observation));
+        if sides().all(|side| side.is_gt()) && believed.is_none_or(|later| observation.stamp > later + overtaking) {
+            return Fate::Outlier;
+        }
+        if sides().any(|side| side.is_ge()) {
+            believed = Some(believed.map_or(observation.stamp, |later| later.min(observation.stamp)));
+        }
+        Fate::Keep
+    };
+    let mut fates: Vec<Fate> = held.iter().rev().map(fate).collect();
+    fates.reverse();
+    fates
+}

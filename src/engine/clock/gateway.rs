@@ -1,0 +1,147 @@
+//! The gateway's own clock, as the engine knows it from the times of its inputs.
+//!
+//! Monotonic time starts at the wall time of the first input and runs on through restarts. The wall clock is that
+//! plus an offset, which changes when the clock is stepped.
+
+use serde::{Deserialize, Serialize};
+
+use super::TOLERANCE;
+use crate::model::record::UnsyncedPeriod;
+use crate::model::time::{Moment, Mono, Span, Wall};
+
+/// How many unsynchronised eras are remembered. Timers close an era's windows long before it drops out.
+const REMEMBERED: usize = 32;
+
+/// A stretch in which times from the gateway's clock belong together. Keys with such times start an epoch after it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct ClockEpoch(u32);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct GatewayClock {
+    mono: Mono,
+    /// Never goes back within an era.
+    wall: Wall,
+    /// The machine's wall clock less `mono`.
+    offset: Span,
+    /// `mono` less the machine's monotonic clock.
+    carry: Span,
+    boot: String,
+    /// Zero until the first start.
+    boots: u32,
+    clock_epoch: ClockEpoch,
+    unsynced_period: Option<UnsyncedPeriod>,
+    unsynced_periods: u32,
+    /// Earlier stretches of doubt in this boot, with their offsets. The true offset will correct them all.
+    uncorrected: Vec<(UnsyncedPeriod, Span)>,
+    unsynced_epochs: Vec<(ClockEpoch, UnsyncedPeriod)>,
+}
+
+impl GatewayClock {
+    pub fn mono(&self) -> Mono {
+        self.mono
+    }
+
+    pub fn wall(&self) -> Wall {
+        self.wall
+    }
+
+    /// The lead of a device whose clock agrees with the gateway's.
+    pub fn lead(&self) -> Span {
+        self.offset
+    }
+
+    pub fn clock_epoch(&self) -> ClockEpoch {
+        self.clock_epoch
+    }
+
+    pub fn boots(&self) -> u32 {
+        self.boots
+    }
+
+    /// Present while the clock is unsynchronised.
+    pub fn unsynced_period(&self) -> Option<UnsyncedPeriod> {
+        self.unsynced_period
+    }
+
+    /// The doubt about times that were taken in this era.
+    pub fn unsynced_period_of(&self, clock_epoch: ClockEpoch) -> Option<UnsyncedPeriod> {
+        match self.unsynced_epochs.iter().find(|(ended, _)| *ended == clock_epoch) {
+            Some(&(_, unsynced_period)) => Some(unsynced_period),
+            None => self.unsynced_period.filter(|_| clock_epoch == self.clock_epoch),
+        }
+    }
+
+    /// The engine's time at a time of the machine's monotonic clock.
+    pub fn carried(&self, machine: Mono) -> Mono {
+        (machine + self.carry).max(self.mono)
+    }
+
+    pub fn on_machine(&self, mono: Mono) -> Mono {
+        mono - self.carry
+    }
+
+    /// Lets time pass up to a deadline.
+    pub fn advance_to(&mut self, mono: Mono) {
+        self.mono = self.mono.max(mono);
+        self.wall = self.wall.max(Wall(self.mono.0) + self.offset);
+    }
+
+    /// Carries time over a restart, and says whether any was lost. [`observe`](Self::observe) comes next.
+    pub fn start(&mut self, now: Moment, boot: &str) -> bool {
+        if self.boots > 0 && self.boot == boot && now.mono + self.carry >= self.mono {
+            return now.mono + self.carry > self.mono;
+        }
+        if self.boots == 0 {
+            (self.mono, self.wall) = (Mono(now.wall.0), now.wall);
+        }
+        // Across a reboot, only the wall clock can tell how long the gateway was down.
+        self.mono = self.mono + (now.wall - self.wall).max(Span::ZERO);
+        self.carry = self.mono - now.mono;
+        if self.unsynced_period.is_some() || !now.synced || self.wall - now.wall > TOLERANCE {
+            self.end_clock_epoch(now.wall);
+        }
+        self.offset = now.wall.as_event_time().lead_over(self.mono);
+        self.uncorrected.clear();
+        self.boot = boot.into();
+        self.boots += 1;
+        true
+    }
+
+    /// Takes the time of an input. If the clock has just been set, returns how far off each stretch of doubt was.
+    pub fn observe(&mut self, now: Moment) -> Vec<(UnsyncedPeriod, Span)> {
+        self.mono = self.carried(now.mono);
+        let offset = now.wall.as_event_time().lead_over(self.mono);
+        let step = offset - self.offset;
+        let went_back = step < -TOLERANCE || self.wall - now.wall > TOLERANCE;
+        if went_back || self.unsynced_period.is_some() && step > TOLERANCE {
+            self.end_clock_epoch(now.wall);
+        }
+        (self.offset, self.wall) = (offset, self.wall.max(now.wall));
+        if !now.synced {
+            if self.unsynced_period.is_none() {
+                self.unsynced_periods += 1;
+                self.unsynced_period = Some(UnsyncedPeriod(self.unsynced_periods));
+            }
+            return Vec::new();
+        }
+        let earlier = self.uncorrected.drain(..).map(|(unsynced_period, then)| (unsynced_period, offset - then));
+        earlier.chain(self.unsynced_period.take().map(|unsynced_period| (unsynced_period, Span::ZERO))).collect()
+    }
+
+    fn end_clock_epoch(&mut self, wall: Wall) {
+        if let Some(unsynced_period) = self.unsynced_period.take() {
+            push_bounded(&mut self.uncorrected, (unsynced_period, self.offset));
+            push_bounded(&mut self.unsynced_epochs, (self.clock_epoch, unsynced_period));
+        }
+        self.clock_epoch = ClockEpoch(self.clock_epoch.0.wrapping_add(1));
+        self.wall = wall;
+    }
+}
+
+fn push_bounded<T>(list: &mut Vec<T>, item: T) {
+    if list.len() == REMEMBERED {
+        list.remove(0);
+    }
+    list.push(item);
+}

@@ -1,0 +1,14 @@
+//! What is believed about each clock. Plain state machines: no rows, no records and no clock reads.
+
+mod device;
+mod gateway;
+mod runs;
+mod skew;
+
+use crate::model::time::Span;
+
+pub use device::{ClockContext, DeviceClock, Ending, Fate, Observation, Placement, Verdict};
+pub use gateway::{ClockEpoch, GatewayClock};
+
+/// Two clocks this close count as agreeing, and a step back this small only makes time stand still.
+pub const TOLERANCE: Span = Span::seconds(5);

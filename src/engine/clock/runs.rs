@@ -1,0 +1,68 @@
+//! Finds runs among held stamps: readings that one steadily running clock could have stamped.
+
+use std::cmp::Ordering;
+
+use super::skew::{BURST, Skew};
+use super::{Observation, TOLERANCE};
+use crate::model::time::{EventTime, Span};
+
+/// A wider gap between two stamps is a jump, not a pause in measuring.
+const WIDEST_GAP: Span = Span(30 * Span::DAY.0);
+
+/// Splits the samples into runs. `disorder` is how far a stamp may fall back within one.
+pub(super) fn split(observations: &[Observation], disorder: Span) -> impl Iterator<Item = &[Observation]> {
+    let mut is_upload = false;
+    observations.chunk_by(move |before, observation| {
+        let (advance, lost) = (observation.stamp - before.stamp, before.lead() - observation.lead());
+        // An upload may pause. Otherwise, a clock that falls behind between two readings has started again.
+        let restarted = match is_upload {
+            true => advance <= Span::ZERO && lost > TOLERANCE,
+            false => {
+                lost > if advance <= BURST { BURST } else { TOLERANCE + (observation.arrival - before.arrival) / 100 }
+            }
+        };
+        let continues = (-disorder..=WIDEST_GAP).contains(&advance) && !restarted;
+        is_upload = continues && (observation.arrival - before.arrival < BURST || lost < -BURST);
+        continues
+    })
+}
+
+/// The clock as it was before a step.
+pub(super) struct Before<'a> {
+    pub skew: &'a Skew,
+    pub newest: EventTime,
+}
+
+impl Before<'_> {
+    /// Whether the stamp could simply be this clock's next.
+    pub(super) fn runs_on(&self, observation: Observation, disorder: Span) -> bool {
+        observation.stamp >= self.newest - disorder && self.skew.compare(observation).is_le()
+    }
+}
+
+/// Where the run that leads up to a new skew starts. One wild stamp in it doesn't end it.
+pub(super) fn start_of_step(observations: &[Observation], new: &Skew, before: Option<Before>, disorder: Span) -> usize {
+    let mut start = observations.len().saturating_sub(1);
+    let Some(mut lowest) = observations.last().map(|observation| observation.stamp) else { return 0 };
+    for (at, &observation) in observations.iter().enumerate().rev().skip(1) {
+        let gap = lowest - observation.stamp;
+        let old = before.as_ref().filter(|before| before.runs_on(observation, disorder));
+        // Where the old clock explains the stamp, a gap as wide as the step forward is that step.
+        let step = old.map(|old| new.lead_at(observation.arrival) - old.skew.lead_at(observation.arrival));
+        let crosses_step = step.is_some_and(|step| step > TOLERANCE && gap >= step - TOLERANCE);
+        let rises = (-disorder..=WIDEST_GAP).contains(&gap) && !crosses_step;
+        // Some devices send a batch with its newest reading first.
+        let is_batched = start == at + 1 && observations[start].arrival - observation.arrival < BURST;
+        let belongs = match new.compare(observation) {
+            Ordering::Less => rises || is_batched && old.is_none() && gap.abs() <= WIDEST_GAP,
+            Ordering::Equal => gap >= -disorder || old.is_none(),
+            Ordering::Greater => rises && gap >= Span::ZERO && old.is_none(),
+        };
+        if belongs {
+            (start, lowest) = (at, lowest.min(observation.stamp));
+        } else if old.is_some() || start - at > 1 {
+            break;
+        }
+    }
+    start
+}

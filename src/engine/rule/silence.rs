@@ -1,0 +1,89 @@
+//! The `silence` function: one `offline` event when a device has been quiet for a time, one `online` when it is back.
+
+use serde_json::json;
+
+use super::Operator;
+use crate::engine::{Context, Due, Entry};
+use crate::function::Slot;
+use crate::model::record::Urgency;
+use crate::model::time::Span;
+use crate::plan::SilenceSpec;
+use crate::storage::Result;
+
+const CHECK: &str = "check";
+const OFFLINE: Slot = Slot::Value("offline");
+
+/// A device that is online has the timer, and one that is offline has the value.
+pub(super) struct Silence {
+    after: Span,
+    /// Sorted.
+    expected: Vec<String>,
+}
+
+fn report(context: &mut Context, state: &str) {
+    context.emit_data(Urgency::Event, context.runtime.timing_now(), json!({ "state": state }));
+}
+
+impl Silence {
+    pub fn new(spec: &SilenceSpec) -> Silence {
+        let mut expected = spec.expected.clone();
+        expected.sort_unstable();
+        Silence { after: spec.after, expected }
+    }
+
+    fn expects(&self, device: &str) -> bool {
+        self.expected.binary_search_by(|own| own.as_str().cmp(device)).is_ok()
+    }
+
+    /// The timer is not moved for every reading; it looks at the device when it fires. Says whether it was set.
+    fn watch(&self, context: &mut Context) -> bool {
+        let latest = context.runtime.now() + self.after;
+        let is_watched = matches!(context.timer(CHECK), Some(Due::Gateway(at)) if at <= latest);
+        if !is_watched {
+            context.set_timer(CHECK, Some(Due::Gateway(latest)));
+        }
+        !is_watched
+    }
+}
+
+impl Operator for Silence {
+    fn watches_arrivals(&self) -> bool {
+        true
+    }
+
+    fn expected(&self) -> &[String] {
+        &self.expected
+    }
+
+    fn on_start(&self, context: &mut Context) {
+        if context.usage().is_empty() {
+            self.watch(context);
+        }
+    }
+
+    fn on_arrival(&self, context: &mut Context) -> Result<()> {
+        context.note_input();
+        if self.watch(context) && context.write_entry(&context.slot_key(OFFLINE), None)?.is_some() {
+            report(context, "online");
+        }
+        Ok(())
+    }
+
+    fn on_timer(&self, context: &mut Context, _: &str, _: Due) -> Result<()> {
+        let now = context.runtime.now();
+        let deadline = context.quiet_since().unwrap_or(now) + self.after;
+        if deadline > now {
+            context.set_timer(CHECK, Some(Due::Gateway(deadline)));
+        } else if context.has_event_time() || self.expects(context.key()) {
+            context
+                .write_entry(&context.slot_key(OFFLINE), Some(Entry { value: true.into(), bytes: 1, expires: None }))?;
+            report(context, "offline");
+        }
+        Ok(())
+    }
+
+    fn expires_after(&self, context: &Context) -> Option<Span> {
+        let usual = || context.rule.spec.expire_after.unwrap_or(context.forget_after());
+        Some(if self.expects(context.key()) { Span(i64::MAX) } else { usual() })
+    }
+}

@@ -1,0 +1,396 @@
+//! One call of a function. State and timers change at once, with a note of how to undo that; records and messages wait
+//! for the call to succeed.
+
+use serde_json::Value;
+
+use crate::engine::{Context, Due, Entry, Message, Timer};
+use crate::function::{Address, Call, Collection, Failure, Outcome, Slot, Timing, Wait};
+use crate::model::limits;
+use crate::model::record::Urgency;
+use crate::model::time::{EventTime, Mono, Span, Wall};
+use crate::storage::{Key, Result, StateError};
+
+/// Counted for each row, record and message, so that the limit on bytes bounds their number too.
+const OVERHEAD: usize = 64;
+/// Ordinary work has fewer.
+const SUSPECT_HOPS: u16 = 3;
+
+#[derive(Clone, Copy)]
+pub(super) enum Cause {
+    Input(Timing),
+    EventTimer(Timing),
+}
+
+enum Undo {
+    Entry(Key, Option<Entry>),
+    Timer(String, Option<Timer>),
+}
+
+enum Effect {
+    Emit(Urgency, Timing, Value),
+    Send(Message),
+    Delay(Message, Mono, Option<String>),
+    Cancel(String),
+}
+
+pub(super) struct Transaction<'t, 'a, 'w> {
+    context: &'t mut Context<'a, 'w>,
+    cause: Cause,
+    is_limited: bool,
+    undo: Vec<Undo>,
+    effects: Vec<Effect>,
+    /// The bytes that it has read, written and sent.
+    traffic: usize,
+    sent: usize,
+    delayed: usize,
+    /// The function may pass over a failure, but the engine must not.
+    broken: Option<StateError>,
+}
+
+/// About the bytes that a value takes when stored.
+fn weigh(value: &Value, depth: usize) -> Outcome<usize> {
+    Ok(match value {
+        _ if depth > limits::NESTING + 4 => return Err("the value is nested too deeply".into()),
+        Value::String(text) => text.len() + 2,
+        Value::Array(items) => items.iter().map(|item| weigh(item, depth + 1)).sum::<Outcome<usize>>()? + 2,
+        // The library would not read such an object back.
+        Value::Object(fields) if fields.contains_key("$serde_json::private::RawValue") => {
+            return Err("a field has a reserved name".into());
+        }
+        Value::Object(fields) => {
+            fields.iter().map(|(name, field)| Ok(name.len() + 1 + weigh(field, depth + 1)?)).sum::<Outcome<usize>>()?
+                + 2
+        }
+        _ => 9,
+    })
+}
+
+fn over(what: &str, limit: usize) -> Failure {
+    Failure(format!("this is over the limit of {limit} {what}"))
+}
+
+fn check_name(name: &str) -> Outcome {
+    if name.len() > limits::NAME_BYTES { Err(over("bytes in a name or key", limits::NAME_BYTES)) } else { Ok(()) }
+}
+
+fn a_loop() -> Failure {
+    "stopped a loop of messages or timers".into()
+}
+
+impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
+    pub fn begin(context: &'t mut Context<'a, 'w>, cause: Cause, is_limited: bool) -> Self {
+        let (undo, effects) = Default::default();
+        Transaction { context, cause, is_limited, undo, effects, traffic: 0, sent: 0, delayed: 0, broken: None }
+    }
+
+    pub fn end(self, has_succeeded: bool) -> Result<()> {
+        let Transaction { context, undo, effects, broken, .. } = self;
+        broken.map_or(Ok(()), Err)?;
+        if !has_succeeded {
+            return undo.into_iter().rev().try_for_each(|undo| match undo {
+                Undo::Entry(key, old) => context.write_entry(&key, old).map(drop),
+                Undo::Timer(name, old) => {
+                    context.replace_timer(&name, old);
+                    Ok(())
+                }
+            });
+        }
+        for effect in effects {
+            match effect {
+                Effect::Emit(urgency, timing, data) => context.emit_data(urgency, timing, data),
+                Effect::Send(message) => context.runtime.messages.push(message),
+                Effect::Delay(message, due, name) => context.runtime.delay(&message, due, name.as_deref())?,
+                Effect::Cancel(name) => context.runtime.cancel_message(&context.own_address(), &name)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn stored<T>(&mut self, act: impl FnOnce(&mut Context) -> Result<T>) -> Outcome<T> {
+        if self.broken.is_none() {
+            match act(self.context) {
+                Ok(found) => return Ok(found),
+                Err(error) => self.broken = Some(error),
+            }
+        }
+        Err("the state can't be read".into())
+    }
+
+    fn charge(&mut self, bytes: usize) -> Outcome {
+        self.traffic = self.traffic.saturating_add(bytes + OVERHEAD);
+        let is_over = self.is_limited && self.traffic > limits::CALL_BYTES;
+        if is_over { Err(over("bytes that one call reads, writes and sends", limits::CALL_BYTES)) } else { Ok(()) }
+    }
+
+    /// Weighs a value that the call hands over.
+    fn accept(&mut self, value: &Value) -> Outcome<usize> {
+        let bytes = weigh(value, 0)?;
+        self.charge(bytes).map(|()| bytes)
+    }
+
+    fn fits(&self, entries: u64, bytes: usize) -> bool {
+        let usage = self.context.usage();
+        usage.entries + entries <= limits::STATE_ENTRIES as u64
+            && usage.bytes + bytes as u64 <= limits::STATE_BYTES as u64
+    }
+
+    fn read(&mut self, key: &Key) -> Outcome<Option<Value>> {
+        let found = self.stored(|context| context.read_entry(key, |entry| (entry.value.clone(), entry.bytes)))?;
+        self.charge(found.as_ref().map_or(0, |(_, bytes)| *bytes as usize))?;
+        Ok(found.map(|(value, _)| value))
+    }
+
+    fn write(&mut self, key: Key, value: Value, ttl: Option<Span>) -> Outcome {
+        let bytes = u32::try_from(self.accept(&value)?).unwrap_or(u32::MAX);
+        let entry = Entry { value, bytes, expires: ttl.map(|ttl| self.context.runtime.now() + ttl) };
+        let old = self.stored(|context| context.write_entry(&key, Some(entry)))?;
+        if self.is_limited && !self.fits(0, 0) {
+            self.stored(|context| context.write_entry(&key, old))?;
+            let (entries, bytes) = (limits::STATE_ENTRIES, limits::STATE_BYTES);
+            return Err(Failure(format!("the state of one address is limited to {entries} entries and {bytes} bytes")));
+        }
+        self.undo.push(Undo::Entry(key, old));
+        Ok(())
+    }
+
+    fn delete(&mut self, key: Key) -> Outcome {
+        self.charge(0)?;
+        let old = self.stored(|context| context.write_entry(&key, None))?;
+        self.undo.extend(old.map(|old| Undo::Entry(key, Some(old))));
+        Ok(())
+    }
+
+    /// Shows `visit` the keys of a collection from a key on, for as long as it answers true.
+    fn scan(
+        &mut self,
+        collection: Collection,
+        from: &str,
+        mut visit: impl FnMut(&mut Self, Key) -> Outcome<bool>,
+    ) -> Outcome {
+        let prefix = self.context.collection_key(collection);
+        let (mut from, end) = (prefix.clone().bytes(from.as_bytes()), prefix.end());
+        while let Some(key) = self.stored(|context| context.runtime.state.rows.first(&from..&end))? {
+            from = key.successor();
+            if !visit(self, key)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// The hops of a call that this one causes after a wait.
+    fn hops_after(&self, wait: Span) -> Outcome<u16> {
+        match self.context.hops {
+            _ if !self.is_limited || wait >= limits::REAL_WAIT => Ok(0),
+            limits::HOPS.. => Err(a_loop()),
+            hops => Ok(hops + 1),
+        }
+    }
+
+    /// The same for a timer or a delayed message. Hops bound the length of a loop, and this its breadth.
+    fn hops_of_wait(&mut self, wait: Span) -> Outcome<u16> {
+        let (hops, now) = (self.hops_after(wait)?, self.context.runtime.now());
+        if hops >= SUSPECT_HOPS {
+            let (since, count) = &mut self.context.runtime.meta.suspects;
+            (*since, *count) = if now - *since >= Span::SECOND { (now, 1) } else { (*since, *count + 1) };
+            if *count > limits::MESSAGES {
+                return Err(a_loop());
+            }
+        }
+        Ok(hops)
+    }
+
+    fn message(&mut self, to: Address, body: Value, hops: u16) -> Outcome<Message> {
+        let (from, bytes) = (self.address(), self.accept(&body)? + OVERHEAD);
+        let (_, source) = self.context.runtime.find(&to, from.source.as_deref()).map_err(Failure)?;
+        Ok(Message {
+            to: Address { source: source.map(|source| source.name.clone()), ..to },
+            from,
+            body,
+            bytes,
+            hops,
+            timing: None,
+        })
+    }
+
+    fn output(&mut self, urgency: Urgency, timing: Timing, data: Value) -> Outcome {
+        if !data.is_object() {
+            return Err("a record's data is an object, such as #{ count: 1 }".into());
+        }
+        self.accept(&data)?;
+        self.effect(Effect::Emit(urgency, timing, data))
+    }
+
+    fn effect(&mut self, effect: Effect) -> Outcome {
+        if self.effects.len() >= limits::MESSAGES {
+            return Err(over("records and messages from one call", limits::MESSAGES));
+        }
+        self.effects.push(effect);
+        Ok(())
+    }
+
+    fn replace_timer(&mut self, name: &str, new: Option<Timer>) {
+        let old = self.context.replace_timer(name, new);
+        self.undo.push(Undo::Timer(name.into(), old));
+    }
+}
+
+impl Call for Transaction<'_, '_, '_> {
+    fn address(&self) -> Address {
+        self.context.own_address()
+    }
+
+    fn now(&self) -> Wall {
+        self.context.runtime.meta.clock.wall()
+    }
+
+    fn timing(&self) -> Timing {
+        let (Cause::Input(timing) | Cause::EventTimer(timing)) = self.cause;
+        timing
+    }
+
+    fn watermark(&self) -> Option<EventTime> {
+        // The lowest number would overflow in a script's arithmetic.
+        self.context.has_event_time().then_some(self.context.watermark.max(EventTime::PLAUSIBLE.start))
+    }
+
+    fn epoch(&self) -> i64 {
+        self.context.epoch()
+    }
+
+    fn get(&mut self, slot: Slot) -> Outcome<Option<Value>> {
+        self.read(&self.context.slot_key(slot))
+    }
+
+    fn set(&mut self, slot: Slot, value: Value, ttl: Option<Span>) -> Outcome {
+        match slot {
+            Slot::Value(name) => check_name(name),
+            Slot::Entry(map, key) => check_name(map).and(check_name(key)),
+        }?;
+        self.write(self.context.slot_key(slot), value, ttl)
+    }
+
+    fn remove(&mut self, slot: Slot) -> Outcome {
+        self.delete(self.context.slot_key(slot))
+    }
+
+    fn append(&mut self, list: &str, value: Value, ttl: Option<Span>) -> Outcome {
+        check_name(list)?;
+        let key = self.context.next_item_key(list);
+        self.write(key, value, ttl)
+    }
+
+    fn items(&mut self, list: &str) -> Outcome<Vec<Value>> {
+        let mut items = Vec::new();
+        self.scan(Collection::List(list), "", |call, key| {
+            call.read(&key).map(|item| items.extend(item)).map(|()| true)
+        })?;
+        Ok(items)
+    }
+
+    fn pop_first(&mut self, list: &str) -> Outcome<Option<Value>> {
+        let mut first = None;
+        self.scan(Collection::List(list), "", |call, key| {
+            first = call.read(&key)?;
+            call.delete(key).map(|()| first.is_none())
+        })?;
+        Ok(first)
+    }
+
+    fn entries(&mut self, map: &str, from: &str, most: usize) -> Outcome<Vec<(String, Value)>> {
+        let (prefix, mut entries) = (self.context.collection_key(Collection::Map(map)), Vec::new());
+        self.scan(Collection::Map(map), from, |call, key| {
+            let name = || String::from_utf8_lossy(&key.after(&prefix).rest()).into_owned();
+            entries.extend(call.read(&key)?.filter(|_| most > 0).map(|value| (name(), value)));
+            Ok(entries.len() < most)
+        })?;
+        Ok(entries)
+    }
+
+    fn count(&mut self, collection: Collection) -> Outcome<usize> {
+        let mut count = 0;
+        self.scan(collection, "", |call, key| {
+            count += call.stored(|context| context.read_entry(&key, |_| 1))?.unwrap_or(0);
+            call.charge(0).map(|()| true)
+        })?;
+        Ok(count)
+    }
+
+    fn clear(&mut self, collection: Collection) -> Outcome {
+        self.scan(collection, "", |call, key| call.delete(key).map(|()| true))
+    }
+
+    fn has_room_for(&self, value: &Value) -> bool {
+        self.fits(1, weigh(value, 0).unwrap_or_default())
+    }
+
+    fn set_timer(&mut self, name: &str, wait: Wait) -> Outcome {
+        check_name(name).and(self.charge(0))?;
+        let context = &*self.context;
+        let from = if let Cause::EventTimer(firing) = self.cause { firing.time } else { context.watermark };
+        let (due, distance) = match wait {
+            Wait::For(delay) => (Due::Gateway(context.runtime.now() + delay.max(Span::ZERO)), delay),
+            _ if !context.has_event_time() => {
+                return Err("this address has neither a device nor a group, so it has no event time; set a timer in gateway time".into());
+            }
+            Wait::Watermark(time) => (Due::Event(time), time - from),
+            Wait::WatermarkOrIdle(time) => (Due::Either(time), time - from),
+        };
+        if self.is_limited
+            && let (Cause::EventTimer(firing), Some(_)) = (self.cause, due.event_time())
+        {
+            // When event time ends, a timer that repeats would do so for ever.
+            if context.watermark == EventTime::MAX && firing.time >= context.highest() {
+                self.cancel_timer(name);
+                return Ok(());
+            }
+            if context.timers_fired() as usize > limits::MESSAGES {
+                return Err(a_loop());
+            }
+        }
+        if context.timers().len() >= limits::TIMERS && context.timer(name).is_none() {
+            return Err(over("timers at one address", limits::TIMERS));
+        }
+        let hops = self.hops_of_wait(distance)?;
+        self.replace_timer(name, Some(Timer(name.to_owned().into(), due, hops)));
+        Ok(())
+    }
+
+    fn cancel_timer(&mut self, name: &str) {
+        if self.context.timer(name).is_some() {
+            self.replace_timer(name, None);
+        }
+    }
+
+    fn send(&mut self, to: Address, body: Value) -> Outcome {
+        let message = Message { timing: Some(self.timing()), ..self.message(to, body, self.hops_after(Span::ZERO)?)? };
+        self.sent += 1;
+        if !self.context.runtime.messages.has_room_for(self.sent, message.bytes) {
+            return Err(a_loop());
+        }
+        self.effect(Effect::Send(message))
+    }
+
+    fn send_after(&mut self, delay: Span, to: Address, body: Value, name: Option<&str>) -> Outcome {
+        name.map_or(Ok(()), check_name)?;
+        let hops = self.hops_of_wait(delay)?;
+        let message = self.message(to, body, hops)?;
+        self.delayed += 1;
+        if self.stored(|context| context.runtime.delayed_messages(&message.from))? + self.delayed > limits::TIMERS {
+            return Err(over("delayed messages from one address", limits::TIMERS));
+        }
+        self.effect(Effect::Delay(message, self.context.runtime.now() + delay.max(Span::ZERO), name.map(Into::into)))
+    }
+
+    fn cancel_send(&mut self, name: &str) -> Outcome {
+        check_name(name).and_then(|()| self.effect(Effect::Cancel(name.into())))
+    }
+
+    fn emit_at(&mut self, timing: Timing, data: Value) -> Outcome {
+        self.output(Urgency::Data, timing, data)
+    }
+
+    fn alarm(&mut self, data: Value) -> Outcome {
+        self.output(Urgency::Event, self.timing(), data)
+    }
+}

@@ -1,0 +1,219 @@
+//! Windows. This file decides when a window is sent and deleted; a [`Assigner`] knows where its readings lie.
+//!
+//! However many windows a key has open, it has one timer of each kind, set for the earliest window that needs it.
+//! Only windows with readings are ever visited, so no jump of a clock makes a flood of calls.
+
+mod grid;
+mod names;
+mod panes;
+mod series;
+mod session;
+mod sliced;
+
+use jiff::tz::TimeZone;
+use panes::{Bounds, Panes, RowKind};
+
+use super::{Element, Operator};
+use crate::aggregate::Summary;
+use crate::engine::{Context, Disposition, Due, StateItem};
+use crate::model::limits;
+use crate::model::reading::Field;
+use crate::model::record::{Body, Pane};
+use crate::model::template::Template;
+use crate::model::time::{EventTime, Span};
+use crate::plan::{Shape, WindowSpec};
+use crate::storage::{Key, Peek, Result, StateError};
+
+/// The earliest window that the watermark has yet to pass.
+const FIRE: &str = "fire";
+/// The earliest window that may have changes to send.
+const IDLE: &str = "idle";
+/// The next deletion. At one time, it comes after `FIRE` by its name.
+const PURGE: &str = "purge";
+const EARLY: &str = "early";
+
+/// The windows of one key that an operator is shown.
+const MAX_SHOWN: usize = 100;
+
+/// What became of a reading. A window is named by its last millisecond.
+enum Added {
+    Late,
+    TooManyFields,
+    /// It joined a slice that has all its timers.
+    Again,
+    Taken {
+        /// The first window that holds it and that the watermark has yet to pass.
+        open: Option<EventTime>,
+        /// The last window that holds it.
+        last: EventTime,
+    },
+}
+
+trait Assigner {
+    /// Adds a reading, and sends again the windows that have fired.
+    fn add(&self, context: &mut Context, panes: &Panes, element: &Element, fields: &[Field]) -> Result<Added>;
+
+    /// Sends the window with this last millisecond, if there is one and it has changed.
+    fn send(&self, context: &mut Context, panes: &Panes, window: EventTime, pane: Pane) -> Result<()>;
+
+    /// The first window after this one that holds readings.
+    fn next(&self, context: &mut Context, window: EventTime) -> Result<Option<EventTime>>;
+
+    /// The first few windows after this one, as they stand. `parts` is the prefix of their rows.
+    fn open(&self, peek: &Peek, parts: &Key, window: EventTime) -> Result<Vec<(Bounds, Summary)>>;
+
+    /// Deletes the windows up to this one. Returns the next to delete, and the time before which no reading is left.
+    fn purge(&self, context: &mut Context, window: EventTime) -> Result<(Option<EventTime>, EventTime)>;
+}
+
+pub(super) struct Window {
+    assigner: Box<dyn Assigner>,
+    panes: Panes,
+    early: Option<Span>,
+    fields: Option<Vec<String>>,
+    /// The fields that name the group.
+    keys: Vec<String>,
+}
+
+impl Window {
+    pub fn new(spec: &WindowSpec, group_by: Option<&Template>) -> Result<Window> {
+        let assigner: Box<dyn Assigner> = match &spec.shape {
+            Shape::Session { gap } => Box::new(session::Sessions { gap: *gap }),
+            Shape::Grid { size, every, offset, zone } => {
+                let zone = zone.as_deref().map(TimeZone::get).transpose();
+                let zone =
+                    zone.map_err(|error| StateError::Damaged(format!("a stored window's zone is unknown: {error}")))?;
+                Box::new(sliced::Sliced(grid::Grid::new(*size, *every, *offset, zone)))
+            }
+        };
+        let keys = group_by.into_iter().flat_map(Template::variables).map(Into::into).collect();
+        Ok(Window { assigner, panes: Panes::new(spec), early: spec.early, fields: spec.fields.clone(), keys })
+    }
+
+    #[inline(always)]
+    fn takes(&self, field: &Field) -> bool {
+        let names_it = |names: &[String]| names.iter().any(|name| **name == *field.name);
+        match &self.fields {
+            Some(fields) => names_it(fields) && (field.number.is_some() || self.panes.needs.takes_text()),
+            None => field.number.is_some() && !names_it(&self.keys),
+        }
+    }
+
+    #[inline(always)]
+    fn add(&self, context: &mut Context, element: &Element, fields: &[Field]) -> Result<Disposition> {
+        if fields.is_empty() {
+            return Ok(Disposition::Filtered);
+        }
+        // A script can emit for a device that was never heard, and no watermark would close that window. And
+        // a window can't take back the record that a revision replaces.
+        let is_in_time = context.has_event_time() && !element.is_revision;
+        match if is_in_time { self.assigner.add(context, &self.panes, element, fields)? } else { Added::Late } {
+            Added::Late => {
+                let (rule, key) = (context.rule.spec.name.clone(), context.key().into());
+                context.runtime.counters().total.late += 1;
+                let late = Body::Late { rule, key, reading: element.reading_record() };
+                context
+                    .runtime
+                    .emit(late, context.runtime.provenance(element.sample.timing, element.sample.labels.to_vec()));
+                Ok(Disposition::Late)
+            }
+            Added::TooManyFields => {
+                let reason =
+                    format!("its window of `{}` would have over {} fields", context.rule.spec.name, limits::FIELDS);
+                context.runtime.reject_reading(element, reason)
+            }
+            Added::Again => Ok(Disposition::Accepted),
+            Added::Taken { open, last } => {
+                no_later_than(context, PURGE, last + self.panes.lateness, Due::Event);
+                let Some(open) = open else { return Ok(Disposition::Accepted) };
+                no_later_than(context, FIRE, open, Due::Event);
+                no_later_than(context, IDLE, open, Due::Projected);
+                if let Some(interval) = self.early.filter(|_| context.timer(EARLY).is_none()) {
+                    context.set_timer(EARLY, Some(Due::Gateway(context.runtime.now() + interval)));
+                }
+                Ok(Disposition::Accepted)
+            }
+        }
+    }
+
+    /// Sends every window that has changed and that the watermark has yet to pass.
+    fn send_early(&self, context: &mut Context) -> Result<()> {
+        let mut next = timer_time(context, IDLE);
+        while let Some(window) = next {
+            self.assigner.send(context, &self.panes, window, Pane::Early)?;
+            next = self.assigner.next(context, window)?;
+        }
+        Ok(())
+    }
+}
+
+#[inline(always)]
+fn timer_time(context: &Context, name: &str) -> Option<EventTime> {
+    context.timer(name)?.event_time()
+}
+
+/// Sets a timer, unless it is set for an earlier time.
+#[inline(always)]
+fn no_later_than(context: &mut Context, name: &'static str, time: EventTime, due: fn(EventTime) -> Due) {
+    if timer_time(context, name).is_none_or(|set| time < set) {
+        context.set_timer(name, Some(due(time)));
+    }
+}
+
+impl Operator for Window {
+    fn on_reading(&self, context: &mut Context, element: &Element) -> Result<Disposition> {
+        let reading = element.sample.reading;
+        let chosen: Vec<Field>;
+        let fields = match reading.fields.iter().all(|field| self.takes(field)) {
+            true => &reading.fields,
+            false => {
+                chosen = reading.fields.iter().filter(|field| self.takes(field)).cloned().collect();
+                &chosen
+            }
+        };
+        self.add(context, element, fields)
+    }
+
+    fn open_windows(&self, peek: &Peek, rows: &Key, watermark: EventTime) -> Result<Vec<StateItem>> {
+        let windows =
+            self.assigner.open(peek, &rows.clone().byte(RowKind::Parts as u8), watermark - self.panes.lateness)?;
+        let describe = |((start, end), summary): (Bounds, Summary)| {
+            let fields = serde_json::to_value(self.panes.figures(&summary, |_| None))?;
+            Ok(StateItem::Window { start, end, readings: summary.readings, fields })
+        };
+        windows.into_iter().map(describe).collect()
+    }
+
+    fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()> {
+        match due {
+            Due::Gateway(_) => self.send_early(context)?,
+            Due::Projected(window) => {
+                self.assigner.send(context, &self.panes, window, Pane::Idle)?;
+                let next = self.assigner.next(context, window)?;
+                context.set_timer(IDLE, next.map(Due::Projected));
+            }
+            Due::Event(window) if name == FIRE => {
+                self.assigner.send(context, &self.panes, window, Pane::OnTime)?;
+                let next = self.assigner.next(context, window)?;
+                context.set_timer(FIRE, next.map(Due::Event));
+                if timer_time(context, IDLE).is_some_and(|idle| idle <= window) {
+                    context.set_timer(IDLE, next.map(Due::Projected));
+                }
+            }
+            Due::Event(time) | Due::Either(time) => {
+                let (next, emptied) = self.assigner.purge(context, time - self.panes.lateness)?;
+                context.set_timer(PURGE, next.map(|window| Due::Event(window + self.panes.lateness)));
+                if self.panes.needs_order {
+                    series::purge(context, emptied)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn on_epoch_end(&self, context: &mut Context) -> Result<()> {
+        context.set_timer(IDLE, None);
+        context.replace_merges(None);
+        if self.panes.needs_order { series::carry_over(context) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,141 @@
+//! The rows behind the aggregates that need order: for each device and field, traces by the time of their first point.
+//!
+//! A trace never reaches across the edge of a slice or session. When windows are deleted, the last trace before them
+//! stays, to carry its value into the next.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::panes::{Bounds, RowKind};
+use crate::aggregate::{Look, Merges, Point, Segment, SegmentSummary, SeriesAggregate, Slices};
+use crate::engine::rule::Element;
+use crate::engine::{Context, SourceId};
+use crate::model::reading::Field;
+use crate::model::time::{EventTime, Span};
+use crate::storage::{End, Key, Result};
+
+/// One field of one device.
+struct Series {
+    prefix: Key,
+    field: String,
+    forget_after: Span,
+}
+
+impl Series {
+    fn key(&self, time: EventTime) -> Key {
+        self.prefix.clone().number(time.0)
+    }
+
+    /// The last trace that starts before this time.
+    fn last_before(&self, context: &Context, time: EventTime) -> Result<Option<Key>> {
+        context.runtime.state.rows.last(&self.prefix..&self.key(time))
+    }
+}
+
+struct Segments<'t, 'a, 'w> {
+    context: &'t mut Context<'a, 'w>,
+    series: &'t Series,
+}
+
+impl Slices<SegmentSummary> for Segments<'_, '_, '_> {
+    fn each(&mut self, range: Range<i64>, from: End, look: Look<SegmentSummary>) -> Result<()> {
+        let state = &mut self.context.runtime.state;
+        state.each(&self.series.prefix, range, from, |place, segment: &Segment| look(place, &segment.summary()))
+    }
+}
+
+fn for_each(context: &mut Context, mut act: impl FnMut(&mut Context, &Series) -> Result<()>) -> Result<()> {
+    let all = RowKind::Segments.prefix(context);
+    let mut from = all.clone();
+    while let Some(key) = context.runtime.state.rows.first_from(&all, &from)? {
+        let mut parts = key.after(&all);
+        let (source, device, field) = (parts.id()?, parts.text()?, parts.text()?);
+        let forget_after = match source {
+            0 => context.forget_after(),
+            _ => context.runtime.catalog.source(SourceId(source))?.clock_of(device).forget_after,
+        };
+        let series =
+            Series { prefix: all.clone().id(source).text(device).text(field), field: field.into(), forget_after };
+        act(context, &series)?;
+        from = series.prefix.end();
+    }
+    Ok(())
+}
+
+/// Adds a reading whose slice or session starts at `part`. One that its device's watermark has passed comes too late
+/// to be put in order, and is left out.
+pub(super) fn add(context: &mut Context, element: &Element, fields: &[Field], part: EventTime) -> Result<()> {
+    if element.sample.time() <= element.device_watermark {
+        return Ok(());
+    }
+    let device = RowKind::Segments
+        .prefix(context)
+        .id(element.source_id.map_or(0, |id| id.0))
+        .text(&element.sample.reading.device);
+    for field in fields {
+        let Some(value) = field.number else { continue };
+        let key = |time: EventTime| device.clone().text(&field.name).number(time.0);
+        let begun = context.runtime.state.rows.last(&key(part)..&key(element.sample.time() + Span::MILLI))?;
+        let mut segment =
+            context.runtime.state.lease_or(&begun.unwrap_or_else(|| key(element.sample.time())), Segment::default)?;
+        segment.add(Point(element.sample.time(), value), element.device_watermark);
+        context.runtime.state.release(segment)?;
+    }
+    Ok(())
+}
+
+/// What each field did in a window. Values hold until `until`.
+pub(super) fn series_aggregates(
+    context: &mut Context,
+    (start, end): Bounds,
+    until: EventTime,
+) -> Result<BTreeMap<String, SeriesAggregate>> {
+    let mut series_aggregates = BTreeMap::<String, SeriesAggregate>::new();
+    let mut merges = if context.merges().is_some() { context.replace_merges(None) } else { None };
+    let mut earlier = merges.as_deref_mut().map(Merges::take_series).unwrap_or_default();
+    for_each(context, |context, series| {
+        let mut rolling = earlier.remove(&series.prefix).unwrap_or_default();
+        let points = rolling.slide_to(start.0..end.0, &mut Segments { context, series })?;
+        if points == SegmentSummary::default() {
+            return Ok(());
+        }
+        if let Some(merges) = &mut merges {
+            merges.keep(&series.prefix, rolling);
+        }
+        let carried = match series.last_before(context, start)? {
+            Some(key) => context.runtime.state.read(&key, Segment::last)?.flatten(),
+            None => None,
+        };
+        let series = series_aggregates.entry(series.field.clone()).or_default();
+        series.add(carried.map(|Point(_, value)| Point(start, value)), &points, until);
+        Ok(())
+    })?;
+    if merges.is_some() {
+        context.replace_merges(merges);
+    }
+    Ok(series_aggregates)
+}
+
+/// Deletes the traces before a time, but for the last of each series that is not due to be forgotten.
+pub(super) fn purge(context: &mut Context, before: EventTime) -> Result<()> {
+    for_each(context, |context, series| {
+        let Some(last) = series.last_before(context, before)? else { return Ok(()) };
+        let reached = before.min(context.highest());
+        let point = context.runtime.state.read(&last, Segment::last)?.flatten();
+        let is_forgotten = point.is_some_and(|point| reached - point.0 > series.forget_after);
+        context.runtime.state.delete_range(&series.prefix, &if is_forgotten { last.successor() } else { last })
+    })
+}
+
+/// Puts each series' last trace before all times, so that a counter's increase carries on in the next epoch.
+pub(super) fn carry_over(context: &mut Context) -> Result<()> {
+    for_each(context, |context, series| {
+        let Some(last) = series.last_before(context, EventTime::MAX)? else { return Ok(()) };
+        let state = &mut context.runtime.state;
+        let kept = state.read(&last, Segment::clone)?.unwrap_or_default();
+        state.delete_range(&series.prefix, &series.prefix.end())?;
+        let mut segment = state.lease_or(&series.key(EventTime::MIN), Segment::default)?;
+        *segment = kept;
+        state.release(segment)
+    })
+}

@@ -1,0 +1,170 @@
+//! Session windows. Each reading opens one of its own, which merges with all that it touches.
+
+use serde::{Deserialize, Serialize};
+
+use super::panes::{Bounds, Lineage, PaneDraft, Panes, RowKind, Sent};
+use super::{Added, Assigner, MAX_SHOWN, series};
+use crate::aggregate::Summary;
+use crate::engine::Context;
+use crate::engine::rule::Element;
+use crate::model::reading::Field;
+use crate::model::record::Pane;
+use crate::model::time::{EventTime, Span};
+use crate::storage::codec::is_default;
+use crate::storage::{Key, Peek, Result, Row};
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Session {
+    end: EventTime,
+    summary: Summary,
+    /// What was sent under the present bounds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sent: Option<Sent>,
+    #[serde(skip_serializing_if = "is_default")]
+    replaces: Vec<Bounds>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inherited: Option<Lineage>,
+}
+
+impl Row for Session {
+    fn heap_bytes(&self) -> usize {
+        self.summary.heap_bytes() + self.replaces.capacity() * size_of::<Bounds>()
+    }
+}
+
+impl Session {
+    /// Its bounds are about to change, so what upstream has under the old ones must be replaced.
+    fn outgrow(&mut self, start: EventTime) {
+        if let Some(sent) = self.sent.take() {
+            (self.replaces, self.inherited) = (vec![(start, self.end)], Some(sent.lineage));
+        }
+    }
+
+    fn absorb(&mut self, other: Session) {
+        self.summary.merge(&other.summary);
+        self.replaces.extend(other.replaces);
+        self.inherited = [self.inherited, other.inherited].into_iter().flatten().reduce(Lineage::join);
+    }
+}
+
+pub(super) struct Sessions {
+    pub gap: Span,
+}
+
+fn key(context: &Context, start: EventTime) -> Key {
+    RowKind::Parts.prefix(context).number(start.0)
+}
+
+fn bounds_at(context: &mut Context, key: Option<Key>) -> Result<Option<Bounds>> {
+    let Some(key) = key else { return Ok(None) };
+    let start = EventTime(key.after(&RowKind::Parts.prefix(context)).number()?);
+    context.runtime.state.read(&key, |session: &Session| (start, session.end))
+}
+
+/// The last session that starts at or before this time.
+fn last_by(context: &mut Context, time: EventTime) -> Result<Option<Bounds>> {
+    let found = context.runtime.state.rows.last(&RowKind::Parts.prefix(context)..&key(context, time + Span::MILLI))?;
+    bounds_at(context, found)
+}
+
+fn first_after(context: &mut Context, time: EventTime) -> Result<Option<Bounds>> {
+    let found =
+        context.runtime.state.rows.first_from(&RowKind::Parts.prefix(context), &key(context, time + Span::MILLI))?;
+    bounds_at(context, found)
+}
+
+fn send_session(context: &mut Context, panes: &Panes, start: EventTime, pane: Pane) -> Result<()> {
+    let mut session = context.runtime.state.lease_or(&key(context, start), Session::default)?;
+    let Session { end, summary, sent, replaces, inherited } = &*session;
+    let draft = PaneDraft { bounds: (start, *end), summary, sent: *sent, replaces, inherited: *inherited };
+    if let Some(sent) = panes.send(context, draft, pane)? {
+        session.sent = Some(sent);
+    }
+    context.runtime.state.release(session)
+}
+
+impl Assigner for Sessions {
+    fn add(&self, context: &mut Context, panes: &Panes, element: &Element, fields: &[Field]) -> Result<Added> {
+        let (mut start, mut end) = (element.sample.time(), element.sample.time() + self.gap);
+        // Sessions are a gap long at least, so a reading touches two at most.
+        let later = last_by(context, end)?.filter(|touched| touched.1 >= start);
+        let earlier = match later {
+            Some(later) if later.0 > start => {
+                last_by(context, later.0 - Span::MILLI)?.filter(|touched| touched.1 >= start)
+            }
+            _ => None,
+        };
+        let touched = || [earlier, later].into_iter().flatten();
+        for (other_start, other_end) in touched() {
+            (start, end) = (start.min(other_start), end.max(other_end));
+            if context
+                .runtime
+                .state
+                .read(&key(context, other_start), |other: &Session| other.summary.has_room_for(fields))?
+                == Some(false)
+            {
+                return Ok(Added::TooManyFields);
+            }
+        }
+        let last = end - Span::MILLI;
+        if panes.is_gone(context, last) {
+            return Ok(Added::Late);
+        }
+
+        let mut session = context.runtime.state.lease_or(&key(context, start), Session::default)?;
+        if session.end != end {
+            session.outgrow(start);
+            session.end = end;
+        }
+        for (other_start, _) in touched().filter(|other| other.0 != start) {
+            let other = context.runtime.state.lease_or(&key(context, other_start), Session::default)?;
+            let mut other = context.runtime.state.remove(other)?;
+            other.outgrow(other_start);
+            session.absorb(other);
+        }
+        session.summary.add(fields, element.sample.time(), element.sample.timing.corrected, panes.needs);
+        context.runtime.state.release(session)?;
+        if panes.needs_order {
+            series::add(context, element, fields, start)?;
+        }
+        if last <= context.watermark {
+            send_session(context, panes, start, Pane::Late)?;
+        }
+        Ok(Added::Taken { open: (last > context.watermark).then_some(last), last })
+    }
+
+    fn send(&self, context: &mut Context, panes: &Panes, last: EventTime, pane: Pane) -> Result<()> {
+        match last_by(context, last)? {
+            Some((start, end)) if end - Span::MILLI == last => send_session(context, panes, start, pane),
+            // It has grown since the timer was set.
+            _ => Ok(()),
+        }
+    }
+
+    fn next(&self, context: &mut Context, last: EventTime) -> Result<Option<EventTime>> {
+        let next = match last_by(context, last)?.filter(|(_, end)| *end - Span::MILLI > last) {
+            Some(grown) => Some(grown),
+            None => first_after(context, last)?,
+        };
+        Ok(next.map(|(_, end)| end - Span::MILLI))
+    }
+
+    fn open(&self, peek: &Peek, parts: &Key, _: EventTime) -> Result<Vec<(Bounds, Summary)>> {
+        let session = |key: Result<Key>| {
+            let key = key?;
+            let start = EventTime(key.after(parts).number()?);
+            peek.read(&key, |session: &Session| ((start, session.end), session.summary.clone()))
+        };
+        peek.rows.keys_under(parts).take(MAX_SHOWN).filter_map(|key| session(key).transpose()).collect()
+    }
+
+    fn purge(&self, context: &mut Context, last: EventTime) -> Result<(Option<EventTime>, EventTime)> {
+        let mut emptied = EventTime::MIN;
+        if let Some((start, end)) = last_by(context, last)?.filter(|(_, end)| *end - Span::MILLI <= last) {
+            context.runtime.state.delete(&key(context, start))?;
+            emptied = end - self.gap + Span::MILLI;
+        }
+        Ok((self.next(context, last)?, emptied))
+    }
+}

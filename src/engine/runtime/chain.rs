@@ -1,0 +1,167 @@
+//! Hands a rule's records to the rules that take their input `from` it.
+//!
+//! A chain shares one key, and so one watermark. That has moved on by the time a record is made, so each record brings
+//! the watermark from before it, and a rule's timers run only after those of the rule above it.
+
+use serde_json::Value;
+
+use super::Runtime;
+use super::context::{Context, IncomingReading, InstanceKey, TimeSource};
+use super::counters::Disposition;
+use crate::engine::catalog::Rule;
+use crate::engine::rule::Element;
+use crate::function::{Sample, Timing, WindowMark};
+use crate::model::reading::{Field, Labels, Reading, by_name};
+use crate::model::time::EventTime;
+use crate::storage::Result;
+
+/// A record, as a reading.
+pub(in crate::engine) struct ChainedRecord {
+    reading: Reading,
+    source: Option<String>,
+    timing: Timing,
+    epoch: i64,
+    window: Option<WindowMark>,
+    data: Option<Value>,
+    hold: EventTime,
+    hops: u16,
+    is_revision: bool,
+    labels: Labels,
+}
+
+impl ChainedRecord {
+    fn element<'a>(&'a self, maker: &'a Rule, watermark: EventTime) -> Element<'a> {
+        let ChainedRecord { ref reading, timing, epoch, window, .. } = *self;
+        let sample = Sample {
+            reading,
+            source: self.source.as_deref(),
+            timing,
+            epoch,
+            labels: &self.labels,
+            window,
+            data: self.data.as_ref(),
+        };
+        Element {
+            sample,
+            origin: self.source.as_deref().unwrap_or(&maker.spec.name),
+            source_id: None,
+            device_watermark: watermark,
+            is_revision: self.is_revision,
+        }
+    }
+}
+
+impl<'a> Context<'a, '_> {
+    pub fn has_followers(&self) -> bool {
+        !self.rule.followers.is_empty()
+    }
+
+    /// Keeps a record for the rules further down.
+    pub fn pass(&mut self, timing: Timing, mut fields: Vec<Field>, window: Option<WindowMark>, data: Option<Value>) {
+        let labels = self.labels();
+        fields.sort_by(|a, b| by_name(&a.name, &b.name));
+        fields.dedup_by(|a, b| a.name == b.name);
+        let reading = Reading {
+            device: self.key().into(),
+            fields,
+            labels: [&[("key".into(), self.key().into())], &labels[..]].concat(),
+            ..Reading::default()
+        };
+        let source = self.source().map(|source| source.name.clone());
+        let record = ChainedRecord {
+            reading,
+            source,
+            timing,
+            epoch: self.epoch(),
+            window,
+            data,
+            hold: self.hold,
+            hops: self.hops,
+            is_revision: self.is_revising,
+            labels,
+        };
+        self.passed.get_or_insert_default().push(record);
+    }
+
+    /// Gives the rules further down the records so far, and then the watermark.
+    pub(in crate::engine) fn pass_on(&mut self, incoming: Option<IncomingReading>) -> Result<()> {
+        self.hand_over(incoming, |context| context.review_group())
+    }
+
+    /// Gives them the last records of an epoch, before they find out that it has ended.
+    pub(in crate::engine) fn pass_on_unreviewed(&mut self) -> Result<()> {
+        if self.passed.is_none() { Ok(()) } else { self.hand_over(None, |_| Ok(())) }
+    }
+
+    fn hand_over(&mut self, incoming: Option<IncomingReading>, review: fn(&mut Context) -> Result<()>) -> Result<()> {
+        let (maker, key, passed) = (self.rule, self.instance_key(), self.passed.take().unwrap_or_default());
+        for rule in self.runtime.catalog.followers_of(maker) {
+            if rule.spec.regroup.is_some() {
+                passed.iter().try_for_each(|record| self.runtime.regroup(maker, rule, record))?;
+                continue;
+            }
+            if passed.is_empty() && incoming.is_none() {
+                continue;
+            }
+            let mut follower = Context::load(self.runtime, rule, key)?;
+            let seen =
+                if matches!(follower.time_source, TimeSource::Group(_)) { follower.watermark } else { EventTime::MIN };
+            review(&mut follower)?;
+            let receive = |follower: &mut Context| {
+                let (reached, seen) = (follower.watermark, seen.min(follower.watermark));
+                for record in &passed {
+                    follower.watermark = match incoming {
+                        // The device's watermark has moved, and the follower is still at the one from before.
+                        Some(_) if matches!(follower.time_source, TimeSource::Device(_)) => record.hold,
+                        _ => record.hold.clamp(seen, reached),
+                    };
+                    follower.receive(&record.element(maker, follower.watermark), record.hops)?;
+                }
+                follower.watermark = reached;
+                Ok(())
+            };
+            match incoming {
+                Some(incoming) => follower.take(incoming, receive).and_then(|()| follower.release())?,
+                None => {
+                    receive(&mut follower).and_then(|()| follower.review_group()).and_then(|()| follower.finish())?
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn receive(&mut self, element: &Element, hops: u16) -> Result<()> {
+        let mut fate = Disposition::Filtered;
+        if self.rule.wants(element.sample.reading) {
+            self.call(hops, |context| context.rule.operator.on_reading(context, element).map(|own| fate = own))?;
+        }
+        self.runtime.count_at(self.rule, fate, 1);
+        Ok(())
+    }
+}
+
+impl<'w> Runtime<'w> {
+    fn regroup(&mut self, maker: &Rule, rule: &Rule, record: &ChainedRecord) -> Result<()> {
+        let template = rule.spec.regroup.as_ref().filter(|_| rule.wants(&record.reading));
+        let element = record.element(maker, EventTime::MIN);
+        let fate = match template.map(|template| rule.group_of(template, &record.reading)) {
+            Some(Ok(name)) => {
+                let mut follower = Context::open(self, rule, InstanceKey::Named(&name))?;
+                follower.receive(&element, record.hops)?;
+                return follower.finish();
+            }
+            Some(Err(reason)) => self.reject_reading(&element, reason)?,
+            None => Disposition::Filtered,
+        };
+        self.count_at(rule, fate, 1);
+        Ok(())
+    }
+
+    /// Opens an instance for anything but its input. The rules above it have their turn first.
+    pub(in crate::engine) fn enter<'a>(&'a mut self, rule: &'w Rule, key: InstanceKey<'a>) -> Result<Context<'a, 'w>> {
+        if let Some(above) = self.catalog.above(rule).filter(|_| rule.spec.regroup.is_none()) {
+            self.enter(above, key)?.finish()?;
+        }
+        Context::open(self, rule, key)
+    }
+}

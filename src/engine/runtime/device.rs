@@ -1,0 +1,357 @@
+//! A device's row: its watermark and epoch, its clock, and when it is next due for a call.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::Runtime;
+use super::address::{Owner, RuleId};
+use super::context::{Context, InstanceKey};
+use super::counters::DeviceCounters;
+use super::instance::Instance;
+use super::sequence::SequenceState;
+use crate::decode::ClockSpec;
+use crate::engine::catalog::{Rule, Source};
+use crate::engine::clock::{ClockContext, ClockEpoch, DeviceClock, Ending, GatewayClock};
+use crate::model::limits;
+use crate::model::reading::{Labels, Reading};
+use crate::model::time::{EventTime, Mono, Span};
+use crate::model::watermark::DeviceTime;
+use crate::storage::codec::is_default;
+use crate::storage::{Key, Lease, Result, Row, Shortcut};
+
+/// Which clock a device's times are on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Basis {
+    Own,
+    Moved(ClockEpoch),
+    Arrival(ClockEpoch),
+}
+
+impl Basis {
+    pub fn clock_epoch(self) -> Option<ClockEpoch> {
+        match self {
+            Basis::Own => None,
+            Basis::Moved(clock_epoch) | Basis::Arrival(clock_epoch) => Some(clock_epoch),
+        }
+    }
+}
+
+/// The first epoch of a key, or the one after `previous`. It follows monotonic time, so it differs from those of a
+/// forgotten key or a wiped store, and it owes nothing to other keys. Odd numbers are left to moved records.
+pub(crate) fn new_epoch(previous: Option<i64>, now: Mono) -> i64 {
+    previous.map_or(i64::MIN, |previous| previous.saturating_add(2)).max(now.0 & !1)
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Device {
+    pub epoch: i64,
+    pub heard: Mono,
+    pub watermark: EventTime,
+    pub highest: EventTime,
+    /// The lead of the highest time when it arrived, by which the device's time is projected.
+    pub projection: Span,
+    /// Absent until the first reading of an epoch.
+    pub basis: Option<Basis>,
+    pub clock: DeviceClock,
+    /// The gateway's count of boots when the device was last looked at.
+    boots: u32,
+    wake: Option<Mono>,
+    /// The numbers of its held readings.
+    #[serde(default, skip_serializing_if = "is_default", with = "crate::storage::codec::range")]
+    pub held: Range<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub counts_uptime: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub counter: Option<Box<SequenceState>>,
+    #[serde(default, skip_serializing_if = "is_default", with = "serde_bytes")]
+    memo: Vec<u8>,
+    /// The next periodic call of the watermark generator.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    periodic: Option<Mono>,
+    /// The latest text of each label that its readings have brought.
+    #[serde(default, skip_serializing_if = "is_default")]
+    labels: Labels,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub counters: DeviceCounters,
+    /// To its instances. Rules beyond this many take turns.
+    #[serde(skip)]
+    shortcuts: [Cell<(RuleId, Shortcut)>; 4],
+}
+
+impl Row for Device {
+    fn heap_bytes(&self) -> usize {
+        self.labels.iter().map(|(_, text)| text.len() + 96).sum::<usize>()
+            + self.memo.capacity()
+            + if self.held.is_empty() { 0 } else { 256 }
+    }
+}
+
+impl Device {
+    pub fn new(clock: &GatewayClock) -> Device {
+        Device {
+            epoch: new_epoch(None, clock.mono()),
+            heard: clock.mono(),
+            watermark: EventTime::MIN,
+            highest: EventTime::MIN,
+            projection: clock.lead(),
+            basis: None,
+            clock: DeviceClock::default(),
+            boots: clock.boots(),
+            wake: None,
+            held: 0..0,
+            counts_uptime: false,
+            counter: None,
+            memo: Vec::new(),
+            periodic: None,
+            labels: Labels::new(),
+            counters: DeviceCounters::default(),
+            shortcuts: Default::default(),
+        }
+    }
+
+    /// Whether its watermark moves with the gateway's clock.
+    pub fn follows(&self, clock: &GatewayClock) -> bool {
+        self.basis == Some(Basis::Arrival(clock.clock_epoch()))
+    }
+
+    pub fn watermark_now(&self, clock: &GatewayClock) -> EventTime {
+        if self.follows(clock) { clock.wall().as_event_time() - Span::MILLI } else { self.watermark }
+    }
+
+    /// What goes out with its records.
+    pub fn labels_at(&self, source: &Source, name: &str) -> Labels {
+        let mut labels = source.known.named(name).map(|known| known.labels.clone()).unwrap_or_default();
+        for label in self.labels.iter().filter(|(name, _)| source.labels.contains(name)) {
+            if labels.iter().all(|(name, _)| *name != label.0) {
+                labels.push(label.clone());
+            }
+        }
+        labels
+    }
+
+    pub fn as_seen_by_generator(&mut self, quiet_for: Span) -> DeviceTime<'_> {
+        DeviceTime { watermark: &mut self.watermark, memo: &mut self.memo, highest: self.highest, quiet_for }
+    }
+}
+
+/// A device that the engine is working on.
+pub(crate) struct DeviceHandle<'a> {
+    pub source: &'a Source,
+    pub name: &'a str,
+    /// Its source's, unless it has its own.
+    pub clock: &'a ClockSpec,
+    pub device: Lease<Device>,
+    /// The engine is taking one of its readings.
+    pub is_speaking: bool,
+}
+
+impl<'a> DeviceHandle<'a> {
+    #[inline(always)]
+    pub(in crate::engine) fn new(source: &'a Source, name: &'a str, device: Lease<Device>) -> DeviceHandle<'a> {
+        DeviceHandle { source, name, clock: source.clock_of(name), device, is_speaking: false }
+    }
+
+    pub fn owner(&self) -> Owner<'a> {
+        Owner { source: Some(self.source.id), name: self.name }
+    }
+
+    pub fn key(&self) -> Key {
+        self.owner().device()
+    }
+
+    #[inline]
+    pub fn has_labels(&self) -> bool {
+        !self.device.labels.is_empty() || !self.source.known.is_empty()
+    }
+
+    pub fn labels(&self) -> Labels {
+        self.device.labels_at(self.source, self.name)
+    }
+
+    pub fn note_labels(&mut self, reading: &Reading) {
+        for name in &self.source.labels {
+            let Some(text) = reading.label(name) else { continue };
+            let text = &text[..text.floor_char_boundary(limits::NAME_BYTES)];
+            match self.device.labels.iter_mut().find(|(own, _)| own == name) {
+                Some((_, own)) => text.clone_into(own),
+                None => self.device.labels.push((name.clone(), text.into())),
+            }
+        }
+    }
+
+    /// A message or a timer can lead to a device that has never been heard, or has been forgotten.
+    pub fn is_known(&self) -> bool {
+        let device = &self.device;
+        !device.is_new()
+            || device.basis.is_some()
+            || !device.held.is_empty()
+            || device.counter.is_some()
+            || self.is_speaking
+    }
+}
+
+impl Runtime<'_> {
+    /// Loads a device, or makes one, and brings it up to date with what the gateway's clock has done since.
+    #[inline(never)]
+    pub fn open_device<'a>(&mut self, source: &'a Source, name: &'a str) -> Result<DeviceHandle<'a>> {
+        let mut handle = DeviceHandle::new(source, name, self.device(source, name)?);
+        self.catch_up(&mut handle).map(|()| handle)
+    }
+
+    #[inline(always)]
+    pub(in crate::engine) fn device(&mut self, source: &Source, name: &str) -> Result<Lease<Device>> {
+        let (clock, mut key) = (&self.meta.clock, Key::default());
+        Owner { source: Some(source.id), name }.write(RuleId::DEVICE, &mut key);
+        self.state.lease_or_inline(&key, || Device::new(clock))
+    }
+
+    #[inline(always)]
+    pub(in crate::engine) fn catch_up(&mut self, handle: &mut DeviceHandle) -> Result<()> {
+        if handle
+            .device
+            .basis
+            .and_then(Basis::clock_epoch)
+            .is_some_and(|clock_epoch| clock_epoch != self.meta.clock.clock_epoch())
+        {
+            self.start_epoch(handle)?;
+        }
+        if handle.device.boots != self.meta.clock.boots() {
+            self.note_reboot(handle)?;
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn note_reboot(&mut self, handle: &mut DeviceHandle) -> Result<()> {
+        let (now, context) = (self.now(), self.clock_context(handle));
+        if handle.device.clock.is_moved(now, &context) {
+            self.settle(handle, Ending::Silent)?;
+        }
+        handle.device.clock.doubt(now, &context);
+        handle.device.boots = self.meta.clock.boots();
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(in crate::engine) fn instance_at(&mut self, handle: &DeviceHandle, rule: &Rule) -> Result<Lease<Instance>> {
+        let known = &handle.device.shortcuts[rule.index % handle.device.shortcuts.len()];
+        if let (id, shortcut) = known.get()
+            && id == rule.id
+            && let Some(instance) = self.state.lease_again(shortcut)?
+        {
+            return Ok(instance);
+        }
+        let instance = self.state.lease_or(&handle.owner().instance(rule.id), Instance::default)?;
+        known.set((rule.id, self.state.shortcut_to(&instance)));
+        Ok(instance)
+    }
+
+    /// Puts a device back, with a call arranged for its next deadline.
+    #[inline]
+    pub fn close_device(&mut self, mut handle: DeviceHandle) -> Result<()> {
+        if !handle.is_known() {
+            return self.state.remove(handle.device).map(drop);
+        }
+        if self.options.has_clock {
+            self.arrange_call(&mut handle)?;
+        }
+        self.state.release(handle.device)
+    }
+
+    fn arrange_call(&mut self, handle: &mut DeviceHandle) -> Result<()> {
+        let periodic = handle.source.watermarks.period().map(|period| self.now() + period.max(Span::MILLI));
+        if periodic.is_some() != handle.device.periodic.is_some() {
+            handle.device.periodic = periodic;
+        }
+        let next = Mono::sooner(
+            Mono::sooner(self.hold_ends_at(handle), handle.device.periodic),
+            Some(self.forgets_at(handle)),
+        );
+        let wake = self.wake(|| handle.key(), handle.device.wake, next)?;
+        if wake != handle.device.wake {
+            handle.device.wake = wake;
+        }
+        Ok(())
+    }
+
+    pub fn clock_context(&self, handle: &DeviceHandle) -> ClockContext {
+        ClockContext {
+            gateway: self.meta.clock.lead(),
+            always_moved: handle.clock.corrected || handle.device.counts_uptime,
+            out_of_order: handle.clock.out_of_order,
+            watermark: (handle.device.basis == Some(Basis::Own)).then_some(handle.device.watermark),
+        }
+    }
+
+    fn forgets_at(&self, handle: &DeviceHandle) -> Mono {
+        self.meta.availability.lapses_at(Some(handle.source.id), handle.device.heard, handle.clock.forget_after)
+    }
+
+    #[inline]
+    fn hold_ends_at(&self, handle: &DeviceHandle) -> Option<Mono> {
+        let (DeviceHandle { source, device, .. }, availability) = (handle, &self.meta.availability);
+        let patience = device.clock.patience(
+            handle.clock.idle_after,
+            availability.can_hear(source.id),
+            &self.clock_context(handle),
+        )?;
+        Some(availability.quiet_since(source.id, device.heard) + patience)
+    }
+
+    /// The device's entry in the wake index came up.
+    pub fn wake_device(&mut self, source: &Source, name: &str) -> Result<()> {
+        let (mut handle, now) = (self.open_device(source, name)?, self.now());
+        handle.device.wake = None;
+        let is_forgotten = self.forgets_at(&handle) <= now;
+        if is_forgotten && handle.device.held.is_empty() {
+            return self.forget(handle);
+        }
+        if is_forgotten {
+            // Its readings begin their wait only now. A key that began and ended at once could get its epoch twice.
+            handle.device.heard = now;
+        }
+        if is_forgotten || self.hold_ends_at(&handle).is_some_and(|end| end <= now) {
+            self.settle(&mut handle, Ending::Silent)?;
+        }
+        if handle.device.periodic.is_some_and(|due| due <= now) {
+            handle.device.periodic = None;
+            let quiet_for = now - self.meta.availability.quiet_since(source.id, handle.device.heard);
+            source.watermarks.on_periodic(&mut handle.device.as_seen_by_generator(quiet_for));
+            self.for_each_instance(&handle, |instance| instance.finish())?;
+        }
+        self.close_device(handle)
+    }
+
+    /// Calls `act` on the instance of each rule that is keyed by this device.
+    pub fn for_each_instance(&mut self, handle: &DeviceHandle, act: impl Fn(Context) -> Result<()>) -> Result<()> {
+        for rule in self.catalog.rules.iter().filter(|rule| rule.spec.is_per_device()) {
+            act(Context::open(self, rule, InstanceKey::Device(handle))?)?;
+        }
+        Ok(())
+    }
+
+    /// Closes the device's windows, so that its times may start again anywhere.
+    pub fn start_epoch(&mut self, handle: &mut DeviceHandle) -> Result<()> {
+        self.for_each_instance(handle, |mut instance| instance.end_epoch().and_then(|()| instance.finish()))?;
+        let device = &mut *handle.device;
+        device.epoch = new_epoch(Some(device.epoch), self.now());
+        (device.watermark, device.highest, device.basis) = (EventTime::MIN, EventTime::MIN, None);
+        device.memo.clear();
+        Ok(())
+    }
+
+    /// Closes the device's windows, and deletes its rows.
+    fn forget(&mut self, handle: DeviceHandle) -> Result<()> {
+        self.for_each_instance(&handle, |mut instance| instance.lose_key().and_then(|()| instance.finish()))?;
+        self.delete_device(handle)
+    }
+
+    pub fn delete_device(&mut self, handle: DeviceHandle) -> Result<()> {
+        let key = handle.key();
+        self.wake(|| handle.key(), handle.device.wake, None)?;
+        self.state.remove(handle.device)?;
+        self.state.delete_range(&key, &key.end())
+    }
+}

@@ -1,0 +1,326 @@
+//! A reading's way from the decoder to the rules: repeats, the device's clock, the hold, the watermark.
+
+use serde::{Deserialize, Serialize};
+
+use super::address::RowPart;
+use super::context::{Context, IncomingReading, InstanceKey};
+use super::counters::Disposition;
+use super::device::{Basis, DeviceHandle};
+use super::instance::Instance;
+use super::{Provenance, Runtime};
+use crate::decode::Decoded;
+use crate::engine::catalog::{Rule, Source};
+use crate::engine::clock::{Ending, Fate, Observation, Placement, TOLERANCE, Verdict};
+use crate::engine::rule::Element;
+use crate::function::{self, Timing};
+use crate::model::limits;
+use crate::model::reading::{Reading, Stamp};
+use crate::model::record::{Body, ReadingRecord};
+use crate::model::time::{EventTime, Span};
+use crate::model::watermark::Bounded;
+use crate::storage::{Key, Result, StateError};
+
+/// How many of the oldest readings a full hold settles at once.
+const OVERFLOW: usize = 1000;
+
+#[derive(Serialize, Deserialize)]
+struct Held<R>(Observation, R);
+
+fn held_key(handle: &DeviceHandle, number: u64) -> Key {
+    handle.key().part(RowPart::Held).number(number.cast_signed())
+}
+
+impl Runtime<'_> {
+    pub(in crate::engine) fn decoded(&mut self, source: &Source, topic: Option<&str>, decoded: Decoded) -> Result<()> {
+        match decoded {
+            Decoded::Reading(reading) => self.take(source, reading).and_then(|()| self.deliver_messages(None))?,
+            Decoded::Rejected { reason, payload, device } => {
+                self.reject(&source.name, topic, device.as_deref(), reason, payload);
+                self.count_rejection(source, device.as_deref())?;
+            }
+            Decoded::AlsoRejected { device } => self.count_rejection(source, device.as_deref())?,
+            Decoded::Filtered(numbered) => self.pass_over(source, numbered)?,
+            Decoded::Ignored => self.count(source, Disposition::Ignored, 1),
+        }
+        Ok(())
+    }
+
+    fn take(&mut self, source: &Source, reading: &Reading) -> Result<()> {
+        // The steps of `handle`, so that the visit is built in place.
+        let mut handle = DeviceHandle::new(source, &reading.device, self.device(source, &reading.device)?);
+        self.catch_up(&mut handle)?;
+        if reading.sequence.is_none() || !self.is_repeat(&mut handle, reading, reading.is_marker())? {
+            let gap = self.now() - handle.device.heard;
+            handle.device.clock.note_gap(gap);
+            handle.device.heard = self.now();
+            handle.is_speaking = true;
+            // Text that is kept only for a batch or a script must not make a broken sensor look alive.
+            let is_alive = !source.takes_any_text
+                || reading.is_marker()
+                || reading.fields.iter().any(|field| field.number.is_some());
+            for rule in
+                self.rules_of(source).filter(|rule| rule.operator.watches_arrivals() && is_alive && rule.wants(reading))
+            {
+                let mut instance = Context::open(self, rule, InstanceKey::Device(&handle))?;
+                instance.call(0, |instance| rule.operator.on_arrival(instance))?;
+                instance.finish()?;
+            }
+            self.give_time(&mut handle, reading)?;
+        }
+        self.close_device(handle)
+    }
+
+    /// Its sequence number has come, though the reading goes no further.
+    fn pass_over(&mut self, source: &Source, numbered: Option<&Reading>) -> Result<()> {
+        let mut is_repeat = false;
+        if let Some(reading) = numbered {
+            let mut handle = self.open_device(source, &reading.device)?;
+            is_repeat = handle.is_known() && self.is_repeat(&mut handle, reading, false)?;
+            self.close_device(handle)?;
+        }
+        self.count(source, Disposition::Filtered, u64::from(!is_repeat));
+        Ok(())
+    }
+
+    fn give_time(&mut self, handle: &mut DeviceHandle, reading: &Reading) -> Result<()> {
+        let (clock, now) = (&self.meta.clock, self.now());
+        let on_arrival = Placement { time: clock.wall().as_event_time(), moved: false, fresh: false, in_order: true };
+        let stamp = match reading.stamp {
+            Stamp::Arrival => return self.deliver(handle, reading, on_arrival),
+            Stamp::NeverSet => return self.deliver(handle, reading, Placement { moved: true, ..on_arrival }),
+            Stamp::Clock(time) | Stamp::Uptime(time) if !self.options.has_clock => {
+                return self.deliver(handle, reading, Placement { time, ..on_arrival });
+            }
+            Stamp::Clock(stamp) | Stamp::Uptime(stamp) => stamp,
+        };
+        handle.device.counts_uptime = matches!(reading.stamp, Stamp::Uptime(_));
+        let (sample, context) = (Observation { stamp, arrival: now }, self.clock_context(handle));
+        // A marker speaks of the past by design, so its stamp says nothing about the clock.
+        let verdict = match reading.is_marker() && handle.device.clock.has_passed(sample) {
+            true if handle.device.held.is_empty() => Verdict::Take,
+            true => Verdict::Hold,
+            false => handle.device.clock.observe(sample, &context),
+        };
+        match verdict {
+            Verdict::Take => self.conclude(handle, reading, sample, Fate::Keep),
+            Verdict::Hold => self.hold(handle, reading, sample),
+            Verdict::End(ending) => {
+                self.enqueue(handle, reading, sample)?;
+                self.settle(handle, ending)
+            }
+        }
+    }
+
+    fn enqueue(&mut self, handle: &mut DeviceHandle, reading: &Reading, sample: Observation) -> Result<()> {
+        self.state.rows.save(&held_key(handle, handle.device.held.end), &Held(sample, reading))?;
+        handle.device.held.end += 1;
+        self.counters().adjust(handle.source, |counters| counters.held += u64::from(!reading.is_marker()));
+        Ok(())
+    }
+
+    fn hold(&mut self, handle: &mut DeviceHandle, reading: &Reading, sample: Observation) -> Result<()> {
+        self.enqueue(handle, reading, sample)?;
+        // Its groups must wait for it, or it would be late by the time that it is settled.
+        let catalog = self.catalog;
+        for rule in
+            self.rules_of(handle.source).filter(|rule| rule.spec.has_groups() && catalog.head_of(rule).wants(reading))
+        {
+            if let Some(Ok(name)) = rule.spec.group_by.as_ref().map(|template| rule.group_of(template, reading)) {
+                let mut group = self.enter(rule, InstanceKey::Named(&name))?;
+                group.await_member(handle)?;
+                group.finish()?;
+            }
+        }
+        if handle.device.held.end - handle.device.held.start > limits::HELD_READINGS {
+            self.settle_oldest(handle, &Ending::Overflow, OVERFLOW)?;
+        }
+        Ok(())
+    }
+
+    /// Ends the device's hold, if it has one.
+    pub fn settle(&mut self, handle: &mut DeviceHandle, ending: Ending) -> Result<()> {
+        if !handle.device.held.is_empty() {
+            self.settle_oldest(handle, &ending, usize::MAX)?;
+            handle.device.held = 0..0;
+            handle.device.clock.end_hold();
+        }
+        Ok(())
+    }
+
+    fn settle_oldest(&mut self, handle: &mut DeviceHandle, ending: &Ending, most: usize) -> Result<()> {
+        let numbers = handle.device.held.clone();
+        let samples =
+            numbers.clone().map(|number| self.held::<serde::de::IgnoredAny>(handle, number).map(|held| held.0));
+        let fates =
+            handle.device.clock.fates(ending, &samples.collect::<Result<Vec<_>>>()?, &self.clock_context(handle));
+        for (number, fate) in numbers.zip(fates).take(most) {
+            let Held(sample, reading) = self.held::<Reading>(handle, number)?;
+            self.state.rows.delete(&held_key(handle, number))?;
+            handle.device.held.start += 1;
+            let count = u64::from(!reading.is_marker());
+            self.counters().adjust(handle.source, |counters| counters.held = counters.held.saturating_sub(count));
+            self.conclude(handle, &reading, sample, fate)?;
+        }
+        Ok(())
+    }
+
+    fn held<R: serde::de::DeserializeOwned>(&self, handle: &DeviceHandle, number: u64) -> Result<Held<R>> {
+        self.state
+            .rows
+            .load(&held_key(handle, number))?
+            .ok_or_else(|| StateError::Damaged("a held reading is gone".into()))
+    }
+
+    fn conclude(
+        &mut self,
+        handle: &mut DeviceHandle,
+        reading: &Reading,
+        sample: Observation,
+        fate: Fate,
+    ) -> Result<()> {
+        let context = self.clock_context(handle);
+        if let Some(placement) = handle.device.clock.place(fate, sample, &context) {
+            return self.deliver(handle, reading, placement);
+        }
+        self.count(handle.source, Disposition::Outlier, u64::from(!reading.is_marker()));
+        handle.device.counters.note(Disposition::Outlier);
+        self.emit(
+            Body::Outlier(ReadingRecord::of(&handle.source.name, reading, sample.stamp)),
+            Provenance { labels: handle.labels(), ..Provenance::default() },
+        );
+        Ok(())
+    }
+
+    /// Hands a reading with its time to the rules, and moves the watermark after it.
+    fn deliver(&mut self, handle: &mut DeviceHandle, reading: &Reading, placement: Placement) -> Result<()> {
+        let clock_epoch = self.meta.clock.clock_epoch();
+        let basis = match (reading.stamp, placement.moved) {
+            (Stamp::Arrival, _) => Basis::Arrival(clock_epoch),
+            (_, true) => Basis::Moved(clock_epoch),
+            (_, false) => Basis::Own,
+        };
+        let time = self.fit_into_epoch(handle, basis, placement)?;
+        handle.note_labels(reading);
+        let (labels, out_of_order) = (handle.has_labels().then(|| handle.labels()), handle.clock.out_of_order);
+        let labels = labels.as_deref().unwrap_or_default();
+        let (source, device, now) = (handle.source, &mut *handle.device, self.now());
+        device.watermark = device.watermark_now(&self.meta.clock);
+        device.basis = Some(basis);
+        let watermark = device.watermark_now(&self.meta.clock);
+        if time > device.highest && !reading.is_marker() {
+            (device.highest, device.projection) = (time, time.lead_over(device.heard));
+        }
+        let quiet_for = now - device.heard;
+        let own = Bounded(out_of_order);
+        let watermarks = if out_of_order == source.clock.out_of_order { &*source.watermarks } else { &own };
+        watermarks.on_reading(&mut device.as_seen_by_generator(quiet_for), reading, time);
+
+        let timing = Timing {
+            time,
+            corrected: matches!(basis, Basis::Moved(_)),
+            unsynced_period: basis.clock_epoch().and(self.meta.clock.unsynced_period()),
+        };
+        let sample = function::Sample {
+            reading,
+            source: Some(&source.name),
+            timing,
+            epoch: device.epoch,
+            labels,
+            window: None,
+            data: None,
+        };
+        let element = Element {
+            sample,
+            origin: &source.name,
+            source_id: Some(source.id),
+            device_watermark: watermark,
+            is_revision: false,
+        };
+        if !reading.is_marker() {
+            self.count(source, Disposition::Accepted, 1);
+            if self.options.reports_readings {
+                self.emit(Body::Reading(element.reading_record()), self.provenance(timing, labels.to_vec()));
+            }
+        }
+        let mut mishap = None;
+        for rule in self.rules_of(source).filter(|rule| rule.spec.from.is_none()) {
+            let fate = self.apply(rule, &element, handle)?;
+            self.count_at(rule, fate, u64::from(!reading.is_marker()));
+            mishap = mishap
+                .or(matches!(fate, Disposition::Late | Disposition::Rejected | Disposition::Failed).then_some(fate));
+        }
+        mishap.into_iter().for_each(|fate| handle.device.counters.note(fate));
+        self.deliver_messages(Some(handle))
+    }
+
+    /// Gives a reading to the first rule of a chain. Even one that the rule doesn't want moves its watermark.
+    fn apply(&mut self, rule: &Rule, element: &Element, handle: &DeviceHandle) -> Result<Disposition> {
+        let reading = element.sample.reading;
+        let is_wanted = rule.wants(reading);
+        let is_input = is_wanted && !reading.is_marker();
+        let fate = if is_input { Disposition::Accepted } else { Disposition::Filtered };
+        if rule.operator.watches_arrivals() && rule.followers.is_empty() {
+            return Ok(fate);
+        }
+        let incoming = IncomingReading { element, handle, is_wanted };
+        let Some(template) = &rule.spec.group_by else {
+            let instance = self.instance_at(handle, rule)?;
+            let mut context = Context::at_device(self, rule, handle, instance);
+            let fate = context.hear(incoming)?;
+            Instance::put_back(context.instance, &mut context.runtime.state)?;
+            return Ok(fate);
+        };
+        match rule.group_of(template, reading) {
+            Ok(name) => self.apply_at_group(rule, &name, incoming),
+            Err(reason) if is_input => self.reject_reading(element, reason),
+            Err(_) => Ok(fate),
+        }
+    }
+
+    #[inline(never)]
+    fn apply_at_group(&mut self, rule: &Rule, name: &str, incoming: IncomingReading) -> Result<Disposition> {
+        let mut context = Context::open(self, rule, InstanceKey::Named(name))?;
+        let fate = context.hear(incoming)?;
+        context.release().map(|()| fate)
+    }
+
+    /// Starts an epoch if the reading belongs to another clock than those before it, and would clash with them.
+    fn fit_into_epoch(&mut self, handle: &mut DeviceHandle, basis: Basis, placement: Placement) -> Result<EventTime> {
+        let Placement { time, moved, fresh, in_order } = placement;
+        let watermark = handle.device.watermark_now(&self.meta.clock);
+        let changes_clock = handle.device.basis.is_some_and(|before| before != basis);
+        // A better estimate of the skew must not make a reading late that was in order.
+        if moved && in_order && !changes_clock && handle.device.highest - time <= TOLERANCE * 2 {
+            return Ok(time.max(watermark + Span::MILLI));
+        }
+        // Times from an unsynchronised gateway may yet be moved, so they can't share a window with others.
+        if (fresh || changes_clock) && time <= watermark || changes_clock && self.meta.clock.unsynced_period().is_some()
+        {
+            self.start_epoch(handle)?;
+        }
+        Ok(time)
+    }
+}
+
+impl Context<'_, '_> {
+    #[inline(always)]
+    fn hear(&mut self, incoming: IncomingReading) -> Result<Disposition> {
+        let mut fate = Disposition::Filtered;
+        self.take(incoming, |instance| {
+            instance.call(0, |instance| {
+                if incoming.is_wanted && !incoming.element.sample.reading.is_marker() {
+                    fate = instance.rule.operator.on_reading(instance, incoming.element)?;
+                }
+                Ok(())
+            })
+        })?;
+        Ok(fate)
+    }
+}
+
+impl<'a> Runtime<'a> {
+    pub(in crate::engine) fn rules_of<'s>(&self, source: &'s Source) -> impl Iterator<Item = &'a Rule> + use<'a, 's> {
+        let rules = &self.catalog.rules;
+        source.rules.iter().filter_map(move |&at| rules.get(at))
+    }
+}

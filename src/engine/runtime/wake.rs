@@ -1,0 +1,52 @@
+//! The calls that no reading causes: those at a start, and those that the wake index has due.
+
+use super::Runtime;
+use super::address::{Owner, SourceId};
+use super::context::{Context, InstanceKey};
+use crate::model::time::Mono;
+use crate::storage::{Key, Result, Space, StateError};
+
+impl Runtime<'_> {
+    /// Starts the watch on devices that a rule expects.
+    pub(in crate::engine) fn await_expected(&mut self) -> Result<()> {
+        let catalog = self.catalog;
+        for source in catalog.sources.iter().filter(|source| catalog.planned.contains(&source.id)) {
+            for rule in source.rules.iter().filter_map(|&at| catalog.rules.get(at)) {
+                for name in rule.operator.expected() {
+                    let handle = self.open_device(source, name)?;
+                    let mut instance = self.enter(rule, InstanceKey::Device(&handle))?;
+                    rule.operator.on_start(&mut instance);
+                    instance.finish()?;
+                    self.close_device(handle)?;
+                }
+            }
+        }
+        self.deliver_messages(None)
+    }
+
+    pub(in crate::engine) fn wake_up(&mut self, address: &Key, due: Mono) -> Result<()> {
+        let catalog = self.catalog;
+        if address.starts_with(&Key::new(Space::EngineMeta)) {
+            return self.announce_outage(catalog.source(SourceId(address.after(&Key::new(Space::EngineMeta)).id()?))?);
+        }
+        if address.starts_with(&Key::new(Space::Message)) {
+            return self.wake_message(address);
+        }
+        let wake = |mut instance: Context| match instance.address() == *address {
+            true => instance.wake(due),
+            false => instance.wake_entry(address).and_then(|()| instance.finish()),
+        };
+        match Owner::of(address)? {
+            (Owner { source: Some(source), name }, None) => self.wake_device(catalog.source(source)?, name),
+            (Owner { source: Some(source), name }, Some(rule)) => {
+                let handle = self.open_device(catalog.source(source)?, name)?;
+                wake(self.enter(catalog.rule(rule)?, InstanceKey::Device(&handle))?)?;
+                self.close_device(handle)
+            }
+            (Owner { source: None, name }, Some(rule)) => {
+                wake(self.enter(catalog.rule(rule)?, InstanceKey::Named(name))?)
+            }
+            (Owner { source: None, .. }, None) => Err(StateError::Damaged("a timer has no owner".into())),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Takes what sources bring to the engine, or holds it off while intake is paused.
+
+use super::connection;
+use crate::decode::{TopicMessage, too_large};
+use crate::engine::Input;
+use crate::gateway::event::{ConnectionId, Defect, Delivery, Packet, Publish};
+use crate::gateway::{BROKER_WINDOW, Gateway};
+use crate::model::time::{Moment, Mono};
+use crate::storage::Result;
+
+/// Memory for packets that wait out a pause, for all links together.
+const DEFERRED_BYTES: usize = 2 << 20;
+
+/// What the gateway knows of a source without the engine, which it may have to rebuild.
+#[derive(Clone, Default)]
+pub(in crate::gateway) struct SourceState {
+    pub up: bool,
+    /// A reload has brought it, and the engine has yet to be told.
+    pub is_new: bool,
+    pub broker: Option<ConnectionId>,
+    /// Messages and lines since the last commit that no one would send again.
+    pub unsaved: u64,
+    /// Those that could not be kept, and have yet to be counted as rejected.
+    pub lost: u64,
+    /// By peer.
+    pub streams: hashbrown::HashMap<String, super::streams::StreamState>,
+}
+
+impl Gateway {
+    pub(in crate::gateway) fn take_packet(&mut self, id: ConnectionId, packet: Packet, now: Moment) -> Result<()> {
+        let is_paused = self.is_paused();
+        if let Packet::Publish(publish @ Publish { delivery: Delivery::AtMostOnce, .. }) = &packet {
+            // No one will send it again, so it counts even from a link that has been dropped.
+            let source = self
+                .connections
+                .get(&id)
+                .map(|connection| connection.peer.source)
+                .or_else(|| self.dropped.get(&id).copied());
+            return source.map_or(Ok(()), |source| self.take_unrepeatable(source, publish, now));
+        }
+        let Some(connection) = self.connections.get_mut(&id) else { return Ok(()) };
+        if !is_paused && connection.deferred.is_empty() && !connection.overflowed {
+            self.admit(id, packet, now)?;
+        } else if connection.overflowed || self.deferred_bytes + connection::weight(&packet) > DEFERRED_BYTES {
+            connection.overflowed = true;
+        } else {
+            self.deferred_bytes += connection::weight(&packet);
+            connection.defer(packet);
+        }
+        Ok(())
+    }
+
+    /// A message that no one will send again.
+    pub(in crate::gateway) fn take_unrepeatable(
+        &mut self,
+        source: usize,
+        publish: &Publish,
+        now: Moment,
+    ) -> Result<()> {
+        let is_paused = self.is_paused();
+        let Some(state) = self.sources.get_mut(source) else { return Ok(()) };
+        *(if is_paused { &mut state.lost } else { &mut state.unsaved }) += 1;
+        if is_paused { Ok(()) } else { self.take_message(source, publish, now) }
+    }
+
+    fn admit(&mut self, id: ConnectionId, packet: Packet, now: Moment) -> Result<()> {
+        let (Some(connection), Some(durable)) = (self.connections.get_mut(&id), &mut self.durable) else {
+            return Ok(());
+        };
+        let (source, was_owed) = (connection.peer.source, !connection.replies.is_empty());
+        // Until its answer is queued, a failure must still close the link.
+        let admitted =
+            connection.admit(packet, &mut durable.store, now).inspect_err(|_| connection.overflowed = true)?;
+        if !was_owed && !connection.replies.is_empty() {
+            self.owed.push(id);
+        }
+        let deadline =
+            connection.peer.client.is_some().then(|| connection.pacer.deadline()).filter(|due| *due < Mono::MAX);
+        self.due = [self.due, deadline].into_iter().flatten().min();
+        // A sender that ignores its window must not outrun what its session remembers.
+        let is_overdue = connection.replies.len() >= usize::from(BROKER_WINDOW);
+        admitted.map_or(Ok(()), |publish| self.take_message(source, &publish, now))?;
+        if is_overdue { self.commit() } else { Ok(()) }
+    }
+
+    fn take_message(&mut self, source: usize, publish: &Publish, now: Moment) -> Result<()> {
+        let (Some(durable), Publish { payload, retained, .. }) = (&mut self.durable, publish) else { return Ok(()) };
+        match str::from_utf8(&publish.topic) {
+            Ok(topic) if publish.defect.is_none() => {
+                let message = TopicMessage { topic, payload, retained: *retained };
+                durable.input(now, Input::Message { source, message })?;
+            }
+            topic => {
+                let limit = self.plan.sources[source].decoding.max_payload;
+                let reason = &match publish.defect {
+                    Some(Defect::Oversized) => too_large(limit),
+                    Some(Defect::Forbidden) => "the topic is not among the `topics` of its user".into(),
+                    None => "the topic is not UTF-8 text".into(),
+                };
+                durable.input(now, Input::Refused { source, topic: topic.ok(), payload, reason, count: 1 })?;
+            }
+        }
+        if durable.is_heavy() || self.is_over_limit() { self.commit() } else { Ok(()) }
+    }
+
+    /// Takes in what waited out a pause.
+    pub(in crate::gateway) fn resume_connections(&mut self, now: Moment) -> Result<()> {
+        let mut waiting: Vec<ConnectionId> = self
+            .connections
+            .iter()
+            .filter(|(_, connection)| connection.overflowed || !connection.deferred.is_empty())
+            .map(|(id, _)| *id)
+            .collect();
+        waiting.sort_unstable();
+        for id in waiting {
+            while !self.is_paused()
+                && let Some(packet) =
+                    self.connections.get_mut(&id).and_then(|connection| connection.deferred.pop_front())
+            {
+                self.deferred_bytes -= connection::weight(&packet);
+                self.admit(id, packet, now)?;
+            }
+            if !self.is_paused() && self.connections.get(&id).is_some_and(|connection| connection.overflowed) {
+                self.commit()?;
+                self.drop_connection(id, now)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts as rejected what could be neither kept nor held off.
+    pub(in crate::gateway) fn count_lost(&mut self, now: Moment) -> Result<()> {
+        let Some(durable) = self.durable.as_mut().filter(|_| self.fault.is_none()) else { return Ok(()) };
+        for (source, state) in self.sources.iter_mut().enumerate().filter(|(_, state)| state.lost > 0) {
+            let count = std::mem::take(&mut state.lost);
+            state.unsaved += count;
+            let reason = &format!("{count} frames, polls or QoS 0 messages came while nothing could be stored");
+            durable.input(now, Input::Refused { source, topic: None, payload: &[], reason, count })?;
+        }
+        Ok(())
+    }
+}

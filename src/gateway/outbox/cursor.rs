@@ -1,0 +1,104 @@
+//! Which records one sink is still owed.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::time::Wall;
+use crate::plan::Selection;
+
+/// The end of the range that takes in new records.
+const OPEN: u64 = u64::MAX;
+
+/// Records that a sink gave up to make room.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(in crate::gateway) struct Dropped {
+    pub records: u64,
+    /// The times at which the first and the last were made.
+    pub from: Wall,
+    pub to: Wall,
+}
+
+impl Dropped {
+    pub fn and(self, other: Option<Dropped>) -> Dropped {
+        let Some(other) = other else { return self };
+        Dropped { records: self.records + other.records, from: self.from.min(other.from), to: self.to.max(other.to) }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(in crate::gateway) struct Cursor {
+    pub sink: String,
+    /// Sequence numbers, in order. There is more than one range after a removal or a drop.
+    #[serde(with = "crate::storage::codec::ranges")]
+    pub owed: Vec<Range<u64>>,
+    /// What upstream has yet to be told was dropped.
+    pub dropped: Option<Dropped>,
+    /// The event that is telling it, which could be dropped in its turn.
+    pub notice: Option<(u64, Dropped)>,
+    selection: Selection,
+    /// What it took before each of these sequence numbers. A record stays for the sinks that it was made for.
+    earlier: Vec<(u64, Selection)>,
+}
+
+impl Cursor {
+    pub fn new(sink: &str) -> Cursor {
+        let (owed, selection, earlier) = Default::default();
+        Cursor { sink: sink.into(), owed, dropped: None, notice: None, selection, earlier }
+    }
+
+    pub fn selection_at(&self, sequence: u64) -> &Selection {
+        self.earlier.iter().find(|(before, _)| sequence < *before).map_or(&self.selection, |(_, earlier)| earlier)
+    }
+
+    /// Makes it take these records from `head` on, and still the last ones of the `removed` rules that it took.
+    pub fn select(&mut self, selection: &Selection, removed: &[&str], head: u64) {
+        let mut selection = selection.clone();
+        let taken = removed.iter().filter(|rule| !self.owed.is_empty() && self.selection.takes_rule(rule));
+        if let Some(rules) = &mut selection.rules {
+            rules.extend(taken.map(|rule| rule.to_string()));
+        }
+        if selection != self.selection {
+            self.earlier.push((head, std::mem::replace(&mut self.selection, selection)));
+        }
+        self.earlier.retain(|(before, _)| self.owed.first().is_some_and(|owed| owed.start < *before));
+    }
+
+    /// Where its backlog starts, unless the sink has been removed.
+    pub fn start(&self) -> Option<u64> {
+        self.owed.last().filter(|range| range.end == OPEN).map(|range| range.start)
+    }
+
+    /// Makes it take the records from `head` on, or not.
+    pub fn set_active(&mut self, active: bool, head: u64) {
+        match (active, self.start()) {
+            (true, None) => self.owed.push(head..OPEN),
+            (false, Some(_)) => self.cancel(head..OPEN),
+            _ => {}
+        }
+    }
+
+    pub fn owes(&self, sequence: u64) -> bool {
+        self.owed.iter().any(|range| range.contains(&sequence))
+    }
+
+    /// Upstream will be told of what is `dropped`.
+    pub fn give_up(&mut self, gone: Range<u64>, dropped: Option<Dropped>) {
+        let untold = self.notice.take_if(|(notice, _)| gone.contains(notice)).map(|(_, untold)| untold);
+        self.dropped = dropped.map(|dropped| dropped.and(untold).and(self.dropped)).or(self.dropped);
+        self.cancel(gone);
+    }
+
+    pub fn cancel(&mut self, gone: Range<u64>) {
+        subtract(&mut self.owed, &gone);
+    }
+}
+
+pub(in crate::gateway) fn subtract(ranges: &mut Vec<Range<u64>>, gone: &Range<u64>) {
+    if !gone.is_empty() {
+        let rest = ranges
+            .iter()
+            .flat_map(|range| [range.start..range.end.min(gone.start), range.start.max(gone.end)..range.end]);
+        *ranges = rest.filter(|range| !range.is_empty()).collect();
+    }
+}

@@ -1,0 +1,155 @@
+//! Reads an expression, by precedence climbing.
+
+use super::builtin::Builtin;
+use super::{Node, Operator};
+
+/// It bounds the depth of the tree too, and so the stack.
+const MAX_OPERANDS: usize = 200;
+
+const NOT: u8 = 3;
+const COMPARISON: u8 = 4;
+const SIGN: u8 = 8;
+/// With how tightly each binds. One that starts another comes after it.
+const OPERATORS: [(&str, Operator, u8); 16] = [
+    ("||", Operator::Or, 1),
+    ("or", Operator::Or, 1),
+    ("&&", Operator::And, 2),
+    ("and", Operator::And, 2),
+    ("==", Operator::Equal, COMPARISON),
+    ("!=", Operator::Unequal, COMPARISON),
+    ("<=", Operator::AtMost, COMPARISON),
+    (">=", Operator::AtLeast, COMPARISON),
+    ("<", Operator::Less, COMPARISON),
+    (">", Operator::Greater, COMPARISON),
+    ("??", Operator::OrElse, 5),
+    ("+", Operator::Add, 6),
+    ("-", Operator::Subtract, 6),
+    ("*", Operator::Multiply, 7),
+    ("/", Operator::Divide, 7),
+    ("%", Operator::Remainder, 7),
+];
+
+pub(super) fn parse(text: &str) -> Result<Node, String> {
+    let mut parser = Parser { rest: text.trim(), operands: 0 };
+    let root = parser.expression(0)?;
+    if parser.rest.is_empty() { Ok(root) } else { Err(parser.unexpected("an operator")) }
+}
+
+fn is_in_name(character: char) -> bool {
+    character.is_alphanumeric() || "_.".contains(character)
+}
+
+struct Parser<'a> {
+    /// It never starts with a space.
+    rest: &'a str,
+    operands: usize,
+}
+
+impl<'a> Parser<'a> {
+    fn sees(&self, token: &str) -> bool {
+        self.rest
+            .strip_prefix(token)
+            .is_some_and(|after| !(token.ends_with(is_in_name) && after.starts_with(is_in_name)))
+    }
+
+    fn take(&mut self, bytes: usize) -> &'a str {
+        let (taken, rest) = self.rest.split_at(bytes);
+        self.rest = rest.trim_start();
+        taken
+    }
+
+    fn accept(&mut self, token: &str) -> bool {
+        self.sees(token) && !self.take(token.len()).is_empty()
+    }
+
+    fn close(&mut self) -> Result<(), String> {
+        if self.accept(")") { Ok(()) } else { Err(self.unexpected("`)`")) }
+    }
+
+    fn unexpected(&self, wanted: &str) -> String {
+        let advice = match self.rest.chars().next() {
+            None => return format!("the expression ends where {wanted} should come"),
+            Some('=') => "; to compare, write `==`",
+            Some('^' | '*') => "; for a power, write pow(x, 2)",
+            Some('&' | '|') => "; write `&&` or `||`, and bit(x, 3) for one bit",
+            Some(',') => "; numbers have a decimal point",
+            Some('{') => "; fields are named without braces here",
+            _ => "; a name with other characters than letters, digits, `_` and `.` goes in backticks",
+        };
+        format!("expected {wanted} at {:?}{advice}", self.rest.chars().take(20).collect::<String>())
+    }
+
+    /// Takes operators that bind tighter than `floor`.
+    fn expression(&mut self, floor: u8) -> Result<Node, String> {
+        let (mut left, mut last) = (self.operand()?, 0);
+        while let Some(&(token, operator, binding)) =
+            OPERATORS.iter().find(|(token, ..)| self.sees(token)).filter(|(.., binding)| *binding > floor)
+        {
+            if (std::mem::replace(&mut last, binding), binding) == (COMPARISON, COMPARISON) {
+                return Err("comparisons don't chain; write `1 < x && x < 5`".into());
+            }
+            self.take(token.len());
+            left = Node::Binary(operator, Box::new([left, self.expression(binding)?]));
+        }
+        Ok(left)
+    }
+
+    fn operand(&mut self) -> Result<Node, String> {
+        self.operands += 1;
+        if self.operands > MAX_OPERANDS {
+            return Err("the expression is too long; split it into computed fields".into());
+        }
+        if self.accept("!") || self.accept("not") {
+            return Ok(Node::Not(Box::new(self.expression(NOT)?)));
+        }
+        if self.accept("-") {
+            return Ok(Node::Binary(Operator::Subtract, Box::new([Node::Number(0.0), self.expression(SIGN)?])));
+        }
+        if self.accept("(") {
+            let inner = self.expression(0)?;
+            return self.close().map(|()| inner);
+        }
+        match self.rest.chars().next() {
+            Some(quote @ ('\'' | '"' | '`')) => {
+                let length = self.rest[1..].find(quote).ok_or_else(|| format!("a {quote} has no closing one"))?;
+                let quoted = self.take(length + 2)[1..=length].to_owned();
+                Ok(if quote == '`' { Node::Name(quoted) } else { Node::Text(quoted) })
+            }
+            Some('0'..='9' | '.') => self.number(),
+            Some(first) if is_in_name(first) => self.name(),
+            _ => Err(self.unexpected("a field, a number or 'text'")),
+        }
+    }
+
+    fn number(&mut self) -> Result<Node, String> {
+        let is_hex = self.rest.starts_with("0x");
+        let is_sign = |at: usize, next: char| !is_hex && "+-".contains(next) && self.rest[..at].ends_with(['e', 'E']);
+        let end = self.rest.char_indices().find(|&(at, next)| !is_in_name(next) && !is_sign(at, next));
+        let written = self.take(end.map_or(self.rest.len(), |(at, _)| at));
+        let number = match written.strip_prefix("0x") {
+            Some(digits) => u32::from_str_radix(digits, 16).ok().map(f64::from),
+            None => written.parse().ok(),
+        };
+        number
+            .map(Node::Number)
+            .ok_or_else(|| format!("{written} is no number; as a field's name it goes in backticks"))
+    }
+
+    fn name(&mut self) -> Result<Node, String> {
+        let name = self.take(self.rest.find(|next| !is_in_name(next)).unwrap_or(self.rest.len()));
+        if !self.accept("(") {
+            return Ok(match name {
+                "true" => Node::Number(1.0),
+                "false" => Node::Number(0.0),
+                "null" => return Err("to ask whether a field is there, write has(field)".into()),
+                _ => Node::Name(name.into()),
+            });
+        }
+        let mut arguments = vec![self.expression(0)?];
+        while self.accept(",") {
+            arguments.push(self.expression(0)?);
+        }
+        self.close()?;
+        Ok(Node::Call(Builtin::find(name, arguments.len())?, arguments))
+    }
+}

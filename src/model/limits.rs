@@ -1,0 +1,40 @@
+//! The fixed bounds on input. `docs/durability.md` and `docs/functions.md` list them for users.
+
+use super::time::Span;
+
+/// Levels of objects and arrays in a JSON payload.
+pub const NESTING: usize = 32;
+/// Numbers, texts and booleans in one reading's payload, used or not.
+pub const PAYLOAD_FIELDS: usize = 8192;
+/// Values in one reading, and distinct fields in one window.
+pub const FIELDS: usize = 1024;
+/// Bytes in a device id, a group's name or a field's name.
+pub const NAME_BYTES: usize = 256;
+/// Readings that one device may have on hold.
+pub const HELD_READINGS: u64 = 10_000;
+/// Windows that a sliding window may put one reading into.
+pub const OVERLAP: i64 = 10_000;
+/// Bytes of a rejected payload that its record quotes.
+pub const QUOTED_BYTES: usize = 512;
+/// Rejected readings of one payload that get a record. All are counted.
+pub const REJECTIONS: usize = 100;
+/// Bytes that all connections of a listener together may hold in large packets.
+pub const LISTENER_BUFFER: usize = 16 << 20;
+/// Values, items and entries in the state of one address.
+pub const STATE_ENTRIES: usize = 10_000;
+/// Bytes of them.
+pub const STATE_BYTES: usize = 4 << 20;
+/// Bytes that one call of a function reads, writes and sends.
+pub const CALL_BYTES: usize = 3 * STATE_BYTES;
+/// Timers at one address, and delayed messages from it.
+pub const TIMERS: usize = 1024;
+/// Records and messages from one call, messages that follow from one input, and repeats of a timer in one step.
+pub const MESSAGES: usize = 10_000;
+/// Messages and timers in a row, each caused by the one before, without a real wait among them.
+pub const HOPS: u16 = 256;
+pub const REAL_WAIT: Span = Span(100);
+/// Steps of a script in one call.
+pub const SCRIPT_OPERATIONS: u64 = 200_000;
+/// Items of arrays, and properties of maps, in one value of a script with all that is nested in it.
+pub const SCRIPT_ITEMS: usize = 20_000;
+pub const SCRIPT_PROPERTIES: usize = 50_000;

@@ -1,0 +1,65 @@
+//! Text with `{variables}` in it: device ids, field names, group names and upstream topics.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Piece {
+    Text(String),
+    Variable(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Template(Vec<Piece>);
+
+impl TryFrom<String> for Template {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Template, String> {
+        let malformed = || "braces come in pairs around a name, as in \"{model}-{id}\"".to_owned();
+        let mut pieces = text.split('{');
+        let mut parts = vec![Piece::Text(pieces.next().unwrap_or_default().into())];
+        for piece in pieces {
+            let (name, after) = piece.split_once('}').filter(|(name, _)| !name.is_empty()).ok_or_else(malformed)?;
+            parts.extend([Piece::Variable(name.into()), Piece::Text(after.into())]);
+        }
+        parts.retain(|part| *part != Piece::Text(String::new()));
+        if parts.iter().any(|part| matches!(part, Piece::Text(text) if text.contains('}'))) {
+            return Err(malformed());
+        }
+        if parts.is_empty() {
+            return Err("this can't be empty; write a name, or a template such as \"{id}\"".into());
+        }
+        Ok(Template(parts))
+    }
+}
+
+impl From<Template> for String {
+    fn from(template: Template) -> String {
+        let pieces = template.0.into_iter().map(|part| match part {
+            Piece::Text(text) => text,
+            Piece::Variable(name) => format!("{{{name}}}"),
+        });
+        pieces.collect()
+    }
+}
+
+impl Template {
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|part| match part {
+            Piece::Variable(name) => Some(name.as_str()),
+            Piece::Text(_) => None,
+        })
+    }
+
+    /// Appends the text to `out`. The error is the name of a variable that has no value.
+    pub fn fill<V: AsRef<str>>(&self, out: &mut String, value: impl Fn(&str) -> Option<V>) -> Result<(), &str> {
+        for part in &self.0 {
+            match part {
+                Piece::Text(text) => out.push_str(text),
+                Piece::Variable(name) => out.push_str(value(name).ok_or(name.as_str())?.as_ref()),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,216 @@
+//! The three clocks as distinct types, all in milliseconds. Arithmetic saturates, so no stamp can overflow it.
+
+use std::fmt;
+use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// A signed length of time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Span(pub i64);
+
+impl Span {
+    pub const ZERO: Span = Span(0);
+    pub const MILLI: Span = Span(1);
+    pub const SECOND: Span = Span(1000);
+    pub const MINUTE: Span = Span(60_000);
+    pub const HOUR: Span = Span(3_600_000);
+    pub const DAY: Span = Span(86_400_000);
+
+    pub const fn seconds(seconds: i64) -> Span {
+        Span(seconds * 1000)
+    }
+
+    /// As a configuration writes it: `250ms`, `1h30m`, up to 100 years.
+    pub fn parse(text: &str) -> Option<Span> {
+        let (mut rest, mut millis) = (text.trim(), 0.0);
+        loop {
+            let (number, unit, after) = quantity(rest)?;
+            let unit = match unit {
+                "ms" => Span::MILLI,
+                "s" => Span::SECOND,
+                "m" | "min" => Span::MINUTE,
+                "h" => Span::HOUR,
+                "d" => Span::DAY,
+                "w" => Span::DAY * 7,
+                _ => return None,
+            };
+            (rest, millis) = (after, millis + number * unit.0 as f64);
+            if rest.is_empty() {
+                return Some(Span(millis.round() as i64)).filter(|span| *span <= Span::DAY * 36_525);
+            }
+        }
+    }
+
+    pub fn abs(self) -> Span {
+        Span(self.0.saturating_abs())
+    }
+
+    /// A negative span becomes zero.
+    pub fn to_duration(self) -> Duration {
+        Duration::from_millis(self.0.max(0).unsigned_abs())
+    }
+}
+
+/// Splits `"1.5 h"` into a number and a unit, and returns the rest.
+pub(crate) fn quantity(text: &str) -> Option<(f64, &str, &str)> {
+    let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+    let rest = rest.trim_start();
+    let (unit, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
+    Some((number.parse().ok()?, unit, rest.trim_start()))
+}
+
+impl Add for Span {
+    type Output = Span;
+    fn add(self, other: Span) -> Span {
+        Span(self.0.saturating_add(other.0))
+    }
+}
+
+impl Sub for Span {
+    type Output = Span;
+    fn sub(self, other: Span) -> Span {
+        Span(self.0.saturating_sub(other.0))
+    }
+}
+
+impl Neg for Span {
+    type Output = Span;
+    fn neg(self) -> Span {
+        Span(self.0.saturating_neg())
+    }
+}
+
+impl Mul<i64> for Span {
+    type Output = Span;
+    fn mul(self, factor: i64) -> Span {
+        Span(self.0.saturating_mul(factor))
+    }
+}
+
+impl Div<i64> for Span {
+    type Output = Span;
+    fn div(self, divisor: i64) -> Span {
+        Span(self.0.checked_div(divisor).unwrap_or(self.0))
+    }
+}
+
+/// As a configuration writes it, in the largest unit that divides it.
+impl fmt::Display for Span {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let units = [(Span::DAY, "d"), (Span::HOUR, "h"), (Span::MINUTE, "m"), (Span::SECOND, "s")];
+        let fitting = units.into_iter().find(|(unit, _)| self.0 % unit.0 == 0);
+        let (unit, name) = fitting.unwrap_or((Span::MILLI, "ms"));
+        write!(f, "{}{name}", self.0 / unit.0)
+    }
+}
+
+macro_rules! instant {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(pub i64);
+
+        impl $name {
+            pub const MIN: $name = $name(i64::MIN);
+            pub const MAX: $name = $name(i64::MAX);
+        }
+
+        impl Add<Span> for $name {
+            type Output = $name;
+            fn add(self, span: Span) -> $name {
+                $name(self.0.saturating_add(span.0))
+            }
+        }
+
+        impl Sub<Span> for $name {
+            type Output = $name;
+            fn sub(self, span: Span) -> $name {
+                $name(self.0.saturating_sub(span.0))
+            }
+        }
+
+        impl Sub for $name {
+            type Output = Span;
+            fn sub(self, earlier: $name) -> Span {
+                Span(self.0.saturating_sub(earlier.0))
+            }
+        }
+    };
+}
+
+instant! {
+    /// When something was measured, since 1970: a device's stamp, or the time that a reading was given.
+    EventTime
+}
+
+instant! {
+    /// The gateway's wall clock, since 1970. It can step either way.
+    Wall
+}
+
+instant! {
+    /// The gateway's monotonic clock. It never steps.
+    Mono
+}
+
+impl EventTime {
+    /// The years 1 to 9000, which leaves calendar arithmetic room at both ends.
+    pub const PLAUSIBLE: std::ops::Range<EventTime> = EventTime(-62_135_596_800_000)..EventTime(221_845_392_000_000);
+
+    /// The nearest time that is this long after a midnight in UTC.
+    pub fn nearest_at(self, time_of_day: Span) -> EventTime {
+        let half = Span::DAY / 2;
+        self + Span((time_of_day - Span(self.0) + half).0.rem_euclid(Span::DAY.0)) - half
+    }
+
+    /// How far this time is ahead of the monotonic clock. It is constant for a clock that runs true.
+    pub fn lead_over(self, mono: Mono) -> Span {
+        Span(self.0) - Span(mono.0)
+    }
+
+    /// When a clock with this lead shows this time.
+    pub fn reached_with(self, lead: Span) -> Mono {
+        Mono(self.0) - lead
+    }
+
+    /// When a clock with this lead has gone past this time.
+    pub fn passed_with(self, lead: Span) -> Mono {
+        (self + Span::MILLI).reached_with(lead)
+    }
+}
+
+impl Mono {
+    /// The first of two deadlines, either of which may be absent.
+    #[inline(always)]
+    pub(crate) fn sooner(one: Option<Mono>, other: Option<Mono>) -> Option<Mono> {
+        if let (Some(one), Some(other)) = (one, other) { Some(one.min(other)) } else { one.or(other) }
+    }
+
+    /// What a clock with this lead shows now.
+    pub fn shown_with(self, lead: Span) -> EventTime {
+        EventTime(self.0) + lead
+    }
+}
+
+impl Wall {
+    pub fn as_event_time(self) -> EventTime {
+        EventTime(self.0)
+    }
+}
+
+/// One look at the machine's clocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Moment {
+    pub wall: Wall,
+    /// Counted from any origin that holds until the next reboot.
+    pub mono: Mono,
+    /// Whether the kernel calls the wall clock synchronised.
+    pub synced: bool,
+}
+
+/// A clock further behind than this was never set.
+pub(crate) const NEVER_SET: Span = Span(365 * Span::DAY.0);

@@ -1,0 +1,21 @@
+//! The address of another machine.
+
+use std::fmt;
+
+use super::ClientTls;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Remote {
+    pub host: String,
+    pub port: u16,
+    pub tls: Option<ClientTls>,
+}
+
+impl fmt::Display for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "[{}]:{}", self.host, self.port),
+            false => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}

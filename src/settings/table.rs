@@ -1,0 +1,94 @@
+//! A table whose keys depend on its `type`. Each group of keys is taken out into a struct of its own, and what is left
+//! is unknown. Serde's `tag` and `flatten` would do the same, but lose the places of errors.
+
+use serde::de::{DeserializeOwned, Deserializer, Visitor};
+use serde::{Deserialize, forward_to_deserialize_any};
+use toml::de::{DeTable, DeValue};
+
+use super::{Diagnostic, Name, Result, Spanned, Text, error_at};
+
+pub(crate) struct Table<'i> {
+    keys: toml::Spanned<DeTable<'i>>,
+    known: Vec<&'static str>,
+    pub name: Spanned<String>,
+    pub kind: Spanned<String>,
+}
+
+#[derive(Deserialize)]
+struct Head {
+    name: Spanned<Text<Name>>,
+    #[serde(rename = "type")]
+    kind: Spanned<String>,
+}
+
+impl<'i> Table<'i> {
+    /// Takes the tables called `[[title]]` out of a file.
+    pub fn all(root: &mut DeTable<'i>, title: &str) -> Result<Vec<Table<'i>>> {
+        let Some((key, value)) = root.remove_entry(title) else { return Ok(Vec::new()) };
+        let misshapen = || Diagnostic::at(key.span(), format!("expected [[{title}]] tables"));
+        let DeValue::Array(items) = value.into_inner() else { return Err(misshapen()) };
+        let table = |item: toml::Spanned<DeValue<'i>>| {
+            let (span, DeValue::Table(keys)) = (item.span(), item.into_inner()) else { return Err(misshapen()) };
+            let (mut keys, mut known) = (toml::Spanned::new(span, keys), Vec::new());
+            let Head { name, kind } = Head::deserialize(Taking { keys: &mut keys, known: &mut known })?;
+            Ok(Table { keys, known, name: name.map(|name| name.0.0), kind })
+        };
+        items.into_iter().map(table).collect()
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.keys.get_ref().contains_key(key)
+    }
+
+    pub fn take<T: DeserializeOwned>(&mut self) -> Result<T> {
+        Ok(T::deserialize(Taking { keys: &mut self.keys, known: &mut self.known })?)
+    }
+
+    /// Takes the last group of keys. A misspelt key is the likely cause of other faults, so this comes before them.
+    pub fn take_last<T: DeserializeOwned>(&mut self) -> Result<T> {
+        let taken = self.take()?;
+        let Some(key) = self.keys.get_ref().keys().min_by_key(|key| key.span().start) else { return Ok(taken) };
+        let (kind, known) = (self.kind.get_ref(), self.known.join("`, `"));
+        Err(Diagnostic::unknown_key(
+            key.span(),
+            key.get_ref(),
+            &format!("with type = \"{kind}\", the keys are `{known}`"),
+        ))
+    }
+
+    pub fn unknown_type<'a, T>(&self, known: impl IntoIterator<Item = &'a str>) -> Result<T> {
+        error_at(&self.kind, format!("unknown type; expected `{}`", Vec::from_iter(known).join("`, `")))
+    }
+}
+
+/// Hands a struct the keys that it names.
+struct Taking<'t, 'i> {
+    keys: &'t mut toml::Spanned<DeTable<'i>>,
+    known: &'t mut Vec<&'static str>,
+}
+
+impl<'i> Deserializer<'i> for Taking<'_, 'i> {
+    type Error = toml::de::Error;
+
+    fn deserialize_struct<V: Visitor<'i>>(
+        self,
+        name: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Self::Error> {
+        self.known.extend(fields);
+        let own = fields.iter().filter_map(|field| self.keys.get_mut().remove_entry(*field)).collect();
+        toml::de::ValueDeserializer::from(toml::Spanned::new(self.keys.span(), DeValue::Table(own)))
+            .deserialize_struct(name, fields, visitor)
+    }
+
+    fn deserialize_any<V: Visitor<'i>>(self, visitor: V) -> Result<V::Value, Self::Error> {
+        visitor.visit_unit()
+    }
+
+    forward_to_deserialize_any! {
+        <W: Visitor<'i>>
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option unit unit_struct
+        newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+    }
+}

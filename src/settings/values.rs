@@ -1,0 +1,256 @@
+//! The small value types of settings. Each one's error says what would be right.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::net::SocketAddr;
+use std::ops::Range;
+
+use jiff::tz::TimeZone;
+use serde::de::{Deserialize, Deserializer, Error, Visitor};
+
+use super::{Result, error_at};
+use crate::model::expression::Expression;
+use crate::model::time::{Span, quantity};
+use crate::plan::{Length, Protocol};
+
+/// A value, with its place in the file.
+#[derive(Clone, Debug)]
+pub(crate) struct Spanned<T> {
+    span: Range<usize>,
+    value: T,
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Spanned<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        toml::Spanned::deserialize(deserializer).map(|own| Spanned { span: own.span(), value: own.into_inner() })
+    }
+}
+
+impl<T> Spanned<T> {
+    pub fn span(&self) -> Range<usize> {
+        self.span.clone()
+    }
+
+    pub fn get_ref(&self) -> &T {
+        &self.value
+    }
+
+    pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Spanned<U> {
+        Spanned { span: self.span, value: convert(self.value) }
+    }
+}
+
+impl Spanned<Expression> {
+    pub fn names(&self) -> Vec<Spanned<String>> {
+        self.value.names().into_iter().map(|name| Spanned { span: self.span(), value: name.into() }).collect()
+    }
+}
+
+#[derive(Clone, Copy, Debug, serde::Deserialize)]
+#[serde(try_from = "f64")]
+pub(crate) struct Finite(pub f64);
+
+impl TryFrom<f64> for Finite {
+    type Error = &'static str;
+
+    fn try_from(number: f64) -> Result<Finite, Self::Error> {
+        if number.is_finite() { Ok(Finite(number)) } else { Err("expected a finite number") }
+    }
+}
+
+/// A value that a configuration writes as a string.
+pub(crate) trait FromText: Sized {
+    const EXPECTED: &'static str;
+    fn from_text(text: &str) -> Option<Self>;
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Text<T>(pub T);
+
+impl<'de, T: FromText> Deserialize<'de> for Text<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Parse<T>(PhantomData<T>);
+
+        impl<T: FromText> Visitor<'_> for Parse<T> {
+            type Value = Text<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(T::EXPECTED)
+            }
+
+            fn visit_str<E: Error>(self, text: &str) -> Result<Text<T>, E> {
+                T::from_text(text).map(Text).ok_or_else(|| E::custom(format!("expected {}", T::EXPECTED)))
+            }
+        }
+        deserializer.deserialize_str(Parse(PhantomData))
+    }
+}
+
+/// A setting that may be left out, with its place in the file.
+pub(crate) type Setting<T> = Option<Spanned<T>>;
+
+pub(crate) fn value<T: Clone>(setting: &Setting<Text<T>>) -> Option<T> {
+    setting.as_ref().map(|setting| setting.get_ref().0.clone())
+}
+
+pub(crate) fn plain<T: Clone>(setting: &Setting<T>) -> Option<T> {
+    setting.as_ref().map(|setting| setting.get_ref().clone())
+}
+
+pub(crate) fn at_least(setting: &Setting<Text<Span>>, least: Span) -> Result<Option<Span>> {
+    match setting {
+        Some(span) if span.get_ref().0 < least => error_at(span, format!("this must be at least \"{least}\"")),
+        _ => Ok(value(setting)),
+    }
+}
+
+/// Refuses a key that has no meaning beside the table's other settings.
+pub(crate) fn only_for<T>(setting: &Setting<T>, applies: bool, owner: &str) -> Result<()> {
+    match setting {
+        Some(setting) if !applies => {
+            error_at(setting, format!("this key goes with {owner}; set that, or remove the key"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn required<'a, T>(
+    setting: &'a Setting<T>,
+    beside: &Spanned<impl Sized>,
+    example: &str,
+) -> Result<&'a Spanned<T>> {
+    setting.as_ref().map_or_else(|| error_at(beside, format!("this needs one more key, such as: {example}")), Ok)
+}
+
+/// Refuses a list that is empty or names something twice.
+pub(crate) fn distinct<T: PartialEq + Clone>(list: &Setting<Vec<Spanned<T>>>) -> Result<Option<Vec<T>>> {
+    let Some(list) = list else { return Ok(None) };
+    let items = list.get_ref();
+    if items.is_empty() {
+        return error_at(list, "this list is empty; fill it, or leave the key out");
+    }
+    match (1..items.len()).find(|&at| items[..at].iter().any(|earlier| earlier.get_ref() == items[at].get_ref())) {
+        Some(at) => error_at(&items[at], "this stands in the list twice"),
+        None => Ok(Some(items.iter().map(|item| item.get_ref().clone()).collect())),
+    }
+}
+
+impl FromText for Span {
+    const EXPECTED: &'static str = r#"a duration of up to 100 years, such as "250ms", "5s", "2m", "1h30m" or "30d""#;
+
+    fn from_text(text: &str) -> Option<Span> {
+        Span::parse(text)
+    }
+}
+
+/// A duration that may be negative.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Offset(pub Span);
+
+impl FromText for Offset {
+    const EXPECTED: &'static str = r#"a duration such as "15m", "6h" or "-30m""#;
+
+    fn from_text(text: &str) -> Option<Offset> {
+        match text.strip_prefix('-') {
+            Some(text) => Span::from_text(text).map(|span| Offset(-span)),
+            None => Span::from_text(text).map(Offset),
+        }
+    }
+}
+
+impl FromText for Length {
+    const EXPECTED: &'static str = r#"a length above zero, such as "10s", "5m", "1h", "1d", "1w" or "1mo""#;
+
+    fn from_text(text: &str) -> Option<Length> {
+        match text.strip_suffix("mo") {
+            Some(months) => months.trim().parse().ok().filter(|n| (1..=1200).contains(n)).map(Length::Months),
+            None => Span::from_text(text).filter(|span| *span > Span::ZERO).map(Length::Fixed),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ByteSize(pub u64);
+
+impl FromText for ByteSize {
+    const EXPECTED: &'static str = r#"a size such as "64KiB", "500MB" or "1GiB""#;
+
+    fn from_text(text: &str) -> Option<ByteSize> {
+        let (number, unit, "") = quantity(text.trim())? else { return None };
+        let unit: u64 = match unit {
+            "B" => 1,
+            "kB" | "KB" => 1000,
+            "MB" => 1_000_000,
+            "GB" => 1_000_000_000,
+            "KiB" => 1 << 10,
+            "MiB" => 1 << 20,
+            "GiB" => 1 << 30,
+            _ => return None,
+        };
+        Some(ByteSize((number * unit as f64) as u64))
+    }
+}
+
+impl FromText for TimeZone {
+    const EXPECTED: &'static str = r#"the name of a time zone, such as "Europe/Berlin" or "UTC""#;
+
+    fn from_text(text: &str) -> Option<TimeZone> {
+        TimeZone::get(text).ok()
+    }
+}
+
+impl FromText for SocketAddr {
+    const EXPECTED: &'static str = r#"an IP address and a port, such as "127.0.0.1:1883" or "0.0.0.0:1883""#;
+
+    fn from_text(text: &str) -> Option<SocketAddr> {
+        text.replace("localhost:", "127.0.0.1:").parse().ok()
+    }
+}
+
+/// The name of a source, rule or sink.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Name(pub String);
+
+impl FromText for Name {
+    const EXPECTED: &'static str = r#"a name of 1 to 64 bytes without `/`, `+` or `#`, such as "plant""#;
+
+    fn from_text(text: &str) -> Option<Name> {
+        let is_fit = (1..=64).contains(&text.len()) && !text.contains(|c: char| c.is_control() || "/+#".contains(c));
+        is_fit.then(|| Name(text.into()))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Delimiter(pub u8);
+
+impl FromText for Delimiter {
+    const EXPECTED: &'static str = r#"one ASCII character, such as "," or ";", or "\t" in double quotes for a tab"#;
+
+    fn from_text(text: &str) -> Option<Delimiter> {
+        match text.as_bytes() {
+            &[byte] if !b"\"\r\n\0".contains(&byte) => Some(Delimiter(byte)),
+            _ => None,
+        }
+    }
+}
+
+impl FromText for Protocol {
+    const EXPECTED: &'static str = r#""auto", "5" or "3.1.1", in quotes"#;
+
+    fn from_text(text: &str) -> Option<Protocol> {
+        let known = [("auto", Protocol::Auto), ("5", Protocol::V5), ("3.1.1", Protocol::V311)];
+        known.into_iter().find(|(name, _)| *name == text).map(|(_, protocol)| protocol)
+    }
+}
+
+/// Text that must not be printed.
+#[derive(Clone, Default, PartialEq, serde::Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(transparent)]
+pub struct Secret(pub String);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("(secret)")
+    }
+}

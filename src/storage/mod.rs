@@ -1,0 +1,125 @@
+//! The engine's only way to stored state: ordered rows of bytes, and a cache that holds them decoded.
+
+mod cache;
+pub mod codec;
+mod key;
+mod memory;
+pub mod redb;
+
+use std::cmp::Ordering;
+use std::ops::Range;
+
+pub use cache::{Cache, CachedRows, Lease, NextUse, Peek, Row, Shortcut};
+pub use key::{Key, KeyReader, Space};
+pub use memory::MemoryRows;
+pub(crate) use memory::walk;
+
+/// State could not be read or written. Whatever was built on it must be thrown away and loaded again.
+#[derive(Debug, thiserror::Error)]
+pub enum StateError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error("{0}")]
+    Damaged(String),
+    #[error("the file was removed while it was in use")]
+    Vanished,
+    #[error("another process has the file open")]
+    InUse,
+    #[error("the file has format version {0}, which is newer than this program")]
+    Newer(u64),
+}
+
+impl From<serde_json::Error> for StateError {
+    fn from(error: serde_json::Error) -> StateError {
+        StateError::Damaged(format!("a record is not the JSON that it should be: {error}"))
+    }
+}
+
+pub type Result<T> = std::result::Result<T, StateError>;
+
+/// The end of a range that a search starts from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum End {
+    First,
+    Last,
+}
+
+impl End {
+    pub(crate) fn take<T>(self, items: &mut impl DoubleEndedIterator<Item = T>) -> Option<T> {
+        if self == End::First { items.next() } else { items.next_back() }
+    }
+
+    /// The key that is nearer to this end is the lesser.
+    pub(crate) fn order(self, a: &[u8], b: &[u8]) -> Ordering {
+        if self == End::First { a.cmp(b) } else { b.cmp(a) }
+    }
+}
+
+/// Is shown a row's key and value, and says whether it wants the next.
+pub type Visitor<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<bool>;
+
+/// Rows in the order of their keys. Reads see all earlier writes.
+pub trait Rows {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
+    fn put(&mut self, key: &[u8], value: Vec<u8>);
+    fn delete(&mut self, key: &[u8]) -> Result<()>;
+    /// Shows the rows in a range, from one of its ends. Like `get`, it knows nothing of changes that are in a cache.
+    fn scan(&self, range: Range<&[u8]>, from: End, visit: Visitor) -> Result<()>;
+}
+
+impl dyn Rows + '_ {
+    /// For rows that are too seldom read to deserve a place in the cache.
+    pub fn load<T: serde::de::DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
+        self.get(key)?.map(|bytes| codec::decode(&bytes)).transpose()
+    }
+
+    pub fn save<T: serde::Serialize>(&mut self, key: &Key, value: &T) -> Result<()> {
+        self.put(key, codec::encode(value)?);
+        Ok(())
+    }
+
+    fn nearest(&self, range: Range<&[u8]>, to: End) -> Result<Option<Key>> {
+        let mut found = None;
+        self.scan(range, to, &mut |key, _| {
+            found = Some(key.into());
+            Ok(false)
+        })?;
+        Ok(found)
+    }
+
+    /// The lowest key in the range.
+    pub fn first(&self, range: Range<&[u8]>) -> Result<Option<Key>> {
+        self.nearest(range, End::First)
+    }
+
+    /// The highest key in the range.
+    pub fn last(&self, range: Range<&[u8]>) -> Result<Option<Key>> {
+        self.nearest(range, End::Last)
+    }
+
+    /// Shows the number, key and value of each row whose key is `prefix` and a number in the range.
+    fn scan_numbered(
+        &self,
+        prefix: &Key,
+        range: Range<i64>,
+        from: End,
+        mut visit: impl FnMut(i64, &[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let (start, end) = (prefix.clone().number(range.start), prefix.clone().number(range.end));
+        self.scan(&start..&end, from, &mut |key, value| {
+            visit(Key::from(key).after(prefix).number()?, key, value).map(|()| true)
+        })
+    }
+
+    /// The lowest key that starts with `prefix` and is not below `from`.
+    pub fn first_from(&self, prefix: &Key, from: &Key) -> Result<Option<Key>> {
+        self.first(from..&prefix.end())
+    }
+
+    /// The keys that start with `prefix`, in order. An error is the last item.
+    pub fn keys_under(&self, prefix: &Key) -> impl Iterator<Item = Result<Key>> {
+        std::iter::successors(self.first_from(prefix, prefix).transpose(), |last| {
+            self.first_from(prefix, &last.as_ref().ok()?.successor()).transpose()
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! Keeps redb from writing to a file until that has passed its checks. redb writes even as it opens and repairs one,
+//! and a file that is refused must stay as it was.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use redb::{BackendError, StorageBackend};
+
+use crate::util::liveness;
+
+#[derive(Debug)]
+enum Call {
+    Write(u64, Vec<u8>),
+    Resize(u64),
+    Sync,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Guarded {
+    file: Arc<File>,
+    /// The calls that are held back. Absent once the guard is lifted.
+    held: Arc<Mutex<Option<Vec<Call>>>>,
+}
+
+impl Guarded {
+    pub fn new(file: File) -> Guarded {
+        Guarded { file: Arc::new(file), held: Arc::new(Mutex::new(Some(Vec::new()))) }
+    }
+
+    fn held(&self) -> MutexGuard<'_, Option<Vec<Call>>> {
+        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Makes the calls, in their order, and lets all later ones through. If one fails, none gets through after it.
+    pub fn lift(&self) -> io::Result<()> {
+        let mut held = self.held();
+        held.iter().flatten().try_for_each(|call| match call {
+            Call::Write(offset, bytes) => self.file.write_all_at(bytes, *offset),
+            Call::Resize(length) => self.file.set_len(*length),
+            Call::Sync => self.file.sync_data(),
+        })?;
+        *held = None;
+        Ok(())
+    }
+
+    fn call(
+        &self,
+        later: impl FnOnce() -> Call,
+        now: impl FnOnce(&File) -> io::Result<()>,
+    ) -> Result<(), BackendError> {
+        match &mut *self.held() {
+            Some(held) => held.push(later()),
+            None => now(&self.file)?,
+        }
+        Ok(())
+    }
+}
+
+impl StorageBackend for Guarded {
+    fn len(&self) -> Result<u64, BackendError> {
+        let resized = |call: &Call| if let Call::Resize(length) = call { Some(*length) } else { None };
+        Ok(self.held().iter().flatten().rev().find_map(resized).unwrap_or(self.file.metadata()?.len()))
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        liveness::note();
+        let end = offset.saturating_add(out.len() as u64);
+        if self.held().is_none() {
+            return Ok(self.file.read_exact_at(out, offset)?);
+        }
+        if end > self.len()? {
+            return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it is shorter than its contents say").into());
+        }
+        let on_disk = self.file.metadata()?.len().clamp(offset, end) - offset;
+        let (stored, grown) = out.split_at_mut(on_disk as usize);
+        self.file.read_exact_at(stored, offset)?;
+        grown.fill(0);
+        for call in self.held().iter().flatten() {
+            let Call::Write(at, bytes) = call else { continue };
+            let (from, to) = (offset.max(*at), end.min(at + bytes.len() as u64));
+            if from < to {
+                let within = |start: u64| (from - start) as usize..(to - start) as usize;
+                out[within(offset)].copy_from_slice(&bytes[within(*at)]);
+            }
+        }
+        Ok(())
+    }
+
+    fn set_len(&self, length: u64) -> Result<(), BackendError> {
+        self.call(|| Call::Resize(length), |file| file.set_len(length))
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        self.call(|| Call::Sync, File::sync_data)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
+        liveness::note_written(bytes.len());
+        self.call(|| Call::Write(offset, bytes.into()), |file| file.write_all_at(bytes, offset))
+    }
+}

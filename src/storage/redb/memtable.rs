@@ -1,0 +1,76 @@
+//! Changed rows that are not in the keyed table yet.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde_bytes::{ByteBuf, Bytes};
+
+use crate::storage::{End, Result, StateError, codec, walk};
+
+/// What an entry of the map and its two allocations take beside their contents.
+const ENTRY_OVERHEAD: usize = 80;
+
+/// Absent for a deleted row.
+pub(super) type Change = Option<Box<[u8]>>;
+
+#[derive(Default)]
+pub(super) struct Memtable {
+    rows: BTreeMap<Box<[u8]>, Change>,
+    content_bytes: usize,
+}
+
+pub(super) fn size(key: &[u8], change: &Change) -> usize {
+    key.len() + change.as_ref().map_or(0, |value| value.len())
+}
+
+impl Memtable {
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn content_bytes(&self) -> usize {
+        self.content_bytes
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.content_bytes + self.rows.len() * ENTRY_OVERHEAD
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<&Change> {
+        self.rows.get(key)
+    }
+
+    pub fn walk<'a>(&'a self, range: Range<&'a [u8]>, from: End) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+        walk(&self.rows, range, from).map(|(key, change)| (key, change.as_deref()))
+    }
+
+    pub fn set(&mut self, key: Box<[u8]>, change: Change) {
+        self.content_bytes += size(&key, &change);
+        let key_bytes = key.len();
+        if let Some(old) = self.rows.insert(key, change) {
+            self.content_bytes -= key_bytes + size(&[], &old);
+        }
+    }
+
+    pub fn forget(&mut self, key: &[u8]) -> Option<(Box<[u8]>, Change)> {
+        self.rows.remove_entry(key).inspect(|(key, change)| self.content_bytes -= size(key, change))
+    }
+
+    pub fn into_changes(self) -> impl Iterator<Item = (Box<[u8]>, Change)> {
+        self.rows.into_iter()
+    }
+
+    /// As an entry of the log. Neighbouring rows are much alike, so compressing it saves about half of the wear.
+    pub fn encode(&self) -> Result<Vec<u8>> {
+        let changes = self.rows.iter().map(|(key, change)| (Bytes::new(key), change.as_deref().map(Bytes::new)));
+        Ok(lz4_flex::block::compress_prepend_size(&codec::encode(&changes.collect::<Vec<_>>())?))
+    }
+
+    pub fn decode(entry: &[u8]) -> Result<impl Iterator<Item = (Box<[u8]>, Change)> + use<>> {
+        let entry = lz4_flex::block::decompress_size_prepended(entry);
+        let entry = entry.map_err(|error| StateError::Damaged(format!("the log can't be unpacked: {error}")))?;
+        let changes: Vec<(ByteBuf, Option<ByteBuf>)> = codec::decode(&entry)?;
+        let boxed = |bytes: ByteBuf| bytes.into_vec().into_boxed_slice();
+        Ok(changes.into_iter().map(move |(key, value)| (boxed(key), value.map(boxed))))
+    }
+}

@@ -1,0 +1,117 @@
+//! The rows as the engine sees them: the pending changes over the logged ones, and those over the keyed table.
+
+use std::ops::Range;
+
+use redb::ReadableTable;
+
+use super::Store;
+use crate::storage::{End, Key, Result, Rows, Visitor};
+
+/// Stepping over fewer deleted rows than this costs less than noting their gap.
+const NOTEWORTHY: usize = 4;
+
+impl Store {
+    /// Shows the newest version of each row in the range, deleted or not, for as long as `visit` answers true.
+    fn scan_layers(
+        &self,
+        range: Range<&[u8]>,
+        from: End,
+        mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Result<bool>,
+    ) -> Result<()> {
+        if range.is_empty() {
+            return Ok(());
+        }
+        let mut memtables = [&self.pending, &self.logged].map(|memtable| memtable.walk(range.clone(), from).peekable());
+        let mut table = self.view()?.rows.range(range)?;
+        let mut stored = from.take(&mut table).transpose()?;
+        loop {
+            let [pending, logged] = memtables.each_mut().map(|memtable| memtable.peek().copied());
+            let checkpointed = stored.as_ref().map(|(key, value)| (key.value(), Some(value.value())));
+            let nearest = [pending, logged, checkpointed].into_iter().flatten().min_by(|a, b| from.order(a.0, b.0));
+            let Some((key, value)) = nearest else { return Ok(()) };
+            if !visit(key, value)? {
+                return Ok(());
+            }
+            memtables.iter_mut().for_each(|memtable| _ = memtable.next_if(|(own, _)| *own == key));
+            if checkpointed.is_some_and(|(own, _)| own == key) {
+                stored = from.take(&mut table).transpose()?;
+            }
+        }
+    }
+}
+
+impl Rows for Store {
+    fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        Ok(match self.pending.get(key).or_else(|| self.logged.get(key)) {
+            Some(change) => change.as_deref().map(Vec::from),
+            None => self.view()?.rows.get(key)?.map(|value| value.value().to_vec()),
+        })
+    }
+
+    fn put(&mut self, key: &[u8], value: Vec<u8>) {
+        self.empty_ranges.get_mut().fill(key);
+        self.pending.set(key.into(), Some(value.into()));
+    }
+
+    fn delete(&mut self, key: &[u8]) -> Result<()> {
+        let is_committed = match self.logged.get(key) {
+            Some(change) => change.is_some(),
+            None => self.view()?.rows.get(key)?.is_some(),
+        };
+        if is_committed {
+            self.pending.set(key.into(), None);
+        } else {
+            self.pending.forget(key);
+        }
+        Ok(())
+    }
+
+    fn scan(&self, range: Range<&[u8]>, from: End, visit: Visitor) -> Result<()> {
+        let rest = self.empty_ranges.borrow().narrow(range, from);
+        let (mut deleted, mut live) = (0, None);
+        self.scan_layers(&rest.start..&rest.end, from, |key, value| {
+            deleted += usize::from(value.is_none() && live.is_none());
+            let Some(value) = value else { return Ok(true) };
+            live.get_or_insert_with(|| Key::from(key));
+            visit(key, value)
+        })?;
+        if deleted >= NOTEWORTHY {
+            let gap = match (from, live) {
+                (End::First, Some(first)) => rest.start..first,
+                (End::Last, Some(last)) => last.successor()..rest.end,
+                (_, None) => rest,
+            };
+            self.empty_ranges.borrow_mut().add(&gap.start..&gap.end);
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use redb::backends::InMemoryBackend;
+
+    use super::*;
+    use crate::storage::redb::{CheckpointLimits, Opened};
+
+    #[test]
+    fn a_search_does_not_step_over_the_same_deleted_rows_again_and_still_finds_a_new_one_among_them() {
+        let mut store =
+            Store::open(Opened::on_backend(InMemoryBackend::new()).unwrap(), CheckpointLimits::default()).unwrap();
+        (1..200).for_each(|key| store.put(&[key], Vec::new()));
+        store.commit(&[], true).unwrap();
+        let (all, key) = (&[0][..]..&[200][..], |byte| Some(Key::default().byte(byte)));
+        let ends = |rows: &dyn Rows| (rows.first(all.clone()).unwrap(), rows.last(all.clone()).unwrap());
+        for gone in 1..90 {
+            store.delete(&[gone]).and(store.delete(&[200 - gone])).unwrap();
+            assert_eq!(ends(&store), (key(gone + 1), key(199 - gone)));
+            let empty_ranges = store.empty_ranges.borrow();
+            assert!(usize::from(gone - empty_ranges.narrow(all.clone(), End::First).start[0].min(gone)) < NOTEWORTHY);
+            assert!(
+                usize::from(empty_ranges.narrow(all.clone(), End::Last).end[0].saturating_sub(200 - gone)) < NOTEWORTHY
+            );
+        }
+        [40, 160].into_iter().for_each(|key| store.put(&[key], Vec::new()));
+        assert_eq!(ends(&store), (key(40), key(160)));
+    }
+}

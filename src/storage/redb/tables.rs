@@ -1,0 +1,80 @@
+//! The layout of the redb file, and what its errors mean.
+
+use std::io::{self, ErrorKind};
+
+use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition, TableError};
+
+use crate::storage::{Result, StateError};
+
+const FORMAT: u64 = 1;
+
+const META: TableDefinition<&[u8], u64> = TableDefinition::new("meta");
+const FORMAT_KEY: &[u8] = b"format";
+pub(super) const ROWS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("rows");
+/// The changes of each commit, in pieces. The key is the commit's number, then the piece's.
+pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
+/// Records by their sequence number.
+pub(super) const OUTBOX: TableDefinition<u64, &[u8]> = TableDefinition::new("outbox");
+
+/// The committed tables that are read between commits.
+pub(super) struct View {
+    pub rows: ReadOnlyTable<&'static [u8], &'static [u8]>,
+    pub outbox: ReadOnlyTable<u64, &'static [u8]>,
+}
+
+impl View {
+    pub fn of(database: &Database) -> Result<View> {
+        let transaction = database.begin_read()?;
+        Ok(View { rows: transaction.open_table(ROWS)?, outbox: transaction.open_table(OUTBOX)? })
+    }
+}
+
+/// Makes an empty database one of ours.
+pub(super) fn initialise(database: &Database) -> Result<()> {
+    let transaction = database.begin_write()?;
+    transaction.open_table(META)?.insert(FORMAT_KEY, FORMAT)?;
+    transaction.open_table(ROWS)?;
+    transaction.open_table(LOG)?;
+    transaction.open_table(OUTBOX)?;
+    Ok(transaction.commit()?)
+}
+
+pub(super) fn check_format(database: &Database) -> Result<()> {
+    let format = match database.begin_read()?.open_table(META) {
+        Ok(meta) => meta.get(FORMAT_KEY)?.map(|format| format.value()),
+        Err(TableError::Storage(error)) => return Err(error.into()),
+        Err(_) => None,
+    };
+    match format {
+        Some(FORMAT) => Ok(()),
+        Some(newer) if newer > FORMAT => Err(StateError::Newer(newer)),
+        _ => Err(StateError::Damaged("it is a database, but not one of tidegate's".into())),
+    }
+}
+
+impl From<redb::Error> for StateError {
+    fn from(error: redb::Error) -> StateError {
+        match error {
+            redb::Error::DatabaseAlreadyOpen => StateError::InUse,
+            redb::Error::Io(error) if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) => {
+                StateError::Damaged(error.to_string())
+            }
+            redb::Error::Io(error) => StateError::Io(error),
+            redb::Error::PreviousIo | redb::Error::DatabaseClosed => {
+                StateError::Io(io::Error::other(error.to_string()))
+            }
+            _ => StateError::Damaged(error.to_string()),
+        }
+    }
+}
+
+macro_rules! through_redb_error {
+    ($($error:ident),*) => {$(
+        impl From<redb::$error> for StateError {
+            fn from(error: redb::$error) -> StateError {
+                redb::Error::from(error).into()
+            }
+        }
+    )*};
+}
+through_redb_error!(CommitError, CompactionError, DatabaseError, StorageError, TableError, TransactionError);

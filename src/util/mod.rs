@@ -1,0 +1,6 @@
+//! Small helpers that know nothing of the gateway.
+
+pub(crate) mod liveness;
+pub(crate) mod password;
+pub(crate) mod readable;
+pub(crate) mod throttle;

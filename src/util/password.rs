@@ -1,0 +1,29 @@
+//! The hashes of the listener's passwords.
+
+use argon2::password_hash::phc::PasswordHash;
+use argon2::password_hash::{PasswordHasher, PasswordVerifier};
+use argon2::{Algorithm, Argon2, Params, Version};
+
+/// Less memory and more passes than Argon2's default, for a small machine.
+const MEMORY_KIB: u32 = 7168;
+const PASSES: u32 = 5;
+const MAX_MEMORY_KIB: u32 = 64 << 10;
+
+pub(crate) fn hash(password: &str) -> Result<String, String> {
+    let params = Params::new(MEMORY_KIB, PASSES, 1, None).map_err(|error| error.to_string())?;
+    let hash = Argon2::new(Algorithm::Argon2id, Version::V0x13, params).hash_password(password.as_bytes());
+    hash.map(|hash| hash.to_string()).map_err(|error| error.to_string())
+}
+
+pub(crate) fn is_hash(text: &str) -> bool {
+    let is_whole = |hash: &PasswordHash| text.starts_with("$argon2") && hash.hash.is_some();
+    PasswordHash::new(text)
+        .ok()
+        .filter(is_whole)
+        .is_some_and(|hash| Params::try_from(&hash).is_ok_and(|params| params.m_cost() <= MAX_MEMORY_KIB))
+}
+
+/// It is slow by design, so it belongs on another thread.
+pub(crate) fn verify(password: &str, hash: &str) -> bool {
+    PasswordHash::new(hash).is_ok_and(|hash| Argon2::default().verify_password(password.as_bytes(), &hash).is_ok())
+}
