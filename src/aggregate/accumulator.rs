@@ -1,19 +1,15 @@
 //! One field's running figures. Only those that the window's aggregates need are kept, and stored.
 
-use serde::{Deserialize, Serialize};
-
-use super::distinct::Distinct;
 use super::exact::ExactSum;
-use super::histogram::Histogram;
-use super::{Aggregate, Point, SeriesAggregate};
+use super::schema::Rare;
+use super::{Accumulator, Aggregate, Point, SeriesAggregate};
 use crate::model::reading::Field;
 use crate::model::record::AggregateValue;
 use crate::model::time::EventTime;
-use crate::storage::codec::{self, is_default};
 
 /// Which parts of an accumulator a list of aggregates needs.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Needs {
+pub struct AccumulatorParts {
     sum: bool,
     extremes: bool,
     squares: bool,
@@ -22,9 +18,9 @@ pub struct Needs {
     distinct: bool,
 }
 
-impl Needs {
-    pub fn of(aggregates: &[Aggregate]) -> Needs {
-        let mut needs = Needs::default();
+impl AccumulatorParts {
+    pub fn of(aggregates: &[Aggregate]) -> AccumulatorParts {
+        let mut needs = AccumulatorParts::default();
         for aggregate in aggregates {
             match aggregate {
                 Aggregate::Sum | Aggregate::Mean => needs.sum = true,
@@ -44,34 +40,6 @@ impl Needs {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Accumulator {
-    numbers: u64,
-    #[serde(skip_serializing_if = "is_default")]
-    sum: ExactSum,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    extremes: Option<(f64, f64)>,
-    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "codec::shared")]
-    rare: Option<Box<Rare>>,
-}
-
-/// The parts that most windows do without.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-struct Rare {
-    #[serde(skip_serializing_if = "is_default")]
-    texts: u64,
-    #[serde(skip_serializing_if = "is_default")]
-    squares: ExactSum,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    ends: Option<(Point, Point)>,
-    #[serde(skip_serializing_if = "is_default")]
-    histogram: Histogram,
-    #[serde(skip_serializing_if = "is_default")]
-    distinct: Distinct,
-}
-
 /// Widens a pair of lowest and highest to take in another.
 fn widen<T: Copy + PartialOrd>(bounds: &mut Option<(T, T)>, (low, high): (T, T)) {
     let (lowest, highest) = bounds.get_or_insert((low, high));
@@ -84,28 +52,28 @@ fn widen<T: Copy + PartialOrd>(bounds: &mut Option<(T, T)>, (low, high): (T, T))
 }
 
 impl Accumulator {
-    pub fn add(&mut self, field: &Field, time: EventTime, needs: Needs) {
+    pub fn add(&mut self, field: &Field, time: EventTime, needs: AccumulatorParts) {
         if needs.distinct {
             let rare = self.rare.get_or_insert_default();
             rare.distinct.add(field);
-            rare.texts += u64::from(field.number.is_none());
+            rare.texts += u64::from(field.number().is_none());
         }
-        let Some(value) = field.number else { return };
+        let Some(value) = field.number() else { return };
         self.numbers += 1;
         if needs.sum {
-            self.sum.add(value);
+            self.sum.add_number(value);
         }
         if needs.extremes {
             widen(&mut self.extremes, (value, value));
         }
         if needs.squares {
-            self.rare.get_or_insert_default().squares.add_product(value, value);
+            self.rare.get_or_insert_default().squares.add_square(value);
         }
         if needs.ends {
             widen(&mut self.rare.get_or_insert_default().ends, (Point(time, value), Point(time, value)));
         }
         if needs.histogram {
-            self.rare.get_or_insert_default().histogram.add(value);
+            self.rare.get_or_insert_default().histogram.add(value.to_float());
         }
     }
 
@@ -126,24 +94,27 @@ impl Accumulator {
     pub fn figure(&self, aggregate: Aggregate, series: Option<&SeriesAggregate>) -> AggregateValue {
         let rare = self.rare.as_deref();
         let ends = rare.and_then(|rare| rare.ends);
-        AggregateValue::from(match aggregate {
-            Aggregate::Count => return AggregateValue::Count(self.numbers + rare.map_or(0, |rare| rare.texts)),
-            Aggregate::Distinct => return AggregateValue::Count(rare.map_or(0, |rare| rare.distinct.count())),
-            _ if self.numbers == 0 => None,
-            Aggregate::Sum => Some(self.sum.value()),
-            Aggregate::Mean => Some(self.sum.over(self.numbers as f64)),
-            Aggregate::Min => self.extremes.map(|(lowest, _)| lowest),
-            Aggregate::Max => self.extremes.map(|(_, highest)| highest),
-            Aggregate::First => ends.map(|(first, _)| first.1),
-            Aggregate::Last => ends.map(|(_, last)| last.1),
-            Aggregate::Stddev => rare.map(|rare| self.deviation(&rare.squares)),
-            Aggregate::Percentile(thousandths) => {
-                let estimate = rare.and_then(|rare| rare.histogram.percentile(thousandths));
-                estimate.zip(self.extremes).map(|(estimate, (lowest, highest))| estimate.max(lowest).min(highest))
-            }
-            Aggregate::TimeWeightedMean => series.map(SeriesAggregate::mean),
-            Aggregate::Increase => series.map(SeriesAggregate::increase),
-        })
+        match aggregate {
+            Aggregate::Count => AggregateValue::Count(self.numbers + rare.map_or(0, |rare| rare.texts)),
+            Aggregate::Distinct => AggregateValue::Count(rare.map_or(0, |rare| rare.distinct.count())),
+            _ if self.numbers == 0 => AggregateValue::Undefined,
+            Aggregate::Sum => Some(self.sum.value()).into(),
+            Aggregate::Mean => Some(self.sum.over(self.numbers as f64)).into(),
+            Aggregate::Min => self.extremes.map(|(lowest, _)| lowest).into(),
+            Aggregate::Max => self.extremes.map(|(_, highest)| highest).into(),
+            Aggregate::First => ends.map(|(first, _)| first.1).into(),
+            Aggregate::Last => ends.map(|(_, last)| last.1).into(),
+            Aggregate::Stddev => rare.map(|rare| self.deviation(&rare.squares)).into(),
+            Aggregate::Percentile(thousandths) => self.percentile(thousandths).into(),
+            Aggregate::TimeWeightedMean => series.map(SeriesAggregate::mean).into(),
+            Aggregate::Increase => series.map(SeriesAggregate::increase).into(),
+        }
+    }
+
+    fn percentile(&self, thousandths: u32) -> Option<f64> {
+        let estimate = self.rare.as_ref()?.histogram.percentile(thousandths)?;
+        let (lowest, highest) = self.extremes?;
+        Some(estimate.max(lowest.to_float()).min(highest.to_float()))
     }
 
     /// The sample deviation. Both sums are exact, so their difference loses nothing on large values.

@@ -1,21 +1,21 @@
 //! Counts distinct values by keeping their smallest hashes: exactly while all fit, and by their density after that.
 
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::schema::Distinct;
 use crate::model::reading::Field;
 
 const KEPT: usize = 2048;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Distinct(Vec<u64>);
-
 impl Distinct {
     pub fn add(&mut self, field: &Field) {
-        let hash = match &field.text {
-            Some(text) => xxh3_64_with_seed(text.as_bytes(), 1),
-            None => xxh3_64(&field.number.unwrap_or_default().to_le_bytes()),
+        // The hashes are stored, so how a value is hashed is part of the format.
+        let of_text = |text: &str| xxh3_64_with_seed(text.as_bytes(), 1);
+        let hash = match (field.value.text(), field.number()) {
+            (Some(text), _) => of_text(text),
+            (None, Some(number)) if !number.is_large() => xxh3_64(&number.to_float().to_le_bytes()),
+            (None, Some(large)) => of_text(&large.to_string()),
+            (None, None) => of_text(&field.value.to_string()),
         };
         if let Err(at @ ..KEPT) = self.0.binary_search(&hash) {
             self.0.truncate(KEPT - 1);

@@ -2,12 +2,12 @@
 //!
 //! A sum is a rounded total, what the rounding lost, and what that lost in turn. Sensor values need only the first two.
 
-use serde::{Deserialize, Serialize, Serializer};
 use tinyvec::TinyVec;
 
-/// The exact sum of its three parts. It is stored as a list of terms.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "Vec<f64>")]
+use crate::model::value::Number;
+
+/// The exact sum of its three parts.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ExactSum {
     /// Not finite, once the sum has overflowed.
     rounded: f64,
@@ -20,7 +20,6 @@ pub struct ExactSum {
 struct Expansion(TinyVec<[f64; 4]>);
 
 /// The rounded sum, and exactly what the rounding lost.
-#[inline(always)]
 fn split_sum(a: f64, b: f64) -> (f64, f64) {
     let sum = a + b;
     let b_taken = sum - a;
@@ -28,7 +27,6 @@ fn split_sum(a: f64, b: f64) -> (f64, f64) {
 }
 
 impl ExactSum {
-    #[inline]
     pub fn add(&mut self, term: f64) {
         let (rounded, lost) = split_sum(self.rounded, term);
         let (lost, rest) = split_sum(self.lost, lost);
@@ -47,9 +45,33 @@ impl ExactSum {
         }
     }
 
-    fn terms(&self) -> impl Iterator<Item = f64> {
+    pub(super) fn terms(&self) -> impl Iterator<Item = f64> {
         let rest = self.rest.iter().flat_map(|rest| &rest.0).copied();
         [self.rounded, self.lost].into_iter().chain(rest).filter(|term| *term != 0.0)
+    }
+
+    pub fn add_number(&mut self, number: Number) {
+        let (rounded, rest) = number.parts();
+        self.add(rounded);
+        if rest != 0.0 {
+            self.add(rest);
+        }
+    }
+
+    pub fn add_square(&mut self, number: Number) {
+        let (rounded, rest) = number.parts();
+        self.add_product(rounded, rounded);
+        if rest != 0.0 {
+            self.add_product(rounded, 2.0 * rest);
+            self.add_product(rest, rest);
+        }
+    }
+
+    pub fn add_difference(&mut self, to: Number, from: Number) {
+        self.add_number(to);
+        let (rounded, rest) = from.parts();
+        self.add(-rounded);
+        self.add(-rest);
     }
 
     pub fn add_product(&mut self, a: f64, b: f64) {
@@ -89,20 +111,6 @@ impl ExactSum {
     }
 }
 
-impl From<Vec<f64>> for ExactSum {
-    fn from(terms: Vec<f64>) -> ExactSum {
-        let mut sum = ExactSum::default();
-        terms.into_iter().for_each(|term| sum.add(term));
-        sum
-    }
-}
-
-impl Serialize for ExactSum {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.terms().collect::<TinyVec<[f64; 4]>>())
-    }
-}
-
 impl Expansion {
     fn add(&mut self, term: f64) {
         let (mut carried, mut kept) = (term, 0);
@@ -132,6 +140,16 @@ impl Expansion {
             }
         }
         total
+    }
+}
+
+impl From<Vec<f64>> for ExactSum {
+    fn from(terms: Vec<f64>) -> ExactSum {
+        let mut sum = ExactSum::default();
+        for term in terms {
+            sum.add(term);
+        }
+        sum
     }
 }
 

@@ -3,17 +3,10 @@
 //! A value's bin is its float bits without the lowest few. No bit is dropped until there are too many bins, and then
 //! only as many as needed. So the precision adapts to the data, and depends on the values but not on their order.
 
-use serde::{Deserialize, Serialize};
+use super::schema::Histogram;
 
 const MAX_BINS: usize = 1024;
 const SIGN: u64 = 1 << 63;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Histogram {
-    dropped_bits: u32,
-    /// Bins and their counts, in order.
-    bins: Vec<(u64, u64)>,
-}
 
 /// Bits that sort as the floats do.
 fn sortable(value: f64) -> u64 {

@@ -6,18 +6,20 @@ mod distinct;
 mod exact;
 mod histogram;
 mod rolling;
+mod schema;
 mod segment;
 mod summary;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-pub use accumulator::{Accumulator, Needs};
+pub use accumulator::AccumulatorParts;
 pub(crate) use rolling::{Look, Mergeable, Merges, Slices};
-pub use segment::{Point, Segment, SegmentSummary, SeriesAggregate};
-pub use summary::Summary;
+pub use schema::{Accumulator, Point, Segment, SegmentSummary, Summary};
+pub use segment::SeriesAggregate;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "String"))]
+#[serde(try_from = "String")]
 pub enum Aggregate {
     Count,
     Sum,
@@ -59,12 +61,6 @@ impl Aggregate {
     /// Whether it is worked out from each device's readings in order.
     pub fn needs_order(&self) -> bool {
         matches!(self, Aggregate::TimeWeightedMean | Aggregate::Increase)
-    }
-}
-
-impl From<Aggregate> for String {
-    fn from(aggregate: Aggregate) -> String {
-        aggregate.name()
     }
 }
 

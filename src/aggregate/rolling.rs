@@ -220,9 +220,10 @@ mod tests {
     use std::collections::{BTreeMap, BTreeSet};
 
     use super::*;
-    use crate::aggregate::{Aggregate, Needs};
+    use crate::aggregate::{AccumulatorParts, Aggregate};
     use crate::model::reading::Field;
     use crate::model::time::EventTime;
+    use crate::model::value::Value;
 
     #[derive(Default)]
     struct Counting {
@@ -237,9 +238,9 @@ mod tests {
         /// The reading at place n has the value n, in each of its fields.
         fn of(places: impl Iterator<Item = i64>, fields: usize) -> Counting {
             let slice = |place: i64| {
-                let field = |n| Field { name: format!("f{n}").into(), number: Some(place as f64), text: None };
+                let field = |n| Field { name: format!("f{n}").into(), value: Value::Integer(place.into()) };
                 let (fields, mut summary) = (Vec::from_iter((0..fields).map(field)), Summary::default());
-                summary.add(&fields, EventTime(place), false, Needs::of(&[Aggregate::Sum]));
+                summary.add(&fields, EventTime(place), false, AccumulatorParts::of(&[Aggregate::Sum]));
                 (place, summary)
             };
             Counting { slices: places.map(slice).collect(), ..Counting::default() }
@@ -250,7 +251,7 @@ mod tests {
             let places = Vec::from_iter(self.slices.range(window).map(|(place, _)| *place));
             assert_eq!(merged.readings, places.len() as u64);
             for (_, field) in merged.fields() {
-                assert_eq!(field.figure(Aggregate::Sum, None).number(), Some(places.iter().sum::<i64>() as f64));
+                assert_eq!(field.figure(Aggregate::Sum, None).float(), Some(places.iter().sum::<i64>() as f64));
             }
         }
     }

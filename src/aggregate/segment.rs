@@ -3,12 +3,12 @@
 //! A value holds until the device's next reading. Points wait in a sorted buffer until the watermark passes them,
 //! and are then folded into a fixed-size stretch.
 
-use serde::{Deserialize, Serialize};
-
-use super::Mergeable;
 use super::exact::ExactSum;
+use super::schema::Stretch;
+use super::{Mergeable, Point, Segment, SegmentSummary};
 use crate::model::time::EventTime;
-use crate::storage::{Result, Row, codec};
+use crate::model::value::Number;
+use crate::storage::Row;
 
 /// Points that may wait for the watermark. Past that, the oldest is folded in early.
 const MAX_WAITING: usize = 1024;
@@ -18,30 +18,17 @@ const LARGEST: f64 = 1e280;
 
 const DEEPEST_DIP: f64 = 0.1;
 
-/// Points at one time are ordered by value, so that the order of arrival never matters.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
-pub struct Point(pub EventTime, pub f64);
-
-/// Consecutive points, reduced to their ends and what happened between them.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Stretch {
-    first: Point,
-    last: Point,
-    area: ExactSum,
-    increase: ExactSum,
-}
-
 impl Stretch {
     fn at(point: Point) -> Stretch {
         let mut start = ExactSum::default();
-        if point.1.abs() > LARGEST {
+        if point.1.to_float().abs() > LARGEST {
             start.add(f64::NAN);
         }
         Stretch { first: point, last: point, area: start.clone(), increase: start }
     }
 
     fn hold_until(&mut self, time: EventTime) {
-        self.area.add_product(self.last.1, (time - self.last.0).0 as f64);
+        self.area.add_product(self.last.1.to_float(), (time - self.last.0).0 as f64);
         self.last.0 = time;
     }
 
@@ -49,19 +36,12 @@ impl Stretch {
         self.hold_until(next.first.0);
         self.area.merge(&next.area);
         // A counter that fell far has restarted from zero. A dip is jitter, or two stamps in the wrong order.
-        self.increase.add(next.first.1);
-        if next.first.1 >= self.last.1 - self.last.1.abs() * DEEPEST_DIP {
-            self.increase.add(-self.last.1);
-        }
+        let is_restart = self.last.1.minus(next.first.1) > self.last.1.to_float().abs() * DEEPEST_DIP;
+        self.increase.add_difference(next.first.1, if is_restart { Number::ZERO } else { self.last.1 });
         self.increase.merge(&next.increase);
         self.last = next.last;
     }
 }
-
-/// Any number of consecutive points.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct SegmentSummary(Option<Stretch>);
 
 impl SegmentSummary {
     fn extend(&mut self, next: &Stretch) {
@@ -82,20 +62,9 @@ impl Mergeable for SegmentSummary {
     }
 }
 
-/// One field of one device, over a part of one slice or session.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Segment {
-    settled: SegmentSummary,
-    waiting: Vec<Point>,
-}
-
 impl Row for Segment {
     fn heap_bytes(&self) -> usize {
         self.waiting.capacity() * size_of::<Point>()
-    }
-
-    fn decode(bytes: &[u8]) -> Result<Self> {
-        codec::decode_quickly(bytes)
     }
 }
 

@@ -1,30 +1,15 @@
 //! The accumulators of all fields, for a window or a slice of one.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Accumulator, Mergeable, Needs};
+use super::{Accumulator, AccumulatorParts, Mergeable, Summary};
 use crate::model::limits;
 use crate::model::reading::{Field, FieldName, by_name};
 use crate::model::time::EventTime;
-use crate::storage::codec::is_default;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Summary {
-    pub readings: u64,
-    /// Sorted by name.
-    fields: Vec<(FieldName, Accumulator)>,
-    /// Some reading's time was moved.
-    #[serde(skip_serializing_if = "is_default")]
-    pub corrected: bool,
-}
 
 impl Summary {
     pub fn fields(&self) -> &[(FieldName, Accumulator)] {
         &self.fields
     }
 
-    #[inline]
     fn find(&self, name: &FieldName) -> Result<usize, usize> {
         self.fields.binary_search_by(|(own, _)| by_name(own, name))
     }
@@ -43,13 +28,12 @@ impl Summary {
         fields.iter().all(|field| self.find(&field.name).is_ok())
     }
 
-    #[inline]
     pub fn has_room_for(&self, fields: &[Field]) -> bool {
         let room = limits::FIELDS.saturating_sub(self.fields.len());
         fields.len() <= room || fields.iter().filter(|field| self.find(&field.name).is_err()).count() <= room
     }
 
-    pub fn add(&mut self, fields: &[Field], time: EventTime, corrected: bool, needs: Needs) {
+    pub fn add(&mut self, fields: &[Field], time: EventTime, corrected: bool, needs: AccumulatorParts) {
         self.readings += 1;
         self.corrected |= corrected;
         for (at, field) in fields.iter().enumerate() {

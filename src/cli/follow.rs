@@ -10,12 +10,17 @@ use jiff::tz::TimeZone;
 use super::{Asking, CliError};
 use crate::connector::sink::encode::text;
 use crate::daemon::admin::control::{ControlClient, Request};
+use crate::model::record::Publication;
 
 /// Each write is of whole lines, so Ctrl-C leaves none torn.
-pub(super) fn copy(mut client: ControlClient, out: impl Write, show: impl Fn(&str) -> String) -> Result<(), CliError> {
+pub(super) fn copy(
+    mut client: ControlClient,
+    out: impl Write,
+    show: impl Fn(String) -> Result<String, CliError>,
+) -> Result<(), CliError> {
     let mut out = BufWriter::new(out);
     while let Some(item) = client.next_raw()? {
-        out.write_all((show(item.get()) + "\n").as_bytes())?;
+        out.write_all((show(item)? + "\n").as_bytes())?;
         if client.may_wait() {
             out.flush()?;
         }
@@ -25,7 +30,7 @@ pub(super) fn copy(mut client: ControlClient, out: impl Write, show: impl Fn(&st
 
 pub(super) fn tail(asking: &Asking, request: &Request) -> Result<(), CliError> {
     let (Some(client), zone) = (asking.unless_json(request)?, TimeZone::system()) else { return Ok(()) };
-    copy(client, io::stdout().lock(), |json| text::line(json.as_bytes(), &zone))
+    copy(client, io::stdout().lock(), |json| Ok(text::line(&ControlClient::parse::<Publication>(&json)?.record, &zone)))
 }
 
 pub(super) fn capture(config: &Path, file: &Path) -> Result<(), CliError> {
@@ -37,5 +42,5 @@ pub(super) fn capture(config: &Path, file: &Path) -> Result<(), CliError> {
             Box::new(created.map_err(|error| format!("can't create {}: {error}", file.display()))?)
         }
     };
-    copy(client, out, str::to_owned)
+    copy(client, out, Ok)
 }

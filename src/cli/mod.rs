@@ -1,4 +1,4 @@
-//! The commands. Their results go to standard output, and all else to standard error.
+//! The command line. A command's results go to standard output, and all else to standard error.
 
 mod demo;
 mod follow;
@@ -21,6 +21,7 @@ use crate::daemon::admin::control::devices::{MAX_SORTED, Order, Query};
 use crate::daemon::admin::control::{ControlClient, Request, SYSTEM_CONFIG};
 use crate::daemon::event_loop::tap::Filter;
 use crate::daemon::{self, DaemonError};
+use crate::function::Registry;
 use crate::plan::Plan;
 use crate::replay::{Options, ReplayError};
 
@@ -151,11 +152,7 @@ impl Asking {
     /// Prints the answer as it is, if JSON is wanted.
     fn unless_json(&self, request: &Request) -> Result<Option<ControlClient>, CliError> {
         let client = self.send(request)?;
-        if self.json {
-            follow::copy(client, io::stdout().lock(), str::to_owned).map(|()| None)
-        } else {
-            Ok(Some(client))
-        }
+        if self.json { follow::copy(client, io::stdout().lock(), Ok).map(|()| None) } else { Ok(Some(client)) }
     }
 }
 
@@ -193,15 +190,41 @@ fn start_log() -> bool {
         .with(tracing::level_filters::LevelFilter::INFO)
         .with(journal)
         .with((!is_journal).then_some(plain))
-        .init();
+        // A program with its own functions may have its own log, too.
+        .try_init()
+        .ok();
     is_journal
 }
 
-/// Exits 2 for a mistake in the configuration or the arguments, and 1 for any other failure.
+/// Runs the command that the program's arguments name.
+///
+/// It exits with 2 for a mistake in the configuration or the arguments, and with 1 for any other failure.
 pub fn main() -> ExitCode {
+    main_with(Registry::default())
+}
+
+/// As [`main`], for a program with its own types of function. `run`, `check`, `replay` and `reload` all know them.
+///
+/// ```no_run
+/// use tidegate::function::{Call, Function, Outcome, Registry, Sample};
+/// use tidegate::serde_json::json;
+///
+/// struct Echo;
+///
+/// impl Function for Echo {
+///     fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
+///         call.emit(json!({ "temp": sample.reading.number("temp") }))
+///     }
+/// }
+///
+/// fn main() -> std::process::ExitCode {
+///     tidegate::cli::main_with(Registry::default().with("echo", |_params| Ok(Echo)))
+/// }
+/// ```
+pub fn main_with(registry: Registry) -> ExitCode {
     let command = Cli::parse().command;
     let is_journal = start_log();
-    let failure = match execute(command) {
+    let failure = match execute(command, registry) {
         Err(CliError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
         Ok(()) => return ExitCode::SUCCESS,
         Err(failure) => failure,
@@ -218,14 +241,14 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(command: Command) -> Result<(), CliError> {
+fn execute(command: Command, registry: Registry) -> Result<(), CliError> {
     match command {
-        Command::Demo => Ok(crate::cli::demo::run()?),
-        Command::Run(Config { config }) => run(&config),
-        Command::Check(Config { config }) => check(&config),
+        Command::Demo => Ok(demo::run()?),
+        Command::Run(Config { config }) => run(&config, registry),
+        Command::Check(Config { config }) => check(&config, registry),
         Command::HashPassword => hash_password(),
         Command::Replay { config, readings, raw, input } => {
-            replay::run(&config.config, Options { readings, raw }, &input)
+            replay::run(&config.config, registry, Options { readings, raw }, &input)
         }
         Command::Reload(Config { config }) => {
             Ok(writeln!(io::stdout(), "{}", ControlClient::ask(&config, &Request::Reload)?.all::<String>()?.concat())?)
@@ -246,8 +269,8 @@ fn execute(command: Command) -> Result<(), CliError> {
     }
 }
 
-fn run(config: &Path) -> Result<(), CliError> {
-    let plan = config::load(config)?;
+fn run(config: &Path, registry: Registry) -> Result<(), CliError> {
+    let plan = config::load_with(config, registry)?;
     if is_pointless(&plan) {
         tracing::warn!("{NO_RULES}");
     }
@@ -260,8 +283,8 @@ fn is_pointless(plan: &Plan) -> bool {
 
 const NO_RULES: &str = "there is no [[window]] or [[function]], so readings are counted but nothing is made of them";
 
-fn check(config: &Path) -> Result<(), CliError> {
-    let plan = config::load(config)?;
+fn check(config: &Path, registry: Registry) -> Result<(), CliError> {
+    let plan = config::load_with(config, registry)?;
     let counts = [(plan.sources.len(), "source"), (plan.rules.len(), "rule"), (plan.sinks.len(), "sink")];
     let counts = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }));
     _ = writeln!(io::stdout(), "{} is valid: {}", config.display(), counts.join(", "));

@@ -49,7 +49,7 @@ pub(super) fn run(asking: &Asking, action: Option<Action>) -> Result<(), CliErro
     let (request, done) = match action {
         None => return summary(asking),
         Some(Action::Export(which)) => {
-            return follow::copy(asking.send(&Request::Export(which.selector()))?, io::stdout().lock(), str::to_owned);
+            return follow::copy(asking.send(&Request::Export(which.selector()))?, io::stdout().lock(), Ok);
         }
         Some(Action::Retry { sink }) => (Request::Retry(Which { sink, set_aside: true }.selector()), "queued"),
         Some(Action::Drop { which, yes: true }) => (Request::Drop(which.selector()), "dropped"),

@@ -9,6 +9,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::CliError;
 use super::table::Table;
 use crate::config;
+use crate::function::Registry;
 use crate::replay::{self, Options, ReplayError};
 
 const BUFFER: usize = 64 << 10;
@@ -24,8 +25,8 @@ fn progress_bar(length: Option<u64>) -> ProgressBar {
     bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
-pub(super) fn run(config: &Path, options: Options, input: &Path) -> Result<(), CliError> {
-    let (plan, name) = (config::load_for_replay(config)?, input.display());
+pub(super) fn run(config: &Path, registry: Registry, options: Options, input: &Path) -> Result<(), CliError> {
+    let (plan, name) = (config::load_for_replay_with(config, registry)?, input.display());
     let (reader, length): (Box<dyn Read>, _) = match input.to_str() {
         Some("-") => (Box::new(io::stdin().lock()), None),
         _ => {

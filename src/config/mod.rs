@@ -1,6 +1,5 @@
 //! Reads a TOML configuration, checks it, and compiles it to a [`Plan`].
 
-mod broker;
 mod conflicts;
 mod device;
 mod files;
@@ -24,9 +23,10 @@ use rule::RuleDraft;
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue, Deserializer};
 
+use crate::connector::sink::default_sink;
 use crate::function::Registry;
-use crate::plan::{Plan, Selection, SinkPlan, Style, Target, WhenFull};
-use crate::settings::{Diagnostic, LoadContext, Result, Spanned, Table, error_at};
+use crate::plan::Plan;
+use crate::settings::{Diagnostic, LoadContext, Result, Table, unique};
 
 pub use crate::settings::ConfigError;
 
@@ -38,20 +38,29 @@ pub fn load(path: &Path) -> Result<Plan, ConfigError> {
     load_with(path, Registry::default())
 }
 
-/// With a program's own function types.
+/// As [`load`], with a program's own function types.
 pub fn load_with(path: &Path, registry: Registry) -> Result<Plan, ConfigError> {
-    finish(&Files::read(path, true)?, &LoadContext::new(path.parent().unwrap_or(path), registry, true))
+    finish(&Files::read(path, true)?, &context_of(path, true), registry)
 }
 
-/// Without passwords, headers and certificates, so that a gateway's configuration can be used at a desk.
+/// As [`load`], without passwords, headers and certificates, so that a gateway's configuration can be used at a desk.
 pub fn load_for_replay(path: &Path) -> Result<Plan, ConfigError> {
-    finish(&Files::read(path, true)?, &LoadContext::new(path.parent().unwrap_or(path), Registry::default(), false))
+    load_for_replay_with(path, Registry::default())
+}
+
+/// As [`load_for_replay`], with a program's own function types.
+pub fn load_for_replay_with(path: &Path, registry: Registry) -> Result<Plan, ConfigError> {
+    finish(&Files::read(path, true)?, &context_of(path, false), registry)
+}
+
+fn context_of(path: &Path, is_live: bool) -> LoadContext {
+    LoadContext::new(path.parent().unwrap_or(path), is_live)
 }
 
 /// Finds the state directory alone, which takes none of the daemon's secrets.
-pub fn state_dir(path: &Path) -> Result<Option<PathBuf>, ConfigError> {
+pub(crate) fn state_dir(path: &Path) -> Result<Option<PathBuf>, ConfigError> {
     let files = Files::read(path, false)?;
-    let context = LoadContext::new(path.parent().unwrap_or(path), Registry::default(), false);
+    let context = context_of(path, false);
     let find = |root: DeTable| {
         let Some(mut dir) = root.get("gateway").and_then(|table| table.get_ref().get("state_dir")).cloned() else {
             return Ok(gateway::usual_state_dir());
@@ -62,17 +71,18 @@ pub fn state_dir(path: &Path) -> Result<Option<PathBuf>, ConfigError> {
     files.parse().and_then(find).map_err(|error_at| files.show(error_at))
 }
 
-/// Relative paths start at the working directory.
+/// Reads a configuration from its text. Relative paths start at the working directory.
 pub fn parse(text: &str) -> Result<Plan, ConfigError> {
     parse_with(text, Registry::default())
 }
 
+/// As [`parse`], with a program's own function types.
 pub fn parse_with(text: &str, registry: Registry) -> Result<Plan, ConfigError> {
-    finish(&Files::of_text(text), &LoadContext::new(Path::new(""), registry, true))
+    finish(&Files::of_text(text), &LoadContext::new(Path::new(""), true), registry)
 }
 
-fn finish(files: &Files, context: &LoadContext) -> Result<Plan, ConfigError> {
-    let plan = files.parse().and_then(|root| compile(root, context));
+fn finish(files: &Files, context: &LoadContext, registry: Registry) -> Result<Plan, ConfigError> {
+    let plan = files.parse().and_then(|root| compile(root, context, registry));
     plan.map_err(|error_at| files.show(Diagnostic { message: context.without_secrets(&error_at.message), ..error_at }))
 }
 
@@ -107,7 +117,7 @@ fn drop_credentials(root: &mut DeTable) {
     }
 }
 
-fn compile(mut root: DeTable, context: &LoadContext) -> Result<Plan> {
+fn compile(mut root: DeTable, context: &LoadContext, registry: Registry) -> Result<Plan> {
     if !context.is_live {
         drop_credentials(&mut root);
     }
@@ -127,7 +137,7 @@ fn compile(mut root: DeTable, context: &LoadContext) -> Result<Plan> {
     unique("sink", sink_names.iter().cloned())?;
 
     let known: Vec<&str> = source_names.iter().map(|name| name.get_ref().as_str()).collect();
-    let functions = functions.into_iter().map(|table| RuleDraft::function(table, context));
+    let functions = functions.into_iter().map(|table| RuleDraft::function(table, context, &registry));
     let drafts =
         rule::connect(windows.into_iter().map(RuleDraft::window).chain(functions).collect::<Result<_>>()?, &known)?;
     let rules: Vec<_> = drafts.iter().map(|draft| draft.spec.clone()).collect();
@@ -147,31 +157,14 @@ fn compile(mut root: DeTable, context: &LoadContext) -> Result<Plan> {
         sources,
         rules,
         sinks: Vec::new(),
-        registry: context.registry.clone(),
+        registry,
     };
     plan.sinks = sinks.into_iter().map(|table| sink::compile(table, &plan, context)).collect::<Result<_>>()?;
     drafts.iter().try_for_each(|draft| draft.check_names(&plan.sources))?;
     conflicts::no_rivals(source_names.iter().chain(&sink_names), &plan)?;
     conflicts::no_echo(&sink_names, &mut plan)?;
     if plan.sinks.is_empty() {
-        let target = Target::Stdout { style: Style::Json };
-        plan.sinks.push(SinkPlan {
-            name: "stdout".into(),
-            target,
-            when_full: WhenFull::Pause,
-            selection: Selection::default(),
-        });
+        plan.sinks.push(default_sink());
     }
     Ok(plan)
-}
-
-fn unique(what: &str, names: impl Iterator<Item = Spanned<String>>) -> Result<()> {
-    let mut seen = Vec::new();
-    for name in names {
-        if seen.contains(name.get_ref()) {
-            return error_at(&name, format!("another {what} has this name; give each its own"));
-        }
-        seen.push(name.get_ref().clone());
-    }
-    Ok(())
 }

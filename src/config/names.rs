@@ -1,6 +1,6 @@
 //! The fields and variables that a source is known to have, for finding a misspelt name before any reading comes.
 
-use crate::decode::{Decoding, Format, PEER, TopicFilter};
+use crate::decode::{Decoding, PEER, TopicFilter};
 use crate::model::template::Template;
 
 pub(super) struct KnownNames<'a> {
@@ -18,7 +18,7 @@ impl<'a> KnownNames<'a> {
         let fields = format.fields();
         KnownNames {
             fields: fields.map(|own| own.into_iter().chain(computed.iter().map(|(name, _)| name.as_str())).collect()),
-            is_renamed: matches!(format, Format::Value { field: Some(_) }),
+            is_renamed: format.bare_name().is_some(),
             in_topic: topics
                 .iter()
                 .flat_map(TopicFilter::variables)

@@ -1,147 +1,99 @@
 //! Makes `docs/configuration.md` and `config/schema.json` from the settings' types, and tests that both are current.
 //! After a change, run `UPDATE_REFERENCE=1 cargo test --lib reference`.
 //!
-//! A key's doc comment ends in "Required." or in "Default: …", if it has either.
+//! Each type of source, sink, format and function describes its own keys; see `settings::reference`.
 
-use std::borrow::Cow;
+use std::collections::HashSet;
 use std::fmt::Write;
 
-use schemars::generate::SchemaSettings;
-use schemars::transform::ReplaceBoolSchemas;
-use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::de::{DeserializeOwned, Error, Visitor, value};
 use serde_json::{Map, Value, json};
 
-use super::broker::BrokerKeys;
-use super::source::{clock, decoding, format, modbus, mqtt, stream};
-use super::{device, function, gateway, rule, sink, window};
-use crate::settings::{Finite, Spanned, Text, tls};
+use super::source::{clock, decoding, payload};
+use super::{device, function, gateway, rule, window};
+use crate::connector::{sink, source};
+use crate::decode::format::{self, FormatKey};
+use crate::function::spec;
+use crate::settings::reference::{Group, Section, group, inner_table, section};
+use crate::settings::tls;
 
-macro_rules! written_as {
-    ($(impl$(<$generic:ident $(: $bound:ident)?>)? for $own:ty => $form:ty;)*) => {$(
-        impl$(<$generic $(: $bound)?>)? JsonSchema for $own {
-            fn schema_name() -> Cow<'static, str> {
-                <$form>::schema_name()
-            }
+/// Each list of tables, the page that explains it, and its sections. The first section is for all of its types.
+fn lists() -> [(&'static str, &'static str, Vec<Section>); 4] {
+    [
+        ("source", "sources.md", sources()),
+        ("window", "windows.md", windows()),
+        ("function", "functions.md", functions()),
+        ("sink", "sinks.md", sinks()),
+    ]
+}
 
-            fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-                <$form>::json_schema(generator)
+/// Puts the keys that all types take before those of each. Sections with one heading become one.
+fn combine(common: Vec<Group>, sections: impl Iterator<Item = Section>) -> Vec<Section> {
+    let mut combined = vec![section("", &[], common)];
+    for next in sections {
+        for kind in &next.types {
+            if !combined[0].types.contains(kind) {
+                combined[0].types.push(kind);
             }
         }
-    )*};
-}
-
-written_as! {
-    impl<T: JsonSchema> for Spanned<T> => T;
-    impl<T> for Text<T> => String;
-    impl for Finite => f64;
-    impl for crate::model::template::Template => String;
-    impl for crate::model::expression::Expression => String;
-    impl for crate::decode::TopicFilter => String;
-    impl for crate::aggregate::Aggregate => String;
-}
-
-/// Finds the keys of a struct, in its order.
-struct Keys<'a>(&'a mut &'static [&'static str]);
-
-impl<'de> serde::Deserializer<'de> for Keys<'_> {
-    type Error = value::Error;
-
-    fn deserialize_struct<V: Visitor<'de>>(
-        self,
-        _: &str,
-        keys: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value, Self::Error> {
-        *self.0 = keys;
-        self.deserialize_any(visitor)
+        match combined.iter_mut().find(|earlier| earlier.heading == next.heading) {
+            Some(earlier) => earlier.types.extend(next.types),
+            None => combined.push(next),
+        }
     }
+    combined
+}
 
-    fn deserialize_any<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Self::Error> {
-        Err(Error::custom("only the keys are wanted"))
+fn sources() -> Vec<Section> {
+    let mut payload_keys = vec![group::<FormatKey>(), group::<payload::PayloadKeys>()];
+    for keys in format::TYPES.iter().map(|format| (format.reference)()) {
+        if payload_keys.iter().all(|earlier| earlier.keys != keys.keys) {
+            payload_keys.push(keys);
+        }
     }
+    let with_payloads =
+        source::TYPES.iter().filter(|source| source.has_payloads).flat_map(|source| (source.reference)());
+    let mut types = Vec::from_iter(with_payloads.flat_map(|section| section.types));
+    let mut seen = HashSet::new();
+    types.retain(|kind| seen.insert(*kind));
 
-    serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option unit unit_struct
-        newtype_struct seq tuple tuple_struct map enum identifier ignored_any
-    }
-}
-
-/// Keys that belong together.
-#[derive(Clone)]
-struct Group {
-    keys: &'static [&'static str],
-    schema: Value,
-}
-
-fn group<T: JsonSchema + DeserializeOwned>() -> Group {
-    let mut keys: &[&str] = &[];
-    _ = T::deserialize(Keys(&mut keys));
-    let settings = SchemaSettings::draft07()
-        .with(|settings| settings.inline_subschemas = true)
-        .with_transform(ReplaceBoolSchemas::default());
-    Group { keys, schema: settings.into_generator().into_root_schema_for::<T>().into() }
-}
-
-/// The page has each part once, under its heading. The schema has it in each of its types.
-struct Section {
-    heading: &'static str,
-    /// A type that comes in two forms has the key that tells them apart after a space.
-    types: &'static [&'static str],
-    groups: Vec<Group>,
-}
-
-fn part<const N: usize>(heading: &'static str, types: &'static [&'static str], groups: [Group; N]) -> Section {
-    Section { heading, types, groups: groups.into() }
-}
-
-const SOURCES: &[&str] = &["mqtt", "mqtt_listener", "serial", "tcp url", "tcp listen", "modbus path", "modbus url"];
-const WINDOWS: &[&str] = &["tumbling", "sliding", "session"];
-const FUNCTIONS: &[&str] = &["silence", "threshold", "deadband", "batch", "snapshot", "script"];
-const SINKS: &[&str] = &["mqtt", "http", "file", "stdout"];
-
-/// Each list of tables, the page that explains it, and its parts. The first part is for all of its types.
-fn lists() -> [(&'static str, &'static str, Vec<Section>); 4] {
-    let sources = vec![
-        part("", SOURCES, [group::<decoding::DecodingKeys>()]),
-        part("Payloads", SOURCES.split_at(5).0, [group::<format::FormatKeys>()]),
-        part("Topics", &["mqtt", "mqtt_listener"], [group::<mqtt::TopicKeys>()]),
-        part("The broker of a source", &["mqtt"], [group::<BrokerKeys>(), group::<mqtt::SubscriberKeys>()]),
-        part("Listening", &["mqtt_listener", "tcp listen"], [group::<tls::ListenKeys>()]),
-        part("Users", &["mqtt_listener"], [group::<mqtt::ListenerKeys>()]),
-        part("A serial port", &["serial", "modbus path"], [group::<stream::PortKeys>()]),
-        part("A TCP connection", &["tcp url", "modbus url"], [group::<stream::RemoteKeys>()]),
-        part("Frames", &["serial", "tcp url", "tcp listen"], [group::<stream::StreamKeys>()]),
-        part("Polling", &["modbus path", "modbus url"], [group::<modbus::ModbusKeys>()]),
+    let shared = [
+        section("Payloads", &types, payload_keys),
+        inner_table::<payload::TimeTable>("`time`"),
+        inner_table::<clock::ClockTable>("`clock`"),
     ];
-    let windows = vec![
-        part("", WINDOWS, [group::<rule::InputKeys>(), group::<window::WindowKeys>()]),
-        part("On a grid", &["tumbling", "sliding"], [group::<window::GridKeys>()]),
-        part("`sliding`", &["sliding"], [group::<window::SlidingKeys>()]),
-        part("`session`", &["session"], [group::<window::SessionKeys>()]),
+    let of_types = source::TYPES.iter().flat_map(|source| (source.reference)());
+    combine(vec![group::<decoding::DecodingKeys>()], shared.into_iter().chain(of_types))
+}
+
+fn windows() -> Vec<Section> {
+    let of_types = [
+        section("On a grid", &["tumbling", "sliding"], [group::<window::GridKeys>()]),
+        section("`sliding`", &["sliding"], [group::<window::SlidingKeys>()]),
+        section("`session`", &["session"], [group::<window::SessionKeys>()]),
     ];
-    let functions = vec![
-        part("", FUNCTIONS, [group::<rule::InputKeys>(), group::<function::FunctionKeys>()]),
-        part("`silence`", &["silence"], [group::<function::SilenceKeys>()]),
-        part("`threshold`", &["threshold"], [group::<function::ThresholdKeys>()]),
-        part("`deadband`", &["deadband"], [group::<function::DeadbandKeys>()]),
-        part("A `batch` function", &["batch"], [group::<function::BatchKeys>()]),
-        part("`snapshot`", &["snapshot"], [group::<function::SnapshotKeys>()]),
-        part("`script`", &["script"], [group::<function::ScriptKeys>(), group::<function::ParamsKey>()]),
-    ];
-    let sinks = vec![
-        part("", SINKS, [group::<sink::SinkKeys>()]),
-        part("`mqtt`", &["mqtt"], [group::<BrokerKeys>(), group::<sink::MqttKeys>()]),
-        part("`http`", &["http"], [group::<sink::HttpKeys>()]),
-        part("`file`", &["file"], [group::<sink::FileKeys>()]),
-        part("`stdout`", &["stdout"], [group::<sink::StdoutKeys>()]),
-    ];
-    [
-        ("source", "sources.md", sources),
-        ("window", "windows.md", windows),
-        ("function", "functions.md", functions),
-        ("sink", "sinks.md", sinks),
-    ]
+    combine(vec![group::<rule::InputKeys>(), group::<window::WindowKeys>()], of_types.into_iter())
+}
+
+fn functions() -> Vec<Section> {
+    let silence = section("`silence`", &[function::SILENCE], [group::<function::SilenceKeys>()]);
+    let built_in = spec::TYPES.iter().map(|function| (function.reference)());
+    combine(vec![group::<rule::InputKeys>(), group::<function::FunctionKeys>()], [silence].into_iter().chain(built_in))
+}
+
+fn sinks() -> Vec<Section> {
+    combine(vec![group::<super::sink::SinkKeys>()], sink::TYPES.iter().flat_map(|sink| (sink.reference)()))
+}
+
+fn inner_tables() -> Vec<Section> {
+    let mut tables = Vec::from_iter(lists().into_iter().flat_map(|(.., sections)| sections));
+    tables.retain(|section| section.types.is_empty());
+    tables.push(inner_table::<tls::ClientTlsTable>("TLS of a client"));
+    tables.push(inner_table::<tls::ServerTlsTable>("TLS of a listener"));
+    tables
+}
+
+fn groups_of<'a>(sections: &'a [Section], kind: &'a str) -> impl Iterator<Item = &'a Group> {
+    sections.iter().filter(move |section| section.types.contains(&kind)).flat_map(|section| &section.groups)
 }
 
 /// The tables that have no `type`.
@@ -151,22 +103,6 @@ fn plain_tables() -> [(&'static str, Group); 3] {
         ("[status]", group::<super::status::StatusTable>()),
         ("[[device]]", group::<device::DeviceTable>()),
     ]
-}
-
-fn inner_tables() -> [(&'static str, Group); 7] {
-    [
-        ("`time`", group::<format::TimeTable>()),
-        ("`clock`", group::<clock::ClockTable>()),
-        ("`[[source.user]]`", group::<mqtt::UserTable>()),
-        ("`[[source.register]]`", group::<modbus::RegisterKeys>()),
-        ("`batch`", group::<sink::BatchTable>()),
-        ("TLS of a client", group::<tls::ClientTlsTable>()),
-        ("TLS of a listener", group::<tls::ServerTlsTable>()),
-    ]
-}
-
-fn groups_of<'a>(parts: &'a [Section], kind: &'a str) -> impl Iterator<Item = &'a Group> {
-    parts.iter().filter(move |part| part.types.contains(&kind)).flat_map(|part| &part.groups)
 }
 
 const INTRODUCTION: &str = "\
@@ -221,24 +157,24 @@ fn page() -> String {
         _ = writeln!(page, "\n## `{title}`");
         write_keys(&[keys], &mut page);
     }
-    for (title, explained_in, parts) in lists() {
-        for Section { heading, types, groups } in parts {
+    for (title, explained_in, sections) in lists() {
+        for Section { heading, types, groups } in sections.into_iter().filter(|section| !section.types.is_empty()) {
             _ = match heading {
                 "" => writeln!(
                     page,
                     "\n## `[[{title}]]`\n\nThe types are {}; see [{explained_in}]({explained_in}).",
-                    name_types(types)
+                    name_types(&types)
                 ),
                 _ if heading.contains('`') => writeln!(page, "\n### {heading}"),
-                _ => writeln!(page, "\n### {heading}\n\nFor {}.", name_types(types)),
+                _ => writeln!(page, "\n### {heading}\n\nFor {}.", name_types(&types)),
             };
             write_keys(&groups, &mut page);
         }
     }
     page.push_str("\n## Tables within tables\n");
-    for (heading, keys) in inner_tables() {
+    for Section { heading, groups, .. } in inner_tables() {
         _ = writeln!(page, "\n### {heading}");
-        write_keys(&[keys], &mut page);
+        write_keys(&groups, &mut page);
     }
     page
 }
@@ -268,17 +204,17 @@ fn schema() -> String {
             if title.starts_with("[[") { json!({ "type": "array", "items": schema }) } else { schema },
         );
     }
-    for (title, _, parts) in lists() {
+    for (title, _, sections) in lists() {
         let form = |kind: &&str| {
             let mut keys = json!({ "name": { "type": "string" }, "type": { "const": kind.split(' ').next() } });
-            groups_of(&parts, kind)
+            groups_of(&sections, kind)
                 .flat_map(|group| group.schema["properties"].as_object().unwrap())
                 .for_each(|(key, own)| keys[key] = own.clone());
             json!({ "type": "object", "properties": keys, "required": ["name", "type"], "additionalProperties": false })
         };
         tables.insert(
             title.into(),
-            json!({ "type": "array", "items": { "anyOf": Vec::from_iter(parts[0].types.iter().map(form)) } }),
+            json!({ "type": "array", "items": { "anyOf": Vec::from_iter(sections[0].types.iter().map(form)) } }),
         );
     }
     let mut schema = json!({ "type": "object", "properties": tables, "additionalProperties": false });
@@ -303,8 +239,8 @@ fn the_page_and_the_schema_are_current() {
 
 #[test]
 fn each_type_takes_just_the_keys_that_are_listed_for_it() {
-    for (title, _, parts) in lists() {
-        for kind in parts[0].types {
+    for (title, _, sections) in lists() {
+        for kind in &sections[0].types {
             let (name, form) = kind
                 .split_once(' ')
                 .map_or((*kind, String::new()), |(name, key)| (name, format!("{key} = \"127.0.0.1:1\"")));
@@ -316,7 +252,7 @@ fn each_type_takes_just_the_keys_that_are_listed_for_it() {
             let taken = error.lines().next().unwrap().split_once("the keys are").unwrap_or_else(|| panic!("{error}")).1;
             let mut taken: Vec<&str> = taken.split('`').skip(1).step_by(2).collect();
             let mut listed: Vec<&str> =
-                groups_of(&parts, kind).flat_map(|group| group.keys).copied().chain(["name", "type"]).collect();
+                groups_of(&sections, kind).flat_map(|group| group.keys).copied().chain(["name", "type"]).collect();
             taken.sort_unstable();
             listed.sort_unstable();
             assert_eq!(taken, listed, "{title} {kind}");

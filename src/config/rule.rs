@@ -4,6 +4,8 @@ use serde::Deserialize;
 
 use super::names::KnownNames;
 use super::{function, window};
+use crate::function::Registry;
+use crate::function::spec::FunctionSetup;
 use crate::model::expression::Expression;
 use crate::model::record::GATEWAY_RULE;
 use crate::model::template::Template;
@@ -47,9 +49,10 @@ impl RuleDraft {
         Ok(RuleDraft::new(table, input, kind, named))
     }
 
-    pub fn function(mut table: Table, context: &LoadContext) -> Result<RuleDraft> {
+    pub fn function(mut table: Table, context: &LoadContext, registry: &Registry) -> Result<RuleDraft> {
         let (input, mut named) = (RuleDraft::begin(&mut table)?, Vec::new());
-        let (kind, expire_after) = function::compile(&mut table, context, &mut named)?;
+        let (kind, expire_after) =
+            function::compile(&mut table, &mut FunctionSetup { context, named: &mut named }, registry)?;
         let mut draft = RuleDraft::new(table, input, kind, named);
         draft.spec.expire_after = expire_after;
         Ok(draft)

@@ -7,7 +7,9 @@ use crate::aggregate::Aggregate;
 use crate::model::limits;
 use crate::model::time::Span;
 use crate::plan::{Length, RuleSpec, Shape, WindowSpec};
-use crate::settings::{Offset, Result, Setting, Spanned, Table, Text, at_least, distinct, error_at, required, value};
+use crate::settings::{
+    FromText, Offset, Result, Setting, Spanned, Table, Text, at_least, distinct, error_at, required, value,
+};
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -168,5 +170,16 @@ impl GridKeys {
             offset: value(&self.offset).map_or(Span::ZERO, |offset| offset.0),
             zone: value(&self.zone).map(|zone| zone.iana_name().unwrap_or("UTC").into()),
         })
+    }
+}
+
+impl FromText for Length {
+    const EXPECTED: &'static str = r#"a length above zero, such as "10s", "5m", "1h", "1d", "1w" or "1mo""#;
+
+    fn from_text(text: &str) -> Option<Length> {
+        match text.strip_suffix("mo") {
+            Some(months) => months.trim().parse().ok().filter(|n| (1..=1200).contains(n)).map(Length::Months),
+            None => Span::from_text(text).filter(|span| *span > Span::ZERO).map(Length::Fixed),
+        }
     }
 }

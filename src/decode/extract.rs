@@ -1,16 +1,15 @@
 //! Turns parsed fields into a reading: whose it is, when it was taken, and which fields are its values.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
-use super::fields::{EXACT_BELOW, is_missing, number};
-use super::format::Format;
 use super::layout::Layouts;
 use super::scope::Scope;
 use super::{Arrival, Marker};
-use crate::model::expression::{Expression, Operand};
+use crate::model::expression::Expression;
 use crate::model::limits;
 use crate::model::reading::{Field, Reading, Stamp};
 use crate::model::time::{EventTime, Span};
+use crate::model::value::{Operand, parse_float};
 
 pub(super) enum Extracted {
     Reading,
@@ -50,7 +49,6 @@ impl Extractor {
     }
 
     /// Finds all but the id and the values.
-    #[inline(always)]
     fn place(&mut self, scope: &Scope, arrival: Arrival) -> Result<(), String> {
         let decoding = scope.decoding;
         self.time(scope, arrival)?;
@@ -97,7 +95,7 @@ impl Extractor {
         let decoding = scope.decoding;
         let Extractor { reading, layouts, scratch, .. } = self;
         let mut renamed = None;
-        if let Format::Value { field: Some(template) } = &decoding.format {
+        if let Some(template) = decoding.format.bare_name() {
             scratch.clear();
             scope.fill(template, "field name", scratch)?;
             if scratch.len() > limits::NAME_BYTES {
@@ -110,26 +108,20 @@ impl Extractor {
             // Of two fields with one name, the later counts.
             let is_taken = candidate.is_second_choice
                 && reading.fields[..count].last().is_some_and(|last| last.name == candidate.name);
-            let Some(value) = scope.fields.own_value(candidate.place).filter(|_| !is_taken) else { continue };
-            let number = if candidate.may_be_number { value.number() } else { None };
-            let needs_text = candidate.may_be_text
-                && number.is_none_or(|number| number.abs() >= EXACT_BELOW)
-                && !is_missing(value.text());
-            if number.is_none() && !needs_text {
-                continue;
-            }
+            let Some(raw) = scope.fields.own_value(candidate.index).filter(|_| !is_taken) else { continue };
+            let value = match (candidate.may_be_number, candidate.may_be_text) {
+                (true, false) => raw.numeric(),
+                (true, true) => raw.number_or_text(),
+                (false, true) => raw.as_text(),
+                (false, false) => None,
+            };
+            let Some(value) = value else { continue };
             // The last reading mostly had the same field here.
             match reading.fields.get_mut(count) {
-                Some(old) if Rc::ptr_eq(&old.name, &candidate.name) && old.text.is_none() && !needs_text => {
-                    old.number = number
-                }
+                Some(old) if Arc::ptr_eq(&old.name, &candidate.name) => old.value = value,
                 _ => {
                     reading.fields.truncate(count);
-                    reading.fields.push(Field {
-                        name: candidate.name.clone(),
-                        number,
-                        text: needs_text.then(|| value.text().into()),
-                    });
+                    reading.fields.push(Field { name: candidate.name.clone(), value });
                 }
             }
             count += 1;
@@ -143,7 +135,6 @@ impl Extractor {
         Ok(())
     }
 
-    #[inline(always)]
     fn time(&mut self, scope: &Scope, arrival: Arrival) -> Result<(), String> {
         (self.reading.complete, self.marker_ahead) = (None, None);
         match &scope.decoding.marker {
@@ -179,12 +170,10 @@ impl Extractor {
     }
 }
 
-#[inline(always)]
 fn sequence(scope: &Scope) -> Option<u64> {
     scope.variable(scope.decoding.sequence.as_ref()?)?.trim_ascii().parse().ok()
 }
 
-#[inline(always)]
 fn stamp(scope: &Scope, arrival: Arrival) -> Result<Stamp, String> {
     let Some(time) = &scope.decoding.time else { return Ok(Stamp::Arrival) };
     let mut stamp = time.stamp(scope.fields, arrival)?;
@@ -195,7 +184,7 @@ fn stamp(scope: &Scope, arrival: Arrival) -> Result<Stamp, String> {
 }
 
 fn shifted(stamp: Stamp, offset: &Expression, scope: &Scope) -> Result<Stamp, String> {
-    let millis = offset.evaluate(|name| scope.operand(name)).number;
+    let millis = offset.evaluate(|name| scope.operand(name)).float();
     let moved = |time: EventTime| {
         let moved = time + Span(millis.ok_or("no time: a field in `time.offset_ms` is missing")?.round() as i64);
         Some(moved).filter(|time| EventTime::PLAUSIBLE.contains(time)).ok_or("`time.offset_ms` is out of range")
@@ -216,7 +205,7 @@ enum Claim {
 
 fn claim(marker: &Marker, scope: &Scope, arrival: Arrival) -> Result<Claim, String> {
     let Some(text) = scope.fields.get(&marker.field).filter(|text| !text.is_empty()) else { return Ok(Claim::Nothing) };
-    match number(text) {
+    match parse_float(text) {
         Some(0.0) => Ok(Claim::Nothing),
         Some(1.0) => Ok(Claim::UpToOwnTime),
         _ => match marker.read(text, arrival) {

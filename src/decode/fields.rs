@@ -1,13 +1,12 @@
-//! What every format parses a payload into: a flat list of named texts, in buffers that are used again.
+//! What every format parses a payload into: a flat list of named values, in buffers that are used again.
 
+use std::cell::OnceCell;
 use std::ops::Range;
 
 use crate::model::compare::same;
 use crate::model::limits;
 use crate::model::time::{EventTime, Span};
-
-/// From here on a float no longer tells neighbouring whole numbers apart.
-pub(super) const EXACT_BELOW: f64 = (1u64 << 53) as f64;
+use crate::model::value::{Number, Value, is_missing};
 
 /// The time that a format itself gives a reading.
 #[derive(Clone, Copy, Debug)]
@@ -28,53 +27,115 @@ pub struct Fields {
     /// Counts the changes to `names`.
     renames: u64,
     text: String,
-    values: Vec<RawValue>,
+    typed: Vec<(Value, OnceCell<String>)>,
+    values: Vec<FieldSlot>,
     /// The first so many belong to the envelope around a list of readings.
     envelope: usize,
     envelope_text: usize,
+    envelope_typed: usize,
     /// Why the reading can't be taken, if a limit was passed while it was parsed.
     excess: Option<String>,
     /// The last so many were computed.
     computed: usize,
     /// The reading's index in its list, and the length of that.
-    pub(super) place: Option<(usize, usize)>,
+    pub(super) position: Option<(usize, usize)>,
     pub(super) own_time: Option<OwnTime>,
 }
 
-#[derive(Debug)]
-struct RawValue {
-    text: Range<usize>,
-    /// The text as a number, if the parser had to read it anyway.
-    number: Option<f64>,
+#[derive(Clone, Copy, Debug)]
+enum FieldSlot {
+    /// A range of `Fields::text`.
+    Written { start: usize, end: usize, kind: Written },
+    /// An index into `Fields::typed`.
+    Typed(usize),
 }
 
-/// What a field holds.
+impl FieldSlot {
+    const MISSING: FieldSlot = FieldSlot::Written { start: 0, end: 0, kind: Written::Bare };
+}
+
+/// What a parser knows of a value that it found as text.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Written {
+    /// Nothing: the text is read when its value is wanted.
+    Bare,
+    /// The format marks it as text. It may hold a number all the same.
+    Quoted,
+    Integer(i64),
+    Float(f64),
+}
+
+/// What a field holds, before the source's settings have said what it is for.
 #[derive(Clone, Copy)]
-pub(super) struct Value<'a> {
-    all_text: &'a str,
-    slot: &'a RawValue,
+pub(super) enum RawValue<'a> {
+    Written(&'a str, Written),
+    /// Its text is made only if an id, a label or an expression asks for it.
+    Typed(&'a Value, &'a OnceCell<String>),
 }
 
-impl<'a> Value<'a> {
-    #[inline]
+impl<'a> RawValue<'a> {
     pub fn text(self) -> &'a str {
-        self.all_text.get(self.slot.text.clone()).unwrap_or_default()
+        match self {
+            RawValue::Written(text, _) => text,
+            RawValue::Typed(value, text) => text.get_or_init(|| value.to_string()),
+        }
     }
 
-    pub fn len(self) -> usize {
-        self.slot.text.len()
+    pub fn is_empty(self) -> bool {
+        matches!(self, RawValue::Written("", _))
     }
 
-    /// See [`number`].
-    #[inline(always)]
-    pub fn number(self) -> Option<f64> {
-        self.slot.number.map_or_else(|| number(self.text()), finite)
+    /// The number or boolean that it holds.
+    pub fn numeric(self) -> Option<Value> {
+        match self {
+            RawValue::Written(_, Written::Integer(integer)) => Some(Value::Integer(integer.into())),
+            RawValue::Written(_, Written::Float(float)) => Value::from_float(float),
+            RawValue::Written(text, _) => Value::parse_number(text),
+            RawValue::Typed(Value::Bytes(_), _) => None,
+            RawValue::Typed(value, _) => Some(value.clone()),
+        }
     }
 
-    /// Absent unless the parser has read a number, and it is [`whole`].
-    #[inline(always)]
+    pub fn number(self) -> Option<Number> {
+        self.numeric()?.number()
+    }
+
+    /// Absent unless the parser has already read an integer.
     pub fn parsed_integer(self) -> Option<i64> {
-        whole(self.slot.number?)
+        match self {
+            RawValue::Written(_, Written::Integer(integer)) => Some(integer),
+            RawValue::Typed(Value::Integer(integer), _) => (*integer).try_into().ok(),
+            _ => None,
+        }
+    }
+
+    /// The value for a rule that takes text too.
+    pub fn number_or_text(self) -> Option<Value> {
+        match self.numeric() {
+            Some(value) if self.is_long_id(&value) => Some(Value::Digits(self.text().into())),
+            Some(value) => Some(value),
+            None => self.as_text(),
+        }
+    }
+
+    /// The value of a field that is no number, whatever it looks like.
+    pub fn as_text(self) -> Option<Value> {
+        match self {
+            RawValue::Typed(bytes @ Value::Bytes(_), _) => Some(bytes.clone()),
+            _ if is_missing(self.text()) => None,
+            _ => Some(Value::Text(self.text().into())),
+        }
+    }
+
+    /// Whether it is a long run of digits that was quoted, or that `value` has rounded.
+    fn is_long_id(self, value: &Value) -> bool {
+        let RawValue::Written(text, kind) = self else { return false };
+        let Some(number) = value.number().filter(|number| number.is_large()) else { return false };
+        let digits = text.trim_ascii().trim_start_matches(['+', '-']);
+        if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
+            return false;
+        }
+        matches!(kind, Written::Quoted) || number.to_string().trim_start_matches('-') != digits.trim_start_matches('0')
     }
 }
 
@@ -89,24 +150,36 @@ pub(super) struct Naming {
 
 impl Fields {
     /// The text of a field. The reading's own fields hide those of its envelope.
-    #[inline]
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.value(name).map(Value::text)
-    }
-
-    #[inline(always)]
-    pub(super) fn value(&self, name: &str) -> Option<Value<'_>> {
-        let at = self.names.get(..self.values.len())?.iter().rposition(|own| same(own.as_bytes(), name.as_bytes()))?;
-        Some(Value { all_text: &self.text, slot: self.values.get(at)? })
+        self.value(name).map(RawValue::text)
     }
 
     /// The reading's own fields, as names and texts, without the computed ones.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.among(self.envelope..self.values.len() - self.computed)
+        self.among(self.envelope..self.values.len() - self.computed).map(|(name, value)| (name, value.text()))
     }
 
-    pub(super) fn computed(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.among(self.values.len() - self.computed..self.values.len())
+    pub(super) fn value(&self, name: &str) -> Option<RawValue<'_>> {
+        let index =
+            self.names.get(..self.values.len())?.iter().rposition(|other| same(other.as_bytes(), name.as_bytes()))?;
+        self.resolve(*self.values.get(index)?)
+    }
+
+    /// By its index among the reading's own and computed fields.
+    pub(super) fn own_value(&self, index: usize) -> Option<RawValue<'_>> {
+        self.resolve(*self.values.get(self.envelope + index)?)
+    }
+
+    fn resolve(&self, slot: FieldSlot) -> Option<RawValue<'_>> {
+        match slot {
+            FieldSlot::Written { start, end, kind } => Some(RawValue::Written(self.text.get(start..end)?, kind)),
+            FieldSlot::Typed(index) => self.typed.get(index).map(|(value, text)| RawValue::Typed(value, text)),
+        }
+    }
+
+    fn among(&self, indexes: Range<usize>) -> impl Iterator<Item = (&str, RawValue<'_>)> {
+        let fields = self.names.iter().zip(&self.values).take(indexes.end).skip(indexes.start);
+        fields.filter_map(|(name, slot)| Some((name.as_str(), self.resolve(*slot)?)))
     }
 
     pub(super) fn computed_count(&self) -> usize {
@@ -117,73 +190,97 @@ impl Fields {
         Naming { renames: self.renames, envelope: self.envelope, count: self.values.len(), computed: self.computed }
     }
 
-    /// Those of the reading's own and computed fields.
+    /// The names of the reading's own fields, and then those of the computed ones.
     pub(super) fn own_names(&self) -> &[String] {
         self.names.get(self.envelope..self.values.len()).unwrap_or_default()
     }
 
-    /// By its place among the reading's own and computed fields.
-    #[inline]
-    pub(super) fn own_value(&self, place: usize) -> Option<Value<'_>> {
-        Some(Value { all_text: &self.text, slot: self.values.get(self.envelope + place)? })
-    }
-
-    fn among(&self, places: Range<usize>) -> impl Iterator<Item = (&str, &str)> {
-        let fields = self.names.iter().zip(&self.values).take(places.end).skip(places.start);
-        fields.map(|(name, value)| (name.as_str(), &self.text[value.text.clone()]))
-    }
-
     pub(super) fn is_computed(&self, name: &str) -> bool {
-        self.computed > 0 && self.computed().any(|(own, _)| own == name)
+        self.own_names().iter().rev().take(self.computed).any(|computed| computed == name)
+    }
+
+    /// The reading's own fields as a JSON object, for a rejection whose payload people could not read.
+    pub(super) fn describe(&self) -> String {
+        let fields = self.among(self.envelope..self.values.len() - self.computed).map(|(name, value)| {
+            let json = match value {
+                RawValue::Typed(Value::Bytes(_), _) | RawValue::Written(_, Written::Quoted) => {
+                    serde_json::Value::from(value.text()).to_string()
+                }
+                _ if value.is_empty() => "null".into(),
+                _ => value.text().into(),
+            };
+            format!("{}:{json}", serde_json::Value::from(name))
+        });
+        format!("{{{}}}", Vec::from_iter(fields).join(","))
     }
 
     /// Empties the fields of which this is true, the envelope's too.
-    pub(super) fn blank(&mut self, is_blank: impl Fn(&str, &str) -> bool) {
+    pub(super) fn blank(&mut self, is_blank: impl Fn(&str, RawValue) -> bool) {
         self.blank_from(0, is_blank);
     }
 
-    fn blank_from(&mut self, first: usize, is_blank: impl Fn(&str, &str) -> bool) {
-        for (name, value) in self.names.iter().zip(&mut self.values).skip(first) {
-            if is_blank(name, &self.text[value.text.clone()]) {
-                *value = RawValue { text: 0..0, number: None };
+    fn blank_from(&mut self, first: usize, is_blank: impl Fn(&str, RawValue) -> bool) {
+        for index in first..self.values.len() {
+            if self.resolve(self.values[index]).is_some_and(|value| is_blank(&self.names[index], value)) {
+                self.values[index] = FieldSlot::MISSING;
             }
         }
     }
 
-    /// It takes the place of any other field of that name.
-    pub(super) fn push_computed(&mut self, name: &str, value: &str) {
-        self.blank_from(self.envelope, |own, _| own == name);
+    /// Adds a field that takes the place of any other of that name. Text may hold a number.
+    pub(super) fn push_computed(&mut self, name: &str, value: Option<Value>) {
+        self.blank_from(self.envelope, |other, _| other == name);
         let before = self.values.len();
-        self.push(name, value);
+        match value {
+            Some(Value::Text(text)) => self.push(name, &text),
+            other => self.push_value(name, other),
+        }
         self.computed += self.values.len() - before;
     }
 
-    #[inline]
-    pub(super) fn push(&mut self, name: &str, value: &str) {
-        if self.names.get(self.values.len()).is_some_and(|own| same(own.as_bytes(), name.as_bytes()))
-            || self.rename(name)
-        {
+    /// Adds a field of a format that has no types.
+    pub(super) fn push(&mut self, name: &str, text: &str) {
+        self.push_written(name, text, Written::Bare);
+    }
+
+    pub(super) fn push_written(&mut self, name: &str, text: &str, kind: Written) {
+        if self.name_next(name) {
             let start = self.text.len();
-            self.text.push_str(value);
-            self.push_quoted(start..self.text.len(), None);
+            self.text.push_str(text);
+            self.push_part(start..self.text.len(), kind);
+        }
+    }
+
+    /// Adds a field whose type is known, or that is missing.
+    pub(super) fn push_value(&mut self, name: &str, value: Option<Value>) {
+        match value {
+            None => self.push(name, ""),
+            Some(Value::Text(text) | Value::Digits(text)) => self.push_written(name, &text, Written::Quoted),
+            Some(value) if self.name_next(name) => {
+                self.values.push(FieldSlot::Typed(self.typed.len()));
+                self.typed.push((value, OnceCell::new()));
+            }
+            Some(_) => {}
         }
     }
 
     /// Takes in a whole payload, while there are no fields.
-    #[inline(always)]
-    pub(super) fn quote(&mut self, payload: &str) {
+    pub(super) fn copy_payload(&mut self, payload: &str) {
         self.text.push_str(payload);
     }
 
-    /// Adds a part of the [quoted](Self::quote) payload, under the name that an earlier reading had in that place.
-    #[inline(always)]
-    pub(super) fn push_quoted(&mut self, text: Range<usize>, number: Option<f64>) {
-        self.values.push(RawValue { text, number });
+    /// Adds a part of the [copied](Self::copy_payload) payload, under the name that an earlier reading had in that place.
+    pub(super) fn push_part(&mut self, text: Range<usize>, kind: Written) {
+        self.values.push(FieldSlot::Written { start: text.start, end: text.end, kind });
     }
 
-    /// Names the next place, unless that passes a limit.
-    #[inline(never)]
-    fn rename(&mut self, name: &str) -> bool {
+    /// Names the next field. Says whether there is room for it.
+    fn name_next(&mut self, name: &str) -> bool {
+        let previous = self.names.get(self.values.len());
+        previous.is_some_and(|previous| same(previous.as_bytes(), name.as_bytes())) || self.rename_next(name)
+    }
+
+    fn rename_next(&mut self, name: &str) -> bool {
         if name.len() > limits::NAME_BYTES {
             self.excess.get_or_insert_with(|| format!("a field's name is over {} bytes long", limits::NAME_BYTES));
             return false;
@@ -193,67 +290,38 @@ impl Fields {
             return false;
         }
         match self.names.get_mut(self.values.len()) {
-            Some(own) => name.clone_into(own),
+            Some(previous) => name.clone_into(previous),
             None => self.names.push(name.into()),
         }
         self.renames += 1;
         true
     }
 
-    #[inline]
     pub(super) fn within_limits(&self) -> Result<(), String> {
         self.excess.as_ref().map_or(Ok(()), |reason| Err(reason.clone()))
     }
 
-    #[inline(always)]
     pub(super) fn clear(&mut self) {
-        (self.envelope, self.envelope_text) = (0, 0);
+        self.envelope = 0;
+        self.envelope_text = 0;
+        self.envelope_typed = 0;
         self.clear_reading();
     }
 
     /// Makes all that was pushed so far the envelope of the readings to come.
     pub(super) fn close_envelope(&mut self) {
-        (self.envelope, self.envelope_text) = (self.values.len(), self.text.len());
+        self.envelope = self.values.len();
+        self.envelope_text = self.text.len();
+        self.envelope_typed = self.typed.len();
     }
 
-    #[inline(always)]
     pub(super) fn clear_reading(&mut self) {
         self.values.truncate(self.envelope);
         self.text.truncate(self.envelope_text);
-        (self.excess, self.computed, self.place, self.own_time) = (None, 0, None, None);
+        self.typed.truncate(self.envelope_typed);
+        self.excess = None;
+        self.computed = 0;
+        self.position = None;
+        self.own_time = None;
     }
-}
-
-/// A finite number, or a boolean as 0 or 1. Anything else is a missing value.
-pub fn number(text: &str) -> Option<f64> {
-    let text = text.trim_ascii();
-    match text.parse::<f64>() {
-        Ok(number) => finite(number),
-        Err(_) if text.eq_ignore_ascii_case("true") => Some(1.0),
-        Err(_) if text.eq_ignore_ascii_case("false") => Some(0.0),
-        Err(_) => None,
-    }
-}
-
-#[inline(always)]
-fn finite(number: f64) -> Option<f64> {
-    // Adding zero turns -0 into 0, so that equal values have equal bits.
-    number.is_finite().then_some(number + 0.0)
-}
-
-/// Absent if it has a fraction, or is so large that it may have lost a digit.
-#[inline(always)]
-pub(super) fn whole(number: f64) -> Option<i64> {
-    Some(number as i64).filter(|whole| number.abs() < EXACT_BELOW && *whole as f64 == number)
-}
-
-/// Whether a text stands for no value at all.
-pub fn is_missing(text: &str) -> bool {
-    let word = text.trim_ascii().trim_start_matches(['+', '-']);
-    ["", "nan", "inf", "infinity"].iter().any(|missing| word.eq_ignore_ascii_case(missing))
-}
-
-/// Rounds to 15 digits. That takes the noise off a product or a sum of decimals: 215 × 0.1 is then 21.5.
-pub fn tidy(value: f64) -> f64 {
-    format!("{value:.14e}").parse().unwrap_or(value)
 }

@@ -6,6 +6,7 @@ use hashbrown::HashMap;
 
 use super::ClockSpec;
 use crate::model::reading::Labels;
+use crate::model::value::{Number, tidy};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Calibration {
@@ -16,8 +17,13 @@ pub struct Calibration {
 impl Calibration {
     pub const NONE: Calibration = Calibration { scale: 1.0, offset: 0.0 };
 
-    pub fn apply(self, value: f64) -> f64 {
-        if self == Calibration::NONE { value } else { super::fields::tidy(value * self.scale + self.offset) }
+    /// Absent if the result is too large for a float.
+    pub fn apply(self, number: Number) -> Option<Number> {
+        if self == Calibration::NONE {
+            Some(number)
+        } else {
+            Number::from_float(tidy(number.to_float() * self.scale + self.offset))
+        }
     }
 }
 
@@ -44,12 +50,10 @@ impl KnownDevices {
         self.by_name.insert(device.name.clone(), device);
     }
 
-    #[inline]
     pub fn with_id(&self, id: &str) -> Option<&KnownDevice> {
         if self.is_empty() { None } else { self.by_id.get(id).map(Rc::as_ref) }
     }
 
-    #[inline]
     pub fn named(&self, name: &str) -> Option<&KnownDevice> {
         if self.is_empty() { None } else { self.by_name.get(name).map(Rc::as_ref) }
     }

@@ -17,8 +17,8 @@ const MAX_BYTES: usize = 256 << 10;
 const NAME_OVERHEAD: usize = 112;
 
 pub(super) struct Candidate {
-    /// Its place among the reading's own fields.
-    pub place: usize,
+    /// Its index among the reading's own fields.
+    pub index: usize,
     pub name: FieldName,
     /// The one before it has the same name.
     pub is_second_choice: bool,
@@ -46,7 +46,6 @@ pub(super) struct Layouts {
 
 impl Layouts {
     /// Sorted by name. Of two with one name, the later comes first. `renamed` is the name of a bare value.
-    #[inline]
     pub fn candidates(&mut self, decoding: &Decoding, fields: &Fields, renamed: Option<&str>) -> &[Candidate] {
         let fits = |(naming, layout): &(Naming, Rc<Layout>)| {
             *naming == fields.naming() && layout.renamed.as_deref() == renamed
@@ -57,7 +56,6 @@ impl Layouts {
         self.latest.as_ref().map_or(&[], |(_, layout)| &layout.candidates)
     }
 
-    #[inline(never)]
     fn look_up(&mut self, decoding: &Decoding, fields: &Fields, renamed: Option<&str>) {
         if self.bytes > MAX_BYTES {
             (self.known, self.bytes) = (HashTable::new(), 0);
@@ -77,20 +75,22 @@ impl Layouts {
 
 #[cold]
 fn candidates(decoding: &Decoding, fields: &Fields, renamed: Option<&str>) -> Vec<Candidate> {
-    let parsed = fields.iter().map(|(path, _)| {
+    let names = fields.own_names();
+    let (parsed, computed) = names.split_at(names.len().saturating_sub(fields.computed_count()));
+    let parsed = parsed.iter().map(String::as_str).map(|path| {
         let name = match &decoding.values {
             Some(object) => path.strip_prefix(object.as_str())?.strip_prefix('.')?,
             None => renamed.unwrap_or(path),
         };
         (!decoding.reserves(path) && !fields.is_computed(name)).then_some(name)
     });
-    let computed = fields.computed().map(|(name, _)| {
+    let computed = computed.iter().map(String::as_str).map(|name| {
         let is_value = !decoding.reserves(name) && !name.starts_with('_');
         is_value.then(|| renamed.filter(|_| name == BARE_FIELD).unwrap_or(name))
     });
-    let candidate = |(place, name): (usize, Option<&str>)| {
+    let candidate = |(index, name): (usize, Option<&str>)| {
         name.map(|name| Candidate {
-            place,
+            index,
             name: name.into(),
             is_second_choice: false,
             may_be_number: decoding.not_numbers.iter().all(|own| own != name),
@@ -98,7 +98,7 @@ fn candidates(decoding: &Decoding, fields: &Fields, renamed: Option<&str>) -> Ve
         })
     };
     let mut candidates = Vec::from_iter(parsed.chain(computed).enumerate().filter_map(candidate));
-    candidates.sort_unstable_by(|a, b| by_name(&a.name, &b.name).then(b.place.cmp(&a.place)));
+    candidates.sort_unstable_by(|a, b| by_name(&a.name, &b.name).then(b.index.cmp(&a.index)));
     for at in 1..candidates.len() {
         candidates[at].is_second_choice = candidates[at].name == candidates[at - 1].name;
     }

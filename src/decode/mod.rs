@@ -1,96 +1,43 @@
 //! Bytes to readings: framing, formats, device ids and stamps. It touches no state and no clock.
+//!
+//! A program can bring its own [`TimestampAssigner`]; see [`watermark`](crate::watermark) for an example.
 
 mod adjust;
-mod clock;
 mod extract;
 mod fields;
-mod format;
+pub(crate) mod format;
 mod framing;
 mod known;
 mod layout;
 mod payload;
 mod scope;
+mod settings;
 mod stamp;
 mod topic;
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use format::Parser;
 use framing::{Frame, Framer};
 use payload::{Payloads, Via};
 
-use crate::model::expression::Expression;
-use crate::model::reading::{FieldName, Reading};
-use crate::model::template::Template;
+use crate::model::reading::Reading;
 use crate::model::time::Wall;
+use crate::model::value::Value;
 
 pub use fields::Fields;
-pub(crate) use fields::{is_missing, number};
-pub use format::{CsvDialect, Format, Pattern};
-pub use framing::Framing;
-pub use known::{Calibration, KnownDevice, KnownDevices};
+pub(crate) use format::{FormatSetup, FormatTable, typed_format};
+pub(crate) use framing::Framing;
+pub(crate) use known::{Calibration, KnownDevice, KnownDevices};
 pub(crate) use scope::PEER;
-pub use stamp::{Arrival, FormatTime, TimeField, TimeFormat, TimestampAssigner};
-pub use topic::TopicFilter;
-
-/// A field that says up to which time a device has sent everything, written as the source writes its times.
-pub type Marker = TimeField;
-
-/// How one source's payloads are read.
-#[derive(Clone)]
-pub struct Decoding {
-    pub source: String,
-    pub format: Format,
-    pub framing: Framing,
-    pub topics: Vec<TopicFilter>,
-    pub exclude: Vec<TopicFilter>,
-    pub takes_retained: bool,
-    pub max_payload: usize,
-    pub device: Option<Template>,
-    pub values: Option<String>,
-    /// Without one, readings are stamped on arrival.
-    pub time: Option<Rc<dyn TimestampAssigner>>,
-    pub marker: Option<Marker>,
-    pub sequence: Option<String>,
-    /// Fields that are part of the id, or have another job than being a value.
-    pub reserved: Vec<String>,
-    /// The variables and fields whose text a reading carries.
-    pub labels: Vec<FieldName>,
-    pub texts: Texts,
-    /// Fields that are text even where they look like numbers.
-    pub not_numbers: Vec<String>,
-    /// In the order in which they are worked out.
-    pub computed: Vec<(String, Expression)>,
-    pub filter: Option<Expression>,
-    /// Milliseconds to add to each stamp.
-    pub offset: Option<Expression>,
-    /// Values that mean "no reading".
-    pub missing: Vec<f64>,
-    pub known: Rc<KnownDevices>,
-}
-
-/// The fields whose text a rule needs.
-#[derive(Clone, Debug)]
-pub enum Texts {
-    All,
-    Of(Vec<String>),
-}
-
-impl Texts {
-    fn include(&self, name: &str) -> bool {
-        if let Texts::Of(names) = self { names.iter().any(|own| own == name) } else { true }
-    }
-}
-
-impl Decoding {
-    fn reserves(&self, field: &str) -> bool {
-        self.reserved.iter().any(|name| name == field) || self.time.as_ref().is_some_and(|time| time.uses(field))
-    }
-}
+pub use settings::Decoding;
+pub(crate) use settings::{ClockSpec, Marker, Texts};
+pub use stamp::{Arrival, TimestampAssigner};
+pub(crate) use stamp::{FormatTime, TimeField, TimeFormat};
+pub(crate) use topic::TopicFilter;
 
 /// What became of one payload, or of one reading in it.
-pub enum Decoded<'a> {
+pub(crate) enum Decoded<'a> {
     Reading(&'a Reading),
     Rejected {
         reason: String,
@@ -109,9 +56,9 @@ pub enum Decoded<'a> {
 }
 
 /// Takes what the decoder finds. Its error stops the decoding.
-pub type Take<'a, E> = dyn FnMut(Decoded) -> Result<(), E> + 'a;
+pub(crate) type Take<'a, E> = dyn FnMut(Decoded) -> Result<(), E> + 'a;
 
-pub struct Decoder {
+pub(crate) struct Decoder {
     payloads: Payloads,
     /// For messages.
     parser: Box<dyn Parser>,
@@ -143,6 +90,18 @@ impl Decoder {
             Some(_) => return self.payloads.decode(&mut *self.parser, payload, via, take),
         };
         take(self.payloads.rejected(via, reason, payload))
+    }
+
+    /// Makes a reading of the values that a source has asked a device for. `topic` says which device that is.
+    pub fn polled<E>(
+        &mut self,
+        topic: &str,
+        values: &[(String, Option<Value>)],
+        arrival: Option<Wall>,
+        take: &mut Take<E>,
+    ) -> Result<(), E> {
+        let filter = self.payloads.decoding().topics.iter().position(|filter| filter.matches(topic));
+        self.payloads.take_values(values, Via { name: topic, filter, arrival }, take)
     }
 
     /// Decodes the frames that one read from a stream completes.
@@ -190,6 +149,7 @@ impl Decoder {
 }
 
 #[derive(Clone, Copy, Debug)]
+#[doc(hidden)]
 pub struct TopicMessage<'a> {
     pub topic: &'a str,
     pub payload: &'a [u8],
@@ -197,8 +157,6 @@ pub struct TopicMessage<'a> {
     pub retained: bool,
 }
 
-pub fn too_large(limit: usize) -> String {
+pub(crate) fn too_large(limit: usize) -> String {
     format!("it is larger than the source's `max_payload` of {limit} bytes")
 }
-
-pub use clock::ClockSpec;

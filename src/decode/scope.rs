@@ -1,12 +1,12 @@
 //! All that a template or an expression of a source may name.
 
 use super::Decoding;
-use super::fields::{Fields, Value};
-use super::format::{BARE_FIELD, Format};
+use super::fields::{Fields, RawValue};
+use super::format::BARE_FIELD;
 use super::topic::TopicFilter;
-use crate::model::expression::Operand;
 use crate::model::limits;
 use crate::model::template::Template;
+use crate::model::value::Operand;
 
 /// The variable with the address that a listening `tcp` source was reached from.
 pub(crate) const PEER: &str = "peer";
@@ -27,18 +27,12 @@ pub(super) struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn variable(&self, name: &str) -> Option<&'a str> {
-        self.known_variable(name)
-    }
-
-    /// Inlined, so that a constant name is compared without a call.
-    #[inline(always)]
-    fn known_variable(&self, name: &str) -> Option<&'a str> {
         let outside = match self.route {
             Route::Topic(topic, filter) => filter.variable(name, topic),
             Route::Stream(peer) if name == PEER => peer.rsplit_once(':').map(|(address, _)| address),
             Route::Stream(_) => None,
         };
-        outside.or_else(|| self.fields.value(name).map(Value::text))
+        outside.or_else(|| self.fields.value(name).map(RawValue::text))
     }
 
     /// A variable, or a field by the name that it has as a value.
@@ -47,21 +41,19 @@ impl<'a> Scope<'a> {
             let mut own = String::new();
             template.fill(&mut own, |name| self.variable(name)).is_ok() && own == name
         };
-        match (&self.decoding.values, &self.decoding.format) {
+        match (&self.decoding.values, self.decoding.format.bare_name()) {
             (Some(object), _) if !self.fields.is_computed(name) => {
                 self.fields.get(&format!("{object}.{name}")).or_else(|| self.variable(name))
             }
-            (_, Format::Value { field: Some(template) }) if is_renamed(template) => {
-                self.fields.get(name).or(self.fields.get(BARE_FIELD))
-            }
+            (_, Some(template)) if is_renamed(template) => self.fields.get(name).or(self.fields.get(BARE_FIELD)),
             _ => self.variable(name),
         }
     }
 
     pub fn operand(&self, name: &str) -> Operand<'a> {
-        match (self.text(name), name, self.fields.place) {
+        match (self.text(name), name, self.fields.position) {
             (None, "index", Some((number, _))) | (None, "count", Some((_, number))) => {
-                Operand::from_number(Some(number as f64))
+                Operand::from_float(Some(number as f64))
             }
             (text, ..) => Operand::written(text),
         }
@@ -87,7 +79,7 @@ impl<'a> Scope<'a> {
             None => {
                 let own = self.decoding.format.own_id().and_then(|name| self.fields.get(name));
                 let topic = if let Route::Topic(topic, _) = self.route { Some(topic) } else { None };
-                let named = if own.is_some() { own } else { self.known_variable("device") };
+                let named = if own.is_some() { own } else { self.variable("device") };
                 id.push_str(named.or(topic).unwrap_or(&self.decoding.source));
             }
         }

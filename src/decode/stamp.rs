@@ -6,16 +6,19 @@ use jiff::fmt::temporal::Pieces;
 use jiff::tz::{Offset, TimeZone};
 use serde::Deserialize;
 
-use super::fields::{Fields, OwnTime, whole};
+use super::fields::{Fields, OwnTime};
 use crate::model::reading::Stamp;
 use crate::model::time::{EventTime, NEVER_SET, Span, Wall};
+use crate::model::value::Value;
 
 /// When a reading came, which helps to make sense of its stamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arrival {
+    /// At this time of the gateway's clock.
     At(Wall),
     /// From a plain file, after a reading with this stamp.
     InFile {
+        /// The stamp of the reading before it.
         after: Stamp,
     },
 }
@@ -116,11 +119,11 @@ pub struct TimeField {
 
 impl TimestampAssigner for TimeField {
     fn stamp(&self, fields: &Fields, arrival: Arrival) -> Result<Stamp, String> {
-        let value = fields.value(&self.field).filter(|value| value.len() > 0);
+        let value = fields.value(&self.field).filter(|value| !value.is_empty());
         let value = value.ok_or_else(|| format!("no time in field `{}`", self.field))?;
         if let Some(integer) = value.parsed_integer()
-            && value.len() != DIGITS_OF_A_DATE
-            && let Some(Ok(stamp)) = self.count(Number::Whole(integer), arrival)
+            && integer.checked_ilog10() != Some(DIGITS_OF_A_DATE as u32 - 1)
+            && let Some(Ok(stamp)) = self.count(Count::Whole(integer), arrival)
         {
             return Ok(stamp);
         }
@@ -139,7 +142,7 @@ impl TimeField {
         if self.format == TimeFormat::Auto && looks_like_a_date(text) {
             return Err("looks like a date; set `time.format` to \"%Y%m%d%H%M%S\"".into());
         }
-        if let Some(stamp) = Number::parse(text).and_then(|number| self.count(number, arrival)) {
+        if let Some(stamp) = Count::parse(text).and_then(|number| self.count(number, arrival)) {
             return stamp;
         }
         let date = match &self.format {
@@ -153,8 +156,7 @@ impl TimeField {
     }
 
     /// Absent if the format is not a count of units.
-    #[inline(always)]
-    fn count(&self, number: Number, arrival: Arrival) -> Option<Result<Stamp, String>> {
+    fn count(&self, number: Count, arrival: Arrival) -> Option<Result<Stamp, String>> {
         Some(match self.format {
             TimeFormat::Pattern(_) => return None,
             TimeFormat::Unix(unit) => plausible(number.in_units_of(unit)).map(Stamp::Clock),
@@ -198,7 +200,6 @@ fn looks_like_a_date(text: &str) -> bool {
 
 const OUT_OF_RANGE: &str = "is outside the years 1 to 9000; check the unit in `time.format`";
 
-#[inline]
 fn plausible(time: EventTime) -> Result<EventTime, String> {
     if EventTime::PLAUSIBLE.contains(&time) { Ok(time) } else { Err(OUT_OF_RANGE.into()) }
 }
@@ -233,30 +234,28 @@ fn by_iso_8601(text: &str) -> Result<Date, String> {
 
 /// Whole numbers stay whole: a float can't hold nanoseconds since 1970.
 #[derive(Clone, Copy)]
-enum Number {
+enum Count {
     Whole(i64),
     Fractional(f64),
 }
 
-impl Number {
-    fn parse(text: &str) -> Option<Number> {
-        let float = || text.parse().ok().filter(|number: &f64| number.is_finite());
-        let of_float = |number| whole(number).map_or(Number::Fractional(number), Number::Whole);
-        text.parse().ok().map(Number::Whole).or_else(|| float().map(of_float))
+impl Count {
+    fn parse(text: &str) -> Option<Count> {
+        let number = Value::parse_number(text).filter(|value| !matches!(value, Value::Boolean(_)))?.number()?;
+        let whole = number.to_integer().and_then(|integer| integer.try_into().ok());
+        Some(whole.map_or(Count::Fractional(number.to_float()), Count::Whole))
     }
 
-    #[inline]
     fn in_units_of(self, nanos: i64) -> EventTime {
         EventTime(match self {
-            Number::Whole(number) if nanos >= 1_000_000 => number.saturating_mul(nanos / 1_000_000),
-            Number::Whole(number) => number.div_euclid(1_000_000 / nanos),
+            Count::Whole(number) if nanos >= 1_000_000 => number.saturating_mul(nanos / 1_000_000),
+            Count::Whole(number) => number.div_euclid(1_000_000 / nanos),
             // Rounding to microseconds first keeps 5.37 s from becoming 5369 ms.
-            Number::Fractional(number) => ((number * (nanos as f64 / 1000.0)).round() / 1000.0).floor() as i64,
+            Count::Fractional(number) => ((number * (nanos as f64 / 1000.0)).round() / 1000.0).floor() as i64,
         })
     }
 
     /// The one unit, if any, in which this is a date from 1998 to 2286.
-    #[inline(always)]
     fn by_size(self) -> Option<EventTime> {
         let dates = EventTime(900_000_000_000)..EventTime(10_000_000_000_000);
         let date = |unit| Some(self.in_units_of(unit)).filter(|time| dates.contains(time));

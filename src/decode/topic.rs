@@ -2,6 +2,8 @@
 
 use serde::Deserialize;
 
+use crate::model::template::Template;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Level {
     Exact(String),
@@ -11,6 +13,7 @@ enum Level {
 
 /// A filter such as `plant/{site}/+/{device#}`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "String"))]
 #[serde(try_from = "String")]
 pub struct TopicFilter(Vec<Level>);
 
@@ -53,6 +56,13 @@ fn level(text: &str) -> Result<Level, String> {
 impl TopicFilter {
     pub fn everything() -> TopicFilter {
         TopicFilter(vec![Level::Rest(None)])
+    }
+
+    /// The filter for all topics that a template can give.
+    pub fn of_template(topic: &Template) -> Option<TopicFilter> {
+        let text = String::from(topic.clone());
+        let levels: Vec<&str> = text.split('/').map(|level| if level.contains('{') { "+" } else { level }).collect();
+        levels.join("/").try_into().ok()
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &str> {

@@ -4,13 +4,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::catalog::{Rule, Source};
-use super::runtime::address::{Owner, RowPart};
-use super::runtime::counters::{Counters, DeviceCounters};
-use super::runtime::device::{Basis, Device};
-use super::runtime::entries::{self, EntryRow};
-use super::runtime::group::Group;
-use super::runtime::instance::Instance;
-use super::runtime::timers::{Due, Timer};
+use super::counters::{Counters, DeviceCounters};
+use super::runtime::address::Owner;
+use super::runtime::entries;
+use super::runtime::operator::OpenWindow;
+use super::schema::{Basis, Device, Due, EntryRow, Group, Instance, RowPart, Timer};
 use super::{Engine, EngineState};
 use crate::model::time::{EventTime, Mono, NEVER_SET, Span, Wall};
 use crate::storage::{Key, Peek, Result, Rows, Space};
@@ -99,14 +97,14 @@ fn shown(time: EventTime) -> Option<EventTime> {
 
 impl Engine {
     pub fn counters(&self) -> Counters {
-        self.state.meta.counters.total
+        self.state.meta.counters.total.into()
     }
 
     /// In the order of the plan.
     pub fn source_counters(&self) -> Vec<Counters> {
         let EngineState { catalog, meta, .. } = &self.state;
         let sources = catalog.planned.iter().filter_map(|id| catalog.source(*id).ok());
-        sources.map(|source| meta.counters.of_source(source)).collect()
+        sources.map(|source| meta.counters.of_source(source).into()).collect()
     }
 
     /// In the order of the plan. A rule with `from` counts the records that it is given.
@@ -116,7 +114,7 @@ impl Engine {
             let sink_queues = |source: &&Source| rule.spec.from.is_none() && source.rules.contains(&rule.index);
             let held =
                 catalog.sources.iter().filter(sink_queues).map(|source| meta.counters.of_source(source).held).sum();
-            Counters { held, ..meta.counters.of_rule(rule) }
+            Counters { held, ..meta.counters.of_rule(rule).into() }
         };
         catalog.rules.iter().filter(|rule| !rule.retired).map(with_held).collect()
     }
@@ -183,7 +181,11 @@ impl Engine {
             }
             let source = source.map(|source| source.name.clone());
             items.push(StateItem::Key { source, key: name.into(), watermark: watermark.and_then(shown) });
-            items.extend(rule.operator.open_windows(&peek, &prefix, watermark.unwrap_or(EventTime::MIN))?);
+            for OpenWindow { bounds: (start, end), readings, fields } in
+                rule.operator.open_windows(&peek, &prefix, watermark.unwrap_or(EventTime::MIN))?
+            {
+                items.push(StateItem::Window { start, end, readings, fields: fields.to_json() });
+            }
             items.extend(timers.into_iter().flatten().map(|timer| state.timer(timer)));
         }
         let mut within = from.within.unwrap_or(prefix.clone());
@@ -248,7 +250,7 @@ impl EngineState {
             watermark: shown(device.watermark_now(clock)),
             epoch: device.epoch,
             held: device.held.end - device.held.start,
-            counters: device.counters,
+            counters: device.counters.into(),
             labels: device.labels_at(source, name).into_iter().map(|(name, text)| (name.to_string(), text)).collect(),
         })
     }

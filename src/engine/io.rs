@@ -2,8 +2,9 @@
 
 use crate::decode::TopicMessage;
 use crate::function::Address;
-use crate::model::record::{Record, UnsyncedPeriod};
+use crate::model::record::{Record, Unsynced, UnsyncedPeriod};
 use crate::model::time::Span;
+use crate::model::value::Value;
 
 /// Something that happened. A `source` is a place in the plan's list of sources.
 #[derive(Clone, Debug)]
@@ -16,6 +17,12 @@ pub enum Input<'a> {
     Message {
         source: usize,
         message: TopicMessage<'a>,
+    },
+    /// The values that a source has asked a device for.
+    Polled {
+        source: usize,
+        topic: &'a str,
+        values: &'a [(String, Option<Value>)],
     },
     /// One read from a stream, before framing. `peer` is empty unless the source has several streams.
     Bytes {
@@ -70,7 +77,8 @@ pub enum Input<'a> {
 
 #[derive(Debug)]
 pub enum Output {
-    Record(Box<Record>),
+    /// With what it takes to move the record, if the gateway's clock was not set.
+    Record(Box<Record>, Option<Unsynced>),
     /// The gateway's clock was set. In each of these stretches of doubt, it had been behind by so much.
     ClockSet(Vec<(UnsyncedPeriod, Span)>),
 }

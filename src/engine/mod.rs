@@ -6,17 +6,21 @@
 
 mod catalog;
 mod clock;
+mod counters;
 mod inspect;
 mod io;
 mod rule;
 mod runtime;
+pub(crate) mod schema;
 mod sweep;
 
 use catalog::{Catalog, Source};
 use clock::TOLERANCE;
-use runtime::EngineMeta;
+use runtime::Runtime;
+use runtime::counters::Disposition;
 use runtime::messages::MessageQueue;
 use runtime::timer_index::TimerIndex;
+use schema::{EngineMeta, Message};
 use sweep::{Sweep, SweepKind};
 
 use crate::decode::Decoder;
@@ -25,17 +29,9 @@ use crate::model::time::{Moment, Mono};
 use crate::plan::Plan;
 use crate::storage::{Cache, CachedRows, Key, Result, Rows, Space, StateError};
 
+pub use counters::{Counters, DeviceCounters};
 pub use inspect::{Bookmark, DeviceView, Page, StateItem, TimeFrom};
 pub use io::{Input, Output};
-pub(crate) use runtime::address::SourceId;
-pub(crate) use runtime::context::Context;
-pub(crate) use runtime::counters::Disposition;
-pub use runtime::counters::{Counters, DeviceCounters};
-pub(crate) use runtime::entries::Entry;
-pub(crate) use runtime::instance::Filling;
-pub(crate) use runtime::messages::Message;
-pub(crate) use runtime::timers::{Due, Timer};
-pub(crate) use runtime::{Provenance, Runtime};
 
 /// One call of [`Engine::work`] ends after so many timers or keys, or once so many records wait to be taken.
 const BUDGET: usize = 256;
@@ -76,7 +72,7 @@ struct EngineState {
 impl Engine {
     /// Carries on from whatever `rows` hold, under this plan.
     pub fn open(plan: &Plan, rows: &mut dyn Rows, options: Options) -> Result<Engine> {
-        let catalog = Catalog::reconcile(plan, rows)?;
+        let catalog = Catalog::open(plan, rows, |spec| rule::compile(spec, plan))?;
         let mut meta: EngineMeta = rows.load(&Key::new(Space::EngineMeta))?.unwrap_or_default();
         meta.counters.arrange(plan, catalog.sources.len());
         let state = EngineState {
@@ -174,6 +170,10 @@ impl Engine {
                 decoder
                     .message(&message, arrival, &mut |decoded| runtime.decoded(source, Some(message.topic), decoded))?;
             }
+            Input::Polled { source, topic, values } => {
+                let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
+                decoder.polled(topic, values, arrival, &mut |decoded| runtime.decoded(source, Some(topic), decoded))?;
+            }
             Input::Bytes { source, peer, bytes } => {
                 let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
                 decoder.stream(peer, bytes, arrival, &mut |decoded| runtime.decoded(source, None, decoded))?;
@@ -259,7 +259,7 @@ impl EngineState {
         let runtime = self.runtime(rows);
         let catalog = runtime.catalog;
         let found = catalog.planned.get(source).zip(decoders.get_mut(source));
-        let (id, decoder) = found.ok_or_else(|| StateError::Damaged(format!("the plan has no source {source}")))?;
+        let (id, decoder) = found.ok_or_else(|| StateError::Bug(format!("the plan has no source {source}")))?;
         Ok((runtime, catalog.source(*id)?, decoder))
     }
 

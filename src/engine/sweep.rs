@@ -5,7 +5,7 @@ use super::clock::Ending;
 use super::runtime::Runtime;
 use super::runtime::address::Owner;
 use super::runtime::context::InstanceKey;
-use super::runtime::device::{Basis, Device};
+use super::schema::{Basis, Device};
 use super::{BUDGET, EngineState};
 use crate::function::Expiry;
 use crate::storage::{Key, Result, Rows, Space};

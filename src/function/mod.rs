@@ -64,8 +64,10 @@ mod batch;
 mod call;
 mod deadband;
 mod sample;
+mod schema;
 mod script;
 mod snapshot;
+pub(crate) mod spec;
 mod threshold;
 
 use std::rc::Rc;
@@ -74,14 +76,9 @@ use serde_json::Value;
 
 use crate::model::reading::Reading;
 
-pub use batch::Batch;
 pub use call::{Address, Call, Collection, Slot, Wait};
-pub use deadband::{Band, Deadband};
 pub use sample::{Sample, Timing, WindowMark};
-pub(crate) use script::Script;
-pub use script::ScriptSource;
-pub use snapshot::Snapshot;
-pub use threshold::Threshold;
+pub(crate) use spec::{FunctionSpec, Needs};
 
 /// Why a call failed. It is reported, and the call changes nothing.
 #[derive(Debug, thiserror::Error)]
@@ -100,6 +97,7 @@ impl From<serde_json::Error> for Failure {
     }
 }
 
+/// What a call, or a step of one, comes to.
 pub type Outcome<T = ()> = Result<T, Failure>;
 
 /// Why an instance gets its last call.
@@ -113,7 +111,9 @@ pub enum Expiry {
     EndOfInput,
 }
 
-/// It must depend on nothing but its arguments and its settings, or a restart would change its results.
+/// The handlers of a keyed function.
+///
+/// A function must depend on nothing but its arguments and its settings, or a restart would change its results.
 pub trait Function {
     /// Whether a reading has anything for it. One that has not is counted as filtered.
     fn takes(&self, _reading: &Reading) -> bool {
@@ -130,10 +130,12 @@ pub trait Function {
         Ok(())
     }
 
+    /// A message from an instance, or the reply that an `http` sink got. By default the call fails.
     fn on_message(&self, _call: &mut dyn Call, _from: &Address, _body: &Value) -> Outcome {
         Err("it takes no messages".into())
     }
 
+    /// The timer of this name is due.
     fn on_timer(&self, _call: &mut dyn Call, _name: &str) -> Outcome {
         Ok(())
     }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::schema::{NEWEST, Position, StoredTiming};
 use super::{Call, Outcome, Slot};
 use crate::model::reading::{FieldName, Reading};
 use crate::model::record::UnsyncedPeriod;
@@ -10,22 +11,26 @@ use crate::model::time::{EventTime, Span};
 
 /// A time, and which clock gave it. A record that is emitted with it is marked and corrected accordingly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredTiming", into = "StoredTiming")]
 pub struct Timing {
+    /// The time itself.
     pub time: EventTime,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) corrected: bool,
-    #[serde(rename = "doubt", default, skip_serializing_if = "Option::is_none")]
     pub(crate) unsynced_period: Option<UnsyncedPeriod>,
 }
 
 /// The window that a sample stands for.
 #[derive(Clone, Copy, Debug)]
 pub struct WindowMark {
+    /// Its first millisecond.
     pub start: EventTime,
+    /// The first millisecond after it.
     pub end: EventTime,
+    /// Counts the records of this window, from zero.
     pub revision: u64,
 }
 
+/// The input of one call.
 #[derive(Clone, Copy)]
 pub struct Sample<'a> {
     /// For a record, its `device` is the record's key, and its fields are named as in `temp.mean`.
@@ -38,12 +43,14 @@ pub struct Sample<'a> {
     pub epoch: i64,
     /// Those that go out with the device's records.
     pub labels: &'a [(FieldName, String)],
+    /// Present for a window's record.
     pub window: Option<WindowMark>,
     /// That of a function's record, whole.
     pub data: Option<&'a Value>,
 }
 
 impl Sample<'_> {
+    /// When the reading was measured.
     pub fn time(&self) -> EventTime {
         self.timing.time
     }
@@ -77,7 +84,7 @@ impl Sample<'_> {
 
     /// In a group, whether its device has sent a later one. An instance for one device knows that from its own state.
     pub(super) fn is_overtaken_in_group(&self, call: &mut dyn Call) -> Outcome<bool> {
-        let slot = Slot::Entry("newest", &self.reading.device);
+        let slot = Slot::Entry(NEWEST, &self.reading.device);
         if call.address().source.is_some() {
             return Ok(false);
         }
@@ -95,10 +102,6 @@ impl Sample<'_> {
         Position(device, self.epoch, self.time())
     }
 }
-
-/// A hash of a device's id, its epoch, and a time.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) struct Position(u32, i64, pub EventTime);
 
 impl Position {
     /// Whether the same clock has already shown a later time.

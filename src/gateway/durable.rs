@@ -3,11 +3,12 @@
 use std::rc::Rc;
 
 use super::outbox::Outbox;
-use super::{Host, Observer, Tuning, identity};
+use super::schema::Subscriptions;
+use super::{Host, Observer, Tuning, identity, migration};
 use crate::engine::{self, Engine, Input, Output};
-use crate::model::record::{Body, Origin, Rejection};
+use crate::model::record::{Body, Origin, Publication, Rejection};
 use crate::model::time::Moment;
-use crate::plan::{Plan, Transport};
+use crate::plan::{MqttRole, Plan};
 use crate::storage::redb::{Disk, Store};
 use crate::storage::{Key, Result, Rows, Space};
 use crate::util::throttle::{Throttle, throttled};
@@ -42,6 +43,8 @@ impl Durable {
         let mut store = Store::open(disk.open()?, tuning.checkpoints.clone())?;
         let is_restored = disk.is_behind_mark(store.commits());
         let ids = identity::establish(&mut store, &host.hardware(), is_restored, host.random()?)?;
+        // Its commits would hide that the file is a backup, so the new id goes into the first of them.
+        migration::run(&mut store)?;
         let options = engine::Options {
             cache_bytes: tuning.cache_bytes,
             reports_readings: plan.sends("reading"),
@@ -106,7 +109,7 @@ impl Durable {
                         self.outbox.correct(&mut self.store, unsynced_period, step)
                     })?;
                 }
-                Output::Record(record) => {
+                Output::Record(record, mark) => {
                     self.observer.iter().for_each(|observer| observer.record(&record, &self.origin));
                     if let Body::Rejected(rejection) = &record.body {
                         log(rejection, self.rejections.entry_ref(rejection.subject()).or_default());
@@ -115,7 +118,11 @@ impl Durable {
                     let is_event = matches!(record.body, Body::Event(_));
                     if is_event || self.outbox.is_wanted(record.body.kind(), record.body.address().0) {
                         self.has_event |= is_event;
-                        self.outbox.append(&mut self.store, &record, &self.origin)?;
+                        self.outbox.append(
+                            &mut self.store,
+                            Publication { origin: self.origin.clone(), record: *record },
+                            mark,
+                        )?;
                     }
                 }
             }
@@ -150,12 +157,14 @@ fn log(rejection: &Rejection, throttle: &mut Throttle) {
 /// So every filter that a source ever had is remembered.
 fn old_filters(plan: &Plan, rows: &mut dyn Rows) -> Result<Vec<Vec<String>>> {
     let of_source = |source: &crate::plan::SourcePlan| {
-        let Transport::Mqtt { subscriptions, .. } = &source.transport else { return Ok(Vec::new()) };
+        let Some(MqttRole::Subscriber { subscriptions, .. }) = source.transport.mqtt_role() else {
+            return Ok(Vec::new());
+        };
         let key = Key::new(Space::Subscriptions).text(&source.name);
-        let stored: Vec<String> = rows.load(&key)?.unwrap_or_default();
+        let Subscriptions(stored) = rows.load(&key)?.unwrap_or_default();
         let old: Vec<String> = stored.iter().filter(|filter| !subscriptions.contains(filter)).cloned().collect();
         if old.len() + subscriptions.len() != stored.len() {
-            rows.save(&key, &[&old[..], subscriptions].concat())?;
+            rows.save(&key, &Subscriptions([&old[..], subscriptions].concat()))?;
         }
         Ok(old)
     };

@@ -1,6 +1,11 @@
 //! What sources and sinks tell the gateway, and what it has them do.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
+
+use crate::model::record::{Body, Publication, Record};
+use crate::model::value::Value;
 
 /// One MQTT connection that brings readings. A number is never used twice, so an ack can't reach a later connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -77,7 +82,8 @@ pub enum Event {
     Polled {
         source: usize,
         topic: String,
-        payload: String,
+        /// By name. A value is absent if the device says that it has none.
+        values: Vec<(String, Option<Value>)>,
     },
     /// Something that a source knows to be no reading.
     Refused {
@@ -152,10 +158,24 @@ pub struct OutboundRecord {
     pub sequence: u64,
     /// An event or a witness, which is sent before its turn. It comes again in order, and is not reported now.
     pub ahead: bool,
-    pub kind: String,
-    pub rule: String,
-    pub key: String,
+    pub publication: Arc<Publication>,
+    /// The record as JSON, which most sinks send and by which all limits on size are stated.
     pub json: Bytes,
+}
+
+impl OutboundRecord {
+    pub fn new(sequence: u64, ahead: bool, publication: Publication) -> serde_json::Result<OutboundRecord> {
+        let json = serde_json::to_vec(&publication)?.into();
+        Ok(OutboundRecord { sequence, ahead, publication: Arc::new(publication), json })
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.publication.record
+    }
+
+    pub fn body(&self) -> &Body {
+        &self.record().body
+    }
 }
 
 #[derive(Debug)]

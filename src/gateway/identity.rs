@@ -1,12 +1,12 @@
 //! The store's random id, which names its records and its MQTT sessions. A clone of an image must not share it.
 
-use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use super::schema::{Identity, Ids};
 use crate::storage::{Key, Result, Rows, Space};
 
 /// What tells one machine from another. Any of it may be missing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hardware {
     pub board_serial: Option<String>,
     pub machine_id: Option<String>,
@@ -26,32 +26,26 @@ impl Hardware {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Ids {
-    pub sessions: u64,
-    pub records: u64,
-}
-
 /// Returns the stored ids, or stores `fresh` if there are none or the state has been copied to another machine. A state
 /// that `is_restored` numbers its records as it has done before, so they need another id, but its sessions still hold.
 pub(super) fn establish(rows: &mut dyn Rows, hardware: &Hardware, is_restored: bool, fresh: u64) -> Result<Ids> {
     let (key, new) = (Key::new(Space::Identity), Ids { sessions: fresh, records: fresh });
-    let ids = match rows.load::<(Ids, Hardware)>(&key)? {
-        Some((_, stored)) if hardware.is_other_than(&stored) => {
+    let ids = match rows.load(&key)? {
+        Some(Identity(_, stored)) if hardware.is_other_than(&stored) => {
             tracing::info!(
                 "the state was last used on another machine, so this one takes its own record and client ids"
             );
             new
         }
-        Some((ids, _)) if is_restored => {
+        Some(Identity(ids, _)) if is_restored => {
             tracing::info!("the state seems to be from a backup, so its records get new ids from here on");
             Ids { records: fresh, ..ids }
         }
-        Some((ids, stored)) if stored == *hardware => return Ok(ids),
-        Some((ids, _)) => ids,
+        Some(Identity(ids, stored)) if stored == *hardware => return Ok(ids),
+        Some(Identity(ids, _)) => ids,
         None => new,
     };
-    rows.save(&key, &(ids, hardware))?;
+    rows.save(&key, &Identity(ids, hardware.clone()))?;
     Ok(ids)
 }
 

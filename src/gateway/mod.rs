@@ -9,9 +9,11 @@ mod event;
 mod host;
 mod identity;
 mod ingress;
+mod migration;
 mod outbox;
 mod recovery;
 mod reload;
+mod schema;
 
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -25,7 +27,7 @@ use recovery::StorageFault;
 
 use crate::engine::{Counters, Engine, Input};
 use crate::model::time::{Moment, Mono, Span};
-use crate::plan::{Broker, Plan};
+use crate::plan::Plan;
 use crate::storage::redb::Disk;
 use crate::storage::{Key, Result, Rows};
 use crate::util::throttle::Throttle;
@@ -166,13 +168,18 @@ impl Gateway {
     }
 
     /// The MQTT client id of a source or sink. The store must have been open.
-    pub fn client_id(&self, broker: &Broker, role: &str, name: &str) -> String {
-        broker.client_id.clone().unwrap_or_else(|| identity::client_id(self.sessions_id, role, name))
+    pub fn client_id(&self, configured: Option<&str>, role: &str, name: &str) -> String {
+        configured.map_or_else(|| identity::client_id(self.sessions_id, role, name), String::from)
     }
 
     /// The topic filters that a source no longer has, and must unsubscribe from.
-    pub fn old_filters(&self, source: usize) -> Vec<String> {
-        self.durable.as_ref().and_then(|durable| durable.old_filters.get(source).cloned()).unwrap_or_default()
+    pub fn old_filters(&self, source: &str) -> Vec<String> {
+        let filters = self
+            .durable
+            .as_ref()
+            .zip(self.plan.source_index(source))
+            .and_then(|(durable, index)| durable.old_filters.get(index));
+        filters.cloned().unwrap_or_default()
     }
 
     /// Whether timers are overdue. [`handle`](Self::handle) would run them all before it returned.
@@ -219,14 +226,7 @@ impl Gateway {
             }
             Event::Bytes { source, peer, bytes } => self.take_bytes(source, &peer, &bytes, now),
             Event::HangUp { source, peer } => self.end_stream(source, &peer, now),
-            Event::Polled { source, topic, payload } => {
-                let (topic, payload) = (topic.into(), payload.into());
-                self.take_unrepeatable(
-                    source,
-                    &Publish { topic, payload, defect: None, retained: false, delivery: Delivery::AtMostOnce },
-                    now,
-                )
-            }
+            Event::Polled { source, topic, values } => self.take_polled(source, &topic, &values, now),
             Event::Refused { source, .. } if self.fault.is_some() => {
                 self.sources.get_mut(source).into_iter().for_each(|state| state.lost += 1);
                 Ok(())

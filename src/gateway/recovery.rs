@@ -148,7 +148,7 @@ impl Gateway {
         }
         if is_drained && durable.has_changes() {
             self.commit()?;
-        } else if is_drained && fault.compacted.replace(durable.outbox.head) != Some(durable.outbox.head) {
+        } else if is_drained && fault.compacted.replace(durable.outbox.state.head) != Some(durable.outbox.state.head) {
             durable.store.shrink()?;
             self.committed = durable.store.commits();
         }

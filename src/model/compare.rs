@@ -1,7 +1,6 @@
 //! Compares the short names and keys that every reading brings.
 
 /// The same as `==`, which calls the C library. For a few bytes, that call costs more than the comparison.
-#[inline(always)]
 pub fn same(a: &[u8], b: &[u8]) -> bool {
     a.len() == b.len()
         && match a.len() {
@@ -13,7 +12,6 @@ pub fn same(a: &[u8], b: &[u8]) -> bool {
         }
 }
 
-#[inline(always)]
 fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
     a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
 }

@@ -4,7 +4,9 @@ pub(crate) mod compare;
 pub mod expression;
 pub mod limits;
 pub mod reading;
+#[doc(hidden)]
 pub mod record;
 pub mod template;
 pub mod time;
+pub mod value;
 pub mod watermark;

@@ -1,21 +1,21 @@
 //! A reading: one device's values at one time, in a buffer that the decoder fills again for each.
 
 use std::cmp::Ordering;
-use std::rc::Rc;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::expression::Operand;
 use super::time::{EventTime, Span};
+use super::value::Operand;
+
+pub use super::value::{Number, Value};
 
 /// A shared field name: cloning it allocates nothing.
-pub type FieldName = Rc<str>;
+pub type FieldName = Arc<str>;
 
 /// Names, and the text that goes with each.
 pub type Labels = Vec<(FieldName, String)>;
 
 /// What a reading says about its own time.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stamp {
     /// Nothing: the source stamps readings as they arrive.
     #[default]
@@ -28,39 +28,51 @@ pub enum Stamp {
     Uptime(EventTime),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// One named value of a reading.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Field {
+    /// The parts of a nested name are joined with dots.
     pub name: FieldName,
-    /// Always finite.
-    pub number: Option<f64>,
-    /// Kept only where a rule has a use for it, and `number` can't stand for it.
-    pub text: Option<Box<str>>,
+    /// A field that is no number is kept only where a rule has a use for it.
+    pub value: Value,
 }
 
 impl Field {
+    /// See [`Value::number`].
+    pub fn number(&self) -> Option<Number> {
+        self.value.number()
+    }
+
+    /// See [`Value::to_json`].
     pub fn to_json(&self) -> serde_json::Value {
-        self.text.as_deref().map_or_else(|| self.number.into(), Into::into)
+        self.value.to_json()
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// One device's values at one time.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reading {
+    /// Its id, or the `name` that the configuration gives it.
     pub device: String,
+    /// What the payload says about its time.
     pub stamp: Stamp,
     /// Sorted by name, each name once. Empty for a marker, which only carries `complete`.
     pub fields: Vec<Field>,
     /// Its device's labels, and the text of the variables and fields that rules group by or ask about.
     pub labels: Labels,
+    /// The number in the source's `sequence` field.
     pub sequence: Option<u64>,
     /// The device has sent everything up to this long before the stamp.
     pub complete: Option<Span>,
 }
 
 impl Reading {
+    /// Whether it has no values, and only says how far its device is complete.
     pub fn is_marker(&self) -> bool {
         self.fields.is_empty()
     }
 
+    /// The field of this name.
     pub fn field(&self, name: &str) -> Option<&Field> {
         self.fields.binary_search_by(|field| (*field.name).cmp(name)).ok().map(|at| &self.fields[at])
     }
@@ -69,26 +81,27 @@ impl Reading {
         names.iter().any(|name| self.field(name).is_some())
     }
 
+    /// The number in a field, as the nearest float. [`Field::number`] has it exactly.
     pub fn number(&self, name: &str) -> Option<f64> {
-        self.field(name)?.number
+        self.field(name)?.number().map(Number::to_float)
     }
 
     /// What a name stands for in an expression.
-    pub fn operand(&self, name: &str) -> Operand<'_> {
+    pub(crate) fn operand(&self, name: &str) -> Operand<'_> {
         match (self.field(name), self.label(name)) {
-            (Some(field), label) => Operand { number: field.number, text: field.text.as_deref().or(label) },
+            (Some(field), label) => Operand { number: field.number(), text: field.value.text().or(label) },
             (None, None) if name == "device" => Operand::written(Some(&self.device)),
             (None, label) => Operand::written(label),
         }
     }
 
+    /// The text of a label.
     pub fn label(&self, name: &str) -> Option<&str> {
         self.labels.iter().find(|(label, _)| **label == *name).map(|(_, value)| value.as_str())
     }
 }
 
 /// The order of fields. Equal names are mostly shared and others mostly differ at once, so the whole of them is seldom compared.
-#[inline]
-pub fn by_name(a: &FieldName, b: &FieldName) -> Ordering {
-    if Rc::ptr_eq(a, b) { Ordering::Equal } else { a.bytes().next().cmp(&b.bytes().next()).then_with(|| a.cmp(b)) }
+pub(crate) fn by_name(a: &FieldName, b: &FieldName) -> Ordering {
+    if Arc::ptr_eq(a, b) { Ordering::Equal } else { a.bytes().next().cmp(&b.bytes().next()).then_with(|| a.cmp(b)) }
 }

@@ -1,6 +1,6 @@
 //! Text with `{variables}` in it: device ids, field names, group names and upstream topics.
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Piece {
@@ -8,8 +8,8 @@ enum Piece {
     Variable(String),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Template(Vec<Piece>);
 
 impl TryFrom<String> for Template {
@@ -45,6 +45,11 @@ impl From<Template> for String {
 }
 
 impl Template {
+    /// A template without variables, whatever braces the text has.
+    pub fn literal(text: String) -> Template {
+        Template(vec![Piece::Text(text)])
+    }
+
     pub fn variables(&self) -> impl Iterator<Item = &str> {
         self.0.iter().filter_map(|part| match part {
             Piece::Variable(name) => Some(name.as_str()),

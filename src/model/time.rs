@@ -6,19 +6,26 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// A signed length of time.
+/// A signed length of time, in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Span(pub i64);
 
 impl Span {
+    /// No time at all.
     pub const ZERO: Span = Span(0);
+    /// One millisecond.
     pub const MILLI: Span = Span(1);
+    /// One second.
     pub const SECOND: Span = Span(1000);
+    /// One minute.
     pub const MINUTE: Span = Span(60_000);
+    /// One hour.
     pub const HOUR: Span = Span(3_600_000);
+    /// 24 hours.
     pub const DAY: Span = Span(86_400_000);
 
+    /// So many seconds.
     pub const fn seconds(seconds: i64) -> Span {
         Span(seconds * 1000)
     }
@@ -44,6 +51,7 @@ impl Span {
         }
     }
 
+    /// The length without its sign.
     pub fn abs(self) -> Span {
         Span(self.0.saturating_abs())
     }
@@ -115,7 +123,9 @@ macro_rules! instant {
         pub struct $name(pub i64);
 
         impl $name {
+/// Before every time.
             pub const MIN: $name = $name(i64::MIN);
+/// After every time.
             pub const MAX: $name = $name(i64::MAX);
         }
 
@@ -162,41 +172,41 @@ impl EventTime {
     pub const PLAUSIBLE: std::ops::Range<EventTime> = EventTime(-62_135_596_800_000)..EventTime(221_845_392_000_000);
 
     /// The nearest time that is this long after a midnight in UTC.
-    pub fn nearest_at(self, time_of_day: Span) -> EventTime {
+    pub(crate) fn nearest_at(self, time_of_day: Span) -> EventTime {
         let half = Span::DAY / 2;
         self + Span((time_of_day - Span(self.0) + half).0.rem_euclid(Span::DAY.0)) - half
     }
 
     /// How far this time is ahead of the monotonic clock. It is constant for a clock that runs true.
-    pub fn lead_over(self, mono: Mono) -> Span {
+    pub(crate) fn lead_over(self, mono: Mono) -> Span {
         Span(self.0) - Span(mono.0)
     }
 
     /// When a clock with this lead shows this time.
-    pub fn reached_with(self, lead: Span) -> Mono {
+    pub(crate) fn reached_with(self, lead: Span) -> Mono {
         Mono(self.0) - lead
     }
 
     /// When a clock with this lead has gone past this time.
-    pub fn passed_with(self, lead: Span) -> Mono {
+    pub(crate) fn passed_with(self, lead: Span) -> Mono {
         (self + Span::MILLI).reached_with(lead)
     }
 }
 
 impl Mono {
     /// The first of two deadlines, either of which may be absent.
-    #[inline(always)]
     pub(crate) fn sooner(one: Option<Mono>, other: Option<Mono>) -> Option<Mono> {
         if let (Some(one), Some(other)) = (one, other) { Some(one.min(other)) } else { one.or(other) }
     }
 
     /// What a clock with this lead shows now.
-    pub fn shown_with(self, lead: Span) -> EventTime {
+    pub(crate) fn shown_with(self, lead: Span) -> EventTime {
         EventTime(self.0) + lead
     }
 }
 
 impl Wall {
+    /// The same time, as that of a reading.
     pub fn as_event_time(self) -> EventTime {
         EventTime(self.0)
     }
@@ -204,7 +214,9 @@ impl Wall {
 
 /// One look at the machine's clocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[doc(hidden)]
 pub struct Moment {
+    /// The wall clock.
     pub wall: Wall,
     /// Counted from any origin that holds until the next reboot.
     pub mono: Mono,

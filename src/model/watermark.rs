@@ -78,6 +78,7 @@ pub trait WatermarkGenerator {
         None
     }
 
+    /// Called for each device at every [`period`](Self::period).
     fn on_periodic(&self, _device: &mut DeviceTime) {}
 }
 
@@ -90,6 +91,7 @@ pub struct DeviceTime<'a> {
 }
 
 impl DeviceTime<'_> {
+    /// Every time up to and including this one is complete.
     pub fn watermark(&self) -> EventTime {
         *self.watermark
     }

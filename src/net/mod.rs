@@ -1,5 +1,6 @@
 //! TCP connections, plain or with TLS. No other module names rustls.
 
+mod listen;
 mod remote;
 mod tls;
 
@@ -11,6 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+pub use listen::ListenConfig;
 pub use remote::Remote;
 pub use tls::{ClientTls, Identity, Roots, ServerTls};
 

@@ -1,7 +1,7 @@
-//! The plan: a configuration, checked and compiled. Nothing changes it once it is made.
+//! The plan: a configuration, checked and compiled. [`config`](crate::config) makes one.
+//!
+//! Before it runs a plan, a program may replace the parts that are public here.
 
-mod modbus;
-mod remote;
 mod rule;
 mod sink;
 mod source;
@@ -12,47 +12,56 @@ use crate::function::Registry;
 use crate::model::time::Span;
 use crate::settings::Secret;
 
-pub use modbus::*;
-pub use remote::*;
-pub use rule::*;
-pub use sink::*;
-pub use source::*;
+pub(crate) use rule::*;
+pub(crate) use sink::*;
+#[doc(hidden)]
+pub use source::MqttRole;
+pub use source::SourcePlan;
+pub(crate) use source::*;
 
+/// All that the daemon or a replay needs to run.
 #[derive(Clone)]
 pub struct Plan {
+    /// The settings under `[gateway]`.
     pub gateway: GatewayPlan,
-    pub status: Option<StatusPlan>,
+    pub(crate) status: Option<StatusPlan>,
+    /// In the order of the configuration.
     pub sources: Vec<SourcePlan>,
     /// Each comes after the one that it takes its input from.
+    #[doc(hidden)]
     pub rules: Vec<RuleSpec>,
+    #[doc(hidden)]
     pub sinks: Vec<SinkPlan>,
-    pub registry: Registry,
+    pub(crate) registry: Registry,
 }
 
 impl Plan {
     /// Whether any sink takes records of this type.
-    pub fn sends(&self, kind: &str) -> bool {
+    pub(crate) fn sends(&self, kind: &str) -> bool {
         self.sinks.iter().any(|sink| sink.selection.takes_type(kind))
     }
 
+    /// The index in [`sources`](Self::sources) of the source with this name.
     pub fn source_index(&self, name: &str) -> Option<usize> {
         self.sources.iter().position(|source| source.name == name)
     }
 }
 
+/// The settings under `[gateway]`.
 #[derive(Clone, Debug)]
 pub struct GatewayPlan {
+    /// The `gateway` of every record.
     pub id: String,
     /// Absent if neither the configuration nor the environment names one.
     pub state_dir: Option<PathBuf>,
-    pub commit_interval: Span,
-    pub outbox_limit: u64,
-    pub health_interval: Span,
+    pub(crate) commit_interval: Span,
+    pub(crate) outbox_limit: u64,
+    pub(crate) health_interval: Span,
 }
 
 /// The read-only HTTP server.
 #[derive(Clone, Debug, PartialEq)]
-pub struct StatusPlan {
+pub(crate) struct StatusPlan {
     pub listen: std::net::SocketAddr,
     pub token: Option<Secret>,
     /// The names that it answers to beside addresses, in lower case.

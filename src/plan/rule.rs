@@ -2,16 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
 use crate::aggregate::Aggregate;
-use crate::function::{Batch, Deadband, ScriptSource, Snapshot, Threshold};
+use crate::decode::Texts;
+use crate::function::{FunctionSpec, Needs};
 use crate::model::expression::Expression;
 use crate::model::template::Template;
 use crate::model::time::Span;
 
-/// A rule. It is stored, so that a changed or removed rule can still send what it holds.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A window or a function, and where its input comes from.
+#[derive(Clone, Debug, PartialEq)]
 pub struct RuleSpec {
     pub name: String,
     /// Those whose readings move its watermarks: absent for all. A chain has the sources of its first rule, as far as
@@ -29,16 +28,11 @@ pub struct RuleSpec {
     pub expire_after: Option<Span>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum RuleKind {
     Window(WindowSpec),
     Silence(SilenceSpec),
-    Threshold(Threshold),
-    Deadband(Deadband),
-    Batch(Batch),
-    Snapshot(Snapshot),
-    Script(ScriptSource),
-    Registered { name: String, params: serde_json::Value },
+    Function(FunctionSpec),
 }
 
 impl RuleKind {
@@ -47,12 +41,7 @@ impl RuleKind {
         match self {
             RuleKind::Window(_) => "window",
             RuleKind::Silence(_) => "silence",
-            RuleKind::Threshold(_) => "threshold",
-            RuleKind::Deadband(_) => "deadband",
-            RuleKind::Batch(_) => "batch",
-            RuleKind::Snapshot(_) => "snapshot",
-            RuleKind::Script(_) => "script",
-            RuleKind::Registered { name, .. } => name,
+            RuleKind::Function(function) => &function.kind,
         }
     }
 
@@ -60,13 +49,23 @@ impl RuleKind {
         !matches!(self, RuleKind::Window(_))
     }
 
+    /// Whether it is a script or a registered function.
     pub fn takes_messages(&self) -> bool {
-        matches!(self, RuleKind::Script(_) | RuleKind::Registered { .. })
+        matches!(self, RuleKind::Function(function) if function.needs.is_user_code)
     }
 
     /// Whether it has timers in event time.
     pub fn needs_watermark(&self) -> bool {
-        matches!(self, RuleKind::Window(_) | RuleKind::Snapshot(_))
+        match self {
+            RuleKind::Window(_) => true,
+            RuleKind::Silence(_) => false,
+            RuleKind::Function(function) => function.needs.watermark,
+        }
+    }
+
+    /// Whether it compares the times of a group's members.
+    pub fn needs_one_clock(&self) -> bool {
+        !matches!(self, RuleKind::Function(function) if !function.needs.one_clock)
     }
 }
 
@@ -80,6 +79,14 @@ impl RuleSpec {
         self.sources.as_ref().is_none_or(|sources| !sources.is_empty())
     }
 
+    /// The name of a window's time zone.
+    pub fn zone(&self) -> Option<&str> {
+        match &self.kind {
+            RuleKind::Window(WindowSpec { shape: Shape::Grid { zone, .. }, .. }) => zone.as_deref(),
+            _ => None,
+        }
+    }
+
     pub fn is_per_device(&self) -> bool {
         self.group_by.is_none() && self.has_sources()
     }
@@ -91,30 +98,30 @@ impl RuleSpec {
 
     /// The names whose exact text it needs from each reading.
     pub fn variables(&self) -> Vec<&str> {
-        let condition = if let RuleKind::Snapshot(snapshot) = &self.kind { Some(&snapshot.when) } else { None };
-        let asked = self.filters.iter().chain(condition).filter(|_| self.from.is_none()).flat_map(Expression::names);
-        self.group_by.iter().flat_map(Template::variables).chain(asked).collect()
+        let mut variables = Vec::from_iter(self.group_by.iter().flat_map(Template::variables));
+        if self.from.is_none() {
+            variables.extend(self.filters.iter().flat_map(Expression::names));
+            if let RuleKind::Function(function) = &self.kind {
+                variables.extend(function.needs.variables.iter().map(String::as_str));
+            }
+        }
+        variables
     }
 
     pub fn takes_all_text(&self) -> bool {
-        let keeps_all = matches!(
-            self.kind,
-            RuleKind::Batch(Batch { fields: None, .. }) | RuleKind::Snapshot(Snapshot { fields: None, .. })
-        );
-        self.from.is_none() && (keeps_all || self.kind.takes_messages())
+        self.from.is_none() && matches!(&self.kind, RuleKind::Function(function) if function.needs.texts == Texts::All)
     }
 
     /// The fields of a reading that it takes even if they are text.
     pub fn text_fields(&self) -> &[String] {
-        let fields = match &self.kind {
-            _ if self.from.is_some() => &None,
-            RuleKind::Window(window) if window.aggregates.contains(&Aggregate::Distinct) => &window.fields,
-            RuleKind::Deadband(Deadband { fields, .. })
-            | RuleKind::Batch(Batch { fields, .. })
-            | RuleKind::Snapshot(Snapshot { fields, .. }) => fields,
-            _ => &None,
-        };
-        fields.as_deref().unwrap_or_default()
+        match &self.kind {
+            _ if self.from.is_some() => &[],
+            RuleKind::Window(window) if window.aggregates.contains(&Aggregate::Distinct) => {
+                window.fields.as_deref().unwrap_or_default()
+            }
+            RuleKind::Function(FunctionSpec { needs: Needs { texts: Texts::Of(fields), .. }, .. }) => fields,
+            _ => &[],
+        }
     }
 
     /// Whether it can carry on with the state of `stored`. A function can while its type and its keys are the same.
@@ -128,19 +135,21 @@ impl RuleSpec {
                     inputs(self) == inputs(stored) && self.filters == stored.filters && own.meaning() == other.meaning()
                 }
                 (RuleKind::Silence(_), RuleKind::Silence(_)) => inputs(self) == inputs(stored),
-                (RuleKind::Registered { name, .. }, RuleKind::Registered { name: other, .. }) => name == other,
-                (own, other) => std::mem::discriminant(own) == std::mem::discriminant(other),
+                (RuleKind::Function(new), RuleKind::Function(old)) => {
+                    new.kind == old.kind && new.is_registered == old.is_registered
+                }
+                _ => false,
             }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct SilenceSpec {
     pub after: Span,
     pub expected: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct WindowSpec {
     pub shape: Shape,
     pub allowed_lateness: Span,
@@ -160,7 +169,7 @@ impl WindowSpec {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Shape {
     /// A tumbling window starts every `size`.
     Grid {
@@ -174,7 +183,7 @@ pub enum Shape {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Length {
     Fixed(Span),
     Months(i64),

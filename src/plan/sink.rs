@@ -1,35 +1,73 @@
 //! Where records go.
 
-use std::path::PathBuf;
+use std::path::Path;
+use std::rc::Rc;
 
 use serde::Deserialize;
 
-use super::Broker;
 use crate::model::template::Template;
 use crate::model::time::Span;
 use crate::net::Remote;
-use crate::settings::Secret;
+use crate::util::dyn_eq::DynEq;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone)]
 pub struct SinkPlan {
     pub name: String,
-    pub target: Target,
+    /// Its `type`.
+    pub kind: &'static str,
+    pub target: Rc<dyn Target>,
     pub when_full: WhenFull,
     pub selection: Selection,
 }
 
-impl SinkPlan {
-    pub fn batching(&self) -> Option<Batching> {
-        match &self.target {
-            Target::Mqtt(sink) => sink.batching,
-            Target::Http(sink) => Some(sink.batching),
-            Target::File(_) | Target::Stdout { .. } => None,
-        }
+impl PartialEq for SinkPlan {
+    fn eq(&self, other: &SinkPlan) -> bool {
+        self.name == other.name
+            && self.target.dyn_eq(&*other.target)
+            && self.when_full == other.when_full
+            && self.selection == other.selection
     }
 }
 
-/// The records that a sink takes. It is stored, since it holds for a backlog after the settings have changed.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+/// The settings of one type of sink, as far as the gateway and the configuration need to know them.
+pub trait Target: DynEq {
+    fn batching(&self) -> Option<Batching> {
+        None
+    }
+
+    /// The function that gets upstream's replies.
+    fn reply_to(&self) -> Option<&str> {
+        None
+    }
+
+    /// A folder, stream or client id that no other source or sink may have, in words.
+    fn claim(&self) -> Option<String> {
+        None
+    }
+
+    /// The folder below which it owns all records.
+    fn folder(&self) -> Option<&Path> {
+        None
+    }
+
+    /// The MQTT broker that it publishes to, and the topics.
+    fn publishes(&self) -> Option<(&Remote, Vec<&Template>)> {
+        None
+    }
+}
+
+/// What a sink's backlog does to a full outbox.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum WhenFull {
+    #[default]
+    Pause,
+    DropOldest,
+}
+
+/// The records that a sink takes.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Selection {
     pub types: Vec<String>,
     /// Absent for all. A record that no rule made has its source for a rule.
@@ -56,26 +94,6 @@ impl Selection {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Target {
-    Mqtt(MqttSink),
-    Http(HttpSink),
-    File(FileSink),
-    Stdout { style: Style },
-}
-
-impl Target {
-    /// Its `type`.
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Target::Mqtt(_) => "mqtt",
-            Target::Http(_) => "http",
-            Target::File(_) => "file",
-            Target::Stdout { .. } => "stdout",
-        }
-    }
-}
-
 /// Records go out together at the first of these.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Batching {
@@ -83,62 +101,3 @@ pub struct Batching {
     pub bytes: usize,
     pub age: Span,
 }
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct MqttSink {
-    pub broker: Broker,
-    pub topic: Template,
-    pub encoding: Encoding,
-    pub batching: Option<Batching>,
-    pub status_topic: Option<Template>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct HttpSink {
-    pub remote: Remote,
-    /// With the query. Either may hold a key.
-    pub path: Secret,
-    pub headers: Vec<(String, Secret)>,
-    pub body: BodyFormat,
-    /// The labels that line protocol has as tags.
-    pub tags: Vec<String>,
-    pub gzip: bool,
-    pub timeout: Span,
-    pub batching: Batching,
-    /// The function that gets the replies.
-    pub reply_to: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct FileSink {
-    pub path: PathBuf,
-    pub folders: Template,
-    pub max_bytes: u64,
-    pub at_limit: AtLimit,
-}
-
-macro_rules! choice {
-    ($(#[$doc:meta])* $name:ident: $usual:ident, $other:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-        #[cfg_attr(test, derive(schemars::JsonSchema))]
-        #[serde(rename_all = "snake_case")]
-        pub enum $name {
-            #[default]
-            $usual,
-            $other,
-        }
-    };
-}
-
-choice!(Style: Json, Text);
-choice!(Encoding: Json, Cbor);
-choice!(BodyFormat: Json, Influx);
-choice!(
-    /// What a file sink does at its `max_size`.
-    AtLimit: Pause, DeleteOldest
-);
-choice!(
-    /// What a sink's backlog does to a full outbox.
-    WhenFull: Pause, DropOldest
-);

@@ -3,25 +3,28 @@
 use std::net::SocketAddr;
 use std::rc::Rc;
 
-use tokio_serial::{DataBits, FlowControl, Parity, StopBits};
-
-use super::{Broker, Modbus};
-use crate::decode::{ClockSpec, Decoding, Framing, TopicFilter};
+use crate::decode::{ClockSpec, Decoding};
 use crate::model::reading::FieldName;
-use crate::model::time::Span;
 use crate::model::watermark::WatermarkGenerator;
-use crate::net::{Remote, ServerTls};
-use crate::settings::Secret;
+use crate::net::Remote;
+use crate::util::dyn_eq::DynEq;
 
+/// One `[[source]]`.
 #[derive(Clone)]
 pub struct SourcePlan {
+    /// The name under which its state is kept.
     pub name: String,
-    pub transport: Transport,
+    /// Its `type`.
+    pub(crate) kind: &'static str,
+    #[doc(hidden)]
+    pub transport: Rc<dyn Transport>,
+    /// How its payloads become readings.
     pub decoding: Decoding,
-    pub clock: ClockSpec,
+    pub(crate) clock: ClockSpec,
+    /// Moves the watermarks of its devices.
     pub watermarks: Rc<dyn WatermarkGenerator>,
     /// The variables and fields that go out with a device's records.
-    pub labels: Vec<FieldName>,
+    pub(crate) labels: Vec<FieldName>,
 }
 
 impl SourcePlan {
@@ -31,107 +34,45 @@ impl SourcePlan {
     }
 
     /// Whether the connections and unfinished frames of one would do for the other.
-    pub fn connects_like(&self, other: &SourcePlan) -> bool {
-        fn essence(source: &SourcePlan) -> impl PartialEq + '_ {
-            let Decoding { format, framing, max_payload, takes_retained, .. } = &source.decoding;
-            let parser = source.transport.is_stream().then_some((format, framing));
-            let sessions = matches!(source.transport, Transport::Listener { .. }).then(|| source.is_stamped());
-            (&source.name, &source.transport, max_payload, takes_retained, parser, sessions)
-        }
-        essence(self) == essence(other)
+    pub(crate) fn connects_like(&self, other: &SourcePlan) -> bool {
+        let (ours, theirs) = (&self.decoding, &other.decoding);
+        let is_same_transport = self.name == other.name
+            && self.transport.dyn_eq(&*other.transport)
+            && ours.max_payload == theirs.max_payload
+            && ours.takes_retained == theirs.takes_retained;
+        let is_same_parser = ours.format.dyn_eq(&*theirs.format) && ours.framing == theirs.framing;
+        let has_sessions = matches!(self.transport.mqtt_role(), Some(MqttRole::Listener(_)));
+        is_same_transport
+            && (is_same_parser || !self.transport.is_stream())
+            && (self.is_stamped() == other.is_stamped() || !has_sessions)
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Transport {
-    Mqtt {
-        broker: Broker,
-        subscriptions: Vec<String>,
-    },
-    Listener {
-        listen: ListenConfig,
-        users: Vec<User>,
-    },
-    /// A serial port, or a TCP connection that the gateway makes.
-    Stream {
-        endpoint: Endpoint,
-        options: StreamOptions,
-    },
-    StreamListener {
-        listen: ListenConfig,
-        options: StreamOptions,
-    },
-    Modbus(Modbus),
-}
-
-impl Transport {
-    /// Its `type`.
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Transport::Mqtt { .. } => "mqtt",
-            Transport::Listener { .. } => "mqtt_listener",
-            Transport::Stream { endpoint: Endpoint::Serial(_), .. } => "serial",
-            Transport::Stream { .. } | Transport::StreamListener { .. } => "tcp",
-            Transport::Modbus(_) => "modbus",
-        }
+/// The settings of one type of source, as far as the gateway and the configuration need to know them.
+pub trait Transport: DynEq {
+    /// Whether it brings bytes that have yet to be cut into frames.
+    fn is_stream(&self) -> bool {
+        false
     }
 
-    /// Whether it brings reads that have yet to be cut into frames.
-    pub fn is_stream(&self) -> bool {
-        matches!(self, Transport::Stream { .. } | Transport::StreamListener { .. })
+    /// Whether the sender waits while its bytes are not read.
+    fn has_back_pressure(&self) -> bool {
+        true
+    }
+
+    /// A port, address or client id that no other source or sink may have, in words.
+    fn claim(&self) -> Option<String> {
+        None
+    }
+
+    fn mqtt_role(&self) -> Option<MqttRole<'_>> {
+        None
     }
 }
 
-/// Where and how the gateway listens.
-#[derive(Clone, Debug, PartialEq)]
-pub struct ListenConfig {
-    pub address: SocketAddr,
-    pub max_connections: usize,
-    pub tls: Option<ServerTls>,
-}
-
-impl ListenConfig {
-    pub fn checks_certificates(&self) -> bool {
-        self.tls.as_ref().is_some_and(ServerTls::checks_clients)
-    }
-}
-
-/// The name of a user that stands for the holder of any certificate.
-pub const ANY_HOLDER: &str = "*";
-/// The variable in a user's topics that stands for its name.
-pub const OWN_NAME: &str = "user";
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct User {
-    pub name: String,
-    /// Without one, the user needs a certificate.
-    pub password_hash: Option<Secret>,
-    pub topics: Vec<TopicFilter>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Endpoint {
-    Serial(Port),
-    Tcp(Remote),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Port {
-    pub path: String,
-    pub baud: u32,
-    pub data_bits: DataBits,
-    pub parity: Parity,
-    pub stop_bits: StopBits,
-    pub flow_control: FlowControl,
-}
-
-/// How a stream of frames is treated.
-#[derive(Clone, Debug, PartialEq)]
-pub struct StreamOptions {
-    pub framing: Framing,
-    /// Its first bytes may be the end of a frame.
-    pub starts_anywhere: bool,
-    /// What to write, and how often.
-    pub request: Option<(Vec<u8>, Span)>,
-    pub reopen_after: Option<Span>,
+/// How a source takes part in MQTT.
+#[doc(hidden)]
+pub enum MqttRole<'a> {
+    Subscriber { broker: &'a Remote, subscriptions: &'a [String] },
+    Listener(SocketAddr),
 }

@@ -11,6 +11,7 @@ use crate::decode::TopicMessage;
 use crate::engine::Input;
 use crate::function::Address;
 use crate::model::time::{EventTime, Moment, Mono, Span, Wall};
+use crate::model::value;
 use crate::plan::Plan;
 use crate::storage::codec::is_default;
 
@@ -76,6 +77,11 @@ impl<'a> CaptureLine<'a> {
             Input::Message { source, message: TopicMessage { topic, payload, retained } } => {
                 CaptureLine { topic: Some(topic.into()), retained, ..from(source, LineKind::Data) }.with(payload)
             }
+            Input::Polled { source, topic, values } => CaptureLine {
+                topic: Some(topic.into()),
+                payload: Some(polled_as_json(values).into()),
+                ..from(source, LineKind::Data)
+            },
             Input::Bytes { source, peer, bytes } => {
                 CaptureLine { peer: peer.into(), ..from(source, LineKind::Data) }.with(bytes)
             }
@@ -185,4 +191,15 @@ impl<'a> CaptureLine<'a> {
             }
         })
     }
+}
+
+/// A source that polls has JSON for its format, so a replay reads the same values from this.
+fn polled_as_json(values: &[(String, Option<value::Value>)]) -> String {
+    let fields = values.iter().map(|(name, value)| {
+        let json = value.as_ref().map_or("null".into(), |value| {
+            if value.number().is_some() { value.to_string() } else { value.to_json().to_string() }
+        });
+        format!("{}:{json}", Value::from(name.as_str()))
+    });
+    format!("{{{}}}", Vec::from_iter(fields).join(","))
 }

@@ -3,23 +3,25 @@
 mod capture;
 mod recorder;
 
+use std::convert::Infallible;
 use std::io::{self, BufRead, Read, Write};
 
 use capture::CaptureLine;
 
-use crate::engine::{self, Counters, Engine, Input, Output};
-use crate::model::record::Origin;
-use crate::model::record::correction::{Correction, correct};
+use crate::engine::{self, Engine, Input, Output};
+use crate::model::record::{Correction, Origin};
 use crate::model::time::{Moment, Mono, Wall};
 use crate::plan::Plan;
 use crate::storage::{MemoryRows, StateError};
 
+pub use crate::engine::Counters;
 pub(crate) use recorder::Recorder;
 
 /// The largest payload, written with JSON's longest escapes, fits in a line of this length.
 const LONGEST_LINE: u64 = 64 << 20;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
+/// What `tidegate replay` takes as flags.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Add a `reading` record for each reading.
@@ -28,24 +30,33 @@ pub struct Options {
     pub raw: Option<String>,
 }
 
+/// Why a replay ended early.
 #[derive(Debug, thiserror::Error)]
 pub enum ReplayError {
+    /// The options don't fit the plan.
     #[error("{0}")]
     Usage(String),
+    /// The input could not be read.
     #[error("can't read the input: {0}")]
     Read(io::Error),
+    /// The records could not be written.
     #[error("can't write the records: {0}")]
     Write(io::Error),
+    /// The engine has met a fault of its own.
     #[error(transparent)]
     State(#[from] StateError),
 }
 
+/// What a replay came to.
 #[derive(Debug, Default)]
 pub struct Summary {
+    /// Where the readings went, in all.
     pub counters: Counters,
-    /// In the order of the plan.
+    /// The same for each source, in the order of the plan.
     pub sources: Vec<Counters>,
+    /// The same for each rule.
     pub rules: Vec<Counters>,
+    /// How many records were written.
     pub records: u64,
     /// Lines of the capture that were no input, and were passed over.
     pub bad_lines: u64,
@@ -167,12 +178,13 @@ impl<W: Write> Replay<W> {
                     };
                     self.corrections.extend(steps.into_iter().map(correction));
                 }
-                Output::Record(record) => {
-                    let find = |unsynced_period| {
-                        Ok(self.corrections.iter().find(|known| known.unsynced_period == unsynced_period).cloned())
-                    };
-                    let json = record.to_json(&self.origin).map_err(StateError::from)?;
-                    let mut json = correct(json, record.unsynced, find)?;
+                Output::Record(mut record, mark) => {
+                    if let Some(mark) = mark {
+                        let find =
+                            |period| Ok(self.corrections.iter().find(|known| known.unsynced_period == period).cloned());
+                        let Ok(()) = mark.correct::<Infallible>(&mut record, find);
+                    }
+                    let mut json = record.to_json(&self.origin).map_err(StateError::from)?;
                     json.push('\n');
                     self.output.write_all(json.as_bytes()).map_err(ReplayError::Write)?;
                     self.summary.records += 1;

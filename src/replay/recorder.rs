@@ -1,7 +1,5 @@
 //! Turns a running engine's inputs into the lines of a capture.
 
-use serde_json::value::{RawValue, to_raw_value};
-
 use super::capture::CaptureLine;
 use crate::engine::Input;
 use crate::model::time::{Moment, Span};
@@ -70,20 +68,20 @@ impl Recorder {
     }
 
     /// An engine that has heard nothing yet can be followed from its very start.
-    pub fn prelude(&mut self, now: Moment) -> Vec<Box<RawValue>> {
+    pub fn prelude(&mut self, now: Moment) -> Vec<String> {
         self.told = None;
         let lines =
             self.standing.iter().map(|(_, line)| if self.has_heard { line.clone().at(now) } else { line.clone() });
-        lines.filter_map(|line| to_raw_value(&line).ok()).collect()
+        lines.filter_map(|line| serde_json::to_string(&line).ok()).collect()
     }
 
     /// Absent for a tick that tells nothing.
-    pub fn line(&mut self, now: Moment, input: &Input) -> Option<Box<RawValue>> {
+    pub fn line(&mut self, now: Moment, input: &Input) -> Option<String> {
         let clock = Some((now.wall.as_event_time().lead_over(now.mono), now.synced));
         let is_news = std::mem::replace(&mut self.told, clock) != clock;
         if !std::mem::take(&mut self.owes_tick) && !is_news && matches!(input, Input::Tick) {
             return None;
         }
-        to_raw_value(&CaptureLine::of(now, input, &self.sources)?).ok()
+        serde_json::to_string(&CaptureLine::of(now, input, &self.sources)?).ok()
     }
 }

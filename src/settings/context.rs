@@ -6,14 +6,13 @@ use std::path::{Path, PathBuf};
 use toml::de::{DeTable, DeValue};
 
 use super::{Diagnostic, Result, Spanned, error_at};
-use crate::function::Registry;
 
 /// Where systemd looks for a credential that a unit names without a path.
 const CREDENTIAL_STORE: &str = "/etc/credstore";
 
 pub(crate) struct LoadContext {
     folder: PathBuf,
-    pub registry: Registry,
+
     /// Connections will be made and taken. A replay needs no secret.
     pub is_live: bool,
     /// What has been filled in, and so must be kept out of errors.
@@ -36,8 +35,8 @@ fn unset(name: &str) -> String {
 }
 
 impl LoadContext {
-    pub fn new(folder: &Path, registry: Registry, is_live: bool) -> LoadContext {
-        LoadContext { folder: folder.into(), registry, is_live, filled: RefCell::default() }
+    pub fn new(folder: &Path, is_live: bool) -> LoadContext {
+        LoadContext { folder: folder.into(), is_live, filled: RefCell::default() }
     }
 
     /// Whatever folder the daemon is started in, it must find the same files.

@@ -40,6 +40,29 @@ impl<'i> Table<'i> {
         self.keys.get_ref().contains_key(key)
     }
 
+    /// Moves these keys into a table of their own, to be read later.
+    pub fn split_off(&mut self, keys: impl Iterator<Item = &'static str>) -> Table<'i> {
+        let mut moved = DeTable::new();
+        for key in keys {
+            if !self.known.contains(&key) {
+                self.known.push(key);
+            }
+            moved.extend(self.keys.get_mut().remove_entry(key));
+        }
+        Table {
+            keys: toml::Spanned::new(self.keys.span(), moved),
+            known: Vec::new(),
+            name: self.name.clone(),
+            kind: self.kind.clone(),
+        }
+    }
+
+    /// The first key that is not among these, and where its value stands.
+    pub fn first_key_except(&self, allowed: &[&str]) -> Option<(&str, std::ops::Range<usize>)> {
+        let others = self.keys.get_ref().iter().map(|(key, value)| (key.get_ref().as_ref(), value.span()));
+        others.filter(|(key, _)| !allowed.contains(key)).min_by_key(|(_, span)| span.start)
+    }
+
     pub fn take<T: DeserializeOwned>(&mut self) -> Result<T> {
         Ok(T::deserialize(Taking { keys: &mut self.keys, known: &mut self.known })?)
     }

@@ -7,8 +7,7 @@ use hyper::Uri;
 use serde::Deserialize;
 
 use super::{LoadContext, Result, Setting, Spanned, Text, error_at, plain, required};
-use crate::net::{ClientTls, Identity, Remote, Roots, ServerTls};
-use crate::plan::ListenConfig;
+use crate::net::{ClientTls, Identity, ListenConfig, Remote, Roots, ServerTls};
 
 #[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

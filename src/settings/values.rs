@@ -11,7 +11,6 @@ use serde::de::{Deserialize, Deserializer, Error, Visitor};
 use super::{Result, error_at};
 use crate::model::expression::Expression;
 use crate::model::time::{Span, quantity};
-use crate::plan::{Length, Protocol};
 
 /// A value, with its place in the file.
 #[derive(Clone, Debug)]
@@ -158,17 +157,6 @@ impl FromText for Offset {
     }
 }
 
-impl FromText for Length {
-    const EXPECTED: &'static str = r#"a length above zero, such as "10s", "5m", "1h", "1d", "1w" or "1mo""#;
-
-    fn from_text(text: &str) -> Option<Length> {
-        match text.strip_suffix("mo") {
-            Some(months) => months.trim().parse().ok().filter(|n| (1..=1200).contains(n)).map(Length::Months),
-            None => Span::from_text(text).filter(|span| *span > Span::ZERO).map(Length::Fixed),
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ByteSize(pub u64);
 
@@ -234,15 +222,6 @@ impl FromText for Delimiter {
     }
 }
 
-impl FromText for Protocol {
-    const EXPECTED: &'static str = r#""auto", "5" or "3.1.1", in quotes"#;
-
-    fn from_text(text: &str) -> Option<Protocol> {
-        let known = [("auto", Protocol::Auto), ("5", Protocol::V5), ("3.1.1", Protocol::V311)];
-        known.into_iter().find(|(name, _)| *name == text).map(|(_, protocol)| protocol)
-    }
-}
-
 /// Text that must not be printed.
 #[derive(Clone, Default, PartialEq, serde::Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -252,5 +231,24 @@ pub struct Secret(pub String);
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("(secret)")
+    }
+}
+
+/// Refuses a name that stands twice.
+pub(crate) fn unique(what: &str, names: impl Iterator<Item = Spanned<String>>) -> Result<()> {
+    let mut seen = Vec::new();
+    for name in names {
+        if seen.contains(name.get_ref()) {
+            return error_at(&name, format!("another {what} has this name; give each its own"));
+        }
+        seen.push(name.get_ref().clone());
+    }
+    Ok(())
+}
+
+pub(crate) fn not_negative(setting: &Setting<Finite>) -> Result<Option<f64>> {
+    match setting {
+        Some(number) if number.get_ref().0 < 0.0 => error_at(number, "this is a distance, so it can't be negative"),
+        _ => Ok(plain(setting).map(|number| number.0)),
     }
 }

@@ -8,10 +8,8 @@ use std::hash::BuildHasher;
 use std::ops::{Deref, DerefMut, Range};
 
 use hashbrown::{DefaultHashBuilder, HashTable};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use super::{End, Key, Result, Rows, StateError, codec};
+use super::{End, Key, Result, Rows, StateError, Stored, codec};
 use crate::model::compare::same;
 
 /// What a slot, its place in the index and its allocations take beside the row and key themselves.
@@ -21,15 +19,10 @@ const SLOT_OVERHEAD: usize = 120;
 const SPARE_BYTES: usize = 8 << 20;
 
 /// A value that can be stored and cached.
-pub trait Row: Serialize + DeserializeOwned + 'static {
+pub trait Row: Stored + 'static {
     /// Roughly the bytes that it owns outside itself.
     fn heap_bytes(&self) -> usize {
         0
-    }
-
-    /// A type that is read back in bulk may do it faster.
-    fn decode(bytes: &[u8]) -> Result<Self> {
-        codec::decode(bytes)
     }
 }
 
@@ -87,7 +80,6 @@ impl Cache {
         !self.dirty.is_empty()
     }
 
-    #[inline(always)]
     fn find(&self, key: &[u8]) -> Option<usize> {
         self.index.find(self.hasher.hash_one(key), |&at| same(&self.slots[at as usize].key, key)).map(|&at| at as usize)
     }
@@ -112,7 +104,6 @@ impl Cache {
         }
     }
 
-    #[inline(always)]
     fn lend<T: Row>(&mut self, at: usize) -> Result<Lease<T>> {
         let Some(row) = self.slots[at].row.take() else { return Err(misused()) };
         let Ok(row) = (row as Box<dyn Any>).downcast() else { return Err(misused()) };
@@ -179,14 +170,13 @@ impl Cache {
     }
 }
 
-#[inline(always)]
 fn weight<T: Row>(key: &[u8], row: &T) -> usize {
     SLOT_OVERHEAD + key.len() + size_of::<T>() + row.heap_bytes()
 }
 
 #[cold]
 fn misused() -> StateError {
-    StateError::Damaged("a row is in use twice, or as two types".into())
+    StateError::Bug("a row is in use twice, or as two types".into())
 }
 
 /// Leads to a row without its key, for as long as the row stays in the cache. The default leads nowhere.
@@ -235,7 +225,7 @@ impl Peek<'_> {
     pub fn read<T: Row, R>(&self, key: &Key, look: impl FnOnce(&T) -> R) -> Result<Option<R>> {
         match self.cache.get(key)? {
             Some((_, row)) => Ok(Some(look(row))),
-            None => self.rows.get(key)?.map(|bytes| Ok(look(&T::decode(&bytes)?))).transpose(),
+            None => self.rows.get(key)?.map(|bytes| Ok(look(&codec::decode::<T>(&bytes)?))).transpose(),
         }
     }
 
@@ -250,7 +240,7 @@ impl Peek<'_> {
         self.rows.scan_numbered(prefix, range, from, |number, key, value| {
             match self.cache.get(key)? {
                 Some((_, row)) => look(number, row),
-                None => look(number, &T::decode(value)?),
+                None => look(number, &codec::decode::<T>(value)?),
             }
             Ok(())
         })
@@ -281,20 +271,12 @@ impl CachedRows<'_> {
     }
 
     /// Returns the row's slot, if it is stored.
-    #[inline(never)]
     fn load<T: Row>(&mut self, key: &Key) -> Result<Option<usize>> {
-        self.rows.get(key)?.map(|bytes| Ok(self.cache.occupy(key, Box::new(T::decode(&bytes)?)))).transpose()
+        self.rows.get(key)?.map(|bytes| Ok(self.cache.occupy(key, Box::new(codec::decode::<T>(&bytes)?)))).transpose()
     }
 
     /// A new row that is never changed is never stored.
-    #[inline(never)]
     pub fn lease_or<T: Row>(&mut self, key: &Key, new: impl FnOnce() -> T) -> Result<Lease<T>> {
-        self.lease_or_inline(key, new)
-    }
-
-    /// For the one row that every reading finds by its key.
-    #[inline(always)]
-    pub fn lease_or_inline<T: Row>(&mut self, key: &Key, new: impl FnOnce() -> T) -> Result<Lease<T>> {
         let (at, stored) = match self.cache.find(key) {
             Some(at) => (at, true),
             None => match self.load::<T>(key)? {
@@ -310,7 +292,6 @@ impl CachedRows<'_> {
     }
 
     /// Absent if the row has left the cache since, though it may still be stored.
-    #[inline(always)]
     pub fn lease_again<T: Row>(&mut self, Shortcut { at, tenant }: Shortcut) -> Result<Option<Lease<T>>> {
         match self.cache.slots.get(at) {
             Some(slot) if slot.tenant == tenant => self.cache.lend(at).map(Some),
@@ -318,7 +299,6 @@ impl CachedRows<'_> {
         }
     }
 
-    #[inline(always)]
     pub fn release<T: Row>(&mut self, lease: Lease<T>) -> Result<()> {
         let Lease { row, at, changed, stored } = lease;
         let slot = &mut self.cache.slots[at];
@@ -330,7 +310,6 @@ impl CachedRows<'_> {
         if bytes == slot.bytes && (slot.dirty || !changed) { Ok(()) } else { self.account(at, bytes, changed, stored) }
     }
 
-    #[inline(never)]
     fn account(&mut self, at: usize, bytes: usize, changed: bool, stored: bool) -> Result<()> {
         let cache = &mut *self.cache;
         if !stored && !changed {
@@ -380,7 +359,7 @@ impl CachedRows<'_> {
                 let is_distant = look(number, row) == NextUse::Distant;
                 leaving.extend((is_distant && !cache.has_room_to_spare()).then_some(at));
             } else {
-                let row = T::decode(value)?;
+                let row = codec::decode::<T>(value)?;
                 if look(number, &row) == NextUse::Soon {
                     cache.offer(key, row);
                 }
@@ -414,6 +393,7 @@ mod tests {
     use super::*;
     use crate::storage::{MemoryRows, Space};
 
+    impl Stored for u8 {}
     impl Row for u8 {}
 
     #[test]

@@ -1,38 +1,35 @@
-//! Stored values as CBOR.
-//!
-//! Fields and variants are stored by position, to save wear. Their order in a stored type is therefore part of the
-//! file format: add new ones at the end, with a default.
+//! Stored values as CBOR. Fields and variants are stored by position, to save wear.
 
-use serde::de::{DeserializeOwned, Error};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::{Result, StateError};
 
-pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
+/// A type that is written to the state file. Only `schema` modules implement this, and each type has a golden test.
+pub trait Stored: Serialize + DeserializeOwned {}
+
+pub fn encode<T: Stored>(value: &T) -> Result<Vec<u8>> {
+    pack(value)
+}
+
+/// Every page has had its checksum verified, so bytes that don't decode are as the program wrote them.
+pub fn decode<T: Stored>(bytes: &[u8]) -> Result<T> {
+    serde_cbor::from_slice(bytes)
+        .map_err(|error| StateError::Bug(format!("a row can't be decoded as {}: {error}", std::any::type_name::<T>())))
+}
+
+/// A hash of a value. If the hash is stored, the value's shape is part of the format.
+pub fn digest(value: &impl Serialize) -> Result<u64> {
+    pack(value).map(|bytes| xxh3_64(&bytes))
+}
+
+fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(96);
     value
         .serialize(&mut serde_cbor::Serializer::new(&mut bytes).packed_format())
-        .map_err(|error| StateError::Damaged(format!("a row can't be encoded: {error}")))?;
+        .map_err(|error| StateError::Bug(format!("a row can't be encoded: {error}")))?;
     Ok(bytes)
-}
-
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let mut parser = serde_cbor::Deserializer::from_slice(bytes);
-    shared(&mut parser).and_then(|value| parser.end().map(|()| value)).map_err(undecodable)
-}
-
-/// Is faster, and makes the program larger by a copy of the parser for each type within `T` that is not [`shared`].
-pub fn decode_quickly<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    serde_cbor::from_slice(bytes).map_err(undecodable)
-}
-
-/// Reads through the one copy of the parser that all types share. With one each, the program would pass its size limit.
-pub fn shared<'de, T: Deserialize<'de>, D: Deserializer<'de>>(parser: D) -> std::result::Result<T, D::Error> {
-    erased_serde::deserialize(&mut <dyn erased_serde::Deserializer>::erase(parser)).map_err(D::Error::custom)
-}
-
-fn undecodable(error: impl std::fmt::Display) -> StateError {
-    StateError::Damaged(format!("a row can't be decoded: {error}"))
 }
 
 /// For `skip_serializing_if`.

@@ -5,57 +5,29 @@ use std::ops::Deref;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tinyvec::TinyVec;
 
-use super::{Result, StateError};
+use super::{Result, Space, StateError};
 
 /// Ends a text. UTF-8 never holds this byte, so no name can pass for the start of another.
 const TEXT_END: u8 = 0xFF;
-
-/// The first byte of every key: who owns the row.
-#[derive(Clone, Copy)]
-pub enum Space {
-    /// The engine's clock and counters.
-    EngineMeta = 1,
-    /// The stored plan.
-    Catalog = 2,
-    /// Devices, groups and the state of rules for them.
-    Keyed = 3,
-    /// The time at which each of those next needs a call.
-    TimerIndex = 4,
-    Identity = 5,
-    /// The sinks' cursors.
-    Outbox = 6,
-    Correction = 7,
-    DeadLetter = 8,
-    /// MQTT sessions of senders, and their recent packets.
-    Session = 9,
-    Packets = 10,
-    Subscriptions = 11,
-    /// Delayed messages between functions.
-    Message = 12,
-}
 
 /// Every reading builds several, so a short one takes no allocation and its parts are written in place.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(TinyVec<[u8; 60]>);
 
 impl Key {
-    #[inline(always)]
     pub fn new(space: Space) -> Key {
         Key::default().byte(space as u8)
     }
 
-    #[inline(always)]
     pub fn byte(self, byte: u8) -> Key {
         self.bytes(&[byte])
     }
 
-    #[inline(always)]
     pub fn bytes(mut self, bytes: &[u8]) -> Key {
         self.append(bytes);
         self
     }
 
-    #[inline(always)]
     fn append(&mut self, bytes: &[u8]) {
         match &mut self.0 {
             // Only this case is small enough to be inlined.
@@ -64,27 +36,14 @@ impl Key {
         }
     }
 
-    /// Adds the same as a chain of `byte`, `id`, `text` and `id`, without a copy at each link.
-    #[inline(always)]
-    pub fn append_name(&mut self, space: Space, before: u16, name: &str, after: u16) {
-        self.append(&[space as u8]);
-        self.append(&before.to_be_bytes());
-        self.append(name.as_bytes());
-        self.append(&[TEXT_END]);
-        self.append(&after.to_be_bytes());
-    }
-
-    #[inline(always)]
     pub fn id(self, id: u16) -> Key {
         self.bytes(&id.to_be_bytes())
     }
 
-    #[inline(always)]
     pub fn number(self, number: i64) -> Key {
         self.bytes(&(number ^ i64::MIN).to_be_bytes())
     }
 
-    #[inline(always)]
     pub fn text(self, text: &str) -> Key {
         self.bytes(text.as_bytes()).byte(TEXT_END)
     }
@@ -140,7 +99,7 @@ impl<'a> KeyReader<'a> {
 }
 
 fn malformed() -> StateError {
-    StateError::Damaged("a row has a malformed key".into())
+    StateError::Bug("a row has a malformed key".into())
 }
 
 impl From<&[u8]> for Key {
@@ -151,7 +110,6 @@ impl From<&[u8]> for Key {
 
 impl Deref for Key {
     type Target = [u8];
-    #[inline]
     fn deref(&self) -> &[u8] {
         &self.0
     }

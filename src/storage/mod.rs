@@ -2,40 +2,25 @@
 
 mod cache;
 pub mod codec;
+mod error;
+#[cfg(test)]
+pub(crate) mod golden;
+pub(crate) mod json;
 mod key;
 mod memory;
 pub mod redb;
+pub mod schema;
 
 use std::cmp::Ordering;
 use std::ops::Range;
 
 pub use cache::{Cache, CachedRows, Lease, NextUse, Peek, Row, Shortcut};
-pub use key::{Key, KeyReader, Space};
+pub use codec::Stored;
+pub use error::{Incompatibility, Result, StateError};
+pub use key::{Key, KeyReader};
 pub use memory::MemoryRows;
 pub(crate) use memory::walk;
-
-/// State could not be read or written. Whatever was built on it must be thrown away and loaded again.
-#[derive(Debug, thiserror::Error)]
-pub enum StateError {
-    #[error(transparent)]
-    Io(#[from] std::io::Error),
-    #[error("{0}")]
-    Damaged(String),
-    #[error("the file was removed while it was in use")]
-    Vanished,
-    #[error("another process has the file open")]
-    InUse,
-    #[error("the file has format version {0}, which is newer than this program")]
-    Newer(u64),
-}
-
-impl From<serde_json::Error> for StateError {
-    fn from(error: serde_json::Error) -> StateError {
-        StateError::Damaged(format!("a record is not the JSON that it should be: {error}"))
-    }
-}
-
-pub type Result<T> = std::result::Result<T, StateError>;
+pub use schema::Space;
 
 /// The end of a range that a search starts from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,11 +54,11 @@ pub trait Rows {
 
 impl dyn Rows + '_ {
     /// For rows that are too seldom read to deserve a place in the cache.
-    pub fn load<T: serde::de::DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
+    pub fn load<T: Stored>(&self, key: &Key) -> Result<Option<T>> {
         self.get(key)?.map(|bytes| codec::decode(&bytes)).transpose()
     }
 
-    pub fn save<T: serde::Serialize>(&mut self, key: &Key, value: &T) -> Result<()> {
+    pub fn save<T: Stored>(&mut self, key: &Key, value: &T) -> Result<()> {
         self.put(key, codec::encode(value)?);
         Ok(())
     }

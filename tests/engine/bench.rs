@@ -94,7 +94,7 @@ impl Bench {
         self.engine.handle(&mut self.rows, self.now, input).unwrap();
         let origin = Origin { gateway: "test".into(), store: 1 };
         for output in self.engine.output() {
-            if let Output::Record(record) = output {
+            if let Output::Record(record, _) = output {
                 self.records.push(serde_json::from_str(&record.to_json(&origin).unwrap()).unwrap());
             }
         }

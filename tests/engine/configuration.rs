@@ -1,5 +1,5 @@
 use tidegate::config;
-use tidegate::plan::Transport;
+use tidegate::plan::MqttRole;
 
 use crate::bench::{MINUTES, function, parse, script, source, window};
 
@@ -104,9 +104,9 @@ fn an_error_never_shows_a_password() {
 #[test]
 fn a_filter_that_another_covers_is_not_subscribed_to() {
     let plan = parse(&broker("url = \"mqtt://[::1]\"\ntopics = [\"a/{device}/x\", \"a/#\", \"b/{device}\"]"));
-    assert!(
-        matches!(&plan.sources[0].transport, Transport::Mqtt { subscriptions, broker } if *subscriptions == ["a/#", "b/+"] && broker.remote.port == 1883)
-    );
+    let Some(MqttRole::Subscriber { subscriptions, broker }) = plan.sources[0].transport.mqtt_role() else { panic!() };
+    assert_eq!(subscriptions, ["a/#", "b/+"]);
+    assert_eq!(broker.port, 1883);
 }
 
 #[test]
@@ -188,11 +188,9 @@ fn settings_that_would_lose_or_expose_data_are_refused() {
     assert_refused(&source(&user), "username", "write `+`");
     let serial = "[[source]]\nname = \"in\"\ntype = \"serial\"\npath = \"/dev/x\"\nrequest_every = \"1s\"\n";
     assert_refused(&format!("{serial}request = \"\\u00A5\""), "request =", "[0x02, 0xA5]");
-    let Transport::Stream { options, .. } = &parse(&format!("{serial}request = [0x02, 0xA5]")).sources[0].transport
-    else {
-        panic!()
-    };
-    assert_eq!(options.request.as_ref().unwrap().0, [2, 0xA5]);
+    let with_request = |request: &str| parse(&format!("{serial}request = {request}")).sources.remove(0).transport;
+    assert!(with_request("[0x02, 0x41]").dyn_eq(&*with_request(r#""\u0002A""#)));
+    assert!(!with_request("[0x02, 0xA5]").dyn_eq(&*with_request(r#""\u0002A""#)));
 }
 
 #[test]

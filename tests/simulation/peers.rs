@@ -167,7 +167,7 @@ impl Upstream {
                 None if outbound.sequence < self.newest && !outbound.ahead => {
                     return Err(format!("a record came out of order: {json}"));
                 }
-                None => self.records.push(serde_json::from_str(&json).unwrap_or_default()),
+                None => self.records.push(serde_json::from_str(&json).unwrap()),
             }
             self.newest = self.newest.max(if outbound.ahead { 0 } else { outbound.sequence });
         }

@@ -7,10 +7,9 @@ use std::time::Duration;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep};
 
 use super::ROUND;
-use crate::connector::mqtt::{Client, MqttError, Outgoing, Purpose};
+use crate::connector::mqtt::{Broker, Client, MqttError, Outgoing, Protocol, Purpose};
 use crate::model::time::Span;
 use crate::net::Remote;
-use crate::plan::{Broker, Protocol};
 
 const PERIOD: Duration = Duration::from_millis(500);
 

@@ -13,9 +13,9 @@ use devices::{Quirk, Sensor};
 use rustix::fs::OFlags;
 use rustix::pty::{self, OpenptFlags};
 
+use crate::connector::mqtt::Protocol;
 use crate::daemon::{self, DaemonError};
 use crate::model::time::Span;
-use crate::plan::Protocol;
 
 const USUAL_STATUS_PORT: u16 = 9464;
 /// The story is told again after so many seconds.

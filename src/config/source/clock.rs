@@ -66,7 +66,7 @@ impl ClockTable {
     }
 
     pub(super) fn compile(&self, source: &Spanned<String>, rules: &[&RuleSpec], is_stamped: bool) -> Result<ClockSpec> {
-        let compares_times = |rule: &&&RuleSpec| rule.group_by.is_some() && !matches!(rule.kind, RuleKind::Batch(_));
+        let compares_times = |rule: &&&RuleSpec| rule.group_by.is_some() && rule.kind.needs_one_clock();
         if let Some(rule) = rules.iter().find(compares_times).filter(|_| is_stamped && self.mode.is_none()) {
             let advice = "Add clock = { mode = \"corrected\" }, or mode = \"device\" if all of them are synchronised";
             return error_at(

@@ -6,23 +6,16 @@ use std::rc::Rc;
 use serde::Deserialize;
 
 use super::clock::ClockTable;
-use super::format::{FormatKeys, TimeTable};
+use super::payload::{PayloadKeys, TimeTable};
 use crate::config::names::KnownNames;
-use crate::decode::{Decoding, FormatTime, Framing, PEER, Texts, TimestampAssigner, TopicFilter};
+use crate::connector::source::Intake;
+use crate::decode::{
+    Decoding, FormatSetup, FormatTable, FormatTime, PEER, Texts, TimestampAssigner, TopicFilter, typed_format,
+};
 use crate::model::expression::Expression;
 use crate::model::template::Template;
 use crate::plan::RuleSpec;
 use crate::settings::{Finite, Result, Setting, Spanned, distinct, error_at, plain};
-
-/// What a source's transport contributes to its decoding.
-#[derive(Default)]
-pub(super) struct Intake {
-    pub topics: Vec<TopicFilter>,
-    pub exclude: Vec<TopicFilter>,
-    pub takes_retained: bool,
-    /// Present for a stream.
-    pub framing: Option<Framing>,
-}
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -64,11 +57,12 @@ impl DecodingKeys {
     pub(super) fn compile(
         &self,
         source: &Spanned<String>,
-        keys: &FormatKeys,
+        keys: &PayloadKeys,
+        format: Option<FormatTable>,
         intake: Intake,
         rules: &[&RuleSpec],
     ) -> Result<Decoding> {
-        let Intake { topics, exclude, takes_retained, framing } = intake;
+        let Intake { topics, exclude, takes_retained, framing, missing } = intake;
         let (time, device) = (keys.time.as_ref().map(TimeTable::compile), plain(&self.device));
         let marker = self.clock.marker(time.as_ref())?;
         let in_topic =
@@ -81,7 +75,12 @@ impl DecodingKeys {
         distinct(&self.labels)?;
         let mut reserved: Vec<String> = id_fields.into_iter().chain(self.labels()).map(Into::into).collect();
         reserved.extend(device.is_none().then(|| "device".into()));
-        let format = keys.compile(needed, [&reserved[..], &not_numbers].concat(), framing)?;
+        let mut setup =
+            FormatSetup { needed, verbatim: [&reserved[..], &not_numbers].concat(), ..FormatSetup::default() };
+        let format = match format {
+            Some(table) => table.compile(&mut setup, framing)?,
+            None => typed_format(),
+        };
         reserved.extend(plain(&keys.sequence));
         reserved.extend([&time, &marker].into_iter().flatten().map(|time| time.field.clone()));
 
@@ -100,7 +99,7 @@ impl DecodingKeys {
             source: source.get_ref().clone(),
             framing: framing.unwrap_or_default(),
             max_payload: keys.max_payload()?,
-            values: plain(&keys.values),
+            values: setup.values,
             time: assigner,
             sequence: plain(&keys.sequence),
             labels: labels.into_iter().map(Into::into).collect(),
@@ -112,7 +111,7 @@ impl DecodingKeys {
             computed: self.computed().into_iter().map(|(name, own)| (name.clone(), own.get_ref().clone())).collect(),
             filter: plain(&self.filter),
             offset: keys.time.as_ref().and_then(|time| plain(&time.offset_ms)),
-            missing: self.missing(),
+            missing,
             known: Rc::default(),
             format,
             topics,
@@ -122,12 +121,12 @@ impl DecodingKeys {
             marker,
             reserved,
         };
-        self.check_names(keys, &KnownNames::of(&decoding))?;
+        self.check_names(keys, &setup.templates, &KnownNames::of(&decoding))?;
         Ok(decoding)
     }
 
     /// A name that can never be found is an error now, and not on every reading.
-    fn check_names(&self, keys: &FormatKeys, names: &KnownNames) -> Result<()> {
+    fn check_names(&self, keys: &PayloadKeys, templates: &[Spanned<Template>], names: &KnownNames) -> Result<()> {
         let (computed, offset) = (self.computed(), keys.time.iter().flat_map(|time| &time.offset_ms));
         for name in computed.iter().map(|(_, own)| *own).chain(&self.filter).chain(offset).flat_map(Spanned::names) {
             names.check_operand(name.get_ref()).or_else(|message| error_at(&name, message))?;
@@ -144,7 +143,7 @@ impl DecodingKeys {
         for name in keys.sequence.iter().chain(self.labels.iter().flat_map(Spanned::get_ref)) {
             names.check_variable(name.get_ref()).or_else(|message| error_at(name, message))?;
         }
-        for template in self.device.iter().chain(&keys.field) {
+        for template in self.device.iter().chain(templates) {
             names.check_template(template.get_ref()).or_else(|message| error_at(template, message))?;
         }
         Ok(())

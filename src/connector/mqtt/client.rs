@@ -5,8 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 
 use super::incoming::{ConnAck, malformed};
-use super::{Framed, Incoming, MqttError, Outgoing, Version};
-use crate::plan::{Broker, Protocol};
+use super::{Broker, Framed, Incoming, MqttError, Outgoing, Protocol, Version};
 
 const HANDSHAKE: Duration = Duration::from_secs(20);
 

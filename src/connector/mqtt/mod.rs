@@ -3,17 +3,19 @@
 //! Its event loop is not used, for what it can't do: pass over a message that is too large without buffering it, tie
 //! an ack to its connection, and write many acks at once.
 
+mod broker;
 mod client;
 mod frame_decoder;
 mod framed;
 mod incoming;
 mod outgoing;
 
-pub(crate) use client::{Client, Purpose};
+pub(crate) use broker::{Broker, BrokerKeys, Protocol};
 pub(crate) use framed::{Framed, SMALL_PACKET};
+pub(crate) use incoming::{Connect, Incoming};
 pub(crate) use outgoing::{Outgoing, Refusal};
 
-pub(crate) use incoming::{Connect, Incoming};
+pub(crate) use client::{Client, Purpose};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Version {

@@ -1,9 +1,15 @@
 //! How many of the waiting records go out together, and when.
 
+use std::num::NonZeroUsize;
+
+use serde::Deserialize;
 use tokio::time::Instant;
 
 use crate::gateway::OutboundRecord;
+use crate::model::record::Body;
+use crate::model::time::Span;
 use crate::plan::Batching;
+use crate::settings::{ByteSize, Result, Setting, Text, error_at, plain, value};
 
 /// After so many batches in a row have been taken, a size that was too large is tried again.
 const RECOVERY: usize = 8;
@@ -35,7 +41,8 @@ impl Batcher {
             if count == self.most || count > 0 && bytes > self.limits.bytes.min(largest) {
                 return Next::Send(count);
             }
-            let own = if outbound.kind == "event" { since } else { since + self.limits.age.to_duration() };
+            let own =
+                if matches!(outbound.body(), Body::Event(_)) { since } else { since + self.limits.age.to_duration() };
             (count, due) = (count + 1, Some(due.map_or(own, |due| due.min(own))));
         }
         if count == self.most || due.is_some_and(|due| due <= Instant::now()) {
@@ -68,5 +75,33 @@ pub(super) async fn until(due: Option<Instant>) {
     match due {
         Some(due) => tokio::time::sleep_until(due).await,
         None => std::future::pending().await,
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "a table such as { count = 100, age = \"10s\" }")]
+pub(crate) struct BatchTable {
+    /// The most records, up to 10,000. Default: `500`.
+    count: Setting<NonZeroUsize>,
+    /// The most bytes of their JSON, up to `"4MiB"`. Default: `"100KiB"`.
+    size: Setting<Text<ByteSize>>,
+    /// How long the first record waits for others. An event ends the wait. Default: `"1s"`.
+    age: Setting<Text<Span>>,
+}
+
+impl BatchTable {
+    pub(super) fn compile(&self) -> Result<Batching> {
+        if let Some(count) = self.count.as_ref().filter(|count| count.get_ref().get() > 10_000) {
+            return error_at(count, "this can be 10000 at most");
+        }
+        if let Some(size) = self.size.as_ref().filter(|size| size.get_ref().0.0 > 4 << 20) {
+            return error_at(size, "this can be \"4MiB\" at most");
+        }
+        Ok(Batching {
+            count: plain(&self.count).map_or(500, Into::into),
+            bytes: value(&self.size).map_or(100 << 10, |size| size.0 as usize),
+            age: value(&self.age).unwrap_or(Span::SECOND),
+        })
     }
 }

@@ -8,14 +8,80 @@ mod mqtt;
 mod names;
 mod stdout;
 
+use std::any::Any;
+use std::rc::Rc;
+
 use tokio::sync::mpsc;
 
-use super::task::{EventSender, Retry, Task};
+use super::task::{EventSender, Retry, Task, unknown_type};
 use crate::gateway::{Event, Gateway, OutboundRecord, Report};
-use crate::plan::{SinkPlan, Target};
+use crate::plan::{Plan, Selection, SinkPlan, Target, WhenFull};
+#[cfg(test)]
+use crate::settings::reference::Section;
+use crate::settings::{LoadContext, Result, Setting, Spanned, Table};
 
-pub(crate) use file::FOLDER_VARIABLES;
-pub(crate) use names::TOPIC_VARIABLES;
+/// Every type of sink.
+pub(crate) const TYPES: &[SinkType] = &[
+    SinkType::of::<mqtt::MqttSink>(),
+    SinkType::of::<http::HttpSink>(),
+    SinkType::of::<file::FileSink>(),
+    SinkType::of::<stdout::StdoutSink>(),
+];
+
+/// The settings of a type of sink: how they are read, and the task that they start.
+trait Sink: Target + Sized {
+    /// The value of `type`.
+    const TYPE: &'static str;
+
+    /// Takes the rest of the keys out of a `[[sink]]` table.
+    fn compile(table: &mut Table, setup: &SinkSetup) -> Result<Self>;
+
+    fn start(&self, context: SinkContext, gateway: &Gateway) -> Task;
+
+    #[cfg(test)]
+    fn reference() -> Vec<Section>;
+}
+
+/// What a sink's settings can refer to.
+pub(crate) struct SinkSetup<'a> {
+    pub context: &'a LoadContext,
+    /// It has the sources and rules, and no sinks yet.
+    pub plan: &'a Plan,
+    /// The sink's own `rules` key.
+    pub rules: &'a Setting<Vec<Spanned<String>>>,
+}
+
+/// A [`Sink`] without its Rust type.
+pub(crate) struct SinkType {
+    pub name: &'static str,
+    pub compile: fn(&mut Table, &SinkSetup) -> Result<Rc<dyn Target>>,
+    start: fn(&dyn Any, SinkContext, &Gateway) -> Option<Task>,
+    #[cfg(test)]
+    pub reference: fn() -> Vec<Section>,
+}
+
+impl SinkType {
+    const fn of<S: Sink>() -> SinkType {
+        SinkType {
+            name: S::TYPE,
+            compile: |table, setup| Ok(Rc::new(S::compile(table, setup)?)),
+            start: |target, context, gateway| Some(target.downcast_ref::<S>()?.start(context, gateway)),
+            #[cfg(test)]
+            reference: S::reference,
+        }
+    }
+}
+
+/// The sink of a configuration that has none.
+pub(crate) fn default_sink() -> SinkPlan {
+    SinkPlan {
+        name: "stdout".into(),
+        kind: stdout::StdoutSink::TYPE,
+        target: Rc::new(stdout::StdoutSink::default()),
+        when_full: WhenFull::default(),
+        selection: Selection::default(),
+    }
+}
 
 /// What every kind of sink has.
 struct SinkContext {
@@ -57,14 +123,7 @@ pub(crate) fn task(
 ) -> (Task, mpsc::UnboundedSender<Vec<OutboundRecord>>) {
     let (sender, records) = mpsc::unbounded_channel();
     let context = SinkContext { name: plan.name.clone(), gateway: gateway.plan().gateway.id.clone(), events, records };
-    let task: Task = match plan.target.clone() {
-        Target::Mqtt(settings) => {
-            let client_id = gateway.client_id(&settings.broker, "sink", &plan.name);
-            Box::pin(mqtt::Publisher::new(context, settings, client_id).run())
-        }
-        Target::Http(settings) => Box::pin(http::Poster::new(context, settings).run()),
-        Target::File(settings) => Box::pin(file::run(context, settings)),
-        Target::Stdout { style } => Box::pin(stdout::run(context, style)),
-    };
-    (task, sender)
+    let sink_type = TYPES.iter().find(|sink_type| sink_type.name == plan.kind);
+    let task = sink_type.and_then(|sink_type| (sink_type.start)(&*plan.target, context, gateway));
+    (task.unwrap_or_else(|| unknown_type(plan.kind)), sender)
 }

@@ -4,11 +4,13 @@ use std::fmt::Write;
 
 use crate::gateway::OutboundRecord;
 use crate::model::template::Template;
+use crate::settings::{Diagnostic, Result, Setting, error_at};
 
 pub(crate) const TOPIC_VARIABLES: [&str; 4] = ["gateway", "type", "rule", "key"];
 
 pub(super) fn variable<'a>(name: &str, gateway: &'a str, outbound: &'a OutboundRecord) -> Option<&'a str> {
-    let values = [gateway, &outbound.kind, &outbound.rule, &outbound.key];
+    let (rule, key) = outbound.body().address();
+    let values = [gateway, outbound.body().kind(), rule, key];
     TOPIC_VARIABLES.iter().zip(values).find(|(own, _)| **own == name).map(|(_, value)| value)
 }
 
@@ -34,6 +36,29 @@ fn escape(name: &str) -> String {
         }
     }
     level
+}
+
+/// A template that may name only these variables.
+pub(super) fn template_setting(setting: &Setting<Template>, default: &str, variables: &[&str]) -> Result<Template> {
+    let Some(template) = setting else {
+        return default.to_owned().try_into().map_err(|message| Diagnostic { message, span: None });
+    };
+    match template.get_ref().variables().find(|name| !variables.contains(name)) {
+        Some(name) => {
+            error_at(template, format!("there is no `{{{name}}}` here; this can name `{}`", variables.join("`, `")))
+        }
+        None => Ok(template.get_ref().clone()),
+    }
+}
+
+pub(super) fn topic_setting(setting: &Setting<Template>, default: &str, variables: &[&str]) -> Result<Template> {
+    let is_unfit = |text: String| text.len() > 256 || text.contains(|c: char| c.is_control() || "+#".contains(c));
+    match setting {
+        Some(topic) if is_unfit(topic.get_ref().clone().into()) => {
+            error_at(topic, "a topic to publish on has at most 256 bytes, and no `+`, `#` or control character")
+        }
+        _ => template_setting(setting, default, variables),
+    }
 }
 
 #[cfg(test)]

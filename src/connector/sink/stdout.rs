@@ -2,14 +2,64 @@
 
 use std::io::ErrorKind;
 
+use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
-use super::SinkContext;
 use super::encode::text;
-use crate::gateway::Report;
-use crate::plan::Style;
+use super::{Sink, SinkContext, SinkSetup};
+use crate::connector::task::Task;
+use crate::gateway::{Gateway, Report};
+use crate::plan::Target;
+use crate::settings::{Result, Table};
 
-pub(super) async fn run(mut context: SinkContext, style: Style) {
+#[cfg(test)]
+use crate::settings::reference::{Section, group, section};
+
+#[derive(Default, PartialEq)]
+pub(super) struct StdoutSink {
+    style: Style,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+enum Style {
+    #[default]
+    Json,
+    Text,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct StdoutKeys {
+    /// `"text"` is for people. Default: `"json"`.
+    format: Option<Style>,
+}
+
+impl Sink for StdoutSink {
+    const TYPE: &'static str = "stdout";
+
+    fn compile(table: &mut Table, _: &SinkSetup) -> Result<Self> {
+        Ok(StdoutSink { style: table.take_last::<StdoutKeys>()?.format.unwrap_or_default() })
+    }
+
+    fn start(&self, context: SinkContext, _: &Gateway) -> Task {
+        Box::pin(run(context, self.style))
+    }
+
+    #[cfg(test)]
+    fn reference() -> Vec<Section> {
+        vec![section("`stdout`", &["stdout"], [group::<StdoutKeys>()])]
+    }
+}
+
+impl Target for StdoutSink {
+    fn claim(&self) -> Option<String> {
+        Some("standard output".into())
+    }
+}
+
+async fn run(mut context: SinkContext, style: Style) {
     let mut retry = context.retry(5);
     context.events.health.set_up(true);
     // Tokio writes it from another thread, so a reader that stalls holds up nothing but this sink.
@@ -21,7 +71,7 @@ pub(super) async fn run(mut context: SinkContext, style: Style) {
             match style {
                 Style::Json => lines.extend_from_slice(&outbound.json),
                 Style::Text => {
-                    lines.extend_from_slice(text::line(&outbound.json, &jiff::tz::TimeZone::system()).as_bytes())
+                    lines.extend_from_slice(text::line(outbound.record(), &jiff::tz::TimeZone::system()).as_bytes())
                 }
             }
             lines.push(b'\n');

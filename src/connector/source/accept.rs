@@ -7,8 +7,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use super::SourceContext;
-use crate::net::{self, Connection};
-use crate::plan::ListenConfig;
+use crate::net::{self, Connection, ListenConfig};
 use crate::util::throttle::{Throttle, throttled};
 
 /// Connections beyond the limit that are kept long enough to be told so.

@@ -1,21 +1,92 @@
 //! Sources: each is a task that brings bytes to the gateway, and reconnects by itself. None decodes or stores.
 
 mod accept;
-mod access;
 mod endpoint;
 mod listener;
 mod modbus;
 mod mqtt;
+mod serial;
 mod stream;
+mod tcp;
+mod topics;
 
+use std::any::Any;
+use std::rc::Rc;
 use std::time::Duration;
 
-use super::task::{EventSender, Retry, Task};
+use super::task::{EventSender, Retry, Task, unknown_type};
+use crate::decode::{Framing, TopicFilter};
 use crate::gateway::{Event, Gateway};
 use crate::plan::{SourcePlan, Transport};
+#[cfg(test)]
+use crate::settings::reference::Section;
+use crate::settings::{LoadContext, Result, Table};
 
 /// Readings may be lost while a source is away, so it never waits long.
 const LONGEST_WAIT: Duration = Duration::from_secs(3);
+
+/// Every type of source.
+pub(crate) const TYPES: &[SourceType] = &[
+    SourceType::of::<mqtt::MqttSource>(),
+    SourceType::of::<listener::MqttListener>(),
+    SourceType::of::<serial::SerialSource>(),
+    SourceType::of::<tcp::TcpSource>(),
+    SourceType::of::<modbus::Modbus>(),
+];
+
+/// The settings of a type of source: how they are read, and the task that they start.
+trait Source: Transport + Sized {
+    /// The value of `type`.
+    const TYPE: &'static str;
+    /// Whether it brings bytes in some `format`. If not, it brings values.
+    const HAS_PAYLOADS: bool = true;
+
+    /// Takes the rest of the keys out of a `[[source]]` table.
+    fn compile(table: &mut Table, intake: &mut Intake, context: &LoadContext) -> Result<Self>;
+
+    fn start(&self, context: SourceContext, plan: &SourcePlan, gateway: &Gateway) -> Task;
+
+    #[cfg(test)]
+    fn reference() -> Vec<Section>;
+}
+
+/// What a source's transport contributes to its decoding.
+#[derive(Default)]
+pub(crate) struct Intake {
+    pub topics: Vec<TopicFilter>,
+    pub exclude: Vec<TopicFilter>,
+    pub takes_retained: bool,
+    /// Present for a stream.
+    pub framing: Option<Framing>,
+    /// Values that mean "no reading". A source that looks for them itself takes them out of here.
+    pub missing: Vec<f64>,
+}
+
+/// A [`Source`] without its Rust type.
+pub(crate) struct SourceType {
+    pub name: &'static str,
+    pub has_payloads: bool,
+    pub compile: fn(&mut Table, &mut Intake, &LoadContext) -> Result<Rc<dyn Transport>>,
+    start: fn(SourceContext, &SourcePlan, &Gateway) -> Option<Task>,
+    #[cfg(test)]
+    pub reference: fn() -> Vec<Section>,
+}
+
+impl SourceType {
+    const fn of<S: Source>() -> SourceType {
+        SourceType {
+            name: S::TYPE,
+            has_payloads: S::HAS_PAYLOADS,
+            compile: |table, intake, context| Ok(Rc::new(S::compile(table, intake, context)?)),
+            start: |context, plan, gateway| {
+                let transport: &dyn Any = &*plan.transport;
+                Some(transport.downcast_ref::<S>()?.start(context, plan, gateway))
+            },
+            #[cfg(test)]
+            reference: S::reference,
+        }
+    }
+}
 
 /// What every kind of source has.
 struct SourceContext {
@@ -30,31 +101,10 @@ impl SourceContext {
     }
 }
 
-/// `index` is its place in the plan.
-pub(crate) fn task(index: usize, plan: &SourcePlan, gateway: &Gateway, events: EventSender) -> Task {
-    let (name, largest_payload) = (plan.name.clone(), plan.decoding.max_payload);
-    let context = SourceContext {
-        retry: Retry::new(format!("source `{name}`"), LONGEST_WAIT, events.health.clone()),
-        name,
-        events,
-    };
-    match plan.transport.clone() {
-        Transport::Mqtt { broker, subscriptions } => {
-            let subscriber = mqtt::Subscriber {
-                client_id: gateway.client_id(&broker, "source", &plan.name),
-                old_filters: gateway.old_filters(index),
-                wants_retained: plan.decoding.takes_retained,
-                complaints: Default::default(),
-                context,
-                broker,
-                subscriptions,
-                largest_payload,
-            };
-            Box::pin(subscriber.run())
-        }
-        Transport::Listener { listen, users } => Box::pin(listener::run(context, listen, users, largest_payload)),
-        Transport::Stream { endpoint, options } => Box::pin(stream::run(context, endpoint, options)),
-        Transport::StreamListener { listen, options } => Box::pin(stream::listen(context, listen, options)),
-        Transport::Modbus(modbus) => Box::pin(modbus::run(context, modbus)),
-    }
+pub(crate) fn task(plan: &SourcePlan, gateway: &Gateway, events: EventSender) -> Task {
+    let retry = Retry::new(format!("source `{}`", plan.name), LONGEST_WAIT, events.health.clone());
+    let context = SourceContext { name: plan.name.clone(), events, retry };
+    let source_type = TYPES.iter().find(|source_type| source_type.name == plan.kind);
+    let task = source_type.and_then(|source_type| (source_type.start)(context, plan, gateway));
+    task.unwrap_or_else(|| unknown_type(plan.kind))
 }

@@ -4,9 +4,14 @@ mod event_sender;
 mod health;
 mod retry;
 
-pub(crate) use health::{Condition, Health, LastError};
+pub(crate) use event_sender::{EventSender, QueuedEvent, Replies};
 pub(crate) use retry::Retry;
 
-pub(crate) use event_sender::{EventSender, QueuedEvent, Replies};
+pub(crate) use health::{Condition, Health, LastError};
 
 pub(crate) type Task = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// The task of a source or sink whose plan was not made by the configuration. It ends at once, which stops the daemon.
+pub(crate) fn unknown_type(kind: &'static str) -> Task {
+    Box::pin(async move { tracing::error!("the plan has settings that are not those of the type `{kind}`") })
+}

@@ -121,12 +121,7 @@ impl Daemon {
         let sources = plan.sources.iter().enumerate().map(|(at, source)| {
             let (condition, readings) = (self.tasks.source_condition(at), of_sources.get(at).copied());
             SourceStatus {
-                stage: stage(
-                    "source",
-                    &source.name,
-                    source.transport.kind(),
-                    readings.as_ref().map(Counters::received),
-                ),
+                stage: stage("source", &source.name, source.kind, readings.as_ref().map(Counters::received)),
                 state: if gateway.is_source_up(at) { ConnectorState::Up } else { ConnectorState::Down },
                 last_error: condition.last_error,
                 readings,
@@ -147,7 +142,7 @@ impl Daemon {
                 stage: stage(
                     "sink",
                     &sink.name,
-                    sink.target.kind(),
+                    sink.kind,
                     (condition.state() != ConnectorState::Down).then_some(progress.delivered),
                 ),
                 state: condition.state(),

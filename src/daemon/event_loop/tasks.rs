@@ -45,7 +45,7 @@ impl Tasks {
 
     fn start_source(&mut self, gateway: &Gateway, place: usize) -> Running {
         let events = self.events.fork();
-        self.spawn(&events, source::task(place, &gateway.plan().sources[place], gateway, events.clone()), Vec::new())
+        self.spawn(&events, source::task(&gateway.plan().sources[place], gateway, events.clone()), Vec::new())
     }
 
     fn start_sink(&mut self, gateway: &Gateway, place: usize, replaced: Vec<Running>) -> Running {

@@ -1,139 +1,252 @@
-//! Rewrites a CBOR payload as JSON, so that both are read by the same rules.
+//! The `cbor` format. It flattens maps and arrays into fields by the same rules as `json`.
+//!
+//! A payload is read twice if it has a list of readings: first for the fields around the list, which may come after it,
+//! and then for the readings.
 
-use std::fmt::{self, Write};
+use std::fmt::Write;
 
-use serde::de::{Deserialize, DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde::de::{MapAccess, SeqAccess};
 
-const POSITIVE_BIGNUM: u64 = 2;
-const NEGATIVE_BIGNUM: u64 = 3;
-const DECIMAL_FRACTION: u64 = 4;
-const BIGFLOAT: u64 = 5;
+use super::nested::{EMPTY_LIST, NestedKeys, no_list_at, too_deep};
+use super::scalar::{Item, TakeItem, next_key, read_cbor};
+use super::{BARE_FIELD, Each, Format, FormatSettings, FormatSetup, Parser};
+use crate::decode::fields::Fields;
+use crate::model::limits;
+use crate::model::value::Value;
+use crate::settings;
 
-pub(crate) fn to_json(payload: &[u8], json: &mut String) -> Result<(), String> {
-    json.clear();
-    let mut reader = serde_cbor::Deserializer::from_slice(payload);
-    Writer(json)
-        .deserialize(&mut reader)
-        .and_then(|()| reader.end())
-        .map_err(|error| format!("not valid CBOR: {error}"))
+#[derive(Clone, PartialEq)]
+pub(super) struct Cbor {
+    each: Option<String>,
 }
 
-struct Writer<'a>(&'a mut String);
+impl FormatSettings for Cbor {
+    const NAME: &'static str = "cbor";
+    type Keys = NestedKeys;
 
-impl Writer<'_> {
-    fn write<E>(self, value: impl fmt::Display) -> Result<(), E> {
-        _ = write!(self.0, "{value}");
+    fn compile(keys: NestedKeys, setup: &mut FormatSetup) -> settings::Result<Self> {
+        Ok(Cbor { each: keys.compile(setup) })
+    }
+}
+
+impl Format for Cbor {
+    fn parser(&self) -> Box<dyn Parser> {
+        Box::new(self.clone())
+    }
+
+    fn is_binary(&self) -> bool {
+        true
+    }
+}
+
+impl Parser for Cbor {
+    fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+        fields.clear();
+        let mut walk = Walk {
+            path: String::new(),
+            fields,
+            list_path: self.each.as_deref(),
+            pass: Pass::Envelope,
+            lists: 0,
+            list_length: 0,
+            is_too_deep: false,
+            each,
+        };
+        if read_cbor(payload, Step { walk: &mut walk, depth: 0 })? == Shape::Value {
+            return Err("not a CBOR map or array".into());
+        }
+        if walk.is_too_deep {
+            return Err(too_deep());
+        }
+        if walk.lists == 0 {
+            if let Some(path) = walk.list_path {
+                return Err(no_list_at(path));
+            }
+            (walk.each)(None, Ok(walk.fields));
+            return Ok(());
+        }
+
+        walk.fields.within_limits()?;
+        walk.fields.close_envelope();
+        walk.pass = Pass::ToList;
+        read_cbor(payload, Step { walk: &mut walk, depth: 0 }).map(drop)
+    }
+}
+
+/// What a walk does with the items that it meets.
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    /// Values become fields, and lists of readings are counted.
+    Envelope,
+    /// Items are only checked.
+    Check,
+    /// The last list of readings is looked for.
+    ToList,
+    /// Values become the fields of one reading of that list.
+    Reading,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    Value,
+    Array,
+    Map,
+}
+
+struct Walk<'a, 'e> {
+    path: String,
+    fields: &'a mut Fields,
+    list_path: Option<&'a str>,
+    pass: Pass,
+    /// A map may have one key twice, and then the later list counts. The first pass counts up, and the second down.
+    lists: usize,
+    list_length: usize,
+    is_too_deep: bool,
+    each: &'a mut Each<'e>,
+}
+
+impl Walk<'_, '_> {
+    fn check_list<'de, A: SeqAccess<'de>>(&mut self, items: &mut A) -> Result<usize, A::Error> {
+        let pass = std::mem::replace(&mut self.pass, Pass::Check);
+        let mut length = 0;
+        while items.next_element_seed(Item(Step { walk: self, depth: 1 }))?.is_some() {
+            length += 1;
+        }
+        self.pass = pass;
+        Ok(length)
+    }
+
+    /// Hands over the readings of the list, until `each` wants no more.
+    fn read_list<'de, A: SeqAccess<'de>>(&mut self, items: &mut A) -> Result<(), A::Error> {
+        if self.list_length == 0 {
+            (self.each)(Some("[]"), Err(EMPTY_LIST.into()));
+        }
+        let list_path = std::mem::take(&mut self.path);
+        let mut holds_samples = false;
+        self.pass = Pass::Reading;
+        for index in 0.. {
+            self.fields.clear_reading();
+            self.is_too_deep = false;
+            let Some(shape) = items.next_element_seed(Item(Element(self)))? else { break };
+            holds_samples |= index == 0 && shape != Shape::Map && self.list_path.is_some();
+            self.fields.position = Some((index, self.list_length));
+            let reading = if shape != Shape::Map && !holds_samples {
+                Err("a reading must be a CBOR map".into())
+            } else if self.is_too_deep {
+                Err(too_deep())
+            } else {
+                Ok(&mut *self.fields)
+            };
+            if !(self.each)(None, reading) {
+                self.check_list(items)?;
+                break;
+            }
+        }
+        self.path = list_path;
+        self.pass = Pass::Check;
         Ok(())
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Writer<'_> {
-    type Value = ();
+/// One item at the walk's path.
+struct Step<'w, 'a, 'e> {
+    walk: &'w mut Walk<'a, 'e>,
+    depth: usize,
+}
 
-    fn deserialize<D: Deserializer<'de>>(self, item: D) -> Result<(), D::Error> {
-        item.deserialize_any(self)
+impl Step<'_, '_, '_> {
+    fn makes_fields(&self) -> bool {
+        matches!(self.walk.pass, Pass::Envelope | Pass::Reading)
+    }
+
+    fn is_list_of_readings(&self) -> bool {
+        let is_at_path = self.depth == 0 || self.walk.list_path == Some(&self.walk.path);
+        is_at_path && matches!(self.walk.pass, Pass::Envelope | Pass::ToList)
+    }
+
+    /// Goes into a map or an array.
+    fn descend(&mut self) {
+        self.walk.is_too_deep |= self.makes_fields() && self.depth >= limits::NESTING;
+        self.depth += 1;
     }
 }
 
-impl<'de> Visitor<'de> for Writer<'_> {
-    type Value = ();
+impl<'de> TakeItem<'de> for Step<'_, '_, '_> {
+    type Output = Shape;
 
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("any item")
-    }
-
-    fn visit_unit<E>(self) -> Result<(), E> {
-        self.write("null")
-    }
-
-    fn visit_bool<E>(self, truth: bool) -> Result<(), E> {
-        self.write(truth)
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Result<(), E> {
-        self.write(number)
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<(), E> {
-        self.write(number)
-    }
-
-    fn visit_i128<E>(self, number: i128) -> Result<(), E> {
-        self.write(number)
-    }
-
-    /// A device that sends 21.37 in four bytes means that, and not 21.3700008. A whole number means every digit.
-    fn visit_f32<E: Error>(self, number: f32) -> Result<(), E> {
-        if number.is_finite() && number.fract() != 0.0 {
-            self.write(format_args!("{number:?}"))
-        } else {
-            self.visit_f64(number.into())
+    fn value(self, value: Option<Value>) -> Shape {
+        if self.makes_fields() {
+            self.walk.fields.push_value(&self.walk.path, value);
         }
+        Shape::Value
     }
 
-    fn visit_f64<E>(self, number: f64) -> Result<(), E> {
-        self.write(serde_json::Value::from(number))
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<(), E> {
-        self.write(serde_json::Value::from(text))
-    }
-
-    /// Bytes are ids, such as a MAC address. The prefix keeps them from being taken for numbers.
-    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<(), E> {
-        self.0.push_str("\"0x");
-        bytes.iter().for_each(|byte| _ = write!(self.0, "{byte:02x}"));
-        self.write('"')
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        self.0.push('[');
-        while items.next_element_seed(Writer(self.0))?.is_some() {
-            self.0.push(',');
-        }
-        self.0.truncate(self.0.trim_end_matches(',').len());
-        self.write(']')
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        self.0.push('{');
-        let mut key = String::new();
-        while entries.next_key_seed(Writer(&mut key))?.is_some() {
-            if key.starts_with(['[', '{']) {
-                return Err(Error::custom("a key is neither text nor a number"));
+    fn array<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Shape, A::Error> {
+        if self.is_list_of_readings() {
+            let walk = self.walk;
+            if walk.pass == Pass::Envelope {
+                walk.lists += 1;
+                walk.list_length = walk.check_list(&mut items)?;
+            } else if walk.lists > 1 {
+                walk.lists -= 1;
+                walk.check_list(&mut items)?;
+            } else {
+                walk.read_list(&mut items)?;
             }
-            let quote = if key.starts_with('"') { "" } else { "\"" };
-            self.0.extend([quote, &key, quote, ":"]);
-            entries.next_value_seed(Writer(self.0))?;
-            self.0.push(',');
-            key.clear();
+            return Ok(Shape::Array);
         }
-        self.0.truncate(self.0.trim_end_matches(',').len());
-        self.write('}')
+
+        self.descend();
+        let parent = self.walk.path.len();
+        for index in 0usize.. {
+            _ = write!(self.walk.path, ".{index}");
+            let item = items.next_element_seed(Item(Step { walk: self.walk, depth: self.depth }))?;
+            self.walk.path.truncate(parent);
+            if item.is_none() {
+                break;
+            }
+        }
+        Ok(Shape::Array)
     }
 
-    /// A tagged item. A time is its number of seconds, or its text.
-    fn visit_newtype_struct<D: Deserializer<'de>>(self, item: D) -> Result<(), D::Error> {
-        match serde_cbor::tags::current_cbor_tag() {
-            Some(tag @ (DECIMAL_FRACTION | BIGFLOAT)) => {
-                let mut pair = String::new();
-                Writer(&mut pair).deserialize(item)?;
-                let parts = pair.trim_matches(['[', ']']).split_once(',');
-                let parts = parts
-                    .and_then(|(exponent, mantissa)| exponent.parse::<i32>().ok().zip(mantissa.parse::<i128>().ok()));
-                match parts.ok_or_else(|| Error::custom("a fraction is not two integers"))? {
-                    (exponent, mantissa) if tag == BIGFLOAT => self.visit_f64(mantissa as f64 * 2f64.powi(exponent)),
-                    (exponent, mantissa) => self.write(format_args!("{mantissa}e{exponent}")),
-                }
-            }
-            Some(tag @ (POSITIVE_BIGNUM | NEGATIVE_BIGNUM)) => {
-                let digits = serde_bytes::ByteBuf::deserialize(item)?;
-                match digits.iter().try_fold(0i128, |number, byte| Some(number.checked_mul(256)? | i128::from(*byte))) {
-                    Some(number) => self.write(if tag == POSITIVE_BIGNUM { number } else { -1 - number }),
-                    None => self.visit_unit(),
-                }
-            }
-            _ => self.deserialize(item),
+    fn map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Shape, A::Error> {
+        let parent = self.walk.path.len();
+        if self.depth > 0 {
+            self.walk.path.push('.');
         }
+        let prefix = self.walk.path.len();
+        self.descend();
+        while next_key(&mut entries, &mut self.walk.path)? {
+            entries.next_value_seed(Item(Step { walk: self.walk, depth: self.depth }))?;
+            self.walk.path.truncate(prefix);
+        }
+        self.walk.path.truncate(parent);
+        Ok(Shape::Map)
+    }
+}
+
+/// One item of the list of readings. A map names its own fields, and anything else is a bare value.
+struct Element<'w, 'a, 'e>(&'w mut Walk<'a, 'e>);
+
+impl<'w, 'a, 'e> Element<'w, 'a, 'e> {
+    fn at(self, path: &str, depth: usize) -> Step<'w, 'a, 'e> {
+        path.clone_into(&mut self.0.path);
+        Step { walk: self.0, depth }
+    }
+}
+
+impl<'de> TakeItem<'de> for Element<'_, '_, '_> {
+    type Output = Shape;
+
+    fn value(self, value: Option<Value>) -> Shape {
+        self.at(BARE_FIELD, 1).value(value)
+    }
+
+    fn array<A: SeqAccess<'de>>(self, items: A) -> Result<Shape, A::Error> {
+        self.at(BARE_FIELD, 1).array(items)
+    }
+
+    fn map<A: MapAccess<'de>>(self, entries: A) -> Result<Shape, A::Error> {
+        self.at("", 0).map(entries)
     }
 }

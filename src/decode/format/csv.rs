@@ -1,26 +1,66 @@
 //! The `csv` format: one reading a line, in the columns of the settings or of a header.
 
 use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
+use serde::Deserialize;
 
+use super::parser::each_line;
 use super::spreadsheet::plain_number;
-use super::{Each, Parser, lines};
-use crate::decode::fields::{Fields, number};
+use super::{Each, Format, FormatSettings, FormatSetup, Parser};
+use crate::decode::fields::Fields;
 use crate::model::limits;
+use crate::model::value::parse_float;
+use crate::settings::{self, Delimiter, Setting, Spanned, Text, distinct, plain, value};
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(super) struct CsvKeys {
+    /// `csv`: the names of the columns. Default: those in the header.
+    columns: Setting<Vec<Spanned<String>>>,
+    /// `csv`: what separates the columns. Default: `","`.
+    delimiter: Setting<Text<Delimiter>>,
+    /// `csv`: read `21,5` as 21.5. Without it, a line with such a number is rejected. Default: `false`.
+    decimal_comma: Setting<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Csv {
+    /// Absent if a header names them.
+    columns: Option<Vec<String>>,
+    /// Columns that the settings need, by which a header is told from a title or a row of units.
+    needed: Vec<String>,
+    /// Columns that are text, however they look.
+    verbatim: Vec<String>,
+    delimiter: u8,
+    decimal_comma: bool,
+}
+
+impl FormatSettings for Csv {
+    const NAME: &'static str = "csv";
+    type Keys = CsvKeys;
+
+    fn compile(keys: CsvKeys, setup: &mut FormatSetup) -> settings::Result<Self> {
+        Ok(Csv {
+            columns: distinct(&keys.columns)?,
+            delimiter: value(&keys.delimiter).map_or(b',', |delimiter| delimiter.0),
+            decimal_comma: plain(&keys.decimal_comma).unwrap_or(false),
+            needed: setup.needed.clone(),
+            verbatim: setup.verbatim.clone(),
+        })
+    }
+}
+
+impl Format for Csv {
+    fn parser(&self) -> Box<dyn Parser> {
+        Box::new(CsvParser::new(self.clone()))
+    }
+
+    fn fields(&self) -> Option<Vec<&str>> {
+        self.columns.as_ref().map(|columns| columns.iter().map(String::as_str).collect())
+    }
+}
 
 /// So many lines above a header are taken for its title.
 const TITLE_LINES: usize = 20;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct CsvDialect {
-    /// Absent if a header names them.
-    pub columns: Option<Vec<String>>,
-    /// Columns that the settings need, by which a header is told from a title or a row of units.
-    pub needed: Vec<String>,
-    /// Columns that are text, however they look.
-    pub verbatim: Vec<String>,
-    pub delimiter: u8,
-    pub decimal_comma: bool,
-}
 
 /// The cells of one line.
 struct Row {
@@ -67,8 +107,8 @@ impl Row {
     }
 }
 
-pub(super) struct Csv {
-    dialect: CsvDialect,
+pub(super) struct CsvParser {
+    dialect: Csv,
     row: Row,
     /// Empty while the header is awaited.
     columns: Vec<String>,
@@ -79,15 +119,15 @@ pub(super) struct Csv {
     title: Vec<(String, String)>,
 }
 
-impl Csv {
-    pub fn new(dialect: CsvDialect) -> Csv {
+impl CsvParser {
+    pub fn new(dialect: Csv) -> CsvParser {
         let row = Row {
             reader: ReaderBuilder::new().delimiter(dialect.delimiter).build(),
             bytes: Vec::new(),
             ends: Vec::new(),
             count: 0,
         };
-        Csv {
+        CsvParser {
             columns: dialect.columns.clone().unwrap_or_default(),
             dialect,
             row,
@@ -98,9 +138,9 @@ impl Csv {
     }
 
     fn is_all_words(&self) -> bool {
-        self.row
-            .cells()
-            .all(|cell| number(cell).is_none() && (!cell.contains(',') || number(&cell.replace(',', ".")).is_none()))
+        self.row.cells().all(|cell| {
+            parse_float(cell).is_none() && (!cell.contains(',') || parse_float(&cell.replace(',', ".")).is_none())
+        })
     }
 
     fn is_header(&self) -> bool {
@@ -171,19 +211,19 @@ impl Csv {
     }
 
     fn reject_title(&mut self, each: &mut Each) -> bool {
-        self.title.drain(..).all(|(line, reason)| each(&line, Err(reason)))
+        self.title.drain(..).all(|(line, reason)| each(Some(&line), Err(reason)))
     }
 
     fn line(&mut self, line: &str, fields: &mut Fields, each: &mut Each) -> bool {
         if let Err(reason) = self.row.read(line) {
-            return each(line, Err(reason));
+            return each(Some(line), Err(reason));
         }
         if self.row.width() == 0 {
             return true;
         }
         if self.is_header() {
             self.take_header();
-            return self.bad_header.clone().is_none_or(|reason| each(line, Err(reason)));
+            return self.bad_header.clone().is_none_or(|reason| each(Some(line), Err(reason)));
         }
         let shape = self.check_shape();
         if !self.has_data
@@ -198,14 +238,13 @@ impl Csv {
             return true;
         }
         self.has_data |= shape.is_ok();
-        self.reject_title(each) && each(line, shape.and_then(|()| self.fill(fields)).map(|()| fields))
+        self.reject_title(each) && each(Some(line), shape.and_then(|()| self.fill(fields)).map(|()| fields))
     }
 }
 
-impl Parser for Csv {
-    fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
-        _ = lines(payload).all(|line| self.line(line, fields, each));
-        Ok(())
+impl Parser for CsvParser {
+    fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+        each_line(payload, |line| self.line(line, fields, each))
     }
 
     fn finish(&mut self, _: &mut Fields, each: &mut Each) {
@@ -213,7 +252,7 @@ impl Parser for Csv {
         if self.dialect.columns.is_none() {
             let names = std::mem::take(&mut self.columns).join(",");
             if !self.has_data && !names.is_empty() {
-                each(&names, Err("a header came, and no row that fits it".into()));
+                each(Some(&names), Err("a header came, and no row that fits it".into()));
             }
         }
         (self.bad_header, self.has_data) = (None, false);

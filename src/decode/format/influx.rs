@@ -2,20 +2,48 @@
 
 use influxdb_line_protocol::{FieldValue, ParsedLine, parse_lines, split_lines};
 
-use super::{BARE_FIELD, Each, Parser};
+use super::parser::text_of;
+use super::value::FieldKey;
+use super::{BARE_FIELD, Each, Format, FormatSettings, FormatSetup, Parser};
 use crate::decode::fields::{Fields, OwnTime};
 use crate::model::template::Template;
+use crate::model::value::{Number, Value};
+use crate::settings;
 
+#[derive(Clone, PartialEq)]
 pub(super) struct Influx {
-    pub field: Option<Template>,
+    field: Option<Template>,
+}
+
+impl FormatSettings for Influx {
+    const NAME: &'static str = "influx";
+    type Keys = FieldKey;
+
+    fn compile(keys: FieldKey, setup: &mut FormatSetup) -> settings::Result<Self> {
+        Ok(Influx { field: keys.compile(setup) })
+    }
+}
+
+impl Format for Influx {
+    fn parser(&self) -> Box<dyn Parser> {
+        Box::new(self.clone())
+    }
+
+    fn has_own_time(&self) -> bool {
+        true
+    }
 }
 
 impl Influx {
     fn fill(&self, line: &ParsedLine, fields: &mut Fields) -> Result<(), String> {
         fields.clear();
         fields.push("measurement", &line.series.measurement);
-        line.series.tag_set.iter().flatten().for_each(|(name, value)| fields.push(name, value));
-        line.timestamp.iter().for_each(|time| fields.push("timestamp", &time.to_string()));
+        for (name, value) in line.series.tag_set.iter().flatten() {
+            fields.push(name, value);
+        }
+        if let Some(time) = line.timestamp {
+            fields.push_value("timestamp", Some(Value::Integer(time.into())));
+        }
         fields.close_envelope();
         fields.own_time = line.timestamp.map(OwnTime::InAnyUnit);
         for (own_name, value) in &line.field_set {
@@ -31,28 +59,31 @@ impl Influx {
                 None if *own_name == BARE_FIELD => name.push_str(&line.series.measurement),
                 None => name.push_str(own_name),
             }
-            let text = match value {
-                FieldValue::I64(number) => number.to_string(),
-                FieldValue::U64(number) => number.to_string(),
-                FieldValue::F64(number) => number.to_string(),
-                FieldValue::Boolean(truth) => truth.to_string(),
-                FieldValue::String(text) => text.as_str().into(),
+            let value = match value {
+                FieldValue::I64(integer) => Some(Value::Integer((*integer).into())),
+                FieldValue::U64(integer) => Some(Value::Integer((*integer).into())),
+                FieldValue::F64(float) => Number::from_float(*float).map(Value::from),
+                FieldValue::Boolean(truth) => Some(Value::Boolean(*truth)),
+                FieldValue::String(text) => Some(Value::Text(text.as_str().into())),
             };
-            fields.push(&name, &text);
+            fields.push_value(&name, value);
         }
         Ok(())
     }
 }
 
 impl Parser for Influx {
-    fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
-        _ = split_lines(payload).map(str::trim_ascii).all(|text| {
+    fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+        for text in split_lines(text_of(payload)?.unwrap_or_default()).map(str::trim_ascii) {
             // A comment or an empty line gives nothing.
-            parse_lines(text).all(|line| {
+            for line in parse_lines(text) {
                 let line = line.map_err(|error| format!("not valid line protocol: {:.200}", error.to_string()));
-                each(text, line.and_then(|line| self.fill(&line, fields)).map(|()| &mut *fields))
-            })
-        });
+                let filled = line.and_then(|line| self.fill(&line, fields));
+                if !each(Some(text), filled.map(|()| &mut *fields)) {
+                    return Ok(());
+                }
+            }
+        }
         Ok(())
     }
 }

@@ -5,12 +5,35 @@ use std::ops::Range;
 
 use jiter::{Jiter, JiterError, Peek};
 
+use super::nested::{EMPTY_LIST, NestedKeys, no_list_at, too_deep};
+use super::parser::text_of;
 use super::stencil::Stencil;
-use super::{BARE_FIELD, Each, Parser};
-use crate::decode::fields::Fields;
+use super::{BARE_FIELD, Each, Format, FormatSettings, FormatSetup, Parser};
+use crate::decode::fields::{Fields, Written};
 use crate::model::limits;
+use crate::settings;
 
+#[derive(Default, PartialEq)]
 pub(super) struct Json {
+    each: Option<String>,
+}
+
+impl FormatSettings for Json {
+    const NAME: &'static str = "json";
+    type Keys = NestedKeys;
+
+    fn compile(keys: NestedKeys, setup: &mut FormatSetup) -> settings::Result<Self> {
+        Ok(Json { each: keys.compile(setup) })
+    }
+}
+
+impl Format for Json {
+    fn parser(&self) -> Box<dyn Parser> {
+        Box::new(JsonParser::new(self.each.clone()))
+    }
+}
+
+pub(super) struct JsonParser {
     each: Option<String>,
     path: String,
     stencil: Stencil,
@@ -35,15 +58,15 @@ impl From<JsonError> for String {
     fn from(error: JsonError) -> String {
         match error {
             JsonError::Syntax(error) => format!("not valid JSON: {error}"),
-            JsonError::TooDeep => format!("nested more than {} levels deep", limits::NESTING),
+            JsonError::TooDeep => too_deep(),
             JsonError::Bare => "not a JSON object or array; for a bare value, set `format = \"value\"`".into(),
         }
     }
 }
 
-impl Json {
-    pub(super) fn new(each: Option<String>) -> Json {
-        Json { each, path: String::new(), stencil: Stencil::default() }
+impl JsonParser {
+    pub(super) fn new(each: Option<String>) -> JsonParser {
+        JsonParser { each, path: String::new(), stencil: Stencil::default() }
     }
 
     /// Fills `fields` with all but the list of readings.
@@ -67,7 +90,7 @@ impl Json {
         let (mut element, mut index) = (walk.json.next_array()?, 0);
         let holds_samples = self.each.is_some() && element != Some(Peek::Object);
         if element.is_none() {
-            each(list, Err("the list of readings is empty".into()));
+            each(Some(list), Err(EMPTY_LIST.into()));
         }
         while let Some(peek) = element {
             let start = walk.json.current_index();
@@ -83,9 +106,9 @@ impl Json {
                     sample.value(peek, 1).map_err(String::from)
                 }
             };
-            walk.fields.place = Some((index, count));
+            walk.fields.position = Some((index, count));
             index += 1;
-            if !each(text, parsed.map(|()| &mut *walk.fields)) {
+            if !each(Some(text), parsed.map(|()| &mut *walk.fields)) {
                 break;
             }
             element = walk.json.array_step()?;
@@ -93,7 +116,6 @@ impl Json {
         Ok(())
     }
 
-    #[inline(never)]
     fn parse_whole(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
         let mended;
         let (payload, list) = match self.flatten(payload, fields) {
@@ -109,22 +131,23 @@ impl Json {
                 fields.close_envelope();
                 self.list(payload.get(list).unwrap_or_default(), count, fields, each)?;
             }
-            (None, Some(path)) => return Err(format!("no array at `{path}`")),
+            (None, Some(path)) => return Err(no_list_at(path)),
             (None, None) => {
                 self.stencil.cut(payload, fields);
-                each(payload, Ok(fields));
+                each(Some(payload), Ok(fields));
             }
         }
         Ok(())
     }
 }
 
-impl Parser for Json {
-    fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+impl Parser for JsonParser {
+    fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+        let Some(payload) = text_of(payload)? else { return Ok(()) };
         if self.stencil.fill(payload, fields).is_none() {
             return self.parse_whole(payload, fields, each);
         }
-        each(payload, Ok(fields));
+        each(Some(payload), Ok(fields));
         Ok(())
     }
 }
@@ -195,7 +218,7 @@ impl<'a> Walk<'a> {
     fn field(&mut self, peek: Peek) -> Result<(), JiterError> {
         let start = self.json.current_index();
         match peek {
-            Peek::String => self.fields.push(self.path, self.json.known_str()?),
+            Peek::String => self.fields.push_written(self.path, self.json.known_str()?, Written::Quoted),
             Peek::Null => self.json.known_null().map(|()| self.fields.push(self.path, ""))?,
             _ => {
                 match peek {

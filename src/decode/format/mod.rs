@@ -1,131 +1,130 @@
-//! What a payload format does, and the list of them.
+//! The payload formats: what each must do, and the list of them.
 
 mod cbor;
 mod csv;
 mod influx;
 mod json;
+mod nested;
 mod nmea;
 mod pairs;
+mod parser;
 mod pattern;
+mod scalar;
 mod senml;
 mod spreadsheet;
 mod stencil;
+mod table;
+mod value;
 
-use super::fields::Fields;
+use std::rc::Rc;
+
 use crate::model::template::Template;
+#[cfg(test)]
+use crate::settings::reference::{Group, group};
+use crate::settings::{Result, Table, keys_of};
+use crate::util::dyn_eq::DynEq;
+use serde::de::DeserializeOwned;
 
-pub(super) use cbor::to_json;
-pub use csv::CsvDialect;
+pub(super) use parser::{Each, Parser};
+#[cfg(test)]
+pub(crate) use table::FormatKey;
+pub(crate) use table::{FormatSetup, FormatTable};
 
 /// The name of a value that has none of its own.
 pub(crate) const BARE_FIELD: &str = "value";
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Format {
-    Json { each: Option<String> },
-    Cbor { each: Option<String> },
-    Csv(CsvDialect),
-    Value { field: Option<Template> },
-    Pairs,
-    Regex(Pattern),
-    Influx { field: Option<Template> },
-    SenmlJson,
-    SenmlCbor,
-    Nmea,
-}
+/// Every format. The first is the default.
+pub(crate) const TYPES: &[FormatType] = &[
+    FormatType::of::<json::Json>(),
+    FormatType::of::<cbor::Cbor>(),
+    FormatType::of::<csv::Csv>(),
+    FormatType::of::<value::BareValue>(),
+    FormatType::of::<pairs::Pairs>(),
+    FormatType::of::<pattern::Pattern>(),
+    FormatType::of::<influx::Influx>(),
+    FormatType::of::<senml::SenmlJson>(),
+    FormatType::of::<senml::SenmlCbor>(),
+    FormatType::of::<nmea::Nmea>(),
+];
 
-#[derive(Clone, Debug)]
-pub struct Pattern(pub regex_lite::Regex);
+/// A format with its settings.
+pub trait Format: DynEq {
+    /// Each stream has a parser of its own, which may remember earlier lines.
+    fn parser(&self) -> Box<dyn Parser>;
 
-impl PartialEq for Pattern {
-    fn eq(&self, other: &Pattern) -> bool {
-        self.0.as_str() == other.0.as_str()
-    }
-}
-
-/// Takes each reading of a payload: the text that it came from, and its fields or why it has none.
-/// Answers whether to go on.
-pub(super) type Each<'a> = dyn FnMut(&str, Result<&mut Fields, String>) -> bool + 'a;
-
-pub(super) trait Parser {
-    /// An error rejects the whole payload, so it comes before any call of `each`.
-    fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String>;
-
-    /// Hands over what it has held back. What comes next owes nothing to earlier lines.
-    fn finish(&mut self, _fields: &mut Fields, _each: &mut Each) {}
-}
-
-impl Format {
-    pub(super) fn parser(&self) -> Box<dyn Parser> {
-        match self {
-            Format::Json { each } | Format::Cbor { each } => Box::new(json::Json::new(each.clone())),
-            Format::Csv(dialect) => Box::new(csv::Csv::new(dialect.clone())),
-            Format::Value { .. } => Box::new(BareValue),
-            Format::Pairs => Box::new(ByLine(pairs::Pairs)),
-            Format::Regex(pattern) => Box::new(ByLine(pattern::Pattern(pattern.0.clone()))),
-            Format::Influx { field } => Box::new(influx::Influx { field: field.clone() }),
-            Format::SenmlJson | Format::SenmlCbor => Box::new(senml::Senml),
-            Format::Nmea => Box::new(nmea::Nmea::default()),
-        }
+    /// Whether a payload can hold any byte, a line end included.
+    fn is_binary(&self) -> bool {
+        false
     }
 
-    /// Whether its payloads are CBOR, which its parser gets as JSON.
-    pub fn is_binary(&self) -> bool {
-        matches!(self, Format::Cbor { .. } | Format::SenmlCbor)
-    }
-
-    pub fn has_own_time(&self) -> bool {
-        matches!(self, Format::Influx { .. } | Format::SenmlJson | Format::SenmlCbor | Format::Nmea)
+    fn has_own_time(&self) -> bool {
+        false
     }
 
     /// The field that names the device, unless the source says otherwise.
-    pub(super) fn own_id(&self) -> Option<&'static str> {
-        matches!(self, Format::SenmlJson | Format::SenmlCbor).then_some(senml::BASE_NAME)
+    fn own_id(&self) -> Option<&'static str> {
+        None
     }
 
     /// The names of its fields, unless the payload gives them.
-    pub fn fields(&self) -> Option<Vec<&str>> {
-        match self {
-            Format::Csv(dialect) => {
-                dialect.columns.as_ref().map(|columns| columns.iter().map(String::as_str).collect())
-            }
-            Format::Value { .. } => Some(vec![BARE_FIELD]),
-            Format::Regex(pattern) => Some(pattern.0.capture_names().flatten().collect()),
-            Format::Nmea => Some(nmea::FIELDS.into()),
-            _ => None,
+    fn fields(&self) -> Option<Vec<&str>> {
+        None
+    }
+
+    /// The template that names a bare value.
+    fn bare_name(&self) -> Option<&Template> {
+        None
+    }
+}
+
+/// How a format's settings are read.
+trait FormatSettings: Format + Sized {
+    /// The value of `format`.
+    const NAME: &'static str;
+    /// The keys of a `[[source]]` table that go with this format.
+    type Keys: Keys;
+
+    fn compile(keys: Self::Keys, setup: &mut FormatSetup) -> Result<Self>;
+}
+
+#[cfg(not(test))]
+trait Keys: DeserializeOwned {}
+#[cfg(not(test))]
+impl<T: DeserializeOwned> Keys for T {}
+
+/// The tests make the configuration reference from the keys' schema.
+#[cfg(test)]
+trait Keys: DeserializeOwned + schemars::JsonSchema {}
+#[cfg(test)]
+impl<T: DeserializeOwned + schemars::JsonSchema> Keys for T {}
+
+/// The keys of a format that has none.
+#[derive(serde::Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct NoKeys {}
+
+/// A [`FormatSettings`] without its Rust type.
+pub(crate) struct FormatType {
+    pub name: &'static str,
+    keys: fn() -> &'static [&'static str],
+    compile: fn(&mut Table, &mut FormatSetup) -> Result<Rc<dyn Format>>,
+    #[cfg(test)]
+    pub reference: fn() -> Group,
+}
+
+impl FormatType {
+    const fn of<F: FormatSettings>() -> FormatType {
+        FormatType {
+            name: F::NAME,
+            keys: keys_of::<F::Keys>,
+            compile: |table, setup| Ok(Rc::new(F::compile(table.take()?, setup)?)),
+            #[cfg(test)]
+            reference: group::<F::Keys>,
         }
     }
 }
 
-fn lines(payload: &str) -> impl Iterator<Item = &str> {
-    payload.split(['\n', '\r']).filter(|line| !line.trim_ascii().is_empty())
-}
-
-/// A format with one reading on each line.
-trait LineFormat {
-    fn line(&self, line: &str, fields: &mut Fields) -> Result<(), String>;
-}
-
-struct ByLine<F>(F);
-
-impl<F: LineFormat> Parser for ByLine<F> {
-    fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
-        _ = lines(payload).all(|line| {
-            fields.clear();
-            each(line, self.0.line(line, fields).map(|()| &mut *fields))
-        });
-        Ok(())
-    }
-}
-
-struct BareValue;
-
-impl Parser for BareValue {
-    fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
-        let unquoted = payload.strip_prefix('"').and_then(|text| text.strip_suffix('"'));
-        fields.clear();
-        fields.push(BARE_FIELD, unquoted.unwrap_or(payload));
-        each(payload, Ok(fields));
-        Ok(())
-    }
+/// The format of a source that brings values. A capture has those values as JSON.
+pub(crate) fn typed_format() -> Rc<dyn Format> {
+    Rc::new(json::Json::default())
 }

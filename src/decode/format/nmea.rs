@@ -6,9 +6,38 @@
 use jiff::civil::Date;
 use jiff::tz::Offset;
 
-use super::{Each, Parser, lines};
-use crate::decode::fields::{Fields, OwnTime, number, tidy};
+use super::parser::each_line;
+use super::{Each, Format, FormatSettings, FormatSetup, NoKeys, Parser};
+use crate::decode::fields::{Fields, OwnTime};
 use crate::model::time::{EventTime, Span};
+use crate::model::value::{Number, Value, parse_float, tidy};
+use crate::settings;
+
+#[derive(PartialEq)]
+pub(super) struct Nmea;
+
+impl FormatSettings for Nmea {
+    const NAME: &'static str = "nmea";
+    type Keys = NoKeys;
+
+    fn compile(_: NoKeys, _: &mut FormatSetup) -> settings::Result<Self> {
+        Ok(Nmea)
+    }
+}
+
+impl Format for Nmea {
+    fn parser(&self) -> Box<dyn Parser> {
+        Box::new(NmeaParser::default())
+    }
+
+    fn has_own_time(&self) -> bool {
+        true
+    }
+
+    fn fields(&self) -> Option<Vec<&str>> {
+        Some(FIELDS.into())
+    }
+}
 
 pub(super) const FIELDS: [&str; 8] = ["fix", "lat", "lon", "alt", "speed", "course", "satellites", "hdop"];
 const METRES_A_SECOND_IN_A_KNOT: f64 = 1852.0 / 3600.0;
@@ -37,7 +66,7 @@ fn digits(text: &str, at: usize) -> Option<i8> {
 }
 
 fn time_of_day(text: &str) -> Option<Span> {
-    let seconds = number(text.get(4..)?).filter(|seconds| (0.0..61.0).contains(seconds))?;
+    let seconds = parse_float(text.get(4..)?).filter(|seconds| (0.0..61.0).contains(seconds))?;
     Some(
         Span::HOUR * digits(text, 0)?.into()
             + Span::MINUTE * digits(text, 2)?.into()
@@ -53,7 +82,7 @@ fn midnight(text: &str) -> Option<EventTime> {
 
 /// From degrees and minutes, as in `4404.1306,N`.
 fn degrees(text: &str, side: &str, [positive, negative]: [&str; 2], most: f64) -> Option<f64> {
-    let written = number(text)?;
+    let written = parse_float(text)?;
     let degrees = (((written / 100.0).trunc() + written % 100.0 / 60.0) * 1e9).round() / 1e9;
     let sign = (side == positive).then_some(1.0).or((side == negative).then_some(-1.0))?;
     (0.0..=most).contains(&degrees).then_some(sign * degrees)
@@ -86,8 +115,8 @@ impl Fix {
                 time_of_day: time_of_day(part(1)),
                 is_void: part(2) != "A" || part(12) == "N",
                 position: position(3),
-                speed: number(part(7)).map(|knots| (knots * METRES_A_SECOND_IN_A_KNOT * 1e4).round() / 1e4),
-                series: number(part(8)),
+                speed: parse_float(part(7)).map(|knots| (knots * METRES_A_SECOND_IN_A_KNOT * 1e4).round() / 1e4),
+                series: parse_float(part(8)),
                 midnight: midnight(part(9)),
                 ..Fix::default()
             },
@@ -95,10 +124,10 @@ impl Fix {
                 sentences: GGA,
                 time_of_day: time_of_day(part(1)),
                 position: position(2),
-                is_void: number(part(6)).is_none_or(|quality| quality == 0.0),
-                satellites: number(part(7)),
-                dilution: number(part(8)),
-                altitude: number(part(9)),
+                is_void: parse_float(part(6)).is_none_or(|quality| quality == 0.0),
+                satellites: parse_float(part(7)),
+                dilution: parse_float(part(8)),
+                altitude: parse_float(part(9)),
                 ..Fix::default()
             },
             Some("GLL") => Fix {
@@ -129,7 +158,7 @@ impl Fix {
 }
 
 #[derive(Default)]
-pub(super) struct Nmea {
+pub(super) struct NmeaParser {
     fix: Fix,
     is_handed_over: bool,
     /// The sentences of the fix before.
@@ -139,7 +168,7 @@ pub(super) struct Nmea {
     text: String,
 }
 
-impl Nmea {
+impl NmeaParser {
     fn time(&mut self, is_good: bool) -> Option<OwnTime> {
         let time_of_day = self.fix.time_of_day?;
         let dated = self.fix.midnight.filter(|_| is_good).map(|midnight| midnight + time_of_day);
@@ -165,17 +194,19 @@ impl Nmea {
             self.fix.satellites,
             dilution,
         ]) {
-            value.into_iter().for_each(|value| fields.push(name, &tidy(value).to_string()));
+            if let Some(value) = value {
+                fields.push_value(name, Number::from_float(tidy(value)).map(Value::from));
+            }
         }
         fields.own_time = self.time(good.is_some());
-        each(&self.text, Ok(fields))
+        each(Some(&self.text), Ok(fields))
     }
 
     fn take(&mut self, sentence: &str, fields: &mut Fields, each: &mut Each) -> bool {
         let next = match Fix::of(sentence) {
             Ok(Some(next)) => next,
             Ok(None) => return true,
-            Err(reason) => return each(sentence, Err(reason.into())),
+            Err(reason) => return each(Some(sentence), Err(reason.into())),
         };
         // A receiver that has no time yet begins a fix by repeating a sentence.
         if next.time_of_day != self.fix.time_of_day
@@ -196,18 +227,19 @@ impl Nmea {
     }
 }
 
-impl Parser for Nmea {
-    fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
-        _ = lines(payload).all(|line| {
+impl Parser for NmeaParser {
+    fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+        // A receiver may put binary messages of its own before a sentence.
+        let start = if str::from_utf8(payload).is_ok() { None } else { memchr::memrchr(b'$', payload) };
+        each_line(&payload[start.unwrap_or(0)..], |line| {
             // The checksum vouches for the last sentence, whatever ran into it.
             let (before, sentence) = line.trim_ascii().split_at(line.trim_ascii().rfind('$').unwrap_or(0));
             (before.is_empty() || self.take(before, fields, each)) && self.take(sentence, fields, each)
-        });
-        Ok(())
+        })
     }
 
     fn finish(&mut self, fields: &mut Fields, each: &mut Each) {
         self.hand_over(fields, each);
-        *self = Nmea::default();
+        *self = NmeaParser::default();
     }
 }

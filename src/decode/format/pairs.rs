@@ -1,9 +1,27 @@
 //! The `pairs` format: `t:21.5 h=40`, as firmware prints for the Arduino plotter.
 
-use super::LineFormat;
-use crate::decode::fields::Fields;
+use super::parser::{ByLine, LineFormat};
+use super::{Format, FormatSettings, FormatSetup, NoKeys, Parser};
+use crate::decode::fields::{Fields, Written};
+use crate::settings;
 
+#[derive(PartialEq)]
 pub(super) struct Pairs;
+
+impl FormatSettings for Pairs {
+    const NAME: &'static str = "pairs";
+    type Keys = NoKeys;
+
+    fn compile(_: NoKeys, _: &mut FormatSetup) -> settings::Result<Self> {
+        Ok(Pairs)
+    }
+}
+
+impl Format for Pairs {
+    fn parser(&self) -> Box<dyn Parser> {
+        Box::new(ByLine(Pairs))
+    }
+}
 
 fn is_gap(character: char) -> bool {
     character.is_whitespace() || ",;\0".contains(character)
@@ -39,7 +57,7 @@ impl LineFormat for Pairs {
             if quoted.is_none() && is_run_together(value) || fields.get(name).is_some() {
                 return Err("two lines have run together".into());
             }
-            fields.push(name, value);
+            fields.push_written(name, value, if quoted.is_some() { Written::Quoted } else { Written::Bare });
             fields.within_limits()?;
             rest = after.trim_start_matches(is_gap);
         }

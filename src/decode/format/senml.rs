@@ -2,14 +2,73 @@
 
 use std::rc::Rc;
 
-use serde_json::value::RawValue;
-use serde_json::{Map, Value};
+use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
-use super::{BARE_FIELD, Each, Parser};
-use crate::decode::fields::{Fields, OwnTime, tidy};
+use super::parser::text_of;
+use super::scalar::{Item, Scalar, TakeItem, next_key, read_cbor};
+use super::{BARE_FIELD, Each, Format, FormatSettings, FormatSetup, NoKeys, Parser};
+use crate::decode::fields::{Fields, OwnTime};
 use crate::model::time::{EventTime, Span};
+use crate::model::value::{Number, Value, tidy};
+use crate::settings;
 
-pub(super) const BASE_NAME: &str = "bn";
+#[derive(PartialEq)]
+pub(super) struct SenmlJson;
+
+impl FormatSettings for SenmlJson {
+    const NAME: &'static str = "senml_json";
+    type Keys = NoKeys;
+
+    fn compile(_: NoKeys, _: &mut FormatSetup) -> settings::Result<Self> {
+        Ok(SenmlJson)
+    }
+}
+
+impl Format for SenmlJson {
+    fn parser(&self) -> Box<dyn Parser> {
+        Box::new(SenmlJson)
+    }
+
+    fn has_own_time(&self) -> bool {
+        true
+    }
+
+    fn own_id(&self) -> Option<&'static str> {
+        Some(BASE_NAME)
+    }
+}
+
+#[derive(PartialEq)]
+pub(super) struct SenmlCbor;
+
+impl FormatSettings for SenmlCbor {
+    const NAME: &'static str = "senml_cbor";
+    type Keys = NoKeys;
+
+    fn compile(_: NoKeys, _: &mut FormatSetup) -> settings::Result<Self> {
+        Ok(SenmlCbor)
+    }
+}
+
+impl Format for SenmlCbor {
+    fn parser(&self) -> Box<dyn Parser> {
+        Box::new(SenmlCbor)
+    }
+
+    fn is_binary(&self) -> bool {
+        true
+    }
+
+    fn has_own_time(&self) -> bool {
+        true
+    }
+
+    fn own_id(&self) -> Option<&'static str> {
+        Some(BASE_NAME)
+    }
+}
+
+const BASE_NAME: &str = "bn";
 /// A time below this many seconds counts from now.
 const ABSOLUTE_FROM: f64 = (1 << 28) as f64;
 const VERSION: f64 = 10.0;
@@ -17,85 +76,112 @@ const VERSION: f64 = 10.0;
 /// A label in JSON, and in CBOR.
 type Label = (&'static str, &'static str);
 
-struct SenmlRecord(Map<String, Value>);
-
-impl SenmlRecord {
-    fn get(&self, (name, number): Label) -> Option<&Value> {
-        self.0.get(name).or_else(|| self.0.get(number)).filter(|value| !value.is_null())
-    }
-
-    fn number(&self, label: Label) -> Result<Option<f64>, String> {
-        self.get(label)
-            .map(|value| value.as_f64().ok_or_else(|| format!("not SenML: `{}` is no number", label.0)))
-            .transpose()
-    }
-
-    fn text(&self, label: Label) -> Result<Option<&str>, String> {
-        self.get(label)
-            .map(|value| value.as_str().ok_or_else(|| format!("not SenML: `{}` is no text", label.0)))
-            .transpose()
-    }
-}
-
 /// The base fields, which hold for the records that follow.
 #[derive(Default)]
 struct Base {
     name: Rc<str>,
     time: f64,
-    value: Option<f64>,
-    sum: Option<f64>,
+    value: Option<Number>,
+    sum: Option<Number>,
 }
 
 struct Resolved {
     device: Rc<str>,
     time: f64,
     name: String,
-    value: String,
+    value: Option<Value>,
 }
 
-fn resolve(record: &SenmlRecord, base: &mut Base, resolved: &mut Vec<Resolved>) -> Result<(), String> {
-    if let Some(label) = record.0.keys().find(|label| label.ends_with('_')) {
-        return Err(format!("the SenML label `{label:.40}` must be understood, and is unknown"));
-    }
-    if record.number(("bver", "-1"))?.is_some_and(|version| version > VERSION) {
-        return Err("its version of SenML is newer than 10".into());
-    }
-    base.name = record.text((BASE_NAME, "-2"))?.map_or_else(|| base.name.clone(), Rc::from);
-    base.time = record.number(("bt", "-3"))?.unwrap_or(base.time);
-    (base.value, base.sum) = (record.number(("bv", "-5"))?.or(base.value), record.number(("bs", "-6"))?.or(base.sum));
-    let on_base =
-        |own: Option<f64>, base: Option<f64>| own.map(|own| base.map_or(own, |base| tidy(base + own)).to_string());
-    let other = || record.get(("vb", "4")).map(Value::to_string);
-    let value =
-        on_base(record.number(("v", "2"))?, base.value).or(record.text(("vs", "3"))?.map(Into::into)).or_else(other);
-    let name = record.text(("n", "0"))?.filter(|name| !name.is_empty()).unwrap_or(BARE_FIELD);
-    let time = base.time + record.number(("t", "6"))?.unwrap_or(0.0);
-    let sum = on_base(record.number(("s", "5"))?, base.sum).map(|sum| (format!("{name}.sum"), sum));
-    let values = value.map(|value| (name.into(), value)).into_iter().chain(sum);
-    resolved.extend(values.map(|(name, value)| Resolved { device: base.name.clone(), time, name, value }));
-    Ok(())
-}
+/// The labels of one record, with their values.
+struct SenmlRecord(Vec<(String, Scalar)>);
 
-pub(super) struct Senml;
+impl SenmlRecord {
+    fn get(&self, (name, number): Label) -> Option<&Scalar> {
+        let find = |label: &str| self.0.iter().rfind(|(other, _)| other == label).map(|(_, value)| value);
+        find(name).or_else(|| find(number)).filter(|value| !matches!(value, Scalar::Null))
+    }
 
-impl Parser for Senml {
-    fn parse(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
-        let malformed =
-            |what: &str, error: serde_json::Error| format!("not a SenML {what}: {:.200}", error.to_string());
-        let pack: Vec<&RawValue> = serde_json::from_str(payload).map_err(|error| malformed("pack", error))?;
-        let (mut base, mut resolved) = (Base::default(), Vec::new());
-        // One at a time, since a parsed record takes a hundred times its text.
-        for (record, number) in pack.into_iter().zip(1..) {
-            let record = serde_json::from_str(record.get())
-                .map_err(|error| malformed(&format!("pack, at its record {number}"), error))?;
-            resolve(&SenmlRecord(record), &mut base, &mut resolved)?;
+    fn number(&self, label: Label) -> Result<Option<Number>, String> {
+        match self.get(label) {
+            None => Ok(None),
+            Some(Scalar::Value(value @ (Value::Integer(_) | Value::Float(_) | Value::Digits(_)))) => Ok(value.number()),
+            Some(_) => Err(format!("not SenML: `{}` is no number", label.0)),
         }
-        if resolved.is_empty() {
+    }
+
+    fn text(&self, label: Label) -> Result<Option<&str>, String> {
+        match self.get(label) {
+            None => Ok(None),
+            Some(Scalar::Value(Value::Text(text))) => Ok(Some(text)),
+            Some(_) => Err(format!("not SenML: `{}` is no text", label.0)),
+        }
+    }
+
+    /// Its `v`, `vs` or `vb`. The inner value is absent if it is too large for a float.
+    fn value(&self, base: Option<Number>) -> Result<Option<Option<Value>>, String> {
+        let number = self.number(("v", "2"))?.map(|number| on_base(number, base));
+        let text = self.text(("vs", "3"))?.map(|text| Some(Value::Text(text.into())));
+        let truth = self
+            .get(("vb", "4"))
+            .map(|truth| if let Scalar::Value(truth) = truth { Some(truth.clone()) } else { None });
+        Ok(number.or(text).or(truth))
+    }
+}
+
+fn on_base(number: Number, base: Option<Number>) -> Option<Value> {
+    let Some(base) = base else { return Some(number.into()) };
+    match (base.to_integer(), number.to_integer()) {
+        (Some(base), Some(integer)) => Some(Number::from_integer(base + integer).into()),
+        _ => Number::from_float(tidy(base.to_float() + number.to_float())).map(Value::from),
+    }
+}
+
+/// The values of a pack. Its records are resolved one at a time, since a parsed record takes many times its text.
+#[derive(Default)]
+struct Pack {
+    base: Base,
+    values: Vec<Resolved>,
+}
+
+impl Pack {
+    fn add(&mut self, record: &SenmlRecord) -> Result<(), String> {
+        if let Some((label, _)) = record.0.iter().find(|(label, _)| label.ends_with('_')) {
+            return Err(format!("the SenML label `{label:.40}` must be understood, and is unknown"));
+        }
+        if record.number(("bver", "-1"))?.is_some_and(|version| version.to_float() > VERSION) {
+            return Err("its version of SenML is newer than 10".into());
+        }
+        let base = &mut self.base;
+        if let Some(name) = record.text((BASE_NAME, "-2"))? {
+            base.name = name.into();
+        }
+        base.time = record.number(("bt", "-3"))?.map_or(base.time, Number::to_float);
+        base.value = record.number(("bv", "-5"))?.or(base.value);
+        base.sum = record.number(("bs", "-6"))?.or(base.sum);
+
+        let name = record.text(("n", "0"))?.filter(|name| !name.is_empty()).unwrap_or(BARE_FIELD);
+        let time = base.time + record.number(("t", "6"))?.map_or(0.0, Number::to_float);
+        if let Some(value) = record.value(base.value)? {
+            self.values.push(Resolved { device: base.name.clone(), time, name: name.into(), value });
+        }
+        if let Some(sum) = record.number(("s", "5"))? {
+            self.values.push(Resolved {
+                device: base.name.clone(),
+                time,
+                name: format!("{name}.sum"),
+                value: on_base(sum, base.sum),
+            });
+        }
+        Ok(())
+    }
+
+    fn hand_over(self, payload: Option<&str>, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+        if self.values.is_empty() {
             return Err("no number or boolean in it".into());
         }
-        let is_timed = resolved.iter().any(|record| record.time != 0.0);
-        let mut records = resolved.iter().peekable();
-        while let Some(&first) = records.peek() {
+        let is_timed = self.values.iter().any(|value| value.time != 0.0);
+        let mut values = self.values.into_iter().peekable();
+        while let Some(first) = values.next() {
             fields.clear();
             if !first.device.is_empty() {
                 fields.push(BASE_NAME, &first.device);
@@ -108,17 +194,84 @@ impl Parser for Senml {
                 OwnTime::FromNow(Span(millis))
             };
             fields.own_time = is_timed.then_some(time);
-            let is_part = |record: &Resolved, fields: &Fields| {
-                (&record.device, record.time) == (&first.device, first.time)
-                    && fields.iter().all(|(name, _)| name != record.name)
+            fields.push_value(&first.name, first.value);
+
+            let joins = |next: &Resolved, fields: &Fields| {
+                next.device == first.device && next.time == first.time && !fields.own_names().contains(&next.name)
             };
-            while let Some(record) = records.next_if(|record| std::ptr::eq(*record, first) || is_part(record, fields)) {
-                fields.push(&record.name, &record.value);
+            while let Some(next) = values.next_if(|next| joins(next, fields)) {
+                fields.push_value(&next.name, next.value);
             }
             if !each(payload, Ok(fields)) {
                 break;
             }
         }
         Ok(())
+    }
+}
+
+/// The outer error is one of syntax, and the inner one says why the item is no SenML.
+impl<'de> TakeItem<'de> for Pack {
+    type Output = Result<Pack, String>;
+
+    fn value(self, _: Option<Value>) -> Self::Output {
+        Err(NOT_AN_ARRAY.into())
+    }
+
+    fn array<A: SeqAccess<'de>>(mut self, mut records: A) -> Result<Self::Output, A::Error> {
+        let mut number = 0;
+        while let Some(record) = records.next_element_seed(Item(SenmlRecord(Vec::new())))? {
+            number += 1;
+            let record = record.ok_or_else(|| format!("not a SenML pack: its record {number} is no object"));
+            if let Err(reason) = record.and_then(|record| self.add(&record)) {
+                return IgnoredAny.visit_seq(records).map(|_| Err(reason));
+            }
+        }
+        Ok(Ok(self))
+    }
+
+    fn map<A: MapAccess<'de>>(self, entries: A) -> Result<Self::Output, A::Error> {
+        IgnoredAny.visit_map(entries).map(|_| Err(NOT_AN_ARRAY.into()))
+    }
+}
+
+const NOT_AN_ARRAY: &str = "not a SenML pack: it is no array of records";
+
+impl<'de> TakeItem<'de> for SenmlRecord {
+    type Output = Option<SenmlRecord>;
+
+    fn value(self, _: Option<Value>) -> Self::Output {
+        None
+    }
+
+    fn array<A: SeqAccess<'de>>(self, items: A) -> Result<Self::Output, A::Error> {
+        IgnoredAny.visit_seq(items).map(|_| None)
+    }
+
+    fn map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self::Output, A::Error> {
+        let mut label = String::new();
+        while next_key(&mut entries, &mut label)? {
+            self.0.push((std::mem::take(&mut label), entries.next_value()?));
+        }
+        Ok(Some(self))
+    }
+}
+
+impl Parser for SenmlJson {
+    fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+        let Some(text) = text_of(payload)? else { return Ok(()) };
+        let mut reader = serde_json::Deserializer::from_str(text);
+        let pack = Item(Pack::default()).deserialize(&mut reader).and_then(|pack| reader.end().map(|()| pack));
+        pack.map_err(|error| format!("not a SenML pack: {:.200}", error.to_string()))??.hand_over(
+            Some(text),
+            fields,
+            each,
+        )
+    }
+}
+
+impl Parser for SenmlCbor {
+    fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+        read_cbor(payload, Pack::default())??.hand_over(None, fields, each)
     }
 }

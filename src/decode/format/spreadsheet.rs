@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::decode::fields::number;
+use crate::model::value::parse_float;
 
 /// Whether the digits come in threes between these marks, as in 1,234,567.
 fn is_grouped(whole: &str, mark: char) -> bool {
@@ -21,11 +21,11 @@ pub(super) fn plain_number(cell: &str, decimal_comma: bool) -> Result<Cow<'_, st
     if !cell.is_ascii() && cell.contains(['\u{2212}', '\u{a0}', '\u{202f}']) {
         let ordinary = cell.replace('\u{2212}', "-").replace(['\u{a0}', '\u{202f}'], "");
         let plain = plain_number(&ordinary, decimal_comma)?;
-        return Ok(if number(&plain).is_some() { plain.into_owned().into() } else { cell.into() });
+        return Ok(if parse_float(&plain).is_some() { plain.into_owned().into() } else { cell.into() });
     }
     let unsigned = cell.strip_suffix('-').or_else(|| cell.strip_prefix('(')?.strip_suffix(')'));
     if unsigned.is_some_and(|digits| {
-        digits.starts_with(|own: char| own.is_ascii_digit()) && number(&digits.replace([',', '.'], "")).is_some()
+        digits.starts_with(|own: char| own.is_ascii_digit()) && parse_float(&digits.replace([',', '.'], "")).is_some()
     }) {
         return Err("looks like a negative number in a form for accounts; save it with a minus sign in front");
     }
@@ -41,10 +41,10 @@ pub(super) fn plain_number(cell: &str, decimal_comma: bool) -> Result<Cow<'_, st
     let plain = match is_grouped && (fraction.is_some() || whole.matches(mark).count() > 1) {
         true => cell.replace(mark, "").replace(point, "."),
         false if decimal_comma => cell.replace(',', "."),
-        false if number(&cell.replace(',', ".")).is_some() => {
+        false if parse_float(&cell.replace(',', ".")).is_some() => {
             return Err("has a comma in its number; if that is a decimal comma, set decimal_comma = true");
         }
         false => return Ok(cell.into()),
     };
-    Ok(if number(&plain).is_some() { plain.into() } else { cell.into() })
+    Ok(if parse_float(&plain).is_some() { plain.into() } else { cell.into() })
 }

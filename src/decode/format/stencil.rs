@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use jiter::{Jiter, Peek};
 
-use crate::decode::fields::{Fields, Naming};
+use crate::decode::fields::{Fields, Naming, Written};
 use crate::model::compare::same;
 
 /// A listening source keeps one for each of its peers.
@@ -37,37 +37,54 @@ impl Stencil {
     }
 
     /// Gives `fields` the payload's values, if it fits. If not, they are left in no useful state.
-    #[inline]
     pub fn fill(&self, payload: &str, fields: &mut Fields) -> Option<()> {
         let naming = self.naming.filter(|_| payload.len() <= 2 * LONGEST_SAMPLE)?;
         fields.clear();
-        fields.quote(payload);
-        let (bytes, mut at, mut gap_start) = (payload.as_bytes(), 0, 0);
+        fields.copy_payload(payload);
+        let bytes = payload.as_bytes();
+        let mut position = 0;
+        let mut gap_start = 0;
         for hole in &self.holes {
             let gap = self.sample.get(gap_start..hole.start)?;
-            let start = at + gap.len();
-            let rest = same(bytes.get(at..start)?, gap).then(|| &bytes[start..])?;
-            let (text, number);
-            (at, text, number) = match (rest, short_decimal(rest)) {
-                (_, Some((length, number))) => (start + length, start..start + length, Some(number)),
-                ([b'"', inside @ ..], _) => {
-                    let length = inside.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))?;
-                    (inside[length] == b'"').then_some((start + length + 2, start + 1..start + 1 + length, None))?
-                }
-                ([b'n', b'u', b'l', b'l', ..], _) => (start + 4, start..start, None),
-                _ => other_length(rest).map(|length| (start + length, start..start + length, None))?,
-            };
-            fields.push_quoted(text, number);
+            let start = position + gap.len();
+            if !same(bytes.get(position..start)?, gap) {
+                return None;
+            }
+            let Scalar { length, text, kind } = scalar(&bytes[start..])?;
+            fields.push_part(start + text.start..start + text.end, kind);
+            position = start + length;
             gap_start = hole.end;
         }
-        (same(bytes.get(at..)?, self.sample.get(gap_start..)?) && fields.naming() == naming).then_some(())
+        (same(bytes.get(position..)?, self.sample.get(gap_start..)?) && fields.naming() == naming).then_some(())
+    }
+}
+
+/// A JSON value that is no object or array.
+struct Scalar {
+    length: usize,
+    /// Where its text lies, without quotes.
+    text: Range<usize>,
+    kind: Written,
+}
+
+/// The value that the text starts with. Absent for a string with an escape, which only the full parser reads.
+fn scalar(text: &[u8]) -> Option<Scalar> {
+    if let Some((length, kind)) = short_decimal(text) {
+        return Some(Scalar { length, text: 0..length, kind });
+    }
+    match text {
+        [b'"', inside @ ..] => {
+            let end = inside.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))?;
+            (inside[end] == b'"').then_some(Scalar { length: end + 2, text: 1..1 + end, kind: Written::Quoted })
+        }
+        [b'n', b'u', b'l', b'l', ..] => Some(Scalar { length: 4, text: 0..0, kind: Written::Bare }),
+        _ => other_length(text).map(|length| Scalar { length, text: 0..length, kind: Written::Bare }),
     }
 }
 
 /// The length and the value of the number that the text starts with, if it has no exponent and so few digits that a
 /// float holds them all. One division then gives the nearest float.
-#[inline(always)]
-fn short_decimal(text: &[u8]) -> Option<(usize, f64)> {
+fn short_decimal(text: &[u8]) -> Option<(usize, Written)> {
     const POWERS: [f64; 15] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
     let (sign, mut digits) = (usize::from(*text.first()? == b'-'), 0i64);
     let mut end_of_digits = |mut at: usize| {
@@ -83,12 +100,14 @@ fn short_decimal(text: &[u8]) -> Option<(usize, f64)> {
     if !is_json || whole + fraction > POWERS.len() || matches!(text.get(end), Some(b'e' | b'E')) {
         return None;
     }
-    let size = if fraction == 0 { digits as f64 } else { digits as f64 / POWERS.get(fraction)? };
-    Some((end, if sign == 1 { -size } else { size }))
+    let digits = if sign == 1 { -digits } else { digits };
+    Some((
+        end,
+        if fraction == 0 { Written::Integer(digits) } else { Written::Float(digits as f64 / POWERS.get(fraction)?) },
+    ))
 }
 
 /// Of the boolean or number that the text starts with.
-#[inline(never)]
 fn other_length(text: &[u8]) -> Option<usize> {
     let mut json = Jiter::new(text);
     match Peek::new(*text.first()?) {
@@ -102,17 +121,18 @@ fn other_length(text: &[u8]) -> Option<usize> {
 #[cfg(test)]
 mod tests {
     use super::super::Parser;
-    use super::super::json::Json;
+    use super::super::json::JsonParser;
     use super::*;
+    use crate::model::value::Value;
 
-    /// Names, texts and the bits of numbers; or why there are none.
-    type Seen = Result<Vec<(String, String, Option<u64>)>, String>;
+    /// Names, texts and values; or why there are none.
+    type Seen = Result<Vec<(String, String, Option<Value>)>, String>;
 
-    fn parse(parser: &mut Json, fields: &mut Fields, payload: &str) -> Seen {
+    fn parse(parser: &mut JsonParser, fields: &mut Fields, payload: &str) -> Seen {
         let mut seen = Vec::new();
-        parser.parse(payload, fields, &mut |_, fields| {
+        parser.parse(payload.as_bytes(), fields, &mut |_, fields| {
             let fields = fields.unwrap();
-            let number = |place| fields.own_value(place)?.number().map(f64::to_bits);
+            let number = |place| fields.own_value(place)?.number_or_text();
             seen.extend(fields.iter().zip(0..).map(|((name, text), at)| (name.into(), text.into(), number(at))));
             true
         })?;
@@ -136,7 +156,7 @@ mod tests {
     #[test]
     fn a_payload_reads_the_same_whatever_came_before() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut parsers, mut fields) = ([Json::new(None), Json::new(None)], Fields::default());
+        let (mut parsers, mut fields) = ([JsonParser::new(None), JsonParser::new(None)], Fields::default());
         for _ in 0..30_000 {
             let [a, b, c] = [(); 3].map(|()| value(&mut random));
             let payload = match random.u8(..12) {
@@ -146,7 +166,7 @@ mod tests {
             };
             // The peers of one source have a parser each, and share their fields.
             let seasoned = parse(&mut parsers[random.usize(..2)], &mut fields, &payload);
-            assert_eq!(seasoned, parse(&mut Json::new(None), &mut Fields::default(), &payload), "{payload}");
+            assert_eq!(seasoned, parse(&mut JsonParser::new(None), &mut Fields::default(), &payload), "{payload}");
         }
     }
 

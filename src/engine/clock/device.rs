@@ -19,13 +19,11 @@
 //!
 //! The held readings are rows that the engine keeps; this file sees only their stamps and arrivals.
 
-use serde::{Deserialize, Serialize};
-
 use super::TOLERANCE;
 use super::runs::{self, Before};
-use super::skew::{BURST, Election, Skew};
+use super::skew::BURST;
+use crate::engine::schema::{DeviceClock, Hold, Observation, Skew};
 use crate::model::time::{EventTime, Mono, NEVER_SET, Span};
-use crate::storage::codec::is_default;
 
 /// A stamp further ahead than this needs proof.
 const BELIEVABLE: Span = Span::DAY;
@@ -33,12 +31,6 @@ const BELIEVABLE: Span = Span::DAY;
 const UNKNOWN_PATIENCE: Span = Span(2 * Span::HOUR.0);
 /// After so many bursts, over so long, that neither agree nor catch up, waiting will explain nothing.
 const HOPELESS: (u8, Span) = (6, Span::MINUTE);
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Observation {
-    pub stamp: EventTime,
-    pub arrival: Mono,
-}
 
 impl Observation {
     pub fn lead(self) -> Span {
@@ -102,34 +94,6 @@ pub struct Placement {
     pub fresh: bool,
     /// No earlier reading under this skew had a later stamp.
     pub in_order: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Hold {
-    began: Mono,
-    is_lone: bool,
-    /// The last held stamp that was ahead of the skew.
-    ahead: Option<EventTime>,
-    /// The first reading of the latest burst.
-    burst: Observation,
-    fruitless_bursts: u8,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct DeviceClock {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    skew: Option<Skew>,
-    /// The highest stamp taken under this skew.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    newest: Option<EventTime>,
-    /// The usual time between arrivals. It rises fast and falls slowly, so that bursts don't shorten it.
-    #[serde(skip_serializing_if = "is_default")]
-    period: Span,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    election: Option<Box<Election>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    hold: Option<Box<Hold>>,
 }
 
 impl DeviceClock {

@@ -3,39 +3,13 @@
 //! Monotonic time starts at the wall time of the first input and runs on through restarts. The wall clock is that
 //! plus an offset, which changes when the clock is stepped.
 
-use serde::{Deserialize, Serialize};
-
 use super::TOLERANCE;
+use crate::engine::schema::{ClockEpoch, GatewayClock};
 use crate::model::record::UnsyncedPeriod;
 use crate::model::time::{Moment, Mono, Span, Wall};
 
 /// How many unsynchronised eras are remembered. Timers close an era's windows long before it drops out.
 const REMEMBERED: usize = 32;
-
-/// A stretch in which times from the gateway's clock belong together. Keys with such times start an epoch after it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct ClockEpoch(u32);
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct GatewayClock {
-    mono: Mono,
-    /// Never goes back within an era.
-    wall: Wall,
-    /// The machine's wall clock less `mono`.
-    offset: Span,
-    /// `mono` less the machine's monotonic clock.
-    carry: Span,
-    boot: String,
-    /// Zero until the first start.
-    boots: u32,
-    clock_epoch: ClockEpoch,
-    unsynced_period: Option<UnsyncedPeriod>,
-    unsynced_periods: u32,
-    /// Earlier stretches of doubt in this boot, with their offsets. The true offset will correct them all.
-    uncorrected: Vec<(UnsyncedPeriod, Span)>,
-    unsynced_epochs: Vec<(ClockEpoch, UnsyncedPeriod)>,
-}
 
 impl GatewayClock {
     pub fn mono(&self) -> Mono {

@@ -7,8 +7,7 @@ mod skew;
 
 use crate::model::time::Span;
 
-pub use device::{ClockContext, DeviceClock, Ending, Fate, Observation, Placement, Verdict};
-pub use gateway::{ClockEpoch, GatewayClock};
+pub use device::{ClockContext, Ending, Fate, Placement, Verdict};
 
 /// Two clocks this close count as agreeing, and a step back this small only makes time stand still.
 pub const TOLERANCE: Span = Span::seconds(5);

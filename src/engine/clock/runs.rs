@@ -2,8 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::skew::{BURST, Skew};
-use super::{Observation, TOLERANCE};
+use super::TOLERANCE;
+use super::skew::BURST;
+use crate::engine::schema::{Observation, Skew};
 use crate::model::time::{EventTime, Span};
 
 /// A wider gap between two stamps is a jump, not a pause in measuring.

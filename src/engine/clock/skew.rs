@@ -2,9 +2,8 @@
 //!
 //! A reading's *lead* is its stamp less its arrival. Delay only ever lowers it, so the highest leads are the truest.
 
-use serde::{Deserialize, Serialize};
-
-use super::{Observation, TOLERANCE};
+use super::TOLERANCE;
+use crate::engine::schema::{Anchor, Candidate, Election, Observation, Skew};
 use crate::model::time::{EventTime, Mono, Span};
 
 /// Readings that arrive closer together than this are one burst.
@@ -16,10 +15,6 @@ const ROUNDS: [(u8, Span); 2] = [(8, Span::MINUTE), (2, Span(2 * Span::HOUR.0))]
 /// Drift is an average that starts at zero with the first weight, and never weighs more than the second.
 const DRIFT_WEIGHT: (Span, Span) = (Span(5 * Span::MINUTE.0), Span::HOUR);
 
-/// A lead, and when it was seen.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Anchor(Mono, Span);
-
 impl Anchor {
     fn of(observation: Observation) -> Anchor {
         Anchor(observation.arrival, observation.lead())
@@ -28,19 +23,6 @@ impl Anchor {
     fn lead_at(self, time: Mono, drift: f32) -> Span {
         self.1 + Span(((time - self.0).0 as f64 * f64::from(drift)) as i64)
     }
-}
-
-/// The lead that a device is believed to have: the better of the best readings of this round and the last.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Skew {
-    best: Anchor,
-    previous: Option<Anchor>,
-    round_began: Mono,
-    round_readings: u8,
-    /// Milliseconds gained in a millisecond.
-    drift: f32,
-    drift_weight: Span,
-    pub(super) proven: bool,
 }
 
 impl Skew {
@@ -107,17 +89,6 @@ impl Skew {
     }
 }
 
-/// A new skew that readings are voting for, one vote to a burst.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Candidate {
-    first: Anchor,
-    latest: Anchor,
-    /// The highest lead of any vote, as it would have been at the first.
-    highest: Span,
-    votes: u8,
-    drift: f32,
-}
-
 impl Candidate {
     fn new(observation: Observation) -> Candidate {
         let first = Anchor::of(observation);
@@ -163,17 +134,6 @@ impl Candidate {
             ..Skew::assumed_from(observation)
         })
     }
-}
-
-/// The skews that readings off the known one point to.
-///
-/// Most readings of a batch are far below its device's true lead, so only a burst's newest may stand.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Election {
-    /// Two, so that one wild stamp doesn't push out the true skew.
-    standing: Vec<Candidate>,
-    /// The best of the present burst.
-    newest: Option<Candidate>,
 }
 
 impl Election {

@@ -5,8 +5,10 @@ use std::rc::Rc;
 use serde_json::{Value, json};
 
 use super::transaction::{Cause, Transaction};
-use super::{Element, Operator};
-use crate::engine::{Context, Disposition, Due, Message};
+use crate::engine::runtime::context::Context;
+use crate::engine::runtime::counters::Disposition;
+use crate::engine::runtime::operator::{Element, Operator};
+use crate::engine::schema::{Due, Message};
 use crate::function::{Call, Expiry, Failure, Function, Outcome, Timing};
 use crate::model::time::Span;
 use crate::storage::Result;
@@ -15,7 +17,7 @@ pub(super) struct FunctionOperator {
     /// A removed function may be one that this program can no longer make.
     pub function: Outcome<Rc<dyn Function>>,
     /// It is not built in, so it is held to the limits, and never expires unless told to.
-    pub is_foreign: bool,
+    pub is_user_code: bool,
 }
 
 impl FunctionOperator {
@@ -26,14 +28,14 @@ impl FunctionOperator {
         handler: impl FnOnce(&dyn Function, &mut dyn Call) -> Outcome,
         input: impl FnOnce() -> Value,
     ) -> Result<Disposition> {
-        let mut transaction = Transaction::begin(context, cause, self.is_foreign);
+        let mut transaction = Transaction::begin(context, cause, self.is_user_code);
         let outcome = match &self.function {
             Ok(function) => handler(&**function, &mut transaction),
             Err(Failure(reason)) => Err(Failure(reason.clone())),
         };
         transaction.end(outcome.is_ok())?;
         let Err(Failure(reason)) = outcome else { return Ok(Disposition::Accepted) };
-        context.runtime.report_failure(&context.own_address(), reason, &input());
+        context.report_failure(reason, &input());
         Ok(Disposition::Failed)
     }
 }
@@ -58,7 +60,7 @@ impl Operator for FunctionOperator {
 
     fn on_message(&self, context: &mut Context, message: &Message) -> Result<()> {
         context.note_input();
-        let cause = Cause::Input(message.timing.unwrap_or(context.runtime.timing_now()));
+        let cause = Cause::Input(message.timing.unwrap_or(context.timing_now()));
         self.run(
             context,
             cause,
@@ -75,17 +77,17 @@ impl Operator for FunctionOperator {
                 corrected: context.is_corrected(),
                 unsynced_period: context.unsynced_period(),
             }),
-            None => Cause::Input(context.runtime.timing_now()),
+            None => Cause::Input(context.timing_now()),
         };
         self.run(context, cause, |function, call| function.on_timer(call, name), || json!({ "timer": name })).map(drop)
     }
 
     fn expires_after(&self, context: &Context) -> Option<Span> {
-        context.rule.spec.expire_after.or_else(|| (!self.is_foreign).then(|| context.forget_after()))
+        context.rule.spec.expire_after.or_else(|| (!self.is_user_code).then(|| context.forget_after()))
     }
 
     fn on_expire(&self, context: &mut Context, why: Expiry) -> Result<()> {
-        let cause = Cause::Input(context.runtime.timing_now());
+        let cause = Cause::Input(context.timing_now());
         self.run(context, cause, |function, call| function.on_expire(call, why), || "expiry".into()).map(drop)
     }
 }

@@ -2,16 +2,13 @@
 
 use serde_json::json;
 
-use super::Operator;
-use crate::engine::{Context, Due, Entry};
-use crate::function::Slot;
+use crate::engine::runtime::context::Context;
+use crate::engine::runtime::operator::Operator;
+use crate::engine::schema::{CHECK, Due, Entry, OFFLINE};
 use crate::model::record::Urgency;
 use crate::model::time::Span;
 use crate::plan::SilenceSpec;
 use crate::storage::Result;
-
-const CHECK: &str = "check";
-const OFFLINE: Slot = Slot::Value("offline");
 
 /// A device that is online has the timer, and one that is offline has the value.
 pub(super) struct Silence {
@@ -21,7 +18,7 @@ pub(super) struct Silence {
 }
 
 fn report(context: &mut Context, state: &str) {
-    context.emit_data(Urgency::Event, context.runtime.timing_now(), json!({ "state": state }));
+    context.emit_data(Urgency::Event, context.timing_now(), json!({ "state": state }));
 }
 
 impl Silence {
@@ -37,7 +34,7 @@ impl Silence {
 
     /// The timer is not moved for every reading; it looks at the device when it fires. Says whether it was set.
     fn watch(&self, context: &mut Context) -> bool {
-        let latest = context.runtime.now() + self.after;
+        let latest = context.now() + self.after;
         let is_watched = matches!(context.timer(CHECK), Some(Due::Gateway(at)) if at <= latest);
         if !is_watched {
             context.set_timer(CHECK, Some(Due::Gateway(latest)));
@@ -70,7 +67,7 @@ impl Operator for Silence {
     }
 
     fn on_timer(&self, context: &mut Context, _: &str, _: Due) -> Result<()> {
-        let now = context.runtime.now();
+        let now = context.now();
         let deadline = context.quiet_since().unwrap_or(now) + self.after;
         if deadline > now {
             context.set_timer(CHECK, Some(Due::Gateway(deadline)));

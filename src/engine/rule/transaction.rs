@@ -3,7 +3,8 @@
 
 use serde_json::Value;
 
-use crate::engine::{Context, Due, Entry, Message, Timer};
+use crate::engine::runtime::context::Context;
+use crate::engine::schema::{Due, Entry, Message, Timer};
 use crate::function::{Address, Call, Collection, Failure, Outcome, Slot, Timing, Wait};
 use crate::model::limits;
 use crate::model::record::Urgency;
@@ -53,10 +54,7 @@ fn weigh(value: &Value, depth: usize) -> Outcome<usize> {
         _ if depth > limits::NESTING + 4 => return Err("the value is nested too deeply".into()),
         Value::String(text) => text.len() + 2,
         Value::Array(items) => items.iter().map(|item| weigh(item, depth + 1)).sum::<Outcome<usize>>()? + 2,
-        // The library would not read such an object back.
-        Value::Object(fields) if fields.contains_key("$serde_json::private::RawValue") => {
-            return Err("a field has a reserved name".into());
-        }
+
         Value::Object(fields) => {
             fields.iter().map(|(name, field)| Ok(name.len() + 1 + weigh(field, depth + 1)?)).sum::<Outcome<usize>>()?
                 + 2
@@ -98,9 +96,9 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
         for effect in effects {
             match effect {
                 Effect::Emit(urgency, timing, data) => context.emit_data(urgency, timing, data),
-                Effect::Send(message) => context.runtime.messages.push(message),
-                Effect::Delay(message, due, name) => context.runtime.delay(&message, due, name.as_deref())?,
-                Effect::Cancel(name) => context.runtime.cancel_message(&context.own_address(), &name)?,
+                Effect::Send(message) => context.send(message),
+                Effect::Delay(message, due, name) => context.delay(message, due, name.as_deref())?,
+                Effect::Cancel(name) => context.cancel_message(&name)?,
             }
         }
         Ok(())
@@ -142,7 +140,7 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
 
     fn write(&mut self, key: Key, value: Value, ttl: Option<Span>) -> Outcome {
         let bytes = u32::try_from(self.accept(&value)?).unwrap_or(u32::MAX);
-        let entry = Entry { value, bytes, expires: ttl.map(|ttl| self.context.runtime.now() + ttl) };
+        let entry = Entry { value, bytes, expires: ttl.map(|ttl| self.context.now() + ttl) };
         let old = self.stored(|context| context.write_entry(&key, Some(entry)))?;
         if self.is_limited && !self.fits(0, 0) {
             self.stored(|context| context.write_entry(&key, old))?;
@@ -169,7 +167,7 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
     ) -> Outcome {
         let prefix = self.context.collection_key(collection);
         let (mut from, end) = (prefix.clone().bytes(from.as_bytes()), prefix.end());
-        while let Some(key) = self.stored(|context| context.runtime.state.rows.first(&from..&end))? {
+        while let Some(key) = self.stored(|context| context.rows().first(&from..&end))? {
             from = key.successor();
             if !visit(self, key)? {
                 break;
@@ -189,28 +187,17 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
 
     /// The same for a timer or a delayed message. Hops bound the length of a loop, and this its breadth.
     fn hops_of_wait(&mut self, wait: Span) -> Outcome<u16> {
-        let (hops, now) = (self.hops_after(wait)?, self.context.runtime.now());
-        if hops >= SUSPECT_HOPS {
-            let (since, count) = &mut self.context.runtime.meta.suspects;
-            (*since, *count) = if now - *since >= Span::SECOND { (now, 1) } else { (*since, *count + 1) };
-            if *count > limits::MESSAGES {
-                return Err(a_loop());
-            }
+        let hops = self.hops_after(wait)?;
+        if hops >= SUSPECT_HOPS && self.context.count_suspect() > limits::MESSAGES {
+            return Err(a_loop());
         }
         Ok(hops)
     }
 
     fn message(&mut self, to: Address, body: Value, hops: u16) -> Outcome<Message> {
         let (from, bytes) = (self.address(), self.accept(&body)? + OVERHEAD);
-        let (_, source) = self.context.runtime.find(&to, from.source.as_deref()).map_err(Failure)?;
-        Ok(Message {
-            to: Address { source: source.map(|source| source.name.clone()), ..to },
-            from,
-            body,
-            bytes,
-            hops,
-            timing: None,
-        })
+        let to = self.context.resolve(to).map_err(Failure)?;
+        Ok(Message { to, from, body, bytes, hops, timing: None })
     }
 
     fn output(&mut self, urgency: Urgency, timing: Timing, data: Value) -> Outcome {
@@ -241,7 +228,7 @@ impl Call for Transaction<'_, '_, '_> {
     }
 
     fn now(&self) -> Wall {
-        self.context.runtime.meta.clock.wall()
+        self.context.wall()
     }
 
     fn timing(&self) -> Timing {
@@ -329,7 +316,7 @@ impl Call for Transaction<'_, '_, '_> {
         let context = &*self.context;
         let from = if let Cause::EventTimer(firing) = self.cause { firing.time } else { context.watermark };
         let (due, distance) = match wait {
-            Wait::For(delay) => (Due::Gateway(context.runtime.now() + delay.max(Span::ZERO)), delay),
+            Wait::For(delay) => (Due::Gateway(context.now() + delay.max(Span::ZERO)), delay),
             _ if !context.has_event_time() => {
                 return Err("this address has neither a device nor a group, so it has no event time; set a timer in gateway time".into());
             }
@@ -365,7 +352,7 @@ impl Call for Transaction<'_, '_, '_> {
     fn send(&mut self, to: Address, body: Value) -> Outcome {
         let message = Message { timing: Some(self.timing()), ..self.message(to, body, self.hops_after(Span::ZERO)?)? };
         self.sent += 1;
-        if !self.context.runtime.messages.has_room_for(self.sent, message.bytes) {
+        if !self.context.has_room_for_messages(self.sent, message.bytes) {
             return Err(a_loop());
         }
         self.effect(Effect::Send(message))
@@ -376,10 +363,10 @@ impl Call for Transaction<'_, '_, '_> {
         let hops = self.hops_of_wait(delay)?;
         let message = self.message(to, body, hops)?;
         self.delayed += 1;
-        if self.stored(|context| context.runtime.delayed_messages(&message.from))? + self.delayed > limits::TIMERS {
+        if self.stored(|context| context.delayed_messages())? + self.delayed > limits::TIMERS {
             return Err(over("delayed messages from one address", limits::TIMERS));
         }
-        self.effect(Effect::Delay(message, self.context.runtime.now() + delay.max(Span::ZERO), name.map(Into::into)))
+        self.effect(Effect::Delay(message, self.context.now() + delay.max(Span::ZERO), name.map(Into::into)))
     }
 
     fn cancel_send(&mut self, name: &str) -> Outcome {

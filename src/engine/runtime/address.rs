@@ -1,39 +1,7 @@
-//! Where keyed state lives. All rows of one device, or of one group's name, lie together, so they share disk pages.
-//!
-//! ```text
-//! Keyed · source (0 for groups) · name · rule (0 for the device itself) · part · …
-//! ```
+//! Builds and reads the keys of devices, groups and instances.
 
-use serde::{Deserialize, Serialize};
-
+use crate::engine::schema::{RowPart, RuleId, SourceId};
 use crate::storage::{Key, Result, Space};
-
-/// A source's number in the stored plan. It is never given to another name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct SourceId(pub u16);
-
-/// A rule's number in the stored plan. It is free again once the rule's rows are gone.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct RuleId(pub u16);
-
-impl RuleId {
-    /// No rule: the rows are the device's own.
-    pub const DEVICE: RuleId = RuleId(0);
-}
-
-/// The kinds of row below a device's or an instance's own.
-#[derive(Clone, Copy)]
-pub(crate) enum RowPart {
-    Held = 1,
-    Sequence = 2,
-    Group = 3,
-    Member = 4,
-    MemberByWatermark = 5,
-    /// What the rule itself keeps.
-    State = 6,
-}
 
 /// A device, or a group.
 #[derive(Clone, Copy)]
@@ -59,19 +27,11 @@ impl<'a> Owner<'a> {
     }
 
     pub fn instance(self, rule: RuleId) -> Key {
-        let mut key = Key::default();
-        self.write(rule, &mut key);
-        key
-    }
-
-    #[inline(always)]
-    pub fn write(self, rule: RuleId, key: &mut Key) {
-        key.append_name(Space::Keyed, self.source.map_or(0, |source| source.0), self.name, rule.0);
+        self.prefix().id(rule.0)
     }
 }
 
 impl Key {
-    #[inline(always)]
     pub(crate) fn part(&self, part: RowPart) -> Key {
         self.clone().byte(part as u8)
     }

@@ -1,33 +1,14 @@
 //! When the gateway could hear its devices. Silence counts only then, and a source that stays down gives an event.
 
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Runtime;
-use super::address::SourceId;
 use crate::engine::catalog::Source;
+use crate::engine::schema::{SourceAvailability, SourceId, SourceStatus};
 use crate::model::time::{Mono, Span};
 use crate::storage::{Key, Result, Space};
 
 const OUTAGE: Span = Span::MINUTE;
-
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct SourceAvailability {
-    /// The last start, pause or end of a pause.
-    since: Option<Mono>,
-    paused: bool,
-    /// By source id.
-    sources: Vec<SourceStatus>,
-}
-
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-struct SourceStatus {
-    down: bool,
-    since: Option<Mono>,
-    /// Its outage has been announced, and its return will be.
-    announced: bool,
-    wake: Option<Mono>,
-}
 
 impl SourceAvailability {
     fn status(&self, source: SourceId) -> SourceStatus {
@@ -49,7 +30,6 @@ impl SourceAvailability {
     }
 
     /// From when the silence of a device counts.
-    #[inline]
     pub fn quiet_since(&self, source: SourceId, heard: Mono) -> Mono {
         self.since.max(self.status(source).since).map_or(heard, |since| since.max(heard))
     }

@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::Runtime;
 use super::context::{Context, IncomingReading, InstanceKey, TimeSource};
 use super::counters::Disposition;
+use super::operator::Element;
 use crate::engine::catalog::Rule;
-use crate::engine::rule::Element;
 use crate::function::{Sample, Timing, WindowMark};
 use crate::model::reading::{Field, Labels, Reading, by_name};
 use crate::model::time::EventTime;
@@ -131,11 +131,11 @@ impl<'a> Context<'a, '_> {
     }
 
     fn receive(&mut self, element: &Element, hops: u16) -> Result<()> {
-        let mut fate = Disposition::Filtered;
+        let mut disposition = Disposition::Filtered;
         if self.rule.wants(element.sample.reading) {
-            self.call(hops, |context| context.rule.operator.on_reading(context, element).map(|own| fate = own))?;
+            self.call(hops, |context| context.rule.operator.on_reading(context, element).map(|own| disposition = own))?;
         }
-        self.runtime.count_at(self.rule, fate, 1);
+        self.runtime.count_at(self.rule, disposition, 1);
         Ok(())
     }
 }
@@ -144,7 +144,7 @@ impl<'w> Runtime<'w> {
     fn regroup(&mut self, maker: &Rule, rule: &Rule, record: &ChainedRecord) -> Result<()> {
         let template = rule.spec.regroup.as_ref().filter(|_| rule.wants(&record.reading));
         let element = record.element(maker, EventTime::MIN);
-        let fate = match template.map(|template| rule.group_of(template, &record.reading)) {
+        let disposition = match template.map(|template| rule.group_of(template, &record.reading)) {
             Some(Ok(name)) => {
                 let mut follower = Context::open(self, rule, InstanceKey::Named(&name))?;
                 follower.receive(&element, record.hops)?;
@@ -153,7 +153,7 @@ impl<'w> Runtime<'w> {
             Some(Err(reason)) => self.reject_reading(&element, reason)?,
             None => Disposition::Filtered,
         };
-        self.count_at(rule, fate, 1);
+        self.count_at(rule, disposition, 1);
         Ok(())
     }
 

@@ -4,14 +4,13 @@
 //! the next, and hands the rule's records down its chain.
 
 use super::Runtime;
-use super::address::{Owner, RowPart};
+use super::address::Owner;
 use super::chain::ChainedRecord;
-use super::device::{Basis, DeviceHandle};
-use super::group::Group;
-use super::instance::{Filling, Instance};
+use super::device::DeviceHandle;
+use super::operator::Element;
 use crate::aggregate::Merges;
 use crate::engine::catalog::{Rule, Source};
-use crate::engine::rule::Element;
+use crate::engine::schema::{Basis, Filling, Group, Instance, RowPart};
 use crate::function::Expiry;
 use crate::model::record::UnsyncedPeriod;
 use crate::model::time::{EventTime, Mono, Span};
@@ -41,7 +40,7 @@ pub(crate) struct IncomingReading<'a> {
 }
 
 pub(crate) struct Context<'a, 'w> {
-    pub runtime: &'a mut Runtime<'w>,
+    pub(super) runtime: &'a mut Runtime<'w>,
     pub rule: &'a Rule,
     pub watermark: EventTime,
     /// The steps that led to this call since an input or a real wait.
@@ -89,7 +88,6 @@ impl<'a, 'w> Context<'a, 'w> {
         Ok(context)
     }
 
-    #[inline(always)]
     pub(in crate::engine) fn at_device(
         runtime: &'a mut Runtime<'w>,
         rule: &'a Rule,
@@ -102,7 +100,6 @@ impl<'a, 'w> Context<'a, 'w> {
     }
 
     /// One without event time.
-    #[inline(always)]
     fn new(runtime: &'a mut Runtime<'w>, rule: &'a Rule, owner: Owner<'a>, instance: Lease<Instance>) -> Self {
         Context {
             runtime,
@@ -138,7 +135,7 @@ impl<'a, 'w> Context<'a, 'w> {
     }
 
     /// The prefix of all rows that the rule keeps for this key.
-    pub fn rows(&self) -> Key {
+    pub fn prefix(&self) -> Key {
         self.address().byte(RowPart::State as u8)
     }
 
@@ -244,7 +241,6 @@ impl<'a, 'w> Context<'a, 'w> {
     }
 
     /// Gives the rule its input, and then the watermark that a reading causes. Only `release` may follow.
-    #[inline(always)]
     pub(in crate::engine) fn take(
         &mut self,
         incoming: IncomingReading,
@@ -267,7 +263,6 @@ impl<'a, 'w> Context<'a, 'w> {
     }
 
     /// Calls the rule at the present watermark.
-    #[inline(always)]
     pub(in crate::engine) fn call(&mut self, hops: u16, act: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.fire_event_timers()?;
         (self.hops, self.hold, self.is_revising) = (hops, self.hold.max(self.watermark), false);
@@ -290,7 +285,6 @@ impl<'a, 'w> Context<'a, 'w> {
         self.release()
     }
 
-    #[inline(always)]
     fn conclude(&mut self, incoming: Option<&IncomingReading>) -> Result<()> {
         if self.is_deserted() {
             self.lose_key()?;
@@ -336,7 +330,7 @@ impl<'a, 'w> Context<'a, 'w> {
         self.end_epoch()?;
         if !self.rule.spec.kind.is_function() {
             self.instance.timers_mut().clear();
-            self.runtime.state.delete_range(&self.rows(), &self.rows().end())?;
+            self.runtime.state.delete_range(&self.prefix(), &self.prefix().end())?;
         } else if !self.instance.is_empty() && self.heard() > self.instance.active {
             self.instance.active = self.heard();
         }

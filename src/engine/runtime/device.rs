@@ -1,33 +1,17 @@
 //! A device's row: its watermark and epoch, its clock, and when it is next due for a call.
 
-use std::cell::Cell;
-use std::ops::Range;
-
-use serde::{Deserialize, Serialize};
-
 use super::Runtime;
-use super::address::{Owner, RuleId};
+use super::address::Owner;
 use super::context::{Context, InstanceKey};
-use super::counters::DeviceCounters;
-use super::instance::Instance;
-use super::sequence::SequenceState;
 use crate::decode::ClockSpec;
 use crate::engine::catalog::{Rule, Source};
-use crate::engine::clock::{ClockContext, ClockEpoch, DeviceClock, Ending, GatewayClock};
+use crate::engine::clock::{ClockContext, Ending};
+use crate::engine::schema::{Basis, ClockEpoch, Device, DeviceClock, GatewayClock, Instance, StoredDeviceCounters};
 use crate::model::limits;
 use crate::model::reading::{Labels, Reading};
 use crate::model::time::{EventTime, Mono, Span};
 use crate::model::watermark::DeviceTime;
-use crate::storage::codec::is_default;
-use crate::storage::{Key, Lease, Result, Row, Shortcut};
-
-/// Which clock a device's times are on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Basis {
-    Own,
-    Moved(ClockEpoch),
-    Arrival(ClockEpoch),
-}
+use crate::storage::{Key, Lease, Result, Row};
 
 impl Basis {
     pub fn clock_epoch(self) -> Option<ClockEpoch> {
@@ -42,42 +26,6 @@ impl Basis {
 /// forgotten key or a wiped store, and it owes nothing to other keys. Odd numbers are left to moved records.
 pub(crate) fn new_epoch(previous: Option<i64>, now: Mono) -> i64 {
     previous.map_or(i64::MIN, |previous| previous.saturating_add(2)).max(now.0 & !1)
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Device {
-    pub epoch: i64,
-    pub heard: Mono,
-    pub watermark: EventTime,
-    pub highest: EventTime,
-    /// The lead of the highest time when it arrived, by which the device's time is projected.
-    pub projection: Span,
-    /// Absent until the first reading of an epoch.
-    pub basis: Option<Basis>,
-    pub clock: DeviceClock,
-    /// The gateway's count of boots when the device was last looked at.
-    boots: u32,
-    wake: Option<Mono>,
-    /// The numbers of its held readings.
-    #[serde(default, skip_serializing_if = "is_default", with = "crate::storage::codec::range")]
-    pub held: Range<u64>,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub counts_uptime: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub counter: Option<Box<SequenceState>>,
-    #[serde(default, skip_serializing_if = "is_default", with = "serde_bytes")]
-    memo: Vec<u8>,
-    /// The next periodic call of the watermark generator.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    periodic: Option<Mono>,
-    /// The latest text of each label that its readings have brought.
-    #[serde(default, skip_serializing_if = "is_default")]
-    labels: Labels,
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub counters: DeviceCounters,
-    /// To its instances. Rules beyond this many take turns.
-    #[serde(skip)]
-    shortcuts: [Cell<(RuleId, Shortcut)>; 4],
 }
 
 impl Row for Device {
@@ -106,7 +54,7 @@ impl Device {
             memo: Vec::new(),
             periodic: None,
             labels: Labels::new(),
-            counters: DeviceCounters::default(),
+            counters: StoredDeviceCounters::default(),
             shortcuts: Default::default(),
         }
     }
@@ -148,11 +96,6 @@ pub(crate) struct DeviceHandle<'a> {
 }
 
 impl<'a> DeviceHandle<'a> {
-    #[inline(always)]
-    pub(in crate::engine) fn new(source: &'a Source, name: &'a str, device: Lease<Device>) -> DeviceHandle<'a> {
-        DeviceHandle { source, name, clock: source.clock_of(name), device, is_speaking: false }
-    }
-
     pub fn owner(&self) -> Owner<'a> {
         Owner { source: Some(self.source.id), name: self.name }
     }
@@ -161,7 +104,6 @@ impl<'a> DeviceHandle<'a> {
         self.owner().device()
     }
 
-    #[inline]
     pub fn has_labels(&self) -> bool {
         !self.device.labels.is_empty() || !self.source.known.is_empty()
     }
@@ -194,33 +136,19 @@ impl<'a> DeviceHandle<'a> {
 
 impl Runtime<'_> {
     /// Loads a device, or makes one, and brings it up to date with what the gateway's clock has done since.
-    #[inline(never)]
     pub fn open_device<'a>(&mut self, source: &'a Source, name: &'a str) -> Result<DeviceHandle<'a>> {
-        let mut handle = DeviceHandle::new(source, name, self.device(source, name)?);
-        self.catch_up(&mut handle).map(|()| handle)
-    }
+        let key = Owner { source: Some(source.id), name }.device();
+        let device = self.state.lease_or(&key, || Device::new(&self.meta.clock))?;
+        let mut handle = DeviceHandle { source, name, clock: source.clock_of(name), device, is_speaking: false };
 
-    #[inline(always)]
-    pub(in crate::engine) fn device(&mut self, source: &Source, name: &str) -> Result<Lease<Device>> {
-        let (clock, mut key) = (&self.meta.clock, Key::default());
-        Owner { source: Some(source.id), name }.write(RuleId::DEVICE, &mut key);
-        self.state.lease_or_inline(&key, || Device::new(clock))
-    }
-
-    #[inline(always)]
-    pub(in crate::engine) fn catch_up(&mut self, handle: &mut DeviceHandle) -> Result<()> {
-        if handle
-            .device
-            .basis
-            .and_then(Basis::clock_epoch)
-            .is_some_and(|clock_epoch| clock_epoch != self.meta.clock.clock_epoch())
-        {
-            self.start_epoch(handle)?;
+        let clock_epoch = handle.device.basis.and_then(Basis::clock_epoch);
+        if clock_epoch.is_some_and(|clock_epoch| clock_epoch != self.meta.clock.clock_epoch()) {
+            self.start_epoch(&mut handle)?;
         }
         if handle.device.boots != self.meta.clock.boots() {
-            self.note_reboot(handle)?;
+            self.note_reboot(&mut handle)?;
         }
-        Ok(())
+        Ok(handle)
     }
 
     #[cold]
@@ -234,7 +162,6 @@ impl Runtime<'_> {
         Ok(())
     }
 
-    #[inline(always)]
     pub(in crate::engine) fn instance_at(&mut self, handle: &DeviceHandle, rule: &Rule) -> Result<Lease<Instance>> {
         let known = &handle.device.shortcuts[rule.index % handle.device.shortcuts.len()];
         if let (id, shortcut) = known.get()
@@ -249,7 +176,6 @@ impl Runtime<'_> {
     }
 
     /// Puts a device back, with a call arranged for its next deadline.
-    #[inline]
     pub fn close_device(&mut self, mut handle: DeviceHandle) -> Result<()> {
         if !handle.is_known() {
             return self.state.remove(handle.device).map(drop);
@@ -289,7 +215,6 @@ impl Runtime<'_> {
         self.meta.availability.lapses_at(Some(handle.source.id), handle.device.heard, handle.clock.forget_after)
     }
 
-    #[inline]
     fn hold_ends_at(&self, handle: &DeviceHandle) -> Option<Mono> {
         let (DeviceHandle { source, device, .. }, availability) = (handle, &self.meta.availability);
         let patience = device.clock.patience(

@@ -5,28 +5,23 @@ use serde_json::{Value, json};
 use super::Runtime;
 use super::context::{Context, InstanceKey};
 use crate::function::{Address, Timing};
-use crate::model::limits;
 use crate::model::reading::{Field, Labels};
 use crate::model::record::{Body, FunctionOutput, Rejection, Urgency};
 use crate::model::time::Span;
+use crate::model::{limits, value};
 
 /// A function that keeps failing gives an event this often.
 const REMINDER: Span = Span::HOUR;
 
 /// Nested names are joined with dots. Lists are left out, so that a batch is not taken for thousands of fields.
 fn flatten(value: &Value, path: &str, fields: &mut Vec<Field>) {
-    let (number, text) = match value {
-        Value::Object(inner) => {
-            let dot = if path.is_empty() { "" } else { "." };
-            return inner.iter().for_each(|(name, value)| flatten(value, &format!("{path}{dot}{name}"), fields));
+    if let Value::Object(inner) = value {
+        let dot = if path.is_empty() { "" } else { "." };
+        for (name, value) in inner {
+            flatten(value, &format!("{path}{dot}{name}"), fields);
         }
-        Value::Null | Value::Array(_) => return,
-        Value::Bool(truth) => (Some(f64::from(*truth)), None),
-        Value::Number(number) => (number.as_f64().map(|number| number + 0.0), None),
-        Value::String(text) => (None, Some(text.as_str().into())),
-    };
-    if path.len() <= limits::NAME_BYTES {
-        fields.push(Field { name: path.into(), number, text });
+    } else if let Some(value) = value::Value::from_json(value).filter(|_| path.len() <= limits::NAME_BYTES) {
+        fields.push(Field { name: path.into(), value });
     }
 }
 
@@ -58,7 +53,7 @@ impl Context<'_, '_> {
         let Address { function: rule, id: key, source } = self.own_address();
         let note = FunctionOutput { rule, source, key, time: timing.time, data };
         let body = if urgency == Urgency::Event { Body::Event(note) } else { Body::Data(note) };
-        self.runtime.emit(body, self.runtime.provenance(timing, self.labels()));
+        self.emit_alone(body, timing, self.labels());
     }
 }
 

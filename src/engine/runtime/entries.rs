@@ -2,46 +2,18 @@
 //!
 //! A row with a time to live has its own entry in the wake index, so it is deleted without being looked for.
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::context::Context;
+use crate::engine::schema::{Entry, EntryKind, EntryRow, StateUsage};
 use crate::function::{Collection, Slot};
-use crate::model::time::Mono;
-use crate::storage::codec::is_default;
 use crate::storage::{Key, KeyReader, Result, Row};
-
-/// What an instance's state amounts to.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct StateUsage {
-    pub entries: u64,
-    pub bytes: u64,
-    /// Numbers the items of its lists.
-    #[serde(default, skip_serializing_if = "is_default")]
-    appended: i64,
-}
 
 impl StateUsage {
     pub fn is_empty(&self) -> bool {
         self.entries == 0
     }
 }
-
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Entry {
-    pub value: Value,
-    /// About what it takes on disk.
-    pub bytes: u32,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub expires: Option<Mono>,
-}
-
-/// An entry, and the time at which the wake index has it.
-#[derive(Default, Serialize, Deserialize)]
-pub(in crate::engine) struct EntryRow(
-    pub Entry,
-    #[serde(default, skip_serializing_if = "Option::is_none")] Option<Mono>,
-);
 
 impl Row for EntryRow {
     fn heap_bytes(&self) -> usize {
@@ -63,13 +35,6 @@ fn memory_of(value: &Value) -> usize {
     }
 }
 
-#[derive(Clone, Copy)]
-enum EntryKind {
-    Value = 1,
-    List = 2,
-    Map = 3,
-}
-
 /// The kind and name of a row, and its key if it is in a map.
 pub(in crate::engine) fn name_of(mut parts: KeyReader<'_>) -> Result<(&'static str, &str, Option<String>)> {
     let (kind, name) = (parts.byte()?, parts.text()?);
@@ -87,7 +52,7 @@ impl Context<'_, '_> {
 
     pub fn slot_key(&self, slot: Slot) -> Key {
         match slot {
-            Slot::Value(name) => self.rows().byte(EntryKind::Value as u8).text(name),
+            Slot::Value(name) => self.prefix().byte(EntryKind::Value as u8).text(name),
             Slot::Entry(map, key) => self.collection_key(Collection::Map(map)).bytes(key.as_bytes()),
         }
     }
@@ -95,8 +60,8 @@ impl Context<'_, '_> {
     /// What the keys of its rows start with.
     pub fn collection_key(&self, collection: Collection) -> Key {
         match collection {
-            Collection::List(name) => self.rows().byte(EntryKind::List as u8).text(name),
-            Collection::Map(name) => self.rows().byte(EntryKind::Map as u8).text(name),
+            Collection::List(name) => self.prefix().byte(EntryKind::List as u8).text(name),
+            Collection::Map(name) => self.prefix().byte(EntryKind::Map as u8).text(name),
         }
     }
 
@@ -144,7 +109,7 @@ impl Context<'_, '_> {
     }
 
     pub(in crate::engine) fn delete_entries(&mut self) -> Result<()> {
-        let (all, mut from) = (self.rows(), self.rows());
+        let (all, mut from) = (self.prefix(), self.prefix());
         while let Some(key) = self.runtime.state.rows.first_from(&all, &from)? {
             self.write_entry(&key, None)?;
             from = key;

@@ -3,66 +3,17 @@
 //! Members are rows, with an index by watermark, so a group of any size takes the same memory. Devices whose readings
 //! are stamped on arrival all have the gateway's clock for a watermark, and count as one member.
 
-use serde::{Deserialize, Serialize};
-
 use super::Runtime;
-use super::address::{Owner, RowPart, SourceId};
+use super::address::Owner;
 use super::context::{Context, IncomingReading, TimeSource};
-use super::device::{Basis, DeviceHandle, new_epoch};
-use super::timers::Due;
+use super::device::{DeviceHandle, new_epoch};
 use crate::decode::ClockSpec;
 use crate::engine::catalog::Rule;
-use crate::engine::clock::ClockEpoch;
+use crate::engine::schema::{Basis, Due, Goal, Group, Laggard, Member, RowPart, Slowest, SourceId};
 use crate::model::time::{EventTime, Mono, Span};
 use crate::storage::{Key, Result, Row, StateError};
 
-#[derive(Serialize, Deserialize)]
-pub(in crate::engine) struct Group {
-    pub epoch: i64,
-    pub highest: EventTime,
-    /// Present if some of its times come from the gateway's clock.
-    pub clock_epoch: Option<ClockEpoch>,
-    pub watermark: EventTime,
-    /// Until when the gateway's clock is a member.
-    follows_gateway: Option<Mono>,
-    slowest: Option<Slowest>,
-    laggard: Option<Laggard>,
-}
-
 impl Row for Group {}
-
-/// The member with the lowest watermark.
-#[derive(Clone, Serialize, Deserialize)]
-struct Slowest {
-    member: Key,
-    watermark: EventTime,
-    leaves: Mono,
-}
-
-/// The member whose projection is the last to reach a goal. Only its own reading can bring that deadline forward.
-#[derive(Serialize, Deserialize)]
-struct Laggard {
-    member: Key,
-    goal: Goal,
-    deadline: Mono,
-}
-
-/// A time for the members' projections to pass.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Goal {
-    time: EventTime,
-    /// Some member has a later reading. The members share one clock, so an idle one's has passed the time too, even if
-    /// monotonic time has slipped in a power cut.
-    is_passed: bool,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-struct Member {
-    source: SourceId,
-    watermark: EventTime,
-    projection: Span,
-    heard: Mono,
-}
 
 impl Row for Member {}
 
@@ -118,7 +69,7 @@ impl<'a, 'w> Members<'a, 'w> {
         let prefix = self.address.part(RowPart::MemberByWatermark);
         let Some(entry) = self.runtime.state.rows.first_from(&prefix, from)? else { return Ok(None) };
         let name = entry.after(&prefix.number(0)).rest();
-        let member = self.get(&name)?.ok_or_else(|| StateError::Damaged("a group's member is gone".into()))?;
+        let member = self.get(&name)?.ok_or_else(|| StateError::Bug("a group's member is gone".into()))?;
         Ok(Some((name, member)))
     }
 

@@ -1,17 +1,14 @@
 //! A reading's way from the decoder to the rules: repeats, the device's clock, the hold, the watermark.
 
-use serde::{Deserialize, Serialize};
-
-use super::address::RowPart;
 use super::context::{Context, IncomingReading, InstanceKey};
 use super::counters::Disposition;
-use super::device::{Basis, DeviceHandle};
-use super::instance::Instance;
+use super::device::DeviceHandle;
+use super::operator::Element;
 use super::{Provenance, Runtime};
 use crate::decode::Decoded;
 use crate::engine::catalog::{Rule, Source};
-use crate::engine::clock::{Ending, Fate, Observation, Placement, TOLERANCE, Verdict};
-use crate::engine::rule::Element;
+use crate::engine::clock::{Ending, Fate, Placement, TOLERANCE, Verdict};
+use crate::engine::schema::{Basis, HeldReading, Instance, Observation, RowPart};
 use crate::function::{self, Timing};
 use crate::model::limits;
 use crate::model::reading::{Reading, Stamp};
@@ -22,9 +19,6 @@ use crate::storage::{Key, Result, StateError};
 
 /// How many of the oldest readings a full hold settles at once.
 const OVERFLOW: usize = 1000;
-
-#[derive(Serialize, Deserialize)]
-struct Held<R>(Observation, R);
 
 fn held_key(handle: &DeviceHandle, number: u64) -> Key {
     handle.key().part(RowPart::Held).number(number.cast_signed())
@@ -46,9 +40,7 @@ impl Runtime<'_> {
     }
 
     fn take(&mut self, source: &Source, reading: &Reading) -> Result<()> {
-        // The steps of `handle`, so that the visit is built in place.
-        let mut handle = DeviceHandle::new(source, &reading.device, self.device(source, &reading.device)?);
-        self.catch_up(&mut handle)?;
+        let mut handle = self.open_device(source, &reading.device)?;
         if reading.sequence.is_none() || !self.is_repeat(&mut handle, reading, reading.is_marker())? {
             let gap = self.now() - handle.device.heard;
             handle.device.clock.note_gap(gap);
@@ -57,7 +49,7 @@ impl Runtime<'_> {
             // Text that is kept only for a batch or a script must not make a broken sensor look alive.
             let is_alive = !source.takes_any_text
                 || reading.is_marker()
-                || reading.fields.iter().any(|field| field.number.is_some());
+                || reading.fields.iter().any(|field| field.number().is_some());
             for rule in
                 self.rules_of(source).filter(|rule| rule.operator.watches_arrivals() && is_alive && rule.wants(reading))
             {
@@ -112,7 +104,7 @@ impl Runtime<'_> {
     }
 
     fn enqueue(&mut self, handle: &mut DeviceHandle, reading: &Reading, sample: Observation) -> Result<()> {
-        self.state.rows.save(&held_key(handle, handle.device.held.end), &Held(sample, reading))?;
+        self.state.rows.save(&held_key(handle, handle.device.held.end), &HeldReading(sample, reading.clone()))?;
         handle.device.held.end += 1;
         self.counters().adjust(handle.source, |counters| counters.held += u64::from(!reading.is_marker()));
         Ok(())
@@ -149,12 +141,11 @@ impl Runtime<'_> {
 
     fn settle_oldest(&mut self, handle: &mut DeviceHandle, ending: &Ending, most: usize) -> Result<()> {
         let numbers = handle.device.held.clone();
-        let samples =
-            numbers.clone().map(|number| self.held::<serde::de::IgnoredAny>(handle, number).map(|held| held.0));
+        let samples = numbers.clone().map(|number| self.held(handle, number).map(|held| held.0));
         let fates =
             handle.device.clock.fates(ending, &samples.collect::<Result<Vec<_>>>()?, &self.clock_context(handle));
         for (number, fate) in numbers.zip(fates).take(most) {
-            let Held(sample, reading) = self.held::<Reading>(handle, number)?;
+            let HeldReading(sample, reading) = self.held(handle, number)?;
             self.state.rows.delete(&held_key(handle, number))?;
             handle.device.held.start += 1;
             let count = u64::from(!reading.is_marker());
@@ -164,11 +155,8 @@ impl Runtime<'_> {
         Ok(())
     }
 
-    fn held<R: serde::de::DeserializeOwned>(&self, handle: &DeviceHandle, number: u64) -> Result<Held<R>> {
-        self.state
-            .rows
-            .load(&held_key(handle, number))?
-            .ok_or_else(|| StateError::Damaged("a held reading is gone".into()))
+    fn held(&self, handle: &DeviceHandle, number: u64) -> Result<HeldReading> {
+        self.state.rows.load(&held_key(handle, number))?.ok_or_else(|| StateError::Bug("a held reading is gone".into()))
     }
 
     fn conclude(
@@ -277,7 +265,6 @@ impl Runtime<'_> {
         }
     }
 
-    #[inline(never)]
     fn apply_at_group(&mut self, rule: &Rule, name: &str, incoming: IncomingReading) -> Result<Disposition> {
         let mut context = Context::open(self, rule, InstanceKey::Named(name))?;
         let fate = context.hear(incoming)?;
@@ -303,7 +290,6 @@ impl Runtime<'_> {
 }
 
 impl Context<'_, '_> {
-    #[inline(always)]
     fn hear(&mut self, incoming: IncomingReading) -> Result<Disposition> {
         let mut fate = Disposition::Filtered;
         self.take(incoming, |instance| {

@@ -3,29 +3,15 @@
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
 use super::Runtime;
 use super::context::InstanceKey;
 use super::device::DeviceHandle;
 use crate::engine::catalog::{Rule, Source};
-use crate::function::{Address, Timing};
+use crate::engine::schema::{DelayedCount, DelayedMessage, Message, MessageRow, NamedMessage};
+use crate::function::Address;
 use crate::model::limits;
 use crate::model::time::Mono;
 use crate::storage::{Key, Result, Space, StateError};
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Message {
-    pub from: Address,
-    pub to: Address,
-    pub body: Value,
-    /// About what the body takes.
-    pub bytes: usize,
-    pub hops: u16,
-    /// Its sender's, unless it was delayed.
-    pub timing: Option<Timing>,
-}
 
 #[derive(Default)]
 pub(crate) struct MessageQueue {
@@ -52,13 +38,13 @@ impl MessageQueue {
 
 /// Equal deadlines are in the order of sending.
 fn message_key(number: i64) -> Key {
-    Key::new(Space::Message).byte(0).number(number)
+    Key::new(Space::Message).byte(MessageRow::Delayed as u8).number(number)
 }
 
 /// The row that counts a sender's delayed letters. Those with names are listed below it.
 fn sender_key(from: &Address) -> Key {
     Key::new(Space::Message)
-        .byte(1)
+        .byte(MessageRow::Sender as u8)
         .text(&from.function)
         .text(from.source.as_deref().unwrap_or_default())
         .text(&from.id)
@@ -97,7 +83,6 @@ impl<'w> Runtime<'w> {
     }
 
     /// `present` is the device that the caller is working on.
-    #[inline]
     pub(in crate::engine) fn deliver_messages(&mut self, present: Option<&DeviceHandle>) -> Result<()> {
         if self.messages.queue.is_empty() || self.messages.allowance.is_some() {
             Ok(())
@@ -143,10 +128,11 @@ impl<'w> Runtime<'w> {
     }
 
     pub fn delayed_messages(&self, from: &Address) -> Result<usize> {
-        Ok(self.state.rows.load(&sender_key(from))?.unwrap_or(0))
+        let DelayedCount(count) = self.state.rows.load(&sender_key(from))?.unwrap_or_default();
+        Ok(count)
     }
 
-    pub fn delay(&mut self, message: &Message, due: Mono, name: Option<&str>) -> Result<()> {
+    pub fn delay(&mut self, message: Message, due: Mono, name: Option<&str>) -> Result<()> {
         if !self.options.has_clock {
             return Ok(());
         }
@@ -154,16 +140,18 @@ impl<'w> Runtime<'w> {
         (self.meta.last_message, self.meta.changed) = (self.meta.last_message + 1, true);
         if let Some(name) = name {
             self.cancel_message(&message.from, name)?;
-            self.state.rows.save(&sender.clone().text(name), &(due, self.meta.last_message))?;
+            self.state.rows.save(&sender.clone().text(name), &NamedMessage(due, self.meta.last_message))?;
         }
         let (key, waiting) = (message_key(self.meta.last_message), self.delayed_messages(&message.from)?);
-        self.state.rows.save(&sender, &(waiting + 1))?;
-        self.state.rows.save(&key, &(message, name))?;
+        self.state.rows.save(&sender, &DelayedCount(waiting + 1))?;
+        self.state.rows.save(&key, &DelayedMessage(message, name.map(Into::into)))?;
         self.wake(|| key, None, Some(due)).map(drop)
     }
 
     pub fn cancel_message(&mut self, from: &Address, name: &str) -> Result<()> {
-        let Some((due, number)) = self.state.rows.load(&sender_key(from).text(name))? else { return Ok(()) };
+        let Some(NamedMessage(due, number)) = self.state.rows.load(&sender_key(from).text(name))? else {
+            return Ok(());
+        };
         self.wake(|| message_key(number), Some(due), None)?;
         self.take_message(&message_key(number)).map(drop)
     }
@@ -174,8 +162,9 @@ impl<'w> Runtime<'w> {
     }
 
     fn take_message(&mut self, key: &Key) -> Result<Message> {
-        let stored = self.state.rows.load::<(Message, Option<String>)>(key)?;
-        let (message, name) = stored.ok_or_else(|| StateError::Damaged("a delayed message is gone".into()))?;
+        let stored = self.state.rows.load(key)?;
+        let DelayedMessage(message, name) =
+            stored.ok_or_else(|| StateError::Bug("a delayed message is gone".into()))?;
         let sender = sender_key(&message.from);
         self.state.rows.delete(key)?;
         if let Some(name) = name {
@@ -183,7 +172,7 @@ impl<'w> Runtime<'w> {
         }
         match self.delayed_messages(&message.from)? {
             0 | 1 => self.state.rows.delete(&sender)?,
-            waiting => self.state.rows.save(&sender, &(waiting - 1))?,
+            waiting => self.state.rows.save(&sender, &DelayedCount(waiting - 1))?,
         }
         self.meta.changed = true;
         Ok(message)

@@ -12,46 +12,26 @@ pub(super) mod group;
 pub(super) mod instance;
 mod intake;
 pub(super) mod messages;
+pub(super) mod operator;
 mod sequence;
+mod services;
 pub(super) mod timer_index;
 pub(super) mod timers;
 mod wake;
 
-use availability::SourceAvailability;
-use counters::{AllCounters, Disposition};
+use counters::Disposition;
 use messages::MessageQueue;
-use serde::{Deserialize, Serialize};
+use operator::Element;
 use timer_index::TimerIndex;
 
 use super::catalog::Catalog;
-use super::clock::GatewayClock;
-use super::rule::Element;
+use super::schema::EngineMeta;
 use super::{Options, Output};
 use crate::function::Timing;
 use crate::model::reading::Labels;
 use crate::model::record::{Body, FunctionOutput, GATEWAY_RULE, Record, Rejection, Unsynced, UnsyncedPeriod};
 use crate::model::time::Mono;
 use crate::storage::{CachedRows, Key, Result};
-
-/// The engine's one row that belongs to no key. Every commit stores it.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct EngineMeta {
-    pub clock: GatewayClock,
-    pub availability: SourceAvailability,
-    pub counters: AllCounters,
-    pub last_record: u64,
-    /// The gateway's clock has stepped, and the keys that follow it have yet to be looked at.
-    pub has_stepped: bool,
-    /// Numbers the delayed messages.
-    pub last_message: i64,
-    /// Counts the timers and delayed messages of the last second that look like part of a loop.
-    pub suspects: (Mono, usize),
-    /// The functions whose failure was last announced, and when.
-    pub failing: Vec<(String, Mono)>,
-    /// Something other than the time has changed, so a commit is due.
-    #[serde(skip)]
-    pub changed: bool,
-}
 
 /// Where a record and its times come from.
 #[derive(Default)]
@@ -79,7 +59,6 @@ impl Runtime<'_> {
 
     /// Makes sure of a call by `due`, given the owner's present entry in the wake index, and returns the entry that it
     /// has then. A plain file has no gateway time, so nothing wakes.
-    #[inline(always)]
     pub fn wake(
         &mut self,
         address: impl FnOnce() -> Key,
@@ -116,13 +95,15 @@ impl Runtime<'_> {
 
     pub fn emit(&mut self, body: Body, Provenance { labels, corrected, unsynced }: Provenance) {
         let (sequence, clock) = (self.next_record(), &self.meta.clock);
-        let unsynced = unsynced.map(|(unsynced_period, first)| Unsynced {
+        let mark = unsynced.map(|(unsynced_period, first)| Unsynced {
             unsynced_period,
             first,
             made_in: clock.unsynced_period(),
         });
-        self.output
-            .push(Output::Record(Record { sequence, at: clock.wall(), corrected, unsynced, labels, body }.into()));
+        self.output.push(Output::Record(
+            Record { sequence, at: clock.wall(), corrected, unsynced: mark.is_some(), labels, body }.into(),
+            mark,
+        ));
         (self.meta.last_record, self.meta.changed) = (sequence, true);
     }
 

@@ -4,19 +4,14 @@
 //! the content of a remembered reading. With a date in that content, this is certain. Without one, a restarted
 //! counter may meet equal values by chance, so more evidence is asked for, and in doubt the reading counts.
 
-use std::ops::Range;
-
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
-
 use super::Runtime;
-use super::address::RowPart;
 use super::counters::Disposition;
 use super::device::DeviceHandle;
 use crate::engine::catalog::Source;
+use crate::engine::schema::{RowPart, SequencePage, SequenceState, content_digest};
 use crate::model::reading::{Reading, Stamp};
 use crate::model::time::{EventTime, Mono, Span};
-use crate::storage::{Key, Result, Row, codec};
+use crate::storage::{Key, Result, Row};
 
 const PAGE_READINGS: usize = 16;
 /// A device's memory ends at so many pages, or at this age.
@@ -25,24 +20,6 @@ const MEMORY: (u64, Span) = (1024, Span::DAY);
 const SOON: Span = Span::seconds(10);
 /// Stamps before 2010 come from clocks that start from the same date after every boot.
 const REAL_DATES: EventTime = EventTime(1_262_304_000_000);
-
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct SequenceState {
-    highest: u64,
-    /// Bit n is set while `highest - 1 - n` has not come.
-    awaited: u64,
-    #[serde(with = "codec::range")]
-    pages: Range<u64>,
-    /// The page of the last reading, if that was a repeat. A replay goes on from there.
-    replaying: Option<u64>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct SequencePage {
-    written: Mono,
-    /// Numbers, and hashes of the content.
-    readings: Vec<(u64, u32)>,
-}
 
 impl Row for SequencePage {
     fn heap_bytes(&self) -> usize {
@@ -65,7 +42,7 @@ fn page_key(handle: &DeviceHandle, page: u64) -> Key {
 impl Runtime<'_> {
     pub fn is_repeat(&mut self, handle: &mut DeviceHandle, reading: &Reading, is_marker: bool) -> Result<bool> {
         let Some(number) = reading.sequence else { return Ok(false) };
-        let entry = (number, xxh3_64(&codec::encode(&(reading.stamp, &reading.fields))?) as u32);
+        let entry = (number, content_digest(reading)?);
         let is_dated = matches!(reading.stamp, Stamp::Clock(time) if time >= REAL_DATES);
         let known = handle.device.counter.take();
         let is_first = known.is_none();

@@ -2,24 +2,10 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Serialize};
-
 use super::context::{Context, TimeSource};
+use crate::engine::schema::{Due, Timer};
 use crate::model::time::{EventTime, Mono, Span};
 use crate::storage::Result;
-use crate::storage::codec::is_default;
-
-/// When a timer fires.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Due {
-    /// When the key's watermark reaches this time.
-    Event(EventTime),
-    /// When the key is idle, and its projected time has passed this one.
-    Projected(EventTime),
-    Gateway(Mono),
-    /// At the first of `Event` and `Projected`.
-    Either(EventTime),
-}
 
 impl Due {
     /// The watermark that fires it.
@@ -34,10 +20,6 @@ impl Due {
         }
     }
 }
-
-/// Its name, when it fires, and the hops of the call that it makes.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Timer(pub Cow<'static, str>, pub Due, #[serde(default, skip_serializing_if = "is_default")] pub u16);
 
 impl Timer {
     pub(in crate::engine) fn heap_bytes(&self) -> usize {
@@ -54,7 +36,6 @@ impl Context<'_, '_> {
         self.fired
     }
 
-    #[inline(always)]
     pub fn timer(&self, name: &str) -> Option<Due> {
         self.timers().iter().find(|timer| timer.0 == name).map(|timer| timer.1)
     }
@@ -87,18 +68,15 @@ impl Context<'_, '_> {
     }
 
     /// The place of the first timer among those that `time` gives one.
-    #[inline(never)]
     fn earliest<T: Ord>(&self, time: impl Fn(Due) -> Option<T>) -> Option<usize> {
         let element = self.timers().iter().enumerate().filter_map(|(at, timer)| Some((time(timer.1)?, &timer.0, at)));
         element.min().map(|(.., at)| at)
     }
 
-    #[inline(always)]
     pub(in crate::engine) fn fire_event_timers(&mut self) -> Result<()> {
         if self.watermark < self.instance.next_event() { Ok(()) } else { self.fire_passed_timers() }
     }
 
-    #[inline(never)]
     fn fire_passed_timers(&mut self) -> Result<()> {
         while let Some(at) = self.earliest(|due| due.watermark().filter(|time| *time <= self.watermark)) {
             self.fire(at)?;
@@ -140,7 +118,6 @@ impl Context<'_, '_> {
     }
 
     /// Fires all that event time has made due, and returns the next deadline.
-    #[inline(always)]
     pub(in crate::engine) fn fire_timers(&mut self) -> Result<Option<Mono>> {
         self.fire_event_timers()?;
         if self.runtime.options.has_clock { self.fire_overdue_timers() } else { Ok(None) }

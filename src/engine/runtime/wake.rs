@@ -1,8 +1,9 @@
 //! The calls that no reading causes: those at a start, and those that the wake index has due.
 
 use super::Runtime;
-use super::address::{Owner, SourceId};
+use super::address::Owner;
 use super::context::{Context, InstanceKey};
+use crate::engine::schema::SourceId;
 use crate::model::time::Mono;
 use crate::storage::{Key, Result, Space, StateError};
 
@@ -46,7 +47,7 @@ impl Runtime<'_> {
             (Owner { source: None, name }, Some(rule)) => {
                 wake(self.enter(catalog.rule(rule)?, InstanceKey::Named(name))?)
             }
-            (Owner { source: None, .. }, None) => Err(StateError::Damaged("a timer has no owner".into())),
+            (Owner { source: None, .. }, None) => Err(StateError::Bug("a timer has no owner".into())),
         }
     }
 }

@@ -11,7 +11,12 @@ pub(super) fn to_script(value: &Value) -> Dynamic {
     match value {
         Value::Null => Dynamic::UNIT,
         Value::Bool(truth) => (*truth).into(),
-        Value::Number(number) => number.as_i64().map_or_else(|| number.as_f64().unwrap_or_default().into(), Into::into),
+        Value::Number(number) => match number.as_i64() {
+            Some(integer) => integer.into(),
+            // A script's integers end at 63 bits, and a float would lose digits.
+            None if number.is_u64() => number.to_string().into(),
+            None => number.as_f64().unwrap_or_default().into(),
+        },
         Value::String(text) => text.as_str().into(),
         Value::Array(items) => items.iter().map(to_script).collect::<Array>().into(),
         Value::Object(fields) => {

@@ -2,27 +2,22 @@
 
 mod api;
 mod convert;
+pub(super) mod schema;
+mod settings;
 
 use rhai::packages::{Package, StandardPackage};
 use rhai::{AST, CallFnOptions, Dynamic, Engine, EvalAltResult, FuncArgs, Map, Module, Position, Scope, Shared};
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Address, Call, Expiry, Failure, Function, Outcome, Sample};
 use crate::model::limits;
 
+pub(super) use schema::ScriptSource;
+
 const HANDLERS: [&str; 5] =
     ["on_reading(reading)", "on_revision(reading)", "on_message(message)", "on_timer(timer)", "on_expire()"];
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ScriptSource {
-    /// As the configuration names it.
-    pub file: String,
-    pub text: String,
-    pub params: Value,
-}
-
-pub(crate) struct Script {
+struct Script {
     engine: Engine,
     ast: AST,
     source: ScriptSource,

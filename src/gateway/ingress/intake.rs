@@ -3,9 +3,11 @@
 use super::connection;
 use crate::decode::{TopicMessage, too_large};
 use crate::engine::Input;
+use crate::gateway::durable::Durable;
 use crate::gateway::event::{ConnectionId, Defect, Delivery, Packet, Publish};
 use crate::gateway::{BROKER_WINDOW, Gateway};
 use crate::model::time::{Moment, Mono};
+use crate::model::value::Value;
 use crate::storage::Result;
 
 /// Memory for packets that wait out a pause, for all links together.
@@ -36,7 +38,10 @@ impl Gateway {
                 .get(&id)
                 .map(|connection| connection.peer.source)
                 .or_else(|| self.dropped.get(&id).copied());
-            return source.map_or(Ok(()), |source| self.take_unrepeatable(source, publish, now));
+            return match source {
+                Some(source) if self.admit_unrepeatable(source) => self.take_message(source, publish, now),
+                _ => Ok(()),
+            };
         }
         let Some(connection) = self.connections.get_mut(&id) else { return Ok(()) };
         if !is_paused && connection.deferred.is_empty() && !connection.overflowed {
@@ -50,17 +55,38 @@ impl Gateway {
         Ok(())
     }
 
-    /// A message that no one will send again.
-    pub(in crate::gateway) fn take_unrepeatable(
+    /// Counts an input that no one will send again. Says whether it can be taken now.
+    fn admit_unrepeatable(&mut self, source: usize) -> bool {
+        let is_paused = self.is_paused();
+        let Some(state) = self.sources.get_mut(source) else { return false };
+        if is_paused {
+            state.lost += 1;
+        } else {
+            state.unsaved += 1;
+        }
+        !is_paused
+    }
+
+    pub(in crate::gateway) fn take_polled(
         &mut self,
         source: usize,
-        publish: &Publish,
+        topic: &str,
+        values: &[(String, Option<Value>)],
         now: Moment,
     ) -> Result<()> {
-        let is_paused = self.is_paused();
-        let Some(state) = self.sources.get_mut(source) else { return Ok(()) };
-        *(if is_paused { &mut state.lost } else { &mut state.unsaved }) += 1;
-        if is_paused { Ok(()) } else { self.take_message(source, publish, now) }
+        if self.admit_unrepeatable(source) {
+            self.tell(now, Input::Polled { source, topic, values })?;
+            self.commit_if_heavy()?;
+        }
+        Ok(())
+    }
+
+    pub(in crate::gateway) fn commit_if_heavy(&mut self) -> Result<()> {
+        if self.durable.as_ref().is_some_and(Durable::is_heavy) || self.is_over_limit() {
+            self.commit()
+        } else {
+            Ok(())
+        }
     }
 
     fn admit(&mut self, id: ConnectionId, packet: Packet, now: Moment) -> Result<()> {
@@ -100,7 +126,7 @@ impl Gateway {
                 durable.input(now, Input::Refused { source, topic: topic.ok(), payload, reason, count: 1 })?;
             }
         }
-        if durable.is_heavy() || self.is_over_limit() { self.commit() } else { Ok(()) }
+        self.commit_if_heavy()
     }
 
     /// Takes in what waited out a pause.

@@ -5,12 +5,9 @@
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
-
 use crate::gateway::BROKER_WINDOW;
 use crate::gateway::event::Publish;
+use crate::gateway::schema::{self, PacketBatch, Seen, SessionHeader};
 use crate::model::time::{Span, Wall};
 use crate::storage::{Key, Result, Rows, Space};
 
@@ -24,22 +21,8 @@ pub(in crate::gateway) const PROBABLY_ACKNOWLEDGED: Span = Span::seconds(2);
 const SHORT_CYCLE: usize = 1024;
 const ABANDONED: Span = Span(30 * Span::DAY.0);
 
-/// A packet id, and a hash of the topic and payload.
-type Seen = [u8; 6];
-
 fn id_of(seen: &Seen) -> u16 {
     u16::from_be_bytes([seen[0], seen[1]])
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct Header {
-    connected: Wall,
-    /// A device may ask to resume it.
-    is_persistent: bool,
-    /// It has sent a new packet with the id and content of a recent one.
-    reuses_ids: bool,
-    /// QoS 2 packets that have been taken and not released.
-    unreleased: Vec<u16>,
 }
 
 /// The packets of one commit.
@@ -51,7 +34,7 @@ struct Batch {
 
 pub(in crate::gateway) struct Session {
     name: Key,
-    header: Header,
+    header: SessionHeader,
     is_header_changed: bool,
     is_stored: bool,
     /// Payloads carry their time, so equal content can't be a new reading.
@@ -102,7 +85,7 @@ pub(in crate::gateway) fn collect_one(
         return Ok(());
     };
     *cursor = key.after(&all).rest();
-    let is_abandoned = rows.load::<Header>(&key)?.is_some_and(|header| now - header.connected > ABANDONED);
+    let is_abandoned = rows.load::<SessionHeader>(&key)?.is_some_and(|header| now - header.connected > ABANDONED);
     if is_abandoned && !is_connected(cursor) { delete(rows, cursor) } else { Ok(()) }
 }
 
@@ -120,11 +103,12 @@ impl Session {
         if starts_clean && !is_stamped {
             delete(rows, &name)?;
         }
-        let stored = rows.load::<Header>(&header_key(&name))?.filter(|header| header.is_persistent && !starts_clean);
+        let stored =
+            rows.load::<SessionHeader>(&header_key(&name))?.filter(|header| header.is_persistent && !starts_clean);
         let (prefix, mut batches) = (batches_key(&name), VecDeque::new());
         for key in rows.keys_under(&prefix) {
             let key = key?;
-            let (committed, bytes) = rows.load::<(Wall, ByteBuf)>(&key)?.unwrap_or_default();
+            let PacketBatch(committed, bytes) = rows.load(&key)?.unwrap_or_default();
             batches.push_back(Batch {
                 number: key.after(&prefix).number()?,
                 committed,
@@ -133,7 +117,7 @@ impl Session {
         }
         Ok(Session {
             was_present: stored.is_some(),
-            header: Header { connected: now, is_persistent, ..stored.unwrap_or_default() },
+            header: SessionHeader { connected: now, is_persistent, ..stored.unwrap_or_default() },
             is_header_changed: true,
             is_stored: is_persistent || is_stamped,
             inherited: Some(batches.len()),
@@ -152,9 +136,7 @@ impl Session {
 
     /// Remembers a QoS 1 packet, and says whether it is one that was taken before.
     pub fn is_redelivery(&mut self, publish: &Publish, id: u16, duplicate: bool, now: Wall) -> bool {
-        let [a, b, c, d, ..] = xxh3_64_with_seed(&publish.payload, xxh3_64(&publish.topic)).to_le_bytes();
-        let [high, low] = id.to_be_bytes();
-        let seen = [high, low, a, b, c, d];
+        let seen = schema::seen(id, &publish.topic, &publish.payload);
         let is_known = duplicate && self.packets().rev().any(|packet| *packet == seen);
         if !duplicate {
             self.note_new(seen, now);
@@ -214,7 +196,7 @@ impl Session {
         if !self.fresh.is_empty() {
             let number = self.batches.back().map_or(0, |batch| batch.number + 1);
             if self.is_stored {
-                rows.save(&key(number), &(now, serde_bytes::Bytes::new(self.fresh.as_flattened())))?;
+                rows.save(&key(number), &PacketBatch(now, self.fresh.as_flattened().to_vec().into()))?;
             }
             self.batches.push_back(Batch { number, committed: now, packets: std::mem::take(&mut self.fresh) });
         }

@@ -3,7 +3,6 @@
 use crate::engine::Input;
 use crate::gateway::Gateway;
 use crate::model::time::Moment;
-use crate::plan::{Endpoint, Transport};
 use crate::storage::Result;
 
 #[derive(Clone, Copy, Default)]
@@ -32,11 +31,7 @@ impl Gateway {
         now: Moment,
     ) -> Result<()> {
         // A socket is read no further during a pause, so the little that is under way may pass the outbox's limit.
-        let can_wait = self
-            .plan
-            .sources
-            .get(source)
-            .is_some_and(|plan| !matches!(plan.transport, Transport::Stream { endpoint: Endpoint::Serial(_), .. }));
+        let can_wait = self.plan.sources.get(source).is_some_and(|plan| plan.transport.has_back_pressure());
         let is_paused = self.fault.is_some() || self.is_full && !can_wait;
         let Some((state, plan)) = self.sources.get_mut(source).zip(self.plan.sources.get(source)) else {
             return Ok(());
@@ -60,7 +55,7 @@ impl Gateway {
         }
         state.unsaved += frames;
         durable.input(now, Input::Bytes { source, peer, bytes })?;
-        if durable.is_heavy() || self.is_over_limit() { self.commit() } else { Ok(()) }
+        self.commit_if_heavy()
     }
 
     pub(in crate::gateway) fn end_stream(&mut self, source: usize, peer: &str, now: Moment) -> Result<()> {

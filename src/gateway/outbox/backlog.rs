@@ -1,13 +1,13 @@
 //! An operator's way to the outbox: what waits or was set aside, and retrying or dropping it, a page at a time.
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
-use super::cursor::Dropped;
-use super::{Outbox, OutboxEntry, dead_letter_prefix};
+use super::{Outbox, dead_letter_prefix};
 use crate::engine::Page;
 use crate::gateway::Gateway;
 use crate::gateway::durable::Durable;
+use crate::gateway::schema::{DeadLetter, Dropped, OutboxEntry};
+use crate::model::record::Publication;
 use crate::model::time::Wall;
 use crate::storage::{Key, Result, Rows, Space};
 
@@ -25,7 +25,8 @@ pub struct RecordSelector {
 
 pub struct Waiting {
     pub at: Wall,
-    pub record: Box<RawValue>,
+    /// As JSON.
+    pub record: String,
     /// Why it was set aside.
     pub reason: Option<String>,
 }
@@ -46,9 +47,9 @@ struct Found {
 impl Durable {
     fn find(&self, selector: &RecordSelector, from: u64) -> Result<Page<Found, u64>> {
         let (mut page, mut seen) = (Page { items: Vec::new(), next: None }, (0, 0));
-        let cursor = self.outbox.cursors.iter().find(|cursor| cursor.sink == selector.sink);
+        let cursor = self.outbox.state.cursors.iter().find(|cursor| cursor.sink == selector.sink);
         let mut take = |found: Found| {
-            seen = (seen.0 + 1, seen.1 + found.entry.json.len());
+            seen = (seen.0 + 1, seen.1 + found.entry.record.len());
             page.next = (seen.0 >= PAGE.0 || seen.1 >= PAGE.1).then_some(found.sequence + 1);
             if found.reason.is_some() || cursor.is_some_and(|cursor| found.entry.is_for(cursor, found.sequence)) {
                 page.items.push(found);
@@ -60,7 +61,9 @@ impl Durable {
             while let Some(key) = rows.first_from(&prefix, &prefix.clone().number(from.cast_signed()))? {
                 let sequence = key.after(&prefix).number()?.cast_unsigned();
                 let stored = rows.load(&key)?.filter(|_| sequence < selector.before);
-                if !stored.is_some_and(|(reason, entry)| take(Found { sequence, entry, reason: Some(reason) })) {
+                if !stored
+                    .is_some_and(|DeadLetter(reason, entry)| take(Found { sequence, entry, reason: Some(reason) }))
+                {
                     break;
                 }
                 from = sequence + 1;
@@ -96,7 +99,7 @@ impl Gateway {
     /// The configured sinks, then removed ones that have records left, and the first number that is not committed.
     pub fn outbox_sinks(&self) -> Result<(Vec<String>, u64)> {
         let Durable { outbox, store, .. } = self.opened()?;
-        let mut names = Vec::from_iter(outbox.cursors.iter().map(|cursor| cursor.sink.clone()));
+        let mut names = Vec::from_iter(outbox.state.cursors.iter().map(|cursor| cursor.sink.clone()));
         let (all, mut from) = (Key::new(Space::DeadLetter), Key::new(Space::DeadLetter));
         while let Some(key) = (store as &dyn Rows).first_from(&all, &from)? {
             let name = key.after(&all).text()?.to_owned();
@@ -117,7 +120,8 @@ impl Gateway {
     pub fn waiting(&self, selector: &RecordSelector, from: u64) -> Result<Page<Waiting, u64>> {
         let (Page { items, next }, store) = (self.find(selector, from)?, &self.opened()?.store);
         let show = |Found { entry, reason, .. }| {
-            Ok(Waiting { at: entry.at, record: RawValue::from_string(entry.corrected(store)?.json)?, reason })
+            let Publication { origin, record } = entry.publication(store)?;
+            Ok(Waiting { at: entry.at, record: record.to_json(&origin)?, reason })
         };
         Ok(Page { items: items.into_iter().map(show).collect::<Result<_>>()?, next })
     }
@@ -130,7 +134,7 @@ impl Gateway {
             let count = items.len() as u64;
             for Found { sequence, entry, .. } in items {
                 store.delete(&dead_letter_prefix(&selector.sink).number(sequence.cast_signed()))?;
-                let entry = entry.corrected(store)?.again_for(&selector.sink, sequence);
+                let entry = entry.retried(&selector.sink, sequence, store)?;
                 outbox.push(store, engine.take_sequence(), entry)?;
             }
             Ok((count, next))
@@ -145,7 +149,7 @@ impl Gateway {
             if selector.is_dead_letter {
                 let key = |found: &Found| dead_letter_prefix(&selector.sink).number(found.sequence.cast_signed());
                 items.iter().try_for_each(|found| store.delete(&key(found)))?;
-            } else if let Some(cursor) = outbox.cursors.iter_mut().find(|cursor| cursor.sink == selector.sink) {
+            } else if let Some(cursor) = outbox.state.cursors.iter_mut().find(|cursor| cursor.sink == selector.sink) {
                 let each = items.iter().map(|found| Dropped { records: 1, from: found.entry.at, to: found.entry.at });
                 cursor.give_up(0..next.unwrap_or(selector.before), each.reduce(|all, one| one.and(Some(all))));
             }

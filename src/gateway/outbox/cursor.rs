@@ -2,43 +2,17 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
-use crate::model::time::Wall;
+use crate::gateway::schema::{Cursor, Dropped, StoredSelection};
 use crate::plan::Selection;
 
 /// The end of the range that takes in new records.
 const OPEN: u64 = u64::MAX;
-
-/// Records that a sink gave up to make room.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(in crate::gateway) struct Dropped {
-    pub records: u64,
-    /// The times at which the first and the last were made.
-    pub from: Wall,
-    pub to: Wall,
-}
 
 impl Dropped {
     pub fn and(self, other: Option<Dropped>) -> Dropped {
         let Some(other) = other else { return self };
         Dropped { records: self.records + other.records, from: self.from.min(other.from), to: self.to.max(other.to) }
     }
-}
-
-#[derive(Serialize, Deserialize)]
-pub(in crate::gateway) struct Cursor {
-    pub sink: String,
-    /// Sequence numbers, in order. There is more than one range after a removal or a drop.
-    #[serde(with = "crate::storage::codec::ranges")]
-    pub owed: Vec<Range<u64>>,
-    /// What upstream has yet to be told was dropped.
-    pub dropped: Option<Dropped>,
-    /// The event that is telling it, which could be dropped in its turn.
-    pub notice: Option<(u64, Dropped)>,
-    selection: Selection,
-    /// What it took before each of these sequence numbers. A record stays for the sinks that it was made for.
-    earlier: Vec<(u64, Selection)>,
 }
 
 impl Cursor {
@@ -48,18 +22,18 @@ impl Cursor {
     }
 
     pub fn selection_at(&self, sequence: u64) -> &Selection {
-        self.earlier.iter().find(|(before, _)| sequence < *before).map_or(&self.selection, |(_, earlier)| earlier)
+        self.earlier.iter().find(|(before, _)| sequence < *before).map_or(&self.selection.0, |(_, earlier)| &earlier.0)
     }
 
     /// Makes it take these records from `head` on, and still the last ones of the `removed` rules that it took.
     pub fn select(&mut self, selection: &Selection, removed: &[&str], head: u64) {
         let mut selection = selection.clone();
-        let taken = removed.iter().filter(|rule| !self.owed.is_empty() && self.selection.takes_rule(rule));
+        let taken = removed.iter().filter(|rule| !self.owed.is_empty() && self.selection.0.takes_rule(rule));
         if let Some(rules) = &mut selection.rules {
             rules.extend(taken.map(|rule| rule.to_string()));
         }
-        if selection != self.selection {
-            self.earlier.push((head, std::mem::replace(&mut self.selection, selection)));
+        if selection != self.selection.0 {
+            self.earlier.push((head, std::mem::replace(&mut self.selection, StoredSelection(selection))));
         }
         self.earlier.retain(|(before, _)| self.owed.first().is_some_and(|owed| owed.start < *before));
     }

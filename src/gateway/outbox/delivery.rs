@@ -2,15 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::FillLevel;
-use super::cursor::Cursor;
 use crate::engine::Input;
 use crate::function::Address;
 use crate::gateway::Gateway;
 use crate::gateway::event::{Action, Report};
-use crate::model::record::GATEWAY_RULE;
+use crate::gateway::schema::{Cursor, FillLevel};
+use crate::model::record::{Body, GATEWAY_RULE, Publication};
 use crate::model::time::{Moment, Span};
-use crate::plan::{HttpSink, Target, WhenFull};
+use crate::plan::WhenFull;
 use crate::storage::Result;
 use crate::util::throttle::throttled;
 
@@ -19,16 +18,12 @@ const MANY_DELIVERED: usize = 8192;
 /// The same for replies, which wait in memory.
 const MANY_REPLIES: usize = 16;
 
-/// It goes to the address that has the key of the request's record.
-fn letter(sink: &str, function: &str, body: &Value) -> Input<'static> {
-    let part = |name: &str| body["record"][name].as_str().map(String::from);
-    let id = part("key").or_else(|| part("device")).unwrap_or_else(|| sink.into());
+/// A reply goes to the address that has the key of the request's record.
+fn reply_message(sink: &str, function: &str, request: &Body, reply: &Value) -> Input<'static> {
+    let id = request.key().unwrap_or(sink).to_owned();
     let from = Address { function: sink.into(), id: id.clone(), source: None };
-    Input::FunctionMessage {
-        from,
-        to: Address { function: function.into(), id, source: part("source") },
-        body: body.clone(),
-    }
+    let to = Address { function: function.into(), id, source: request.sender().0.map(Into::into) };
+    Input::FunctionMessage { from, to, body: reply.clone() }
 }
 
 impl Gateway {
@@ -60,7 +55,7 @@ impl Gateway {
             let (mut records, done) = (Vec::new(), queue.done);
             let needs_seal = queue.refill(sink, &durable.outbox, &durable.store, now.mono, &mut records);
             has_skipped |= queue.done > done
-                && durable.outbox.cursors.get(sink).and_then(Cursor::start) < Some(queue.done)
+                && durable.outbox.state.cursors.get(sink).and_then(Cursor::start) < Some(queue.done)
                 && records.is_empty();
             if !records.is_empty() {
                 self.actions.push(Action::Hand { sink, records });
@@ -68,6 +63,7 @@ impl Gateway {
             let has_news = queue.is_connected
                 && durable
                     .outbox
+                    .state
                     .cursors
                     .get(sink)
                     .is_some_and(|cursor| cursor.dropped.is_some() && cursor.notice.is_none());
@@ -92,19 +88,22 @@ impl Gateway {
                 continue;
             }
             for (sequence, body) in &queue.replies {
-                if let Target::Http(HttpSink { reply_to: Some(function), .. }) = &self.plan.sinks[sink].target
-                    && durable.outbox.cursors.get(sink).is_some_and(|cursor| cursor.owes(*sequence))
+                if let Some(function) = self.plan.sinks[sink].target.reply_to()
+                    && let Some(entry) = durable.outbox.owed_entry(&durable.store, sink, *sequence)?
                 {
-                    durable.input(now, letter(name, function, body))?;
+                    let request = entry.publication(&durable.store)?.record;
+                    durable.input(now, reply_message(name, function, &request.body, body))?;
                 }
             }
             for (sequence, reason) in &queue.refused {
-                let Some((first, [kind, rule, key])) =
-                    durable.outbox.set_aside(&mut durable.store, sink, *sequence, reason)?
+                let Some(Publication { origin, record }) =
+                    durable.outbox.add_dead_letter(&mut durable.store, sink, *sequence, reason)?
                 else {
                     continue;
                 };
-                let id = durable.origin.record_id(first);
+                let id = origin.record_id(record.sequence);
+                let kind = record.body.kind();
+                let (rule, key) = record.body.address();
                 throttled!(
                     self.dead_letter_log,
                     error,
@@ -116,7 +115,7 @@ impl Gateway {
                     durable.input(now, Input::Announcement { key: name, data })?;
                 }
             }
-            let Some(cursor) = durable.outbox.cursors.get_mut(sink) else { continue };
+            let Some(cursor) = durable.outbox.state.cursors.get_mut(sink) else { continue };
             cursor.cancel(0..queue.done);
             cursor.notice.take_if(|(notice, _)| *notice < queue.done);
             if let Some(dropped) =
@@ -124,9 +123,10 @@ impl Gateway {
             {
                 let data = json!({ "state": "records_dropped", "records": dropped.records, "from": dropped.from, "to": dropped.to });
                 durable.input(now, Input::Announcement { key: name, data })?;
-                let notice = durable.outbox.head - 1;
+                let notice = durable.outbox.state.head - 1;
                 durable
                     .outbox
+                    .state
                     .cursors
                     .get_mut(sink)
                     .into_iter()
@@ -138,7 +138,7 @@ impl Gateway {
             if queue.wait_ends(now.mono).is_none() {
                 durable.outbox.seal();
             } else {
-                durable.outbox.unsealed.events_ahead = durable.outbox.unsealed.events.len();
+                durable.outbox.state.unsealed.events_ahead = durable.outbox.state.unsealed.events.len();
             }
         }
         Ok(())
@@ -191,11 +191,11 @@ impl Gateway {
             _ if backlog >= limit / 2 => (FillLevel::Filling, "outbox_filling"),
             _ => (FillLevel::Roomy, "outbox_drained"),
         };
-        if level > durable.outbox.level || durable.outbox.level > FillLevel::Roomy && backlog < limit / 4 {
+        if level > durable.outbox.state.level || durable.outbox.state.level > FillLevel::Roomy && backlog < limit / 4 {
             if level == FillLevel::Filling {
                 tracing::warn!("the outbox is over half full: {backlog} of {limit} bytes wait for a sink");
             }
-            durable.outbox.level = level;
+            durable.outbox.state.level = level;
             durable.input(
                 now,
                 Input::Announcement {

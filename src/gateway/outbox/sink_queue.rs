@@ -56,7 +56,8 @@ pub(in crate::gateway) struct SinkQueue {
 
 impl SinkQueue {
     pub fn new(sink: &SinkPlan) -> SinkQueue {
-        let most = sink.batching().map_or(HELD, |batch| (HELD.0.max(2 * batch.count), HELD.1.max(2 * batch.bytes)));
+        let most =
+            sink.target.batching().map_or(HELD, |batch| (HELD.0.max(2 * batch.count), HELD.1.max(2 * batch.bytes)));
         SinkQueue { most, ..SinkQueue::default() }
     }
 
@@ -108,7 +109,7 @@ impl SinkQueue {
 
     /// A link that has just come up may be about to bring the time, too. Says whether a wait begins.
     pub fn consider_waiting(&mut self, outbox: &Outbox, is_unsynced: bool, now: Mono, wall: Wall) -> bool {
-        let Some(oldest) = outbox.unsealed.oldest.filter(|_| is_unsynced) else {
+        let Some(oldest) = outbox.state.unsealed.oldest.filter(|_| is_unsynced) else {
             self.waits_until = None;
             return false;
         };
@@ -130,18 +131,24 @@ impl SinkQueue {
     /// The newest record first, and then others, each about twice as far back as the last. A long run of records that
     /// upstream won't take, as for their age, must not hide those behind it.
     fn probe(&self, sink: usize, outbox: &Outbox, store: &Store) -> Result<Option<OutboundRecord>> {
-        let (Some(cursor), Some((suspect, _))) = (outbox.cursors.get(sink), self.held.front()) else { return Ok(None) };
-        let (later, mut found, mut looked_at) = (outbox.head.saturating_sub(suspect + 1), None, 0);
+        let (Some(cursor), Some((suspect, _))) = (outbox.state.cursors.get(sink), self.held.front()) else {
+            return Ok(None);
+        };
+        let (later, mut found, mut looked_at) = (outbox.state.head.saturating_sub(suspect + 1), None, 0);
         let reach = 1u64 << (self.probes.wrapping_sub(1) % (later.max(1).ilog2() + 1));
         let back = reach + xxh3_64(&self.probes.to_le_bytes()) % reach;
-        Outbox::entries(store, outbox.head.saturating_sub(back).max(suspect + 1)..u64::MAX, |sequence, entry| {
-            let may_move = entry.unsynced.is_some() && sequence >= outbox.unsealed.from;
-            if cursor.owes(sequence) && entry.is_for(cursor, sequence) && !may_move {
-                found = Some(entry.into_outbound(sequence, true, store)?);
-            }
-            looked_at += 1;
-            Ok(found.is_none() && looked_at < SKIPPED)
-        })?;
+        Outbox::entries(
+            store,
+            outbox.state.head.saturating_sub(back).max(suspect + 1)..u64::MAX,
+            |sequence, entry| {
+                let may_move = entry.mark.is_some() && sequence >= outbox.state.unsealed.from;
+                if cursor.owes(sequence) && entry.is_for(cursor, sequence) && !may_move {
+                    found = Some(entry.into_outbound(sequence, true, store)?);
+                }
+                looked_at += 1;
+                Ok(found.is_none() && looked_at < SKIPPED)
+            },
+        )?;
         Ok(found)
     }
 
@@ -162,14 +169,15 @@ impl SinkQueue {
         // With two at least, a sink can tell whether it is the first that its broker won't take.
         let is_low = self.held.len() < 2 || self.held.len() <= self.most.0 / 2 && self.held_bytes <= self.most.1 / 2;
         self.has_more_to_skip = false;
-        let Some(cursor) = outbox.cursors.get(sink).filter(|_| is_low && (self.is_connected || !self.is_at_a_record))
+        let Some(cursor) =
+            outbox.state.cursors.get(sink).filter(|_| is_low && (self.is_connected || !self.is_at_a_record))
         else {
             return Ok(false);
         };
         let (mut goes_on, mut skipped) = (true, 0);
         for owed in &cursor.owed {
             let from = owed.start.max(self.handed);
-            if !goes_on || from >= owed.end.min(outbox.head) {
+            if !goes_on || from >= owed.end.min(outbox.state.head) {
                 continue;
             }
             Outbox::entries(store, from..owed.end, |sequence, entry| {
@@ -182,7 +190,7 @@ impl SinkQueue {
                 if !goes_on {
                     return Ok(false);
                 }
-                needs_seal = entry.unsynced.is_some() && sequence >= outbox.unsealed.from;
+                needs_seal = entry.mark.is_some() && sequence >= outbox.state.unsealed.from;
                 if !needs_seal {
                     let outbound = entry.into_outbound(sequence, false, store)?;
                     self.held.push_back((sequence, outbound.json.len()));
@@ -197,7 +205,7 @@ impl SinkQueue {
         if !needs_seal || self.wait_ends(now).is_none() {
             return Ok(needs_seal);
         }
-        let (events, released) = (&outbox.unsealed.events, outbox.unsealed.events_ahead);
+        let (events, released) = (&outbox.state.unsealed.events, outbox.state.unsealed.events_ahead);
         for &event in events.iter().take(released).filter(|&&event| event >= self.handed && cursor.owes(event)) {
             if event > self.ahead {
                 Outbox::entries(store, event..event + 1, |_, entry| {

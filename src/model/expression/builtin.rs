@@ -1,6 +1,6 @@
 //! The functions that an expression can call.
 
-use super::Operand;
+use crate::model::value::{Number, Operand};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Builtin {
@@ -59,14 +59,16 @@ impl Builtin {
     }
 
     pub fn apply(self, [first, second, third]: [Operand; 3]) -> Operand {
-        let (x, pair) = (first.number, first.number.zip(second.number));
+        let x = first.float();
+        let pair = x.zip(second.float());
+        let exact_pair = first.number.zip(second.number);
         let texts = first.text.zip(second.text);
-        Operand::from_number(match self {
+        Operand::from_float(match self {
             Builtin::Abs => x.map(f64::abs),
             Builtin::Floor => x.map(f64::floor),
             Builtin::Ceil => x.map(f64::ceil),
             Builtin::Round => {
-                let scale = 10f64.powi(second.number.unwrap_or(0.0) as i32);
+                let scale = 10f64.powi(second.float().unwrap_or(0.0) as i32);
                 x.map(|x| (x * scale).round() / scale)
             }
             Builtin::Sqrt => x.map(f64::sqrt),
@@ -74,13 +76,21 @@ impl Builtin {
             Builtin::Log10 => x.map(f64::log10),
             Builtin::Exp => x.map(f64::exp),
             Builtin::Pow => pair.map(|(x, y)| x.powf(y)),
-            Builtin::Min => pair.map(|(x, y)| x.min(y)),
-            Builtin::Max => pair.map(|(x, y)| x.max(y)),
-            Builtin::Bit => pair.map(|(x, place)| (x / place.floor().exp2()).floor().rem_euclid(2.0)),
+            Builtin::Min => return Operand::from_number(exact_pair.map(|(x, y)| if y < x { y } else { x })),
+            Builtin::Max => return Operand::from_number(exact_pair.map(|(x, y)| if y > x { y } else { x })),
+            Builtin::Bit => exact_pair.map(|(x, place)| bit(x, place.to_float().floor())),
             Builtin::Has => Some(first.is_known().into()),
             Builtin::If => return first.truth().map(|truth| if truth { second } else { third }).unwrap_or_default(),
             Builtin::Contains => texts.map(|(text, part)| text.contains(part).into()),
             Builtin::StartsWith => texts.map(|(text, start)| text.starts_with(start).into()),
         })
+    }
+}
+
+/// A negative number has the bits of its two's complement.
+fn bit(x: Number, place: f64) -> f64 {
+    match x.to_integer() {
+        Some(integer) if place >= 0.0 => (integer >> place.min(127.0) as u32 & 1) as f64,
+        _ => (x.to_float() / place.exp2()).floor().rem_euclid(2.0),
     }
 }

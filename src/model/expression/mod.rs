@@ -1,6 +1,6 @@
 //! Expressions over a reading's fields, for `where`, computed fields and conditions.
 //!
-//! All numbers are floats, so no division truncates. A missing field is *unknown*, as `NULL` is in SQL: it spreads
+//! Arithmetic is done on floats, so no division truncates. A missing field is *unknown*, as `NULL` is in SQL: it spreads
 //! through arithmetic and comparisons, and only a condition that is known to be true passes.
 
 mod builtin;
@@ -11,44 +11,7 @@ use std::cmp::Ordering;
 use builtin::Builtin;
 use serde::{Deserialize, Serialize};
 
-use crate::decode::{is_missing, number};
-
-/// A value in an expression. A field can be both a number and the text that it was written as.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Operand<'a> {
-    pub number: Option<f64>,
-    pub text: Option<&'a str>,
-}
-
-impl<'a> Operand<'a> {
-    pub fn written(text: Option<&'a str>) -> Operand<'a> {
-        let text = text.filter(|text| !is_missing(text));
-        Operand { number: text.and_then(number), text }
-    }
-
-    pub fn from_number(number: Option<f64>) -> Operand<'a> {
-        Operand { number: number.filter(|number| number.is_finite()).map(|number| number + 0.0), text: None }
-    }
-
-    fn from_truth(truth: Option<bool>) -> Operand<'a> {
-        Operand::from_number(truth.map(f64::from))
-    }
-
-    fn is_known(self) -> bool {
-        self.number.is_some() || self.text.is_some()
-    }
-
-    pub fn truth(self) -> Option<bool> {
-        self.number.map(|number| number != 0.0)
-    }
-
-    fn compare(self, other: Operand) -> Option<Ordering> {
-        match (self.number, other.number) {
-            (Some(own), Some(other)) => own.partial_cmp(&other),
-            _ => Some(self.text?.cmp(other.text?)),
-        }
-    }
-}
+use super::value::{Number, Operand};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Operator {
@@ -71,7 +34,7 @@ enum Operator {
 impl Operator {
     fn apply<'a>(self, left: Operand<'a>, right: Operand<'a>) -> Operand<'a> {
         let arithmetic = |apply: fn(f64, f64) -> f64| {
-            Operand::from_number(left.number.zip(right.number).map(|(left, right)| apply(left, right)))
+            Operand::from_float(left.float().zip(right.float()).map(|(left, right)| apply(left, right)))
         };
         let order = |holds: fn(Ordering) -> bool| Operand::from_truth(left.compare(right).map(holds));
         // One side that has the deciding truth settles it, even if the other is unknown.
@@ -106,7 +69,8 @@ impl Operator {
 
 #[derive(Clone, Debug, PartialEq)]
 enum Node {
-    Number(f64),
+    Unknown,
+    Number(Number),
     Text(String),
     Name(String),
     Not(Box<Node>),
@@ -117,6 +81,7 @@ enum Node {
 impl Node {
     fn evaluate<'a>(&'a self, lookup: &dyn Fn(&str) -> Operand<'a>) -> Operand<'a> {
         match self {
+            Node::Unknown => Operand::default(),
             Node::Number(number) => Operand::from_number(Some(*number)),
             Node::Text(text) => Operand { number: None, text: Some(text) },
             Node::Name(name) => lookup(name),
@@ -131,7 +96,7 @@ impl Node {
 
     fn collect_names<'a>(&'a self, names: &mut Vec<&'a str>) {
         match self {
-            Node::Number(_) | Node::Text(_) => {}
+            Node::Unknown | Node::Number(_) | Node::Text(_) => {}
             Node::Name(name) => names.push(name),
             Node::Not(inner) => inner.collect_names(names),
             Node::Binary(_, sides) => sides.iter().for_each(|node| node.collect_names(names)),
@@ -169,6 +134,11 @@ impl From<Expression> for String {
 }
 
 impl Expression {
+    /// Stands in for a text that can't be parsed. Its value is always unknown.
+    pub fn unknown(text: String) -> Expression {
+        Expression { root: Node::Unknown, text }
+    }
+
     pub fn evaluate<'a>(&'a self, lookup: impl Fn(&str) -> Operand<'a>) -> Operand<'a> {
         self.root.evaluate(&lookup)
     }
@@ -188,7 +158,7 @@ mod tests {
     fn value_of(text: &str) -> Option<f64> {
         let fields = [("t", "212"), ("id", "007"), ("on", "true"), ("air.rh", "40"), ("a b", "1"), ("state", "jam")];
         let lookup = |name: &str| Operand::written(fields.iter().find(|field| field.0 == name).map(|field| field.1));
-        Expression::try_from(text.to_owned()).unwrap().evaluate(lookup).number
+        Expression::try_from(text.to_owned()).unwrap().evaluate(lookup).float()
     }
 
     #[test]

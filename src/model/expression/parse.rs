@@ -2,6 +2,7 @@
 
 use super::builtin::Builtin;
 use super::{Node, Operator};
+use crate::model::value::{Number, Value};
 
 /// It bounds the depth of the tree too, and so the stack.
 const MAX_OPERANDS: usize = 200;
@@ -103,7 +104,7 @@ impl<'a> Parser<'a> {
             return Ok(Node::Not(Box::new(self.expression(NOT)?)));
         }
         if self.accept("-") {
-            return Ok(Node::Binary(Operator::Subtract, Box::new([Node::Number(0.0), self.expression(SIGN)?])));
+            return Ok(negated(self.expression(SIGN)?));
         }
         if self.accept("(") {
             let inner = self.expression(0)?;
@@ -127,8 +128,8 @@ impl<'a> Parser<'a> {
         let end = self.rest.char_indices().find(|&(at, next)| !is_in_name(next) && !is_sign(at, next));
         let written = self.take(end.map_or(self.rest.len(), |(at, _)| at));
         let number = match written.strip_prefix("0x") {
-            Some(digits) => u32::from_str_radix(digits, 16).ok().map(f64::from),
-            None => written.parse().ok(),
+            Some(digits) => u64::from_str_radix(digits, 16).ok().map(|integer| Number::from_integer(integer.into())),
+            None => Value::parse_number(written).and_then(|value| value.number()),
         };
         number
             .map(Node::Number)
@@ -139,8 +140,8 @@ impl<'a> Parser<'a> {
         let name = self.take(self.rest.find(|next| !is_in_name(next)).unwrap_or(self.rest.len()));
         if !self.accept("(") {
             return Ok(match name {
-                "true" => Node::Number(1.0),
-                "false" => Node::Number(0.0),
+                "true" => Node::Number(true.into()),
+                "false" => Node::Number(false.into()),
                 "null" => return Err("to ask whether a field is there, write has(field)".into()),
                 _ => Node::Name(name.into()),
             });
@@ -152,4 +153,14 @@ impl<'a> Parser<'a> {
         self.close()?;
         Ok(Node::Call(Builtin::find(name, arguments.len())?, arguments))
     }
+}
+
+/// The sign of an integer is no arithmetic, so it costs no digit.
+fn negated(node: Node) -> Node {
+    if let Node::Number(number) = node
+        && let Some(integer) = number.to_integer()
+    {
+        return Node::Number(Number::from_integer(-integer));
+    }
+    Node::Binary(Operator::Subtract, Box::new([Node::Number(Number::ZERO), node]))
 }

@@ -3,18 +3,13 @@
 //! Nothing is rewritten in place. A record keeps its mark, and the correction is applied each time the record is
 //! read, so a repeat has the same content and a large backlog costs no writes.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Unsynced, UnsyncedPeriod};
+use super::{Body, Record, UnsyncedPeriod};
 use crate::model::time::{EventTime, Span};
-use crate::storage::Result;
 
 /// How far off the clock turned out to be in one stretch of doubt.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Correction {
     pub unsynced_period: UnsyncedPeriod,
     pub step: Span,
@@ -24,51 +19,71 @@ pub struct Correction {
     pub except: Vec<u64>,
 }
 
-/// The record as it leaves the gateway: moved and without its mark, if `find` has a correction that covers it.
-pub fn correct(
-    json: String,
-    mark: Option<Unsynced>,
-    find: impl Fn(UnsyncedPeriod) -> Result<Option<Correction>>,
-) -> Result<String> {
-    let Some(mark) = mark else { return Ok(json) };
-    let covers = |correction: &Correction| mark.first >= correction.from && !correction.except.contains(&mark.first);
-    let Some(correction) = find(mark.unsynced_period)?.filter(covers) else { return Ok(json) };
-    let at_step = mark.made_in.map(find).transpose()?.flatten().map_or(Span::ZERO, |then| then.step);
-    Ok(correction.apply(&json, at_step)?)
+/// What it takes to move a record once the clock that gave it its times is set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unsynced {
+    pub unsynced_period: UnsyncedPeriod,
+    /// The first record of the same window. All revisions move, or none does.
+    pub first: u64,
+    /// The stretch in which the record was made, which may be a later one.
+    pub made_in: Option<UnsyncedPeriod>,
 }
 
-impl Correction {
-    fn apply(&self, json: &str, at_step: Span) -> serde_json::Result<String> {
-        let mut record: BTreeMap<String, Box<RawValue>> = serde_json::from_str(json)?;
-        record.remove("unsynced");
-        for (name, value) in &mut record {
-            let time = || serde_json::from_str::<EventTime>(value.get());
-            *value = match name.as_str() {
-                "at" => to_raw_value(&(time()? + at_step))?,
-                "time" | "start" | "end" => to_raw_value(&(time()? + self.step))?,
-                "replaces" => {
-                    let bounds: Vec<[EventTime; 2]> = serde_json::from_str(value.get())?;
-                    to_raw_value(&bounds.iter().map(|pair| pair.map(|time| time + self.step)).collect::<Vec<_>>())?
-                }
-                "data" => to_raw_value(&self.move_readings(serde_json::from_str(value.get())?))?,
-                // The engine's epochs are even, so a moved window can't land on one that stayed.
-                "epoch" if self.step != Span::ZERO => to_raw_value(&(time()?.0 | 1))?,
-                _ => continue,
-            };
+impl Unsynced {
+    /// Moves the record, if `find` has a correction that covers it.
+    pub fn correct<E>(
+        self,
+        record: &mut Record,
+        find: impl Fn(UnsyncedPeriod) -> Result<Option<Correction>, E>,
+    ) -> Result<(), E> {
+        let Some(correction) = find(self.unsynced_period)? else { return Ok(()) };
+        if self.first < correction.from || correction.except.contains(&self.first) {
+            return Ok(());
         }
-        serde_json::to_string(&record)
+        if let Some(made_in) = self.made_in.map(find).transpose()?.flatten() {
+            record.at = record.at + made_in.step;
+        }
+        record.unsynced = false;
+        move_times(&mut record.body, correction.step);
+        Ok(())
     }
+}
 
-    /// Those of a batch or a snapshot.
-    fn move_readings(&self, mut data: Value) -> Value {
-        let readings = data.get_mut("readings").and_then(Value::as_array_mut).into_iter().flatten();
-        let unmarked =
-            readings.filter_map(Value::as_object_mut).filter_map(|item| item.remove("unsynced").map(|_| item));
-        for (name, value) in unmarked.flatten() {
-            if let ("time" | "start" | "end", Some(time)) = (name.as_str(), value.as_i64()) {
-                *value = (EventTime(time) + self.step).0.into();
+fn move_times(body: &mut Body, step: Span) {
+    match body {
+        Body::Window(window) => {
+            window.start = window.start + step;
+            window.end = window.end + step;
+            for bounds in &mut window.replaces {
+                *bounds = (bounds.0 + step, bounds.1 + step);
+            }
+            // The engine's epochs are even, so a moved window can't land on one that stayed.
+            if step != Span::ZERO {
+                window.epoch |= 1;
             }
         }
-        data
+        Body::Event(output) | Body::Data(output) | Body::Health(output) => {
+            output.time = output.time + step;
+            move_readings(&mut output.data, step);
+        }
+        Body::Late { reading, .. } | Body::Outlier(reading) | Body::Reading(reading) => {
+            reading.time = reading.time + step
+        }
+        Body::Rejected(_) => {}
+    }
+}
+
+/// Moves the marked items of a batch or a snapshot.
+fn move_readings(data: &mut Value, step: Span) {
+    let Some(items) = data.get_mut("readings").and_then(Value::as_array_mut) else { return };
+    for item in items.iter_mut().filter_map(Value::as_object_mut) {
+        if item.remove("unsynced").is_none() {
+            continue;
+        }
+        for name in ["time", "start", "end"] {
+            if let Some(time) = item.get(name).and_then(Value::as_i64) {
+                item.insert(name.into(), (EventTime(time) + step).0.into());
+            }
+        }
     }
 }

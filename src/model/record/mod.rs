@@ -1,13 +1,19 @@
-//! Records: all that leaves the engine, and their JSON form.
+//! Records: all that leaves the engine. They keep these types until a sink encodes them.
+//!
+//! The serde attributes here give the JSON that users see. The stored form is in the gateway's schema.
 
-pub(crate) mod correction;
+mod correction;
+mod figures;
+mod json;
 
-use serde::ser::SerializeMap;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use super::limits;
-use super::reading::{Field, FieldName, Labels, Reading};
+use super::reading::{Field, Labels, Reading};
 use super::time::{EventTime, Span, Wall};
+
+pub use correction::{Correction, Unsynced};
+pub use figures::{AggregateValue, OrderedMap, WindowFields};
 
 /// The `rule` of events about the gateway itself. No configured rule may take this name.
 pub const GATEWAY_RULE: &str = "gateway";
@@ -21,10 +27,31 @@ pub struct Record {
     pub at: Wall,
     /// Its times were moved onto the gateway's clock.
     pub corrected: bool,
-    pub unsynced: Option<Unsynced>,
-    /// Those of its device.
+    /// Its times come from a gateway clock that was not set.
+    pub unsynced: bool,
+    /// The labels of its device.
     pub labels: Labels,
     pub body: Body,
+}
+
+impl Record {
+    /// The time by which a store files it: the start of a window, or the time of a reading or an event.
+    pub fn filed_under(&self) -> EventTime {
+        match &self.body {
+            Body::Window(window) => window.start,
+            Body::Event(output) | Body::Data(output) | Body::Health(output) => output.time,
+            Body::Late { reading, .. } | Body::Reading(reading) => reading.time,
+            // An outlier's own time is a glitch.
+            Body::Outlier(_) | Body::Rejected(_) => self.at.as_event_time(),
+        }
+    }
+}
+
+/// A record and who made it: all that goes upstream.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Publication {
+    pub origin: Origin,
+    pub record: Record,
 }
 
 /// Numbers a stretch of time in which the gateway's clock was unsynchronised, and off by one unknown amount.
@@ -32,17 +59,7 @@ pub struct Record {
 #[serde(transparent)]
 pub struct UnsyncedPeriod(pub u32);
 
-/// What it takes to move a record once the clock that gave it its times is set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Unsynced {
-    pub unsynced_period: UnsyncedPeriod,
-    /// The first record of the same window. All revisions move, or none does.
-    pub first: u64,
-    /// The stretch in which the record was made, which may be a later one.
-    pub made_in: Option<UnsyncedPeriod>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Body {
     Window(Window),
@@ -61,7 +78,7 @@ pub enum Body {
 }
 
 /// What a function, or the gateway itself, has to say.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FunctionOutput {
     pub rule: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,7 +96,7 @@ pub enum Urgency {
 }
 
 /// Input that a source could not take, or on which a call of a function failed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rejection {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<String>,
@@ -138,6 +155,14 @@ impl Body {
         }
     }
 
+    /// The key of its rule's instance, or else its device.
+    pub fn key(&self) -> Option<&str> {
+        match self {
+            Body::Rejected(rejection) => rejection.key.as_deref().or(rejection.device.as_deref()),
+            other => Some(other.address().1),
+        }
+    }
+
     /// The rule and key that place it in a topic. A record that no rule made has its source for a rule.
     pub fn address(&self) -> (&str, &str) {
         match self {
@@ -155,12 +180,12 @@ impl Body {
 }
 
 /// One reading, forwarded by itself.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ReadingRecord {
     pub source: String,
     pub device: String,
     pub time: EventTime,
-    #[serde(serialize_with = "fields_as_object")]
+    #[serde(with = "json::fields")]
     pub fields: Vec<Field>,
 }
 
@@ -170,7 +195,7 @@ impl ReadingRecord {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Window {
     pub rule: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -181,18 +206,15 @@ pub struct Window {
     pub end: EventTime,
     pub pane: Pane,
     pub revision: u64,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replaces: Vec<(EventTime, EventTime)>,
     pub fields: WindowFields,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skew_ms: Option<Span>,
 }
 
-/// By field, and then by aggregate.
-pub type WindowFields = OrderedMap<FieldName, OrderedMap<FieldName, AggregateValue>>;
-
 /// Why a window was sent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Pane {
     Early,
@@ -201,55 +223,8 @@ pub enum Pane {
     Late,
 }
 
-/// The value of one aggregate.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-#[serde(untagged)]
-pub enum AggregateValue {
-    Count(u64),
-    Number(f64),
-    /// Written as `null`: the deviation of one value, the mean of texts, a sum beyond the range of a float.
-    Undefined,
-}
-
-impl AggregateValue {
-    pub fn number(self) -> Option<f64> {
-        match self {
-            AggregateValue::Count(count) => Some(count as f64),
-            AggregateValue::Number(number) => Some(number),
-            AggregateValue::Undefined => None,
-        }
-    }
-}
-
-impl From<Option<f64>> for AggregateValue {
-    fn from(number: Option<f64>) -> AggregateValue {
-        number.filter(|number| number.is_finite()).map_or(AggregateValue::Undefined, AggregateValue::Number)
-    }
-}
-
-/// A JSON object that keeps its order.
-#[derive(Clone, Debug, PartialEq)]
-pub struct OrderedMap<K, V>(pub Vec<(K, V)>);
-
-impl<K: Serialize, V: Serialize> Serialize for OrderedMap<K, V> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
-    }
-}
-
-fn fields_as_object<S: Serializer>(fields: &[Field], serializer: S) -> Result<S::Ok, S::Error> {
-    let mut object = serializer.serialize_map(Some(fields.len()))?;
-    for field in fields {
-        match &field.text {
-            Some(text) => object.serialize_entry(&field.name, text)?,
-            None => object.serialize_entry(&field.name, &field.number)?,
-        }
-    }
-    object.end()
-}
-
 /// Who made a record.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Origin {
     pub gateway: String,
     /// The store's random id.
@@ -259,33 +234,5 @@ pub struct Origin {
 impl Origin {
     pub fn record_id(&self, sequence: u64) -> String {
         format!("{:016x}-{sequence}", self.store)
-    }
-}
-
-impl Record {
-    pub fn to_json(&self, origin: &Origin) -> serde_json::Result<String> {
-        #[derive(Serialize)]
-        struct Json<'a> {
-            id: String,
-            gateway: &'a str,
-            at: Wall,
-            #[serde(flatten)]
-            body: &'a Body,
-            #[serde(skip_serializing_if = "Option::is_none")]
-            labels: Option<OrderedMap<FieldName, String>>,
-            #[serde(skip_serializing_if = "std::ops::Not::not")]
-            corrected: bool,
-            #[serde(skip_serializing_if = "std::ops::Not::not")]
-            unsynced: bool,
-        }
-        serde_json::to_string(&Json {
-            id: origin.record_id(self.sequence),
-            gateway: &origin.gateway,
-            at: self.at,
-            body: &self.body,
-            labels: (!self.labels.is_empty()).then(|| OrderedMap(self.labels.clone())),
-            corrected: self.corrected,
-            unsynced: self.unsynced.is_some(),
-        })
     }
 }

@@ -19,7 +19,10 @@ const RESERVE_BYTES: u64 = 1 << 20;
 const CACHE_BYTES: usize = 4 << 20;
 
 /// An open database that has passed its checks.
-pub struct Opened(pub(super) Database);
+pub struct Opened {
+    pub(super) database: Database,
+    pub(super) format: u64,
+}
 
 /// Where a store lives.
 pub trait Disk {
@@ -52,8 +55,8 @@ impl Opened {
         if is_new {
             tables::initialise(&database)?;
         }
-        tables::check_format(&database)?;
-        Ok(Opened(database))
+        let format = tables::read_format(&database)?;
+        Ok(Opened { database, format })
     }
 }
 
@@ -83,7 +86,7 @@ impl StateDir {
     /// The file gets its name only when it is whole, so a power cut now can't leave one that looks damaged.
     fn create_database(&self) -> Result<()> {
         const DRAFT: &str = "state.new";
-        Opened::on_backend(redb::backends::FileBackend::new(self.create_private(DRAFT)?))?.0.close()?;
+        Opened::on_backend(redb::backends::FileBackend::new(self.create_private(DRAFT)?))?.database.close()?;
         fs::rename(self.path.join(DRAFT), self.path.join(DATABASE_FILE))?;
         self.directory.sync_all()?;
         // The directory may be new too. Its parent need not be ours to read, and then it isn't.
@@ -107,7 +110,7 @@ impl Disk for StateDir {
             rustix::fs::fadvise(&file, 0, None, Advice::DontNeed).map_err(io::Error::from)?;
         }
         if file.metadata()?.len() == 0 {
-            return Err(StateError::Damaged("it is empty".into()));
+            return Err(StateError::Corrupt("it is empty".into()));
         }
         let guarded = Guarded::new(file);
         let opened = Opened::on_backend(guarded.clone())?;

@@ -1,10 +1,12 @@
 //! Changed rows that are not in the keyed table yet.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use serde_bytes::{ByteBuf, Bytes};
+use serde_bytes::Bytes;
 
+use crate::storage::schema::LogEntry;
 use crate::storage::{End, Result, StateError, codec, walk};
 
 /// What an entry of the map and its two allocations take beside their contents.
@@ -62,15 +64,17 @@ impl Memtable {
 
     /// As an entry of the log. Neighbouring rows are much alike, so compressing it saves about half of the wear.
     pub fn encode(&self) -> Result<Vec<u8>> {
-        let changes = self.rows.iter().map(|(key, change)| (Bytes::new(key), change.as_deref().map(Bytes::new)));
-        Ok(lz4_flex::block::compress_prepend_size(&codec::encode(&changes.collect::<Vec<_>>())?))
+        let changes = self.rows.iter().map(|(key, change)| {
+            (Cow::Borrowed(Bytes::new(key)), change.as_deref().map(|value| Cow::Borrowed(Bytes::new(value))))
+        });
+        Ok(lz4_flex::block::compress_prepend_size(&codec::encode(&LogEntry(changes.collect()))?))
     }
 
     pub fn decode(entry: &[u8]) -> Result<impl Iterator<Item = (Box<[u8]>, Change)> + use<>> {
         let entry = lz4_flex::block::decompress_size_prepended(entry);
-        let entry = entry.map_err(|error| StateError::Damaged(format!("the log can't be unpacked: {error}")))?;
-        let changes: Vec<(ByteBuf, Option<ByteBuf>)> = codec::decode(&entry)?;
-        let boxed = |bytes: ByteBuf| bytes.into_vec().into_boxed_slice();
+        let entry = entry.map_err(|error| StateError::Bug(format!("the log can't be unpacked: {error}")))?;
+        let LogEntry(changes) = codec::decode(&entry)?;
+        let boxed = |bytes: Cow<Bytes>| bytes.into_owned().into_vec().into_boxed_slice();
         Ok(changes.into_iter().map(move |(key, value)| (boxed(key), value.map(boxed))))
     }
 }

@@ -75,10 +75,14 @@ pub struct Store {
     commits: u64,
     checkpoint: Option<Checkpoint>,
     limits: CheckpointLimits,
+    /// The version of the format that the file had when it was opened.
+    format: u64,
+    /// The next commit marks the file as being of the present format.
+    is_upgrading: bool,
 }
 
 impl Store {
-    pub fn open(Opened(database): Opened, limits: CheckpointLimits) -> Result<Store> {
+    pub fn open(Opened { database, format }: Opened, limits: CheckpointLimits) -> Result<Store> {
         let log = database.begin_read()?.open_table(LOG)?;
         let mut store = Store {
             view: Some(View::of(&database)?),
@@ -92,6 +96,8 @@ impl Store {
             commits: 0,
             checkpoint: None,
             limits,
+            format,
+            is_upgrading: false,
         };
         let mut entry = Vec::new();
         for piece in log.range(..)? {
@@ -106,6 +112,16 @@ impl Store {
         Ok(store)
     }
 
+    /// The version of the format that the file had when it was opened.
+    pub fn format(&self) -> u64 {
+        self.format
+    }
+
+    /// The next commit marks the file as being of the present format, which older programs refuse.
+    pub fn upgrade_format(&mut self) {
+        self.is_upgrading = true;
+    }
+
     /// The number of the last commit.
     pub fn commits(&self) -> u64 {
         self.commits
@@ -116,7 +132,7 @@ impl Store {
         self.pending.memory_bytes() + self.pending_record_bytes
     }
 
-    /// Adds a record to the outbox. It can be read once it is committed.
+    /// Adds a record to the outbox, or replaces the one with this number. It can be read once it is committed.
     pub fn append(&mut self, sequence: u64, record: Vec<u8>) {
         self.pending_record_bytes += record.len();
         self.pending_records.push((sequence, record));
@@ -154,6 +170,9 @@ impl Store {
             for (piece, number) in whole.iter().map(|piece| &piece[..]).chain([last]).zip(0..) {
                 log.insert(self.commits << PIECE_BITS | number, piece)?;
             }
+        }
+        if std::mem::take(&mut self.is_upgrading) {
+            tables::write_format(&transaction)?;
         }
         let is_more_unwanted = self.write_outbox(&transaction, unwanted)?;
         if may_checkpoint {

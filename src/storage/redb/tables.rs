@@ -2,11 +2,10 @@
 
 use std::io::{self, ErrorKind};
 
-use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition, TableError};
+use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition, TableError, WriteTransaction};
 
-use crate::storage::{Result, StateError};
-
-const FORMAT: u64 = 1;
+use crate::storage::schema::FORMAT;
+use crate::storage::{Incompatibility, Result, StateError};
 
 const META: TableDefinition<&[u8], u64> = TableDefinition::new("meta");
 const FORMAT_KEY: &[u8] = b"format";
@@ -32,38 +31,47 @@ impl View {
 /// Makes an empty database one of ours.
 pub(super) fn initialise(database: &Database) -> Result<()> {
     let transaction = database.begin_write()?;
-    transaction.open_table(META)?.insert(FORMAT_KEY, FORMAT)?;
+    write_format(&transaction)?;
     transaction.open_table(ROWS)?;
     transaction.open_table(LOG)?;
     transaction.open_table(OUTBOX)?;
     Ok(transaction.commit()?)
 }
 
-pub(super) fn check_format(database: &Database) -> Result<()> {
+pub(super) fn write_format(transaction: &WriteTransaction) -> Result<()> {
+    transaction.open_table(META)?.insert(FORMAT_KEY, FORMAT)?;
+    Ok(())
+}
+
+/// The version of the file's format, if this program can open or migrate it.
+pub(super) fn read_format(database: &Database) -> Result<u64> {
     let format = match database.begin_read()?.open_table(META) {
         Ok(meta) => meta.get(FORMAT_KEY)?.map(|format| format.value()),
         Err(TableError::Storage(error)) => return Err(error.into()),
         Err(_) => None,
     };
     match format {
-        Some(FORMAT) => Ok(()),
-        Some(newer) if newer > FORMAT => Err(StateError::Newer(newer)),
-        _ => Err(StateError::Damaged("it is a database, but not one of tidegate's".into())),
+        Some(known @ 1..=FORMAT) => Ok(known),
+        Some(newer) if newer > FORMAT => Err(Incompatibility::Newer(newer).into()),
+        _ => Err(Incompatibility::Foreign.into()),
     }
 }
 
 impl From<redb::Error> for StateError {
     fn from(error: redb::Error) -> StateError {
         match error {
-            redb::Error::DatabaseAlreadyOpen => StateError::InUse,
+            redb::Error::DatabaseAlreadyOpen | redb::Error::LockProtocolMismatch => StateError::InUse,
+            redb::Error::Corrupted(_) => StateError::Corrupt(error.to_string()),
             redb::Error::Io(error) if matches!(error.kind(), ErrorKind::InvalidData | ErrorKind::UnexpectedEof) => {
-                StateError::Damaged(error.to_string())
+                StateError::Corrupt(error.to_string())
             }
             redb::Error::Io(error) => StateError::Io(error),
-            redb::Error::PreviousIo | redb::Error::DatabaseClosed => {
+            redb::Error::Backend(_) | redb::Error::PreviousIo | redb::Error::DatabaseClosed => {
                 StateError::Io(io::Error::other(error.to_string()))
             }
-            _ => StateError::Damaged(error.to_string()),
+            // No tidegate has written the files of an older redb.
+            redb::Error::UpgradeRequired(_) => Incompatibility::Foreign.into(),
+            _ => StateError::Bug(error.to_string()),
         }
     }
 }

@@ -7,12 +7,15 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::gateway::OutboundRecord;
+use crate::model::record::{Body, Publication, Rejection, Window};
+use crate::model::time::EventTime;
 
 /// The data of a batch or a snapshot.
 const GATHERED: [&str; 6] = ["readings", "count", "reason", "device", "idle", "truncated"];
+const OWN_TAGS: [&str; 6] = ["gateway", "source", "key", "rule", "epoch", "time"];
 const NANOS_A_MILLI: i128 = 1_000_000;
 
 /// Percent-encodes what line protocol has no escape for, and puts a backslash before what it has one for.
@@ -35,9 +38,19 @@ struct Point<'a> {
 }
 
 impl<'a> Point<'a> {
-    fn tag(&mut self, name: &'a str, value: &Value) {
-        let text = value.as_str().map(String::from).or(value.as_i64().map(|number| number.to_string()));
-        self.tags.extend(text.filter(|text| !text.is_empty()).map(|text| (name, text)));
+    fn tag(&mut self, name: &'a str, text: &str) {
+        if !text.is_empty() {
+            self.tags.insert(name, text.into());
+        }
+    }
+
+    /// A label could change between two revisions, and as a tag would then make two points of one window.
+    fn label(&mut self, name: &'a str, text: &str, as_tags: &[String]) {
+        if as_tags.iter().any(|tag| tag == name) && !OWN_TAGS.contains(&name) {
+            self.tag(name, text);
+        } else {
+            self.field(&format!("label.{name}"), &text.into());
+        }
     }
 
     fn field(&mut self, name: &str, value: &Value) {
@@ -62,18 +75,6 @@ impl<'a> Point<'a> {
         self.fields.insert(if is_kept { format!("field.{name}") } else { name }, text);
     }
 
-    /// A label could change between two revisions, and as a tag would then make two points of one window.
-    fn labels(&mut self, labels: &'a Value, as_tags: &[String]) {
-        for (name, value) in labels.as_object().into_iter().flatten() {
-            match as_tags.contains(name)
-                && !["gateway", "source", "key", "rule", "epoch", "time"].contains(&name.as_str())
-            {
-                true => self.tag(name, value),
-                false => self.field(&format!("label.{name}"), value),
-            }
-        }
-    }
-
     fn write(&self, measurement: &str, nanos: i128, lines: &mut String) {
         escape(measurement, ", ", lines);
         for (name, value) in &self.tags {
@@ -91,76 +92,135 @@ impl<'a> Point<'a> {
     }
 }
 
-fn nanos(time: &Value) -> i128 {
-    i128::from(time.as_i64().unwrap_or_default()) * NANOS_A_MILLI
+fn nanos(time: EventTime) -> i128 {
+    i128::from(time.0) * NANOS_A_MILLI
+}
+
+/// The time of a point that only its own repeat may overwrite. `item` tells apart the points of one record.
+fn unique_nanos(time: EventTime, sequence: u64, item: u64) -> i128 {
+    nanos(time) + i128::from(sequence.wrapping_add(item.wrapping_mul(7919))) % NANOS_A_MILLI
 }
 
 pub(crate) fn write(outbound: &OutboundRecord, as_tags: &[String], lines: &mut String) {
-    let record: Value = serde_json::from_slice(&outbound.json).unwrap_or_default();
+    let Publication { origin, record } = &*outbound.publication;
+    let (rule, key) = record.body.address();
     let mut point = Point::default();
-    ["gateway", "source", "epoch"].into_iter().for_each(|name| point.tag(name, &record[name]));
-    point.tag("key", &outbound.key.as_str().into());
-    point.labels(&record["labels"], as_tags);
-    let measurement =
-        if ["window", "data"].contains(&outbound.kind.as_str()) { &outbound.rule } else { &outbound.kind };
-    if *measurement != outbound.rule {
-        point.tag("rule", &record["rule"]);
+    point.tag("gateway", &origin.gateway);
+    point.tag("source", record.body.sender().0.unwrap_or_default());
+    point.tag("key", key);
+    if let Body::Window(window) = &record.body {
+        point.tag("epoch", &window.epoch.to_string());
     }
-    if outbound.kind == "window" {
-        return window(&record, point, measurement, lines);
+    for (name, text) in &record.labels {
+        point.label(name, text, as_tags);
     }
-    let own_nanos = |time: &Value, item: u64| {
-        nanos(time) + i128::from(outbound.sequence.wrapping_add(item.wrapping_mul(7919))) % NANOS_A_MILLI
-    };
-    // Those of a batch or a snapshot are points of their own.
-    let is_item = |item: &Value| item["time"].is_i64() && item["device"].is_string() && item["fields"].is_object();
-    let mut data = record["data"].clone();
-    if let Some(items) =
-        record["data"]["readings"].as_array().filter(|items| !items.is_empty() && items.iter().all(is_item))
-    {
-        for (item, number) in items.iter().zip(0..) {
-            let mut point = point.clone();
-            point.tag("source", &item["source"]);
-            point.tag("key", &item["device"]);
-            point.tag("epoch", &item["epoch"]);
-            point.labels(&item["labels"], as_tags);
-            point.field("", &item["fields"]);
-            match item.get("start") {
-                Some(start) => point.write(measurement, nanos(start), lines),
-                None => point.write(measurement, own_nanos(&item["time"], number), lines),
+
+    let measurement = if matches!(record.body, Body::Window(_) | Body::Data(_)) { rule } else { record.body.kind() };
+    let has_rule =
+        !matches!(record.body, Body::Outlier(_) | Body::Reading(_) | Body::Rejected(Rejection { rule: None, .. }));
+    if has_rule && measurement != rule {
+        point.tag("rule", rule);
+    }
+
+    match &record.body {
+        Body::Window(window) => return write_window(window, point, measurement, lines),
+        Body::Event(output) | Body::Data(output) | Body::Health(output) => {
+            let Some(items) = items_of(&output.data) else {
+                point.field("", &output.data);
+                return point.write(measurement, unique_nanos(output.time, outbound.sequence, 0), lines);
+            };
+            for (item, number) in items.iter().zip(0..) {
+                let time = item.start.map_or(unique_nanos(item.time, outbound.sequence, number), nanos);
+                item.point(point.clone(), as_tags).write(measurement, time, lines);
+            }
+            // What a script has put beside the items is a point too.
+            let rest =
+                output.data.as_object().into_iter().flatten().filter(|(name, _)| !GATHERED.contains(&name.as_str()));
+            let rest = Map::from_iter(rest.map(|(name, value)| (name.clone(), value.clone())));
+            if rest.is_empty() {
+                return;
+            }
+            point.field("", &rest.into());
+        }
+        Body::Late { reading, .. } | Body::Outlier(reading) | Body::Reading(reading) => {
+            for field in &reading.fields {
+                point.field(&field.name, &field.to_json());
+            }
+            // An outlier's own time may be beyond what InfluxDB takes.
+            if matches!(record.body, Body::Outlier(_)) {
+                point.field("stamp", &reading.time.0.into());
             }
         }
-        // What a script has put beside them is a point too.
-        data.as_object_mut().into_iter().for_each(|rest| rest.retain(|name, _| !GATHERED.contains(&name.as_str())));
-        if data.as_object().is_none_or(|rest| rest.is_empty()) {
-            return;
+        Body::Rejected(rejection) => {
+            point.field("topic", &rejection.topic.as_deref().into());
+            point.field("reason", &rejection.reason.as_str().into());
+            point.field("payload", &rejection.payload.as_str().into());
         }
     }
-    [&data, &record["fields"]].into_iter().for_each(|part| point.field("", part));
-    ["topic", "reason", "payload"].into_iter().for_each(|name| point.field(name, &record[name]));
-    // An outlier's own time may be beyond what InfluxDB takes.
-    let is_timeless = ["outlier", "rejected"].contains(&outbound.kind.as_str());
-    if is_timeless {
-        point.field("stamp", &record["time"]);
-    }
-    point.write(measurement, own_nanos(&record[if is_timeless { "at" } else { "time" }], 0), lines);
+    point.write(measurement, unique_nanos(record.filed_under(), outbound.sequence, 0), lines);
 }
 
-fn window(record: &Value, mut point: Point, measurement: &str, lines: &mut String) {
-    let replaced = record["replaces"].as_array().into_iter().flatten().map(|bounds| &bounds[0]);
-    for start in replaced.filter(|start| **start != record["start"]) {
+/// A reading in a batch or a snapshot, which is a point of its own.
+struct Item<'a> {
+    json: &'a Value,
+    device: &'a str,
+    time: EventTime,
+    /// Present if the item stands for a window.
+    start: Option<EventTime>,
+}
+
+/// Absent unless the data has a list of such readings.
+fn items_of(data: &Value) -> Option<Vec<Item<'_>>> {
+    let readings = data["readings"].as_array().filter(|readings| !readings.is_empty())?;
+    readings.iter().map(Item::of).collect()
+}
+
+impl<'a> Item<'a> {
+    fn of(json: &'a Value) -> Option<Item<'a>> {
+        json["fields"].as_object()?;
+        Some(Item {
+            json,
+            device: json["device"].as_str()?,
+            time: EventTime(json["time"].as_i64()?),
+            start: json["start"].as_i64().map(EventTime),
+        })
+    }
+
+    fn point(&self, mut point: Point<'a>, as_tags: &[String]) -> Point<'a> {
+        point.tag("source", self.json["source"].as_str().unwrap_or_default());
+        point.tag("key", self.device);
+        if let Some(epoch) = self.json["epoch"].as_i64() {
+            point.tag("epoch", &epoch.to_string());
+        }
+        for (name, value) in self.json["labels"].as_object().into_iter().flatten() {
+            match value.as_str() {
+                Some(text) => point.label(name, text, as_tags),
+                None => point.field(&format!("label.{name}"), value),
+            }
+        }
+        point.field("", &self.json["fields"]);
+        point
+    }
+}
+
+fn write_window(window: &Window, mut point: Point, measurement: &str, lines: &mut String) {
+    // A point can't be deleted, so a replaced session gets zero for all that adds up.
+    for (start, _) in window.replaces.iter().filter(|(start, _)| *start != window.start) {
         let mut emptied = Point { tags: point.tags.clone(), ..Point::default() };
-        for (field, figures) in record["fields"].as_object().into_iter().flatten() {
-            let adding =
-                ["count", "sum", "increase"].into_iter().filter(|name| *name == "count" || figures.get(name).is_some());
-            adding.for_each(|name| emptied.field(&format!("{field}.{name}"), &0.into()));
+        for (field, figures) in &window.fields.0 {
+            let adding = figures.0.iter().map(|(name, _)| &**name).filter(|name| ["sum", "increase"].contains(name));
+            for name in adding.chain(["count"]) {
+                emptied.field(&format!("{field}.{name}"), &0.into());
+            }
         }
         emptied.field("replaced", &true.into());
-        emptied.write(measurement, nanos(start), lines);
+        emptied.write(measurement, nanos(*start), lines);
     }
-    point.field("", &record["fields"]);
-    ["end", "revision", "skew_ms"].into_iter().for_each(|name| point.field(name, &record[name]));
-    point.write(measurement, nanos(&record["start"]), lines);
+    point.field("", &window.fields.to_json());
+    point.field("end", &window.end.0.into());
+    point.field("revision", &window.revision.into());
+    point.field("skew_ms", &window.skew_ms.map(|skew| skew.0).into());
+    point.write(measurement, nanos(window.start), lines);
 }
 
 #[cfg(test)]
@@ -169,16 +229,12 @@ mod tests {
 
     use super::*;
 
-    fn lines(record: Value) -> String {
-        let text = |name: &str| record[name].as_str().unwrap().to_owned();
-        let outbound = OutboundRecord {
-            sequence: 7,
-            ahead: false,
-            kind: text("type"),
-            rule: text("rule"),
-            key: text("key"),
-            json: record.to_string().into(),
-        };
+    /// The lines of a record that has these keys beside the usual ones.
+    fn lines(mut record: Value) -> String {
+        record["id"] = "0-7".into();
+        record["gateway"] = "g".into();
+        record["at"] = 0.into();
+        let outbound = OutboundRecord::new(7, false, serde_json::from_value(record).unwrap()).unwrap();
         let mut lines = String::new();
         write(&outbound, &["site".into()], &mut lines);
         lines
@@ -187,42 +243,37 @@ mod tests {
     #[test]
     fn a_session_empties_those_that_it_replaces_unless_it_overwrites_them() {
         let session = json!({ "type": "window", "rule": "w", "key": "d", "epoch": 2, "start": 1, "end": 9, "revision": 0,
-            "replaces": [[1, 3], [5, 9]], "labels": { "site": "n", "fw": "1" }, "fields": { "t": { "count": 3, "mean": 1.5, "stddev": null } } });
-        let expected = "w,epoch=2,key=d,site=n replaced=1,t.count=0 5000000\n\
-                        w,epoch=2,key=d,site=n end=9,label.fw.text=\"1\",revision=0,t.count=3,t.mean=1.5 1000000\n";
+            "pane": "on_time", "replaces": [[1, 3], [5, 9]], "labels": { "site": "n", "fw": "1" },
+            "fields": { "t": { "count": 3, "mean": 1.5, "stddev": null } } });
+        let expected = "w,epoch=2,gateway=g,key=d,site=n replaced=1,t.count=0 5000000\n\
+                        w,epoch=2,gateway=g,key=d,site=n end=9,label.fw.text=\"1\",revision=0,t.count=3,t.mean=1.5 1000000\n";
         assert_eq!(lines(session), expected);
     }
 
     #[test]
     fn names_stay_text_and_a_field_keeps_its_type() {
-        let event = json!({ "type": "event", "rule": "r", "key": "a b,c=\\\nx y=1", "time": 5, "data": { "time": true, "v": "\"\n", "w": [2] } });
-        let expected = "event,key=a\\ b\\,c\\=%5C%0Ax\\ y\\=1,rule=r field.time=1,v.text=\"\\\" \",w.0=2 5000007\n";
+        let event = json!({ "type": "event", "rule": "r", "key": "a b,c=\\\nx y=1", "time": 5,
+            "data": { "time": true, "v": "\"\n", "w": [2] } });
+        let expected =
+            "event,gateway=g,key=a\\ b\\,c\\=%5C%0Ax\\ y\\=1,rule=r field.time=1,v.text=\"\\\" \",w.0=2 5000007\n";
         assert_eq!(lines(event), expected);
     }
 
     #[test]
     fn nothing_beside_a_list_of_readings_is_lost_and_no_field_has_two_types() {
-        let lines = |data: Value| {
-            let json = json!({ "time": 0, "data": data }).to_string().into();
-            let (outbound, mut lines) = (
-                OutboundRecord {
-                    sequence: 0,
-                    ahead: false,
-                    kind: "data".into(),
-                    rule: "r".into(),
-                    key: "k".into(),
-                    json,
-                },
-                String::new(),
-            );
-            write(&outbound, &[], &mut lines);
-            lines
-        };
-        assert_eq!(lines(json!({ "verdict": 7, "readings": [] })), "r,key=k verdict=7 0\n");
+        let lines = |data: Value| lines(json!({ "type": "data", "rule": "r", "key": "k", "time": 0, "data": data }));
+        assert_eq!(lines(json!({ "verdict": 7, "readings": [] })), "r,gateway=g,key=k verdict=7 7\n");
         let item = json!({ "device": "d", "time": 1, "start": 0, "epoch": 4, "fields": { "a": { "text": 5 } } });
         assert_eq!(
             lines(json!({ "verdict": 7, "readings": [item] })),
-            "r,epoch=4,key=d a.text.number=5 0\nr,key=k verdict=7 0\n"
+            "r,epoch=4,gateway=g,key=d a.text.number=5 0\nr,gateway=g,key=k verdict=7 7\n"
         );
+    }
+
+    #[test]
+    fn a_name_that_a_json_library_reserves_is_an_ordinary_field() {
+        let reading = json!({ "type": "reading", "source": "s", "device": "d", "time": 0,
+            "fields": { "$serde_json::private::RawValue": 1.0, "temp": 21.0 } });
+        assert_eq!(lines(reading), "reading,gateway=g,key=d,source=s $serde_json::private::RawValue=1.0,temp=21.0 7\n");
     }
 }

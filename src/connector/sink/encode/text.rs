@@ -3,34 +3,61 @@
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
+use crate::model::record::{Body, Pane, Record};
+use crate::model::time::{EventTime, Span};
 use crate::util::readable::harmless;
 
 /// A smaller skew is delay as likely as not, and a larger one belongs to an uptime counter or a clock never set.
 const NOTABLE_SKEW_MS: std::ops::Range<i64> = 2000..365 * 86_400_000;
 
-pub(crate) fn line(json: &[u8], zone: &TimeZone) -> String {
-    let record: Value = serde_json::from_slice(json).unwrap_or_default();
-    let text = |names: &[&str]| names.iter().find_map(|name| record[name].as_str()).unwrap_or("-");
-    let (kind, rule, key) = (text(&["type"]), text(&["rule", "source"]), text(&["key", "device", "topic"]));
-    let why = Value::from(format!("{}: {}", text(&["reason"]), record["payload"]));
-    let time = |name: &str| {
-        let time = record[name].as_i64().and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok());
-        time.map(|time| zone.to_datetime(time)).unwrap_or_default()
+pub(crate) fn line(record: &Record, zone: &TimeZone) -> String {
+    let local = |time: EventTime, pattern: &str| {
+        let time = jiff::Timestamp::from_millisecond(time.0).map(|time| zone.to_datetime(time));
+        time.unwrap_or_default().strftime(pattern).to_string()
     };
-    let (when, what) = match kind {
-        "rejected" => (time("at").strftime("%F %T").to_string(), &why),
-        "window" => (format!("{}-{}", time("start").strftime("%T"), time("end").strftime("%T")), &record["fields"]),
-        "event" | "data" | "health" => (time("time").strftime("%T").to_string(), &record["data"]),
-        _ => (time("time").strftime("%F %T").to_string(), &record["fields"]),
+    let (rule, mut key) = record.body.address();
+    let (when, what) = match &record.body {
+        Body::Window(window) => {
+            (format!("{}-{}", local(window.start, "%T"), local(window.end, "%T")), describe(&window.fields.to_json()))
+        }
+        Body::Event(output) | Body::Data(output) | Body::Health(output) => {
+            (local(output.time, "%T"), describe(&output.data))
+        }
+        Body::Late { reading, .. } | Body::Outlier(reading) | Body::Reading(reading) => {
+            let fields = reading.fields.iter().map(|field| (&*field.name, field.to_json()));
+            (local(reading.time, "%F %T"), describe(&fields.collect()))
+        }
+        Body::Rejected(rejection) => {
+            key = record.body.key().or(rejection.topic.as_deref()).unwrap_or("-");
+            (
+                local(record.at.as_event_time(), "%F %T"),
+                format!("{}: {}", rejection.reason, Value::from(rejection.payload.as_str())),
+            )
+        }
     };
-    let mut notes = Vec::from_iter(record["pane"].as_str().filter(|pane| *pane != "on_time").map(String::from));
-    if let Some(skew) = record["skew_ms"].as_i64().filter(|skew| NOTABLE_SKEW_MS.contains(&skew.saturating_abs())) {
-        let seconds = jiff::SignedDuration::from_secs((skew as f64 / 1000.0).abs().round() as i64);
-        notes.push(format!("clock {seconds:#} {}", if skew < 0 { "behind" } else { "ahead" }));
-    }
-    notes.extend(["corrected", "unsynced"].into_iter().filter(|mark| record[mark] == true).map(String::from));
+    let notes = notes(record);
     let notes = if notes.is_empty() { String::new() } else { format!("  ({})", notes.join(", ")) };
-    harmless(&format!("{kind:<8} {rule:<10} {key:<12} {when:<19}  {}{notes}", describe(what)))
+    harmless(&format!("{:<8} {rule:<10} {key:<12} {when:<19}  {what}{notes}", record.body.kind()))
+}
+
+/// What is unusual about a record.
+fn notes(record: &Record) -> Vec<String> {
+    let mut notes = Vec::new();
+    if let Body::Window(window) = &record.body {
+        match window.pane {
+            Pane::OnTime => {}
+            Pane::Early => notes.push("early".into()),
+            Pane::Idle => notes.push("idle".into()),
+            Pane::Late => notes.push("late".into()),
+        }
+        if let Some(skew) = window.skew_ms.filter(|skew| NOTABLE_SKEW_MS.contains(&skew.abs().0)) {
+            let seconds = jiff::SignedDuration::from_secs((skew.abs().0 + 500) / 1000);
+            notes.push(format!("clock {seconds:#} {}", if skew < Span::ZERO { "behind" } else { "ahead" }));
+        }
+    }
+    notes.extend(record.corrected.then(|| "corrected".into()));
+    notes.extend(record.unsynced.then(|| "unsynced".into()));
+    notes
 }
 
 pub(crate) fn describe(value: &Value) -> String {

@@ -6,8 +6,9 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use super::FileSink;
+use super::settings::AtLimit;
 use crate::gateway::OutboundRecord;
-use crate::plan::{AtLimit, FileSink};
 
 const FILE_NAME: &str = "records.jsonl";
 /// One look through the folders finds so many of the oldest files.

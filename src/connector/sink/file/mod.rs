@@ -1,30 +1,24 @@
 //! The `file` sink: JSON lines, in folders by event time. A record is reported delivered once it is synced.
 
 mod archive;
+mod settings;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use archive::Archive;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
 
 use super::SinkContext;
 use crate::gateway::{OutboundRecord, Report};
-use crate::plan::FileSink;
 
-pub(crate) const FOLDER_VARIABLES: [&str; 6] = ["date", "hour", "gateway", "type", "rule", "key"];
+pub(super) use settings::FileSink;
+
+const FOLDER_VARIABLES: [&str; 6] = ["date", "hour", "gateway", "type", "rule", "key"];
 /// Without a dot or a slash, no name leads out of a folder.
 const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 /// Two names of this length fit into one of a file system's.
 const LONGEST_NAME: usize = 90;
-
-#[derive(Default, Deserialize)]
-struct Times {
-    start: Option<i64>,
-    time: Option<i64>,
-    at: i64,
-}
 
 fn folder_name(name: &str) -> String {
     let encoded = utf8_percent_encode(name, UNSAFE).to_string();
@@ -36,9 +30,7 @@ fn folder_name(name: &str) -> String {
 }
 
 fn folder_of(outbound: &OutboundRecord, settings: &FileSink, gateway: &str) -> PathBuf {
-    let Times { start, time, at } = serde_json::from_slice(&outbound.json).unwrap_or_default();
-    // An outlier's own time is a glitch.
-    let millis = start.or(time).filter(|_| outbound.kind != "outlier").unwrap_or(at);
+    let millis = outbound.record().filed_under().0;
     let time = jiff::Timestamp::from_millisecond(millis).unwrap_or_default();
     let mut folder = String::new();
     // The configuration has been checked for other variables.
@@ -50,7 +42,7 @@ fn folder_of(outbound: &OutboundRecord, settings: &FileSink, gateway: &str) -> P
     folder.into()
 }
 
-pub(super) async fn run(mut context: SinkContext, settings: FileSink) {
+async fn run(mut context: SinkContext, settings: FileSink) {
     let (mut retry, mut archive) = (context.retry(5), None);
     context.report(Report::Connected(true)).await;
     while let Some(records) = context.records.recv().await {

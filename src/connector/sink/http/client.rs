@@ -12,8 +12,9 @@ use hyper_util::rt::TokioIo;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use super::HttpSink;
+use super::settings::BodyFormat;
 use crate::net;
-use crate::plan::{BodyFormat, HttpSink};
 
 /// More of a reply is not read.
 pub(super) const LARGEST_REPLY: usize = 1 << 20;

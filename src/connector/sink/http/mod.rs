@@ -4,6 +4,7 @@
 //! the URL is wrong. So a record is set aside only if the server has lately taken another, the *witness*.
 
 mod client;
+mod settings;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use client::{HttpClient, HttpResponse};
 use hyper::StatusCode;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
+use settings::BodyFormat;
 use tokio::time::Instant;
 
 use super::SinkContext;
@@ -20,7 +22,8 @@ use super::batch::{self, Batcher, Next};
 use super::encode::influx;
 use crate::connector::task::Retry;
 use crate::gateway::{OutboundRecord, Report};
-use crate::plan::{BodyFormat, HttpSink};
+
+pub(super) use settings::HttpSink;
 
 /// The gateway says nothing if it has no witness.
 const PROBE_WITHIN: Duration = Duration::from_millis(200);
@@ -229,11 +232,10 @@ fn possible_secrets(settings: &HttpSink) -> Vec<String> {
     secrets
 }
 
-/// What a script gets for a reply.
-fn message(request: &OutboundRecord, reply: HttpResponse) -> Value {
-    let parsed =
-        |bytes: &[u8]| serde_json::from_slice(bytes).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(bytes)));
-    let mut message = json!({ "status": reply.status.as_u16() });
-    (message["reply"], message["record"]) = (reply.body.as_deref().map_or(Value::Null, parsed), parsed(&request.json));
-    message
+/// What a script gets for a reply. A body that is no JSON is text.
+fn message(request: &OutboundRecord, response: HttpResponse) -> Value {
+    let reply = response
+        .body
+        .map(|bytes| serde_json::from_slice(&bytes).unwrap_or_else(|_| Value::from(String::from_utf8_lossy(&bytes))));
+    json!({ "status": response.status.as_u16(), "reply": reply, "record": request.publication })
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::Modbus;
 use super::request::Read;
-use crate::connector::source::endpoint::{self, read_some};
+use crate::connector::source::endpoint::{self, Endpoint, read_some};
 use crate::net::Connection;
-use crate::plan::{Endpoint, Modbus};
 
 const CRC: crc::Crc<u16> = crc::Crc::<u16>::new(&crc::CRC_16_MODBUS);
 const EXCEPTION: u8 = 0x80;

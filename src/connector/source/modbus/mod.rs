@@ -1,25 +1,29 @@
-//! The `modbus` source: polls each unit in turn, and hands the gateway one JSON object for each.
+//! The `modbus` source: polls each unit in turn, and hands the gateway the values of each.
 //!
 //! An RTU answer doesn't say which request it is for. So a unit that has missed one is first sent a *probe*, whose
 //! answer has another length than any real one. A unit answers in order, so after that no late answer is left.
 
 mod bus;
+mod register;
 mod request;
+mod settings;
 
 use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
 use bus::{Bus, Response};
+use register::Register;
 use request::Read;
-use serde_json::{Map, Value};
 use tokio::time::{Instant, MissedTickBehavior, interval};
 
-use super::{SourceContext, endpoint};
-use crate::decode::{Calibration, number};
+use super::SourceContext;
+use super::endpoint::{self, Endpoint};
 use crate::gateway::Event;
-use crate::plan::{Endpoint, Modbus, Register};
+use crate::model::value::Value;
 use crate::util::throttle::{Throttle, throttled};
+
+pub(super) use settings::Modbus;
 
 const LONGEST_REST: Duration = Duration::from_secs(60);
 /// Probes take turns among so many lengths, so that the answer to an old one doesn't vouch for a new one.
@@ -107,14 +111,14 @@ fn meaning(code: u8) -> &'static str {
 
 impl Unit<'_> {
     async fn poll(&mut self, bus: &mut Bus<'_>, settings: &Modbus, context: &SourceContext) -> io::Result<()> {
-        let (source, topic, mut values) = (context.events.slot, self.number.to_string(), Map::new());
+        let (source, topic, mut values) = (context.events.slot, self.number.to_string(), Vec::new());
         let mut has_answered = !self.is_in_doubt || self.probe(bus, settings).await?;
         for &read in if has_answered { &self.reads[..] } else { &[] } {
             match bus.ask(self.number, read).await? {
                 Response::Data(data) => {
                     self.open_probes = 0;
                     let named =
-                        |own: &Register| Some((own.name.clone(), value(own, read.value(own, &data)?, settings)));
+                        |own: &Register| Some((own.name.clone(), calibrated(own, read.value(own, &data)?, settings)));
                     values.extend(self.registers.iter().filter_map(named));
                 }
                 // It may be an old probe's, with this read's answer still to come.
@@ -142,7 +146,7 @@ impl Unit<'_> {
             }
         }
         if !values.is_empty() {
-            context.events.send(Event::Polled { source, topic, payload: Value::from(values).to_string() }).await;
+            context.events.send(Event::Polled { source, topic, values }).await;
         }
         self.note(has_answered, settings, context);
         Ok(())
@@ -189,9 +193,7 @@ impl Unit<'_> {
     }
 }
 
-fn value(register: &Register, raw: String, settings: &Modbus) -> Value {
-    match number(&raw).filter(|raw| !settings.missing.contains(raw)) {
-        Some(_) if register.calibration == Calibration::NONE => serde_json::from_str(&raw).unwrap_or_default(),
-        raw => raw.map(|raw| register.calibration.apply(raw)).into(),
-    }
+fn calibrated(register: &Register, raw: Option<Value>, settings: &Modbus) -> Option<Value> {
+    let raw = raw?.number().filter(|raw| !settings.missing.contains(&raw.to_float()))?;
+    register.calibration.apply(raw).map(Value::from)
 }

@@ -1,6 +1,7 @@
 //! Which reads cover a unit's registers, and the values in their answers.
 
-use crate::plan::{Register, RegisterTable, RegisterType, WordOrder};
+use super::register::{Register, RegisterTable, RegisterType, WordOrder};
+use crate::model::value::Value;
 
 /// The most registers, and bits, in one read.
 const MOST: (u16, u16) = (125, 2000);
@@ -23,13 +24,13 @@ impl Read {
         [self.table as u8, start_high, start_low, count_high, count_low]
     }
 
-    /// The register's raw value as text, which keeps every digit of 64 bits. Absent if this read doesn't cover it.
-    pub fn value(self, register: &Register, data: &[u8]) -> Option<String> {
+    /// The register's raw value. Absent if this read doesn't cover it, and `Some(None)` for a float that is no number.
+    pub fn value(self, register: &Register, data: &[u8]) -> Option<Option<Value>> {
         let at = usize::from(
             register.address.checked_sub(self.start).filter(|at| register.table == self.table && *at < self.count)?,
         );
         if self.table.has_bits() {
-            return Some((data.get(at / 8)? >> (at % 8) & 1).to_string());
+            return Some(Some(Value::Integer((data.get(at / 8)? >> (at % 8) & 1).into())));
         }
         let mut words =
             data.get(2 * at..2 * (at + usize::from(register.data_type.words())))?.as_chunks::<2>().0.to_vec();
@@ -38,12 +39,12 @@ impl Read {
         }
         let bits = words.iter().fold(0u64, |bits, word| bits << 16 | u64::from(u16::from_be_bytes(*word)));
         Some(match register.data_type {
-            RegisterType::U16 | RegisterType::U32 | RegisterType::U64 => bits.to_string(),
-            RegisterType::I16 => (bits as i16).to_string(),
-            RegisterType::I32 => (bits as i32).to_string(),
-            RegisterType::I64 => bits.cast_signed().to_string(),
-            RegisterType::F32 => f32::from_bits(bits as u32).to_string(),
-            RegisterType::F64 => f64::from_bits(bits).to_string(),
+            RegisterType::U16 | RegisterType::U32 | RegisterType::U64 => Some(Value::Integer(bits.into())),
+            RegisterType::I16 => Some(Value::Integer((bits as i16).into())),
+            RegisterType::I32 => Some(Value::Integer((bits as i32).into())),
+            RegisterType::I64 => Some(Value::Integer(bits.cast_signed().into())),
+            RegisterType::F32 => Value::from_single(f32::from_bits(bits as u32)),
+            RegisterType::F64 => Value::from_float(f64::from_bits(bits)),
         })
     }
 }

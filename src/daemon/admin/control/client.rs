@@ -5,9 +5,8 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 
-use super::{Request, ResponseLine, SocketPath};
+use super::{ITEM_END, ITEM_START, Request, ResponseLine, SocketPath};
 use crate::config;
 
 pub(crate) const SYSTEM_CONFIG: &str = "/etc/tidegate/tidegate.toml";
@@ -64,19 +63,21 @@ impl ControlClient {
 
     /// Whether the next item may take a while.
     pub fn may_wait(&self) -> bool {
-        !self.replies.buffer().starts_with(b"{\"item\"")
+        !self.replies.buffer().starts_with(ITEM_START.as_bytes())
     }
 
     /// Prints the daemon's notes on the way.
-    pub fn next_raw(&mut self) -> Result<Option<Box<RawValue>>, String> {
+    pub fn next_raw(&mut self) -> Result<Option<String>, String> {
         let mut line = String::new();
         while !self.is_done {
             line.clear();
             if self.replies.read_line(&mut line).is_err() || !line.ends_with('\n') {
                 return Err("the daemon has stopped".into());
             }
+            if let Some(item) = line.strip_prefix(ITEM_START).and_then(|rest| rest.strip_suffix(ITEM_END)) {
+                return Ok(Some(item.into()));
+            }
             match serde_json::from_str(&line).map_err(another_version)? {
-                ResponseLine::Item(item) => return Ok(Some(item)),
                 ResponseLine::Note(note) => _ = writeln!(io::stderr(), "{note}"),
                 ResponseLine::Failed(reason) => return Err(reason),
                 ResponseLine::Done(note) => (self.is_done, self.last_note) = (true, note),
@@ -86,7 +87,11 @@ impl ControlClient {
     }
 
     pub fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, String> {
-        self.next_raw()?.map(|item| serde_json::from_str(item.get()).map_err(another_version)).transpose()
+        self.next_raw()?.map(|item| ControlClient::parse(&item)).transpose()
+    }
+
+    pub fn parse<T: DeserializeOwned>(item: &str) -> Result<T, String> {
+        serde_json::from_str(item).map_err(another_version)
     }
 
     pub fn all<T: DeserializeOwned>(mut self) -> Result<Vec<T>, String> {

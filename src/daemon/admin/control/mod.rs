@@ -12,7 +12,6 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use crate::daemon::event_loop::tap::Filter;
 use crate::gateway::RecordSelector;
@@ -20,6 +19,10 @@ use crate::gateway::RecordSelector;
 pub(crate) use client::{ControlClient, SYSTEM_CONFIG};
 pub(crate) use outbox::SinkRecords;
 pub(crate) use server::serve;
+
+/// The line of an item is its JSON between these. Any other line is a [`ResponseLine`].
+const ITEM_START: &str = "{\"item\":";
+const ITEM_END: &str = "}\n";
 
 const SOCKET: &str = "control.sock";
 
@@ -42,7 +45,6 @@ pub(crate) enum Request {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum ResponseLine {
-    Item(Box<RawValue>),
     /// For standard error.
     Note(String),
     Failed(String),

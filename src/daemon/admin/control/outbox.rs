@@ -1,7 +1,7 @@
 //! Goes through a sink's records page by page, to count, export, retry or drop them.
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::json;
 
 use super::server::Responder;
 use crate::daemon::event_loop::{Answer, Daemon, DaemonHandle};
@@ -29,13 +29,6 @@ pub(crate) struct Count {
     pub last_reason: Option<String>,
 }
 
-/// A record that was set aside.
-#[derive(Serialize)]
-struct Exported {
-    reason: String,
-    record: Box<RawValue>,
-}
-
 async fn page(
     handle: &DaemonHandle,
     selector: &RecordSelector,
@@ -52,7 +45,7 @@ async fn count(handle: &DaemonHandle, selector: RecordSelector) -> Answer<Count>
     let (mut count, mut next) = (Count::default(), Some(0));
     while let Some(records) = page(handle, &selector, &mut next).await? {
         for Waiting { at, record, reason } in records {
-            let (records, bytes) = (count.records + 1, count.bytes + record.get().len() as u64);
+            let (records, bytes) = (count.records + 1, count.bytes + record.len() as u64);
             count = Count { records, bytes, oldest: count.oldest.or(Some(at)), last_reason: reason };
         }
     }
@@ -92,8 +85,8 @@ pub(super) async fn export(mut selector: RecordSelector, handle: &DaemonHandle, 
     while let Some(records) = page(handle, &selector, &mut next).await? {
         for Waiting { record, reason, .. } in records {
             match reason {
-                Some(reason) => replies.item(Exported { reason, record }).await?,
-                None => replies.item(record).await?,
+                Some(reason) => replies.json(&format!(r#"{{"reason":{},"record":{record}}}"#, json!(reason))).await?,
+                None => replies.json(&record).await?,
             }
         }
     }

@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::Serialize;
-use serde_json::value::to_raw_value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
 use tokio::net::unix::OwnedWriteHalf;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 use tokio::task::JoinSet;
 
-use super::{Request, ResponseLine, SocketPath, devices, outbox};
+use super::{ITEM_END, ITEM_START, Request, ResponseLine, SocketPath, devices, outbox};
 use crate::daemon::event_loop::tap::{Filter, Subscription};
 use crate::daemon::event_loop::{Answer, DaemonHandle};
 use crate::engine::Bookmark;
@@ -79,20 +78,29 @@ impl Responder {
     }
 
     pub async fn item(&mut self, item: impl Serialize) -> Answer<()> {
-        let item = to_raw_value(&item).map_err(|error| error.to_string())?;
-        self.send(ResponseLine::Item(item)).await
+        self.json(&serde_json::to_string(&item).map_err(|error| error.to_string())?).await
+    }
+
+    /// Sends an item that is already JSON.
+    pub async fn json(&mut self, json: &str) -> Answer<()> {
+        let line = [ITEM_START, json, ITEM_END].concat();
+        self.socket.write_all(line.as_bytes()).await.map_err(|error| error.to_string())
+    }
+
+    async fn flush(&mut self) -> Answer<()> {
+        self.socket.flush().await.map_err(|error| error.to_string())
     }
 
     pub async fn items<T: Serialize>(&mut self, items: Vec<T>) -> Answer<()> {
         for item in items {
             self.item(item).await?;
         }
-        self.socket.flush().await.map_err(|error| error.to_string())
+        self.flush().await
     }
 
     pub async fn note(&mut self, note: String) -> Answer<()> {
         self.send(ResponseLine::Note(note)).await?;
-        self.socket.flush().await.map_err(|error| error.to_string())
+        self.flush().await
     }
 }
 
@@ -195,7 +203,10 @@ async fn tail(filter: Filter, follows: bool, handle: &DaemonHandle, replies: &mu
 async fn pour(subscription: &Subscription, replies: &mut Responder) -> Answer<()> {
     loop {
         let taken = subscription.take().await;
-        replies.items(taken.lines).await?;
+        for line in &taken.lines {
+            replies.json(line).await?;
+        }
+        replies.flush().await?;
         taken.end.map_or(Ok(()), Err)?;
         if taken.missed > 0 {
             replies.note(format!("{} lines were left out, since they were not read in time", taken.missed)).await?;

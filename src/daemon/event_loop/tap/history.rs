@@ -51,8 +51,8 @@ fn plotted((name, OrderedMap(figures)): &(FieldName, OrderedMap<FieldName, Aggre
     let named = |wanted: &str| figures.iter().find(|(name, _)| **name == *wanted);
     let other = || figures.iter().find(|(name, _)| &**name != "count").or(figures.first());
     let (aggregate, figure) = named("mean").or_else(other)?;
-    let range = named("mean").and_then(|_| named("min")?.1.number().zip(named("max")?.1.number()));
-    Some(Plotted { name: name.clone(), aggregate: aggregate.clone(), value: figure.number()?, range })
+    let range = named("mean").and_then(|_| named("min")?.1.float().zip(named("max")?.1.float()));
+    Some(Plotted { name: name.clone(), aggregate: aggregate.clone(), value: figure.float()?, range })
 }
 
 impl History {

@@ -9,11 +9,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use crate::engine::Input;
 use crate::gateway::Observer;
-use crate::model::record::{Body, Origin, Record};
+use crate::model::record::{Body, Origin, Publication, Record};
 use crate::model::time::Moment;
 use crate::plan::Plan;
 use crate::replay::Recorder;
@@ -45,25 +44,13 @@ impl Filter {
     }
 }
 
-struct Remembered {
-    source: Option<String>,
-    device: Option<String>,
-    json: Box<RawValue>,
-}
-
-impl Remembered {
-    fn sender(&self) -> (Option<&str>, Option<&str>) {
-        (self.source.as_deref(), self.device.as_deref())
-    }
-}
-
 #[derive(Default)]
 struct Inner {
     tails: Vec<(Filter, Arc<Subscription>)>,
     captures: Vec<Arc<Subscription>>,
     recorder: Recorder,
-    rejections: VecDeque<Remembered>,
-    events: VecDeque<Remembered>,
+    rejections: VecDeque<Publication>,
+    events: VecDeque<Publication>,
     /// Kept only for the status page.
     history: Option<History>,
 }
@@ -90,10 +77,10 @@ impl Tap {
     }
 
     /// The latest rejections or events, oldest first.
-    pub fn recent(&self, kind: &str, filter: &Filter) -> Vec<Box<RawValue>> {
+    pub fn recent(&self, kind: &str, filter: &Filter) -> Vec<Publication> {
         let inner = self.0.borrow();
         let all = if kind == "event" { &inner.events } else { &inner.rejections };
-        all.iter().filter(|own| filter.takes(kind, own.sender())).map(|own| own.json.clone()).collect()
+        all.iter().filter(|recent| filter.takes(kind, recent.record.body.sender())).cloned().collect()
     }
 
     pub fn with_history<T>(&self, look: impl FnOnce(&mut History) -> T) -> Option<T> {
@@ -123,7 +110,7 @@ impl Observer for Tap {
     fn record(&self, record: &Record, origin: &Origin) {
         let Inner { tails, recorder, rejections, events, history, .. } = &mut *self.0.borrow_mut();
         let (kind, sender) = (record.body.kind(), record.body.sender());
-        let json = || record.to_json(origin).and_then(RawValue::from_string).ok();
+        let json = || record.to_json(origin).ok();
         recorder.note_record();
         for (_, subscription) in tails.iter().filter(|(filter, _)| filter.takes(kind, sender)) {
             json().map(|line| subscription.push(line));
@@ -134,12 +121,15 @@ impl Observer for Tap {
             Body::Window(window) => return history.iter_mut().for_each(|history| history.add(window, record.at)),
             _ => return,
         };
-        let Some(json) = json().filter(|json| json.get().len() <= LARGEST_RECENT) else { return };
+        if json().is_none_or(|json| json.len() > LARGEST_RECENT) {
+            return;
+        }
         // One bad device must not push out what is known of the others.
-        let mut own = recent.iter().enumerate().filter(|(_, other)| other.sender() == sender).map(|(at, _)| at);
+        let mut own =
+            recent.iter().enumerate().filter(|(_, other)| other.record.body.sender() == sender).map(|(at, _)| at);
         let oldest_own = own.next().filter(|_| own.count() + 1 >= RECENT.1);
         oldest_own.or((recent.len() >= RECENT.0).then_some(0)).map(|at| recent.remove(at));
-        recent.push_back(Remembered { source: sender.0.map(Into::into), device: sender.1.map(Into::into), json });
+        recent.push_back(Publication { origin: origin.clone(), record: record.clone() });
     }
 
     /// No one configuration would replay both what came before and what comes now.

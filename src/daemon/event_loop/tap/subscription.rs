@@ -2,7 +2,6 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use serde_json::value::RawValue;
 use tokio::sync::Notify;
 
 /// A line is taken while less than this waits.
@@ -10,7 +9,7 @@ const ROOM: usize = 2 << 20;
 
 #[derive(Default)]
 pub(crate) struct Lines {
-    pub lines: Vec<Box<RawValue>>,
+    pub lines: Vec<String>,
     bytes: usize,
     /// So many came after these, and found no room.
     pub missed: u64,
@@ -34,11 +33,11 @@ impl Subscription {
     }
 
     /// Says whether there was room.
-    pub(super) fn push(&self, line: Box<RawValue>) -> bool {
+    pub(super) fn push(&self, line: String) -> bool {
         let mut waiting = self.waiting();
         let has_room = waiting.bytes < ROOM;
         if has_room {
-            waiting.bytes += line.get().len();
+            waiting.bytes += line.len();
             waiting.lines.push(line);
         }
         waiting.missed += u64::from(!has_room);

@@ -45,7 +45,6 @@ impl Grid {
     }
 
     /// A time's place on the axis. It never falls as time goes on.
-    #[inline]
     pub fn place(&self, time: EventTime) -> i64 {
         let time = time.clamp(EventTime::PLAUSIBLE.start, EventTime::PLAUSIBLE.end + Span::DAY * 300_000);
         match &self.axis {
@@ -59,7 +58,6 @@ impl Grid {
     }
 
     /// The first time at or after a place.
-    #[inline]
     fn time(&self, place: i64) -> EventTime {
         let (zone, local) = match &self.axis {
             Axis::Utc => return EventTime(place),
@@ -74,7 +72,6 @@ impl Grid {
     }
 
     /// The window's last millisecond.
-    #[inline]
     pub fn last_time(&self, window: i64) -> EventTime {
         self.time(self.beyond(window)) - Span::MILLI
     }
@@ -93,13 +90,11 @@ impl Grid {
     }
 
     /// The last window that holds a place.
-    #[inline]
     pub fn last_window(&self, place: i64) -> i64 {
         place - (place - self.offset).rem_euclid(self.every)
     }
 
     /// The first window that holds a place.
-    #[inline]
     pub fn first_window(&self, place: i64) -> i64 {
         if self.is_tumbling() { self.last_window(place) } else { self.next(self.last_window(place - self.size)) }
     }
@@ -116,13 +111,11 @@ impl Grid {
         if place >= cut { (cut, self.next(start)) } else { (start, cut) }
     }
 
-    #[inline]
     pub fn slice_start(&self, slice: i64) -> EventTime {
         self.time(slice)
     }
 }
 
-#[inline(never)]
 fn civil(local: i64) -> Option<DateTime> {
     Some(Offset::UTC.to_datetime(Timestamp::from_millisecond(local).ok()?))
 }
@@ -131,7 +124,6 @@ fn millis(offset: Offset) -> i64 {
     i64::from(offset.seconds()) * 1000
 }
 
-#[inline(never)]
 fn first_of_month(months: i64) -> Option<i64> {
     let date = Date::new((1970 + months.div_euclid(12)).try_into().ok()?, months.rem_euclid(12) as i8 + 1, 1).ok()?;
     Some(Offset::UTC.to_timestamp(date.into()).ok()?.as_millisecond())
@@ -143,7 +135,6 @@ fn next_change(zone: &TimeZone, time: i64) -> Option<i64> {
 }
 
 /// Local time, except that it stands still while an hour is repeated.
-#[inline(never)]
 fn to_local(zone: &TimeZone, time: EventTime) -> Option<i64> {
     let offset = zone.to_offset(Timestamp::from_millisecond(time.0).ok()?);
     let local = time.0 + millis(offset);
@@ -155,7 +146,6 @@ fn to_local(zone: &TimeZone, time: EventTime) -> Option<i64> {
     }
 }
 
-#[inline(never)]
 fn from_local(zone: &TimeZone, local: i64) -> Option<EventTime> {
     Some(EventTime(match zone.to_ambiguous_timestamp(civil(local)?).offset() {
         AmbiguousOffset::Unambiguous { offset } | AmbiguousOffset::Fold { before: offset, .. } => {

@@ -11,26 +11,20 @@ mod session;
 mod sliced;
 
 use jiff::tz::TimeZone;
-use panes::{Bounds, Panes, RowKind};
+use panes::Panes;
 
-use super::{Element, Operator};
 use crate::aggregate::Summary;
-use crate::engine::{Context, Disposition, Due, StateItem};
+use crate::engine::runtime::context::Context;
+use crate::engine::runtime::counters::Disposition;
+use crate::engine::runtime::operator::{Element, OpenWindow, Operator};
+use crate::engine::schema::{Bounds, Due, EARLY, FIRE, IDLE, PURGE, RowKind};
 use crate::model::limits;
 use crate::model::reading::Field;
 use crate::model::record::{Body, Pane};
 use crate::model::template::Template;
 use crate::model::time::{EventTime, Span};
 use crate::plan::{Shape, WindowSpec};
-use crate::storage::{Key, Peek, Result, StateError};
-
-/// The earliest window that the watermark has yet to pass.
-const FIRE: &str = "fire";
-/// The earliest window that may have changes to send.
-const IDLE: &str = "idle";
-/// The next deletion. At one time, it comes after `FIRE` by its name.
-const PURGE: &str = "purge";
-const EARLY: &str = "early";
+use crate::storage::{Key, Peek, Result};
 
 /// The windows of one key that an operator is shown.
 const MAX_SHOWN: usize = 100;
@@ -76,30 +70,25 @@ pub(super) struct Window {
 }
 
 impl Window {
-    pub fn new(spec: &WindowSpec, group_by: Option<&Template>) -> Result<Window> {
+    pub fn new(spec: &WindowSpec, group_by: Option<&Template>, zone: Option<TimeZone>) -> Window {
         let assigner: Box<dyn Assigner> = match &spec.shape {
             Shape::Session { gap } => Box::new(session::Sessions { gap: *gap }),
-            Shape::Grid { size, every, offset, zone } => {
-                let zone = zone.as_deref().map(TimeZone::get).transpose();
-                let zone =
-                    zone.map_err(|error| StateError::Damaged(format!("a stored window's zone is unknown: {error}")))?;
+            Shape::Grid { size, every, offset, .. } => {
                 Box::new(sliced::Sliced(grid::Grid::new(*size, *every, *offset, zone)))
             }
         };
         let keys = group_by.into_iter().flat_map(Template::variables).map(Into::into).collect();
-        Ok(Window { assigner, panes: Panes::new(spec), early: spec.early, fields: spec.fields.clone(), keys })
+        Window { assigner, panes: Panes::new(spec), early: spec.early, fields: spec.fields.clone(), keys }
     }
 
-    #[inline(always)]
     fn takes(&self, field: &Field) -> bool {
         let names_it = |names: &[String]| names.iter().any(|name| **name == *field.name);
         match &self.fields {
-            Some(fields) => names_it(fields) && (field.number.is_some() || self.panes.needs.takes_text()),
-            None => field.number.is_some() && !names_it(&self.keys),
+            Some(fields) => names_it(fields) && (field.number().is_some() || self.panes.needs.takes_text()),
+            None => field.number().is_some() && !names_it(&self.keys),
         }
     }
 
-    #[inline(always)]
     fn add(&self, context: &mut Context, element: &Element, fields: &[Field]) -> Result<Disposition> {
         if fields.is_empty() {
             return Ok(Disposition::Filtered);
@@ -110,17 +99,15 @@ impl Window {
         match if is_in_time { self.assigner.add(context, &self.panes, element, fields)? } else { Added::Late } {
             Added::Late => {
                 let (rule, key) = (context.rule.spec.name.clone(), context.key().into());
-                context.runtime.counters().total.late += 1;
+                context.count_late();
                 let late = Body::Late { rule, key, reading: element.reading_record() };
-                context
-                    .runtime
-                    .emit(late, context.runtime.provenance(element.sample.timing, element.sample.labels.to_vec()));
+                context.emit_alone(late, element.sample.timing, element.sample.labels.to_vec());
                 Ok(Disposition::Late)
             }
             Added::TooManyFields => {
                 let reason =
                     format!("its window of `{}` would have over {} fields", context.rule.spec.name, limits::FIELDS);
-                context.runtime.reject_reading(element, reason)
+                context.reject_reading(element, reason)
             }
             Added::Again => Ok(Disposition::Accepted),
             Added::Taken { open, last } => {
@@ -129,7 +116,7 @@ impl Window {
                 no_later_than(context, FIRE, open, Due::Event);
                 no_later_than(context, IDLE, open, Due::Projected);
                 if let Some(interval) = self.early.filter(|_| context.timer(EARLY).is_none()) {
-                    context.set_timer(EARLY, Some(Due::Gateway(context.runtime.now() + interval)));
+                    context.set_timer(EARLY, Some(Due::Gateway(context.now() + interval)));
                 }
                 Ok(Disposition::Accepted)
             }
@@ -147,13 +134,11 @@ impl Window {
     }
 }
 
-#[inline(always)]
 fn timer_time(context: &Context, name: &str) -> Option<EventTime> {
     context.timer(name)?.event_time()
 }
 
 /// Sets a timer, unless it is set for an earlier time.
-#[inline(always)]
 fn no_later_than(context: &mut Context, name: &'static str, time: EventTime, due: fn(EventTime) -> Due) {
     if timer_time(context, name).is_none_or(|set| time < set) {
         context.set_timer(name, Some(due(time)));
@@ -174,14 +159,15 @@ impl Operator for Window {
         self.add(context, element, fields)
     }
 
-    fn open_windows(&self, peek: &Peek, rows: &Key, watermark: EventTime) -> Result<Vec<StateItem>> {
+    fn open_windows(&self, peek: &Peek, rows: &Key, watermark: EventTime) -> Result<Vec<OpenWindow>> {
         let windows =
             self.assigner.open(peek, &rows.clone().byte(RowKind::Parts as u8), watermark - self.panes.lateness)?;
-        let describe = |((start, end), summary): (Bounds, Summary)| {
-            let fields = serde_json::to_value(self.panes.figures(&summary, |_| None))?;
-            Ok(StateItem::Window { start, end, readings: summary.readings, fields })
+        let describe = |(bounds, summary): (Bounds, Summary)| OpenWindow {
+            bounds,
+            readings: summary.readings,
+            fields: self.panes.figures(&summary, |_| None),
         };
-        windows.into_iter().map(describe).collect()
+        Ok(windows.into_iter().map(describe).collect())
     }
 
     fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()> {

@@ -5,24 +5,13 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
-use super::panes::RowKind;
 use super::sliced::first_slice;
 use crate::aggregate::Slices;
-use crate::engine::Context;
+use crate::engine::runtime::context::Context;
+use crate::engine::schema::{FieldNames, RowKind};
 use crate::model::limits;
 use crate::model::reading::{Field, FieldName};
-use crate::storage::{End, NextUse, Result, Row, codec};
-
-#[derive(Serialize, Deserialize)]
-struct FieldNames {
-    /// Those of deleted slices stay until their room is needed.
-    all: BTreeSet<FieldName>,
-    /// The places of the slices that it speaks for.
-    #[serde(with = "codec::range")]
-    covers: Range<i64>,
-}
+use crate::storage::{End, NextUse, Result, Row};
 
 impl Row for FieldNames {
     fn heap_bytes(&self) -> usize {
@@ -43,7 +32,8 @@ impl FieldNames {
 /// Notes the names of a reading, if its windows have room for them. They span `reach`, and no slice may be leased.
 pub(super) fn admit(context: &mut Context, fields: &[Field], reach: Range<i64>) -> Result<bool> {
     let new = || FieldNames { all: BTreeSet::new(), covers: i64::MIN..i64::MAX };
-    let mut names = context.runtime.state.lease_or(&RowKind::FieldNames.prefix(context), new)?;
+    let row_key = RowKind::FieldNames.prefix(context);
+    let mut names = context.state().lease_or(&row_key, new)?;
     let is_covered = names.covers.start <= reach.start && reach.end <= names.covers.end;
     if !is_covered || !names.has_room_for(fields) {
         let is_newest = first_slice(context, reach.end)?.is_none();
@@ -56,7 +46,7 @@ pub(super) fn admit(context: &mut Context, fields: &[Field], reach: Range<i64>) 
     for name in Vec::from_iter(names.missing(fields).filter(|_| has_room)) {
         names.all.insert(name.clone());
     }
-    context.runtime.state.release(names).map(|()| has_room)
+    context.state().release(names).map(|()| has_room)
 }
 
 fn in_use(context: &mut Context, places: Range<i64>) -> Result<BTreeSet<FieldName>> {
@@ -70,5 +60,6 @@ fn in_use(context: &mut Context, places: Range<i64>) -> Result<BTreeSet<FieldNam
 
 /// The key has no slice left.
 pub(super) fn forget(context: &mut Context) -> Result<()> {
-    context.runtime.state.delete(&RowKind::FieldNames.prefix(context))
+    let row_key = RowKind::FieldNames.prefix(context);
+    context.state().delete(&row_key)
 }

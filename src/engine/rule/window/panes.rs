@@ -1,53 +1,23 @@
 //! Makes a window's record, and sends it unless upstream already has the same.
 
-use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
-
 use super::series;
-use crate::aggregate::{Aggregate, Needs, SeriesAggregate, Summary};
-use crate::engine::{Context, Provenance};
+use crate::aggregate::{AccumulatorParts, Aggregate, SeriesAggregate, Summary};
+use crate::engine::runtime::Provenance;
+use crate::engine::runtime::context::Context;
+use crate::engine::schema::{Bounds, Lineage, RowKind, Sent, figures_digest};
 use crate::function::{Timing, WindowMark};
 use crate::model::reading::{Field, FieldName};
-use crate::model::record::{self, AggregateValue, Body, OrderedMap, Pane, UnsyncedPeriod, WindowFields};
+use crate::model::record::{self, AggregateValue, Body, OrderedMap, Pane, WindowFields};
 use crate::model::time::{EventTime, Span};
 use crate::plan::WindowSpec;
-use crate::storage::codec::{self, is_default};
 use crate::storage::{Key, Result};
-
-pub(super) type Bounds = (EventTime, EventTime);
-
-/// The kinds of row that a window rule keeps at a key.
-#[derive(Clone, Copy)]
-pub(super) enum RowKind {
-    /// Slices or sessions, by their start.
-    Parts = 1,
-    Segments = 2,
-    FieldNames = 3,
-}
 
 impl RowKind {
     /// What the keys of all such rows start with.
-    #[inline(always)]
     pub fn prefix(self, context: &Context) -> Key {
-        context.rows().byte(self as u8)
+        context.prefix().byte(self as u8)
     }
 }
-
-/// What upstream has of a window.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Sent {
-    revision: u64,
-    digest: u64,
-    pub lineage: Lineage,
-    /// The rules further down have these figures too.
-    #[serde(default, skip_serializing_if = "is_default")]
-    is_passed: bool,
-}
-
-/// The first record that told of a window's readings, the doubt about its times, and whether the rules further
-/// down have had them.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct Lineage(u64, Option<UnsyncedPeriod>, #[serde(default, skip_serializing_if = "is_default")] bool);
 
 impl Lineage {
     /// Records from different stretches of doubt would move apart, so a window that has such never moves.
@@ -68,7 +38,7 @@ pub(super) struct PaneDraft<'a> {
 
 pub(super) struct Panes {
     aggregates: Vec<(FieldName, Aggregate)>,
-    pub needs: Needs,
+    pub needs: AccumulatorParts,
     pub needs_order: bool,
     pub lateness: Span,
 }
@@ -77,7 +47,7 @@ impl Panes {
     pub fn new(spec: &WindowSpec) -> Panes {
         Panes {
             aggregates: spec.aggregates.iter().map(|aggregate| (aggregate.name().into(), *aggregate)).collect(),
-            needs: Needs::of(&spec.aggregates),
+            needs: AccumulatorParts::of(&spec.aggregates),
             needs_order: spec.aggregates.iter().any(Aggregate::needs_order),
             lateness: spec.allowed_lateness,
         }
@@ -113,7 +83,7 @@ impl Panes {
         };
         let fields = self.figures(summary, |name| series_aggregates.get(name));
         let stays = !self.is_gone(context, end - Span::MILLI);
-        let digest = if stays || sent.is_some() { xxh3_64(&codec::encode(&(summary.readings, &fields))?) } else { 0 };
+        let digest = if stays || sent.is_some() { figures_digest(summary.readings, &fields)? } else { 0 };
         let unchanged = sent.filter(|sent| sent.digest == digest);
         let (earlier, revision) =
             (sent.map(|sent| sent.lineage).or(inherited), sent.map_or(0, |sent| sent.revision + 1));
@@ -139,7 +109,7 @@ impl Panes {
             }));
         }
 
-        let own = Lineage(context.runtime.next_record(), context.unsynced_period(), is_passed);
+        let own = Lineage(context.next_record(), context.unsynced_period(), is_passed);
         let lineage = earlier.map_or(own, |earlier| earlier.join(own));
         let window = record::Window {
             rule: context.rule.spec.name.clone(),
@@ -155,7 +125,7 @@ impl Panes {
             fields,
         };
         let unsynced = lineage.1.map(|unsynced_period| (unsynced_period, lineage.0));
-        context.runtime.emit(
+        context.emit(
             Body::Window(window),
             Provenance { labels: context.labels(), corrected: summary.corrected, unsynced },
         );
@@ -168,7 +138,7 @@ fn flatten(fields: &WindowFields) -> Vec<Field> {
     let figures =
         fields.0.iter().flat_map(|(field, figures)| figures.0.iter().map(move |(name, figure)| (field, name, figure)));
     let field = |(field, name, figure): (_, _, &AggregateValue)| {
-        Some(Field { name: format!("{field}.{name}").into(), number: Some(figure.number()?), text: None })
+        Some(Field { name: format!("{field}.{name}").into(), value: figure.value()? })
     };
     figures.filter_map(field).collect()
 }

@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::panes::{Bounds, RowKind};
 use crate::aggregate::{Look, Merges, Point, Segment, SegmentSummary, SeriesAggregate, Slices};
-use crate::engine::rule::Element;
-use crate::engine::{Context, SourceId};
+use crate::engine::runtime::context::Context;
+use crate::engine::runtime::operator::Element;
+use crate::engine::schema::{Bounds, RowKind, SourceId};
 use crate::model::reading::Field;
 use crate::model::time::{EventTime, Span};
 use crate::storage::{End, Key, Result};
@@ -28,7 +28,7 @@ impl Series {
 
     /// The last trace that starts before this time.
     fn last_before(&self, context: &Context, time: EventTime) -> Result<Option<Key>> {
-        context.runtime.state.rows.last(&self.prefix..&self.key(time))
+        context.rows().last(&self.prefix..&self.key(time))
     }
 }
 
@@ -39,7 +39,7 @@ struct Segments<'t, 'a, 'w> {
 
 impl Slices<SegmentSummary> for Segments<'_, '_, '_> {
     fn each(&mut self, range: Range<i64>, from: End, look: Look<SegmentSummary>) -> Result<()> {
-        let state = &mut self.context.runtime.state;
+        let state = self.context.state();
         state.each(&self.series.prefix, range, from, |place, segment: &Segment| look(place, &segment.summary()))
     }
 }
@@ -47,12 +47,12 @@ impl Slices<SegmentSummary> for Segments<'_, '_, '_> {
 fn for_each(context: &mut Context, mut act: impl FnMut(&mut Context, &Series) -> Result<()>) -> Result<()> {
     let all = RowKind::Segments.prefix(context);
     let mut from = all.clone();
-    while let Some(key) = context.runtime.state.rows.first_from(&all, &from)? {
+    while let Some(key) = context.rows().first_from(&all, &from)? {
         let mut parts = key.after(&all);
         let (source, device, field) = (parts.id()?, parts.text()?, parts.text()?);
         let forget_after = match source {
             0 => context.forget_after(),
-            _ => context.runtime.catalog.source(SourceId(source))?.clock_of(device).forget_after,
+            _ => context.clock_of(SourceId(source), device)?.forget_after,
         };
         let series =
             Series { prefix: all.clone().id(source).text(device).text(field), field: field.into(), forget_after };
@@ -73,13 +73,13 @@ pub(super) fn add(context: &mut Context, element: &Element, fields: &[Field], pa
         .id(element.source_id.map_or(0, |id| id.0))
         .text(&element.sample.reading.device);
     for field in fields {
-        let Some(value) = field.number else { continue };
+        let Some(value) = field.number() else { continue };
         let key = |time: EventTime| device.clone().text(&field.name).number(time.0);
-        let begun = context.runtime.state.rows.last(&key(part)..&key(element.sample.time() + Span::MILLI))?;
+        let begun = context.rows().last(&key(part)..&key(element.sample.time() + Span::MILLI))?;
         let mut segment =
-            context.runtime.state.lease_or(&begun.unwrap_or_else(|| key(element.sample.time())), Segment::default)?;
+            context.state().lease_or(&begun.unwrap_or_else(|| key(element.sample.time())), Segment::default)?;
         segment.add(Point(element.sample.time(), value), element.device_watermark);
-        context.runtime.state.release(segment)?;
+        context.state().release(segment)?;
     }
     Ok(())
 }
@@ -103,7 +103,7 @@ pub(super) fn series_aggregates(
             merges.keep(&series.prefix, rolling);
         }
         let carried = match series.last_before(context, start)? {
-            Some(key) => context.runtime.state.read(&key, Segment::last)?.flatten(),
+            Some(key) => context.state().read(&key, Segment::last)?.flatten(),
             None => None,
         };
         let series = series_aggregates.entry(series.field.clone()).or_default();
@@ -121,9 +121,9 @@ pub(super) fn purge(context: &mut Context, before: EventTime) -> Result<()> {
     for_each(context, |context, series| {
         let Some(last) = series.last_before(context, before)? else { return Ok(()) };
         let reached = before.min(context.highest());
-        let point = context.runtime.state.read(&last, Segment::last)?.flatten();
+        let point = context.state().read(&last, Segment::last)?.flatten();
         let is_forgotten = point.is_some_and(|point| reached - point.0 > series.forget_after);
-        context.runtime.state.delete_range(&series.prefix, &if is_forgotten { last.successor() } else { last })
+        context.state().delete_range(&series.prefix, &if is_forgotten { last.successor() } else { last })
     })
 }
 
@@ -131,7 +131,7 @@ pub(super) fn purge(context: &mut Context, before: EventTime) -> Result<()> {
 pub(super) fn carry_over(context: &mut Context) -> Result<()> {
     for_each(context, |context, series| {
         let Some(last) = series.last_before(context, EventTime::MAX)? else { return Ok(()) };
-        let state = &mut context.runtime.state;
+        let state = context.state();
         let kept = state.read(&last, Segment::clone)?.unwrap_or_default();
         state.delete_range(&series.prefix, &series.prefix.end())?;
         let mut segment = state.lease_or(&series.key(EventTime::MIN), Segment::default)?;

@@ -1,31 +1,15 @@
 //! Session windows. Each reading opens one of its own, which merges with all that it touches.
 
-use serde::{Deserialize, Serialize};
-
-use super::panes::{Bounds, Lineage, PaneDraft, Panes, RowKind, Sent};
+use super::panes::{PaneDraft, Panes};
 use super::{Added, Assigner, MAX_SHOWN, series};
 use crate::aggregate::Summary;
-use crate::engine::Context;
-use crate::engine::rule::Element;
+use crate::engine::runtime::context::Context;
+use crate::engine::runtime::operator::Element;
+use crate::engine::schema::{Bounds, Lineage, RowKind, Session};
 use crate::model::reading::Field;
 use crate::model::record::Pane;
 use crate::model::time::{EventTime, Span};
-use crate::storage::codec::is_default;
 use crate::storage::{Key, Peek, Result, Row};
-
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Session {
-    end: EventTime,
-    summary: Summary,
-    /// What was sent under the present bounds.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    sent: Option<Sent>,
-    #[serde(skip_serializing_if = "is_default")]
-    replaces: Vec<Bounds>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    inherited: Option<Lineage>,
-}
 
 impl Row for Session {
     fn heap_bytes(&self) -> usize {
@@ -59,29 +43,29 @@ fn key(context: &Context, start: EventTime) -> Key {
 fn bounds_at(context: &mut Context, key: Option<Key>) -> Result<Option<Bounds>> {
     let Some(key) = key else { return Ok(None) };
     let start = EventTime(key.after(&RowKind::Parts.prefix(context)).number()?);
-    context.runtime.state.read(&key, |session: &Session| (start, session.end))
+    context.state().read(&key, |session: &Session| (start, session.end))
 }
 
 /// The last session that starts at or before this time.
 fn last_by(context: &mut Context, time: EventTime) -> Result<Option<Bounds>> {
-    let found = context.runtime.state.rows.last(&RowKind::Parts.prefix(context)..&key(context, time + Span::MILLI))?;
+    let found = context.rows().last(&RowKind::Parts.prefix(context)..&key(context, time + Span::MILLI))?;
     bounds_at(context, found)
 }
 
 fn first_after(context: &mut Context, time: EventTime) -> Result<Option<Bounds>> {
-    let found =
-        context.runtime.state.rows.first_from(&RowKind::Parts.prefix(context), &key(context, time + Span::MILLI))?;
+    let found = context.rows().first_from(&RowKind::Parts.prefix(context), &key(context, time + Span::MILLI))?;
     bounds_at(context, found)
 }
 
 fn send_session(context: &mut Context, panes: &Panes, start: EventTime, pane: Pane) -> Result<()> {
-    let mut session = context.runtime.state.lease_or(&key(context, start), Session::default)?;
+    let row_key = key(context, start);
+    let mut session = context.state().lease_or(&row_key, Session::default)?;
     let Session { end, summary, sent, replaces, inherited } = &*session;
     let draft = PaneDraft { bounds: (start, *end), summary, sent: *sent, replaces, inherited: *inherited };
     if let Some(sent) = panes.send(context, draft, pane)? {
         session.sent = Some(sent);
     }
-    context.runtime.state.release(session)
+    context.state().release(session)
 }
 
 impl Assigner for Sessions {
@@ -98,12 +82,9 @@ impl Assigner for Sessions {
         let touched = || [earlier, later].into_iter().flatten();
         for (other_start, other_end) in touched() {
             (start, end) = (start.min(other_start), end.max(other_end));
-            if context
-                .runtime
-                .state
-                .read(&key(context, other_start), |other: &Session| other.summary.has_room_for(fields))?
-                == Some(false)
-            {
+            let row_key = key(context, other_start);
+            let has_room = context.state().read(&row_key, |other: &Session| other.summary.has_room_for(fields))?;
+            if has_room == Some(false) {
                 return Ok(Added::TooManyFields);
             }
         }
@@ -112,19 +93,21 @@ impl Assigner for Sessions {
             return Ok(Added::Late);
         }
 
-        let mut session = context.runtime.state.lease_or(&key(context, start), Session::default)?;
+        let row_key = key(context, start);
+        let mut session = context.state().lease_or(&row_key, Session::default)?;
         if session.end != end {
             session.outgrow(start);
             session.end = end;
         }
         for (other_start, _) in touched().filter(|other| other.0 != start) {
-            let other = context.runtime.state.lease_or(&key(context, other_start), Session::default)?;
-            let mut other = context.runtime.state.remove(other)?;
+            let row_key = key(context, other_start);
+            let other = context.state().lease_or(&row_key, Session::default)?;
+            let mut other = context.state().remove(other)?;
             other.outgrow(other_start);
             session.absorb(other);
         }
         session.summary.add(fields, element.sample.time(), element.sample.timing.corrected, panes.needs);
-        context.runtime.state.release(session)?;
+        context.state().release(session)?;
         if panes.needs_order {
             series::add(context, element, fields, start)?;
         }
@@ -162,7 +145,8 @@ impl Assigner for Sessions {
     fn purge(&self, context: &mut Context, last: EventTime) -> Result<(Option<EventTime>, EventTime)> {
         let mut emptied = EventTime::MIN;
         if let Some((start, end)) = last_by(context, last)?.filter(|(_, end)| *end - Span::MILLI <= last) {
-            context.runtime.state.delete(&key(context, start))?;
+            let row_key = key(context, start);
+            context.state().delete(&row_key)?;
             emptied = end - self.gap + Span::MILLI;
         }
         Ok((self.next(context, last)?, emptied))

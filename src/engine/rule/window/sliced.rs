@@ -2,34 +2,21 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use super::grid::Grid;
-use super::panes::{Bounds, PaneDraft, Panes, RowKind, Sent};
+use super::panes::{PaneDraft, Panes};
 use super::{Added, Assigner, MAX_SHOWN, names, series};
 use crate::aggregate::{Look, Merges, Slices, Summary};
-use crate::engine::rule::Element;
-use crate::engine::{Context, Filling};
+use crate::engine::runtime::context::Context;
+use crate::engine::runtime::operator::Element;
+use crate::engine::schema::{Bounds, Filling, RowKind, Slice};
 use crate::model::reading::Field;
 use crate::model::record::Pane;
 use crate::model::time::EventTime;
-use crate::storage::{End, Key, Lease, Peek, Result, Row, Rows, codec};
-
-#[derive(Default, Serialize, Deserialize)]
-struct Slice {
-    summary: Summary,
-    /// Of the window that starts here. It is the last to hold this slice, so the two are deleted together.
-    #[serde(default, skip_serializing_if = "Option::is_none", deserialize_with = "codec::shared")]
-    sent: Option<Sent>,
-}
+use crate::storage::{End, Key, Lease, Peek, Result, Row, Rows};
 
 impl Row for Slice {
     fn heap_bytes(&self) -> usize {
         self.summary.heap_bytes()
-    }
-
-    fn decode(bytes: &[u8]) -> Result<Self> {
-        codec::decode_quickly(bytes)
     }
 }
 
@@ -45,7 +32,7 @@ fn first_under(rows: &dyn Rows, parts: &Key, from: i64) -> Result<Option<i64>> {
 }
 
 pub(super) fn first_slice(context: &Context, from: i64) -> Result<Option<i64>> {
-    first_under(context.runtime.state.rows, &RowKind::Parts.prefix(context), from)
+    first_under(context.rows(), &RowKind::Parts.prefix(context), from)
 }
 
 struct Peeked<'a> {
@@ -62,12 +49,11 @@ impl Slices<Summary> for Peeked<'_> {
 impl Slices<Summary> for Context<'_, '_> {
     fn each(&mut self, range: Range<i64>, from: End, look: Look<Summary>) -> Result<()> {
         let parts = RowKind::Parts.prefix(self);
-        self.runtime.state.each(&parts, range, from, |place, slice: &Slice| look(place, &slice.summary))
+        self.state().each(&parts, range, from, |place, slice: &Slice| look(place, &slice.summary))
     }
 }
 
 impl Sliced {
-    #[inline(never)]
     fn add_anywhere(
         &self,
         context: &mut Context,
@@ -86,8 +72,9 @@ impl Sliced {
         if !grid.is_tumbling() && !names::admit(context, fields, first_window..grid.beyond(last_window))? {
             return Ok(Added::TooManyFields);
         }
-        let row = context.runtime.state.lease_or(&key(context, slice), Slice::default)?;
-        let shortcut = context.runtime.state.shortcut_to(&row);
+        let row_key = key(context, slice);
+        let row = context.state().lease_or(&row_key, Slice::default)?;
+        let shortcut = context.state().shortcut_to(&row);
         if !self.fill(context, (slice, row), panes, element, fields)? {
             return Ok(Added::TooManyFields);
         }
@@ -116,17 +103,17 @@ impl Sliced {
             merged = merges.summary(window..grid.beyond(window), context)?;
             context.replace_merges(Some(merges));
         }
-        let mut own = context.runtime.state.lease_or(&key(context, window), Slice::default)?;
+        let row_key = key(context, window);
+        let mut own = context.state().lease_or(&row_key, Slice::default)?;
         let summary = if grid.is_tumbling() { &own.summary } else { &merged };
         let draft = PaneDraft { bounds: grid.bounds(window), summary, sent: own.sent, replaces: &[], inherited: None };
         if let Some(sent) = panes.send(context, draft, pane)? {
             own.sent = Some(sent);
         }
-        context.runtime.state.release(own)
+        context.state().release(own)
     }
 
     /// Says whether the slice had room for the reading.
-    #[inline(always)]
     fn fill(
         &self,
         context: &mut Context,
@@ -145,7 +132,7 @@ impl Sliced {
                 context.replace_merges(None);
             }
         }
-        context.runtime.state.release(row).map(|()| has_room)
+        context.state().release(row).map(|()| has_room)
     }
 }
 
@@ -155,13 +142,13 @@ impl Assigner for Sliced {
         if let Some(Filling { places: (slice, end), closes, row }) = context.filling()
             && (slice..end).contains(&place)
             && closes > context.watermark
-            && let Some(row) = context.runtime.state.lease_again::<Slice>(row)?
+            && let Some(row) = context.state().lease_again::<Slice>(row)?
         {
             if self.0.is_tumbling() || row.summary.has_all(fields) {
                 let has_room = self.fill(context, (slice, row), panes, element, fields)?;
                 return Ok(if has_room { Added::Again } else { Added::TooManyFields });
             }
-            context.runtime.state.release(row)?;
+            context.state().release(row)?;
         }
         self.add_anywhere(context, panes, element, fields, place)
     }
@@ -198,7 +185,8 @@ impl Assigner for Sliced {
         let (grid, kept) = (&self.0, self.0.first_window_after(last));
         let mut first = first_slice(context, i64::MIN)?;
         while let Some(slice) = first.filter(|slice| *slice < kept) {
-            context.runtime.state.delete(&key(context, slice))?;
+            let row_key = key(context, slice);
+            context.state().delete(&row_key)?;
             first = first_slice(context, slice)?;
         }
         if first.is_none() && !grid.is_tumbling() {

@@ -1,0 +1,62 @@
+//! The golden bytes of this schema; see `storage::golden`.
+
+use super::*;
+use crate::model::reading::Field;
+use crate::model::value::Value;
+use crate::storage::golden::Golden;
+
+fn number(float: f64) -> Number {
+    Number::from_float(float).unwrap()
+}
+
+fn point(time: i64, value: f64) -> Point {
+    Point(EventTime(time), number(value))
+}
+
+#[test]
+fn summaries_and_segments_have_their_golden_bytes() {
+    let mut golden = Golden::of("aggregate/schema");
+    golden.row("exact sum", ExactSum::from(vec![1e20, 1.0, 1e-20]));
+
+    let rare = Rare {
+        texts: 1,
+        squares: vec![2.0].into(),
+        ends: Some((point(3, 4.0), point(5, 6.0))),
+        histogram: Histogram { dropped_bits: 7, bins: vec![(8, 9)] },
+        distinct: Distinct(vec![10, 11]),
+    };
+    let whole = Accumulator {
+        numbers: 12,
+        sum: vec![13.0].into(),
+        extremes: Some((number(14.0), number(15.0))),
+        rare: Some(rare.into()),
+    };
+    let large = Accumulator {
+        extremes: Some((Number::from_integer(i64::MIN.into()), Number::from_integer(u64::MAX.into()))),
+        ..Accumulator::default()
+    };
+    golden.row("summary", Summary { readings: 16, fields: vec![("a".into(), whole)], corrected: true });
+    golden
+        .row("summary of large integers", Summary { readings: 1, fields: vec![("a".into(), large)], corrected: false });
+
+    let stretch =
+        Stretch { first: point(1, 2.0), last: point(3, 4.0), area: vec![5.0].into(), increase: vec![6.0].into() };
+    golden.row("segment", Segment { settled: SegmentSummary(Some(stretch)), waiting: vec![point(7, 8.0)] });
+
+    let mut distinct = Distinct::default();
+    for value in [
+        Value::Float(21.5),
+        Value::Integer(3),
+        Value::Integer((1 << 53) + 1),
+        Value::Text("on".into()),
+        Value::Bytes([1].into()),
+    ] {
+        distinct.add(&Field { name: "a".into(), value });
+    }
+    golden.text("hashes of distinct values", distinct);
+    let mut histogram = Histogram::default();
+    histogram.add(-1.5);
+    histogram.add(2.5);
+    golden.text("bins", histogram.bins);
+    golden.check();
+}

@@ -1,0 +1,11 @@
+//! Records in CBOR, with the keys and values of their JSON.
+
+use bytes::Bytes;
+use serde::Serialize;
+
+/// Takes one record, or a list of them.
+pub(crate) fn encode(records: &impl Serialize) -> Result<Bytes, String> {
+    // From a tree, every map is written with its length, which small decoders need.
+    let tree = serde_json::to_value(records).map_err(|error| error.to_string())?;
+    serde_cbor::to_vec(&tree).map(Bytes::from).map_err(|error| error.to_string())
+}

@@ -1,0 +1,138 @@
+//! The `mqtt` source: a persistent QoS 1 subscription at a broker.
+
+mod settings;
+
+use super::SourceContext;
+use crate::connector::mqtt::{Broker, Client, Incoming, MqttError, NOT_AUTHORISED, Outgoing, Purpose, Version};
+use crate::connector::task::Replies;
+use crate::gateway::{BROKER_WINDOW, ConnectionId, Event, Peer};
+use crate::util::throttle::{Throttle, throttled};
+
+pub(super) use settings::MqttSource;
+
+pub(super) struct Subscriber {
+    pub context: SourceContext,
+    pub broker: Broker,
+    pub client_id: String,
+    pub subscriptions: Vec<String>,
+    pub old_filters: Vec<String>,
+    pub wants_retained: bool,
+    pub largest_payload: usize,
+    pub complaints: Throttle,
+}
+
+impl Subscriber {
+    pub async fn run(mut self) {
+        let purpose = Purpose::Subscribing { largest_payload: self.largest_payload };
+        loop {
+            let failure = match Client::connect(&self.broker, &self.client_id, purpose).await {
+                Ok(client) => self.session(client).await,
+                Err(error) => format!("can't connect to {}: {error}", self.broker),
+            };
+            self.context.retry.failed(failure).await;
+        }
+    }
+
+    /// Returns what ended it.
+    async fn session(&mut self, mut client: Client) -> String {
+        let is_resumed = client.terms.session_present;
+        let window = (client.framed.version() == Version::V5).then_some(BROKER_WINDOW.into());
+        let peer = Peer {
+            source: self.context.events.slot,
+            client: None,
+            starts_clean: !is_resumed,
+            is_persistent: true,
+            window,
+        };
+        let (connection_id, mut replies) = self.context.events.open(peer).await;
+        let outcome = self.receive(&mut client, connection_id, &mut replies).await;
+        self.context.events.send(Event::Closed { connection: connection_id, orderly: false }).await;
+        self.context.report(false).await;
+        match outcome {
+            Ok(()) => {
+                client.disconnect().await;
+                format!("left {}, to be sent again what could not be stored", self.broker)
+            }
+            Err(error) => format!("lost {}: {error}", self.broker),
+        }
+    }
+
+    /// Ends without a fault if the gateway wants the connection dropped.
+    async fn receive(
+        &mut self,
+        client: &mut Client,
+        connection_id: ConnectionId,
+        replies: &mut Replies,
+    ) -> Result<(), MqttError> {
+        if replies.recv().await.is_none() {
+            return Ok(());
+        }
+        let mut has_data = false;
+        // Every time, since the broker may have lost them; and the new before the old go, so that there is no gap.
+        client
+            .framed
+            .queue(Outgoing::Subscribe { filters: &self.subscriptions, wants_retained: self.wants_retained })?;
+        if !self.old_filters.is_empty() {
+            client.framed.queue(Outgoing::Unsubscribe(&self.old_filters))?;
+        }
+        loop {
+            let mut packets = Vec::new();
+            let other = loop {
+                match client.framed.next() {
+                    Ok(Some(Incoming::Data(packet))) => packets.push(packet),
+                    other => break other,
+                }
+            };
+            if !packets.is_empty() {
+                // A resumed session's queue comes before the SUBACK.
+                if !std::mem::replace(&mut has_data, true) {
+                    self.context.report(true).await;
+                }
+                self.context.events.send(Event::Packets(connection_id, packets)).await;
+            }
+            match other? {
+                Some(Incoming::SubAck(granted)) => self.subscribed(client, &granted).await?,
+                Some(Incoming::Disconnect(code)) => return Err(MqttError::Refused(code)),
+                Some(_) => {}
+                None => tokio::select! {
+                    biased;
+                    replies = replies.recv() => {
+                        let Some(replies) = replies else { return Ok(()) };
+                        replies.into_iter().try_for_each(|reply| client.framed.queue(Outgoing::Reply(reply)))?;
+                    }
+                    read = client.exchange() => read?,
+                },
+            }
+        }
+    }
+
+    async fn subscribed(&mut self, client: &Client, granted: &[Option<u8>]) -> Result<(), MqttError> {
+        if granted.iter().all(Option::is_none) {
+            return Err(MqttError::Refused(NOT_AUTHORISED));
+        }
+        let name = &self.context.name;
+        for (filter, qos) in self.subscriptions.iter().zip(granted) {
+            match qos {
+                None => throttled!(
+                    self.complaints,
+                    error,
+                    "source `{name}`: the broker refused the subscription to {filter}"
+                ),
+                Some(0) => throttled!(
+                    self.complaints,
+                    warn,
+                    "source `{name}`: the broker grants only QoS 0 for {filter}, so a crash can lose readings"
+                ),
+                Some(_) => {}
+            }
+        }
+        self.context.retry.connected(format_args!(
+            "is subscribed at {} ({}, client id {})",
+            self.broker,
+            client.version(),
+            self.client_id
+        ));
+        self.context.report(true).await;
+        Ok(())
+    }
+}

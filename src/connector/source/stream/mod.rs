@@ -1,0 +1,133 @@
+//! The `serial` and `tcp` sources: bytes from a port or a socket, and a request that is written at an interval.
+
+mod settings;
+
+use std::convert::Infallible;
+use std::io::{self, ErrorKind};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
+
+use super::SourceContext;
+use super::accept::{self, Accepted};
+use super::endpoint::{self, Endpoint, read_some};
+use crate::connector::task::EventSender;
+use crate::gateway::Event;
+use crate::net::{self, Connection, ListenConfig};
+
+pub(super) use settings::{StreamKeys, StreamOptions};
+
+const READ_BYTES: usize = 4096;
+/// After this much quiet, the next byte starts a frame.
+const QUIET: Duration = Duration::from_millis(250);
+
+pub(super) async fn run(mut context: SourceContext, endpoint: Endpoint, options: StreamOptions) {
+    loop {
+        let mut connection = endpoint::open(&endpoint, &mut context).await;
+        let Err(error) = Stream { events: &context.events, options: &options, peer: "" }.carry(&mut connection).await;
+        endpoint::lose(connection, &endpoint, &error, &mut context).await;
+    }
+}
+
+pub(super) async fn listen(context: SourceContext, listen: ListenConfig, options: StreamOptions) {
+    let events = context.events.clone();
+    let serve = move |Accepted { mut connection, from, has_place, .. }| {
+        let (events, options, peer) = (events.clone(), options.clone(), from.to_string());
+        async move {
+            if !has_place {
+                return Ok(());
+            }
+            let Err(error) = Stream { events: &events, options: &options, peer: &peer }.carry(&mut connection).await;
+            events.send(Event::HangUp { source: events.slot, peer }).await;
+            if error.kind() == ErrorKind::InvalidData { Err(net::explain(&error)) } else { Ok(()) }
+        }
+    };
+    accept::run(context, &listen, listen.checks_certificates(), serve).await;
+}
+
+struct Stream<'a> {
+    events: &'a EventSender,
+    options: &'a StreamOptions,
+    peer: &'a str,
+}
+
+impl Stream<'_> {
+    async fn carry(&self, connection: &mut Connection) -> io::Result<Infallible> {
+        let is_socket = connection.socket().is_some();
+        let (mut reader, mut writer) = tokio::io::split(connection);
+        let requests = async {
+            // What has come is still to be read, and the reader finds the end for itself.
+            _ = self.request(&mut writer, is_socket).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            ended = self.read(&mut reader, is_socket) => ended,
+            never = requests => never,
+        }
+    }
+
+    async fn request(&self, writer: &mut (impl AsyncWrite + Unpin), is_socket: bool) -> io::Result<()> {
+        let Some((request, every)) = &self.options.request else { return Ok(()) };
+        // The first answer must not be taken for a fragment.
+        let mut ticks =
+            interval_at(Instant::now() + QUIET * 2 * self.options.starts_anywhere.into(), every.to_duration());
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            endpoint::write(writer, request, is_socket).await?;
+        }
+    }
+
+    async fn read(&self, reader: &mut (impl AsyncRead + Unpin), is_socket: bool) -> io::Result<Infallible> {
+        let mut buffer = [0; READ_BYTES];
+        let mut bytes = if self.options.starts_anywhere {
+            self.skip_to_frame_start(reader, &mut buffer).await?
+        } else {
+            Vec::new()
+        };
+        loop {
+            self.events.send(Event::Bytes { source: self.events.slot, peer: self.peer.into(), bytes }).await;
+            // TCP can make the sender wait, and a serial port can't.
+            if is_socket {
+                self.events.intake_is_open().await;
+            }
+            let read = read_some(reader, &mut buffer);
+            bytes = match self.options.reopen_after {
+                Some(quiet) => timeout(quiet.to_duration(), read)
+                    .await
+                    .map_err(|_| io::Error::other(format!("nothing came for {quiet}")))?,
+                None => read.await,
+            }?
+            .to_vec();
+        }
+    }
+
+    /// Reports what it skips, and returns what it read beyond that.
+    async fn skip_to_frame_start(
+        &self,
+        reader: &mut (impl AsyncRead + Unpin),
+        buffer: &mut [u8],
+    ) -> io::Result<Vec<u8>> {
+        let mut fragment = Vec::new();
+        loop {
+            let read = timeout(QUIET, read_some(reader, buffer)).await.ok().transpose()?;
+            let end = read.map_or(Some(0), |bytes| self.options.framing.find_end(bytes));
+            let bytes = read.unwrap_or_default();
+            let (skipped, rest) = bytes.split_at(end.unwrap_or(bytes.len()));
+            fragment.extend_from_slice(skipped);
+            // At a wrong baud rate, no line may ever end.
+            if end.is_some() || fragment.len() >= READ_BYTES {
+                let payload = std::mem::take(&mut fragment);
+                if !payload.trim_ascii().is_empty() {
+                    let reason = "it came after the opening and before any line end, so it may be a fragment".into();
+                    self.events.send(Event::Refused { source: self.events.slot, topic: None, payload, reason }).await;
+                }
+            }
+            if end.is_some() {
+                return Ok(rest.to_vec());
+            }
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What a parser does with a payload, and what the parsers of text share.
+
+use crate::decode::fields::Fields;
+
+/// Takes each reading of a payload, as its fields or as why it has none. Answers whether to go on.
+///
+/// The first argument is the text that the reading came from, for a rejection to quote. A binary format has none.
+pub type Each<'a> = dyn FnMut(Option<&str>, Result<&mut Fields, String>) -> bool + 'a;
+
+pub trait Parser {
+    /// An error rejects the whole payload, so it comes before any call of `each`.
+    fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String>;
+
+    /// Hands over what the parser has held back. What comes next owes nothing to earlier lines.
+    fn finish(&mut self, _fields: &mut Fields, _each: &mut Each) {}
+}
+
+/// A payload as text. Absent if it is blank.
+pub(super) fn text_of(payload: &[u8]) -> Result<Option<&str>, String> {
+    let Ok(text) = str::from_utf8(payload) else { return Err("it is not UTF-8 text".into()) };
+    if payload.first().is_some_and(u8::is_ascii_graphic) && payload.last().is_some_and(u8::is_ascii_graphic) {
+        return Ok(Some(text));
+    }
+    // Firmware often sends the end of a C string along, and editors a byte order mark.
+    let text = text.trim_matches(['\0', '\u{feff}', ' ', '\r', '\n']);
+    Ok(Some(text).filter(|text| !text.trim_ascii_start().is_empty()))
+}
+
+/// Shows `take` the lines that are not blank, for as long as it answers true.
+pub(super) fn each_line(payload: &[u8], mut take: impl FnMut(&str) -> bool) -> Result<(), String> {
+    for line in text_of(payload)?.unwrap_or_default().split(['\n', '\r']) {
+        if !line.trim_ascii().is_empty() && !take(line) {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// A format with one reading on each line.
+pub(super) trait LineFormat {
+    fn line(&self, line: &str, fields: &mut Fields) -> Result<(), String>;
+}
+
+pub(super) struct ByLine<F>(pub F);
+
+impl<F: LineFormat> Parser for ByLine<F> {
+    fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+        each_line(payload, |line| {
+            fields.clear();
+            let parsed = self.0.line(line, fields);
+            each(Some(line), parsed.map(|()| &mut *fields))
+        })
+    }
+}

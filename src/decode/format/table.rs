@@ -1,0 +1,78 @@
+//! Takes a source's `format`, and the keys that go with it, out of its table.
+
+use std::rc::Rc;
+
+use serde::Deserialize;
+
+use super::{Format, FormatType, TYPES};
+use crate::decode::Framing;
+use crate::model::template::Template;
+use crate::settings::{Diagnostic, Result, Setting, Spanned, Table, error_at};
+
+/// What a format's settings need to know of the source, and what they tell it.
+#[derive(Default)]
+pub(crate) struct FormatSetup {
+    /// Where the table names the format.
+    pub name: Setting<String>,
+    /// The fields that the source's settings name, and that a header must therefore have.
+    pub needed: Vec<String>,
+    /// The fields that are text, however they look.
+    pub verbatim: Vec<String>,
+    /// Set by the format: the path of the one object to take values from.
+    pub values: Option<String>,
+    /// Set by the format: its templates, whose names the source then checks.
+    pub templates: Vec<Spanned<Template>>,
+}
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(crate) struct FormatKey {
+    /// One of the [formats](sources.md#formats). Default: `"json"`.
+    #[cfg_attr(test, schemars(with = "Option<String>", extend("enum" = Vec::from_iter(TYPES.iter().map(|format| format.name)))))]
+    format: Setting<String>,
+}
+
+/// The keys of all formats. They are taken out before the source's type looks for unknown keys, and are read afterwards.
+pub(crate) struct FormatTable<'i> {
+    name: Setting<String>,
+    keys: Table<'i>,
+}
+
+impl<'i> FormatTable<'i> {
+    pub fn take(table: &mut Table<'i>) -> Result<FormatTable<'i>> {
+        let FormatKey { format } = table.take()?;
+        let keys = table.split_off(TYPES.iter().flat_map(|format| (format.keys)()).copied());
+        Ok(FormatTable { name: format, keys })
+    }
+
+    pub fn compile(mut self, setup: &mut FormatSetup, framing: Option<Framing>) -> Result<Rc<dyn Format>> {
+        let format_type = self.format_type()?;
+        self.refuse_keys_of_others(format_type)?;
+        setup.name.clone_from(&self.name);
+        let format = (format_type.compile)(&mut self.keys, setup)?;
+        match &self.name {
+            Some(name) if format.is_binary() && framing == Some(Framing::Lines) => {
+                error_at(name, "a line end can be any byte of this format, so it needs framing = \"cobs\"")
+            }
+            _ => Ok(format),
+        }
+    }
+
+    fn format_type(&self) -> Result<&'static FormatType> {
+        let Some(name) = &self.name else { return Ok(&TYPES[0]) };
+        TYPES.iter().find(|format| format.name == name.get_ref()).map_or_else(
+            || {
+                let known = Vec::from_iter(TYPES.iter().map(|format| format.name)).join("`, `");
+                error_at(name, format!("unknown value `{}`, expected one of `{known}`", name.get_ref()))
+            },
+            Ok,
+        )
+    }
+
+    fn refuse_keys_of_others(&self, format_type: &FormatType) -> Result<()> {
+        let Some((key, span)) = self.keys.first_key_except((format_type.keys)()) else { return Ok(()) };
+        let owners = TYPES.iter().filter(|format| (format.keys)().contains(&key));
+        let owners = Vec::from_iter(owners.map(|format| format!("\"{}\"", format.name))).join(" or ");
+        Err(Diagnostic::at(span, format!("this key goes with format = {owners}; set that, or remove the key")))
+    }
+}

@@ -1,0 +1,76 @@
+//! A source's settings for reading payloads, once they are checked.
+
+use std::rc::Rc;
+
+use super::format::Format;
+use super::topic::TopicFilter;
+use super::{Framing, KnownDevices, TimeField, TimestampAssigner};
+use crate::model::expression::Expression;
+use crate::model::reading::FieldName;
+use crate::model::template::Template;
+use crate::model::time::Span;
+
+/// A field that says up to which time a device has sent everything, written as the source writes its times.
+pub type Marker = TimeField;
+
+/// How one source's payloads are read.
+#[derive(Clone)]
+pub struct Decoding {
+    pub(crate) source: String,
+    pub(crate) format: Rc<dyn Format>,
+    pub(crate) framing: Framing,
+    pub(crate) topics: Vec<TopicFilter>,
+    #[doc(hidden)]
+    pub exclude: Vec<TopicFilter>,
+    pub(crate) takes_retained: bool,
+    pub(crate) max_payload: usize,
+    pub(crate) device: Option<Template>,
+    pub(crate) values: Option<String>,
+    /// Finds each reading's time. Without one, readings are stamped on arrival.
+    pub time: Option<Rc<dyn TimestampAssigner>>,
+    pub(crate) marker: Option<Marker>,
+    pub(crate) sequence: Option<String>,
+    /// Fields that are part of the id, or have another job than being a value.
+    pub(crate) reserved: Vec<String>,
+    /// The variables and fields whose text a reading carries.
+    pub(crate) labels: Vec<FieldName>,
+    pub(crate) texts: Texts,
+    /// Fields that are text even where they look like numbers.
+    pub(crate) not_numbers: Vec<String>,
+    /// In the order in which they are worked out.
+    pub(crate) computed: Vec<(String, Expression)>,
+    pub(crate) filter: Option<Expression>,
+    /// Milliseconds to add to each stamp.
+    pub(crate) offset: Option<Expression>,
+    /// Values that mean "no reading".
+    pub(crate) missing: Vec<f64>,
+    pub(crate) known: Rc<KnownDevices>,
+}
+
+/// The fields whose text a rule needs.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Texts {
+    All,
+    Of(Vec<String>),
+}
+
+impl Texts {
+    pub(super) fn include(&self, name: &str) -> bool {
+        if let Texts::Of(names) = self { names.iter().any(|own| own == name) } else { true }
+    }
+}
+
+impl Decoding {
+    pub(super) fn reserves(&self, field: &str) -> bool {
+        self.reserved.iter().any(|name| name == field) || self.time.as_ref().is_some_and(|time| time.uses(field))
+    }
+}
+
+/// How a source treats its devices' clocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ClockSpec {
+    pub corrected: bool,
+    pub out_of_order: Span,
+    pub idle_after: Span,
+    pub forget_after: Span,
+}

@@ -1,0 +1,123 @@
+//! Turns rules into their stored form, and back.
+//!
+//! The way back never fails, so no stored plan can lock its state out. A part that this program can't read is replaced
+//! by one that no configuration has. The rule then counts as changed, and sends what it holds.
+
+use crate::aggregate::Aggregate;
+use crate::decode::ClockSpec;
+use crate::engine::schema::{
+    StoredClock, StoredFunction, StoredKind, StoredLength, StoredShape, StoredSilence, StoredSpec, StoredWindow,
+};
+use crate::function::{FunctionSpec, Needs};
+use crate::model::expression::Expression;
+use crate::model::template::Template;
+use crate::plan::{Length, RuleKind, RuleSpec, Shape, SilenceSpec, WindowSpec};
+
+impl From<ClockSpec> for StoredClock {
+    fn from(clock: ClockSpec) -> StoredClock {
+        let ClockSpec { corrected, out_of_order, idle_after, forget_after } = clock;
+        StoredClock { corrected, out_of_order, idle_after, forget_after }
+    }
+}
+
+impl From<StoredClock> for ClockSpec {
+    fn from(clock: StoredClock) -> ClockSpec {
+        let StoredClock { corrected, out_of_order, idle_after, forget_after } = clock;
+        ClockSpec { corrected, out_of_order, idle_after, forget_after }
+    }
+}
+
+impl From<&RuleSpec> for StoredSpec {
+    fn from(spec: &RuleSpec) -> StoredSpec {
+        let RuleSpec { name, sources, group_by, kind, filters, from, regroup, expire_after } = spec.clone();
+        let kind = match kind {
+            RuleKind::Window(window) => StoredKind::Window(window.into()),
+            RuleKind::Silence(SilenceSpec { after, expected }) => {
+                StoredKind::Silence(StoredSilence { after, expected })
+            }
+            RuleKind::Function(FunctionSpec { kind, is_registered, settings, needs }) => {
+                StoredKind::Function(StoredFunction {
+                    kind,
+                    is_registered,
+                    settings,
+                    needs_watermark: needs.watermark,
+                    is_user_code: needs.is_user_code,
+                })
+            }
+        };
+        StoredSpec {
+            name,
+            sources,
+            group_by: group_by.map(Into::into),
+            kind,
+            filters: filters.into_iter().map(Into::into).collect(),
+            from,
+            regroup: regroup.map(Into::into),
+            expire_after,
+        }
+    }
+}
+
+impl From<&StoredSpec> for RuleSpec {
+    fn from(stored: &StoredSpec) -> RuleSpec {
+        let StoredSpec { name, sources, group_by, kind, filters, from, regroup, expire_after } = stored.clone();
+        let kind = match kind {
+            StoredKind::Window(window) => RuleKind::Window(window.into()),
+            StoredKind::Silence(StoredSilence { after, expected }) => {
+                RuleKind::Silence(SilenceSpec { after, expected })
+            }
+            StoredKind::Function(StoredFunction { kind, is_registered, settings, needs_watermark, is_user_code }) => {
+                let needs = Needs { watermark: needs_watermark, is_user_code, ..Needs::default() };
+                RuleKind::Function(FunctionSpec { kind, is_registered, settings, needs })
+            }
+        };
+        let template = |text: String| Template::try_from(text.clone()).unwrap_or_else(|_| Template::literal(text));
+        let filter = |text: String| Expression::try_from(text.clone()).unwrap_or_else(|_| Expression::unknown(text));
+        RuleSpec {
+            name,
+            sources,
+            group_by: group_by.map(template),
+            kind,
+            filters: filters.into_iter().map(filter).collect(),
+            from,
+            regroup: regroup.map(template),
+            expire_after,
+        }
+    }
+}
+
+impl From<WindowSpec> for StoredWindow {
+    fn from(window: WindowSpec) -> StoredWindow {
+        let WindowSpec { shape, allowed_lateness, early, fields, aggregates } = window;
+        let length = |length| match length {
+            Length::Fixed(span) => StoredLength::Fixed(span),
+            Length::Months(months) => StoredLength::Months(months),
+        };
+        let shape = match shape {
+            Shape::Grid { size, every, offset, zone } => {
+                StoredShape::Grid { size: length(size), every: length(every), offset, zone }
+            }
+            Shape::Session { gap } => StoredShape::Session { gap },
+        };
+        let aggregates = aggregates.iter().map(Aggregate::name).collect();
+        StoredWindow { shape, allowed_lateness, early, fields, aggregates }
+    }
+}
+
+impl From<StoredWindow> for WindowSpec {
+    fn from(window: StoredWindow) -> WindowSpec {
+        let StoredWindow { shape, allowed_lateness, early, fields, aggregates } = window;
+        let length = |length| match length {
+            StoredLength::Fixed(span) => Length::Fixed(span),
+            StoredLength::Months(months) => Length::Months(months),
+        };
+        let shape = match shape {
+            StoredShape::Grid { size, every, offset, zone } => {
+                Shape::Grid { size: length(size), every: length(every), offset, zone }
+            }
+            StoredShape::Session { gap } => Shape::Session { gap },
+        };
+        let aggregates = aggregates.into_iter().filter_map(|name| name.try_into().ok()).collect();
+        WindowSpec { shape, allowed_lateness, early, fields, aggregates }
+    }
+}

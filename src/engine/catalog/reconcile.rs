@@ -1,0 +1,75 @@
+//! Compares the stored plan with the configured one: which rules keep their state, and which retire.
+
+use crate::engine::schema::{RuleId, StoredClock, StoredPlan, StoredRule, device_clock_digest};
+use crate::plan::{Plan, RuleKind, RuleSpec};
+use crate::storage::{Key, Result, Rows, Space, StateError};
+
+pub(super) fn out_of_ids() -> StateError {
+    StateError::Bug("the state has run out of numbers for sources and rules".into())
+}
+
+/// Returns the stored plan as it is from now on.
+pub(super) fn reconcile(plan: &Plan, rows: &mut dyn Rows) -> Result<StoredPlan> {
+    let key = Key::new(Space::Catalog);
+    let before = rows.load::<StoredPlan>(&key)?;
+    let empty = StoredPlan {
+        generation: 0,
+        sources: Vec::new(),
+        rules: Vec::new(),
+        needs_rescheduling: false,
+        device_clocks: 0,
+    };
+    let mut stored = before.clone().unwrap_or(empty);
+    take_sources(&mut stored, plan)?;
+    take_rules(&mut stored, plan)?;
+    if before.as_ref() != Some(&stored) {
+        rows.save(&key, &stored)?;
+    }
+    Ok(stored)
+}
+
+fn take_sources(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
+    let is_new = stored.sources.is_empty();
+    let mut device_clocks = 0;
+    for source in &plan.sources {
+        let clock = StoredClock::from(source.clock);
+        match stored.sources.iter_mut().find(|(name, _)| *name == source.name) {
+            Some((_, old)) => {
+                stored.needs_rescheduling |= *old != clock;
+                *old = clock;
+            }
+            None => stored.sources.push((source.name.clone(), clock)),
+        }
+        for device in source.decoding.known.all().filter(|device| device.clock != source.clock) {
+            device_clocks ^= device_clock_digest(&source.name, &device.name, device.clock.into())?;
+        }
+    }
+    stored.needs_rescheduling |= !is_new && stored.device_clocks != device_clocks;
+    stored.device_clocks = device_clocks;
+    Ok(())
+}
+
+fn take_rules(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
+    let mut used = Vec::from_iter(stored.rules.iter().map(|rule| rule.id));
+    let mut old = Vec::from_iter(stored.rules.drain(..).map(|rule| (RuleSpec::from(&rule.spec), rule)));
+    let generation = stored.generation;
+    for spec in &plan.rules {
+        let kept = old.iter().position(|(old_spec, rule)| !rule.retired && spec.can_take_over(old_spec));
+        if let Some(index) = kept {
+            let (old_spec, rule) = old.remove(index);
+            stored.needs_rescheduling |= moves_deadlines(&old_spec, spec);
+            stored.rules.push(StoredRule { spec: spec.into(), ..rule });
+        } else {
+            let id = (1..=u16::MAX).map(RuleId).find(|id| !used.contains(id)).ok_or_else(out_of_ids)?;
+            used.push(id);
+            stored.generation = generation + 1;
+            stored.rules.push(StoredRule { id, generation, spec: spec.into(), retired: false });
+        }
+    }
+    stored.rules.extend(old.into_iter().map(|(_, rule)| StoredRule { retired: true, ..rule }));
+    Ok(())
+}
+
+fn moves_deadlines(old: &RuleSpec, new: &RuleSpec) -> bool {
+    old.expire_after != new.expire_after || matches!(old.kind, RuleKind::Silence(_)) && old.kind != new.kind
+}

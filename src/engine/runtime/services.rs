@@ -1,0 +1,109 @@
+//! What a rule may ask of the runtime beside its timers and its entries: the time, its rows, records and messages.
+
+use serde_json::Value;
+
+use super::Provenance;
+use super::context::Context;
+use super::counters::Disposition;
+use super::operator::Element;
+use crate::decode::ClockSpec;
+use crate::engine::schema::{Message, SourceId};
+use crate::function::{Address, Timing};
+use crate::model::reading::Labels;
+use crate::model::record::Body;
+use crate::model::time::{Mono, Span, Wall};
+use crate::storage::{CachedRows, Result, Rows};
+
+impl<'w> Context<'_, 'w> {
+    pub fn now(&self) -> Mono {
+        self.runtime.now()
+    }
+
+    pub fn wall(&self) -> Wall {
+        self.runtime.meta.clock.wall()
+    }
+
+    pub fn timing_now(&self) -> Timing {
+        self.runtime.timing_now()
+    }
+
+    pub fn clock_of(&self, source: SourceId, device: &str) -> Result<&ClockSpec> {
+        Ok(self.runtime.catalog.source(source)?.clock_of(device))
+    }
+
+    /// A rule keeps to the rows under its [`prefix`](Self::prefix).
+    pub fn state(&mut self) -> &mut CachedRows<'w> {
+        &mut self.runtime.state
+    }
+
+    /// For finding keys.
+    pub fn rows(&self) -> &dyn Rows {
+        self.runtime.state.rows
+    }
+
+    /// The number that the next record will have.
+    pub fn next_record(&self) -> u64 {
+        self.runtime.next_record()
+    }
+
+    pub fn emit(&mut self, body: Body, provenance: Provenance) {
+        self.runtime.emit(body, provenance);
+    }
+
+    /// Emits a record that no other revises.
+    pub fn emit_alone(&mut self, body: Body, timing: Timing, labels: Labels) {
+        self.emit(body, self.runtime.provenance(timing, labels));
+    }
+
+    pub fn count_late(&mut self) {
+        self.runtime.counters().total.late += 1;
+    }
+
+    pub fn reject_reading(&mut self, element: &Element, reason: String) -> Result<Disposition> {
+        self.runtime.reject_reading(element, reason)
+    }
+
+    /// A call has failed, and its input has had no effect.
+    pub fn report_failure(&mut self, reason: String, input: &Value) {
+        self.runtime.report_failure(&self.own_address(), reason, input);
+    }
+
+    /// Checks an address, and fills in its source.
+    pub fn resolve(&self, to: Address) -> std::result::Result<Address, String> {
+        let (_, source) = self.runtime.find(&to, self.source().map(|source| source.name.as_str()))?;
+        Ok(Address { source: source.map(|source| source.name.clone()), ..to })
+    }
+
+    pub fn has_room_for_messages(&self, count: usize, bytes: usize) -> bool {
+        self.runtime.messages.has_room_for(count, bytes)
+    }
+
+    pub fn send(&mut self, message: Message) {
+        self.runtime.messages.push(message);
+    }
+
+    pub fn delay(&mut self, message: Message, due: Mono, name: Option<&str>) -> Result<()> {
+        self.runtime.delay(message, due, name)
+    }
+
+    pub fn cancel_message(&mut self, name: &str) -> Result<()> {
+        self.runtime.cancel_message(&self.own_address(), name)
+    }
+
+    /// How many delayed messages this instance has.
+    pub fn delayed_messages(&self) -> Result<usize> {
+        self.runtime.delayed_messages(&self.own_address())
+    }
+
+    /// Counts a timer or a message that looks like part of a loop. Returns the count of the present second.
+    pub fn count_suspect(&mut self) -> usize {
+        let now = self.now();
+        let (since, count) = &mut self.runtime.meta.suspects;
+        if now - *since >= Span::SECOND {
+            *since = now;
+            *count = 0;
+        }
+        *count += 1;
+        *count
+    }
+}

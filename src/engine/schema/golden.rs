@@ -1,0 +1,304 @@
+//! The golden bytes of this schema; see `storage::golden`.
+
+use serde_json::json;
+
+use super::*;
+use crate::aggregate::Summary;
+use crate::engine::runtime::address::Owner;
+use crate::function::{Address, Timing};
+use crate::model::reading::{Field, Reading, Stamp};
+use crate::model::record::{AggregateValue, OrderedMap, UnsyncedPeriod};
+use crate::model::time::{EventTime, Mono, Span, Wall};
+use crate::model::value::Value;
+use crate::storage::Key;
+use crate::storage::golden::Golden;
+
+#[test]
+fn every_row_of_the_engine_has_its_golden_bytes() {
+    let mut golden = Golden::of("engine/schema");
+    keys(&mut golden);
+    meta(&mut golden);
+    devices(&mut golden);
+    instances(&mut golden);
+    messages(&mut golden);
+    windows(&mut golden);
+    plans(&mut golden);
+    golden.check();
+}
+
+fn keys(golden: &mut Golden) {
+    let parts =
+        [RowPart::Held, RowPart::Sequence, RowPart::Group, RowPart::Member, RowPart::MemberByWatermark, RowPart::State];
+    golden.bytes("row parts", &parts.map(|part| part as u8));
+    golden.bytes("entry kinds", &[EntryKind::Value, EntryKind::List, EntryKind::Map].map(|kind| kind as u8));
+    golden.bytes("window rows", &[RowKind::Parts, RowKind::Segments, RowKind::FieldNames].map(|kind| kind as u8));
+    golden.bytes("message rows", &[MessageRow::Delayed, MessageRow::Sender].map(|kind| kind as u8));
+    golden.bytes("key of an instance", &Owner { source: Some(SourceId(1)), name: "a" }.instance(RuleId(2)));
+    golden.text("names of window timers", (FIRE, IDLE, PURGE, EARLY));
+    golden.text("names of a silence", (CHECK, OFFLINE));
+}
+
+fn meta(golden: &mut Golden) {
+    let clock = GatewayClock {
+        mono: Mono(1),
+        wall: Wall(2),
+        offset: Span(3),
+        carry: Span(4),
+        boot: "a".into(),
+        boots: 5,
+        clock_epoch: ClockEpoch(6),
+        unsynced_period: Some(UnsyncedPeriod(7)),
+        unsynced_periods: 8,
+        uncorrected: vec![(UnsyncedPeriod(9), Span(10))],
+        unsynced_epochs: vec![(ClockEpoch(11), UnsyncedPeriod(12))],
+    };
+    let source = SourceStatus { down: true, since: Some(Mono(13)), announced: false, wake: Some(Mono(14)) };
+    let availability = SourceAvailability { since: Some(Mono(15)), paused: true, sources: vec![source] };
+    let total = StoredCounters {
+        accepted: 1,
+        held: 2,
+        outliers: 3,
+        rejected: 4,
+        repeated: 5,
+        missing: 6,
+        ignored: 7,
+        late: 8,
+        filtered: 9,
+        failed: 10,
+    };
+    let counters = AllCounters { total, sources: vec![StoredCounters::default()], rules: vec![("b".into(), total)] };
+    golden.row(
+        "meta",
+        EngineMeta {
+            clock,
+            availability,
+            counters,
+            last_record: 16,
+            has_stepped: true,
+            last_message: 17,
+            suspects: (Mono(18), 19),
+            failing: vec![("c".into(), Mono(20))],
+            changed: false,
+        },
+    );
+}
+
+fn observation() -> Observation {
+    Observation { stamp: EventTime(1), arrival: Mono(2) }
+}
+
+fn device_clock() -> DeviceClock {
+    let anchor = |time| Anchor(Mono(time), Span(time + 1));
+    let skew = Skew {
+        best: anchor(1),
+        previous: Some(anchor(3)),
+        round_began: Mono(5),
+        round_readings: 6,
+        drift: 0.5,
+        drift_weight: Span(7),
+        proven: true,
+    };
+    let candidate = |votes| Candidate { first: anchor(8), latest: anchor(10), highest: Span(12), votes, drift: 0.25 };
+    let election = Election { standing: vec![candidate(13)], newest: Some(candidate(14)) };
+    let hold =
+        Hold { began: Mono(15), is_lone: true, ahead: Some(EventTime(16)), burst: observation(), fruitless_bursts: 17 };
+    DeviceClock {
+        skew: Some(skew),
+        newest: Some(EventTime(18)),
+        period: Span(19),
+        election: Some(election.into()),
+        hold: Some(hold.into()),
+    }
+}
+
+fn devices(golden: &mut Golden) {
+    let plain = |basis| Device { basis: Some(basis), ..Device::new(&GatewayClock::default()) };
+    golden.row("device on its own clock", plain(Basis::Own));
+    golden.row("device stamped on arrival", plain(Basis::Arrival(ClockEpoch(1))));
+    golden.row(
+        "device",
+        Device {
+            epoch: 1,
+            heard: Mono(2),
+            watermark: EventTime(3),
+            highest: EventTime(4),
+            projection: Span(5),
+            basis: Some(Basis::Moved(ClockEpoch(6))),
+            clock: device_clock(),
+            boots: 7,
+            wake: Some(Mono(8)),
+            held: 9..10,
+            counts_uptime: true,
+            counter: Some(SequenceState { highest: 11, awaited: 12, pages: 13..14, replaying: Some(15) }.into()),
+            memo: vec![16],
+            periodic: Some(Mono(17)),
+            labels: vec![("a".into(), "b".into())],
+            counters: StoredDeviceCounters { late: 18, outliers: 19, rejected: 20 },
+            shortcuts: Default::default(),
+        },
+    );
+    golden.row("sequence page", SequencePage { written: Mono(1), readings: vec![(2, 3)] });
+
+    let stamps = [
+        ("arrival", Stamp::Arrival),
+        ("never set", Stamp::NeverSet),
+        ("clock", Stamp::Clock(EventTime(3))),
+        ("uptime", Stamp::Uptime(EventTime(4))),
+    ];
+    for (name, stamp) in stamps {
+        let fields = vec![
+            Field { name: "b".into(), value: Value::Integer(5) },
+            Field { name: "c".into(), value: Value::Text("d".into()) },
+        ];
+        let reading = Reading {
+            device: "a".into(),
+            stamp,
+            fields,
+            labels: vec![("e".into(), "f".into())],
+            sequence: Some(6),
+            complete: Some(Span(7)),
+        };
+        golden.text(&format!("content digest, {name}"), content_digest(&reading).unwrap());
+        golden.row(&format!("held reading, {name}"), HeldReading(observation(), reading));
+    }
+}
+
+fn instances(golden: &mut Golden) {
+    let dues =
+        [Due::Event(EventTime(1)), Due::Projected(EventTime(2)), Due::Gateway(Mono(3)), Due::Either(EventTime(4))];
+    let timers = dues.into_iter().zip(0..).map(|(due, hops)| Timer("a".into(), due, hops)).collect();
+    golden.row(
+        "instance",
+        Instance {
+            timers,
+            wake: Some(Mono(5)),
+            active: Some(Mono(6)),
+            usage: StateUsage { entries: 7, bytes: 8, appended: 9 },
+            ..Instance::default()
+        },
+    );
+    let value = json!({ "$serde_json::private::RawValue": [null, true, -1, u64::MAX, 2.5, "a"] });
+    golden.row("entry", EntryRow(Entry { value, bytes: 3, expires: Some(Mono(4)) }, Some(Mono(5))));
+
+    let slowest = Slowest { member: Key::default().byte(6), watermark: EventTime(7), leaves: Mono(8) };
+    let laggard = Laggard {
+        member: Key::default().byte(9),
+        goal: Goal { time: EventTime(10), is_passed: true },
+        deadline: Mono(11),
+    };
+    golden.row(
+        "group",
+        Group {
+            epoch: 1,
+            highest: EventTime(2),
+            clock_epoch: Some(ClockEpoch(3)),
+            watermark: EventTime(4),
+            follows_gateway: Some(Mono(5)),
+            slowest: Some(slowest),
+            laggard: Some(laggard),
+        },
+    );
+    golden.row("member", Member { source: SourceId(1), watermark: EventTime(2), projection: Span(3), heard: Mono(4) });
+}
+
+fn messages(golden: &mut Golden) {
+    let address = |id: &str| Address { function: "a".into(), id: id.into(), source: Some("b".into()) };
+    let timing = Timing { time: EventTime(4), corrected: true, unsynced_period: Some(UnsyncedPeriod(5)) };
+    let message =
+        Message { from: address("c"), to: address("d"), body: json!([1]), bytes: 2, hops: 3, timing: Some(timing) };
+    golden.row("delayed message", DelayedMessage(message, Some("e".into())));
+    golden.row("delayed count", DelayedCount(1));
+    golden.row("named message", NamedMessage(Mono(1), 2));
+}
+
+fn windows(golden: &mut Golden) {
+    let lineage = |first| Lineage(first, Some(UnsyncedPeriod(4)), true);
+    let sent = Some(Sent { revision: 1, digest: 2, lineage: lineage(3), is_passed: true });
+    golden.row("slice", Slice { summary: Summary::default(), sent });
+    golden.row(
+        "session",
+        Session {
+            end: EventTime(5),
+            summary: Summary::default(),
+            sent,
+            replaces: vec![(EventTime(6), EventTime(7))],
+            inherited: Some(lineage(8)),
+        },
+    );
+    golden.row("field names", FieldNames { all: ["a".into()].into(), covers: 1..2 });
+
+    let figures =
+        [("count", AggregateValue::Count(1)), ("mean", Some(2.5).into()), ("stddev", AggregateValue::Undefined)];
+    let fields = OrderedMap(vec![("a".into(), OrderedMap(figures.map(|(name, value)| (name.into(), value)).into()))]);
+    golden.text("figures digest", figures_digest(3, &fields).unwrap());
+}
+
+fn plans(golden: &mut Golden) {
+    let clock = StoredClock { corrected: true, out_of_order: Span(1), idle_after: Span(2), forget_after: Span(3) };
+    golden.text("device clock digest", device_clock_digest("a", "b", clock).unwrap());
+    let window = |shape| {
+        StoredKind::Window(StoredWindow {
+            shape,
+            allowed_lateness: Span(4),
+            early: Some(Span(5)),
+            fields: Some(vec!["a".into()]),
+            aggregates: vec!["p99".into()],
+        })
+    };
+    let kinds = [
+        (
+            "grid",
+            window(StoredShape::Grid {
+                size: StoredLength::Fixed(Span(1)),
+                every: StoredLength::Months(2),
+                offset: Span(3),
+                zone: Some("UTC".into()),
+            }),
+        ),
+        ("session", window(StoredShape::Session { gap: Span(1) })),
+        ("silence", StoredKind::Silence(StoredSilence { after: Span(1), expected: vec!["a".into()] })),
+        (
+            "registered function",
+            StoredKind::Function(StoredFunction {
+                kind: "a".into(),
+                is_registered: true,
+                settings: json!({ "b": 1 }),
+                needs_watermark: false,
+                is_user_code: true,
+            }),
+        ),
+        (
+            "built-in function",
+            StoredKind::Function(StoredFunction {
+                kind: "a".into(),
+                is_registered: false,
+                settings: json!({ "b": 1 }),
+                needs_watermark: false,
+                is_user_code: true,
+            }),
+        ),
+    ];
+    for (name, kind) in kinds {
+        let spec = StoredSpec {
+            name: "c".into(),
+            sources: Some(vec!["d".into()]),
+            group_by: Some("{e}".into()),
+            kind,
+            filters: vec!["f > 1".into()],
+            from: Some("g".into()),
+            regroup: Some("{h}".into()),
+            expire_after: Some(Span(6)),
+        };
+        let rules = vec![StoredRule { id: RuleId(7), generation: 8, spec, retired: true }];
+        golden.row(
+            &format!("plan, {name}"),
+            StoredPlan {
+                generation: 9,
+                sources: vec![("i".into(), clock)],
+                rules,
+                needs_rescheduling: true,
+                device_clocks: 10,
+            },
+        );
+    }
+}

@@ -1,0 +1,56 @@
+//! A group's row, and those of its members.
+
+use serde::{Deserialize, Serialize};
+
+use super::{ClockEpoch, SourceId};
+use crate::model::time::{EventTime, Mono, Span};
+use crate::storage::{Key, Stored};
+
+#[derive(Serialize, Deserialize)]
+pub struct Group {
+    pub epoch: i64,
+    pub highest: EventTime,
+    /// Present if some of its times come from the gateway's clock.
+    pub clock_epoch: Option<ClockEpoch>,
+    pub watermark: EventTime,
+    /// Until when the gateway's clock is a member.
+    pub follows_gateway: Option<Mono>,
+    pub slowest: Option<Slowest>,
+    pub laggard: Option<Laggard>,
+}
+
+/// The member with the lowest watermark.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Slowest {
+    pub member: Key,
+    pub watermark: EventTime,
+    pub leaves: Mono,
+}
+
+/// The member whose projection is the last to reach a goal. Only its own reading can bring that deadline forward.
+#[derive(Serialize, Deserialize)]
+pub struct Laggard {
+    pub member: Key,
+    pub goal: Goal,
+    pub deadline: Mono,
+}
+
+/// A time for the members' projections to pass.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Goal {
+    pub time: EventTime,
+    /// Some member has a later reading. The members share one clock, so an idle one's has passed the time too, even if
+    /// monotonic time has slipped in a power cut.
+    pub is_passed: bool,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Member {
+    pub source: SourceId,
+    pub watermark: EventTime,
+    pub projection: Span,
+    pub heard: Mono,
+}
+
+impl Stored for Group {}
+impl Stored for Member {}

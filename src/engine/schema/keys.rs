@@ -1,0 +1,60 @@
+//! The parts of the engine's keys. All rows of one device, or of one group's name, lie together and share disk pages.
+//!
+//! ```text
+//! Keyed · source (0 for groups) · name · rule (0 for the device itself) · RowPart · …
+//! ```
+
+use serde::{Deserialize, Serialize};
+
+/// A source's number in the stored plan. It is never given to another name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct SourceId(pub u16);
+
+/// A rule's number in the stored plan. It is free again once the rule's rows are gone.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct RuleId(pub u16);
+
+impl RuleId {
+    /// No rule: the rows are the device's own.
+    pub const DEVICE: RuleId = RuleId(0);
+}
+
+/// The kinds of row below a device's or an instance's own.
+#[derive(Clone, Copy)]
+pub enum RowPart {
+    Held = 1,
+    Sequence = 2,
+    Group = 3,
+    Member = 4,
+    MemberByWatermark = 5,
+    /// What the rule itself keeps.
+    State = 6,
+}
+
+/// The kinds of row in a function's state.
+#[derive(Clone, Copy)]
+pub enum EntryKind {
+    Value = 1,
+    List = 2,
+    Map = 3,
+}
+
+/// The kinds of row that a window rule keeps at a key.
+#[derive(Clone, Copy)]
+pub enum RowKind {
+    /// Slices or sessions, by their start.
+    Parts = 1,
+    Segments = 2,
+    FieldNames = 3,
+}
+
+/// The kinds of row in `Space::Message`.
+#[derive(Clone, Copy)]
+pub enum MessageRow {
+    /// By its number.
+    Delayed = 0,
+    /// By the sender's address, and then by the name of a message.
+    Sender = 1,
+}

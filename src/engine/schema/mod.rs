@@ -1,0 +1,26 @@
+//! The rows that the engine stores: data only. `docs/storage.md` has the rules for changing them.
+
+mod clock;
+mod device;
+#[cfg(test)]
+mod golden;
+mod group;
+mod instance;
+mod keys;
+mod message;
+mod meta;
+mod plan;
+mod silence;
+mod window;
+
+pub use device::*;
+pub use group::*;
+pub use instance::*;
+pub use keys::*;
+pub use message::*;
+pub use meta::*;
+pub use plan::*;
+pub use silence::*;
+pub use window::*;
+
+pub use clock::*;

@@ -1,0 +1,109 @@
+//! The plan that the state was last run under, so that a changed or removed rule can still send what it holds.
+//!
+//! It is all plain text and numbers. Reading it takes no parser, time zone or function that could be gone.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::RuleId;
+use crate::model::time::Span;
+use crate::storage::codec::{self, is_default};
+use crate::storage::{self, Stored, json};
+
+/// `K` is another type only in a file of an older format.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct StoredPlan<K = StoredKind> {
+    /// Counts the changes of the rules.
+    pub generation: i64,
+    /// A source's id is its position here, from one. A removed source stays, until timers have wound its devices up.
+    pub sources: Vec<(String, StoredClock)>,
+    /// Those of the plan come first, in its order.
+    pub rules: Vec<StoredRule<K>>,
+    /// Some devices or instances may be due before their next call.
+    pub needs_rescheduling: bool,
+    /// A digest of the clock settings that single devices have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub device_clocks: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct StoredClock {
+    pub corrected: bool,
+    pub out_of_order: Span,
+    pub idle_after: Span,
+    pub forget_after: Span,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct StoredRule<K = StoredKind> {
+    pub id: RuleId,
+    pub generation: i64,
+    pub spec: StoredSpec<K>,
+    pub retired: bool,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct StoredSpec<K = StoredKind> {
+    pub name: String,
+    pub sources: Option<Vec<String>>,
+    pub group_by: Option<String>,
+    pub kind: K,
+    pub filters: Vec<String>,
+    pub from: Option<String>,
+    pub regroup: Option<String>,
+    pub expire_after: Option<Span>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum StoredKind {
+    Window(StoredWindow),
+    Silence(StoredSilence),
+    Function(StoredFunction),
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct StoredWindow {
+    pub shape: StoredShape,
+    pub allowed_lateness: Span,
+    pub early: Option<Span>,
+    pub fields: Option<Vec<String>>,
+    pub aggregates: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub enum StoredShape {
+    Grid { size: StoredLength, every: StoredLength, offset: Span, zone: Option<String> },
+    Session { gap: Span },
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum StoredLength {
+    Fixed(Span),
+    Months(i64),
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct StoredSilence {
+    pub after: Span,
+    pub expected: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct StoredFunction {
+    pub kind: String,
+    pub is_registered: bool,
+    /// A built-in function's are in its own schema.
+    #[serde(deserialize_with = "json::read")]
+    pub settings: Value,
+    // These two say which rows its keys have, even if the function can no longer be made.
+    pub needs_watermark: bool,
+    pub is_user_code: bool,
+}
+
+impl<K: Serialize + DeserializeOwned> Stored for StoredPlan<K> {}
+
+/// One device's part in [`StoredPlan::device_clocks`].
+pub fn device_clock_digest(source: &str, device: &str, clock: StoredClock) -> storage::Result<u64> {
+    codec::digest(&(source, device, clock))
+}

@@ -1,0 +1,54 @@
+//! The keys of a `script`.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Script, ScriptSource};
+use crate::function::spec::{BuiltIn, FunctionSetup, Needs, ParamsKey};
+use crate::function::{Function, Outcome};
+use crate::settings::{LoadContext, Result, Setting, Spanned, Table, error_at, required};
+
+#[cfg(test)]
+use crate::settings::reference::{Section, group, section};
+
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+struct ScriptKeys {
+    /// The Rhai file. A relative path starts at the configuration's folder. Required.
+    file: Setting<PathBuf>,
+}
+
+impl ScriptKeys {
+    fn compile(self, beside: &Spanned<String>, params: Value, context: &LoadContext) -> Result<ScriptSource> {
+        let file = required(&self.file, beside, "file = \"count.rhai\"")?;
+        let source =
+            ScriptSource { file: file.get_ref().display().to_string(), text: context.read_text(file)?, params };
+        Script::compile(&source).or_else(|failure| error_at(file, failure.0))?;
+        Ok(source)
+    }
+}
+
+impl BuiltIn for ScriptSource {
+    const TYPE: &'static str = "script";
+
+    fn compile(table: &mut Table, setup: &mut FunctionSetup) -> Result<Self> {
+        let params = table.take::<ParamsKey>()?.into_value();
+        table.take_last::<ScriptKeys>()?.compile(&table.kind, params, setup.context)
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::of_user_code()
+    }
+
+    fn into_function(self) -> Outcome<Rc<dyn Function>> {
+        Ok(Rc::new(Script::compile(&self)?))
+    }
+
+    #[cfg(test)]
+    fn reference() -> Section {
+        section("`script`", &[Self::TYPE], [group::<ScriptKeys>(), group::<ParamsKey>()])
+    }
+}

@@ -1,0 +1,52 @@
+//! A record as the outbox keeps it, and as it comes out again.
+
+use super::correction_key;
+use crate::gateway::event::OutboundRecord;
+use crate::gateway::schema::{Cursor, OutboxEntry, StoredCorrection, StoredMark, StoredPublication};
+use crate::model::record::{Publication, Record, Unsynced};
+use crate::storage::{Result, Rows, codec};
+
+impl OutboxEntry {
+    /// It gets its offset when it joins the queue.
+    pub fn new(publication: Publication, mark: Option<Unsynced>) -> Result<OutboxEntry> {
+        let Record { at, body, .. } = &publication.record;
+        Ok(OutboxEntry {
+            offset: 0,
+            at: *at,
+            kind: body.kind().into(),
+            rule: body.address().0.into(),
+            record: codec::encode(&StoredPublication(publication))?.into(),
+            mark: mark.map(StoredMark),
+            retry: None,
+        })
+    }
+
+    pub fn is_for(&self, cursor: &Cursor, sequence: u64) -> bool {
+        match &self.retry {
+            Some((sink, _)) => *sink == cursor.sink,
+            None => cursor.selection_at(sequence).takes(&self.kind, &self.rule),
+        }
+    }
+
+    /// The record, with the times that it would go out with now.
+    pub fn publication(&self, rows: &dyn Rows) -> Result<Publication> {
+        let StoredPublication(mut publication) = codec::decode(&self.record)?;
+        if let Some(StoredMark(mark)) = self.mark {
+            let find = |period| {
+                rows.load(&correction_key(period)).map(|stored| stored.map(|StoredCorrection(correction)| correction))
+            };
+            mark.correct(&mut publication.record, find)?;
+        }
+        Ok(publication)
+    }
+
+    /// The entry that sends a dead letter again, to its sink alone. No later correction moves it.
+    pub fn retried(self, sink: &str, sequence: u64, rows: &dyn Rows) -> Result<OutboxEntry> {
+        let entry = OutboxEntry::new(self.publication(rows)?, None)?;
+        Ok(OutboxEntry { at: self.at, retry: self.retry.or(Some((sink.into(), sequence))), ..entry })
+    }
+
+    pub fn into_outbound(self, sequence: u64, ahead: bool, rows: &dyn Rows) -> Result<OutboundRecord> {
+        Ok(OutboundRecord::new(sequence, ahead, self.publication(rows)?)?)
+    }
+}

@@ -1,0 +1,132 @@
+//! The queue of records, the sinks' places in it, dead letters and clock corrections.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::model::record::{Correction, Unsynced, UnsyncedPeriod};
+use crate::model::time::{Span, Wall};
+use crate::plan::Selection;
+use crate::storage::{Stored, codec};
+
+/// The outbox's one row.
+#[derive(Default, Serialize, Deserialize)]
+pub struct OutboxState {
+    /// One more than the sequence number of the last entry.
+    pub head: u64,
+    /// The bytes of all entries, ever.
+    pub offset: u64,
+    pub level: FillLevel,
+    pub unsealed: Unsealed,
+    /// Those of the plan's sinks come first, in its order.
+    pub cursors: Vec<Cursor>,
+}
+
+/// How full the outbox was last said to be.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum FillLevel {
+    #[default]
+    Roomy,
+    Filling,
+    Full,
+}
+
+/// Records with unsynchronised times that no sink can have been handed, so that they may still be moved.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Unsealed {
+    pub from: u64,
+    /// When the first of them was made.
+    pub oldest: Option<Wall>,
+    pub events: Vec<u64>,
+    /// So many of those events may have been sent ahead.
+    pub events_ahead: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Cursor {
+    pub sink: String,
+    /// Sequence numbers, in order. There is more than one range after a removal or a drop.
+    #[serde(with = "codec::ranges")]
+    pub owed: Vec<Range<u64>>,
+    /// What upstream has yet to be told was dropped.
+    pub dropped: Option<Dropped>,
+    /// The event that is telling it, which could be dropped in its turn.
+    pub notice: Option<(u64, Dropped)>,
+    pub selection: StoredSelection,
+    /// What it took before each of these sequence numbers. A record stays for the sinks that it was made for.
+    pub earlier: Vec<(u64, StoredSelection)>,
+}
+
+/// Records that a sink gave up to make room.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Dropped {
+    pub records: u64,
+    /// The times at which the first and the last were made.
+    pub from: Wall,
+    pub to: Wall,
+}
+
+/// The records that a sink takes. It holds for a backlog after the settings have changed.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct StoredSelection(#[serde(with = "SelectionFields")] pub Selection);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Selection")]
+struct SelectionFields {
+    types: Vec<String>,
+    rules: Option<Vec<String>>,
+}
+
+/// A record in the queue. The other fields let a sink pass over it without decoding it.
+#[derive(Serialize, Deserialize)]
+pub struct OutboxEntry {
+    /// The bytes of all entries before it, ever.
+    pub offset: u64,
+    pub at: Wall,
+    pub kind: String,
+    pub rule: String,
+    /// An encoded [`StoredPublication`](super::StoredPublication).
+    pub record: ByteBuf,
+    /// Present while a correction of the clock can still move the record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mark: Option<StoredMark>,
+    /// It was a dead letter of this sink, under this number, and is for no other sink.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retry: Option<(String, u64)>,
+}
+
+/// Why upstream will never take a record, and the record.
+#[derive(Serialize, Deserialize)]
+pub struct DeadLetter(pub String, pub OutboxEntry);
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct StoredMark(#[serde(with = "UnsyncedFields")] pub Unsynced);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Unsynced")]
+struct UnsyncedFields {
+    unsynced_period: UnsyncedPeriod,
+    first: u64,
+    made_in: Option<UnsyncedPeriod>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct StoredCorrection(#[serde(with = "CorrectionFields")] pub Correction);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Correction")]
+struct CorrectionFields {
+    unsynced_period: UnsyncedPeriod,
+    step: Span,
+    from: u64,
+    except: Vec<u64>,
+}
+
+impl Stored for OutboxState {}
+impl Stored for OutboxEntry {}
+impl Stored for DeadLetter {}
+impl Stored for StoredCorrection {}

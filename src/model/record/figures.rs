@@ -1,0 +1,130 @@
+//! The figures of a window's record.
+
+use std::fmt;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::model::reading::FieldName;
+use crate::model::value::{Number, Value};
+
+/// By field, and then by aggregate.
+pub type WindowFields = OrderedMap<FieldName, OrderedMap<FieldName, AggregateValue>>;
+
+/// The value of one aggregate.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum AggregateValue {
+    Count(u64),
+    Number(Number),
+    /// Written as `null`: the deviation of one value, the mean of texts, a sum beyond the range of a float.
+    Undefined,
+}
+
+impl AggregateValue {
+    pub fn value(self) -> Option<Value> {
+        match self {
+            AggregateValue::Count(count) => Some(Value::Integer(count.into())),
+            AggregateValue::Number(number) => Some(number.into()),
+            AggregateValue::Undefined => None,
+        }
+    }
+
+    pub fn float(self) -> Option<f64> {
+        self.value()?.number().map(Number::to_float)
+    }
+
+    pub fn to_json(self) -> serde_json::Value {
+        match self {
+            AggregateValue::Count(count) => count.into(),
+            AggregateValue::Number(number) => number.to_json(),
+            AggregateValue::Undefined => serde_json::Value::Null,
+        }
+    }
+}
+
+impl From<Option<Number>> for AggregateValue {
+    fn from(number: Option<Number>) -> AggregateValue {
+        number.map_or(AggregateValue::Undefined, AggregateValue::Number)
+    }
+}
+
+impl From<Option<f64>> for AggregateValue {
+    fn from(float: Option<f64>) -> AggregateValue {
+        float.and_then(Number::from_float).into()
+    }
+}
+
+impl<'de> Deserialize<'de> for AggregateValue {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<AggregateValue, D::Error> {
+        deserializer.deserialize_any(AggregateValueVisitor)
+    }
+}
+
+struct AggregateValueVisitor;
+
+impl Visitor<'_> for AggregateValueVisitor {
+    type Value = AggregateValue;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("the value of an aggregate")
+    }
+
+    fn visit_unit<E>(self) -> Result<AggregateValue, E> {
+        Ok(AggregateValue::Undefined)
+    }
+
+    fn visit_f64<E>(self, float: f64) -> Result<AggregateValue, E> {
+        Ok(Some(float).into())
+    }
+
+    /// Only counts and large integers are written without a point.
+    fn visit_u64<E>(self, integer: u64) -> Result<AggregateValue, E> {
+        let number = Number::from_integer(integer.into());
+        Ok(if number.is_large() { AggregateValue::Number(number) } else { AggregateValue::Count(integer) })
+    }
+
+    fn visit_i64<E>(self, integer: i64) -> Result<AggregateValue, E> {
+        Ok(AggregateValue::Number(Number::from_integer(integer.into())))
+    }
+}
+
+impl WindowFields {
+    pub fn to_json(&self) -> serde_json::Value {
+        let figures = |figures: &OrderedMap<FieldName, AggregateValue>| {
+            serde_json::Value::from_iter(figures.0.iter().map(|(name, value)| (&**name, value.to_json())))
+        };
+        self.0.iter().map(|(field, of_field)| (&**field, figures(of_field))).collect()
+    }
+}
+
+/// A JSON object that keeps its order.
+#[derive(Clone, Debug, PartialEq)]
+pub struct OrderedMap<K, V>(pub Vec<(K, V)>);
+
+impl<K: Serialize, V: Serialize> Serialize for OrderedMap<K, V> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().map(|(key, value)| (key, value)))
+    }
+}
+
+impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Deserialize<'de> for OrderedMap<K, V> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(OrderedMap(Vec::new()))
+    }
+}
+
+impl<'de, K: Deserialize<'de>, V: Deserialize<'de>> Visitor<'de> for OrderedMap<K, V> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a map")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some(entry) = entries.next_entry()? {
+            self.0.push(entry);
+        }
+        Ok(self)
+    }
+}

@@ -1,0 +1,53 @@
+//! A value in an expression.
+
+use std::cmp::Ordering;
+
+use super::{Number, Value, is_missing};
+
+/// A field can be both a number and the text that it was written as. A missing one is neither.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Operand<'a> {
+    pub number: Option<Number>,
+    pub text: Option<&'a str>,
+}
+
+impl<'a> Operand<'a> {
+    pub fn written(text: Option<&'a str>) -> Operand<'a> {
+        let text = text.filter(|text| !is_missing(text));
+        let number = text.and_then(Value::parse_number).and_then(|value| value.number());
+        Operand { number, text }
+    }
+
+    pub fn from_number(number: Option<Number>) -> Operand<'a> {
+        Operand { number, text: None }
+    }
+
+    /// NaN and the infinities are missing values.
+    pub fn from_float(float: Option<f64>) -> Operand<'a> {
+        Operand::from_number(float.and_then(Number::from_float))
+    }
+
+    pub fn from_truth(truth: Option<bool>) -> Operand<'a> {
+        Operand::from_number(truth.map(Number::from))
+    }
+
+    pub fn float(self) -> Option<f64> {
+        self.number.map(Number::to_float)
+    }
+
+    pub fn is_known(self) -> bool {
+        self.number.is_some() || self.text.is_some()
+    }
+
+    pub fn truth(self) -> Option<bool> {
+        self.number.map(|number| number != Number::ZERO)
+    }
+
+    /// Two numbers compare by value, and else two texts by their characters.
+    pub fn compare(self, other: Operand) -> Option<Ordering> {
+        match (self.number, other.number) {
+            (Some(left), Some(right)) => left.partial_cmp(&right),
+            _ => Some(self.text?.cmp(other.text?)),
+        }
+    }
+}

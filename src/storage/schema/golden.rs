@@ -1,0 +1,51 @@
+//! The golden bytes of this schema; see `storage::golden`.
+
+use std::borrow::Cow;
+
+use serde_bytes::Bytes;
+
+use super::*;
+use crate::storage::Key;
+use crate::storage::golden::Golden;
+
+#[test]
+fn keys_log_entries_and_fields_have_their_golden_bytes() {
+    let mut golden = Golden::of("storage/schema");
+    let spaces = [
+        Space::EngineMeta,
+        Space::Catalog,
+        Space::Keyed,
+        Space::TimerIndex,
+        Space::Identity,
+        Space::Outbox,
+        Space::Correction,
+        Space::DeadLetter,
+        Space::Session,
+        Space::Packets,
+        Space::Subscriptions,
+        Space::Message,
+        Space::Migration,
+    ];
+    golden.bytes("spaces", &spaces.map(|space| space as u8));
+    golden.bytes("key parts", &Key::new(Space::Keyed).byte(1).id(0x0203).number(-4).text("é").bytes(&[5]));
+
+    let bytes = |bytes: &'static [u8]| Cow::Borrowed(Bytes::new(bytes));
+    golden.row("log entry", LogEntry(vec![(bytes(b"a"), Some(bytes(b"b"))), (bytes(b"c"), None)]));
+
+    let values = [
+        ("boolean", Value::Boolean(true)),
+        ("integer", Value::Integer(-2)),
+        ("lowest integer", Value::Integer(i64::MIN.into())),
+        ("highest integer", Value::Integer(u64::MAX.into())),
+        ("float", Value::Float(21.37)),
+        ("text", Value::Text("on".into())),
+        ("digits", Value::Digits("89014103211118510720".into())),
+        ("bytes", Value::Bytes([1, 171].into())),
+    ];
+    for (name, value) in values {
+        let field = Field { name: "f".into(), value };
+        golden.row(&format!("field, {name}"), StoredField::from(&field));
+        assert_eq!(StoredField::from(&field).into_field(), Some(field));
+    }
+    golden.check();
+}

@@ -1,0 +1,117 @@
+//! The stored format, as far as the storage itself or several of its users define it. `docs/storage.md` has the rules.
+
+#[cfg(test)]
+mod golden;
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::{ByteBuf, Bytes};
+
+use super::Stored;
+use crate::model::reading::{Field, FieldName};
+use crate::model::value::{Number, Value};
+
+/// The version of the format that this program writes.
+pub const FORMAT: u64 = 2;
+
+/// The first byte of every key: who owns the row.
+#[derive(Clone, Copy)]
+pub enum Space {
+    /// The engine's clock and counters.
+    EngineMeta = 1,
+    /// The stored plan.
+    Catalog = 2,
+    /// Devices, groups and the state of rules for them.
+    Keyed = 3,
+    /// The time at which each of those next needs a call.
+    TimerIndex = 4,
+    Identity = 5,
+    /// The sinks' cursors.
+    Outbox = 6,
+    Correction = 7,
+    DeadLetter = 8,
+    /// MQTT sessions of senders, and their recent packets.
+    Session = 9,
+    Packets = 10,
+    Subscriptions = 11,
+    /// Delayed messages between functions.
+    Message = 12,
+    /// How far a migration has come.
+    Migration = 13,
+}
+
+/// The rows that one commit changed: keys, each with its value unless the row was deleted.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct LogEntry<'a>(pub Vec<(Cow<'a, Bytes>, Option<Cow<'a, Bytes>>)>);
+
+impl Stored for LogEntry<'_> {}
+
+/// A field of a reading or of a record. It has one of the values, or both `float` and `text` for a long id.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StoredField {
+    name: FieldName,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    float: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<Box<str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    integer: Option<i128>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    boolean: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes: Option<ByteBuf>,
+}
+
+impl Stored for StoredField {}
+
+impl From<&Field> for StoredField {
+    fn from(field: &Field) -> StoredField {
+        let mut stored = StoredField { name: field.name.clone(), ..StoredField::default() };
+        match &field.value {
+            Value::Boolean(truth) => stored.boolean = Some(*truth),
+            Value::Integer(integer) => stored.integer = Some(*integer),
+            Value::Float(float) => stored.float = Some(*float),
+            Value::Text(text) => stored.text = Some(text.clone()),
+            Value::Digits(digits) => {
+                stored.float = field.number().map(Number::to_float);
+                stored.text = Some(digits.clone());
+            }
+            Value::Bytes(bytes) => stored.bytes = Some(ByteBuf::from(bytes.clone())),
+        }
+        stored
+    }
+}
+
+impl StoredField {
+    fn into_field(self) -> Option<Field> {
+        let value = match self {
+            StoredField { float: Some(_), text: Some(digits), .. } => Value::Digits(digits),
+            StoredField { text: Some(text), .. } => Value::Text(text),
+            StoredField { float: Some(float), .. } => Value::Float(float),
+            StoredField { integer: Some(integer), .. } => Value::Integer(integer),
+            StoredField { boolean: Some(truth), .. } => Value::Boolean(truth),
+            StoredField { bytes, .. } => Value::Bytes(bytes?.into_vec().into()),
+        };
+        Some(Field { name: self.name, value })
+    }
+}
+
+/// For `serde(with)` on a list of fields.
+pub mod fields {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::{Field, StoredField};
+
+    pub fn serialize<S: Serializer>(fields: &[Field], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(fields.iter().map(StoredField::from))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Field>, D::Error> {
+        let fields = Vec::<StoredField>::deserialize(deserializer)?.into_iter().map(StoredField::into_field);
+        fields.collect::<Option<_>>().ok_or_else(|| D::Error::custom("a field has no value"))
+    }
+}
