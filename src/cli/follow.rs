@@ -7,12 +7,12 @@ use std::path::Path;
 
 use jiff::tz::TimeZone;
 
-use super::{Asking, CliError};
+use super::{CliError, ClientArgs};
 use crate::connector::sink::encode::text;
 use crate::daemon::admin::control::{ControlClient, Request};
 use crate::model::record::Publication;
 
-/// Each write is of whole lines, so Ctrl-C leaves none torn.
+/// Writes each item of an answer as a line, formatted by `show`. Every write is of whole lines, so Ctrl-C tears none.
 pub(super) fn copy(
     mut client: ControlClient,
     out: impl Write,
@@ -28,9 +28,13 @@ pub(super) fn copy(
     Ok(out.flush()?)
 }
 
-pub(super) fn tail(asking: &Asking, request: &Request) -> Result<(), CliError> {
-    let (Some(client), zone) = (asking.unless_json(request)?, TimeZone::system()) else { return Ok(()) };
-    copy(client, io::stdout().lock(), |json| Ok(text::line(&ControlClient::parse::<Publication>(&json)?.record, &zone)))
+pub(super) fn tail(args: &ClientArgs, request: &Request) -> Result<(), CliError> {
+    let Some(client) = args.unless_json(request)? else { return Ok(()) };
+    let zone = TimeZone::system();
+    copy(client, io::stdout().lock(), |json| {
+        let publication = ControlClient::parse::<Publication>(&json)?;
+        Ok(text::line(&publication.record, &zone))
+    })
 }
 
 pub(super) fn capture(config: &Path, file: &Path) -> Result<(), CliError> {

@@ -24,15 +24,18 @@ The manual, and recipes.
 /// One page, with a section for each command.
 fn man_page() -> Vec<u8> {
     fn sections(command: &clap::Command, page: &mut Vec<u8>) {
-        for own in command.get_subcommands().filter(|own| own.get_name() != "help") {
-            let (mut options, usage) = (Vec::new(), own.clone().render_usage().to_string().replace("Usage: ", ""));
-            Man::new(own.clone().mut_arg("help", |help| help.hide(true))).render_options_section(&mut options).unwrap();
-            page.extend(format!(".SS {}\n{}.\n", usage.replace('-', "\\-"), own.get_about().unwrap()).bytes());
+        for subcommand in command.get_subcommands().filter(|subcommand| subcommand.get_name() != "help") {
+            let usage = subcommand.clone().render_usage().to_string().replace("Usage: ", "");
+            page.extend(format!(".SS {}\n{}.\n", usage.replace('-', "\\-"), subcommand.get_about().unwrap()).bytes());
+            let without_help = subcommand.clone().mut_arg("help", |help| help.hide(true));
+            let mut options = Vec::new();
+            Man::new(without_help).render_options_section(&mut options).unwrap();
             page.extend(String::from_utf8(options).unwrap().split_once(".SH OPTIONS\n").unwrap_or_default().1.bytes());
-            sections(own, page);
+            sections(subcommand, page);
         }
     }
-    let (mut command, mut page) = (Cli::command(), Vec::new());
+    let mut page = Vec::new();
+    let mut command = Cli::command();
     command.build();
     let man = Man::new(command.clone()).source("tidegate");
     man.render_title(&mut page)
@@ -59,13 +62,13 @@ fn the_man_page_and_the_completions_are_current() {
         ("completions/tidegate.fish", completions(Shell::Fish)),
         ("completions/_tidegate", completions(Shell::Zsh)),
     ];
-    for (file, made) in files {
+    for (file, generated) in files {
         let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("cross/package").join(file);
         if std::env::var_os("UPDATE_REFERENCE").is_some() {
-            std::fs::write(&path, &made).unwrap();
+            std::fs::write(&path, &generated).unwrap();
         }
         assert!(
-            std::fs::read(path).unwrap() == made,
+            std::fs::read(path).unwrap() == generated,
             "run `UPDATE_REFERENCE=1 cargo test --lib manual` to update {file}"
         );
     }

@@ -60,11 +60,11 @@ enum Command {
     /// Make the running daemon read its configuration again
     Reload(Config),
     /// Show the sources and sinks, where the readings went, the backlog and the disk
-    Status(Asking),
+    Status(ClientArgs),
     /// Show devices and their clocks
     Devices {
         #[command(flatten)]
-        asking: Asking,
+        args: ClientArgs,
         /// Show this device alone
         #[arg(conflicts_with_all = ["search", "source", "sort", "limit", "all"])]
         id: Option<String>,
@@ -87,7 +87,7 @@ enum Command {
     /// Show the open windows, the state and the timers of one key
     State {
         #[command(flatten)]
-        asking: Asking,
+        args: ClientArgs,
         /// The name of a window or a function
         rule: String,
         /// A device, or the name of a group
@@ -96,7 +96,7 @@ enum Command {
     /// Show the recent rejections, and then readings, records and rejections as they happen
     Tail {
         #[command(flatten)]
-        asking: Asking,
+        args: ClientArgs,
         /// Only those of this source
         #[arg(long)]
         source: Option<String>,
@@ -121,7 +121,7 @@ enum Command {
     /// Show the records that wait or were set aside; export, retry or drop them
     Outbox {
         #[command(flatten)]
-        asking: Asking,
+        args: ClientArgs,
         #[command(subcommand)]
         action: Option<outbox::Action>,
     },
@@ -136,7 +136,7 @@ struct Config {
 
 /// A question for the running daemon.
 #[derive(Args)]
-struct Asking {
+struct ClientArgs {
     #[command(flatten)]
     config: Config,
     /// Print JSON, one line for each item
@@ -144,15 +144,20 @@ struct Asking {
     json: bool,
 }
 
-impl Asking {
+impl ClientArgs {
     fn send(&self, request: &Request) -> Result<ControlClient, CliError> {
         Ok(ControlClient::ask(&self.config.config, request)?)
     }
 
-    /// Prints the answer as it is, if JSON is wanted.
+    /// Sends a request. With `--json`, prints the answer as it is and returns `None`. Otherwise the caller reads the
+    /// answer.
     fn unless_json(&self, request: &Request) -> Result<Option<ControlClient>, CliError> {
         let client = self.send(request)?;
-        if self.json { follow::copy(client, io::stdout().lock(), Ok).map(|()| None) } else { Ok(Some(client)) }
+        if self.json {
+            follow::copy(client, io::stdout().lock(), Ok)?;
+            return Ok(None);
+        }
+        Ok(Some(client))
     }
 }
 
@@ -176,11 +181,17 @@ impl From<String> for CliError {
     }
 }
 
-/// Says whether the log goes to the journal, with priorities. It does if that is where standard error leads.
+/// Whether systemd has connected standard error to the journal.
+fn is_stderr_the_journal() -> bool {
+    let Ok(stream) = rustix::fs::fstat(io::stderr()) else { return false };
+    std::env::var("JOURNAL_STREAM") == Ok(format!("{}:{}", stream.st_dev, stream.st_ino))
+}
+
+/// Logs to the journal, with priorities, if standard error leads there, and otherwise to standard error. Returns
+/// whether the log goes to the journal.
 fn start_log() -> bool {
-    let own = rustix::fs::fstat(io::stderr()).map(|stream| format!("{}:{}", stream.st_dev, stream.st_ino));
-    let is_journal = own.is_ok_and(|own| std::env::var("JOURNAL_STREAM") == Ok(own));
-    let journal = is_journal.then(tracing_journald::layer).and_then(Result::ok).map(|layer| {
+    let journal = if is_stderr_the_journal() { tracing_journald::layer().ok() } else { None };
+    let journal = journal.map(|layer| {
         use tracing_journald::{Priority, PriorityMappings};
         layer.with_priority_mappings(PriorityMappings { info: Priority::Informational, ..PriorityMappings::new() })
     });
@@ -229,9 +240,10 @@ pub fn main_with(registry: Registry) -> ExitCode {
         Ok(()) => return ExitCode::SUCCESS,
         Err(failure) => failure,
     };
-    match is_journal {
-        true => tracing::error!("{failure}"),
-        false => _ = writeln!(io::stderr(), "{failure}"),
+    if is_journal {
+        tracing::error!("{failure}");
+    } else {
+        _ = writeln!(io::stderr(), "{failure}");
     }
     match failure {
         CliError::Config(_) | CliError::Daemon(DaemonError::NoStateDir) | CliError::Replay(ReplayError::Usage(_)) => {
@@ -251,33 +263,34 @@ fn execute(command: Command, registry: Registry) -> Result<(), CliError> {
             replay::run(&config.config, registry, Options { readings, raw }, &input)
         }
         Command::Reload(Config { config }) => {
-            Ok(writeln!(io::stdout(), "{}", ControlClient::ask(&config, &Request::Reload)?.all::<String>()?.concat())?)
+            let report = ControlClient::ask(&config, &Request::Reload)?.all::<String>()?.concat();
+            Ok(writeln!(io::stdout(), "{}", report)?)
         }
-        Command::Status(asking) => show::status(&asking),
-        Command::Devices { asking, id: Some(id), .. } => show::device(&asking, &id),
-        Command::Devices { asking, id: None, search, source, sort, limit, all } => {
+        Command::Status(args) => show::status(&args),
+        Command::Devices { args, id: Some(id), .. } => show::device(&args, &id),
+        Command::Devices { args, id: None, search, source, sort, limit, all } => {
             let query =
                 Query { search: search.unwrap_or_default(), source, order: sort, limit: (!all).then_some(limit) };
-            show::devices(&asking, &Request::Devices(query))
+            show::devices(&args, &Request::Devices(query))
         }
-        Command::State { asking, rule, key } => show::state(&asking, &rule, &key),
-        Command::Tail { asking, source, device, types, recent } => {
-            follow::tail(&asking, &Request::Tail { filter: Filter { source, device, types }, follows: !recent })
+        Command::State { args, rule, key } => show::state(&args, &rule, &key),
+        Command::Tail { args, source, device, types, recent } => {
+            follow::tail(&args, &Request::Tail { filter: Filter { source, device, types }, follows: !recent })
         }
         Command::Capture { config, file } => follow::capture(&config.config, &file),
-        Command::Outbox { asking, action } => outbox::run(&asking, action),
+        Command::Outbox { args, action } => outbox::run(&args, action),
     }
 }
 
 fn run(config: &Path, registry: Registry) -> Result<(), CliError> {
     let plan = config::load_with(config, registry)?;
-    if is_pointless(&plan) {
+    if discards_all_readings(&plan) {
         tracing::warn!("{NO_RULES}");
     }
     Ok(daemon::run(&plan, Some(config), async {})?)
 }
 
-fn is_pointless(plan: &Plan) -> bool {
+fn discards_all_readings(plan: &Plan) -> bool {
     plan.rules.is_empty() && !plan.sends("reading")
 }
 
@@ -288,16 +301,17 @@ fn check(config: &Path, registry: Registry) -> Result<(), CliError> {
     let counts = [(plan.sources.len(), "source"), (plan.rules.len(), "rule"), (plan.sinks.len(), "sink")];
     let counts = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }));
     _ = writeln!(io::stdout(), "{} is valid: {}", config.display(), counts.join(", "));
-    if is_pointless(&plan) {
+    if discards_all_readings(&plan) {
         _ = writeln!(io::stderr(), "note: {NO_RULES}");
     }
     Ok(())
 }
 
 fn hash_password() -> Result<(), CliError> {
-    let password = match io::stdin().is_terminal() {
-        true => rpassword::prompt_password("Password: "),
-        false => io::stdin().lines().next().unwrap_or(Ok(String::new())),
+    let password = if io::stdin().is_terminal() {
+        rpassword::prompt_password("Password: ")
+    } else {
+        io::stdin().lines().next().unwrap_or(Ok(String::new()))
     };
     let hash = match password {
         Ok(password) if password.is_empty() => Err("the password is empty".into()),

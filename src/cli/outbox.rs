@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 
 use super::show::ago;
 use super::table::{Table, or_dash};
-use super::{Asking, CliError, follow};
+use super::{CliError, ClientArgs, follow};
 use crate::daemon::admin::control::{Request, SinkRecords};
 use crate::gateway::RecordSelector;
 use crate::util::readable::size;
@@ -45,43 +45,44 @@ impl Which {
     }
 }
 
-pub(super) fn run(asking: &Asking, action: Option<Action>) -> Result<(), CliError> {
+pub(super) fn run(args: &ClientArgs, action: Option<Action>) -> Result<(), CliError> {
     let (request, done) = match action {
-        None => return summary(asking),
+        None => return summary(args),
         Some(Action::Export(which)) => {
-            return follow::copy(asking.send(&Request::Export(which.selector()))?, io::stdout().lock(), Ok);
+            return follow::copy(args.send(&Request::Export(which.selector()))?, io::stdout().lock(), Ok);
         }
         Some(Action::Retry { sink }) => (Request::Retry(Which { sink, set_aside: true }.selector()), "queued"),
         Some(Action::Drop { which, yes: true }) => (Request::Drop(which.selector()), "dropped"),
-        Some(Action::Drop { which, yes: false }) => (Request::Drop(confirm(asking, which.selector())?), "dropped"),
+        Some(Action::Drop { which, yes: false }) => (Request::Drop(confirm(args, which.selector())?), "dropped"),
     };
-    let count: u64 = asking.send(&request)?.all::<u64>()?.iter().sum();
+    let count: u64 = args.send(&request)?.all::<u64>()?.iter().sum();
     let told =
-        if asking.json { serde_json::json!({ done: count }).to_string() } else { format!("records {done}: {count}") };
+        if args.json { serde_json::json!({ done: count }).to_string() } else { format!("records {done}: {count}") };
     Ok(writeln!(io::stdout(), "{told}")?)
 }
 
-/// Only the records that the operator was told of are dropped.
-fn confirm(asking: &Asking, selector: RecordSelector) -> Result<RecordSelector, CliError> {
-    let sinks = asking.send(&Request::Outbox)?.all::<SinkRecords>()?;
-    let own = sinks
-        .iter()
-        .find(|own| own.sink == selector.sink)
-        .ok_or_else(|| format!("there is no sink {:?}", selector.sink))?;
-    let (count, kind) = if selector.is_dead_letter { (&own.set_aside, "set-aside") } else { (&own.waiting, "waiting") };
+/// Asks before a drop. Returns `selector` narrowed to the records that the operator was told of.
+fn confirm(args: &ClientArgs, selector: RecordSelector) -> Result<RecordSelector, CliError> {
+    let sinks = args.send(&Request::Outbox)?.all::<SinkRecords>()?;
+    let Some(records) = sinks.iter().find(|records| records.sink == selector.sink) else {
+        return Err(format!("there is no sink {:?}", selector.sink).into());
+    };
+    let (count, kind) =
+        if selector.is_dead_letter { (&records.set_aside, "set-aside") } else { (&records.waiting, "waiting") };
     let what = format!("{} {kind} records of sink `{}`", count.records, selector.sink);
     if !io::stdin().is_terminal() {
         return Err(format!("this would delete {what} for good; to do that, add --yes").into());
     }
     write!(io::stderr(), "Delete {what} for good? [y/N] ")?;
-    match io::stdin().lines().next().transpose()?.unwrap_or_default().trim().to_lowercase().as_str() {
-        "y" | "yes" => Ok(RecordSelector { before: own.before, ..selector }),
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(RecordSelector { before: records.before, ..selector }),
         _ => Err("nothing was dropped".to_owned().into()),
     }
 }
 
-fn summary(asking: &Asking) -> Result<(), CliError> {
-    let Some(client) = asking.unless_json(&Request::Outbox)? else { return Ok(()) };
+fn summary(args: &ClientArgs) -> Result<(), CliError> {
+    let Some(client) = args.unless_json(&Request::Outbox)? else { return Ok(()) };
     let mut table = Table::new(["sink", ">waiting", ">size", ">oldest", ">set aside", "last reason"]);
     for SinkRecords { sink, removed, waiting, set_aside, .. } in client.all()? {
         table.add([

@@ -12,12 +12,14 @@ use crate::config;
 use crate::function::Registry;
 use crate::replay::{self, Options, ReplayError};
 
-const BUFFER: usize = 64 << 10;
+const BUFFER_BYTES: usize = 64 << 10;
 
-/// Records that scroll by on the same terminal would tear it, and show progress well enough.
+/// The bar is hidden if the records go to a terminal: they would tear the bar, and they show progress well enough.
 fn progress_bar(length: Option<u64>) -> ProgressBar {
+    if io::stdout().is_terminal() {
+        return ProgressBar::hidden();
+    }
     let (bar, template) = match length {
-        _ if io::stdout().is_terminal() => return ProgressBar::hidden(),
         Some(length) => (ProgressBar::new(length), "{wide_bar} {bytes} of {total_bytes}, {eta} left"),
         None => (ProgressBar::no_length(), "{spinner} {bytes}"),
     };
@@ -26,29 +28,31 @@ fn progress_bar(length: Option<u64>) -> ProgressBar {
 }
 
 pub(super) fn run(config: &Path, registry: Registry, options: Options, input: &Path) -> Result<(), CliError> {
-    let (plan, name) = (config::load_for_replay_with(config, registry)?, input.display());
+    let plan = config::load_for_replay_with(config, registry)?;
+    let name = input.display();
     let (reader, length): (Box<dyn Read>, _) = match input.to_str() {
         Some("-") => (Box::new(io::stdin().lock()), None),
         _ => {
             let file = File::open(input).map_err(|error| format!("can't read {name}: {error}"))?;
-            let length = file.metadata().ok().filter(|own| own.is_file()).map(|own| own.len());
+            let length = file.metadata().ok().filter(|metadata| metadata.is_file()).map(|metadata| metadata.len());
             (Box::new(file), length)
         }
     };
     let raw = options.raw.as_deref().and_then(|raw| plan.source_index(raw));
-    if raw.is_some_and(|at| plan.sources[at].decoding.time.is_none()) {
+    if raw.is_some_and(|index| plan.sources[index].decoding.time.is_none()) {
         _ = writeln!(
             io::stderr(),
             "note: the source has no `time`, and a plain file no arrival times, so every reading is at time 0"
         );
     }
-    let reader = BufReader::with_capacity(BUFFER, progress_bar(length).wrap_read(reader));
-    let summary = match replay::run(&plan, options, reader, BufWriter::with_capacity(BUFFER, io::stdout().lock())) {
+    let reader = BufReader::with_capacity(BUFFER_BYTES, progress_bar(length).wrap_read(reader));
+    let summary = match replay::run(&plan, options, reader, BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock()))
+    {
         Err(ReplayError::Write(error)) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
         outcome => outcome?,
     };
-    let sources = plan.sources.iter().map(|own| own.name.as_str()).zip(summary.sources);
-    let rules = plan.rules.iter().map(|own| own.name.as_str()).zip(summary.rules);
+    let sources = plan.sources.iter().map(|source| source.name.as_str()).zip(summary.sources);
+    let rules = plan.rules.iter().map(|rule| rule.name.as_str()).zip(summary.rules);
     _ = Table::of_counters(sources, rules).print(&mut io::stderr());
     _ = writeln!(io::stderr(), "readings: {}. Records: {}", summary.counters, summary.records);
     match summary.first_bad_line {

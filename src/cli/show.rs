@@ -3,10 +3,11 @@
 use std::io::{self, BufWriter, Write};
 
 use super::table::{Table, or_dash};
-use super::{Asking, CliError};
+use super::{CliError, ClientArgs};
 use crate::connector::sink::encode::text::describe;
 use crate::connector::task::LastError;
 use crate::daemon::admin::control::Request;
+use crate::daemon::admin::control::devices::MAX_SORTED;
 use crate::daemon::event_loop::status::{ConnectorState, Stage, Status};
 use crate::engine::{DeviceView, StateItem, TimeFrom};
 use crate::model::time::{Span, Wall};
@@ -33,26 +34,31 @@ fn error_cell(error: &Option<LastError>) -> String {
     or_dash(error.as_ref().map(|error| format!("{}: {}", ago(error.at), error.message)))
 }
 
-pub(super) fn status(asking: &Asking) -> Result<(), CliError> {
-    let Some(mut client) = asking.unless_json(&Request::Status)? else { return Ok(()) };
+pub(super) fn status(args: &ClientArgs) -> Result<(), CliError> {
+    let Some(mut client) = args.unless_json(&Request::Status)? else { return Ok(()) };
     let Some(status) = client.next::<Status>()? else { return Ok(()) };
-    let (Status { gateway, version, outbox, disk, .. }, out) = (&status, &mut io::stdout().lock());
+    let out = &mut io::stdout().lock();
+    print_overview(&status, out)?;
+    Ok(print_tables(&status, out)?)
+}
+
+fn print_overview(status: &Status, out: &mut impl Write) -> io::Result<()> {
+    let Status { gateway, version, outbox, disk, .. } = status;
     writeln!(out, "{}: tidegate {version}, running for {}", harmless(gateway), span(status.uptime_ms))?;
     writeln!(out, "intake   {}", status.paused.as_ref().map_or("open".into(), |why| format!("PAUSED: {why}")))?;
     writeln!(out, "clock    {}, {}", if status.clock_set { "set" } else { "NOT SET" }, time(status.now.0))?;
     let oldest = outbox.backlog.oldest.map(|oldest| format!(", the oldest from {}", ago(oldest))).unwrap_or_default();
     let full = outbox.full_in_ms.map(|wait| format!(", full in about {}", span(wait))).unwrap_or_default();
     writeln!(out, "backlog  {} of {}{oldest}{full}", size(outbox.backlog.bytes), size(outbox.limit))?;
-    let wear = disk
-        .written_bytes_per_day
-        .map_or(format!("{} so far", size(disk.written_bytes)), |bytes| format!("{} a day", size(bytes)));
-    writeln!(
-        out,
-        "disk     state {}, {} free, writes {wear}\n",
-        size(disk.state_bytes),
-        or_dash(disk.free_bytes.map(size))
-    )?;
+    let wear = match disk.written_bytes_per_day {
+        Some(bytes) => format!("{} a day", size(bytes)),
+        None => format!("{} so far", size(disk.written_bytes)),
+    };
+    let free = or_dash(disk.free_bytes.map(size));
+    writeln!(out, "disk     state {}, {} free, writes {wear}\n", size(disk.state_bytes), free)
+}
 
+fn print_tables(status: &Status, out: &mut impl Write) -> io::Result<()> {
     let mut sources = Table::new(["source", "type", "state", ">rate", "last error"]);
     for source in &status.sources {
         sources.add(stage_cells(&source.stage, source.state).into_iter().chain([error_cell(&source.last_error)]));
@@ -68,9 +74,9 @@ pub(super) fn status(asking: &Asking) -> Result<(), CliError> {
         table.print(out)?;
         writeln!(out)?;
     }
-    let sources = status.sources.iter().filter_map(|own| Some((own.stage.name.as_str(), own.readings?)));
-    let rules = status.rules.iter().filter_map(|own| Some((own.stage.name.as_str(), own.readings?)));
-    Ok(Table::of_counters(sources, rules).print(out)?)
+    let sources = status.sources.iter().filter_map(|source| Some((source.stage.name.as_str(), source.readings?)));
+    let rules = status.rules.iter().filter_map(|rule| Some((rule.stage.name.as_str(), rule.readings?)));
+    Table::of_counters(sources, rules).print(out)
 }
 
 const DEVICE_COLUMNS: [&str; 12] = [
@@ -89,19 +95,20 @@ const DEVICE_COLUMNS: [&str; 12] = [
 ];
 
 fn device_cells(device: &DeviceView) -> [String; 12] {
+    let time_from = match device.time_from {
+        Some(TimeFrom::Own) => "own",
+        Some(TimeFrom::Corrected) => "corrected",
+        Some(TimeFrom::Arrival) => "arrival",
+        Some(TimeFrom::NeverSet) => "NEVER SET",
+        None => "-",
+    };
     [
         device.device.clone(),
         device.source.clone(),
         ago(device.heard),
-        match device.time_from {
-            Some(TimeFrom::Own) => "own",
-            Some(TimeFrom::Corrected) => "corrected",
-            Some(TimeFrom::Arrival) => "arrival",
-            Some(TimeFrom::NeverSet) => "NEVER SET",
-            None => "-",
-        }
-        .into(),
+        time_from.into(),
         or_dash(device.skew_ms.map(|skew| format!("{}{}", if skew > Span::ZERO { "+" } else { "" }, span(skew)))),
+        // Adding zero turns -0 into +0.
         or_dash(device.drift_ppm.map(|drift| format!("{:+} ppm", drift + 0.0))),
         or_dash(device.watermark.map(|watermark| time(watermark.0))),
         device.epoch.to_string(),
@@ -112,12 +119,14 @@ fn device_cells(device: &DeviceView) -> [String; 12] {
     ]
 }
 
-pub(super) fn devices(asking: &Asking, request: &Request) -> Result<(), CliError> {
-    let Some(mut client) = asking.unless_json(request)? else { return Ok(()) };
-    let (mut table, out) = (Table::new(DEVICE_COLUMNS), &mut BufWriter::new(io::stdout().lock()));
+pub(super) fn devices(args: &ClientArgs, request: &Request) -> Result<(), CliError> {
+    let Some(mut client) = args.unless_json(request)? else { return Ok(()) };
+    let mut table = Table::new(DEVICE_COLUMNS);
+    let out = &mut BufWriter::new(io::stdout().lock());
     while let Some(device) = client.next()? {
         table.add(device_cells(&device));
-        if table.waiting_rows() > usize::from(crate::daemon::admin::control::devices::MAX_SORTED) + 1 {
+        // Only `--all` gives so long a list. It is printed in parts, to bound memory.
+        if table.pending_rows() > usize::from(MAX_SORTED) + 1 {
             table.print(out)?;
         }
     }
@@ -125,20 +134,23 @@ pub(super) fn devices(asking: &Asking, request: &Request) -> Result<(), CliError
     Ok(out.flush()?)
 }
 
-pub(super) fn device(asking: &Asking, name: &str) -> Result<(), CliError> {
-    let (found, out) = (asking.send(&Request::Device(name.into()))?.all::<DeviceView>()?, &mut io::stdout().lock());
+pub(super) fn device(args: &ClientArgs, name: &str) -> Result<(), CliError> {
+    let found = args.send(&Request::Device(name.into()))?.all::<DeviceView>()?;
+    let out = &mut io::stdout().lock();
     if found.is_empty() {
         return Err(
             format!("no device {name:?} is known; `tidegate tail --recent` shows what has been rejected").into()
         );
     }
-    for (at, device) in found.iter().enumerate() {
-        if asking.json {
+    for (index, device) in found.iter().enumerate() {
+        if args.json {
             writeln!(out, "{}", serde_json::to_string(device).map_err(io::Error::from)?)?;
             continue;
         }
         let labels = device.labels.iter().map(|(name, text)| ("label", format!("{name}={text}")));
-        write!(out, "{}", if at > 0 { "\n" } else { "" })?;
+        if index > 0 {
+            writeln!(out)?;
+        }
         for (title, cell) in DEVICE_COLUMNS.into_iter().zip(device_cells(device)).chain(labels) {
             writeln!(out, "{:<10} {}", title.trim_start_matches('>'), harmless(&cell))?;
         }
@@ -146,19 +158,21 @@ pub(super) fn device(asking: &Asking, name: &str) -> Result<(), CliError> {
     Ok(())
 }
 
-pub(super) fn state(asking: &Asking, rule: &str, key: &str) -> Result<(), CliError> {
-    let Some(client) = asking.unless_json(&Request::State { rule: rule.into(), key: key.into() })? else {
+pub(super) fn state(args: &ClientArgs, rule: &str, key: &str) -> Result<(), CliError> {
+    let Some(client) = args.unless_json(&Request::State { rule: rule.into(), key: key.into() })? else {
         return Ok(());
     };
-    let (state_items, out) = (client.all::<StateItem>()?, &mut io::stdout().lock());
+    let state_items = client.all::<StateItem>()?;
+    let out = &mut io::stdout().lock();
     if state_items.is_empty() {
         writeln!(out, "`{rule}` holds nothing for {key:?}")?;
     }
-    for of_key in state_items.chunk_by(|_, next| !matches!(next, StateItem::Key { .. })) {
+    // Each `Key` item begins a group, and the items after it belong to that key.
+    for group in state_items.chunk_by(|_, next| !matches!(next, StateItem::Key { .. })) {
         let mut windows = Table::new(["window from", "to", ">readings", "so far"]);
         let mut timers = Table::new(["timer", "due", "by"]);
         let mut state = Table::new(["state", "kind", ">lives for", "value"]);
-        for item in of_key {
+        for item in group {
             match item {
                 StateItem::Key { source, key, watermark } => {
                     let source = source.as_ref().map(|source| format!(" of source `{source}`")).unwrap_or_default();
@@ -177,7 +191,7 @@ pub(super) fn state(asking: &Asking, rule: &str, key: &str) -> Result<(), CliErr
                 }
             }
         }
-        for mut table in [windows, state, timers].into_iter().filter(|table| table.waiting_rows() > 1) {
+        for mut table in [windows, state, timers].into_iter().filter(|table| table.pending_rows() > 1) {
             writeln!(out)?;
             table.print(out)?;
         }

@@ -6,10 +6,10 @@ use crate::engine::Counters;
 use crate::util::readable::harmless;
 
 pub(super) struct Table {
-    /// A title that starts with `>` is that of a column of numbers.
+    /// A title that starts with `>` marks a column of numbers, which is aligned to the right.
     titles: Vec<String>,
     rows: Vec<Vec<String>>,
-    /// They only grow, so that a long list can be printed in parts.
+    /// The columns' widths only grow, so that a long list can be printed in parts.
     widths: Vec<usize>,
 }
 
@@ -27,14 +27,17 @@ impl Table {
         self.rows.push(cells.into_iter().map(|cell| harmless(&cell)).collect());
     }
 
-    pub fn waiting_rows(&self) -> usize {
+    /// The number of rows that have not been printed. Before the first `print`, the row of titles is one of them.
+    pub fn pending_rows(&self) -> usize {
         self.rows.len()
     }
 
     /// Prints the rows that have been added since the last time.
     pub fn print(&mut self, out: &mut impl Write) -> io::Result<()> {
         for row in &self.rows {
-            self.widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+            for (width, cell) in self.widths.iter_mut().zip(row) {
+                *width = cell.chars().count().max(*width);
+            }
         }
         for row in self.rows.drain(..) {
             let cells = row.iter().zip(&self.titles).zip(&self.widths).map(|((cell, title), width)| {
@@ -46,35 +49,37 @@ impl Table {
         Ok(())
     }
 
-    /// Where every reading went. The rarer fates have a column only if some reading had them.
+    /// Where every reading went. A rarer disposition has a column only if some reading had it.
     pub fn of_counters<'a>(
         sources: impl Iterator<Item = (&'a str, Counters)>,
         rules: impl Iterator<Item = (&'a str, Counters)>,
     ) -> Table {
-        let rows = Vec::from_iter(sources.map(|own| ("source", own)).chain(rules.map(|own| ("rule", own))));
-        let counts = |counters: &Counters| {
-            [("in", counters.received())]
-                .into_iter()
-                .chain(counters.by_disposition())
-                .chain([("missing", counters.missing)])
+        const ALWAYS_SHOWN: usize = 5;
+        let sources = sources.map(|(name, counters)| ("source", name, counters));
+        let rules = rules.map(|(name, counters)| ("rule", name, counters));
+        let rows = Vec::from_iter(sources.chain(rules));
+        let has_count = |column: usize, counters: &Counters| {
+            counter_columns(counters).nth(column).is_some_and(|(_, count)| count > 0)
         };
-        let is_shown = |at: usize| {
-            at < 5 || rows.iter().any(|(_, (_, counters))| counts(counters).nth(at).is_some_and(|own| own.1 > 0))
-        };
+        let is_shown =
+            |column: usize| column < ALWAYS_SHOWN || rows.iter().any(|(.., counters)| has_count(column, counters));
         let shown = |counters: &Counters| {
-            Vec::from_iter(counts(counters).enumerate().filter(|(at, _)| is_shown(*at)).map(|(_, own)| own))
+            let columns = counter_columns(counters).enumerate();
+            Vec::from_iter(columns.filter(|(column, _)| is_shown(*column)).map(|(_, cell)| cell))
         };
         let titles = Vec::from_iter(shown(&Counters::default()).into_iter().map(|(name, _)| format!(">{name}")));
         let mut table = Table::new(["readings at"].into_iter().chain(titles.iter().map(String::as_str)));
-        for (role, (name, counters)) in &rows {
-            table.add(
-                [format!("{role} {name}")]
-                    .into_iter()
-                    .chain(shown(counters).into_iter().map(|(_, count)| count.to_string())),
-            );
+        for (role, name, counters) in &rows {
+            let counts = shown(counters).into_iter().map(|(_, count)| count.to_string());
+            table.add([format!("{role} {name}")].into_iter().chain(counts));
         }
         table
     }
+}
+
+/// The title and the count of every column that a table of counters can have.
+fn counter_columns(counters: &Counters) -> impl Iterator<Item = (&'static str, u64)> {
+    [("in", counters.received())].into_iter().chain(counters.by_disposition()).chain([("missing", counters.missing)])
 }
 
 pub(super) fn or_dash(text: Option<String>) -> String {

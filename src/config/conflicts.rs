@@ -1,4 +1,4 @@
-//! Sources and sinks that are each right, and wrong together.
+//! Finds sources and sinks that are valid one by one, but conflict with each other.
 
 use crate::decode::TopicFilter;
 use crate::net::Remote;
@@ -7,11 +7,13 @@ use crate::settings::{Result, Spanned, error_at};
 
 /// Two tables that claim one port, address or client id would keep throwing each other off it. `names` are those of the
 /// sources, and then of the sinks.
-pub(super) fn no_rivals<'a>(names: impl Iterator<Item = &'a Spanned<String>>, plan: &Plan) -> Result<()> {
+pub(super) fn check_claims<'a>(names: impl Iterator<Item = &'a Spanned<String>>, plan: &Plan) -> Result<()> {
     let sources = plan.sources.iter().map(|source| source.transport.claim());
     let sinks = plan.sinks.iter().map(|sink| sink.target.claim());
-    let (mut claimed, names) = (Vec::new(), Vec::from_iter(names));
-    no_nesting(names.get(plan.sources.len()..).unwrap_or_default(), plan)?;
+    let names = Vec::from_iter(names);
+    let sink_names = names.get(plan.sources.len()..).unwrap_or_default();
+    check_folders(sink_names, plan)?;
+    let mut claimed = Vec::new();
     for (name, claim) in names.into_iter().zip(sources.chain(sinks)) {
         let Some(claim) = claim else { continue };
         if claimed.contains(&claim) {
@@ -22,8 +24,8 @@ pub(super) fn no_rivals<'a>(names: impl Iterator<Item = &'a Spanned<String>>, pl
     Ok(())
 }
 
-/// A file sink counts, and may delete, all the records below its folder.
-fn no_nesting(sink_names: &[&Spanned<String>], plan: &Plan) -> Result<()> {
+/// A file sink counts, and may delete, all the records below its folder, so no sink's folder may be within another's.
+fn check_folders(sink_names: &[&Spanned<String>], plan: &Plan) -> Result<()> {
     let sinks = sink_names.iter().zip(&plan.sinks);
     let folders = sinks.filter_map(|(name, sink)| Some((*name, sink.target.folder()?)));
     for (name, path) in folders.clone() {
@@ -45,8 +47,9 @@ fn is_same_broker(one: &Remote, other: &Remote) -> bool {
     one.port == other.port && (one.host == other.host || is_loopback(one) && is_loopback(other))
 }
 
-/// The gateway must not take its own records for readings. Those under `tidegate/` are excluded without asking.
-pub(super) fn no_echo(sink_names: &[Spanned<String>], plan: &mut Plan) -> Result<()> {
+/// The gateway must not take its own records for readings. A source that would read a sink's topics under `tidegate/`
+/// gets them added to its `exclude`. Any other overlap is an error.
+pub(super) fn prevent_echo(sink_names: &[Spanned<String>], plan: &mut Plan) -> Result<()> {
     for (name, sink) in sink_names.iter().zip(&plan.sinks) {
         let Some((upstream, topics)) = sink.target.publishes() else { continue };
         for records in topics.into_iter().filter_map(TopicFilter::of_template) {

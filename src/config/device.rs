@@ -37,44 +37,59 @@ struct CalibrationTable {
     offset: Option<Finite>,
 }
 
+impl CalibrationTable {
+    fn compile(&self) -> Calibration {
+        Calibration {
+            scale: self.scale.map_or(1.0, |scale| scale.0),
+            offset: self.offset.map_or(0.0, |offset| offset.0),
+        }
+    }
+}
+
 impl DeviceTable {
-    /// The name of its source.
+    /// Finds the device's source among the names of all `sources`.
     pub fn source<'a>(&self, sources: &[&'a str]) -> Result<&'a str> {
         let choice = || format!("there are `{}`", sources.join("`, `"));
         match (&self.source, sources) {
             (None, [only]) => Ok(only),
             (None, _) => error_at(&self.id, format!("say which `source` the device is on; {}", choice())),
-            (Some(name), _) => sources
-                .iter()
-                .find(|own| *own == name.get_ref())
-                .map_or_else(|| error_at(name, format!("no source has this name; {}", choice())), |own| Ok(*own)),
+            (Some(name), _) => match sources.iter().find(|source| *source == name.get_ref()) {
+                Some(source) => Ok(source),
+                None => error_at(name, format!("no source has this name; {}", choice())),
+            },
         }
     }
 }
 
-/// The devices of one source.
+/// Compiles the `[[device]]` tables of one source. `defaults` is the source's compiled clock.
 pub(super) fn compile(
     tables: &[&DeviceTable],
-    of_source: &ClockTable,
-    usual: ClockSpec,
+    source_clock: &ClockTable,
+    defaults: ClockSpec,
     rules: &[&RuleSpec],
 ) -> Result<KnownDevices> {
     let mut known = KnownDevices::default();
     for table in tables {
-        let (id, name) = (&table.id, table.name.as_ref().unwrap_or(&table.id));
+        let id = &table.id;
+        let name = table.name.as_ref().unwrap_or(id);
         if let Some(text) =
             [id, name].into_iter().find(|text| !(1..=limits::NAME_BYTES).contains(&text.get_ref().len()))
         {
             return error_at(text, format!("this must have 1 to {} bytes", limits::NAME_BYTES));
         }
-        if known.with_id(id.get_ref()).is_some() || known.named(name.get_ref()).is_some() {
-            return error_at(
-                if known.with_id(id.get_ref()).is_some() { id } else { name },
-                "another device of the source has this too",
-            );
+        let duplicate = "another device of the source has this too";
+        if known.with_id(id.get_ref()).is_some() {
+            return error_at(id, duplicate);
         }
-        let expects_id = |rule: &&&RuleSpec| matches!(&rule.kind, RuleKind::Silence(silence) if silence.expected.contains(id.get_ref()));
-        if let Some(rule) = rules.iter().find(expects_id).filter(|_| id.get_ref() != name.get_ref()) {
+        if known.named(name.get_ref()).is_some() {
+            return error_at(name, duplicate);
+        }
+        let expects_id = |rule: &&&RuleSpec| match &rule.kind {
+            RuleKind::Silence(silence) => silence.expected.contains(id.get_ref()),
+            _ => false,
+        };
+        let is_renamed = id.get_ref() != name.get_ref();
+        if is_renamed && let Some(rule) = rules.iter().find(expects_id) {
             return error_at(
                 name,
                 format!(
@@ -83,21 +98,13 @@ pub(super) fn compile(
                 ),
             );
         }
-        let calibration = |(field, own): (&String, &CalibrationTable)| {
-            (
-                field.clone(),
-                Calibration {
-                    scale: own.scale.map_or(1.0, |scale| scale.0),
-                    offset: own.offset.map_or(0.0, |offset| offset.0),
-                },
-            )
-        };
+        let calibration = |(field, table): (&String, &CalibrationTable)| (field.clone(), table.compile());
         known.insert(KnownDevice {
             id: id.get_ref().clone(),
             name: name.get_ref().clone(),
             labels: table.labels.iter().flatten().map(|(name, text)| (name.as_str().into(), text.clone())).collect(),
             calibration: table.calibration.iter().flatten().map(calibration).collect(),
-            clock: table.clock.for_device(of_source, usual, id, rules)?,
+            clock: table.clock.for_device(source_clock, defaults, id, rules)?,
         });
     }
     Ok(known)

@@ -1,6 +1,8 @@
-//! The main file and those in `conf.d` beside it, as one table. Places are counted through all of them in turn.
+//! The main file and those in `conf.d` beside it, as one table. Byte offsets run on from one file to the next, so
+//! a span also says which file it is in.
 
-use std::path::Path;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
 
@@ -11,13 +13,27 @@ const LISTS: [&str; 5] = ["source", "device", "window", "function", "sink"];
 
 struct File {
     name: String,
-    /// Its text comes after so many spaces, which puts its places behind those of the files before it.
+    /// The number of spaces before the text in `padded`. They put the file's spans after those of the earlier files.
     start: usize,
     padded: String,
 }
 
 #[derive(Default)]
 pub(super) struct Files(Vec<File>);
+
+/// The `.toml` files in `folder`, sorted by name. Hidden files are left out, since editors leave hidden copies.
+fn list_toml_files(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in std::fs::read_dir(folder)? {
+        let path = entry?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if name.ends_with(".toml") && !name.starts_with('.') {
+            paths.push(path);
+        }
+    }
+    paths.sort_unstable();
+    Ok(paths)
+}
 
 impl Files {
     pub fn of_text(text: &str) -> Files {
@@ -26,24 +42,18 @@ impl Files {
         files
     }
 
-    pub fn read(main: &Path, with_others: bool) -> Result<Files, ConfigError> {
-        let (mut files, folder) = (Files::default(), main.with_file_name("conf.d"));
+    pub fn read(main: &Path, with_conf_d: bool) -> Result<Files, ConfigError> {
         let complain = |message: String| ConfigError(format!("error: {message}"));
-        let mut paths = match std::fs::read_dir(&folder)
-            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, _>>())
-        {
-            Err(error) if with_others && error.kind() != std::io::ErrorKind::NotFound => {
-                return Err(complain(format!("can't read {}: {error}", folder.display())));
+        let folder = main.with_file_name("conf.d");
+        let mut paths = Vec::new();
+        if with_conf_d {
+            match list_toml_files(&folder) {
+                Ok(found) => paths = found,
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => return Err(complain(format!("can't read {}: {error}", folder.display()))),
             }
-            paths => paths.ok().filter(|_| with_others).unwrap_or_default(),
-        };
-        // Editors leave hidden copies.
-        paths.retain(|path| {
-            path.file_name()
-                .map(|name| name.to_string_lossy())
-                .is_some_and(|name| name.ends_with(".toml") && !name.starts_with('.'))
-        });
-        paths.sort_unstable();
+        }
+        let mut files = Files::default();
         for path in [main].into_iter().chain(paths.iter().map(|path| path.as_path())) {
             files.add(path.display().to_string(), &read_text(path).map_err(complain)?);
         }
@@ -59,11 +69,15 @@ impl Files {
         let mut root = DeTable::new();
         for file in &self.0 {
             for (key, value) in DeTable::parse(&file.padded)?.into_inner() {
-                let (name, span) = (key.get_ref().to_string(), value.span());
+                let name = key.get_ref().to_string();
+                let span = value.span();
+                let is_main_file = file.start == 0;
                 let is_list = LISTS.contains(&name.as_str());
                 match (root.get_mut(name.as_str()).map(toml::Spanned::get_mut), value.into_inner()) {
                     (Some(DeValue::Array(all)), DeValue::Array(more)) => {
-                        more.into_iter().for_each(|table| all.push(table))
+                        for table in more {
+                            all.push(table);
+                        }
                     }
                     (_, value) if is_list && !value.is_array() => {
                         return Err(Diagnostic::at(
@@ -73,7 +87,7 @@ impl Files {
                             ),
                         ));
                     }
-                    (_, value) if is_list || file.start == 0 => _ = root.insert(key, toml::Spanned::new(span, value)),
+                    (_, value) if is_list || is_main_file => _ = root.insert(key, toml::Spanned::new(span, value)),
                     _ => {
                         return Err(Diagnostic::at(
                             key.span(),
@@ -87,8 +101,9 @@ impl Files {
     }
 
     pub fn show(&self, Diagnostic { message, span }: Diagnostic) -> ConfigError {
-        let at = span.as_ref().map_or(0, |span| span.start);
-        let Some(File { name, start, padded }) = self.0.iter().rfind(|file| file.start <= at).or(self.0.first()) else {
+        let offset = span.as_ref().map_or(0, |span| span.start);
+        let Some(File { name, start, padded }) = self.0.iter().rfind(|file| file.start <= offset).or(self.0.first())
+        else {
             return ConfigError(message);
         };
         let span = span.map(|span| span.start.saturating_sub(*start)..span.end.saturating_sub(*start));

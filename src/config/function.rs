@@ -46,8 +46,8 @@ pub(super) struct SilenceKeys {
 }
 
 impl SilenceKeys {
-    fn compile(self, beside: &Spanned<String>) -> Result<SilenceSpec> {
-        required(&self.after, beside, "after = \"5m\"")?;
+    fn compile(self, type_key: &Spanned<String>) -> Result<SilenceSpec> {
+        required(&self.after, type_key, "after = \"5m\"")?;
         let mut ids = self.expected.iter().flat_map(Spanned::get_ref);
         if let Some(id) = ids.find(|id| !(1..=limits::NAME_BYTES).contains(&id.get_ref().len())) {
             return error_at(id, format!("a device's id has 1 to {} bytes", limits::NAME_BYTES));

@@ -24,13 +24,16 @@ pub(super) struct GatewayTable {
     health_interval: Setting<Text<Span>>,
 }
 
-pub(super) fn usual_state_dir() -> Option<PathBuf> {
+pub(super) fn default_state_dir() -> Option<PathBuf> {
     let folder = |name| std::env::var(name).ok().filter(|path| path.starts_with('/'));
     // systemd lists several state directories with colons between them.
-    let from_systemd = folder("STATE_DIRECTORY").and_then(|dirs| dirs.split(':').next().map(PathBuf::from));
-    from_systemd
-        .or_else(|| folder("XDG_STATE_HOME").map(|dir| Path::new(&dir).join("tidegate")))
-        .or_else(|| folder("HOME").map(|dir| Path::new(&dir).join(".local/state/tidegate")))
+    if let Some(dirs) = folder("STATE_DIRECTORY") {
+        return dirs.split(':').next().map(PathBuf::from);
+    }
+    if let Some(dir) = folder("XDG_STATE_HOME") {
+        return Some(Path::new(&dir).join("tidegate"));
+    }
+    folder("HOME").map(|dir| Path::new(&dir).join(".local/state/tidegate"))
 }
 
 impl GatewayTable {
@@ -43,7 +46,7 @@ impl GatewayTable {
         }
         Ok(GatewayPlan {
             id: plain(&self.id).unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned()),
-            state_dir: self.state_dir.as_ref().map(|dir| context.locate(dir)).or_else(usual_state_dir),
+            state_dir: self.state_dir.as_ref().map(|dir| context.locate(dir)).or_else(default_state_dir),
             commit_interval: at_least(&self.commit_interval, Span::MILLI)?.unwrap_or(Span::seconds(5)),
             outbox_limit: value(&self.outbox_limit).map_or(1 << 30, |size| size.0),
             health_interval: at_least(&self.health_interval, Span::seconds(5))?.unwrap_or(Span::MINUTE * 5),

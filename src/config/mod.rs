@@ -30,7 +30,7 @@ use crate::settings::{Diagnostic, LoadContext, Result, Table, unique};
 
 pub use crate::settings::ConfigError;
 
-/// What only a connection needs.
+/// The keys that only a live connection needs. A replay leaves them out.
 const CREDENTIAL_KEYS: [&str; 5] = ["username", "password", "headers", "tls", "user"];
 
 /// Reads a file, and those in `conf.d` beside it.
@@ -40,35 +40,35 @@ pub fn load(path: &Path) -> Result<Plan, ConfigError> {
 
 /// As [`load`], with a program's own function types.
 pub fn load_with(path: &Path, registry: Registry) -> Result<Plan, ConfigError> {
-    finish(&Files::read(path, true)?, &context_of(path, true), registry)
+    compile_files(&Files::read(path, true)?, &context_of(path, true), registry)
 }
 
-/// As [`load`], without passwords, headers and certificates, so that a gateway's configuration can be used at a desk.
+/// As [`load`], without passwords, headers and certificates, so that a gateway's configuration can be used elsewhere.
 pub fn load_for_replay(path: &Path) -> Result<Plan, ConfigError> {
     load_for_replay_with(path, Registry::default())
 }
 
 /// As [`load_for_replay`], with a program's own function types.
 pub fn load_for_replay_with(path: &Path, registry: Registry) -> Result<Plan, ConfigError> {
-    finish(&Files::read(path, true)?, &context_of(path, false), registry)
+    compile_files(&Files::read(path, true)?, &context_of(path, false), registry)
 }
 
 fn context_of(path: &Path, is_live: bool) -> LoadContext {
     LoadContext::new(path.parent().unwrap_or(path), is_live)
 }
 
-/// Finds the state directory alone, which takes none of the daemon's secrets.
+/// Reads only the state directory from a configuration, so the caller needs none of the daemon's secrets.
 pub(crate) fn state_dir(path: &Path) -> Result<Option<PathBuf>, ConfigError> {
     let files = Files::read(path, false)?;
     let context = context_of(path, false);
     let find = |root: DeTable| {
         let Some(mut dir) = root.get("gateway").and_then(|table| table.get_ref().get("state_dir")).cloned() else {
-            return Ok(gateway::usual_state_dir());
+            return Ok(gateway::default_state_dir());
         };
         context.fill_in_value(&mut dir)?;
         Ok(dir.get_ref().as_str().map(|dir| context.locate(dir.as_ref())))
     };
-    files.parse().and_then(find).map_err(|error_at| files.show(error_at))
+    files.parse().and_then(find).map_err(|diagnostic| files.show(diagnostic))
 }
 
 /// Reads a configuration from its text. Relative paths start at the working directory.
@@ -78,15 +78,19 @@ pub fn parse(text: &str) -> Result<Plan, ConfigError> {
 
 /// As [`parse`], with a program's own function types.
 pub fn parse_with(text: &str, registry: Registry) -> Result<Plan, ConfigError> {
-    finish(&Files::of_text(text), &LoadContext::new(Path::new(""), true), registry)
+    compile_files(&Files::of_text(text), &LoadContext::new(Path::new(""), true), registry)
 }
 
-fn finish(files: &Files, context: &LoadContext, registry: Registry) -> Result<Plan, ConfigError> {
+fn compile_files(files: &Files, context: &LoadContext, registry: Registry) -> Result<Plan, ConfigError> {
     let plan = files.parse().and_then(|root| compile(root, context, registry));
-    plan.map_err(|error_at| files.show(Diagnostic { message: context.without_secrets(&error_at.message), ..error_at }))
+    plan.map_err(|diagnostic| {
+        let message = context.without_secrets(&diagnostic.message);
+        files.show(Diagnostic { message, ..diagnostic })
+    })
 }
 
-/// What is left once the tables with a `type` are taken out. They are named for the error about an unknown key.
+/// What is left once the tables with a `type` are taken out. Those tables still have a field each, so that the error
+/// about an unknown key lists them.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Rest {
@@ -111,7 +115,9 @@ fn drop_credentials(root: &mut DeTable) {
         let DeValue::Array(tables) = list.get_mut() else { continue };
         for table in tables.iter_mut() {
             if let DeValue::Table(keys) = table.get_mut() {
-                CREDENTIAL_KEYS.into_iter().for_each(|key| _ = keys.remove(key));
+                for key in CREDENTIAL_KEYS {
+                    keys.remove(key);
+                }
             }
         }
     }
@@ -122,8 +128,10 @@ fn compile(mut root: DeTable, context: &LoadContext, registry: Registry) -> Resu
         drop_credentials(&mut root);
     }
     context.fill_in(&mut root)?;
-    let mut all = |title| Table::all(&mut root, title);
-    let (sources, windows, functions, sinks) = (all("source")?, all("window")?, all("function")?, all("sink")?);
+    let sources = Table::all(&mut root, "source")?;
+    let windows = Table::all(&mut root, "window")?;
+    let functions = Table::all(&mut root, "function")?;
+    let sinks = Table::all(&mut root, "sink")?;
     let Rest { gateway, status, device: devices, .. } =
         Rest::deserialize(Deserializer::from(toml::Spanned::new(0..0, root)))?;
     if sources.is_empty() {
@@ -131,26 +139,25 @@ fn compile(mut root: DeTable, context: &LoadContext, registry: Registry) -> Resu
         return Err(Diagnostic { message: format!("there is no source; the smallest one is\n{example}"), span: None });
     }
     let names = |tables: &[Table]| Vec::from_iter(tables.iter().map(|table| table.name.clone()));
-    let (source_names, sink_names) = (names(&sources), names(&sinks));
+    let source_names = names(&sources);
+    let sink_names = names(&sinks);
     unique("source", source_names.iter().cloned())?;
     unique("rule", names(&windows).into_iter().chain(names(&functions)))?;
     unique("sink", sink_names.iter().cloned())?;
 
-    let known: Vec<&str> = source_names.iter().map(|name| name.get_ref().as_str()).collect();
+    let known_sources: Vec<&str> = source_names.iter().map(|name| name.get_ref().as_str()).collect();
     let functions = functions.into_iter().map(|table| RuleDraft::function(table, context, &registry));
-    let drafts =
-        rule::connect(windows.into_iter().map(RuleDraft::window).chain(functions).collect::<Result<_>>()?, &known)?;
+    let drafts = windows.into_iter().map(RuleDraft::window).chain(functions).collect::<Result<_>>()?;
+    let drafts = rule::connect(drafts, &known_sources)?;
     let rules: Vec<_> = drafts.iter().map(|draft| draft.spec.clone()).collect();
-    let devices = devices.iter().map(|device| Ok((device.source(&known)?, device))).collect::<Result<Vec<_>>>()?;
-    let source = |table: Table| {
-        let own = devices
-            .iter()
-            .filter(|(source, _)| source == table.name.get_ref())
-            .map(|(_, device)| *device)
-            .collect::<Vec<_>>();
-        source::compile(table, &rules, &own, context)
+    let devices =
+        devices.iter().map(|device| Ok((device.source(&known_sources)?, device))).collect::<Result<Vec<_>>>()?;
+    let compile_source = |table: Table| {
+        let on_source = devices.iter().filter(|(source, _)| source == table.name.get_ref());
+        let source_devices = Vec::from_iter(on_source.map(|(_, device)| *device));
+        source::compile(table, &rules, &source_devices, context)
     };
-    let sources = sources.into_iter().map(source).collect::<Result<_>>()?;
+    let sources = sources.into_iter().map(compile_source).collect::<Result<_>>()?;
     let mut plan = Plan {
         gateway: gateway.compile(context)?,
         status: status.map(|table| table.compile()).transpose()?,
@@ -160,9 +167,11 @@ fn compile(mut root: DeTable, context: &LoadContext, registry: Registry) -> Resu
         registry,
     };
     plan.sinks = sinks.into_iter().map(|table| sink::compile(table, &plan, context)).collect::<Result<_>>()?;
-    drafts.iter().try_for_each(|draft| draft.check_names(&plan.sources))?;
-    conflicts::no_rivals(source_names.iter().chain(&sink_names), &plan)?;
-    conflicts::no_echo(&sink_names, &mut plan)?;
+    for draft in &drafts {
+        draft.check_names(&plan.sources)?;
+    }
+    conflicts::check_claims(source_names.iter().chain(&sink_names), &plan)?;
+    conflicts::prevent_echo(&sink_names, &mut plan)?;
     if plan.sinks.is_empty() {
         plan.sinks.push(default_sink());
     }

@@ -26,7 +26,8 @@ fn lists() -> [(&'static str, &'static str, Vec<Section>); 4] {
     ]
 }
 
-/// Puts the keys that all types take before those of each. Sections with one heading become one.
+/// Puts a section of the keys that all types share before the sections of each type. Sections with one heading become
+/// one.
 fn combine(common: Vec<Group>, sections: impl Iterator<Item = Section>) -> Vec<Section> {
     let mut combined = vec![section("", &[], common)];
     for next in sections {
@@ -129,11 +130,12 @@ fn write_keys(groups: &[Group], page: &mut String) {
         let text = group.schema["properties"][key]["description"]
             .as_str()
             .unwrap_or_else(|| panic!("`{key}` has no doc comment"));
-        let (meaning, default) = match text.strip_suffix("Required.") {
-            Some(meaning) => (meaning, "required"),
-            None => text
-                .split_once("Default: ")
-                .map_or((text, ""), |(meaning, default)| (meaning, default.trim_end_matches('.'))),
+        let (meaning, default) = if let Some(meaning) = text.strip_suffix("Required.") {
+            (meaning, "required")
+        } else if let Some((meaning, default)) = text.split_once("Default: ") {
+            (meaning, default.trim_end_matches('.'))
+        } else {
+            (text, "")
         };
         _ = writeln!(page, "| `{key}` | {default} | {} |", meaning.trim());
     }
@@ -144,7 +146,8 @@ fn name_types(types: &[&str]) -> String {
         Some((name, key)) if types.iter().filter(|other| other.starts_with(name)).count() == 1 => {
             format!("`{name}` with `{key}`")
         }
-        other => format!("`{}`", other.map_or(*kind, |(name, _)| name)),
+        Some((name, _)) => format!("`{}`", name),
+        None => format!("`{}`", kind),
     };
     let mut names: Vec<String> = types.iter().map(named).collect();
     names.dedup();
@@ -186,11 +189,15 @@ fn for_toml(schema: &mut Value) {
             keywords.retain(|name, value| {
                 value.is_object() || !["format", "$schema", "title", "default"].contains(&name.as_str())
             });
-            keywords.values_mut().for_each(for_toml);
+            for value in keywords.values_mut() {
+                for_toml(value);
+            }
         }
         Value::Array(items) => {
             items.retain(|item| !item.is_null() && item != "null");
-            items.iter_mut().for_each(for_toml);
+            for item in items {
+                for_toml(item);
+            }
         }
         _ => {}
     }
@@ -207,9 +214,11 @@ fn schema() -> String {
     for (title, _, sections) in lists() {
         let form = |kind: &&str| {
             let mut keys = json!({ "name": { "type": "string" }, "type": { "const": kind.split(' ').next() } });
-            groups_of(&sections, kind)
-                .flat_map(|group| group.schema["properties"].as_object().unwrap())
-                .for_each(|(key, own)| keys[key] = own.clone());
+            for group in groups_of(&sections, kind) {
+                for (key, property) in group.schema["properties"].as_object().unwrap() {
+                    keys[key] = property.clone();
+                }
+            }
             json!({ "type": "object", "properties": keys, "required": ["name", "type"], "additionalProperties": false })
         };
         tables.insert(
@@ -219,19 +228,20 @@ fn schema() -> String {
     }
     let mut schema = json!({ "type": "object", "properties": tables, "additionalProperties": false });
     for_toml(&mut schema);
-    (schema["$schema"], schema["title"]) = ("http://json-schema.org/draft-07/schema#".into(), "tidegate.toml".into());
+    schema["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    schema["title"] = "tidegate.toml".into();
     format!("{schema:#}\n")
 }
 
 #[test]
 fn the_page_and_the_schema_are_current() {
-    for (file, made) in [("docs/configuration.md", page()), ("config/schema.json", schema())] {
+    for (file, generated) in [("docs/configuration.md", page()), ("config/schema.json", schema())] {
         let path = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join(file);
         if std::env::var_os("UPDATE_REFERENCE").is_some() {
-            std::fs::write(&path, &made).unwrap();
+            std::fs::write(&path, &generated).unwrap();
         }
         assert!(
-            std::fs::read_to_string(path).unwrap() == made,
+            std::fs::read_to_string(path).unwrap() == generated,
             "run `UPDATE_REFERENCE=1 cargo test --lib reference` to update {file}"
         );
     }

@@ -26,17 +26,17 @@ pub(super) struct InputKeys {
     group_by: Setting<Template>,
 }
 
-/// A rule, and the places in its table that can be checked only against other tables.
+/// A rule, with the spans of the settings that can be checked only against other tables.
 pub(super) struct RuleDraft {
     pub spec: RuleSpec,
     pub name: Spanned<String>,
     input: InputKeys,
-    /// The fields that it names.
+    /// The fields that the rule names.
     pub named: Vec<Spanned<String>>,
 }
 
 impl RuleDraft {
-    fn begin(table: &mut Table) -> Result<InputKeys> {
+    fn take_input_keys(table: &mut Table) -> Result<InputKeys> {
         if table.name.get_ref() == GATEWAY_RULE {
             return error_at(&table.name, "the gateway's own events have this name; choose another");
         }
@@ -44,13 +44,15 @@ impl RuleDraft {
     }
 
     pub fn window(mut table: Table) -> Result<RuleDraft> {
-        let (input, mut named) = (RuleDraft::begin(&mut table)?, Vec::new());
+        let input = RuleDraft::take_input_keys(&mut table)?;
+        let mut named = Vec::new();
         let kind = RuleKind::Window(window::compile(&mut table, &mut named)?);
         Ok(RuleDraft::new(table, input, kind, named))
     }
 
     pub fn function(mut table: Table, context: &LoadContext, registry: &Registry) -> Result<RuleDraft> {
-        let (input, mut named) = (RuleDraft::begin(&mut table)?, Vec::new());
+        let input = RuleDraft::take_input_keys(&mut table)?;
+        let mut named = Vec::new();
         let (kind, expire_after) =
             function::compile(&mut table, &mut FunctionSetup { context, named: &mut named }, registry)?;
         let mut draft = RuleDraft::new(table, input, kind, named);
@@ -73,6 +75,7 @@ impl RuleDraft {
         RuleDraft { spec, name: table.name, input, named }
     }
 
+    /// Connects a rule that has no `from` to its sources. `known` has the names of all sources.
     fn take_readings(&mut self, known: &[&str]) -> Result<()> {
         let sources = &self.input.sources;
         if let Some(unknown) =
@@ -83,55 +86,68 @@ impl RuleDraft {
         let takes_none =
             self.spec.kind.takes_messages() && sources.as_ref().is_some_and(|list| list.get_ref().is_empty());
         self.spec.sources = if takes_none { Some(Vec::new()) } else { distinct(sources)? };
-        match (&self.spec.kind, &self.input.group_by, &self.input.filter) {
-            (_, Some(key), _) if takes_none => {
-                error_at(key, "without readings, each id is the one that a message names")
+        if takes_none {
+            if let Some(key) = &self.input.group_by {
+                return error_at(key, "without readings, each id is the one that a message names");
             }
-            (_, _, Some(key)) if takes_none => error_at(key, "this is asked of readings, and the function takes none"),
-            (RuleKind::Silence(_), Some(key), _) => error_at(key, "`silence` watches each device by itself"),
-            (RuleKind::Silence(silence), ..)
-                if !silence.expected.is_empty() && known.iter().filter(|name| self.spec.takes(name)).count() > 1 =>
-            {
-                error_at(
-                    &self.name,
-                    format!("say which one source the `expected` devices are on, as in sources = [\"{}\"]", known[0]),
-                )
+            if let Some(key) = &self.input.filter {
+                return error_at(key, "this is asked of readings, and the function takes none");
             }
-            _ => Ok(()),
         }
+        let RuleKind::Silence(silence) = &self.spec.kind else { return Ok(()) };
+        if let Some(key) = &self.input.group_by {
+            return error_at(key, "`silence` watches each device by itself");
+        }
+        if !silence.expected.is_empty() && known.iter().filter(|name| self.spec.takes(name)).count() > 1 {
+            return error_at(
+                &self.name,
+                format!("say which one source the `expected` devices are on, as in sources = [\"{}\"]", known[0]),
+            );
+        }
+        Ok(())
     }
 
-    fn take_records(&mut self, from: &Spanned<String>, above: &RuleSpec) -> Result<()> {
+    /// Connects a rule to the `upstream` rule that its `from` names. It inherits that rule's sources and, unless it has
+    /// a `group_by`, that rule's keys.
+    fn take_records(&mut self, from: &Spanned<String>, upstream: &RuleSpec) -> Result<()> {
         if let Some(sources) = &self.input.sources {
             return error_at(
                 sources,
                 "a rule takes the readings of `sources` or the records `from` a rule, and not both",
             );
         }
-        let own_keys = self.spec.group_by.take();
-        (self.spec.sources, self.spec.group_by) = (above.sources.clone(), above.group_by.clone());
-        match (&mut self.spec.kind, &above.kind) {
+        let group_by = self.spec.group_by.take();
+        self.spec.sources = upstream.sources.clone();
+        self.spec.group_by = upstream.group_by.clone();
+        match (&mut self.spec.kind, &upstream.kind) {
             (RuleKind::Silence(_), _) => return error_at(from, "`silence` watches devices, so it takes `sources`"),
-            // Taking what the other window takes gives the exact figures, and no revision has to be undone.
-            (RuleKind::Window(own), RuleKind::Window(other)) => {
-                window::check_reading_names(&self.named, own, above, other)?;
-                own.fields = own.fields.take().or(other.fields.clone());
-                own.allowed_lateness = own.allowed_lateness.max(other.allowed_lateness);
-                self.spec.filters.splice(..0, above.filters.iter().cloned());
-                self.spec.from = above.from.clone();
+            // A window over a window takes the upstream window's input. The aggregates are then exact, and no revision
+            // has to be undone.
+            (RuleKind::Window(window), RuleKind::Window(upstream_window)) => {
+                window::check_reading_names(&self.named, window, upstream, upstream_window)?;
+                window.fields = window.fields.take().or(upstream_window.fields.clone());
+                window.allowed_lateness = window.allowed_lateness.max(upstream_window.allowed_lateness);
+                self.spec.filters.splice(..0, upstream.filters.iter().cloned());
+                self.spec.from = upstream.from.clone();
                 if self.spec.from.is_none() {
-                    self.spec.group_by = own_keys.or(above.group_by.clone());
+                    self.spec.group_by = group_by.or(upstream.group_by.clone());
                     return Ok(());
                 }
             }
-            (_, RuleKind::Window(other)) => window::check_figure_names(&self.named, above, other)?,
+            (_, RuleKind::Window(upstream_window)) => {
+                window::check_aggregate_names(&self.named, upstream, upstream_window)?
+            }
             _ => {}
         }
-        if own_keys.is_some() {
-            (self.spec.sources, self.spec.group_by, self.spec.regroup) = (Some(Vec::new()), None, own_keys);
+        if group_by.is_some() {
+            self.spec.sources = Some(Vec::new());
+            self.spec.group_by = None;
+            self.spec.regroup = group_by;
+        }
+        if self.spec.has_sources() || !self.spec.kind.needs_watermark() {
+            return Ok(());
         }
         match &self.input.group_by {
-            _ if self.spec.has_sources() || !self.spec.kind.needs_watermark() => Ok(()),
             Some(key) => error_at(
                 key,
                 "this rule needs a watermark, so it must keep the keys of its input; give the first rule of the chain the `group_by`",
@@ -143,21 +159,28 @@ impl RuleDraft {
         }
     }
 
-    /// Holds the names in the table against what its sources are known to have.
+    /// Checks the names in the rule against the names that its sources are known to have.
     pub fn check_names(&self, sources: &[SourcePlan]) -> Result<()> {
-        let taken = || {
+        let names_by_source = || {
             sources.iter().filter(|source| self.spec.takes(&source.name)).map(|source| KnownNames::of(&source.decoding))
         };
         if let Some(template) = &self.input.group_by {
             let advice =
                 if sources.len() > 1 { ". If that source is not meant, list the others in `sources`" } else { "" };
-            taken()
-                .try_for_each(|names| names.check_template(template.get_ref()))
-                .or_else(|message| error_at(template, message + advice))?;
+            for names in names_by_source() {
+                names.check_template(template.get_ref()).or_else(|message| error_at(template, message + advice))?;
+            }
         }
-        for name in self.named.iter().filter(|_| self.spec.from.is_none()) {
-            let complaints = taken().map(|names| names.check_operand(name.get_ref()).err());
-            if let Some(complaints) = complaints.collect::<Option<Vec<_>>>().filter(|all| !all.is_empty()) {
+        if self.spec.from.is_some() {
+            return Ok(());
+        }
+        for name in &self.named {
+            // A name is a mistake only if every source lacks it.
+            let complaints: Option<Vec<_>> =
+                names_by_source().map(|names| names.check_operand(name.get_ref()).err()).collect();
+            if let Some(complaints) = complaints
+                && !complaints.is_empty()
+            {
                 return error_at(name, complaints.join(", and "));
             }
         }
@@ -165,33 +188,36 @@ impl RuleDraft {
     }
 }
 
-/// Connects each rule to its input, and puts it after the rule that gives that.
+/// Connects each rule to its input, and orders the rules so that each comes after its upstream rule.
 pub(super) fn connect(mut waiting: Vec<RuleDraft>, sources: &[&str]) -> Result<Vec<RuleDraft>> {
     let mut connected: Vec<RuleDraft> = Vec::new();
     loop {
-        let above =
-            |draft: &RuleDraft| connected.iter().position(|other| draft.spec.from.as_ref() == Some(&other.spec.name));
-        let Some(at) = waiting.iter().position(|draft| draft.spec.from.is_none() || above(draft).is_some()) else {
+        let upstream_index =
+            |draft: &RuleDraft| connected.iter().position(|rule| draft.spec.from.as_ref() == Some(&rule.spec.name));
+        let Some(index) = waiting.iter().position(|draft| draft.spec.from.is_none() || upstream_index(draft).is_some())
+        else {
             break;
         };
-        let mut draft = waiting.remove(at);
-        match above(&draft).zip(draft.input.from.clone()) {
-            Some((above, from)) => draft.take_records(&from, &connected[above].spec)?,
+        let mut draft = waiting.remove(index);
+        match upstream_index(&draft).zip(draft.input.from.clone()) {
+            Some((upstream, from)) => draft.take_records(&from, &connected[upstream].spec)?,
             None => draft.take_readings(sources)?,
         }
         connected.push(draft);
     }
     let names: Vec<&str> = connected.iter().chain(&waiting).map(|draft| draft.spec.name.as_str()).collect();
     let mut stuck = waiting.iter().filter_map(|draft| draft.input.from.as_ref());
-    match (stuck.clone().find(|from| !names.contains(&from.get_ref().as_str())), stuck.next()) {
-        (Some(from), _) if sources.contains(&from.get_ref().as_str()) => {
-            error_at(from, format!("this is a source; write sources = [\"{}\"]", from.get_ref()))
+    if let Some(from) = stuck.clone().find(|from| !names.contains(&from.get_ref().as_str())) {
+        if sources.contains(&from.get_ref().as_str()) {
+            return error_at(from, format!("this is a source; write sources = [\"{}\"]", from.get_ref()));
         }
-        (Some(from), _) => error_at(from, format!("no rule has this name; there are `{}`", names.join("`, `"))),
-        (None, Some(from)) => error_at(
+        return error_at(from, format!("no rule has this name; there are `{}`", names.join("`, `")));
+    }
+    if let Some(from) = stuck.next() {
+        return error_at(
             from,
             "these rules take their input from each other in a circle; the first of a chain takes readings",
-        ),
-        (None, None) => Ok(connected),
+        );
     }
+    Ok(connected)
 }

@@ -24,11 +24,11 @@ pub(super) fn compile(mut table: Table, plan: &Plan, context: &LoadContext) -> R
         return table.unknown_type(sink::TYPES.iter().map(|sink_type| sink_type.name));
     };
     let target = (sink_type.compile)(&mut table, &SinkSetup { context, plan, rules: &keys.rules })?;
-    let makers =
+    let producers =
         plan.rules.iter().map(|rule| rule.name.as_str()).chain(plan.sources.iter().map(|source| source.name.as_str()));
     let selection = Selection {
-        types: among(&keys.types, &record::TYPES)?.unwrap_or(Selection::default().types),
-        rules: among(&keys.rules, &Vec::from_iter(makers.chain([GATEWAY_RULE])))?,
+        types: choose_from(&keys.types, &record::TYPES)?.unwrap_or(Selection::default().types),
+        rules: choose_from(&keys.rules, &Vec::from_iter(producers.chain([GATEWAY_RULE])))?,
     };
     Ok(SinkPlan {
         name: table.name.get_ref().clone(),
@@ -39,7 +39,8 @@ pub(super) fn compile(mut table: Table, plan: &Plan, context: &LoadContext) -> R
     })
 }
 
-fn among(list: &Setting<Vec<Spanned<String>>>, known: &[&str]) -> Result<Option<Vec<String>>> {
+/// Returns the names in `list`, which must be distinct and all in `known`.
+fn choose_from(list: &Setting<Vec<Spanned<String>>>, known: &[&str]) -> Result<Option<Vec<String>>> {
     match list.iter().flat_map(Spanned::get_ref).find(|name| !known.contains(&name.get_ref().as_str())) {
         Some(unknown) => error_at(unknown, format!("expected one of `{}`", known.join("`, `"))),
         None => distinct(list),

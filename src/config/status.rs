@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::plan::StatusPlan;
 use crate::settings::{Result, Secret, Setting, Spanned, Text, error_at, plain};
 
-/// Nothing limits how often a token is guessed.
+/// A token must be long, since nothing limits how often a client may guess.
 const SHORTEST_TOKEN: usize = 16;
 
 #[derive(Deserialize)]

@@ -1,4 +1,4 @@
-//! `[[window]]`: its keys, and what they must mean together.
+//! `[[window]]`: its keys, and the checks that they fit together.
 
 use jiff::tz::TimeZone;
 use serde::Deserialize;
@@ -51,33 +51,36 @@ pub(super) struct SessionKeys {
 
 /// The fields that the window names are added to `named`.
 pub(super) fn compile(table: &mut Table, named: &mut Vec<Spanned<String>>) -> Result<WindowSpec> {
-    let (keys, beside) = (table.take::<WindowKeys>()?, &table.kind.clone());
-    let shape = match beside.get_ref().as_str() {
-        "tumbling" => table.take_last::<GridKeys>()?.shape(beside, None)?,
+    let keys = table.take::<WindowKeys>()?;
+    let type_key = &table.kind.clone();
+    let shape = match type_key.get_ref().as_str() {
+        "tumbling" => table.take_last::<GridKeys>()?.shape(type_key, None)?,
         "sliding" => {
-            let (SlidingKeys { every }, grid) = (table.take()?, table.take_last::<GridKeys>()?);
-            grid.shape(beside, Some(required(&every, beside, "every = \"10s\"")?))?
+            let SlidingKeys { every } = table.take()?;
+            let grid = table.take_last::<GridKeys>()?;
+            grid.shape(type_key, Some(required(&every, type_key, "every = \"10s\"")?))?
         }
         "session" => {
             let SessionKeys { gap } = table.take_last()?;
-            required(&gap, beside, "gap = \"30s\"")?;
+            required(&gap, type_key, "gap = \"30s\"")?;
             Shape::Session { gap: at_least(&gap, Span::MILLI)?.unwrap_or_default() }
         }
         _ => return table.unknown_type(["tumbling", "sliding", "session"]),
     };
     named.extend(keys.fields.iter().flat_map(Spanned::get_ref).cloned());
-    let usual = || vec![Aggregate::Count, Aggregate::Min, Aggregate::Max, Aggregate::Mean];
+    let default_aggregates = || vec![Aggregate::Count, Aggregate::Min, Aggregate::Max, Aggregate::Mean];
     Ok(WindowSpec {
         shape,
         allowed_lateness: value(&keys.allowed_lateness).unwrap_or(Span::ZERO),
         early: at_least(&keys.early, Span(100))?,
         fields: distinct(&keys.fields)?,
-        aggregates: distinct(&keys.aggregates)?.unwrap_or_else(usual),
+        aggregates: distinct(&keys.aggregates)?.unwrap_or_else(default_aggregates),
     })
 }
 
-/// The field and the aggregate in a name such as `temp.mean`. Either may have dots of its own.
-fn as_figure<'a>(name: &'a str, window: &WindowSpec) -> Option<&'a str> {
+/// The field in a name such as `temp.mean`, if the name ends in one of the window's aggregates. Both the field and the
+/// aggregate may contain dots.
+fn aggregated_field<'a>(name: &'a str, window: &WindowSpec) -> Option<&'a str> {
     window.aggregates.iter().find_map(|aggregate| name.strip_suffix(&aggregate.name())?.strip_suffix('.'))
 }
 
@@ -85,55 +88,58 @@ fn has_field(window: &WindowSpec, name: &str) -> bool {
     window.fields.as_ref().is_none_or(|fields| fields.iter().any(|field| field == name))
 }
 
-/// A function that takes a window's records names its figures.
-pub(super) fn check_figure_names(named: &[Spanned<String>], above: &RuleSpec, window: &WindowSpec) -> Result<()> {
+/// Checks the names in a function that takes a window's records. They must be aggregates, such as `temp.mean`.
+pub(super) fn check_aggregate_names(named: &[Spanned<String>], upstream: &RuleSpec, window: &WindowSpec) -> Result<()> {
     let is_known = |name: &str| {
-        ["key", "device"].contains(&name) || as_figure(name, window).is_some_and(|field| has_field(window, field))
+        ["key", "device"].contains(&name)
+            || aggregated_field(name, window).is_some_and(|field| has_field(window, field))
     };
     let Some(unknown) = named.iter().find(|name| !is_known(name.get_ref())) else { return Ok(()) };
     let fields = window.fields.as_ref().map_or("FIELD".into(), |fields| fields.join("|"));
-    let figures: Vec<String> =
+    let aggregates: Vec<String> =
         window.aggregates.iter().map(|aggregate| format!("{fields}.{}", aggregate.name())).collect();
     error_at(
         unknown,
         format!(
             "the records of `{}` have no `{}`; they have `{}`",
-            above.name,
+            upstream.name,
             unknown.get_ref(),
-            figures.join("`, `")
+            aggregates.join("`, `")
         ),
     )
 }
 
-/// A window over a window names the fields of the readings.
+/// Checks the names in a window over another window. They must be fields of the readings, and not aggregates.
 pub(super) fn check_reading_names(
     named: &[Spanned<String>],
-    own: &WindowSpec,
-    above: &RuleSpec,
-    other: &WindowSpec,
+    window: &WindowSpec,
+    upstream: &RuleSpec,
+    upstream_window: &WindowSpec,
 ) -> Result<()> {
     for name in named {
-        if let Some(field) =
-            as_figure(name.get_ref(), other).filter(|_| other.fields.is_none() || !has_field(other, name.get_ref()))
-        {
+        let is_upstream_field = has_field(upstream_window, name.get_ref());
+        // A field that the upstream window lists may have a name that only looks like an aggregate's.
+        let is_listed_upstream = upstream_window.fields.is_some() && is_upstream_field;
+        if !is_listed_upstream && let Some(field) = aggregated_field(name.get_ref(), upstream_window) {
             let advice = "For a window over the first figures of each, put a script between the two";
             return error_at(
                 name,
-                format!("a window over `{}` sums up the same readings, so name `{field}`. {advice}", above.name),
+                format!("a window over `{}` sums up the same readings, so name `{field}`. {advice}", upstream.name),
             );
         }
-        if own.fields.iter().flatten().any(|field| field == name.get_ref()) && !has_field(other, name.get_ref()) {
-            return error_at(name, format!("this is not among the `fields` of `{}`", above.name));
+        let is_listed = window.fields.iter().flatten().any(|field| field == name.get_ref());
+        if is_listed && !is_upstream_field {
+            return error_at(name, format!("this is not among the `fields` of `{}`", upstream.name));
         }
     }
     Ok(())
 }
 
 impl GridKeys {
-    fn shape(&self, beside: &Spanned<String>, every: Option<&Spanned<Text<Length>>>) -> Result<Shape> {
-        let size = required(&self.size, beside, "size = \"60s\"")?;
+    fn shape(&self, type_key: &Spanned<String>, every: Option<&Spanned<Text<Length>>>) -> Result<Shape> {
+        let size = required(&self.size, type_key, "size = \"60s\"")?;
         let every = every.unwrap_or(size);
-        let (units, step, is_long) = match (size.get_ref().0, every.get_ref().0) {
+        let (length, step, is_long) = match (size.get_ref().0, every.get_ref().0) {
             (Length::Fixed(size), Length::Fixed(every)) => (size.0, every.0, size >= Span::DAY),
             (Length::Months(size), Length::Months(every)) => (size, every, true),
             _ => {
@@ -143,10 +149,10 @@ impl GridKeys {
                 );
             }
         };
-        if step > units {
+        if step > length {
             return error_at(every, "this is longer than `size`, so the readings between two windows would be lost");
         }
-        if units / step > limits::OVERLAP {
+        if length / step > limits::OVERLAP {
             return error_at(
                 every,
                 format!("a reading would be in over {} windows; make this longer", limits::OVERLAP),

@@ -25,8 +25,9 @@ pub enum DaemonError {
 }
 
 fn explain(dir: &Path, error: &StateError) -> String {
-    let (file, dir) = (dir.join(DATABASE_FILE), dir.display());
+    let file = dir.join(DATABASE_FILE);
     let file = file.display();
+    let dir = dir.display();
     match error {
         StateError::InUse => format!(
             "another tidegate is already running on the state directory {dir}; stop it, or set another `state_dir`"

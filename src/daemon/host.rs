@@ -1,4 +1,4 @@
-//! The real machine: its clocks, and what tells it from another.
+//! The real machine: its clocks, and the identifiers that tell it from other machines.
 
 use std::fs;
 use std::path::Path;
@@ -10,11 +10,11 @@ use super::synced::Synced;
 use crate::gateway::{Hardware, Host};
 use crate::model::time::{Moment, Mono, Span, Wall};
 
-/// Two clocks can't be read at one instant, so a difference this small is no step.
+/// Two clocks can't be read at one instant, so a difference this small is not a step of the wall clock.
 const JITTER: Span = Span(20);
 
 pub(super) struct Machine {
-    /// The wall clock less the monotonic one.
+    /// The wall clock minus the monotonic one.
     offset: Option<Span>,
     synced: Synced,
 }
@@ -25,32 +25,36 @@ impl Machine {
     }
 }
 
-fn first_line(path: impl AsRef<Path>) -> Option<String> {
+/// Reads an identifier from a file. An identifier that is empty or all zeros counts as none.
+fn read_id(path: impl AsRef<Path>) -> Option<String> {
     let text = fs::read_to_string(path).ok()?;
-    Some(text.trim_matches(['\0', '\n', ' ']).to_owned()).filter(|text| !text.chars().all(|c| "0:".contains(c)))
+    let id = text.trim_matches(['\0', '\n', ' ']);
+    let is_blank = id.chars().all(|c| "0:".contains(c));
+    if is_blank { None } else { Some(id.to_owned()) }
 }
 
 impl Host for Machine {
     fn now(&mut self) -> Moment {
         crate::util::liveness::note();
-        // This clock runs on through a suspend, as the devices' do.
+        // This clock runs on through a suspend, as the devices' clocks do.
         let since_boot = clock_gettime(ClockId::Boottime);
         let mono = Mono(0) + Span(since_boot.tv_sec) * 1000 + Span((since_boot.tv_nsec / 1_000_000) as _);
         let wall = Wall(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64));
-        let seen = wall.as_event_time().lead_over(mono);
-        let offset = self.offset.get_or_insert(seen);
-        if (seen - *offset).abs() > JITTER {
-            if (seen - *offset).abs() > Span::SECOND {
+        let measured_offset = wall.as_event_time().lead_over(mono);
+        let offset = self.offset.get_or_insert(measured_offset);
+        let step = (measured_offset - *offset).abs();
+        if step > JITTER {
+            if step > Span::SECOND {
                 self.synced.ask_again();
             }
-            *offset = seen;
+            *offset = measured_offset;
         }
         Moment { wall: Wall(mono.0) + *offset, mono, synced: self.synced.get() }
     }
 
-    /// Where the id is hidden, every start counts as a reboot, which is the safe mistake.
+    /// If the boot id can't be read, every start counts as a reboot, which is the safe mistake.
     fn boot(&self) -> String {
-        first_line("/proc/sys/kernel/random/boot_id").unwrap_or_else(|| format!("{:?}", getrandom::u64()))
+        read_id("/proc/sys/kernel/random/boot_id").unwrap_or_else(|| format!("{:?}", getrandom::u64()))
     }
 
     fn hardware(&self) -> Hardware {
@@ -60,11 +64,11 @@ impl Host for Machine {
                 && fs::read(interface.join("addr_assign_type")).is_ok_and(|kind| kind == b"0\n")
         };
         let mut adapters: Vec<String> =
-            interfaces.filter(|path| is_permanent(path)).filter_map(|path| first_line(path.join("address"))).collect();
+            interfaces.filter(|path| is_permanent(path)).filter_map(|path| read_id(path.join("address"))).collect();
         adapters.sort_unstable();
         Hardware {
-            board_serial: first_line("/sys/firmware/devicetree/base/serial-number"),
-            machine_id: first_line("/etc/machine-id"),
+            board_serial: read_id("/sys/firmware/devicetree/base/serial-number"),
+            machine_id: read_id("/etc/machine-id"),
             adapters,
         }
     }

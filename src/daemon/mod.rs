@@ -46,11 +46,11 @@ async fn serve(
     beside: impl Future<Output = ()> + Send + 'static,
 ) -> Result<(), DaemonError> {
     let dir = plan.gateway.state_dir.as_ref().ok_or(DaemonError::NoStateDir)?;
-    let in_state = |error| DaemonError::State(dir.clone(), error);
+    let state_error = |error| DaemonError::State(dir.clone(), error);
     let signals = service::Signals::catch()?;
     service::feed_watchdog()?;
 
-    let disk = StateDir::lock(dir).map_err(in_state)?;
+    let disk = StateDir::lock(dir).map_err(state_error)?;
     let gateway = Gateway::new(plan.clone(), Box::new(disk), Box::new(host::Machine::new()), Tuning::default());
     let (ended, mut task_ends) = mpsc::unbounded_channel();
     let (mut daemon, handle) = Daemon::new(gateway, dir, config, ended);
@@ -65,9 +65,9 @@ async fn serve(
 
     let end = async {
         tokio::select! {
-        _ = stop => Ok(()),
-        _ = task_ends.recv() => Err(DaemonError::SinkGone),
+            _ = stop => Ok(()),
+            _ = task_ends.recv() => Err(DaemonError::SinkGone),
         }
     };
-    daemon.serve(end).await.map_err(in_state)?
+    daemon.serve(end).await.map_err(state_error)?
 }

@@ -27,14 +27,14 @@ impl Signals {
         })
     }
 
-    /// Calls `reload` on SIGHUP. The receiver ends on SIGTERM or SIGINT.
+    /// Calls `reload` on SIGHUP. The returned receiver completes on SIGTERM or SIGINT.
     pub fn handle<F>(self, reload: impl Fn() -> F + Send + 'static) -> oneshot::Receiver<()>
     where
         F: Future<Output = ()> + Send,
     {
         let Signals { mut terminate, mut interrupt, mut hangup } = self;
         let (stopper, stop) = oneshot::channel();
-        // As a task, this costs the event loop one cheap poll for each message.
+        // A task waits for the signals, so that the event loop polls only one cheap channel for each message.
         tokio::spawn(async move {
             tokio::select! {
                 _ = terminate.recv() => {}
@@ -55,7 +55,8 @@ pub(super) fn notify(state: NotifyState) {
     _ = sd_notify::notify(&[state]);
 }
 
-/// From a thread of its own, since verifying a large file after disk trouble keeps the main one busy for minutes.
+/// Feeds systemd's watchdog for as long as the daemon shows signs of life. This takes a thread of its own, since
+/// verifying a large file after a storage fault keeps the main thread busy for minutes.
 pub(super) fn feed_watchdog() -> io::Result<()> {
     let Some(period) = sd_notify::watchdog_enabled() else { return Ok(()) };
     let feed = move || {

@@ -16,13 +16,13 @@ const PERIOD: Duration = Duration::from_millis(500);
 /// What goes wrong with a device. The numbers are seconds of each round.
 #[derive(Clone, Copy)]
 pub(super) enum Quirk {
-    /// Its clock is off by so much, and gains this part of the time that passes.
+    /// The clock has this skew, and gains this fraction of the time that passes.
     Clock(Span, f64),
-    /// Its clock is at 1970 from then on.
+    /// The clock restarts from 1970 at this second of the first round.
     Reboot(u64),
-    /// It keeps its readings from one time to the other, and then uploads them.
+    /// The device buffers its readings between these seconds, and then uploads them.
     Offline(u64, u64),
-    /// It runs hot from one time to the other.
+    /// The device runs hot between these seconds.
     Fever(u64, u64),
 }
 
@@ -34,15 +34,16 @@ pub(super) struct Sensor {
 }
 
 impl Sensor {
-    /// Its stamp and temperature, so long after the demo began.
+    /// The timestamp and the temperature that the sensor reports, `elapsed` after the demo began.
     fn measure(&self, elapsed: Duration) -> (i64, f64) {
-        let (now, seconds) = (jiff::Timestamp::now().as_millisecond(), elapsed.as_secs_f64());
-        let usual = self.typical + (seconds / 7.0 + self.typical).sin() * 1.5;
+        let now = jiff::Timestamp::now().as_millisecond();
+        let seconds = elapsed.as_secs_f64();
+        let temp = self.typical + (seconds / 7.0 + self.typical).sin() * 1.5;
         match self.quirk {
-            Quirk::Clock(skew, drift) => (now + skew.0 + (seconds * 1000.0 * drift) as i64, usual),
-            Quirk::Reboot(at) if elapsed.as_secs() >= at => (((seconds - at as f64) * 1000.0) as i64 + 1000, usual),
-            Quirk::Fever(from, to) if (from..to).contains(&(elapsed.as_secs() % ROUND)) => (now, usual + 25.0),
-            _ => (now, usual),
+            Quirk::Clock(skew, drift) => (now + skew.0 + (seconds * 1000.0 * drift) as i64, temp),
+            Quirk::Reboot(at) if elapsed.as_secs() >= at => (((seconds - at as f64) * 1000.0) as i64 + 1000, temp),
+            Quirk::Fever(from, to) if (from..to).contains(&(elapsed.as_secs() % ROUND)) => (now, temp + 25.0),
+            _ => (now, temp),
         }
     }
 
@@ -51,9 +52,8 @@ impl Sensor {
     }
 
     pub async fn publish_to(self, listener: SocketAddr, protocol: Protocol) {
-        let (host, port) = (listener.ip().to_string(), listener.port());
         let broker = Broker {
-            remote: Remote { host, port, tls: None },
+            remote: Remote { host: listener.ip().to_string(), port: listener.port(), tls: None },
             protocol,
             client_id: None,
             login: None,
@@ -69,8 +69,10 @@ impl Sensor {
     }
 
     async fn publish(&self, mut client: Client, began: Instant) -> Result<(), MqttError> {
-        let (topic, mut ticks, mut id) = (format!("greenhouse/{}", self.name), interval(PERIOD), 0);
+        let topic = format!("greenhouse/{}", self.name);
+        let mut id = 0;
         let mut unsent = Vec::new();
+        let mut ticks = interval(PERIOD);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
         loop {
             tokio::select! {

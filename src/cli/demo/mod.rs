@@ -17,8 +17,8 @@ use crate::connector::mqtt::Protocol;
 use crate::daemon::{self, DaemonError};
 use crate::model::time::Span;
 
-const USUAL_STATUS_PORT: u16 = 9464;
-/// The story is told again after so many seconds.
+const DEFAULT_STATUS_PORT: u16 = 9464;
+/// The outages and the overheating repeat after this many seconds.
 const ROUND: u64 = 120;
 
 const NORTH: Sensor = Sensor { name: "north", typical: 21.0, quirk: Quirk::Reboot(24) };
@@ -56,37 +56,43 @@ async fn tell_story() {
 pub fn run() -> Result<(), DaemonError> {
     let folder = tempfile::Builder::new().prefix("tidegate-demo-").tempdir()?;
     let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-    let (cloud, devices, status) = (bind(0)?, bind(0)?, bind(USUAL_STATUS_PORT).or_else(|_| bind(0))?);
-    let (listen, page, (terminal, port)) = (devices.local_addr()?, status.local_addr()?, pseudo_terminal()?);
+    let cloud = bind(0)?;
+    let devices = bind(0)?;
+    let status = bind(DEFAULT_STATUS_PORT).or_else(|_| bind(0))?;
+    let listen = devices.local_addr()?;
+    let page = status.local_addr()?;
+    let (terminal, port) = pseudo_terminal()?;
+    // These two were bound only to find free ports, which the daemon binds again.
     drop((devices, status));
-    let blanks = [
+    let placeholders = [
         ("@LISTEN@", listen.to_string()),
         ("@STATUS@", page.to_string()),
         ("@CLOUD@", cloud.local_addr()?.to_string()),
         ("@PORT@", port),
     ];
     let file = folder.path().join("tidegate.toml");
-    std::fs::write(
-        &file,
-        blanks.iter().fold(include_str!("tidegate.toml").to_owned(), |text, (blank, own)| text.replace(blank, own)),
-    )?;
+    let mut text = include_str!("tidegate.toml").to_owned();
+    for (placeholder, value) in &placeholders {
+        text = text.replace(placeholder, value);
+    }
+    std::fs::write(&file, text)?;
     let plan = crate::config::load(&file).map_err(io::Error::other)?;
 
     let look = format!("Open http://{page}/, or try `tidegate status --config {}`.", file.display());
     _ = writeln!(io::stderr(), "{CAST}\n{look}\nCtrl-C stops the demo.\n");
-    let world = async move {
+    let simulation = async move {
         let [north, shed, pond] = [NORTH, SHED, POND].map(|sensor| sensor.publish_to(listen, Protocol::V5));
         let south = SOUTH.publish_to(listen, Protocol::V311);
         _ = tokio::join!(north, shed, pond, south, BOILER.print_to(terminal), cloud::serve(cloud), tell_story());
     };
-    match daemon::run(&plan, Some(&file), world) {
+    match daemon::run(&plan, Some(&file), simulation) {
         // Whoever read the output has seen enough.
         Err(DaemonError::SinkGone) => Ok(()),
         outcome => outcome,
     }
 }
 
-/// The device's end, and the path of the port.
+/// Opens a pseudo-terminal. Returns the device's end, and the path of the port that the gateway opens.
 fn pseudo_terminal() -> io::Result<(File, String)> {
     let terminal = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
     pty::grantpt(&terminal)?;

@@ -55,9 +55,10 @@ impl ClockTable {
     pub(super) fn marker(&self, time: Option<&TimeField>) -> Result<Option<TimeField>> {
         only_for(&self.marker, self.strategy() == Strategy::Punctuated, "watermark = \"punctuated\"")?;
         only_for(&self.out_of_order, self.strategy() == Strategy::Bounded, "watermark = \"bounded\"")?;
-        let Some(watermark) = self.watermark.as_ref().filter(|_| self.strategy() == Strategy::Punctuated) else {
+        let Some(watermark) = &self.watermark else { return Ok(None) };
+        if self.strategy() != Strategy::Punctuated {
             return Ok(None);
-        };
+        }
         let field = required(&self.marker, watermark, "marker = \"complete\"")?.get_ref().clone();
         match time {
             Some(time) => Ok(Some(TimeField { field, ..time.clone() })),
@@ -67,26 +68,29 @@ impl ClockTable {
 
     pub(super) fn compile(&self, source: &Spanned<String>, rules: &[&RuleSpec], is_stamped: bool) -> Result<ClockSpec> {
         let compares_times = |rule: &&&RuleSpec| rule.group_by.is_some() && rule.kind.needs_one_clock();
-        if let Some(rule) = rules.iter().find(compares_times).filter(|_| is_stamped && self.mode.is_none()) {
+        if is_stamped
+            && self.mode.is_none()
+            && let Some(rule) = rules.iter().find(compares_times)
+        {
             let advice = "Add clock = { mode = \"corrected\" }, or mode = \"device\" if all of them are synchronised";
             return error_at(
                 source,
                 format!("`{}` groups this source's devices, so they need one clock. {advice}", rule.name),
             );
         }
-        let usual = ClockSpec {
+        let defaults = ClockSpec {
             corrected: false,
             out_of_order: Span::seconds(5),
             idle_after: Span::seconds(30),
             forget_after: Span::DAY * 30,
         };
-        self.over(usual, source, rules)
+        self.apply_to(defaults, source, rules)
     }
 
     pub fn for_device(
         &self,
-        of_source: &ClockTable,
-        usual: ClockSpec,
+        source_clock: &ClockTable,
+        defaults: ClockSpec,
         id: &Spanned<String>,
         rules: &[&RuleSpec],
     ) -> Result<ClockSpec> {
@@ -94,14 +98,16 @@ impl ClockTable {
         only_for(&self.marker, false, "a source")?;
         only_for(
             &self.out_of_order,
-            of_source.strategy() == Strategy::Bounded,
+            source_clock.strategy() == Strategy::Bounded,
             "watermark = \"bounded\" in the source",
         )?;
-        self.over(usual, id, rules)
+        self.apply_to(defaults, id, rules)
     }
 
-    fn over(&self, usual: ClockSpec, owner: &Spanned<String>, rules: &[&RuleSpec]) -> Result<ClockSpec> {
-        let forget_after = at_least(&self.forget_after, Span::SECOND)?.unwrap_or(usual.forget_after);
+    /// Returns `defaults` with this table's settings applied. `owner` is the source or the device that an error points
+    /// at.
+    fn apply_to(&self, defaults: ClockSpec, owner: &Spanned<String>, rules: &[&RuleSpec]) -> Result<ClockSpec> {
+        let forget_after = at_least(&self.forget_after, Span::SECOND)?.unwrap_or(defaults.forget_after);
         let outlasts =
             |rule: &&&RuleSpec| matches!(&rule.kind, RuleKind::Silence(silence) if silence.after >= forget_after);
         if let Some(rule) = rules.iter().find(outlasts) {
@@ -112,9 +118,9 @@ impl ClockTable {
             );
         }
         Ok(ClockSpec {
-            corrected: self.mode.map_or(usual.corrected, |mode| mode == Mode::Corrected),
-            out_of_order: value(&self.out_of_order).unwrap_or(usual.out_of_order),
-            idle_after: at_least(&self.idle_after, Span::MILLI)?.unwrap_or(usual.idle_after),
+            corrected: self.mode.map_or(defaults.corrected, |mode| mode == Mode::Corrected),
+            out_of_order: value(&self.out_of_order).unwrap_or(defaults.out_of_order),
+            idle_after: at_least(&self.idle_after, Span::MILLI)?.unwrap_or(defaults.idle_after),
             forget_after,
         })
     }

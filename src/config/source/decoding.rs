@@ -47,7 +47,7 @@ impl DecodingKeys {
         self.labels.iter().flat_map(Spanned::get_ref).map(|name| name.get_ref().as_str())
     }
 
-    /// In the order of the file.
+    /// The computed fields, in the order of the file.
     fn computed(&self) -> Vec<(&String, &Spanned<Expression>)> {
         let mut computed = Vec::from_iter(self.compute.iter().flatten());
         computed.sort_unstable_by_key(|(_, expression)| expression.span().start);
@@ -63,10 +63,12 @@ impl DecodingKeys {
         rules: &[&RuleSpec],
     ) -> Result<Decoding> {
         let Intake { topics, exclude, takes_retained, framing, missing } = intake;
-        let (time, device) = (keys.time.as_ref().map(TimeTable::compile), plain(&self.device));
+        let time = keys.time.as_ref().map(TimeTable::compile);
+        let device = plain(&self.device);
         let marker = self.clock.marker(time.as_ref())?;
-        let in_topic =
-            |name: &&str| !topics.is_empty() && topics.iter().all(|filter| filter.variables().any(|own| own == *name));
+        let in_topic = |name: &&str| {
+            !topics.is_empty() && topics.iter().all(|filter| filter.variables().any(|variable| variable == *name))
+        };
         let id_fields: Vec<&str> = device.iter().flat_map(Template::variables).filter(|name| !in_topic(name)).collect();
         let time_field = time.iter().map(|time| time.field.as_str());
         let is_column = |name: &&str| *name != PEER && self.computed().iter().all(|(computed, _)| computed != name);
@@ -74,7 +76,9 @@ impl DecodingKeys {
         let not_numbers = distinct(&self.text)?.unwrap_or_default();
         distinct(&self.labels)?;
         let mut reserved: Vec<String> = id_fields.into_iter().chain(self.labels()).map(Into::into).collect();
-        reserved.extend(device.is_none().then(|| "device".into()));
+        if device.is_none() {
+            reserved.push("device".into());
+        }
         let mut setup =
             FormatSetup { needed, verbatim: [&reserved[..], &not_numbers].concat(), ..FormatSetup::default() };
         let format = match format {
@@ -95,6 +99,13 @@ impl DecodingKeys {
             Some(time) => Some(Rc::new(time)),
             None => format.has_own_time().then(|| Rc::new(FormatTime) as _),
         };
+        let texts = if rules.iter().any(|rule| rule.takes_all_text()) {
+            Texts::All
+        } else {
+            Texts::Of(rules.iter().flat_map(|rule| rule.text_fields()).cloned().collect())
+        };
+        let computed =
+            self.computed().into_iter().map(|(name, expression)| (name.clone(), expression.get_ref().clone()));
         let decoding = Decoding {
             source: source.get_ref().clone(),
             framing: framing.unwrap_or_default(),
@@ -103,12 +114,9 @@ impl DecodingKeys {
             time: assigner,
             sequence: plain(&keys.sequence),
             labels: labels.into_iter().map(Into::into).collect(),
-            texts: match rules.iter().any(|rule| rule.takes_all_text()) {
-                true => Texts::All,
-                false => Texts::Of(rules.iter().flat_map(|rule| rule.text_fields()).cloned().collect()),
-            },
+            texts,
             not_numbers,
-            computed: self.computed().into_iter().map(|(name, own)| (name.clone(), own.get_ref().clone())).collect(),
+            computed: computed.collect(),
             filter: plain(&self.filter),
             offset: keys.time.as_ref().and_then(|time| plain(&time.offset_ms)),
             missing,
@@ -125,15 +133,18 @@ impl DecodingKeys {
         Ok(decoding)
     }
 
-    /// A name that can never be found is an error now, and not on every reading.
+    /// Reports a name that no reading could have when the configuration is loaded, so that it doesn't fail every
+    /// reading.
     fn check_names(&self, keys: &PayloadKeys, templates: &[Spanned<Template>], names: &KnownNames) -> Result<()> {
-        let (computed, offset) = (self.computed(), keys.time.iter().flat_map(|time| &time.offset_ms));
-        for name in computed.iter().map(|(_, own)| *own).chain(&self.filter).chain(offset).flat_map(Spanned::names) {
+        let computed = self.computed();
+        let offset = keys.time.iter().flat_map(|time| &time.offset_ms);
+        let expressions = computed.iter().map(|(_, expression)| *expression).chain(&self.filter).chain(offset);
+        for name in expressions.flat_map(Spanned::names) {
             names.check_operand(name.get_ref()).or_else(|message| error_at(&name, message))?;
         }
-        for (at, (_, expression)) in computed.iter().enumerate() {
+        for (index, (_, expression)) in computed.iter().enumerate() {
             let used = expression.get_ref().names();
-            if let Some((later, _)) = computed[at + 1..].iter().find(|(later, _)| used.contains(&later.as_str())) {
+            if let Some((later, _)) = computed[index + 1..].iter().find(|(later, _)| used.contains(&later.as_str())) {
                 return error_at(expression, format!("`{later}` is computed further down; move it above this"));
             }
         }

@@ -22,7 +22,8 @@ pub(super) fn compile(
     devices: &[&DeviceTable],
     context: &LoadContext,
 ) -> Result<SourcePlan> {
-    let (name, keys) = (table.name.clone(), table.take::<DecodingKeys>()?);
+    let name = table.name.clone();
+    let keys = table.take::<DecodingKeys>()?;
     let rules: Vec<&RuleSpec> = rules.iter().filter(|rule| rule.takes(name.get_ref())).collect();
     let Some(source_type) = source::TYPES.iter().find(|source_type| source_type.name == table.kind.get_ref()) else {
         return table.unknown_type(source::TYPES.iter().map(|source_type| source_type.name));

@@ -1,4 +1,4 @@
-//! The keys of a source with payloads that go with every format.
+//! The keys that a source with payloads takes, whatever its format.
 
 use jiff::tz::TimeZone;
 use serde::Deserialize;

@@ -1,4 +1,4 @@
-//! Takes in what is under way, before sockets are closed.
+//! Takes in the input that is under way, before sockets are closed.
 
 use std::time::Duration;
 
@@ -8,29 +8,38 @@ use super::Daemon;
 use crate::gateway::Gateway;
 use crate::storage::StateError;
 
-/// A stop, or the end of a source, waits this long at most for input to pause and for the sinks to finish.
-const WIND_DOWN: Duration = Duration::from_secs(2);
+/// The longest wait for input to pause and for the sinks to finish, when the daemon or a source stops.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+/// A time this long without an event counts as a pause in the input.
 pub(crate) const LULL: Duration = Duration::from_millis(50);
 
 impl Daemon {
-    /// Stores all that has been received, and lets the acks go out. It ends at a lull in which `is_done` holds.
+    /// Stores all that has been received, and lets the acks go out. Returns when the input has paused and `is_done`
+    /// holds, or after [`DRAIN_TIMEOUT`].
     pub(super) async fn drain(&mut self, is_done: fn(&Gateway) -> bool) -> Result<(), StateError> {
-        let (deadline, mut lulls) = (Instant::now() + WIND_DOWN, 0);
+        let deadline = Instant::now() + DRAIN_TIMEOUT;
+        let mut lulls = 0;
         self.is_draining = true;
         self.dispatch();
         while self.is_draining {
-            lulls = match timeout(LULL, self.inbox.recv()).await {
-                Ok(Some(queued)) => self.take(queued).map(|()| 0)?,
-                _ => lulls + 1,
-            };
+            match timeout(LULL, self.inbox.recv()).await {
+                Ok(Some(queued)) => {
+                    self.handle_events(queued)?;
+                    lulls = 0;
+                }
+                _ => lulls += 1,
+            }
             // One lull may only mean that the thread was held up, and no task has had its turn.
-            let (is_lull, is_last) = (lulls >= 2, Instant::now() >= deadline);
-            if is_lull || is_last {
+            let is_quiet = lulls >= 2;
+            let is_overdue = Instant::now() >= deadline;
+            if is_quiet || is_overdue {
                 self.gateway.commit_now()?;
             }
             self.gateway.poll()?;
             self.dispatch();
-            self.is_draining = !(is_last || is_lull && is_done(&self.gateway));
+            if is_overdue || (is_quiet && is_done(&self.gateway)) {
+                self.is_draining = false;
+            }
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
-//! The way from the control socket and the status server to the daemon. A question has one turn of the main loop, so a
-//! long list is asked for page by page, and intake goes on in between.
+//! How the control socket and the status server reach the daemon. A job takes one turn of the event loop, so a long
+//! list is fetched page by page, and intake goes on in between.
 
 use std::time::Duration;
 
@@ -8,10 +8,10 @@ use tokio::sync::{mpsc, oneshot};
 use super::Daemon;
 use crate::storage::{self, StateError};
 
-/// Or why there is none.
+/// The result of a command, or the message that tells the operator why it failed.
 pub(crate) type Answer<T> = Result<T, String>;
 
-/// Its error stops the daemon.
+/// A closure that runs on the event loop. An error from a job stops the daemon.
 type Job = Box<dyn FnOnce(&mut Daemon) -> storage::Result<()> + Send>;
 
 pub(super) enum Command {
@@ -28,55 +28,60 @@ impl DaemonHandle {
         (DaemonHandle(sender), commands)
     }
 
-    async fn put<T>(&self, command: impl FnOnce(oneshot::Sender<Answer<T>>) -> Command) -> Answer<T> {
+    async fn request<T>(&self, command: impl FnOnce(oneshot::Sender<Answer<T>>) -> Command) -> Answer<T> {
         let (sender, answer) = oneshot::channel();
         _ = self.0.send(command(sender)).await;
         answer.await.unwrap_or(Err("the daemon is stopping".into()))
     }
 
+    /// Runs `read` on the event loop. A storage error fails the command, and the daemon goes on.
     pub async fn ask<T: Send + 'static>(
         &self,
-        look: impl FnOnce(&mut Daemon) -> storage::Result<T> + Send + 'static,
+        read: impl FnOnce(&mut Daemon) -> storage::Result<T> + Send + 'static,
     ) -> Answer<T> {
         let job = |sender: oneshot::Sender<_>| {
             Command::Job(Box::new(|daemon| {
-                _ = sender.send(look(daemon).map_err(|error| format!("the state can't be read: {error}")));
+                let answer = read(daemon).map_err(|error| format!("the state can't be read: {error}"));
+                _ = sender.send(answer);
                 Ok(())
             }))
         };
-        self.put(job).await
+        self.request(job).await
     }
 
-    /// The gateway gets over an I/O error by itself. After any other, it is in no state to go on.
+    /// Runs `write` on the event loop. The gateway recovers from an I/O error by itself. Any other error stops the
+    /// daemon.
     pub async fn change<T: Send + 'static>(
         &self,
-        act: impl FnOnce(&mut Daemon) -> storage::Result<T> + Send + 'static,
+        write: impl FnOnce(&mut Daemon) -> storage::Result<T> + Send + 'static,
     ) -> Answer<T> {
         let job = |sender: oneshot::Sender<_>| {
             Command::Job(Box::new(|daemon| {
-                _ = sender.send(match act(daemon) {
-                    Ok(done) => Ok(done),
+                let answer = match write(daemon) {
+                    Ok(output) => Ok(output),
                     Err(StateError::Io(error)) => Err(format!("the state can't be changed: {error}")),
                     Err(fatal) => return Err(fatal),
-                });
+                };
+                _ = sender.send(answer);
                 Ok(())
             }))
         };
-        self.put(job).await
+        self.request(job).await
     }
 
-    /// Answers with what has changed.
+    /// Reloads the configuration, and returns a description of the changes.
     pub async fn reload(&self) -> Answer<String> {
-        self.put(Command::Reload).await
+        self.request(Command::Reload).await
     }
 
-    /// For a caller with no use for the answer, which the daemon logs.
+    /// Reloads the configuration, and discards the answer, which the daemon has logged.
     pub async fn reload_and_log(self) {
         _ = self.reload().await;
     }
 
-    /// Between two pages. Sockets are polled only when no task is ready to run.
-    pub async fn stand_back(&self) {
+    /// Lets input in between two pages. A yield would not do, since sockets are polled only when no task is ready to
+    /// run.
+    pub async fn yield_to_intake(&self) {
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
 }

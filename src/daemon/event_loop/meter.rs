@@ -1,4 +1,4 @@
-//! How fast counters are moving.
+//! Rates, worked out from samples of counters.
 
 use std::collections::VecDeque;
 
@@ -6,33 +6,36 @@ use hashbrown::HashMap;
 
 use crate::model::time::{Mono, Span};
 
-/// Counters are noted this often.
+/// Counters are sampled this often.
 pub(super) const SAMPLE_EVERY: Span = Span::seconds(5);
 
-/// A counter, by the kind and name of its owner.
-pub(super) type Name = (&'static str, String);
+/// Identifies a counter by the role and the name of its owner, such as `("sink", "cloud")`.
+pub(super) type CounterId = (&'static str, String);
 
 #[derive(Default)]
 pub(super) struct Meters {
-    samples: HashMap<Name, VecDeque<(Mono, u64)>>,
+    samples: HashMap<CounterId, VecDeque<(Mono, u64)>>,
 }
 
 impl Meters {
-    /// Each counter comes with the time over which its rate is taken. Those that are left out are forgotten.
-    pub fn sample(&mut self, now: Mono, counters: impl Iterator<Item = (Name, u64, Span)>) {
+    /// Adds a sample of each counter, which comes with the period of its rate. A counter that is left out is forgotten.
+    pub fn sample(&mut self, now: Mono, counters: impl Iterator<Item = (CounterId, u64, Span)>) {
         let mut old = std::mem::take(&mut self.samples);
-        for (name, count, over) in counters {
+        for (name, count, period) in counters {
             let mut samples = old.remove(&name).unwrap_or_default();
-            samples.retain(|(at, _)| now - *at <= over);
+            samples.retain(|(sampled_at, _)| now - *sampled_at <= period);
             samples.push_back((now, count));
             self.samples.insert(name, samples);
         }
     }
 
-    /// Its rise in a second, and zero if it has fallen.
-    pub fn rate(&self, now: Mono, kind: &'static str, name: &str, count: u64) -> f64 {
-        let Some((since, then)) = self.samples.get(&(kind, name.into())).and_then(VecDeque::front) else { return 0.0 };
-        let rate = count.saturating_sub(*then) as f64 * 1000.0 / (now - *since).max(Span::SECOND).0 as f64;
+    /// The counter's rise per second since its oldest sample, to three decimals. Zero if the counter has fallen.
+    pub fn rate(&self, now: Mono, role: &'static str, name: &str, count: u64) -> f64 {
+        let oldest = self.samples.get(&(role, name.into())).and_then(VecDeque::front);
+        let Some(&(sampled_at, old_count)) = oldest else { return 0.0 };
+        let rise = count.saturating_sub(old_count);
+        let elapsed = (now - sampled_at).max(Span::SECOND);
+        let rate = rise as f64 * 1000.0 / elapsed.0 as f64;
         (rate * 1000.0).round() / 1000.0
     }
 }

@@ -1,7 +1,7 @@
-//! The loop that takes events from the tasks to the gateway, and its actions back.
+//! The loop that carries events from the tasks to the gateway, and the gateway's actions back to the tasks.
 //!
 //! The gateway and the tasks take turns on one thread. While a commit waits for the disk, input waits in the kernel's
-//! buffers and is then taken as one batch. That is cheaper than handing every message from one thread to another.
+//! buffers and is then taken as one batch. This is cheaper than passing every message between threads.
 
 mod drain;
 mod handle;
@@ -39,7 +39,7 @@ pub(crate) struct Daemon {
     config: Option<PathBuf>,
     dir: PathBuf,
     is_paused: tokio::sync::watch::Sender<bool>,
-    /// Sockets are about to be closed, so they are read even during a pause.
+    /// Whether sockets are about to be closed. They are then read even during a pause.
     is_draining: bool,
     inbox: mpsc::Receiver<QueuedEvent>,
     commands: mpsc::Receiver<Command>,
@@ -47,13 +47,13 @@ pub(crate) struct Daemon {
     tasks: Tasks,
     started: Mono,
     meters: Meters,
-    samples_at: Instant,
+    next_sample_at: Instant,
     /// When the next `health` record is due.
-    reports_at: Mono,
+    next_health_at: Mono,
 }
 
 impl Daemon {
-    /// Returns the way to reach it, too. `ended` is told when a task ends by itself.
+    /// Returns the daemon and a handle to it. `ended` gets a message when a task ends by itself.
     pub(super) fn new(
         gateway: Gateway,
         dir: &Path,
@@ -72,8 +72,8 @@ impl Daemon {
             tasks: Tasks::new(events, ended),
             connections: HashMap::new(),
             meters: Meters::default(),
-            samples_at: Instant::now(),
-            reports_at: started + SAMPLE_EVERY,
+            next_sample_at: Instant::now(),
+            next_health_at: started + SAMPLE_EVERY,
             gateway,
             tap,
             is_paused,
@@ -85,16 +85,17 @@ impl Daemon {
         (daemon, handle)
     }
 
-    /// Works until `ends` is ready, winds down, and returns its output.
-    pub(super) async fn serve<T>(&mut self, ends: impl Future<Output = T>) -> Result<T, StateError> {
-        let mut ends = std::pin::pin!(ends);
+    /// Runs until `stop` is ready, winds down, and returns the output of `stop`.
+    pub(super) async fn serve<T>(&mut self, stop: impl Future<Output = T>) -> Result<T, StateError> {
+        let mut stop = std::pin::pin!(stop);
         let output = loop {
-            let asker = tokio::select! {
+            let requester = tokio::select! {
                 biased;
-                asker = self.work() => asker?,
-                output = &mut ends => break output,
+                requester = self.run_until_reload() => requester?,
+                output = &mut stop => break output,
             };
-            _ = asker.send(self.reload().await?);
+            let outcome = self.reload().await?;
+            _ = requester.send(outcome);
         };
         service::notify(NotifyState::Stopping);
         if self.tasks.have_started() {
@@ -103,21 +104,22 @@ impl Daemon {
         Ok(output)
     }
 
-    /// The store is open for the first time.
-    async fn begin(&mut self) {
-        let (id, dir) = (&self.gateway.plan().gateway.id, self.dir.display());
+    /// Starts the sources and sinks, once the store has first opened.
+    async fn start_tasks(&mut self) {
+        let id = &self.gateway.plan().gateway.id;
+        let dir = self.dir.display();
         tracing::info!("tidegate {} runs as `{id}`, with its state in {dir}", env!("CARGO_PKG_VERSION"));
-        self.tasks.follow(&self.gateway, &KeptTasks::default()).await;
+        self.tasks.match_plan(&self.gateway, &KeptTasks::default()).await;
         service::notify(NotifyState::Ready);
     }
 
-    /// Goes on until a reload is asked for. It may be cancelled at any point.
-    async fn work(&mut self) -> Result<tokio::sync::oneshot::Sender<Answer<String>>, StateError> {
-        let mut alarm = std::pin::pin!(sleep(Duration::ZERO));
+    /// Runs until a reload is requested, and returns the sender for the answer. It is safe to cancel at any point.
+    async fn run_until_reload(&mut self) -> Result<tokio::sync::oneshot::Sender<Answer<String>>, StateError> {
+        let mut timer = std::pin::pin!(sleep(Duration::ZERO));
         loop {
             let wait = self.gateway.poll()?.to_duration();
             if !self.tasks.have_started() && self.gateway.is_open() {
-                self.begin().await;
+                self.start_tasks().await;
             }
             self.dispatch();
             let mut is_behind = false;
@@ -127,79 +129,81 @@ impl Daemon {
                 is_behind = self.gateway.is_behind();
             }
             let now = Instant::now();
-            if now >= self.samples_at && !is_behind {
-                self.samples_at = now + SAMPLE_EVERY.to_duration();
-                self.take_stock()?;
+            if now >= self.next_sample_at && !is_behind {
+                self.next_sample_at = now + SAMPLE_EVERY.to_duration();
+                self.sample_and_report()?;
             }
-            // Moving the alarm for every message is dear, and waking early is harmless.
-            if alarm.is_elapsed() || now + wait + Duration::from_millis(2) < alarm.deadline() {
-                alarm.set(sleep_until(now + wait));
+            // Resetting the timer for every message is costly, and waking early is harmless.
+            if timer.is_elapsed() || now + wait + Duration::from_millis(2) < timer.deadline() {
+                timer.set(sleep_until(now + wait));
             }
             tokio::select! {
                 biased;
-                Some(queued) = self.inbox.recv(), if !is_behind => self.take(queued)?,
+                Some(queued) = self.inbox.recv(), if !is_behind => self.handle_events(queued)?,
                 Some(command) = self.commands.recv() => match command {
                     Command::Job(job) => job(self)?,
-                    Command::Reload(asker) => return Ok(asker),
+                    Command::Reload(requester) => return Ok(requester),
                 },
                 () = async {}, if is_behind => {}
-                () = &mut alarm => {}
+                () = &mut timer => {}
             }
         }
     }
 
-    /// Notes the counters, and tells systemd and upstream how things stand.
-    fn take_stock(&mut self) -> Result<(), StateError> {
-        let (status, now) = (self.status(), self.gateway.now().mono);
+    /// Samples the counters, gives systemd the status, and makes a `health` record if one is due.
+    fn sample_and_report(&mut self) -> Result<(), StateError> {
+        let status = self.status();
+        let now = self.gateway.now().mono;
         self.meters.sample(now, status.counters());
-        // The tasks have yet to try.
+        // Right after the start, the tasks have not tried to connect yet, so only a pause is worth reporting.
         if status.uptime_ms >= SAMPLE_EVERY / 2 || status.paused.is_some() {
             service::notify(NotifyState::Status(&status.summary()));
         }
         let plan = self.gateway.plan();
-        if plan.sends("health") && now + SAMPLE_EVERY / 2 >= self.reports_at {
-            self.reports_at = now + plan.gateway.health_interval;
+        if plan.sends("health") && now + SAMPLE_EVERY / 2 >= self.next_health_at {
+            self.next_health_at = now + plan.gateway.health_interval;
             self.gateway.handle(Event::Health(status.health()))?;
         }
         Ok(())
     }
 
-    /// Its task is given nothing more of what it holds.
+    /// Replaces a sink's task, so that the records which the old task holds are not sent.
     pub fn restart_sink(&mut self, name: &str) {
-        if let Some(place) = self.gateway.plan().sinks.iter().position(|sink| sink.name == name) {
-            self.tasks.restart_sink(&self.gateway, place);
+        if let Some(index) = self.gateway.plan().sinks.iter().position(|sink| sink.name == name) {
+            self.tasks.restart_sink(&self.gateway, index);
         }
     }
 
-    /// Takes an envelope, and those behind it.
-    fn take(&mut self, first: QueuedEvent) -> Result<(), StateError> {
+    /// Passes `first` to the gateway, and then every other event that waits in the inbox.
+    fn handle_events(&mut self, first: QueuedEvent) -> Result<(), StateError> {
         let mut next = Some(first);
         while let Some(QueuedEvent { event, replies }) = next {
-            let event = self.tasks.place(event);
-            match (&event, replies) {
-                (Some(Event::Opened(connection, _)), Some(replies)) => {
-                    _ = self.connections.insert(*connection, replies)
+            if let Some(event) = self.tasks.resolve_slot(event) {
+                match (&event, replies) {
+                    (Event::Opened(connection, _), Some(replies)) => _ = self.connections.insert(*connection, replies),
+                    (Event::Closed { connection, .. }, _) => _ = self.connections.remove(connection),
+                    _ => {}
                 }
-                (Some(Event::Closed { connection, .. }), _) => _ = self.connections.remove(connection),
-                _ => {}
+                self.gateway.handle(event)?;
             }
-            event.map_or(Ok(()), |event| self.gateway.handle(event))?;
             next = self.inbox.try_recv().ok();
         }
         Ok(())
     }
 
-    /// A task that has gone needs no answer, so failures to send are ignored.
+    /// Carries out the gateway's actions. A task that has ended needs no answer, so failures to send are ignored.
     fn dispatch(&mut self) {
         let is_paused = self.gateway.is_paused() && !self.is_draining;
-        self.is_paused.send_if_modified(|known| std::mem::replace(known, is_paused) != is_paused);
+        self.is_paused.send_if_modified(|published| std::mem::replace(published, is_paused) != is_paused);
         for action in self.gateway.actions() {
             match action {
                 Action::Reply(connection, replies) => {
-                    _ = self.connections.get(&connection).map(|connection| connection.send(replies))
+                    if let Some(sender) = self.connections.get(&connection) {
+                        _ = sender.send(replies);
+                    }
                 }
                 Action::Close(connection) => _ = self.connections.remove(&connection),
-                Action::Hand { sink, records } => self.tasks.hand(sink, records),
+                Action::Hand { sink, records } => self.tasks.send_records(sink, records),
             }
         }
     }

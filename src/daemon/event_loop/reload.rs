@@ -1,4 +1,4 @@
-//! Reads the configuration again, and puts it to work.
+//! Reads the configuration again, and applies it to the running daemon.
 
 use super::{Answer, Daemon};
 use crate::config;
@@ -6,6 +6,7 @@ use crate::gateway::KeptTasks;
 use crate::plan::Plan;
 use crate::storage::Result;
 
+/// The settings that have changed, and that a reload can't apply.
 fn needing_restart(old: &Plan, new: &Plan) -> Vec<&'static str> {
     let settings = [
         ("`id` under [gateway]", old.gateway.id != new.gateway.id),
@@ -15,43 +16,54 @@ fn needing_restart(old: &Plan, new: &Plan) -> Vec<&'static str> {
     settings.into_iter().filter_map(|(name, has_changed)| has_changed.then_some(name)).collect()
 }
 
-fn differences(old: &Plan, new: &Plan, kept: &KeptTasks) -> String {
-    fn compare<'a, T: 'a>(
-        (what, renewed): (&str, &str),
-        old: &[T],
-        new: &[T],
-        name: fn(&T) -> &str,
-        is_kept: impl Fn(usize) -> bool,
-    ) -> Vec<String> {
-        let is_among = |all: &[T], one: &T| all.iter().any(|own| name(own) == name(one));
-        let begun = new.iter().enumerate().filter(|(at, _)| !is_kept(*at));
-        let begun = begun.map(|(_, one)| (one, if is_among(old, one) { renewed } else { "added" }));
-        let removed = old.iter().filter(|one| !is_among(new, one)).map(|one| (one, "removed"));
-        begun.chain(removed).map(|(one, how)| format!("{how} {what} `{}`", name(one))).collect()
+/// Describes the items of one role that were added, renewed or removed. `renewed` is the verb for an item that keeps
+/// its name and is not kept as it was. `is_kept` takes an index into `new`.
+fn list_changes<T>(
+    what: &str,
+    renewed: &str,
+    old: &[T],
+    new: &[T],
+    name: fn(&T) -> &str,
+    is_kept: impl Fn(usize) -> bool,
+) -> Vec<String> {
+    let is_among = |items: &[T], item: &T| items.iter().any(|other| name(other) == name(item));
+    let describe = |how: &str, item: &T| format!("{how} {what} `{}`", name(item));
+    let mut changes = Vec::new();
+    for (index, item) in new.iter().enumerate() {
+        if !is_kept(index) {
+            let how = if is_among(old, item) { renewed } else { "added" };
+            changes.push(describe(how, item));
+        }
     }
-    let all = [
-        compare(
-            ("source", "reconnected"),
-            &old.sources,
-            &new.sources,
-            |source| &source.name,
-            |at| kept.sources[at].is_some(),
-        ),
-        compare(
-            ("rule", "changed"),
-            &old.rules,
-            &new.rules,
-            |rule| &rule.name,
-            |at| old.rules.contains(&new.rules[at]),
-        ),
-        compare(("sink", "changed"), &old.sinks, &new.sinks, |sink| &sink.name, |at| kept.sinks[at].is_some()),
+    for item in old {
+        if !is_among(new, item) {
+            changes.push(describe("removed", item));
+        }
+    }
+    changes
+}
+
+fn describe_reload(old: &Plan, new: &Plan, kept: &KeptTasks) -> String {
+    let is_source_kept = |index: usize| kept.sources[index].is_some();
+    let is_rule_kept = |index: usize| old.rules.contains(&new.rules[index]);
+    let is_sink_kept = |index: usize| kept.sinks[index].is_some();
+    let changes = [
+        list_changes("source", "reconnected", &old.sources, &new.sources, |source| &source.name, is_source_kept),
+        list_changes("rule", "changed", &old.rules, &new.rules, |rule| &rule.name, is_rule_kept),
+        list_changes("sink", "changed", &old.sinks, &new.sinks, |sink| &sink.name, is_sink_kept),
     ];
-    all.concat().iter().fold("reloaded the configuration".into(), |told, one| told + "; " + one)
+    let mut report = String::from("reloaded the configuration");
+    for change in changes.iter().flatten() {
+        report.push_str("; ");
+        report.push_str(change);
+    }
+    report
 }
 
 impl Daemon {
     fn read_plan(&self) -> Answer<Plan> {
-        let (old, path) = (self.gateway.plan(), self.config.as_ref().ok_or("this daemon has no file to read")?);
+        let old = self.gateway.plan();
+        let path = self.config.as_ref().ok_or("this daemon has no file to read")?;
         let new =
             config::load_with(path, old.registry.clone()).map_err(|error| format!("it has a mistake\n{error}"))?;
         match &needing_restart(old, &new)[..] {
@@ -60,20 +72,25 @@ impl Daemon {
         }
     }
 
+    /// The outer error stops the daemon. The inner answer, which is also logged, says what changed or why nothing did.
     pub(super) async fn reload(&mut self) -> Result<Answer<String>> {
         let outcome = match self.read_plan() {
-            Ok(plan) => self.adopt(plan).await?,
+            Ok(plan) => self.apply_plan(plan).await?,
             Err(reason) => Err(reason),
         };
-        Ok(outcome
-            .map_err(|reason| format!("the configuration was not reloaded, and the old one goes on: {reason}"))
-            .inspect(|told| tracing::info!("{told}"))
-            .inspect_err(|told| tracing::error!("{told}")))
+        let outcome =
+            outcome.map_err(|reason| format!("the configuration was not reloaded, and the old one goes on: {reason}"));
+        match &outcome {
+            Ok(told) => tracing::info!("{told}"),
+            Err(told) => tracing::error!("{told}"),
+        }
+        Ok(outcome)
     }
 
-    async fn adopt(&mut self, plan: Plan) -> Result<Answer<String>> {
-        let kept = KeptTasks::between(self.gateway.plan(), &plan).sources.iter().flatten().count();
-        if kept < self.gateway.plan().sources.len() && self.gateway.storage_fault().is_none() {
+    async fn apply_plan(&mut self, plan: Plan) -> Result<Answer<String>> {
+        let kept_sources = KeptTasks::between(self.gateway.plan(), &plan).sources.iter().flatten().count();
+        let stops_a_source = kept_sources < self.gateway.plan().sources.len();
+        if stops_a_source && self.gateway.storage_fault().is_none() {
             self.drain(|_| true).await?;
         }
         // A task that is about to be stopped hands over what it has read, and sends the acks for it.
@@ -82,7 +99,7 @@ impl Daemon {
             self.dispatch();
             tokio::task::yield_now().await;
             if let Ok(queued) = self.inbox.try_recv() {
-                self.take(queued)?;
+                self.handle_events(queued)?;
             }
         }
         self.dispatch();
@@ -91,7 +108,7 @@ impl Daemon {
             return Ok(Err("the state can't be stored just now; see `tidegate status`".into()));
         };
         self.dispatch();
-        self.tasks.follow(&self.gateway, &kept).await;
-        Ok(Ok(differences(&old, self.gateway.plan(), &kept)))
+        self.tasks.match_plan(&self.gateway, &kept).await;
+        Ok(Ok(describe_reload(&old, self.gateway.plan(), &kept)))
     }
 }

@@ -1,20 +1,21 @@
-//! The daemon at a glance. `tidegate status`, the page, the metrics and the `health` record all show this.
+//! The daemon at a glance. `tidegate status`, the page, the metrics and the `health` record all show a [`Status`].
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Daemon;
-use super::meter::Name;
+use super::meter::CounterId;
 use crate::connector::task::{Condition, LastError};
 use crate::engine::Counters;
 use crate::gateway::{Backlog, Progress};
-use crate::model::time::{Span, Wall};
+use crate::model::time::{Moment, Span, Wall};
 use crate::storage::redb::DATABASE_FILE;
 use crate::util::{liveness, readable};
 
-/// Readings are counted over this long. Records and the backlog come in bursts, when windows close.
-const SHORT: Span = Span::seconds(15);
-const LONG: Span = Span::seconds(120);
+/// The period for rates of readings.
+const SHORT_PERIOD: Span = Span::seconds(15);
+/// The period for rates of records. It is longer, since records and the backlog come in bursts, when windows close.
+const LONG_PERIOD: Span = Span::seconds(120);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Status {
@@ -46,7 +47,7 @@ pub(crate) struct Stage {
 pub(crate) enum ConnectorState {
     Up,
     Down,
-    /// It has had nothing to do yet.
+    /// The connector has had nothing to do yet.
     Untried,
 }
 
@@ -64,7 +65,7 @@ pub(crate) struct SourceStatus {
 pub(crate) struct RuleStatus {
     #[serde(flatten)]
     pub stage: Stage,
-    /// Its sources, or the rule whose records it takes.
+    /// The rule's sources, or the upstream rule whose records it takes.
     pub from: Vec<String>,
     pub readings: Option<Counters>,
 }
@@ -82,11 +83,11 @@ pub(crate) struct SinkStatus {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct OutboxStatus {
-    /// That of the slowest sink.
+    /// The backlog of the slowest sink.
     #[serde(flatten)]
     pub backlog: Backlog,
     pub limit: u64,
-    /// Until it reaches its limit or fills the disk. Absent unless it is growing.
+    /// The time until the outbox reaches its limit or fills the disk. Absent unless the backlog is growing.
     pub full_in_ms: Option<Span>,
 }
 
@@ -94,7 +95,7 @@ pub(crate) struct OutboxStatus {
 pub(crate) struct DiskStatus {
     pub state_bytes: u64,
     pub free_bytes: Option<u64>,
-    /// To the state file, since the start.
+    /// The bytes written to the state file since the daemon started.
     pub written_bytes: u64,
     /// Absent in the first minute.
     pub written_bytes_per_day: Option<u64>,
@@ -102,75 +103,71 @@ pub(crate) struct DiskStatus {
 
 impl Condition {
     fn state(&self) -> ConnectorState {
-        self.is_up
-            .map_or(ConnectorState::Untried, |is_up| if is_up { ConnectorState::Up } else { ConnectorState::Down })
+        match self.is_up {
+            None => ConnectorState::Untried,
+            Some(true) => ConnectorState::Up,
+            Some(false) => ConnectorState::Down,
+        }
     }
 }
 
 impl Daemon {
     pub(crate) fn status(&mut self) -> Status {
         let now = self.gateway.now();
-        let (gateway, plan) = (&self.gateway, self.gateway.plan());
-        let (of_sources, of_rules) =
-            gateway.engine().map(|(engine, _)| (engine.source_counters(), engine.rule_counters())).unwrap_or_default();
+        let gateway = &self.gateway;
+        let plan = gateway.plan();
+        let (source_counters, rule_counters) = match gateway.engine() {
+            Ok((engine, _)) => (engine.source_counters(), engine.rule_counters()),
+            Err(_) => Default::default(),
+        };
         let stage = |role, name: &str, kind: &str, count: Option<u64>| Stage {
             name: name.into(),
             kind: kind.into(),
             per_second: self.meters.rate(now.mono, role, name, count.unwrap_or(0)),
         };
-        let sources = plan.sources.iter().enumerate().map(|(at, source)| {
-            let (condition, readings) = (self.tasks.source_condition(at), of_sources.get(at).copied());
+        let sources = plan.sources.iter().enumerate().map(|(index, source)| {
+            let condition = self.tasks.source_condition(index);
+            let readings = source_counters.get(index).copied();
             SourceStatus {
                 stage: stage("source", &source.name, source.kind, readings.as_ref().map(Counters::received)),
-                state: if gateway.is_source_up(at) { ConnectorState::Up } else { ConnectorState::Down },
+                state: if gateway.is_source_up(index) { ConnectorState::Up } else { ConnectorState::Down },
                 last_error: condition.last_error,
                 readings,
             }
         });
-        let rules = plan.rules.iter().enumerate().map(|(at, rule)| {
-            let sources = plan.sources.iter().map(|source| &source.name).filter(|name| rule.takes(name));
-            let readings = of_rules.get(at).copied();
+        let rules = plan.rules.iter().enumerate().map(|(index, rule)| {
+            let from = match &rule.from {
+                Some(upstream) => vec![upstream.clone()],
+                None => {
+                    plan.sources.iter().map(|source| &source.name).filter(|name| rule.takes(name)).cloned().collect()
+                }
+            };
+            let readings = rule_counters.get(index).copied();
             RuleStatus {
                 stage: stage("rule", &rule.name, rule.kind.name(), readings.as_ref().map(Counters::received)),
-                from: rule.from.clone().map_or_else(|| sources.cloned().collect(), |rule| vec![rule]),
+                from,
                 readings,
             }
         });
-        let sinks = plan.sinks.iter().enumerate().map(|(at, sink)| {
-            let (condition, progress) = (self.tasks.sink_condition(at), gateway.progress(at));
+        let sinks = plan.sinks.iter().enumerate().map(|(index, sink)| {
+            let condition = self.tasks.sink_condition(index);
+            let state = condition.state();
+            let progress = gateway.progress(index);
+            // Without a count, a sink that is down shows a rate of zero.
+            let delivered = (state != ConnectorState::Down).then_some(progress.delivered);
             SinkStatus {
-                stage: stage(
-                    "sink",
-                    &sink.name,
-                    sink.kind,
-                    (condition.state() != ConnectorState::Down).then_some(progress.delivered),
-                ),
-                state: condition.state(),
+                stage: stage("sink", &sink.name, sink.kind, delivered),
+                state,
                 last_error: condition.last_error,
-                backlog: gateway.backlog(at).unwrap_or_default(),
+                backlog: gateway.backlog(index).unwrap_or_default(),
                 progress,
             }
         });
-        let (sinks, uptime) = (Vec::from_iter(sinks), now.mono - self.started);
-
-        let written_bytes = liveness::bytes_written();
-        let disk = DiskStatus {
-            state_bytes: self.dir.join(DATABASE_FILE).metadata().map_or(0, |file| file.len()),
-            free_bytes: rustix::fs::statvfs(&self.dir).ok().map(|space| space.f_bavail.saturating_mul(space.f_frsize)),
-            written_bytes_per_day: (uptime >= Span::MINUTE)
-                .then(|| (written_bytes as f64 * Span::DAY.0 as f64 / uptime.0 as f64) as u64),
-            written_bytes,
-        };
-        let (slowest, limit) = (sinks.iter().max_by_key(|sink| sink.backlog.bytes), plan.gateway.outbox_limit);
-        let backlog = slowest.map(|sink| sink.backlog).unwrap_or_default();
-        let growth = match (slowest.map(|sink| sink.state), backlog.oldest.map(|oldest| now.wall - oldest)) {
-            (Some(ConnectorState::Down), Some(age)) if age >= SHORT => backlog.bytes as f64 * 1000.0 / age.0 as f64,
-            (_, Some(age)) if age >= LONG => self.meters.rate(now.mono, "outbox", "", backlog.bytes),
-            _ => 0.0,
-        };
-        // Pages that the file has free are left out, so this errs on the early side.
-        let room = limit.saturating_sub(backlog.bytes).min(disk.free_bytes.unwrap_or(u64::MAX));
-        let paused = match gateway.storage_fault() {
+        let sinks = Vec::from_iter(sinks);
+        let uptime = now.mono - self.started;
+        let disk = self.disk_status(uptime);
+        let outbox = self.outbox_status(now, &sinks, &disk);
+        let pause_reason = match gateway.storage_fault() {
             Some(cause) => format!("the state can't be stored: {cause}"),
             None if gateway.is_open() => "the outbox is full".into(),
             None => "the state is being opened".into(),
@@ -181,57 +178,90 @@ impl Daemon {
             now: now.wall,
             uptime_ms: uptime,
             clock_set: now.synced,
-            paused: gateway.is_paused().then_some(paused),
+            paused: gateway.is_paused().then_some(pause_reason),
             sources: sources.collect(),
             rules: rules.collect(),
-            outbox: OutboxStatus {
-                backlog,
-                limit,
-                full_in_ms: (growth > 0.0).then(|| Span((room as f64 / growth * 1000.0) as i64)),
-            },
             sinks,
+            outbox,
             disk,
         }
+    }
+
+    fn disk_status(&self, uptime: Span) -> DiskStatus {
+        let written_bytes = liveness::bytes_written();
+        let per_day = || (written_bytes as f64 * Span::DAY.0 as f64 / uptime.0 as f64) as u64;
+        DiskStatus {
+            state_bytes: self.dir.join(DATABASE_FILE).metadata().map_or(0, |file| file.len()),
+            free_bytes: rustix::fs::statvfs(&self.dir).ok().map(|space| space.f_bavail.saturating_mul(space.f_frsize)),
+            written_bytes,
+            written_bytes_per_day: (uptime >= Span::MINUTE).then(per_day),
+        }
+    }
+
+    fn outbox_status(&self, now: Moment, sinks: &[SinkStatus], disk: &DiskStatus) -> OutboxStatus {
+        let limit = self.gateway.plan().gateway.outbox_limit;
+        let slowest = sinks.iter().max_by_key(|sink| sink.backlog.bytes);
+        let is_down = slowest.is_some_and(|sink| sink.state == ConnectorState::Down);
+        let backlog = slowest.map(|sink| sink.backlog).unwrap_or_default();
+        let growth_per_second = match backlog.oldest.map(|oldest| now.wall - oldest) {
+            Some(age) if is_down && age >= SHORT_PERIOD => backlog.bytes as f64 * 1000.0 / age.0 as f64,
+            Some(age) if age >= LONG_PERIOD => self.meters.rate(now.mono, "outbox", "", backlog.bytes),
+            _ => 0.0,
+        };
+        // Free pages within the state file are not counted, so the estimate errs on the early side.
+        let room = limit.saturating_sub(backlog.bytes).min(disk.free_bytes.unwrap_or(u64::MAX));
+        let full_in_ms = (growth_per_second > 0.0).then(|| Span((room as f64 / growth_per_second * 1000.0) as i64));
+        OutboxStatus { backlog, limit, full_in_ms }
     }
 }
 
 impl Status {
-    pub(super) fn counters(&self) -> impl Iterator<Item = (Name, u64, Span)> {
+    /// The counters that are sampled for rates, each with the period of its rate.
+    pub(super) fn counters(&self) -> impl Iterator<Item = (CounterId, u64, Span)> {
         let received = |role, stage: &Stage, counters: Option<Counters>| {
-            Some(((role, stage.name.clone()), counters?.received(), SHORT))
+            Some(((role, stage.name.clone()), counters?.received(), SHORT_PERIOD))
         };
-        let sources = self.sources.iter().filter_map(move |own| received("source", &own.stage, own.readings));
-        let rules = self.rules.iter().filter_map(move |own| received("rule", &own.stage, own.readings));
-        let sinks = self.sinks.iter().map(|own| (("sink", own.stage.name.clone()), own.progress.delivered, LONG));
-        sources.chain(rules).chain(sinks).chain([(("outbox", String::new()), self.outbox.backlog.bytes, LONG * 5)])
+        let sources = self.sources.iter().filter_map(move |source| received("source", &source.stage, source.readings));
+        let rules = self.rules.iter().filter_map(move |rule| received("rule", &rule.stage, rule.readings));
+        let sinks =
+            self.sinks.iter().map(|sink| (("sink", sink.stage.name.clone()), sink.progress.delivered, LONG_PERIOD));
+        let outbox = (("outbox", String::new()), self.outbox.backlog.bytes, LONG_PERIOD * 5);
+        sources.chain(rules).chain(sinks).chain([outbox])
     }
 
+    /// One line for systemd: the problems first, and then the rate and the backlog.
     pub fn summary(&self) -> String {
+        let mut parts = Vec::new();
+        if let Some(why) = &self.paused {
+            parts.push(format!("intake is paused: {why}"));
+        }
         let sources = self.sources.iter().map(|source| ("source", &source.stage, source.state));
         let sinks = self.sinks.iter().map(|sink| ("sink", &sink.stage, sink.state));
-        let down = sources.chain(sinks).filter(|(.., state)| *state == ConnectorState::Down);
+        for (role, stage, state) in sources.chain(sinks) {
+            if state == ConnectorState::Down {
+                parts.push(format!("{role} `{}` is down", stage.name));
+            }
+        }
+        if !self.clock_set {
+            parts.push("the clock is not set".into());
+        }
         let rate: f64 = self.sources.iter().map(|source| source.stage.per_second).sum();
-        let flow = [
-            format!("{} readings a second", readable::rate(rate)),
-            format!("backlog {}", readable::size(self.outbox.backlog.bytes)),
-        ];
-        let paused = self.paused.iter().map(|why| format!("intake is paused: {why}"));
-        let down = down.map(|(role, stage, _)| format!("{role} `{}` is down", stage.name));
-        let unset = (!self.clock_set).then(|| "the clock is not set".into());
-        Vec::from_iter(paused.chain(down).chain(unset).chain(flow)).join("; ")
+        parts.push(format!("{} readings a second", readable::rate(rate)));
+        parts.push(format!("backlog {}", readable::size(self.outbox.backlog.bytes)));
+        parts.join("; ")
     }
 
+    /// The body of a `health` record.
     pub(super) fn health(&self) -> Value {
         let sources = self.sources.iter().map(|source| {
             let readings = source.readings.unwrap_or_default();
-            let own = json!({ "up": source.state == ConnectorState::Up, "received": readings.received(), "accepted": readings.accepted });
-            (source.stage.name.clone(), own)
+            let is_up = source.state == ConnectorState::Up;
+            let health = json!({ "up": is_up, "received": readings.received(), "accepted": readings.accepted });
+            (source.stage.name.clone(), health)
         });
         let sinks = self.sinks.iter().map(|sink| {
-            (
-                sink.stage.name.clone(),
-                json!({ "up": sink.state != ConnectorState::Down, "backlog_bytes": sink.backlog.bytes }),
-            )
+            let health = json!({ "up": sink.state != ConnectorState::Down, "backlog_bytes": sink.backlog.bytes });
+            (sink.stage.name.clone(), health)
         });
         json!({
             "version": self.version,

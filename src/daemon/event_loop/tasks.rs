@@ -7,19 +7,20 @@ use crate::connector::task::{Condition, EventSender, Health, Task};
 use crate::connector::{sink, source};
 use crate::gateway::{Event, Gateway, KeptTasks, OutboundRecord};
 
-struct Running {
+struct RunningTask {
+    /// The number that identifies the task in its events. A reload may change the task's index, but not its slot.
     slot: usize,
     health: Health,
     handle: JoinHandle<()>,
-    /// Only a sink has it.
+    /// The channel for a sink's records. `None` for a source.
     records: Option<mpsc::UnboundedSender<Vec<OutboundRecord>>>,
 }
 
 pub(super) struct Tasks {
     events: EventSender,
-    sources: Vec<Running>,
-    sinks: Vec<Running>,
-    /// Told when a task ends by itself, which a sink does if it can never deliver again.
+    sources: Vec<RunningTask>,
+    sinks: Vec<RunningTask>,
+    /// Gets a message when a task ends by itself, as a sink does if it can never deliver again.
     ended: mpsc::UnboundedSender<()>,
 }
 
@@ -32,61 +33,56 @@ impl Tasks {
         !self.sources.is_empty()
     }
 
-    /// It begins once those that it replaces have let go of their ports.
-    fn spawn(&self, events: &EventSender, task: Task, replaced: Vec<Running>) -> Running {
+    /// Spawns `task`. It begins once the `replaced` tasks have stopped and released their ports.
+    fn spawn(&self, events: &EventSender, task: Task, replaced: Vec<RunningTask>) -> RunningTask {
         let ended = self.ended.clone();
         let handle = tokio::spawn(async move {
             stop(replaced).await;
             task.await;
             _ = ended.send(());
         });
-        Running { slot: events.slot, health: events.health.clone(), handle, records: None }
+        RunningTask { slot: events.slot, health: events.health.clone(), handle, records: None }
     }
 
-    fn start_source(&mut self, gateway: &Gateway, place: usize) -> Running {
+    fn start_source(&mut self, gateway: &Gateway, index: usize) -> RunningTask {
         let events = self.events.fork();
-        self.spawn(&events, source::task(&gateway.plan().sources[place], gateway, events.clone()), Vec::new())
+        self.spawn(&events, source::task(&gateway.plan().sources[index], gateway, events.clone()), Vec::new())
     }
 
-    fn start_sink(&mut self, gateway: &Gateway, place: usize, replaced: Vec<Running>) -> Running {
+    fn start_sink(&mut self, gateway: &Gateway, index: usize, replaced: Vec<RunningTask>) -> RunningTask {
         let events = self.events.fork();
-        let (task, records) = sink::task(&gateway.plan().sinks[place], gateway, events.clone());
-        Running { records: Some(records), ..self.spawn(&events, task, replaced) }
+        let (task, records) = sink::task(&gateway.plan().sinks[index], gateway, events.clone());
+        RunningTask { records: Some(records), ..self.spawn(&events, task, replaced) }
     }
 
-    /// Makes the tasks those of the gateway's plan. Those that `kept` doesn't name are started.
-    pub async fn follow(&mut self, gateway: &Gateway, kept: &KeptTasks) {
-        let mut ended = Vec::new();
-        let mut sort_out = |running: &mut Vec<Running>, kept: &[Option<usize>]| {
-            let mut old = Vec::from_iter(running.drain(..).map(Some));
-            let new = Vec::from_iter(kept.iter().map(|place| old.get_mut((*place)?)?.take()));
-            ended.extend(old.into_iter().flatten());
-            new.into_iter()
-        };
-        let (mut sources, mut sinks) =
-            (sort_out(&mut self.sources, &kept.sources), sort_out(&mut self.sinks, &kept.sinks));
-        stop(ended).await;
-        for place in 0..gateway.plan().sources.len() {
-            let running = sources.next().flatten().unwrap_or_else(|| self.start_source(gateway, place));
+    /// Makes the tasks match the gateway's plan. Keeps the tasks that `kept` names, stops the rest, and starts the
+    /// tasks that are missing.
+    pub async fn match_plan(&mut self, gateway: &Gateway, kept: &KeptTasks) {
+        let mut obsolete = Vec::new();
+        let mut sources = take_kept(&mut self.sources, &kept.sources, &mut obsolete).into_iter();
+        let mut sinks = take_kept(&mut self.sinks, &kept.sinks, &mut obsolete).into_iter();
+        stop(obsolete).await;
+        for index in 0..gateway.plan().sources.len() {
+            let running = sources.next().flatten().unwrap_or_else(|| self.start_source(gateway, index));
             self.sources.push(running);
         }
-        for place in 0..gateway.plan().sinks.len() {
-            let running = sinks.next().flatten().unwrap_or_else(|| self.start_sink(gateway, place, Vec::new()));
+        for index in 0..gateway.plan().sinks.len() {
+            let running = sinks.next().flatten().unwrap_or_else(|| self.start_sink(gateway, index, Vec::new()));
             self.sinks.push(running);
         }
     }
 
-    pub fn restart_sink(&mut self, gateway: &Gateway, place: usize) {
-        if place < self.sinks.len() {
-            let old = self.sinks.remove(place);
+    pub fn restart_sink(&mut self, gateway: &Gateway, index: usize) {
+        if index < self.sinks.len() {
+            let old = self.sinks.remove(index);
             old.handle.abort();
-            let new = self.start_sink(gateway, place, vec![old]);
-            self.sinks.insert(place, new);
+            let new = self.start_sink(gateway, index, vec![old]);
+            self.sinks.insert(index, new);
         }
     }
 
-    /// Turns a task's slot into its place in the plan. Absent if the task has been stopped since.
-    pub fn place(&self, mut event: Event) -> Option<Event> {
+    /// Replaces the task's slot in `event` with its index in the plan. Returns `None` if the task has been stopped.
+    pub fn resolve_slot(&self, mut event: Event) -> Option<Event> {
         let (slot, running) = match &mut event {
             Event::Sink { sink, .. } => (Some(sink), &self.sinks),
             other => (other.source_mut(), &self.sources),
@@ -97,21 +93,37 @@ impl Tasks {
         Some(event)
     }
 
-    pub fn hand(&self, sink: usize, records: Vec<OutboundRecord>) {
-        _ = self.sinks.get(sink).and_then(|sink| sink.records.as_ref()).map(|sink| sink.send(records));
+    pub fn send_records(&self, index: usize, records: Vec<OutboundRecord>) {
+        if let Some(RunningTask { records: Some(sender), .. }) = self.sinks.get(index) {
+            _ = sender.send(records);
+        }
     }
 
-    pub fn source_condition(&self, place: usize) -> Condition {
-        self.sources.get(place).map(|task| task.health.get()).unwrap_or_default()
+    pub fn source_condition(&self, index: usize) -> Condition {
+        self.sources.get(index).map(|task| task.health.get()).unwrap_or_default()
     }
 
-    pub fn sink_condition(&self, place: usize) -> Condition {
-        self.sinks.get(place).map(|task| task.health.get()).unwrap_or_default()
+    pub fn sink_condition(&self, index: usize) -> Condition {
+        self.sinks.get(index).map(|task| task.health.get()).unwrap_or_default()
     }
 }
 
-async fn stop(tasks: Vec<Running>) {
-    tasks.iter().for_each(|task| task.handle.abort());
+/// Empties `running`. Returns the task at each old index in `kept`, and adds the other tasks to `obsolete`.
+fn take_kept(
+    running: &mut Vec<RunningTask>,
+    kept: &[Option<usize>],
+    obsolete: &mut Vec<RunningTask>,
+) -> Vec<Option<RunningTask>> {
+    let mut old = Vec::from_iter(running.drain(..).map(Some));
+    let new = Vec::from_iter(kept.iter().map(|&old_index| old.get_mut(old_index?)?.take()));
+    obsolete.extend(old.into_iter().flatten());
+    new
+}
+
+async fn stop(tasks: Vec<RunningTask>) {
+    for task in &tasks {
+        task.handle.abort();
+    }
     for task in tasks {
         _ = task.handle.await;
     }

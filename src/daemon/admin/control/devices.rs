@@ -1,4 +1,5 @@
-//! Lists devices from disk. Sorting keeps only the first so many, so memory doesn't grow with their number.
+//! Lists devices from disk. A sorted list keeps only its top entries, so memory doesn't grow with the number of
+//! devices.
 
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +31,7 @@ pub(crate) struct Query {
     pub search: String,
     pub source: Option<String>,
     pub order: Order,
-    /// Without one, the order is that of the names.
+    /// The most devices to list. Without a limit, `order` is ignored and all devices are listed by source and name.
     pub limit: Option<u16>,
 }
 
@@ -72,31 +73,42 @@ impl<'a> Scan<'a> {
         if self.is_done {
             return Ok(None);
         }
-        self.handle.stand_back().await;
-        let (from, search, wanted) = (self.from.take(), self.query.search.to_lowercase(), self.query.source.clone());
+        self.handle.yield_to_intake().await;
+        let from = self.from.take();
+        let search = self.query.search.to_lowercase();
+        let wanted_source = self.query.source.clone();
         let is_wanted = move |source: &str, name: &str| {
-            wanted.as_ref().is_none_or(|wanted| wanted == source) && name.to_lowercase().contains(&search)
+            wanted_source.as_ref().is_none_or(|wanted| wanted == source) && name.to_lowercase().contains(&search)
         };
-        let page = self
-            .handle
-            .ask(|daemon| daemon.gateway.engine().and_then(|(engine, rows)| engine.devices(rows, from, is_wanted)));
+        let page = self.handle.ask(|daemon| {
+            let (engine, rows) = daemon.gateway.engine()?;
+            engine.devices(rows, from, is_wanted)
+        });
         let page = page.await?;
-        (self.is_done, self.from) = (page.next.is_none(), page.next);
+        self.is_done = page.next.is_none();
+        self.from = page.next;
         Ok(Some(page.items))
     }
 }
 
-pub(crate) async fn first(handle: &DaemonHandle, query: &Query) -> Answer<List> {
-    let (limit, order) = (usize::from(query.limit.unwrap_or(MAX_SORTED).min(MAX_SORTED)), query.order);
-    let (mut scan, mut list) = (Scan::new(handle, query), List { devices: Vec::new(), has_more: false });
-    while !(list.has_more && order == Order::Name)
-        && let Some(page) = scan.next().await?
-    {
+/// The first devices in the query's order, up to its limit.
+pub(crate) async fn top(handle: &DaemonHandle, query: &Query) -> Answer<List> {
+    let limit = usize::from(query.limit.unwrap_or(MAX_SORTED).min(MAX_SORTED));
+    let order = query.order;
+    let mut scan = Scan::new(handle, query);
+    let mut list = List { devices: Vec::new(), has_more: false };
+    while let Some(page) = scan.next().await? {
         for device in page {
-            let at = list.devices.partition_point(|other| order.badness(other) >= order.badness(&device));
-            list.devices.insert(at, device);
-            list.has_more |= list.devices.len() > limit;
-            list.devices.truncate(limit);
+            let index = list.devices.partition_point(|other| order.badness(other) >= order.badness(&device));
+            list.devices.insert(index, device);
+            if list.devices.len() > limit {
+                list.has_more = true;
+                list.devices.truncate(limit);
+            }
+        }
+        // The scan is already in this order, so no later device could enter a full list.
+        if list.has_more && order == Order::Name {
+            break;
         }
     }
     Ok(list)

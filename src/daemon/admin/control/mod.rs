@@ -45,10 +45,10 @@ pub(crate) enum Request {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum ResponseLine {
-    /// For standard error.
+    /// A note for the command's standard error.
     Note(String),
     Failed(String),
-    /// With a last note.
+    /// The end of the answer, which may carry a last note.
     Done(Option<String>),
 }
 

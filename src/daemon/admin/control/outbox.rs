@@ -11,7 +11,7 @@ use crate::model::time::Wall;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SinkRecords {
     pub sink: String,
-    /// It is no longer in the configuration.
+    /// Whether the sink has been removed from the configuration.
     pub removed: bool,
     pub waiting: Count,
     pub set_aside: Count,
@@ -22,59 +22,76 @@ pub(crate) struct SinkRecords {
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Count {
     pub records: u64,
-    /// As JSON.
+    /// The size of the records as JSON.
     pub bytes: u64,
     pub oldest: Option<Wall>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_reason: Option<String>,
 }
 
-async fn page(
+/// Fetches the page that begins at record `next`, and advances `next`. Returns `None` after the last page.
+async fn next_page(
     handle: &DaemonHandle,
     selector: &RecordSelector,
     next: &mut Option<u64>,
 ) -> Answer<Option<Vec<Waiting>>> {
-    let (Some(from), selector) = (*next, selector.clone()) else { return Ok(None) };
-    handle.stand_back().await;
+    let Some(from) = *next else { return Ok(None) };
+    let selector = selector.clone();
+    handle.yield_to_intake().await;
     let page = handle.ask(move |daemon| daemon.gateway.waiting(&selector, from)).await?;
     *next = page.next;
     Ok(Some(page.items))
 }
 
 async fn count(handle: &DaemonHandle, selector: RecordSelector) -> Answer<Count> {
-    let (mut count, mut next) = (Count::default(), Some(0));
-    while let Some(records) = page(handle, &selector, &mut next).await? {
+    let mut count = Count::default();
+    let mut next = Some(0);
+    while let Some(records) = next_page(handle, &selector, &mut next).await? {
         for Waiting { at, record, reason } in records {
-            let (records, bytes) = (count.records + 1, count.bytes + record.len() as u64);
-            count = Count { records, bytes, oldest: count.oldest.or(Some(at)), last_reason: reason };
+            count.records += 1;
+            count.bytes += record.len() as u64;
+            count.oldest.get_or_insert(at);
+            count.last_reason = reason;
         }
     }
     Ok(count)
 }
 
-/// The names of the sinks that have records or are configured, how many of them are, and the next record's number.
-async fn sinks(handle: &DaemonHandle) -> Answer<(Vec<String>, usize, u64)> {
-    handle
-        .ask(|daemon| {
-            daemon.gateway.outbox_sinks().map(|(names, head)| (names, daemon.gateway.plan().sinks.len(), head))
-        })
-        .await
+struct OutboxSinks {
+    /// The configured sinks, and then the removed sinks that still have records.
+    names: Vec<String>,
+    /// How many of `names` are configured.
+    configured: usize,
+    /// The first record number that is not committed yet.
+    head: u64,
 }
 
-/// Leaves out the records that are made from now on, and says whether the sink is configured.
+async fn sinks(handle: &DaemonHandle) -> Answer<OutboxSinks> {
+    let sinks = handle.ask(|daemon| {
+        let (names, head) = daemon.gateway.outbox_sinks()?;
+        Ok(OutboxSinks { names, configured: daemon.gateway.plan().sinks.len(), head })
+    });
+    sinks.await
+}
+
+/// Limits `selector` to the records committed so far. Returns whether its sink is configured, and fails if the sink
+/// is unknown.
 async fn narrow(handle: &DaemonHandle, selector: &mut RecordSelector) -> Answer<bool> {
-    let (names, configured, head) = sinks(handle).await?;
+    let OutboxSinks { names, configured, head } = sinks(handle).await?;
     selector.before = selector.before.min(head);
-    let place = names.iter().position(|name| *name == selector.sink);
-    place.map(|place| place < configured).ok_or_else(|| super::server::unknown("sink", &selector.sink, &names))
+    match names.iter().position(|name| *name == selector.sink) {
+        Some(index) => Ok(index < configured),
+        None => Err(super::server::unknown("sink", &selector.sink, &names)),
+    }
 }
 
 pub(super) async fn summarise(handle: &DaemonHandle, replies: &mut Responder) -> Answer<()> {
-    let (names, configured, before) = sinks(handle).await?;
-    for (place, sink) in names.into_iter().enumerate() {
+    let OutboxSinks { names, configured, head: before } = sinks(handle).await?;
+    for (index, sink) in names.into_iter().enumerate() {
         let selector = |is_dead_letter| RecordSelector { sink: sink.clone(), is_dead_letter, before };
-        let (waiting, set_aside) = (count(handle, selector(false)).await?, count(handle, selector(true)).await?);
-        replies.item(SinkRecords { sink, removed: place >= configured, waiting, set_aside, before }).await?;
+        let waiting = count(handle, selector(false)).await?;
+        let set_aside = count(handle, selector(true)).await?;
+        replies.item(SinkRecords { sink, removed: index >= configured, waiting, set_aside, before }).await?;
     }
     Ok(())
 }
@@ -82,7 +99,7 @@ pub(super) async fn summarise(handle: &DaemonHandle, replies: &mut Responder) ->
 pub(super) async fn export(mut selector: RecordSelector, handle: &DaemonHandle, replies: &mut Responder) -> Answer<()> {
     narrow(handle, &mut selector).await?;
     let mut next = Some(0);
-    while let Some(records) = page(handle, &selector, &mut next).await? {
+    while let Some(records) = next_page(handle, &selector, &mut next).await? {
         for Waiting { record, reason, .. } in records {
             match reason {
                 Some(reason) => replies.json(&format!(r#"{{"reason":{},"record":{record}}}"#, json!(reason))).await?,
@@ -93,21 +110,21 @@ pub(super) async fn export(mut selector: RecordSelector, handle: &DaemonHandle, 
     Ok(())
 }
 
-/// Returns how many records were queued.
+/// Queues a sink's dead letters again, and returns their number.
 pub(super) async fn retry(mut selector: RecordSelector, handle: &DaemonHandle) -> Answer<u64> {
-    if !narrow(handle, &mut selector).await? {
+    let is_configured = narrow(handle, &mut selector).await?;
+    if !is_configured {
         return Err(format!("the sink `{}` has been removed; add it again, or export its records", selector.sink));
     }
-    change(RecordSelector { is_dead_letter: true, ..selector }, handle, |daemon, selector, from| {
-        daemon.gateway.retry(selector, from)
-    })
-    .await
+    let step: Step = |daemon, selector, from| daemon.gateway.retry(selector, from);
+    change_pages(RecordSelector { is_dead_letter: true, ..selector }, handle, step).await
 }
 
-/// Returns how many records were dropped.
-pub(super) async fn give_up(mut selector: RecordSelector, handle: &DaemonHandle) -> Answer<u64> {
+/// Deletes the selected records, and returns their number.
+pub(super) async fn drop_records(mut selector: RecordSelector, handle: &DaemonHandle) -> Answer<u64> {
     narrow(handle, &mut selector).await?;
-    let (sink, kind) = (selector.sink.clone(), if selector.is_dead_letter { "set-aside" } else { "waiting" });
+    let sink = selector.sink.clone();
+    let kind = if selector.is_dead_letter { "set-aside" } else { "waiting" };
     let step: Step = |daemon, selector, from| {
         let outcome = daemon.gateway.drop_records(selector, from);
         if !selector.is_dead_letter {
@@ -115,21 +132,23 @@ pub(super) async fn give_up(mut selector: RecordSelector, handle: &DaemonHandle)
         }
         outcome
     };
-    change(selector, handle, step)
-        .await
-        .inspect(|count| tracing::warn!("an operator dropped {count} {kind} records of sink `{sink}`"))
+    let count = change_pages(selector, handle, step).await?;
+    tracing::warn!("an operator dropped {count} {kind} records of sink `{sink}`");
+    Ok(count)
 }
 
-/// Deals with one page. Returns its number of records, and where the next begins.
+/// Changes one page of records. Returns the number of records, and where the next page begins.
 type Step = fn(&mut Daemon, &RecordSelector, u64) -> crate::storage::Result<(u64, Option<u64>)>;
 
-async fn change(selector: RecordSelector, handle: &DaemonHandle, step: Step) -> Answer<u64> {
-    let (mut total, mut next) = (0, Some(0));
+async fn change_pages(selector: RecordSelector, handle: &DaemonHandle, step: Step) -> Answer<u64> {
+    let mut total = 0;
+    let mut next = Some(0);
     while let Some(from) = next {
         let selector = selector.clone();
         let (count, after) = handle.change(move |daemon| step(daemon, &selector, from)).await?;
-        (total, next) = (total + count, after);
-        handle.stand_back().await;
+        total += count;
+        next = after;
+        handle.yield_to_intake().await;
     }
     Ok(total)
 }

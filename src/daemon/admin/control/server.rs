@@ -18,33 +18,38 @@ use crate::daemon::event_loop::{Answer, DaemonHandle};
 use crate::engine::Bookmark;
 
 const MAX_CONNECTIONS: usize = 16;
-const LONGEST_REQUEST: u64 = 64 << 10;
+const MAX_REQUEST_BYTES: u64 = 64 << 10;
 
 /// Removes the socket when it is dropped.
-pub(crate) struct Bound(SocketPath);
+pub(crate) struct BoundSocket(SocketPath);
 
-impl Drop for Bound {
+impl Drop for BoundSocket {
     fn drop(&mut self) {
         _ = fs::remove_file(self.0.path());
     }
 }
 
-/// The caller has the state directory's lock. The gateway does its work without a socket, too.
-pub(crate) fn serve(state_dir: &Path, handle: &DaemonHandle) -> Vec<Bound> {
+/// Listens in the state directory, whose lock the caller must hold, and in systemd's runtime directory. A failure is
+/// only logged, since the gateway can work without a socket.
+pub(crate) fn serve(state_dir: &Path, handle: &DaemonHandle) -> Vec<BoundSocket> {
     // The variable may have been inherited from another service, whose folder is not ours to use.
     let runtime_dir = std::env::var_os("RUNTIME_DIRECTORY").map(PathBuf::from).filter(|dir| dir.ends_with("tidegate"));
-    let listen = |folder: PathBuf| {
-        let complain =
-            |error: &io::Error| tracing::warn!("commands can't reach the daemon in {}: {error}", folder.display());
-        let (bound, listener) = bind(&folder).inspect_err(complain).ok()?;
-        tokio::spawn(accept(listener, handle.clone()));
-        Some(bound)
-    };
-    [state_dir.into()].into_iter().chain(runtime_dir).filter_map(listen).collect()
+    let mut sockets = Vec::new();
+    for folder in [Some(state_dir), runtime_dir.as_deref()].into_iter().flatten() {
+        match bind(folder) {
+            Ok((bound, listener)) => {
+                tokio::spawn(accept(listener, handle.clone()));
+                sockets.push(bound);
+            }
+            Err(error) => tracing::warn!("commands can't reach the daemon in {}: {error}", folder.display()),
+        }
+    }
+    sockets
 }
 
-fn bind(folder: &Path) -> io::Result<(Bound, UnixListener)> {
-    let (bound, socket) = (Bound(SocketPath::within(folder)?), UnixSocket::new_stream()?);
+fn bind(folder: &Path) -> io::Result<(BoundSocket, UnixListener)> {
+    let bound = BoundSocket(SocketPath::within(folder)?);
+    let socket = UnixSocket::new_stream()?;
     _ = fs::remove_file(bound.0.path());
     socket.bind(bound.0.path())?;
     fs::set_permissions(bound.0.path(), Permissions::from_mode(0o660))?;
@@ -58,14 +63,15 @@ async fn accept(listener: UnixListener, handle: DaemonHandle) {
         while connections.try_join_next().is_some() {}
         match accepted {
             Ok((stream, _)) => {
-                _ = connections.spawn(converse(stream, handle.clone(), connections.len() < MAX_CONNECTIONS))
+                let is_within_limit = connections.len() < MAX_CONNECTIONS;
+                connections.spawn(serve_connection(stream, handle.clone(), is_within_limit));
             }
             Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
         }
     }
 }
 
-/// The way back to a command.
+/// Writes the replies to one request.
 pub(super) struct Responder {
     socket: BufWriter<OwnedWriteHalf>,
     last_note: Option<String>,
@@ -104,23 +110,27 @@ impl Responder {
     }
 }
 
-async fn converse(stream: UnixStream, handle: DaemonHandle, has_place: bool) {
+/// Reads one request and answers it. Beyond the limit on connections, only `reload` and `status` are served.
+async fn serve_connection(stream: UnixStream, handle: DaemonHandle, is_within_limit: bool) {
     let (reader, writer) = stream.into_split();
-    let (mut reader, mut replies) =
-        (BufReader::new(reader.take(LONGEST_REQUEST)), Responder { socket: BufWriter::new(writer), last_note: None });
+    let mut reader = BufReader::new(reader.take(MAX_REQUEST_BYTES));
+    let mut replies = Responder { socket: BufWriter::new(writer), last_note: None };
     let mut line = String::new();
     _ = tokio::time::timeout(Duration::from_secs(10), reader.read_line(&mut line)).await;
     let outcome = match serde_json::from_str(&line) {
-        Ok(request) if has_place || matches!(request, Request::Reload | Request::Status) => tokio::select! {
+        Ok(request) if is_within_limit || matches!(request, Request::Reload | Request::Status) => tokio::select! {
             biased;
             outcome = answer(request, &handle, &mut replies) => outcome,
-            // The command has gone.
+            // The client has disconnected.
             _ = reader.read_u8() => return,
         },
         Ok(_) => Err(format!("the daemon is busy with {MAX_CONNECTIONS} other commands")),
         Err(_) => Err("the daemon doesn't know this request; if it is another version, restart it".into()),
     };
-    let last = outcome.map_or_else(ResponseLine::Failed, |()| ResponseLine::Done(replies.last_note.take()));
+    let last = match outcome {
+        Ok(()) => ResponseLine::Done(replies.last_note.take()),
+        Err(reason) => ResponseLine::Failed(reason),
+    };
     _ = replies.send(last).await;
     _ = replies.socket.flush().await;
 }
@@ -136,19 +146,19 @@ async fn answer(request: Request, handle: &DaemonHandle, replies: &mut Responder
         Request::Capture => {
             let subscription = handle.ask(|daemon| Ok(daemon.tap.capture(daemon.gateway.now()))).await?;
             replies.note("capturing; Ctrl-C ends it".into()).await?;
-            pour(&subscription, replies).await.map_err(|why| format!("the capture has ended, since {why}"))
+            forward_lines(&subscription, replies).await.map_err(|why| format!("the capture has ended, since {why}"))
         }
         Request::Outbox => outbox::summarise(handle, replies).await,
         Request::Export(selector) => outbox::export(selector, handle, replies).await,
         Request::Retry(selector) => replies.item(outbox::retry(selector, handle).await?).await,
-        Request::Drop(selector) => replies.item(outbox::give_up(selector, handle).await?).await,
+        Request::Drop(selector) => replies.item(outbox::drop_records(selector, handle).await?).await,
     }
 }
 
 async fn list_devices(query: devices::Query, handle: &DaemonHandle, replies: &mut Responder) -> Answer<()> {
     check_source(handle, query.source.clone()).await?;
     if query.limit.is_some() {
-        let devices::List { devices, has_more } = devices::first(handle, &query).await?;
+        let devices::List { devices, has_more } = devices::top(handle, &query).await?;
         replies.last_note = has_more.then(|| "there are more; see --search, --limit and --all".into());
         return replies.items(devices).await;
     }
@@ -165,51 +175,63 @@ pub(super) fn unknown(what: &str, name: &str, known: &[String]) -> String {
 
 async fn check_source(handle: &DaemonHandle, name: Option<String>) -> Answer<()> {
     let known = handle
-        .ask(|daemon| Ok(Vec::from_iter(daemon.gateway.plan().sources.iter().map(|own| own.name.clone()))))
+        .ask(|daemon| Ok(Vec::from_iter(daemon.gateway.plan().sources.iter().map(|source| source.name.clone()))))
         .await?;
-    name.filter(|name| !known.contains(name)).map_or(Ok(()), |name| Err(unknown("source", &name, &known)))
+    match name {
+        Some(name) if !known.contains(&name) => Err(unknown("source", &name, &known)),
+        _ => Ok(()),
+    }
 }
 
 async fn show_state(rule: String, key: String, handle: &DaemonHandle, replies: &mut Responder) -> Answer<()> {
     let mut next = Some(Bookmark::default());
     while let Some(from) = next {
-        let (rule, key) = (rule.clone(), key.clone());
+        let rule = rule.clone();
+        let key = key.clone();
         let page = handle.ask(move |daemon| {
-            let known = Vec::from_iter(daemon.gateway.plan().rules.iter().map(|own| own.name.clone()));
+            let known = Vec::from_iter(daemon.gateway.plan().rules.iter().map(|spec| spec.name.clone()));
             let (engine, rows) = daemon.gateway.engine()?;
-            let page = known.iter().position(|own| *own == rule).map(|at| engine.state_items(rows, at, &key, from));
-            Ok(page.transpose()?.ok_or_else(|| unknown("rule", &rule, &known)))
+            let Some(index) = known.iter().position(|name| *name == rule) else {
+                return Ok(Err(unknown("rule", &rule, &known)));
+            };
+            Ok(Ok(engine.state_items(rows, index, &key, from)?))
         });
         let page = page.await??;
         replies.items(page.items).await?;
         next = page.next;
-        handle.stand_back().await;
+        handle.yield_to_intake().await;
     }
     Ok(())
 }
 
 async fn tail(filter: Filter, follows: bool, handle: &DaemonHandle, replies: &mut Responder) -> Answer<()> {
     check_source(handle, filter.source.clone()).await?;
-    let begin = handle
-        .ask(move |daemon| Ok((daemon.tap.recent("rejected", &filter), follows.then(|| daemon.tap.tail(filter)))));
-    let (recent, subscription) = begin.await?;
+    // One job does both, so that no record falls between the recent rejections and the subscription.
+    let start = handle.ask(move |daemon| {
+        let recent = daemon.tap.recent("rejected", &filter);
+        let subscription = if follows { Some(daemon.tap.tail(filter)) } else { None };
+        Ok((recent, subscription))
+    });
+    let (recent, subscription) = start.await?;
     replies.items(recent).await?;
     let Some(subscription) = subscription else { return Ok(()) };
     replies.note("following; Ctrl-C ends it".into()).await?;
-    pour(&subscription, replies).await
+    forward_lines(&subscription, replies).await
 }
 
-/// It ends only with an error.
-async fn pour(subscription: &Subscription, replies: &mut Responder) -> Answer<()> {
+/// Sends a subscription's lines to the client. Returns only with an error: the subscription ended, or a write failed.
+async fn forward_lines(subscription: &Subscription, replies: &mut Responder) -> Answer<()> {
     loop {
-        let taken = subscription.take().await;
-        for line in &taken.lines {
+        let batch = subscription.take().await;
+        for line in &batch.lines {
             replies.json(line).await?;
         }
         replies.flush().await?;
-        taken.end.map_or(Ok(()), Err)?;
-        if taken.missed > 0 {
-            replies.note(format!("{} lines were left out, since they were not read in time", taken.missed)).await?;
+        if let Some(reason) = batch.end {
+            return Err(reason.into());
+        }
+        if batch.missed > 0 {
+            replies.note(format!("{} lines were left out, since they were not read in time", batch.missed)).await?;
         }
     }
 }

@@ -17,7 +17,7 @@ fn seconds(span: Span) -> f64 {
 }
 
 impl Exposition {
-    /// By the convention, a name that ends in `_total` is a counter's.
+    /// Writes one metric family. By Prometheus's convention, a name that ends in `_total` is a counter.
     fn family<V: Display>(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, V)>) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         _ = writeln!(self.0, "# HELP tidegate_{name} {help}\n# TYPE tidegate_{name} {kind}");
@@ -36,10 +36,10 @@ impl Exposition {
     }
 }
 
-/// Held readings have no fate yet, and their number falls.
-fn fates((owner, counters): &(String, Counters)) -> impl Iterator<Item = (String, u64)> {
-    let settled = counters.by_disposition().into_iter().filter(|(fate, _)| *fate != "held");
-    settled.map(move |(fate, count)| (format!("{owner},{}", label("fate", fate)), count))
+/// One sample for each disposition. Held readings are left out, since their number can fall and a counter's can't.
+fn dispositions((owner, counters): &(String, Counters)) -> impl Iterator<Item = (String, u64)> {
+    let settled = counters.by_disposition().into_iter().filter(|(name, _)| *name != "held");
+    settled.map(move |(name, count)| (format!("{owner},{}", label("fate", name)), count))
 }
 
 pub(super) fn render(status: &Status) -> String {
@@ -61,26 +61,26 @@ pub(super) fn render(status: &Status) -> String {
     let up = sources.clone().map(|(labels, source)| (labels, u8::from(source.state == ConnectorState::Up)));
     out.family("source_up", "Whether a source is connected, listening or open.", up);
     let sources = Vec::from_iter(sources.filter_map(|(labels, source)| Some((labels, source.readings?))));
-    let of_sources =
+    let per_source =
         |count: fn(&Counters) -> u64| sources.iter().map(move |(labels, counters)| (labels.clone(), count(counters)));
-    let at_sources = sources
+    let source_dispositions = sources
         .iter()
-        .flat_map(fates)
+        .flat_map(dispositions)
         .filter(|(labels, _)| !labels.ends_with("\"late\"") && !labels.ends_with("\"failed\""));
-    out.family("source_readings_total", "What became of a source's readings.", at_sources);
+    out.family("source_readings_total", "What became of a source's readings.", source_dispositions);
     out.family(
         "source_held_readings",
         "Readings that wait for a jump of their clock to be explained.",
-        of_sources(|counters| counters.held),
+        per_source(|counters| counters.held),
     );
     out.family(
         "source_missing_readings",
         "Sequence numbers that have not come.",
-        of_sources(|counters| counters.missing),
+        per_source(|counters| counters.missing),
     );
     let rules =
         Vec::from_iter(status.rules.iter().filter_map(|rule| Some((label("rule", &rule.stage.name), rule.readings?))));
-    out.family("rule_readings_total", "What became of the readings for a rule.", rules.iter().flat_map(fates));
+    out.family("rule_readings_total", "What became of the readings for a rule.", rules.iter().flat_map(dispositions));
 
     out.per_sink(status, "sink_up", "0 if a sink's last attempt failed.", |sink| {
         u8::from(sink.state != ConnectorState::Down)

@@ -1,5 +1,5 @@
-//! Watches the engine for operators: for `tail` and `capture`, and to remember the recent past. It all stays in memory,
-//! and is bounded.
+//! Watches the engine for operators: for `tail` and `capture`, and to remember the recent past. The tap keeps
+//! everything in memory, within bounds.
 
 mod history;
 mod subscription;
@@ -20,26 +20,28 @@ use crate::replay::Recorder;
 pub(crate) use history::History;
 pub(crate) use subscription::Subscription;
 
-/// Events and rejections that are remembered of each kind, and of one sender among them.
-const RECENT: (usize, usize) = (50, 5);
-/// A larger event is not remembered.
-const LARGEST_RECENT: usize = 16 << 10;
+/// How many events are remembered, and how many rejections.
+const MAX_RECENT: usize = 50;
+/// How many of the remembered events, or rejections, may come from one sender.
+const MAX_RECENT_PER_SENDER: usize = 5;
+/// An event or a rejection with more JSON than this is not remembered.
+const MAX_RECENT_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Filter {
     pub source: Option<String>,
     pub device: Option<String>,
-    /// Empty for all.
+    /// The types of record to take. An empty list takes every type.
     pub types: Vec<String>,
 }
 
 impl Filter {
     fn takes_type(&self, kind: &str) -> bool {
-        self.types.is_empty() || self.types.iter().any(|own| own == kind)
+        self.types.is_empty() || self.types.iter().any(|wanted| wanted == kind)
     }
 
     fn takes(&self, kind: &str, (source, device): (Option<&str>, Option<&str>)) -> bool {
-        let fits = |wanted: &Option<String>, own| wanted.is_none() || wanted.as_deref() == own;
+        let fits = |wanted: &Option<String>, actual| wanted.is_none() || wanted.as_deref() == actual;
         self.takes_type(kind) && fits(&self.source, source) && fits(&self.device, device)
     }
 }
@@ -70,8 +72,11 @@ impl Tap {
     }
 
     pub fn capture(&self, now: Moment) -> Arc<Subscription> {
-        let (mut inner, subscription) = (self.0.borrow_mut(), Arc::<Subscription>::default());
-        inner.recorder.prelude(now).into_iter().for_each(|line| _ = subscription.push(line));
+        let mut inner = self.0.borrow_mut();
+        let subscription = Arc::<Subscription>::default();
+        for line in inner.recorder.prelude(now) {
+            subscription.push(line);
+        }
         inner.captures.push(subscription.clone());
         subscription
     }
@@ -83,8 +88,8 @@ impl Tap {
         all.iter().filter(|recent| filter.takes(kind, recent.record.body.sender())).cloned().collect()
     }
 
-    pub fn with_history<T>(&self, look: impl FnOnce(&mut History) -> T) -> Option<T> {
-        self.0.borrow_mut().history.as_mut().map(look)
+    pub fn with_history<T>(&self, access: impl FnOnce(&mut History) -> T) -> Option<T> {
+        self.0.borrow_mut().history.as_mut().map(access)
     }
 }
 
@@ -109,33 +114,47 @@ impl Observer for Tap {
 
     fn record(&self, record: &Record, origin: &Origin) {
         let Inner { tails, recorder, rejections, events, history, .. } = &mut *self.0.borrow_mut();
-        let (kind, sender) = (record.body.kind(), record.body.sender());
+        let kind = record.body.kind();
+        let sender = record.body.sender();
         let json = || record.to_json(origin).ok();
         recorder.note_record();
         for (_, subscription) in tails.iter().filter(|(filter, _)| filter.takes(kind, sender)) {
-            json().map(|line| subscription.push(line));
+            if let Some(line) = json() {
+                subscription.push(line);
+            }
         }
         let recent = match &record.body {
             Body::Rejected(_) => rejections,
             Body::Event(_) => events,
-            Body::Window(window) => return history.iter_mut().for_each(|history| history.add(window, record.at)),
+            Body::Window(window) => {
+                if let Some(history) = history {
+                    history.add(window, record.at);
+                }
+                return;
+            }
             _ => return,
         };
-        if json().is_none_or(|json| json.len() > LARGEST_RECENT) {
+        if json().is_none_or(|json| json.len() > MAX_RECENT_BYTES) {
             return;
         }
-        // One bad device must not push out what is known of the others.
-        let mut own =
-            recent.iter().enumerate().filter(|(_, other)| other.record.body.sender() == sender).map(|(at, _)| at);
-        let oldest_own = own.next().filter(|_| own.count() + 1 >= RECENT.1);
-        oldest_own.or((recent.len() >= RECENT.0).then_some(0)).map(|at| recent.remove(at));
+        // A sender at its limit loses its own oldest entry, so that one bad device can't push out the others' entries.
+        let mut from_sender = recent.iter().enumerate().filter(|(_, entry)| entry.record.body.sender() == sender);
+        if let Some((oldest, _)) = from_sender.next()
+            && 1 + from_sender.count() >= MAX_RECENT_PER_SENDER
+        {
+            recent.remove(oldest);
+        } else if recent.len() >= MAX_RECENT {
+            recent.pop_front();
+        }
         recent.push_back(Publication { origin: origin.clone(), record: record.clone() });
     }
 
-    /// No one configuration would replay both what came before and what comes now.
+    /// Ends the captures, since no single configuration could replay the input from both before and after a reload.
     fn replan(&self, plan: &Plan) {
         let mut inner = self.0.borrow_mut();
-        inner.captures.drain(..).for_each(|subscription| subscription.close("the configuration was reloaded"));
+        for subscription in inner.captures.drain(..) {
+            subscription.close("the configuration was reloaded");
+        }
         inner.recorder.replan(plan);
     }
 

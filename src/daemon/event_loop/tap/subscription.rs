@@ -4,23 +4,23 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::Notify;
 
-/// A line is taken while less than this waits.
-const ROOM: usize = 2 << 20;
+/// A line is accepted while fewer than this many bytes wait.
+const CAPACITY_BYTES: usize = 2 << 20;
 
 #[derive(Default)]
 pub(crate) struct Lines {
     pub lines: Vec<String>,
     bytes: usize,
-    /// So many came after these, and found no room.
+    /// How many lines came after `lines` and were dropped for lack of room.
     pub missed: u64,
-    /// Why no more will come.
+    /// Why the subscription has ended, if it has.
     pub end: Option<&'static str>,
 }
 
 #[derive(Default)]
 pub(crate) struct Subscription {
     waiting: Mutex<Lines>,
-    wake: Notify,
+    changed: Notify,
 }
 
 impl Subscription {
@@ -32,27 +32,28 @@ impl Subscription {
         Arc::strong_count(self) > 1
     }
 
-    /// Says whether there was room.
+    /// Queues a line. Returns false if there was no room for it.
     pub(super) fn push(&self, line: String) -> bool {
         let mut waiting = self.waiting();
-        let has_room = waiting.bytes < ROOM;
+        let has_room = waiting.bytes < CAPACITY_BYTES;
         if has_room {
             waiting.bytes += line.len();
             waiting.lines.push(line);
+        } else {
+            waiting.missed += 1;
         }
-        waiting.missed += u64::from(!has_room);
-        self.wake.notify_one();
+        self.changed.notify_one();
         has_room
     }
 
     pub(super) fn close(&self, why: &'static str) {
         self.waiting().end = Some(why);
-        self.wake.notify_one();
+        self.changed.notify_one();
     }
 
-    /// Waits for something to happen, and takes all that has.
+    /// Waits for a push or a close, and takes everything that is queued.
     pub async fn take(&self) -> Lines {
-        self.wake.notified().await;
+        self.changed.notified().await;
         std::mem::take(&mut self.waiting())
     }
 }
