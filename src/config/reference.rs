@@ -215,7 +215,7 @@ fn schema() -> String {
         let form = |kind: &&str| {
             let mut keys = json!({ "name": { "type": "string" }, "type": { "const": kind.split(' ').next() } });
             for group in groups_of(&sections, kind) {
-                for (key, property) in group.schema["properties"].as_object().unwrap() {
+                for (key, property) in group.schema["properties"].as_object().into_iter().flatten() {
                     keys[key] = property.clone();
                 }
             }

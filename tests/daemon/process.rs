@@ -54,6 +54,9 @@ impl Daemon {
             .env("TMPDIR", self.folder.path())
             .env("NOTIFY_SOCKET", self.path("notify"))
             .env("PATH", self.folder.path());
+        if self.path("zones").exists() {
+            command.env("TZDIR", self.path("zones"));
+        }
         command.stdin(Stdio::null());
         command
     }

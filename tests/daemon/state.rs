@@ -33,7 +33,8 @@ fn sigterm_commits_what_nothing_else_would_have_yet() {
 fn assert_refused_and_untouched(daemon: &Daemon, bytes: &[u8], complaint: &str) {
     fs::write(daemon.path("state/state.redb"), bytes).unwrap();
     let (status, _, error) = daemon.complete(RUN);
-    assert!(status == 1 && error.contains(complaint) && error.contains("move"), "{error}");
+    assert!(status == 1 && error.contains(complaint), "{error}");
+    assert_eq!(error.contains("move it away"), complaint == "is damaged", "{error}");
     assert!(fs::read(daemon.path("state/state.redb")).unwrap() == bytes, "the file was changed: {error}");
 }
 
@@ -63,13 +64,50 @@ fn a_file_from_a_newer_version_is_refused_and_left_as_it_is() {
     transaction
         .open_table(redb::TableDefinition::<&[u8], u64>::new("meta"))
         .unwrap()
-        .insert(&b"format"[..], 2)
+        .insert(&b"format"[..], tidegate::storage::schema::FORMAT + 1)
         .unwrap();
     transaction.commit().unwrap();
     let after_a_crash = fs::read(daemon.path("state/state.redb")).unwrap();
     drop(database);
     for bytes in [fs::read(daemon.path("state/state.redb")).unwrap(), after_a_crash] {
         assert_refused_and_untouched(&daemon, &bytes, "from a newer tidegate");
+    }
+}
+
+#[test]
+fn another_program_s_database_is_refused_and_left_as_it_is() {
+    let daemon = Daemon::prepare(LISTENER);
+    fs::create_dir(daemon.path("state")).unwrap();
+    drop(redb::Database::create(daemon.path("other.redb")).unwrap());
+    assert_refused_and_untouched(&daemon, &fs::read(daemon.path("other.redb")).unwrap(), "not one of tidegate's");
+}
+
+/// Makes the system's time zones just this one, which is five hours behind UTC.
+fn install_only_zone(daemon: &Daemon, name: &str) {
+    let counts = [0_u32, 0, 0, 0, 1, 4].map(u32::to_be_bytes).concat();
+    let tzif = [&b"TZif"[..], &[0; 16], &counts, &(-5 * 3600_i32).to_be_bytes(), b"\0\0EST\0"].concat();
+    let path = daemon.path("zones").join(name);
+    _ = fs::remove_dir_all(daemon.path("zones"));
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, tzif).unwrap();
+}
+
+#[test]
+fn a_zone_that_the_system_has_lost_does_not_lock_the_state_out() {
+    let days_in = |zone: &str| format!("{LISTENER}{}zone = \"{zone}\"\n", WINDOW.replace("100ms", "1d"));
+    // The program's own zones have the first, and lack the second.
+    for lost in ["US/Eastern", "Plant/Floor"] {
+        let mut daemon = Daemon::prepare(&days_in(lost));
+        install_only_zone(&daemon, lost);
+        daemon.start();
+        let (mut device, _) = Peer::device(&daemon.listener(), 4, "d", true, 0);
+        device.publish_acknowledged(QOS_1, 1, "a", "7");
+        daemon.stop(Signal::TERM);
+
+        install_only_zone(&daemon, "America/New_York");
+        daemon.configure(&days_in("America/New_York"));
+        daemon.start();
+        daemon.expect_total(1, 7.0);
     }
 }
 

@@ -21,6 +21,7 @@ mod recipes;
 mod scripts;
 mod sequences;
 mod silence;
+mod values;
 mod windows;
 
 /// Property tests are seeded, so a failure repeats.

@@ -184,7 +184,6 @@ fn a_script_is_held_to_its_limits() {
         ("for i in 0..2000 { send_after(\"1h\", address(), i); }", "1024 delayed"),
         ("emit(#{ x: 1 / 0 })", "division by zero"),
         ("value(\"f\").set(Fn(\"emit\"))", "can be stored"),
-        ("value(\"f\").set(#{ \"$serde_json::private::RawValue\": 1 })", "reserved"),
         ("emit(5)", "an object"),
         ("set_timer(\"t\", \"soon\")", "no duration"),
         ("send(address(\"nowhere\", 1), 1)", "no script called"),

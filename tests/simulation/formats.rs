@@ -107,12 +107,64 @@ fn format_1_carries_on_with_its_windows_holds_timers_script_state_and_backlog() 
     assert_eq!(events(records), ["a offline", "b offline"]);
 }
 
-#[test]
-fn format_1_goes_on_to_the_same_records_as_under_the_program_that_wrote_it() {
-    let mut site = Site::at_the_cut();
-    site.restart_on(unpack(&format!("{}/state.redb.gz", site::FOLDER)));
+fn parse_lines(lines: &[u8]) -> Vec<Value> {
+    serde_json::Deserializer::from_slice(lines).into_iter().map(Result::unwrap).collect()
+}
+
+/// Runs the site to its end, and expects the records that the program of format 1 sent from the same state.
+fn assert_ends_as_released(mut site: Site) {
     site.finish();
     for (upstream, sink) in site.world.upstreams.iter().zip(["cloud", "strict"]) {
-        assert!(upstream.lines() == unpack(&format!("{}/{sink}.jsonl.gz", site::FOLDER)));
+        let released = parse_lines(&unpack(&format!("{}/{sink}.jsonl.gz", site::FOLDER)));
+        let sent = parse_lines(&upstream.lines());
+        for (sent, released) in sent.iter().zip(&released) {
+            assert_eq!(sent, released);
+        }
+        assert_eq!(sent.len(), released.len());
+    }
+}
+
+fn site_on_format_1() -> Site {
+    let mut site = Site::at_the_cut();
+    site.restart_on(unpack(&format!("{}/state.redb.gz", site::FOLDER)));
+    site
+}
+
+#[test]
+fn format_1_goes_on_to_the_same_records_as_under_the_program_that_wrote_it() {
+    assert_ends_as_released(site_on_format_1());
+}
+
+/// Starts on the file of format 1, and has the fault strike after so many calls to the disk. Absent if the start is over by then.
+fn interrupt_migration(fault: Fault, calls: u32) -> Option<Site> {
+    let mut site = site_on_format_1();
+    site.world.medium.state().coming = Some((calls, fault));
+    site.world.poll().unwrap();
+
+    let mut medium = site.world.medium.state();
+    if medium.coming.take().is_some() {
+        return None;
+    }
+    medium.is_full = false;
+    // The disk loses its cache, but the boot stays the same, so that the records can be compared.
+    medium.revive();
+    drop(medium);
+    site.world.crash(Fault::Kill, Span::ZERO);
+    Some(site)
+}
+
+#[test]
+fn a_migration_that_is_interrupted_anywhere_loses_nothing() {
+    const FAULTS: [Fault; 4] = [Fault::PowerCut, Fault::Full, Fault::Kill, Fault::Error];
+    let mut site = site_on_format_1();
+    site.world.medium.state().coming = Some((u32::MAX, Fault::Kill));
+    site.world.poll().unwrap();
+    let all_calls = u32::MAX - site.world.medium.state().coming.unwrap().0;
+
+    let runs = std::env::var("INTERRUPTIONS").map_or(24, |runs| runs.parse().unwrap());
+    for (run, fault) in (0..runs).zip(FAULTS.into_iter().cycle()) {
+        let calls = all_calls * run / runs;
+        println!("{fault:?} after {calls} of {all_calls} calls");
+        assert_ends_as_released(interrupt_migration(fault, calls).unwrap());
     }
 }

@@ -67,14 +67,14 @@ fn a_dead_sink_holds_up_no_other() {
 #[test]
 fn a_full_outbox_warns_then_pauses_intake_and_counts_what_cannot_be_paused() {
     let mut world = world(&[A], SMALL);
-    (0..8).for_each(|_| world.round(10));
+    (0..16).for_each(|_| world.round(10));
     assert!(!world.senders[0].is_done());
     world.print("5\n6\n7");
     world.drain(0);
     world.print("00\n8\n");
     let records = world.drain(0).to_vec();
     assert_eq!(events(&records)[..3], ["outbox outbox_filling", "outbox outbox_full", "outbox outbox_drained"]);
-    assert_eq!((total(&records, "w", "n"), world.gateway.counters().unwrap().rejected), ((81, 88.0), 3));
+    assert_eq!((total(&records, "w", "n"), world.gateway.counters().unwrap().rejected), ((161, 168.0), 3));
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn a_pause_never_makes_a_reading_of_a_piece_of_a_line() {
     let mut world = world(&[A], SMALL);
     world.round(1);
     world.print("12");
-    (0..8).for_each(|_| world.round(10));
+    (0..16).for_each(|_| world.round(10));
     world.print("34\n5");
     world.connect_sink(0, true).unwrap();
     world.run_for(Span::SECOND).unwrap();
@@ -91,7 +91,7 @@ fn a_pause_never_makes_a_reading_of_a_piece_of_a_line() {
         world.run_for(Span::seconds(11)).unwrap();
     }
     let found = total(world.drain(0), "w", "n");
-    assert_eq!((found, world.gateway.counters().unwrap().rejected), ((82, 1081.0), 2));
+    assert_eq!((found, world.gateway.counters().unwrap().rejected), ((162, 1161.0), 2));
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn what_a_replaced_connection_had_sent_at_qos_0_counts() {
 fn a_sink_may_drop_its_oldest_records_instead_and_says_how_many() {
     let mut world = world(&["name = \"a\"\nwhen_full = \"drop_oldest\"", B], SMALL);
     world.connect_sink(1, true).unwrap();
-    (0..30).for_each(|_| world.round(10));
+    (0..60).for_each(|_| world.round(10));
     assert!(world.senders[0].is_done());
     let (kept, all) = (world.drain(0).to_vec(), world.drain(1).to_vec());
     let dropped: i64 = kept
@@ -130,8 +130,8 @@ fn a_sink_may_drop_its_oldest_records_instead_and_says_how_many() {
         .filter(|record| record["data"]["state"] == "records_dropped")
         .map(|event| int(&event["data"]["records"]))
         .sum();
-    assert!(dropped > 200 && all.ends_with(&kept));
-    assert_eq!((kept.len() as i64 + dropped, total(&all, "w", "n").0), (all.len() as i64, 300));
+    assert!(dropped > 400 && all.ends_with(&kept));
+    assert_eq!((kept.len() as i64 + dropped, total(&all, "w", "n").0), (all.len() as i64, 600));
 }
 
 #[test]

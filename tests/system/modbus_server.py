@@ -18,7 +18,7 @@ def unit(number):
         *words("h", -215),
         *words("i", -70_000),
         *words("f", 230.1)[::-1],
-        *words("Q", 2**40 + 1),
+        *words("Q", 2**63 + 1),
         0xFFFF,
     ]
     tables = {"hr": holding, "ir": words("d", 0.1) + words("q", -5), "co": [False] * 9 + [True], "di": [True, False]}

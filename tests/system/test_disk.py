@@ -1,9 +1,11 @@
 """Power cuts on a loop device, and file systems that fill up. These mount, so they need root."""
 
+import gzip
 import json
 import random
 import subprocess
 import time
+from pathlib import Path
 
 from kit import WINDOW, SystemTest, listener, until, unused_port
 
@@ -83,6 +85,21 @@ class Disk(SystemTest):
         daemon.logged("listens on")
         self.device(self.port).publish("d", 3)
         self.assert_total(daemon, 1, 3)
+
+    def test_a_full_disk_only_delays_a_migration(self):
+        self.mount("-t", "tmpfs", "-o", "size=16m", "tmpfs")
+        fixture, state = Path(__file__).parents[1] / "simulation/format-1-site", self.mounted / "state"
+        state.mkdir()
+        (state / "state.redb").write_bytes(gzip.decompress((fixture / "state.redb.gz").read_bytes()))
+        self.configure(listener(self.port) + '[[sink]]\nname = "cloud"\ntype = "stdout"\n', state=state)
+        filler, daemon = self.fill(), self.daemon(ready="the disk is full")
+        filler.unlink()
+        daemon.logged("listens on")
+        released = map(json.loads, gzip.decompress((fixture / "cloud.jsonl.gz").read_bytes()).splitlines())
+        # The gateway's clock was right for these, so no correction changes them.
+        waiting = [record for record in released if 1767225630000 < record["at"] < 1767225670000]
+        self.assertGreater(len(waiting), 100)
+        until("the backlog", lambda: all(record in daemon.records() for record in waiting))
 
     def test_a_backlog_that_fills_the_disk_drains_and_makes_room(self):
         self.mount("-t", "tmpfs", "-o", "size=8m", "tmpfs")

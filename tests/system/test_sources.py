@@ -40,7 +40,7 @@ VALUES = {
     "temp": -20.5,
     "net": -70_000,
     "volts": 230.1,
-    "total": 2**40 + 1,
+    "total": 2**63 + 1,
     "fine": 0.1,
     "debt": -5,
     "pump": 1,
