@@ -1,4 +1,4 @@
-//! Where the readings went, as the status and a replay show it.
+//! The counts of what became of readings, as the status and a replay show them.
 
 use std::fmt;
 
@@ -6,26 +6,27 @@ use serde::{Deserialize, Serialize};
 
 use super::schema::{StoredCounters, StoredDeviceCounters};
 
-/// For a source or a rule, a reading is in just one of these. In the total, a rule's verdict counts beside `accepted`.
+/// For a source or a rule, each reading is in exactly one counter. In the total, a reading that a rule finds late,
+/// rejects or fails on is counted as `accepted` too.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
-    /// Given a time and handed to the rules, or counted by the rule.
+    /// Readings that were given a time and handed to the rules, or that the rule counted.
     pub accepted: u64,
-    /// Waiting now for a jump of their clock to be explained.
+    /// Readings that are waiting for a jump of their device's clock to be explained.
     pub held: u64,
-    /// Their stamps were glitches.
+    /// Readings whose timestamps were glitches.
     pub outliers: u64,
     /// Payloads and readings that could not be taken.
     pub rejected: u64,
-    /// Dropped by their sequence number.
+    /// Readings that their sequence numbers showed to be duplicates.
     pub repeated: u64,
-    /// Sequence numbers that never came. These are no readings.
+    /// Sequence numbers that never arrived. They don't count as readings.
     pub missing: u64,
     /// Retained or excluded messages.
     pub ignored: u64,
-    /// They came after their window had been deleted.
+    /// Readings that came after their window had been deleted.
     pub late: u64,
-    /// Left out by a `where`, or without any field that a window takes.
+    /// Readings that a `where` left out, or that have no field that a window takes.
     pub filtered: u64,
     /// Calls of functions that failed, and so had no effect.
     pub failed: u64,
@@ -34,16 +35,16 @@ pub struct Counters {
 /// A device's readings that some rule did not count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeviceCounters {
-    /// They came after a window had been deleted.
+    /// Readings that came after a window had been deleted.
     pub late: u32,
-    /// Their stamps were glitches.
+    /// Readings whose timestamps were glitches.
     pub outliers: u32,
-    /// A source or a rule could not take them, or a call failed on them.
+    /// Readings that a source or a rule could not take, or on which a call failed.
     pub rejected: u32,
 }
 
 impl Counters {
-    /// The name and count of each thing that can become of a reading.
+    /// The name and count of each disposition of a reading.
     pub fn by_disposition(&self) -> [(&'static str, u64); 9] {
         [
             ("accepted", self.accepted),
@@ -67,9 +68,14 @@ impl Counters {
 impl fmt::Display for Counters {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const ALWAYS_SHOWN: usize = 4;
-        let counts = self.by_disposition().into_iter().chain([("missing", self.missing)]).enumerate();
-        let shown = counts.filter(|(index, (_, count))| *index < ALWAYS_SHOWN || *count > 0);
-        f.write_str(&Vec::from_iter(shown.map(|(_, (name, count))| format!("{count} {name}"))).join(", "))
+        let counts = self.by_disposition().into_iter().chain([("missing", self.missing)]);
+        let mut shown = Vec::new();
+        for (index, (name, count)) in counts.enumerate() {
+            if index < ALWAYS_SHOWN || count > 0 {
+                shown.push(format!("{count} {name}"));
+            }
+        }
+        f.write_str(&shown.join(", "))
     }
 }
 

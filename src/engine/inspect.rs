@@ -1,4 +1,4 @@
-//! What an operator can see of the engine. Looking changes nothing, not even what is cached.
+//! Read-only views of the engine's state. Inspection changes nothing, not even the cache.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -13,7 +13,7 @@ use super::{Engine, EngineState};
 use crate::model::time::{EventTime, Mono, NEVER_SET, Span, Wall};
 use crate::storage::{Key, Peek, Result, Rows, Space};
 
-/// The rows that one page looks at.
+/// How many keys one page scans.
 const PAGE: usize = 256;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,9 +22,9 @@ pub struct DeviceView {
     pub device: String,
     pub heard: Wall,
     pub time_from: Option<TimeFrom>,
-    /// Its clock less the gateway's. An uptime counter has none.
+    /// The device's clock minus the gateway's. An uptime counter has no skew.
     pub skew_ms: Option<Span>,
-    /// What its clock gains.
+    /// How fast the device's clock gains on the gateway's.
     pub drift_ppm: Option<f64>,
     pub watermark: Option<EventTime>,
     pub epoch: i64,
@@ -34,14 +34,14 @@ pub struct DeviceView {
     pub labels: std::collections::BTreeMap<String, String>,
 }
 
-/// Where a device's readings have their times from.
+/// Where the times of a device's readings come from.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TimeFrom {
     Own,
     Corrected,
     Arrival,
-    /// Their arrival, since its stamps are no dates.
+    /// The arrival time, because the device's timestamps are not dates.
     NeverSet,
 }
 
@@ -49,7 +49,7 @@ pub enum TimeFrom {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum StateItem {
-    /// It comes before all else of its key.
+    /// The heading for a key. The key's other items follow it.
     Key {
         source: Option<String>,
         key: String,
@@ -77,21 +77,21 @@ pub enum StateItem {
     },
 }
 
-/// Some of a long list, and where the rest begins.
+/// A part of a long list, and where the next part begins.
 pub struct Page<T, Next = Key> {
     pub items: Vec<T>,
     pub next: Option<Next>,
 }
 
-/// Where a listing of holdings has got to.
+/// The position in a listing of state items.
 #[derive(Clone, Default)]
 pub struct Bookmark {
-    /// Counts the sources that have the key.
+    /// The index of the source being listed, since several sources may have a device of one name.
     owner: usize,
     within: Option<Key>,
 }
 
-fn shown(time: EventTime) -> Option<EventTime> {
+fn if_plausible(time: EventTime) -> Option<EventTime> {
     EventTime::PLAUSIBLE.contains(&time).then_some(time)
 }
 
@@ -100,36 +100,37 @@ impl Engine {
         self.state.meta.counters.total.into()
     }
 
-    /// In the order of the plan.
+    /// Each source's counters, in the order of the plan.
     pub fn source_counters(&self) -> Vec<Counters> {
         let EngineState { catalog, meta, .. } = &self.state;
         let sources = catalog.planned.iter().filter_map(|id| catalog.source(*id).ok());
         sources.map(|source| meta.counters.of_source(source).into()).collect()
     }
 
-    /// In the order of the plan. A rule with `from` counts the records that it is given.
+    /// Each rule's counters, in the order of the plan. A rule with `from` counts the records that it is given.
     pub fn rule_counters(&self) -> Vec<Counters> {
         let EngineState { catalog, meta, .. } = &self.state;
         let with_held = |rule: &Rule| {
-            let sink_queues = |source: &&Source| rule.spec.from.is_none() && source.rules.contains(&rule.index);
+            let feeds_rule = |source: &&Source| rule.spec.from.is_none() && source.rules.contains(&rule.index);
             let held =
-                catalog.sources.iter().filter(sink_queues).map(|source| meta.counters.of_source(source).held).sum();
+                catalog.sources.iter().filter(feeds_rule).map(|source| meta.counters.of_source(source).held).sum();
             Counters { held, ..meta.counters.of_rule(rule).into() }
         };
         catalog.rules.iter().filter(|rule| !rule.retired).map(with_held).collect()
     }
 
-    /// Devices in the order of their sources and names. `is_wanted` is given both.
+    /// A page of devices, ordered by source and name. `is_wanted` gets the names of the source and the device.
     pub fn devices(
         &self,
         rows: &dyn Rows,
         from: Option<Key>,
         is_wanted: impl Fn(&str, &str) -> bool,
     ) -> Result<Page<DeviceView>> {
-        let (all, mut items) = (Key::new(Space::Keyed), Vec::new());
-        let mut from = from.unwrap_or(all.clone().id(1));
+        let prefix = Key::new(Space::Keyed);
+        let mut items = Vec::new();
+        let mut from = from.unwrap_or(prefix.clone().id(1));
         for _ in 0..PAGE {
-            let Some(key) = rows.first_from(&all, &from)? else { return Ok(Page { items, next: None }) };
+            let Some(key) = rows.first_from(&prefix, &from)? else { return Ok(Page { items, next: None }) };
             let (owner, _) = Owner::of(&key)?;
             from = owner.prefix().end();
             let Some(source) = owner.source.map(|id| self.state.catalog.source(id)).transpose()? else { continue };
@@ -140,7 +141,7 @@ impl Engine {
         Ok(Page { items, next: Some(from) })
     }
 
-    /// Several sources may have a device of this name.
+    /// The devices with this name, at most one for each source.
     pub fn devices_named(&self, rows: &dyn Rows, name: &str) -> Result<Vec<DeviceView>> {
         self.state
             .catalog
@@ -150,7 +151,7 @@ impl Engine {
             .collect()
     }
 
-    /// What a rule has at a key. `rule` is its place in the plan.
+    /// A page of a rule's state at a key. `rule` is the rule's index in the plan.
     pub fn state_items(
         &self,
         rows: &dyn Rows,
@@ -158,17 +159,21 @@ impl Engine {
         name: &str,
         from: Bookmark,
     ) -> Result<Page<StateItem, Bookmark>> {
-        let (state, mut items) = (&self.state, Vec::new());
-        let found = state.catalog.rules.get(rule).and_then(|rule| {
-            let source = match rule.spec.is_per_device() {
-                true => Some(state.catalog.sources.get(from.owner)?),
-                false => (from.owner == 0).then_some(None)?,
-            };
-            Some((rule, source))
-        });
-        let Some((rule, source)) = found else { return Ok(Page { items, next: None }) };
-        let (peek, owner) = (Peek { cache: &state.cache, rows }, Owner { source: source.map(|own| own.id), name });
-        let (address, next_owner) = (owner.instance(rule.id), Bookmark { owner: from.owner + 1, within: None });
+        let state = &self.state;
+        let mut items = Vec::new();
+        let Some(rule) = state.catalog.rules.get(rule) else { return Ok(Page { items, next: None }) };
+        let source = if rule.spec.is_per_device() {
+            let Some(source) = state.catalog.sources.get(from.owner) else { return Ok(Page { items, next: None }) };
+            Some(source)
+        } else if from.owner == 0 {
+            None
+        } else {
+            return Ok(Page { items, next: None });
+        };
+        let peek = Peek { cache: &state.cache, rows };
+        let owner = Owner { source: source.map(|source| source.id), name };
+        let address = owner.instance(rule.id);
+        let next_owner = Bookmark { owner: from.owner + 1, within: None };
         let prefix = address.part(RowPart::State);
         if from.within.is_none() {
             let watermark = match source {
@@ -176,14 +181,14 @@ impl Engine {
                 None => peek.read(&address.part(RowPart::Group), |group: &Group| group.watermark)?,
             };
             let timers = peek.read(&address, |instance: &Instance| instance.timers().to_vec())?;
-            if timers.is_none() && (watermark.is_none() || source.is_some_and(|own| !own.rules.contains(&rule.index))) {
+            let is_other_source = source.is_some_and(|source| !source.rules.contains(&rule.index));
+            if timers.is_none() && (watermark.is_none() || is_other_source) {
                 return Ok(Page { items, next: Some(next_owner) });
             }
             let source = source.map(|source| source.name.clone());
-            items.push(StateItem::Key { source, key: name.into(), watermark: watermark.and_then(shown) });
-            for OpenWindow { bounds: (start, end), readings, fields } in
-                rule.operator.open_windows(&peek, &prefix, watermark.unwrap_or(EventTime::MIN))?
-            {
+            items.push(StateItem::Key { source, key: name.into(), watermark: watermark.and_then(if_plausible) });
+            let windows = rule.operator.open_windows(&peek, &prefix, watermark.unwrap_or(EventTime::MIN))?;
+            for OpenWindow { bounds: (start, end), readings, fields } in windows {
                 items.push(StateItem::Window { start, end, readings, fields: fields.to_json() });
             }
             items.extend(timers.into_iter().flatten().map(|timer| state.timer(timer)));
@@ -193,14 +198,15 @@ impl Engine {
             let key = rows.first_from(&prefix, &within)?.filter(|_| rule.spec.kind.is_function());
             let Some(key) = key else { return Ok(Page { items, next: Some(next_owner) }) };
             let (kind, name, entry_key) = entries::name_of(key.after(&prefix))?;
-            let entry = peek.read(&key, |stored: &EntryRow| stored.0.clone())?;
-            items.extend(entry.map(|entry| StateItem::State {
-                kind: kind.into(),
-                name: name.into(),
-                key: entry_key,
-                value: entry.value,
-                expires: entry.expires.map(|at| state.wall_at(at)),
-            }));
+            if let Some(entry) = peek.read(&key, |stored: &EntryRow| stored.0.clone())? {
+                items.push(StateItem::State {
+                    kind: kind.into(),
+                    name: name.into(),
+                    key: entry_key,
+                    value: entry.value,
+                    expires: entry.expires.map(|expiry| state.wall_at(expiry)),
+                });
+            }
             within = key.successor();
         }
         Ok(Page { items, next: Some(Bookmark { owner: from.owner, within: Some(within) }) })
@@ -217,25 +223,26 @@ impl EngineState {
             Due::Event(time) => ("watermark", time),
             Due::Projected(time) => ("idle", time),
             Due::Either(time) => ("watermark_or_idle", time),
-            Due::Gateway(at) => ("gateway", self.wall_at(at).as_event_time()),
+            Due::Gateway(time) => ("gateway", self.wall_at(time).as_event_time()),
         };
         StateItem::Timer { name: name.into(), clock: clock.into(), due }
     }
 
     fn device(&self, rows: &dyn Rows, source: &Source, name: &str) -> Result<Option<DeviceView>> {
-        let (key, clock) = (Owner { source: Some(source.id), name }.device(), &self.meta.clock);
+        let key = Owner { source: Some(source.id), name }.device();
+        let clock = &self.meta.clock;
         let skew = |device: &Device| device.clock.skew(device.heard, clock.lead()).filter(|_| !device.counts_uptime);
-        // Such stamps are not even read, so the skew is that from before them.
-        let is_unread = |device: &Device| {
-            let has_cause = device.counts_uptime
+        // Stamps that are not dates never reach the device's clock, so any skew is left over from earlier stamps.
+        let is_never_set = |device: &Device| {
+            let is_corrected = device.counts_uptime
                 || source.clock_of(name).corrected
                 || skew(device).is_some_and(|skew| skew < -NEVER_SET);
-            matches!(device.basis, Some(Basis::Moved(_))) && !has_cause
+            matches!(device.basis, Some(Basis::Moved(_))) && !is_corrected
         };
         let time_from = |device: &Device| {
             device.basis.map(|basis| match basis {
                 Basis::Own => TimeFrom::Own,
-                Basis::Moved(_) if is_unread(device) => TimeFrom::NeverSet,
+                Basis::Moved(_) if is_never_set(device) => TimeFrom::NeverSet,
                 Basis::Moved(_) => TimeFrom::Corrected,
                 Basis::Arrival(_) => TimeFrom::Arrival,
             })
@@ -245,9 +252,9 @@ impl EngineState {
             device: name.into(),
             heard: self.wall_at(device.heard),
             time_from: time_from(device),
-            skew_ms: skew(device).filter(|_| !is_unread(device)),
+            skew_ms: skew(device).filter(|_| !is_never_set(device)),
             drift_ppm: device.clock.drift().map(|drift| (f64::from(drift) * 1e6).round()),
-            watermark: shown(device.watermark_now(clock)),
+            watermark: if_plausible(device.watermark_now(clock)),
             epoch: device.epoch,
             held: device.held.end - device.held.start,
             counters: device.counters.into(),

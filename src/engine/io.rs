@@ -6,7 +6,7 @@ use crate::model::record::{Record, Unsynced, UnsyncedPeriod};
 use crate::model::time::Span;
 use crate::model::value::Value;
 
-/// Something that happened. A `source` is a place in the plan's list of sources.
+/// An input to the engine. A `source` is an index into the plan's list of sources.
 #[derive(Clone, Debug)]
 pub enum Input<'a> {
     /// The first input of every run. `boot` tells a restart from a reboot.
@@ -30,7 +30,7 @@ pub enum Input<'a> {
         peer: &'a str,
         bytes: &'a [u8],
     },
-    /// Something that the source could not pass on, and that is counted as `count` rejected readings.
+    /// Input that the source could not pass on. It is counted as `count` rejected readings.
     Refused {
         source: usize,
         topic: Option<&'a str>,
@@ -54,7 +54,7 @@ pub enum Input<'a> {
         source: usize,
         peer: &'a str,
     },
-    /// A message from outside, as a sink's reply is.
+    /// A message to a function from outside the engine, such as a sink's reply.
     FunctionMessage {
         from: Address,
         to: Address,
@@ -77,8 +77,8 @@ pub enum Input<'a> {
 
 #[derive(Debug)]
 pub enum Output {
-    /// With what it takes to move the record, if the gateway's clock was not set.
+    /// A record, and what is needed to correct its times later if the gateway's clock was unsynchronised.
     Record(Box<Record>, Option<Unsynced>),
-    /// The gateway's clock was set. In each of these stretches of doubt, it had been behind by so much.
+    /// The gateway's clock was set. Each pair is an unsynchronised period, and how far behind the clock was during it.
     ClockSet(Vec<(UnsyncedPeriod, Span)>),
 }

@@ -1,7 +1,7 @@
 //! The engine: one ordered stream of inputs in, records and changed rows out.
 //!
-//! It opens no socket or file and reads no clock. Each input comes with its time, and timers run at their own
-//! deadlines before any later input. So the results depend on the inputs alone, and not on when the caller wakes up,
+//! The engine opens no socket or file and reads no clock. Each input comes with its time, and timers run at their own
+//! deadlines before any later input. So the results depend only on the inputs, and not on when the caller wakes up,
 //! commits or restarts.
 
 mod catalog;
@@ -33,7 +33,7 @@ pub use counters::{Counters, DeviceCounters};
 pub use inspect::{Bookmark, DeviceView, Page, StateItem, TimeFrom};
 pub use io::{Input, Output};
 
-/// One call of [`Engine::work`] ends after so many timers or keys, or once so many records wait to be taken.
+/// One call of [`Engine::work`] ends after this many timers or keys, or once this many records wait to be taken.
 const BUDGET: usize = 256;
 
 #[derive(Clone, Debug)]
@@ -51,13 +51,14 @@ impl Default for Options {
     }
 }
 
-/// After an error it is in no defined state: open another on the committed rows.
+/// Runs a plan's rules on a stream of inputs. After an error, the engine's state is undefined: open a new engine on the
+/// committed rows.
 pub struct Engine {
     decoders: Vec<Decoder>,
     state: EngineState,
 }
 
-/// All of the engine but its decoders, which call into it.
+/// The engine without its decoders, so that a decoder's callback can borrow the rest.
 struct EngineState {
     catalog: Catalog,
     options: Options,
@@ -70,7 +71,7 @@ struct EngineState {
 }
 
 impl Engine {
-    /// Carries on from whatever `rows` hold, under this plan.
+    /// Opens an engine on the state in `rows`, under this plan.
     pub fn open(plan: &Plan, rows: &mut dyn Rows, options: Options) -> Result<Engine> {
         let catalog = Catalog::open(plan, rows, |spec| rule::compile(spec, plan))?;
         let mut meta: EngineMeta = rows.load(&Key::new(Space::EngineMeta))?.unwrap_or_default();
@@ -91,19 +92,22 @@ impl Engine {
         })
     }
 
-    /// Carries on under another plan. `kept` has, for each of its sources, the old place of one whose streams go on.
+    /// Switches to another plan. For each of the plan's sources, `kept` has the index of the old source whose streams
+    /// it continues, if any.
     pub fn replan(&mut self, plan: &Plan, rows: &mut dyn Rows, kept: &[Option<usize>]) -> Result<()> {
         self.flush(rows)?;
         let mut old = std::mem::replace(self, Engine::open(plan, rows, self.state.options.clone())?);
-        for (decoder, place) in self.decoders.iter_mut().zip(kept) {
-            place.and_then(|at| old.decoders.get_mut(at)).into_iter().for_each(|old| decoder.take_streams_of(old));
+        for (decoder, old_index) in self.decoders.iter_mut().zip(kept) {
+            if let Some(old_decoder) = old_index.and_then(|index| old.decoders.get_mut(index)) {
+                decoder.take_streams_of(old_decoder);
+            }
         }
         let mut runtime = self.state.runtime(rows);
         runtime.review_sources()?;
         runtime.await_expected()
     }
 
-    /// Those that the plan no longer has, and that have yet to send what they hold.
+    /// The names of the rules that were removed from the plan, and have yet to send what they hold.
     pub(crate) fn removed_rules(&self) -> Vec<&str> {
         let rules = &self.state.catalog.rules;
         let is_planned = |name: &&str| rules.iter().any(|rule| !rule.retired && rule.spec.name == *name);
@@ -114,15 +118,17 @@ impl Engine {
         self.state.options.reports_readings = is_wanted;
     }
 
-    /// A number for a record that the engine doesn't make.
+    /// Reserves a sequence number for a record that the engine doesn't make.
     pub fn take_sequence(&mut self) -> u64 {
         let meta = &mut self.state.meta;
-        (meta.last_record, meta.changed) = (meta.last_record + 1, true);
+        meta.last_record += 1;
+        meta.changed = true;
         meta.last_record
     }
 
-    /// Does a bounded amount of what is due by `now`, and says whether more is. [`handle`](Self::handle) does all of
-    /// it first anyway; a caller that takes the output and commits in between keeps its memory bounded.
+    /// Does a bounded amount of the work that is due by `now`, and returns whether more may be due.
+    /// [`handle`](Self::handle) does all due work first anyway, but a caller that takes the output and commits between
+    /// calls of `work` keeps its memory bounded.
     pub fn work(&mut self, rows: &mut dyn Rows, now: Moment) -> Result<bool> {
         let state = &mut self.state;
         if state.sweep.is_none() && state.meta.has_stepped {
@@ -132,7 +138,8 @@ impl Engine {
             state.sweep = Some(Sweep::new(SweepKind::Reschedule));
         }
         if state.sweep.is_some() {
-            return state.sweep(rows).map(|()| true);
+            state.sweep(rows)?;
+            return Ok(true);
         }
         let now = state.meta.clock.carried(now.mono);
         for _ in 0..BUDGET {
@@ -141,7 +148,7 @@ impl Engine {
             let mut runtime = state.runtime(rows);
             runtime.wake_up(&address, deadline)?;
             runtime.deliver_messages(None)?;
-            if state.has_made_enough() {
+            if state.is_output_full() {
                 break;
             }
         }
@@ -188,7 +195,10 @@ impl Engine {
                 decoder.end_streams(arrival, &mut |decoded| runtime.decoded(source, None, decoded))?;
                 runtime.set_source(source, matches!(input, Input::SourceUp { .. }))?;
             }
-            Input::Gap { source, peer } => state.at_source(rows, decoders, source)?.2.skip_frame(peer),
+            Input::Gap { source, peer } => {
+                let (_, _, decoder) = state.at_source(rows, decoders, source)?;
+                decoder.skip_frame(peer);
+            }
             Input::HangUp { source, peer } => {
                 let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
                 decoder.end_stream(peer, arrival, &mut |decoded| runtime.decoded(source, None, decoded))?;
@@ -199,7 +209,7 @@ impl Engine {
             }
             Input::Paused(paused) => state.runtime(rows).set_paused(paused),
             Input::Announcement { key, data } => state.runtime(rows).announce(key, data),
-            Input::Health(data) => state.runtime(rows).emit_own(Body::Health, "health", data),
+            Input::Health(data) => state.runtime(rows).emit_gateway_record(Body::Health, "health", data),
             Input::End => {
                 for source in 0..decoders.len() {
                     let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
@@ -211,7 +221,7 @@ impl Engine {
         Ok(())
     }
 
-    /// When it next wants a call, on the machine's monotonic clock.
+    /// When the engine next has work to do, on the machine's monotonic clock.
     pub fn next_call(&self) -> Option<Mono> {
         let EngineState { meta, timer_index, sweep, catalog, .. } = &self.state;
         let due = if sweep.is_some() || meta.has_stepped || catalog.needs_rescheduling() {
@@ -222,7 +232,7 @@ impl Engine {
         due.map(|due| meta.clock.on_machine(due))
     }
 
-    /// What has been made since the last call. A record may leave the gateway only once a later flush is durable.
+    /// Takes the output made since the last call. A record may leave the gateway only once a later flush is durable.
     pub fn output(&mut self) -> std::vec::Drain<'_, Output> {
         self.state.output.drain(..)
     }
@@ -240,8 +250,9 @@ impl Engine {
 }
 
 impl EngineState {
-    /// One key of a sliding window can make as many records as its overlap.
-    fn has_made_enough(&self) -> bool {
+    /// Output is limited as well as keys, because one key of a sliding window can make a record for each overlapping
+    /// window.
+    fn is_output_full(&self) -> bool {
         self.output.len() >= BUDGET
     }
 
@@ -268,8 +279,13 @@ impl EngineState {
         let before = (clock.clock_epoch(), clock.unsynced_period());
         let lead = clock.lead();
         let steps = clock.observe(now);
-        self.meta.has_stepped |= (clock.lead() - lead).abs() > TOLERANCE;
-        self.meta.changed |= self.meta.has_stepped || before != (clock.clock_epoch(), clock.unsynced_period());
+        if (clock.lead() - lead).abs() > TOLERANCE {
+            self.meta.has_stepped = true;
+        }
+        let after = (clock.clock_epoch(), clock.unsynced_period());
+        if self.meta.has_stepped || before != after {
+            self.meta.changed = true;
+        }
         if !steps.is_empty() {
             self.output.push(Output::ClockSet(steps));
         }

@@ -10,17 +10,21 @@ use super::{BUDGET, EngineState};
 use crate::function::Expiry;
 use crate::storage::{Key, Result, Rows, Space};
 
-/// At the end of input, last calls may send messages that give other addresses state, so many times over.
+/// At the end of input, a function's last call may send messages that give other addresses new state. This many extra
+/// rounds expire that state.
 const LAST_ROUNDS: usize = 3;
 
-/// A rule's last records may go to a key that the sweep has passed, so it expires in rounds, by its depth in its chain.
+/// Why the keys are visited. A rule's last records may go to a key that the sweep has already passed, so rules expire
+/// in rounds, by their depth in their chain.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum SweepKind {
     /// Changed and removed rules send what they hold.
     Retire { round: usize },
-    /// A setting has changed that deadlines depend on: a clock's, an `expire_after`, or those of a `silence`.
+    /// A setting that deadlines depend on has changed: a clock setting, an `expire_after`, or a setting of a `silence`
+    /// rule.
     Reschedule,
-    /// After a step of the gateway's clock, windows that follow it may be over, or belong to an era that is.
+    /// The gateway's clock has stepped. Windows that follow that clock may have ended, or belong to a clock epoch that
+    /// has ended.
     Review,
     /// At the end of input, held readings go to their rules...
     SettleHolds,
@@ -38,12 +42,12 @@ impl SweepKind {
             SweepKind::SettleHolds => Some(SweepKind::ExpireAll { round: 0 }),
             SweepKind::ExpireAll { round } => {
                 let has_messages = catalog.rules.iter().any(|rule| rule.spec.kind.takes_messages());
-                let is_more = if has_messages {
+                let needs_another_round = if has_messages {
                     round < LAST_ROUNDS || has_deeper(round - LAST_ROUNDS, false)
                 } else {
                     has_deeper(round, false)
                 };
-                is_more.then_some(SweepKind::ExpireAll { round: round + 1 })
+                needs_another_round.then_some(SweepKind::ExpireAll { round: round + 1 })
             }
             SweepKind::Reschedule | SweepKind::Review => None,
         }
@@ -69,15 +73,17 @@ impl Sweep {
         Sweep { kind, from: Key::new(Space::Keyed) }
     }
 
-    /// Deals with the next device or group. Says whether there was one.
+    /// Visits the next device or group. Returns false if none is left.
     pub fn step(&mut self, runtime: &mut Runtime) -> Result<bool> {
         let Some(key) = runtime.state.rows.first_from(&Key::new(Space::Keyed), &self.from)? else { return Ok(false) };
         let (owner, _) = Owner::of(&key)?;
         self.from = owner.prefix().end();
-        let is_the_end = matches!(self.kind, SweepKind::ExpireAll { .. }) && self.kind.next(runtime.catalog).is_none();
-        runtime.messages.is_closed = is_the_end;
+        let is_last_round =
+            matches!(self.kind, SweepKind::ExpireAll { .. }) && self.kind.next(runtime.catalog).is_none();
+        runtime.messages.is_closed = is_last_round;
         let Some(source) = owner.source else {
-            return self.treat(runtime, InstanceKey::Named(owner.name)).map(|()| true);
+            self.visit_instances(runtime, InstanceKey::Named(owner.name))?;
+            return Ok(true);
         };
         let has_own_times = |device: &Device| device.basis.and_then(Basis::clock_epoch).is_none();
         if self.kind == SweepKind::Review && runtime.state.read(&owner.device(), has_own_times)? != Some(false) {
@@ -87,19 +93,27 @@ impl Sweep {
         if self.kind == SweepKind::SettleHolds {
             runtime.settle(&mut handle, Ending::Silent)?;
         }
-        self.treat(runtime, InstanceKey::Device(&handle))?;
-        if is_the_end { runtime.delete_device(handle) } else { runtime.close_device(handle) }.map(|()| true)
+        self.visit_instances(runtime, InstanceKey::Device(&handle))?;
+        if is_last_round {
+            runtime.delete_device(handle)?;
+        } else {
+            runtime.close_device(handle)?;
+        }
+        Ok(true)
     }
 
-    fn treat(&self, runtime: &mut Runtime, key: InstanceKey) -> Result<()> {
-        let is_here = |rule: &&Rule| rule.spec.is_per_device() == matches!(key, InstanceKey::Device(_));
-        for rule in runtime.catalog.rules.iter().filter(is_here).filter(|rule| self.kind.concerns(rule)) {
+    fn visit_instances(&self, runtime: &mut Runtime, key: InstanceKey) -> Result<()> {
+        let is_device = matches!(key, InstanceKey::Device(_));
+        for rule in &runtime.catalog.rules {
+            if rule.spec.is_per_device() != is_device || !self.kind.concerns(rule) {
+                continue;
+            }
             let instance = runtime.enter(rule, key)?;
             match self.kind {
-                SweepKind::Retire { .. } => instance.expire(Expiry::Removed),
-                SweepKind::ExpireAll { .. } => instance.expire(Expiry::EndOfInput),
-                _ => instance.finish(),
-            }?;
+                SweepKind::Retire { .. } => instance.expire(Expiry::Removed)?,
+                SweepKind::ExpireAll { .. } => instance.expire(Expiry::EndOfInput)?,
+                _ => instance.finish()?,
+            }
         }
         Ok(())
     }
@@ -111,10 +125,11 @@ impl EngineState {
         let Some(mut sweep) = self.sweep.take() else { return Ok(()) };
         for _ in 0..BUDGET {
             let mut runtime = self.runtime(rows);
-            let was_one = sweep.step(&mut runtime)?;
+            let found_key = sweep.step(&mut runtime)?;
             runtime.deliver_messages(None)?;
-            if !was_one {
-                (self.sweep, self.messages.is_closed) = (sweep.kind.next(&self.catalog).map(Sweep::new), false);
+            if !found_key {
+                self.sweep = sweep.kind.next(&self.catalog).map(Sweep::new);
+                self.messages.is_closed = false;
                 match sweep.kind {
                     SweepKind::Retire { .. } if self.sweep.is_none() => self.catalog.drop_retired(rows)?,
                     SweepKind::Reschedule => self.catalog.note_rescheduled(rows)?,
@@ -123,7 +138,7 @@ impl EngineState {
                 }
                 return Ok(());
             }
-            if self.has_made_enough() {
+            if self.is_output_full() {
                 break;
             }
         }

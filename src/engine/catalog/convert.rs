@@ -1,7 +1,8 @@
 //! Turns rules into their stored form, and back.
 //!
-//! The way back never fails, so no stored plan can lock its state out. A part that this program can't read is replaced
-//! by one that no configuration has. The rule then counts as changed, and sends what it holds.
+//! Converting back never fails, so no stored plan can prevent its state from being opened. A part that this program
+//! can't read is replaced by a value that no configuration has. The rule then counts as changed, and sends what it
+//! holds.
 
 use crate::aggregate::Aggregate;
 use crate::decode::ClockSpec;

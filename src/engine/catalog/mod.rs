@@ -23,12 +23,12 @@ pub(crate) struct Source {
     pub name: String,
     pub clock: ClockSpec,
     pub watermarks: Rc<dyn WatermarkGenerator>,
-    /// The places in `Catalog::rules` of those that take its readings.
+    /// The indexes in `Catalog::rules` of the rules that take this source's readings.
     pub rules: Vec<usize>,
     pub known: Rc<KnownDevices>,
-    /// The labels that its readings bring.
+    /// The names of the labels that are taken from the source's readings.
     pub labels: Vec<FieldName>,
-    /// It has readings of nothing but text that no rule has asked for by name.
+    /// The source keeps all text fields, so a reading may have only text that no rule has asked for by name.
     pub takes_any_text: bool,
 }
 
@@ -48,7 +48,7 @@ impl Source {
         }
     }
 
-    /// Its place in `Catalog::sources`.
+    /// The source's index in `Catalog::sources`.
     pub fn index(&self) -> usize {
         usize::from(self.id.0).saturating_sub(1)
     }
@@ -60,32 +60,34 @@ impl Source {
 
 pub(crate) struct Rule {
     pub id: RuleId,
-    /// Its place in `Catalog::rules`, which is that in the plan unless it is retired.
+    /// The rule's index in `Catalog::rules`. Unless the rule is retired, this is also its index in the plan.
     pub index: usize,
     pub generation: i64,
     pub spec: RuleSpec,
-    /// It was changed or removed, and only waits to send what it holds.
+    /// The rule was changed or removed, and only waits to send what it holds.
     pub retired: bool,
     pub operator: Box<dyn Operator>,
-    /// The places in `Catalog::rules` of those that take its records...
+    /// The indexes in `Catalog::rules` of the rules that take this rule's records.
     pub followers: Vec<usize>,
-    /// ...and of the one whose records it takes.
-    above: Option<usize>,
-    /// The rules above it in its chain. One that takes only messages comes after those that take readings.
+    /// The index of the rule whose records this rule takes.
+    parent: Option<usize>,
+    /// How many rules come before this rule in its chain. A rule that takes only messages starts at 1, so that it comes
+    /// after the rules that take readings.
     pub depth: usize,
-    /// The longest among its sources.
+    /// The longest `forget_after` among the rule's sources.
     pub forget_after: Span,
 }
 
 impl Rule {
-    /// Whether an input passes its `where`.
+    /// Whether an input passes the rule's `where`.
     pub fn wants(&self, reading: &Reading) -> bool {
         self.spec.filters.iter().all(|filter| filter.evaluate(|name| reading.operand(name)).truth() == Some(true))
     }
 
     pub fn takes_every_reading_of(&self, source: &Source) -> bool {
-        let is_choosy = !self.spec.filters.is_empty() || source.takes_any_text && self.operator.watches_arrivals();
-        self.spec.from.is_none() && !is_choosy && self.spec.takes(&source.name)
+        // A rule that watches arrivals skips readings that have only text.
+        let may_skip_text = source.takes_any_text && self.operator.watches_arrivals();
+        self.spec.from.is_none() && self.spec.filters.is_empty() && !may_skip_text && self.spec.takes(&source.name)
     }
 
     /// The name of an input's group, or why it has none.
@@ -110,35 +112,41 @@ impl Rule {
     }
 }
 
-/// Links each rule to the one that it takes its input from. A retired rule's last records go to the retired version of
-/// its follower, or else to the present one if that has the same keys.
+/// Links each rule to the rule that it takes its input from. A retired rule's last records go to the retired version of
+/// its follower, or else to the current version if that has the same keys.
 fn link(rules: &mut [Rule]) {
-    let fits = |maker: &RuleSpec, follower: &RuleSpec| {
+    let fits = |producer: &RuleSpec, follower: &RuleSpec| {
         follower.regroup.is_some()
-            || (maker.is_per_device(), &maker.group_by) == (follower.is_per_device(), &follower.group_by)
+            || (producer.is_per_device(), &producer.group_by) == (follower.is_per_device(), &follower.group_by)
     };
-    for at in 0..rules.len() {
-        let (maker, all) = (&rules[at], || rules.iter().enumerate());
-        let follows = |rule: &Rule| rule.spec.from.as_ref() == Some(&maker.spec.name) && fits(&maker.spec, &rule.spec);
-        let is_retiring = |name: &str| {
-            all().any(|(index, rule)| index > at && rule.retired && rule.spec.name == name && follows(rule))
+    for producer_index in 0..rules.len() {
+        let producer = &rules[producer_index];
+        let follows =
+            |rule: &Rule| rule.spec.from.as_ref() == Some(&producer.spec.name) && fits(&producer.spec, &rule.spec);
+        let has_retired_version = |name: &str| {
+            rules.iter().skip(producer_index + 1).any(|rule| rule.retired && rule.spec.name == name && follows(rule))
         };
-        let followers = all().filter(|(index, rule)| {
-            follows(rule)
-                && if rule.retired {
-                    maker.retired && *index > at
-                } else {
-                    !maker.retired || !is_retiring(&rule.spec.name)
-                }
-        });
-        let followers: Vec<usize> = followers.map(|(index, _)| index).collect();
-        let (is_retired, depth) = (maker.retired, maker.depth);
-        for &follower in &followers {
-            if rules[follower].retired == is_retired {
-                (rules[follower].above, rules[follower].depth) = (Some(at), depth + 1);
+        let mut followers = Vec::new();
+        for (index, rule) in rules.iter().enumerate().filter(|(_, rule)| follows(rule)) {
+            let is_follower = match (producer.retired, rule.retired) {
+                (false, false) => true,
+                (false, true) => false,
+                (true, false) => !has_retired_version(&rule.spec.name),
+                (true, true) => index > producer_index,
+            };
+            if is_follower {
+                followers.push(index);
             }
         }
-        rules[at].followers = followers;
+        let is_retired = producer.retired;
+        let depth = producer.depth;
+        for &follower in &followers {
+            if rules[follower].retired == is_retired {
+                rules[follower].parent = Some(producer_index);
+                rules[follower].depth = depth + 1;
+            }
+        }
+        rules[producer_index].followers = followers;
     }
 }
 
@@ -165,7 +173,7 @@ impl Catalog {
                 retired: rule.retired,
                 operator: compile(&spec),
                 followers: Vec::new(),
-                above: None,
+                parent: None,
                 depth: usize::from(!spec.has_sources()),
                 forget_after: clocks.max().map_or(Span::ZERO, |(_, longest)| longest),
                 spec,
@@ -187,7 +195,7 @@ impl Catalog {
     }
 
     pub fn source(&self, id: SourceId) -> Result<&Source> {
-        let source = usize::from(id.0).checked_sub(1).and_then(|at| self.sources.get(at));
+        let source = usize::from(id.0).checked_sub(1).and_then(|index| self.sources.get(index));
         source.ok_or_else(|| StateError::Bug(format!("a row names the unknown source {}", id.0)))
     }
 
@@ -197,16 +205,16 @@ impl Catalog {
     }
 
     pub fn followers_of<'a>(&'a self, rule: &'a Rule) -> impl Iterator<Item = &'a Rule> {
-        rule.followers.iter().filter_map(|&at| self.rules.get(at))
+        rule.followers.iter().filter_map(|&index| self.rules.get(index))
     }
 
-    pub fn above(&self, rule: &Rule) -> Option<&Rule> {
-        self.rules.get(rule.above?)
+    pub fn parent_of(&self, rule: &Rule) -> Option<&Rule> {
+        self.rules.get(rule.parent?)
     }
 
-    /// The first rule of its chain.
+    /// The first rule of the chain that `rule` is in.
     pub fn head_of<'a>(&'a self, rule: &'a Rule) -> &'a Rule {
-        self.above(rule).map_or(rule, |above| self.head_of(above))
+        self.parent_of(rule).map_or(rule, |parent| self.head_of(parent))
     }
 
     pub fn needs_rescheduling(&self) -> bool {
@@ -222,7 +230,7 @@ impl Catalog {
         self.rules.iter().any(|rule| rule.retired)
     }
 
-    /// The retired rules have no rows left. They stand last, so the places of the others hold.
+    /// Drops the retired rules, once they have no rows left. They come last, so the other rules keep their indexes.
     pub fn drop_retired(&mut self, rows: &mut dyn Rows) -> Result<()> {
         self.rules.retain(|rule| !rule.retired);
         self.stored.rules.retain(|rule| !rule.retired);

@@ -8,7 +8,7 @@ pub(super) fn out_of_ids() -> StateError {
     StateError::Bug("the state has run out of numbers for sources and rules".into())
 }
 
-/// Returns the stored plan as it is from now on.
+/// Updates the stored plan to match `plan`, and returns the result.
 pub(super) fn reconcile(plan: &Plan, rows: &mut dyn Rows) -> Result<StoredPlan> {
     let key = Key::new(Space::Catalog);
     let before = rows.load::<StoredPlan>(&key)?;
@@ -35,7 +35,9 @@ fn take_sources(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
         let clock = StoredClock::from(source.clock);
         match stored.sources.iter_mut().find(|(name, _)| *name == source.name) {
             Some((_, old)) => {
-                stored.needs_rescheduling |= *old != clock;
+                if *old != clock {
+                    stored.needs_rescheduling = true;
+                }
                 *old = clock;
             }
             None => stored.sources.push((source.name.clone(), clock)),
@@ -44,7 +46,9 @@ fn take_sources(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
             device_clocks ^= device_clock_digest(&source.name, &device.name, device.clock.into())?;
         }
     }
-    stored.needs_rescheduling |= !is_new && stored.device_clocks != device_clocks;
+    if !is_new && stored.device_clocks != device_clocks {
+        stored.needs_rescheduling = true;
+    }
     stored.device_clocks = device_clocks;
     Ok(())
 }
@@ -57,7 +61,9 @@ fn take_rules(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
         let kept = old.iter().position(|(old_spec, rule)| !rule.retired && spec.can_take_over(old_spec));
         if let Some(index) = kept {
             let (old_spec, rule) = old.remove(index);
-            stored.needs_rescheduling |= moves_deadlines(&old_spec, spec);
+            if moves_deadlines(&old_spec, spec) {
+                stored.needs_rescheduling = true;
+            }
             stored.rules.push(StoredRule { spec: spec.into(), ..rule });
         } else {
             let id = (1..=u16::MAX).map(RuleId).find(|id| !used.contains(id)).ok_or_else(out_of_ids)?;
@@ -71,5 +77,6 @@ fn take_rules(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
 }
 
 fn moves_deadlines(old: &RuleSpec, new: &RuleSpec) -> bool {
-    old.expire_after != new.expire_after || matches!(old.kind, RuleKind::Silence(_)) && old.kind != new.kind
+    let silence_changed = matches!(old.kind, RuleKind::Silence(_)) && old.kind != new.kind;
+    old.expire_after != new.expire_after || silence_changed
 }

@@ -29,8 +29,9 @@ use crate::model::time::{EventTime, Mono, NEVER_SET, Span};
 const BELIEVABLE: Span = Span::DAY;
 /// How long a hold waits for a device whose reporting period is unknown.
 const UNKNOWN_PATIENCE: Span = Span(2 * Span::HOUR.0);
-/// After so many bursts, over so long, that neither agree nor catch up, waiting will explain nothing.
-const HOPELESS: (u8, Span) = (6, Span::MINUTE);
+/// A hold ends after this many bursts that neither agree nor catch up, once it has lasted for `HOPELESS_SPAN`.
+const HOPELESS_BURSTS: u8 = 6;
+const HOPELESS_SPAN: Span = Span::MINUTE;
 
 impl Observation {
     pub fn lead(self) -> Span {
@@ -38,7 +39,7 @@ impl Observation {
     }
 }
 
-/// What a judgement needs to know beside the device's own past.
+/// What is needed to judge a stamp, besides the device's own history.
 #[derive(Clone, Copy)]
 pub struct ClockContext {
     /// The lead of the gateway's wall clock.
@@ -80,29 +81,31 @@ pub enum Ending {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fate {
     Outlier,
-    /// It is timed by the skew in force.
+    /// The reading is timed by the current skew.
     Keep,
-    /// It starts a run under this skew.
+    /// The reading starts a run under this skew.
     Adopt(Box<Skew>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+/// The time that a reading gets.
 pub struct Placement {
     pub time: EventTime,
+    /// The time is on the gateway's clock, and is not the device's own stamp.
     pub moved: bool,
-    /// It is the first under a new skew.
+    /// The reading is the first under a new skew.
     pub fresh: bool,
     /// No earlier reading under this skew had a later stamp.
     pub in_order: bool,
 }
 
 impl DeviceClock {
-    /// The device's clock less the gateway's.
+    /// The device's clock minus the gateway's.
     pub fn skew(&self, now: Mono, gateway: Span) -> Option<Span> {
         self.skew.as_ref().map(|skew| skew.lead_at(now) - gateway)
     }
 
-    /// Milliseconds gained in a millisecond, once that has been measured.
+    /// The milliseconds that the device's clock gains in a millisecond, once that has been measured.
     pub fn drift(&self) -> Option<f32> {
         self.skew.as_ref().and_then(Skew::measured_drift)
     }
@@ -115,15 +118,16 @@ impl DeviceClock {
         self.skew.as_ref().map_or(context.always_moved, |skew| context.moves(skew.lead_at(now)))
     }
 
-    /// Whether the stamp is one that the device's clock has already reached.
+    /// Whether the device's clock has already reached this stamp.
     pub fn has_passed(&self, observation: Observation) -> bool {
         self.skew.as_ref().is_some_and(|skew| skew.compare(observation).is_le())
     }
 
+    /// Updates the estimate of the device's reporting period with the gap between two arrivals.
     pub fn note_gap(&mut self, gap: Span) {
         self.period = match self.period {
             period if gap < period => period - gap / 8,
-            // One outage is no new period.
+            // A single outage must not become the new period.
             period if self.knows_period() => gap.min(period.max(BURST) * 4),
             _ => gap,
         };
@@ -134,13 +138,18 @@ impl DeviceClock {
     }
 
     /// The gateway rebooted, so its monotonic time may have slipped by any amount. Moved times need a new skew.
-    pub fn doubt(&mut self, now: Mono, context: &ClockContext) {
+    pub fn note_reboot(&mut self, now: Mono, context: &ClockContext) {
         self.election = None;
-        self.hold.iter_mut().for_each(|hold| (hold.began, hold.fruitless_bursts) = (now, 0));
+        if let Some(hold) = &mut self.hold {
+            hold.began = now;
+            hold.fruitless_bursts = 0;
+        }
         if self.is_moved(now, context) {
             self.skew = None;
         }
-        self.skew.iter_mut().for_each(|skew| skew.doubt(now));
+        if let Some(skew) = &mut self.skew {
+            skew.reset_proof(now);
+        }
     }
 
     pub fn observe(&mut self, observation: Observation, context: &ClockContext) -> Verdict {
@@ -164,7 +173,8 @@ impl DeviceClock {
         }
         // The stamp fits as it is, and only the estimate has to follow.
         if elected.is_some() {
-            (self.skew, self.election) = (elected, None);
+            self.skew = elected;
+            self.election = None;
         } else if side.is_gt() {
             self.skew = Some(Skew::assumed_from(observation));
         }
@@ -184,9 +194,11 @@ impl DeviceClock {
     }
 
     fn jumps(&self, observation: Observation, ahead_of_skew: bool, context: &ClockContext) -> bool {
-        let passed = context.watermark.or(self.newest.map(|newest| newest - context.out_of_order - Span::MILLI));
-        ahead_of_skew && observation.lead() > context.gateway + TOLERANCE
-            || passed.is_some_and(|passed| observation.stamp <= passed)
+        if ahead_of_skew && observation.lead() > context.gateway + TOLERANCE {
+            return true;
+        }
+        let watermark = context.watermark.or(self.newest.map(|newest| newest - context.out_of_order - Span::MILLI));
+        watermark.is_some_and(|watermark| observation.stamp <= watermark)
     }
 
     fn hold(&mut self, observation: Observation, elected: Option<Skew>) -> Verdict {
@@ -203,29 +215,32 @@ impl DeviceClock {
         let waited = observation.arrival - hold.burst.arrival;
         if waited >= BURST {
             let catches_up = observation.lead() - hold.burst.lead() > waited / 2;
-            hold.fruitless_bursts = hold.fruitless_bursts.saturating_add(u8::from(!catches_up));
+            if !catches_up {
+                hold.fruitless_bursts = hold.fruitless_bursts.saturating_add(1);
+            }
             hold.burst = observation;
         }
-        let hopeless = hold.fruitless_bursts >= HOPELESS.0 && observation.arrival - hold.began >= HOPELESS.1;
+        let hopeless = hold.fruitless_bursts >= HOPELESS_BURSTS && observation.arrival - hold.began >= HOPELESS_SPAN;
         if hopeless { Verdict::End(Ending::Silent) } else { Verdict::Hold }
     }
 
-    /// How much silence ends the hold, if there is one. A device can't be blamed for its source being down.
+    /// How much silence ends the hold, or `None` without a hold. The wait is longer while the device's source is down,
+    /// unless the hold is a single reading whose stamp is moved.
     pub fn patience(&self, idle_after: Span, can_be_heard: bool, context: &ClockContext) -> Option<Span> {
         let hold = self.hold.as_ref()?;
         let is_moved = match self.skew {
             Some(_) => self.is_moved(hold.began, context),
             None => context.moves(hold.burst.lead()),
         };
+        if hold.is_lone && is_moved {
+            return Some(idle_after);
+        }
         let patience = if self.knows_period() { self.period * 3 } else { UNKNOWN_PATIENCE };
-        Some(match (hold.is_lone && is_moved, can_be_heard) {
-            (true, _) => idle_after,
-            (false, true) => patience.max(idle_after),
-            (false, false) => patience.max(UNKNOWN_PATIENCE),
-        })
+        let min = if can_be_heard { idle_after } else { UNKNOWN_PATIENCE };
+        Some(patience.max(min))
     }
 
-    /// The fate of each held reading. They take effect through [`place`](Self::place), in order.
+    /// The fate of each held reading. The caller applies the fates in order, with [`place`](Self::place).
     pub fn fates(&self, ending: &Ending, held: &[Observation], context: &ClockContext) -> Vec<Fate> {
         let known = self.skew.as_ref();
         match ending {
@@ -258,7 +273,7 @@ impl DeviceClock {
         Some(Before { skew: self.skew.as_ref()?, newest: self.newest? })
     }
 
-    /// Judges each run with nothing to go on but itself and the skew before it.
+    /// Judges each run using only its own stamps and the skew before it.
     fn fates_of_runs(&self, held: &[Observation], context: &ClockContext) -> Vec<Fate> {
         let mut fates = Vec::with_capacity(held.len());
         let mut known = self.skew.clone();
@@ -272,16 +287,16 @@ impl DeviceClock {
             } else {
                 reached.is_some()
             };
-            let mut rest = Fate::Keep;
             if keeps_skew {
-                fates.push(Fate::Keep);
+                fates.extend(std::iter::repeat_n(Fate::Keep, run.len()));
             } else if !context.always_moved && least_delayed.lead() > context.gateway + BELIEVABLE {
-                rest = Fate::Outlier;
-                fates.push(Fate::Outlier);
+                fates.extend(std::iter::repeat_n(Fate::Outlier, run.len()));
             } else {
-                fates.push(Fate::Adopt(Box::new(known.insert(Skew::assumed_from(least_delayed)).clone())));
+                let skew = Skew::assumed_from(least_delayed);
+                known = Some(skew.clone());
+                fates.push(Fate::Adopt(Box::new(skew)));
+                fates.extend(std::iter::repeat_n(Fate::Keep, run.len() - 1));
             }
-            fates.extend(std::iter::repeat_n(rest, run.len() - 1));
         }
         fates
     }
@@ -295,7 +310,8 @@ impl DeviceClock {
                 if skew.proven {
                     self.election = None;
                 }
-                (self.skew, self.newest) = (Some(*skew), None);
+                self.skew = Some(*skew);
+                self.newest = None;
                 true
             }
         };
@@ -312,8 +328,9 @@ impl DeviceClock {
     }
 }
 
-/// A glitch is ahead of all these skews, and of a later stamp that they explain. A stamp that the later ones run on
-/// from only had less delay.
+/// Marks glitches as outliers, and keeps the other readings. A glitch is a stamp that is ahead of all of `skews`, and
+/// also ahead of a later stamp that the skews explain. If the later stamps continue from a stamp, that reading merely
+/// had less delay.
 fn keep_all_but_glitches(held: &[Observation], skews: &[Option<&Skew>], context: &ClockContext) -> Vec<Fate> {
     let overtaking = context.disorder() - TOLERANCE;
     let mut believed: Option<EventTime> = None;

@@ -8,7 +8,7 @@ use crate::engine::schema::{ClockEpoch, GatewayClock};
 use crate::model::record::UnsyncedPeriod;
 use crate::model::time::{Moment, Mono, Span, Wall};
 
-/// How many unsynchronised eras are remembered. Timers close an era's windows long before it drops out.
+/// How many unsynchronised clock epochs are remembered. Timers close an epoch's windows long before it is dropped.
 const REMEMBERED: usize = 32;
 
 impl GatewayClock {
@@ -33,12 +33,12 @@ impl GatewayClock {
         self.boots
     }
 
-    /// Present while the clock is unsynchronised.
+    /// The current unsynchronised period, or `None` if the clock is synchronised.
     pub fn unsynced_period(&self) -> Option<UnsyncedPeriod> {
         self.unsynced_period
     }
 
-    /// The doubt about times that were taken in this era.
+    /// The unsynchronised period, if any, of the times that were taken in this clock epoch.
     pub fn unsynced_period_of(&self, clock_epoch: ClockEpoch) -> Option<UnsyncedPeriod> {
         match self.unsynced_epochs.iter().find(|(ended, _)| *ended == clock_epoch) {
             Some(&(_, unsynced_period)) => Some(unsynced_period),
@@ -46,11 +46,12 @@ impl GatewayClock {
         }
     }
 
-    /// The engine's time at a time of the machine's monotonic clock.
+    /// Converts a time on the machine's monotonic clock to the engine's time, which never goes back.
     pub fn carried(&self, machine: Mono) -> Mono {
         (machine + self.carry).max(self.mono)
     }
 
+    /// Converts the engine's time to a time on the machine's monotonic clock.
     pub fn on_machine(&self, mono: Mono) -> Mono {
         mono - self.carry
     }
@@ -61,13 +62,15 @@ impl GatewayClock {
         self.wall = self.wall.max(Wall(self.mono.0) + self.offset);
     }
 
-    /// Carries time over a restart, and says whether any was lost. [`observe`](Self::observe) comes next.
+    /// Carries time over a restart, and returns whether the gateway was down for any time. [`observe`](Self::observe)
+    /// must be called next.
     pub fn start(&mut self, now: Moment, boot: &str) -> bool {
         if self.boots > 0 && self.boot == boot && now.mono + self.carry >= self.mono {
             return now.mono + self.carry > self.mono;
         }
         if self.boots == 0 {
-            (self.mono, self.wall) = (Mono(now.wall.0), now.wall);
+            self.mono = Mono(now.wall.0);
+            self.wall = now.wall;
         }
         // Across a reboot, only the wall clock can tell how long the gateway was down.
         self.mono = self.mono + (now.wall - self.wall).max(Span::ZERO);
@@ -82,16 +85,19 @@ impl GatewayClock {
         true
     }
 
-    /// Takes the time of an input. If the clock has just been set, returns how far off each stretch of doubt was.
+    /// Takes the time of an input. If the clock has just been set, returns how far behind it was in each unsynchronised
+    /// period.
     pub fn observe(&mut self, now: Moment) -> Vec<(UnsyncedPeriod, Span)> {
         self.mono = self.carried(now.mono);
         let offset = now.wall.as_event_time().lead_over(self.mono);
         let step = offset - self.offset;
         let went_back = step < -TOLERANCE || self.wall - now.wall > TOLERANCE;
-        if went_back || self.unsynced_period.is_some() && step > TOLERANCE {
+        let stepped_while_unsynced = self.unsynced_period.is_some() && step > TOLERANCE;
+        if went_back || stepped_while_unsynced {
             self.end_clock_epoch(now.wall);
         }
-        (self.offset, self.wall) = (offset, self.wall.max(now.wall));
+        self.offset = offset;
+        self.wall = self.wall.max(now.wall);
         if !now.synced {
             if self.unsynced_period.is_none() {
                 self.unsynced_periods += 1;
@@ -99,8 +105,9 @@ impl GatewayClock {
             }
             return Vec::new();
         }
-        let earlier = self.uncorrected.drain(..).map(|(unsynced_period, then)| (unsynced_period, offset - then));
-        earlier.chain(self.unsynced_period.take().map(|unsynced_period| (unsynced_period, Span::ZERO))).collect()
+        let earlier = self.uncorrected.drain(..).map(|(period, old_offset)| (period, offset - old_offset));
+        let current = self.unsynced_period.take().map(|period| (period, Span::ZERO));
+        earlier.chain(current).collect()
     }
 
     fn end_clock_epoch(&mut self, wall: Wall) {

@@ -9,5 +9,5 @@ use crate::model::time::Span;
 
 pub use device::{ClockContext, Ending, Fate, Placement, Verdict};
 
-/// Two clocks this close count as agreeing, and a step back this small only makes time stand still.
+/// Two clocks this close count as agreeing. A step back this small only makes time stand still.
 pub const TOLERANCE: Span = Span::seconds(5);

@@ -10,20 +10,23 @@ use crate::model::time::{EventTime, Span};
 /// A wider gap between two stamps is a jump, not a pause in measuring.
 const WIDEST_GAP: Span = Span(30 * Span::DAY.0);
 
-/// Splits the samples into runs. `disorder` is how far a stamp may fall back within one.
+/// Splits the observations into runs. `disorder` is how far a stamp may fall back within a run.
 pub(super) fn split(observations: &[Observation], disorder: Span) -> impl Iterator<Item = &[Observation]> {
     let mut is_upload = false;
     observations.chunk_by(move |before, observation| {
-        let (advance, lost) = (observation.stamp - before.stamp, before.lead() - observation.lead());
+        let advance = observation.stamp - before.stamp;
+        let lost = before.lead() - observation.lead();
+        let waited = observation.arrival - before.arrival;
         // An upload may pause. Otherwise, a clock that falls behind between two readings has started again.
-        let restarted = match is_upload {
-            true => advance <= Span::ZERO && lost > TOLERANCE,
-            false => {
-                lost > if advance <= BURST { BURST } else { TOLERANCE + (observation.arrival - before.arrival) / 100 }
-            }
+        let restarted = if is_upload {
+            advance <= Span::ZERO && lost > TOLERANCE
+        } else if advance <= BURST {
+            lost > BURST
+        } else {
+            lost > TOLERANCE + waited / 100
         };
         let continues = (-disorder..=WIDEST_GAP).contains(&advance) && !restarted;
-        is_upload = continues && (observation.arrival - before.arrival < BURST || lost < -BURST);
+        is_upload = continues && (waited < BURST || lost < -BURST);
         continues
     })
 }
@@ -35,33 +38,34 @@ pub(super) struct Before<'a> {
 }
 
 impl Before<'_> {
-    /// Whether the stamp could simply be this clock's next.
+    /// Whether the stamp could be the next stamp of this clock.
     pub(super) fn runs_on(&self, observation: Observation, disorder: Span) -> bool {
         observation.stamp >= self.newest - disorder && self.skew.compare(observation).is_le()
     }
 }
 
-/// Where the run that leads up to a new skew starts. One wild stamp in it doesn't end it.
+/// The index at which the run that leads up to a new skew starts. A single wild stamp doesn't end the run.
 pub(super) fn start_of_step(observations: &[Observation], new: &Skew, before: Option<Before>, disorder: Span) -> usize {
     let mut start = observations.len().saturating_sub(1);
     let Some(mut lowest) = observations.last().map(|observation| observation.stamp) else { return 0 };
-    for (at, &observation) in observations.iter().enumerate().rev().skip(1) {
+    for (index, &observation) in observations.iter().enumerate().rev().skip(1) {
         let gap = lowest - observation.stamp;
         let old = before.as_ref().filter(|before| before.runs_on(observation, disorder));
-        // Where the old clock explains the stamp, a gap as wide as the step forward is that step.
+        // If the old clock explains the stamp, a gap as wide as the forward step is the step itself.
         let step = old.map(|old| new.lead_at(observation.arrival) - old.skew.lead_at(observation.arrival));
         let crosses_step = step.is_some_and(|step| step > TOLERANCE && gap >= step - TOLERANCE);
         let rises = (-disorder..=WIDEST_GAP).contains(&gap) && !crosses_step;
         // Some devices send a batch with its newest reading first.
-        let is_batched = start == at + 1 && observations[start].arrival - observation.arrival < BURST;
+        let is_batched = start == index + 1 && observations[start].arrival - observation.arrival < BURST;
         let belongs = match new.compare(observation) {
-            Ordering::Less => rises || is_batched && old.is_none() && gap.abs() <= WIDEST_GAP,
+            Ordering::Less => rises || (is_batched && old.is_none() && gap.abs() <= WIDEST_GAP),
             Ordering::Equal => gap >= -disorder || old.is_none(),
             Ordering::Greater => rises && gap >= Span::ZERO && old.is_none(),
         };
         if belongs {
-            (start, lowest) = (at, lowest.min(observation.stamp));
-        } else if old.is_some() || start - at > 1 {
+            start = index;
+            lowest = lowest.min(observation.stamp);
+        } else if old.is_some() || start - index > 1 {
             break;
         }
     }

@@ -1,6 +1,7 @@
 //! Estimates of a device's clock against the gateway's monotonic one.
 //!
-//! A reading's *lead* is its stamp less its arrival. Delay only ever lowers it, so the highest leads are the truest.
+//! A reading's *lead* is its stamp minus its arrival time. Delay can only lower the lead, so the highest leads are the
+//! most accurate.
 
 use super::TOLERANCE;
 use crate::engine::schema::{Anchor, Candidate, Election, Observation, Skew};
@@ -8,12 +9,15 @@ use crate::model::time::{EventTime, Mono, Span};
 
 /// Readings that arrive closer together than this are one burst.
 pub(super) const BURST: Span = Span::SECOND;
-/// So many readings, over so long, prove a skew.
-const PROOF: (u8, Span) = (3, Span::seconds(10));
-/// A round of readings ends at either: enough of them for a good best, or too long for drift to be ignored.
+/// A skew is proven by this many readings over at least `PROOF_SPAN`.
+const PROOF_READINGS: u8 = 3;
+const PROOF_SPAN: Span = Span::seconds(10);
+/// A round ends once it has both the readings and the duration of either pair. The first pair is enough for a good best
+/// lead, and the second is too long for drift to be ignored.
 const ROUNDS: [(u8, Span); 2] = [(8, Span::MINUTE), (2, Span(2 * Span::HOUR.0))];
-/// Drift is an average that starts at zero with the first weight, and never weighs more than the second.
-const DRIFT_WEIGHT: (Span, Span) = (Span(5 * Span::MINUTE.0), Span::HOUR);
+/// Drift is a weighted average. It starts at zero with this weight.
+const INITIAL_DRIFT_WEIGHT: Span = Span(5 * Span::MINUTE.0);
+const MAX_DRIFT_WEIGHT: Span = Span::HOUR;
 
 impl Anchor {
     fn of(observation: Observation) -> Anchor {
@@ -34,7 +38,7 @@ impl Skew {
             round_began: observation.arrival,
             round_readings: 1,
             drift: 0.0,
-            drift_weight: DRIFT_WEIGHT.0,
+            drift_weight: INITIAL_DRIFT_WEIGHT,
             proven: false,
         }
     }
@@ -45,14 +49,14 @@ impl Skew {
     }
 
     pub(super) fn measured_drift(&self) -> Option<f32> {
-        (self.drift != 0.0 || self.drift_weight > DRIFT_WEIGHT.0).then_some(self.drift)
+        (self.drift != 0.0 || self.drift_weight > INITIAL_DRIFT_WEIGHT).then_some(self.drift)
     }
 
     /// Whether the reading is behind this skew, at it or ahead of it. The margin grows by 100 ppm of a long silence.
     pub(super) fn compare(&self, observation: Observation) -> std::cmp::Ordering {
         let margin = TOLERANCE + Span((observation.arrival - self.best.0).abs().0 / 10_000);
-        let off = observation.lead() - self.lead_at(observation.arrival);
-        if off.abs() <= margin { std::cmp::Ordering::Equal } else { off.cmp(&Span::ZERO) }
+        let deviation = observation.lead() - self.lead_at(observation.arrival);
+        if deviation.abs() <= margin { std::cmp::Ordering::Equal } else { deviation.cmp(&Span::ZERO) }
     }
 
     /// When the device's clock showed this stamp.
@@ -62,15 +66,20 @@ impl Skew {
 
     /// Learns from a reading at this skew.
     pub(super) fn follow(&mut self, observation: Observation) {
-        let (readings, lasted) = (self.round_readings, observation.arrival - self.round_began);
-        if ROUNDS.iter().any(|&(enough, long)| readings >= enough && lasted >= long) {
+        let readings = self.round_readings;
+        let lasted = observation.arrival - self.round_began;
+        if ROUNDS.iter().any(|&(min_readings, min_span)| readings >= min_readings && lasted >= min_span) {
             self.end_round();
-            (self.best, self.round_began, self.round_readings) = (Anchor::of(observation), observation.arrival, 0);
+            self.best = Anchor::of(observation);
+            self.round_began = observation.arrival;
+            self.round_readings = 0;
         } else if observation.lead() >= self.best.lead_at(observation.arrival, self.drift) {
             self.best = Anchor::of(observation);
         }
         self.round_readings = self.round_readings.saturating_add(1);
-        self.proven |= readings >= PROOF.0 - 1 && lasted >= PROOF.1;
+        if readings >= PROOF_READINGS - 1 && lasted >= PROOF_SPAN {
+            self.proven = true;
+        }
     }
 
     fn end_round(&mut self) {
@@ -78,14 +87,17 @@ impl Skew {
             let weight = self.drift_weight + (self.best.0 - previous.0).abs();
             let gained = f64::from(self.drift) * self.drift_weight.0 as f64 + (self.best.1 - previous.1).0 as f64;
             self.drift = (gained / weight.0 as f64) as f32;
-            self.drift_weight = weight.min(DRIFT_WEIGHT.1);
+            self.drift_weight = weight.min(MAX_DRIFT_WEIGHT);
         }
         self.previous = Some(self.best);
     }
 
-    /// The proof must be given again.
-    pub(super) fn doubt(&mut self, now: Mono) {
-        (self.proven, self.previous, self.round_began, self.round_readings) = (false, None, now, 0);
+    /// Makes the skew unproven, and starts a new round.
+    pub(super) fn reset_proof(&mut self, now: Mono) {
+        self.proven = false;
+        self.previous = None;
+        self.round_began = now;
+        self.round_readings = 0;
     }
 }
 
@@ -95,12 +107,14 @@ impl Candidate {
         Candidate { first, latest: first, highest: first.1, votes: 1, drift: 0.0 }
     }
 
-    /// Counts the reading if it agrees.
+    /// Counts the reading as a vote if it agrees with this candidate, and returns whether it does.
     fn vote(&mut self, observation: Observation) -> bool {
-        let (lead, elapsed) = (observation.lead(), observation.arrival - self.first.0);
+        let lead = observation.lead();
+        let elapsed = observation.arrival - self.first.0;
         let same_burst = observation.arrival - self.latest.0 < BURST;
         let number = self.votes.saturating_add(u8::from(!same_burst));
-        // The second vote may show a drift of up to 1%, as a clock without a crystal has. The third must bear it out.
+        // The second vote may show a drift of up to 1%, as a clock without a crystal has. The third vote must confirm
+        // it.
         let agrees = match number {
             2 => (lead - self.first.1).abs() <= TOLERANCE + (elapsed / 100).min(Span::MINUTE * 2),
             _ => (lead - self.first.lead_at(observation.arrival, self.drift)).abs() <= TOLERANCE,
@@ -112,11 +126,18 @@ impl Candidate {
         self.latest = if same_burst { Anchor(self.latest.0, self.latest.1.max(lead)) } else { Anchor::of(observation) };
         let gained = self.latest.1 - self.first.1;
         match number {
-            1 => (self.first, self.highest) = (self.latest, self.latest.1),
-            2 if elapsed >= Span::MINUTE * 5 && gained.abs() > Span(1500) => {
-                (self.drift, self.highest) = ((gained.0 as f64 / elapsed.0 as f64) as f32, self.first.1);
+            1 => {
+                self.first = self.latest;
+                self.highest = self.latest.1;
             }
-            2 => (self.drift, self.highest) = (0.0, self.first.1.max(self.latest.1)),
+            2 if elapsed >= Span::MINUTE * 5 && gained.abs() > Span(1500) => {
+                self.drift = (gained.0 as f64 / elapsed.0 as f64) as f32;
+                self.highest = self.first.1;
+            }
+            2 => {
+                self.drift = 0.0;
+                self.highest = self.first.1.max(self.latest.1);
+            }
             _ => self.highest = self.highest.max(Anchor::of(observation).lead_at(self.first.0, self.drift)),
         }
         true
@@ -124,11 +145,12 @@ impl Candidate {
 
     fn elected(&self, observation: Observation) -> Option<Skew> {
         let lasted = observation.arrival - self.first.0;
-        (self.votes >= PROOF.0 && lasted >= PROOF.1).then(|| Skew {
-            best: Anchor(
-                observation.arrival,
-                Anchor(self.first.0, self.highest).lead_at(observation.arrival, self.drift),
-            ),
+        if self.votes < PROOF_READINGS || lasted < PROOF_SPAN {
+            return None;
+        }
+        let lead = Anchor(self.first.0, self.highest).lead_at(observation.arrival, self.drift);
+        Some(Skew {
+            best: Anchor(observation.arrival, lead),
             drift: self.drift,
             proven: true,
             ..Skew::assumed_from(observation)
@@ -137,29 +159,40 @@ impl Candidate {
 }
 
 impl Election {
-    /// Returns the new skew once it is proven.
+    /// Counts a reading's vote. Returns the new skew once it is proven.
     pub(super) fn vote(&mut self, observation: Observation) -> Option<Skew> {
-        let is_of_burst = |own: &Candidate| observation.arrival - own.latest.0 < BURST;
-        self.newest.take_if(|own| !is_of_burst(own)).into_iter().for_each(|candidate| self.stand(candidate));
-        // A vote that the same burst goes on to exceed came from the middle of a batch.
-        self.standing.retain(|own| !is_of_burst(own) || observation.lead() <= own.latest.1 + TOLERANCE);
-        let is_outdone = |own: &Candidate| is_of_burst(own) && observation.lead() < own.latest.1 - TOLERANCE;
+        let is_in_this_burst = |candidate: &Candidate| observation.arrival - candidate.latest.0 < BURST;
+        if let Some(candidate) = self.newest.take_if(|candidate| !is_in_this_burst(candidate)) {
+            self.stand(candidate);
+        }
+        // If a later reading of the same burst has a higher lead, the earlier vote came from the middle of a batch.
+        self.standing
+            .retain(|candidate| !is_in_this_burst(candidate) || observation.lead() <= candidate.latest.1 + TOLERANCE);
+        let is_outdone =
+            |candidate: &Candidate| is_in_this_burst(candidate) && observation.lead() < candidate.latest.1 - TOLERANCE;
         if self.standing.iter().chain(&self.newest).any(is_outdone) {
             return None;
         }
-        if let Some(candidate) = self.standing.iter_mut().rev().find_map(|own| own.vote(observation).then_some(own)) {
-            self.newest = None;
-            return candidate.elected(observation);
+        for candidate in self.standing.iter_mut().rev() {
+            if candidate.vote(observation) {
+                self.newest = None;
+                return candidate.elected(observation);
+            }
         }
-        if !self.newest.as_mut().is_some_and(|newest| newest.vote(observation)) {
-            self.newest = Some(Candidate::new(observation));
+        if let Some(newest) = &mut self.newest
+            && newest.vote(observation)
+        {
+            return None;
         }
+        self.newest = Some(Candidate::new(observation));
         None
     }
 
+    /// Adds a standing candidate. If two already stand, the one with fewer votes goes, or on a tie the older one.
     fn stand(&mut self, candidate: Candidate) {
         if let [older, newer] = &self.standing[..] {
-            self.standing.remove(usize::from(newer.votes < older.votes));
+            let weaker = if newer.votes < older.votes { 1 } else { 0 };
+            self.standing.remove(weaker);
         }
         self.standing.push(candidate);
     }

@@ -1,4 +1,4 @@
-//! Runs a [`Function`] as a rule: each call is undone and reported if it fails.
+//! Runs a [`Function`] as a rule. A call that fails is undone and reported.
 
 use std::rc::Rc;
 
@@ -14,9 +14,9 @@ use crate::model::time::Span;
 use crate::storage::Result;
 
 pub(super) struct FunctionOperator {
-    /// A removed function may be one that this program can no longer make.
+    /// An error if the function can't be made, as can happen with a removed rule's function.
     pub function: Outcome<Rc<dyn Function>>,
-    /// It is not built in, so it is held to the limits, and never expires unless told to.
+    /// The function is not built in, so the limits apply to it, and it expires only if `expire_after` is set.
     pub is_user_code: bool,
 }
 
@@ -50,9 +50,8 @@ impl Operator for FunctionOperator {
         if self.function.as_ref().is_ok_and(|function| !function.takes(sample.reading)) {
             return Ok(Disposition::Filtered);
         }
-        let handler = |function: &dyn Function, call: &mut dyn Call| match is_revision {
-            true => function.on_revision(call, sample),
-            false => function.on_reading(call, sample),
+        let handler = |function: &dyn Function, call: &mut dyn Call| {
+            if is_revision { function.on_revision(call, sample) } else { function.on_reading(call, sample) }
         };
         context.is_revising = is_revision;
         self.run(context, Cause::Input(sample.timing), handler, || sample.to_item(None).into())
@@ -61,13 +60,9 @@ impl Operator for FunctionOperator {
     fn on_message(&self, context: &mut Context, message: &Message) -> Result<()> {
         context.note_input();
         let cause = Cause::Input(message.timing.unwrap_or(context.timing_now()));
-        self.run(
-            context,
-            cause,
-            |function, call| function.on_message(call, &message.from, &message.body),
-            || message.body.clone(),
-        )
-        .map(drop)
+        let handler =
+            |function: &dyn Function, call: &mut dyn Call| function.on_message(call, &message.from, &message.body);
+        self.run(context, cause, handler, || message.body.clone()).map(drop)
     }
 
     fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()> {
@@ -83,7 +78,11 @@ impl Operator for FunctionOperator {
     }
 
     fn expires_after(&self, context: &Context) -> Option<Span> {
-        context.rule.spec.expire_after.or_else(|| (!self.is_user_code).then(|| context.forget_after()))
+        match context.rule.spec.expire_after {
+            Some(after) => Some(after),
+            None if self.is_user_code => None,
+            None => Some(context.forget_after()),
+        }
     }
 
     fn on_expire(&self, context: &mut Context, why: Expiry) -> Result<()> {

@@ -10,10 +10,10 @@ use crate::model::time::Span;
 use crate::plan::SilenceSpec;
 use crate::storage::Result;
 
-/// A device that is online has the timer, and one that is offline has the value.
+/// An online device has the `CHECK` timer, and an offline device has the `OFFLINE` value.
 pub(super) struct Silence {
     after: Span,
-    /// Sorted.
+    /// Sorted, for binary search.
     expected: Vec<String>,
 }
 
@@ -29,13 +29,14 @@ impl Silence {
     }
 
     fn expects(&self, device: &str) -> bool {
-        self.expected.binary_search_by(|own| own.as_str().cmp(device)).is_ok()
+        self.expected.binary_search_by(|name| name.as_str().cmp(device)).is_ok()
     }
 
-    /// The timer is not moved for every reading; it looks at the device when it fires. Says whether it was set.
+    /// Sets the timer unless it is already set early enough, and returns whether this call set it. The timer is not
+    /// moved for every reading. Instead, `on_timer` checks how long the device has been quiet.
     fn watch(&self, context: &mut Context) -> bool {
         let latest = context.now() + self.after;
-        let is_watched = matches!(context.timer(CHECK), Some(Due::Gateway(at)) if at <= latest);
+        let is_watched = matches!(context.timer(CHECK), Some(Due::Gateway(time)) if time <= latest);
         if !is_watched {
             context.set_timer(CHECK, Some(Due::Gateway(latest)));
         }
@@ -80,7 +81,7 @@ impl Operator for Silence {
     }
 
     fn expires_after(&self, context: &Context) -> Option<Span> {
-        let usual = || context.rule.spec.expire_after.unwrap_or(context.forget_after());
-        Some(if self.expects(context.key()) { Span(i64::MAX) } else { usual() })
+        let default = || context.rule.spec.expire_after.unwrap_or(context.forget_after());
+        Some(if self.expects(context.key()) { Span(i64::MAX) } else { default() })
     }
 }

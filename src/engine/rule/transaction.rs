@@ -1,5 +1,5 @@
-//! One call of a function. State and timers change at once, with a note of how to undo that; records and messages wait
-//! for the call to succeed.
+//! One call of a function. State and timers change at once, with an undo log. Records and messages wait until the call
+//! has succeeded.
 
 use serde_json::Value;
 
@@ -11,9 +11,9 @@ use crate::model::record::Urgency;
 use crate::model::time::{EventTime, Mono, Span, Wall};
 use crate::storage::{Key, Result, StateError};
 
-/// Counted for each row, record and message, so that the limit on bytes bounds their number too.
+/// Bytes charged for each row, record and message, so that the limit on bytes bounds their number too.
 const OVERHEAD: usize = 64;
-/// Ordinary work has fewer.
+/// A timer or delayed message with this many hops may be part of a loop. Ordinary work has fewer hops.
 const SUSPECT_HOPS: u16 = 3;
 
 #[derive(Clone, Copy)]
@@ -40,58 +40,84 @@ pub(super) struct Transaction<'t, 'a, 'w> {
     is_limited: bool,
     undo: Vec<Undo>,
     effects: Vec<Effect>,
-    /// The bytes that it has read, written and sent.
+    /// The bytes that the call has read, written and sent.
     traffic: usize,
     sent: usize,
     delayed: usize,
-    /// The function may pass over a failure, but the engine must not.
-    broken: Option<StateError>,
+    /// The first storage error. The function may ignore the failure, but the engine must not.
+    storage_error: Option<StateError>,
 }
 
-/// About the bytes that a value takes when stored.
-fn weigh(value: &Value, depth: usize) -> Outcome<usize> {
-    Ok(match value {
-        _ if depth > limits::NESTING + 4 => return Err("the value is nested too deeply".into()),
-        Value::String(text) => text.len() + 2,
-        Value::Array(items) => items.iter().map(|item| weigh(item, depth + 1)).sum::<Outcome<usize>>()? + 2,
-
-        Value::Object(fields) => {
-            fields.iter().map(|(name, field)| Ok(name.len() + 1 + weigh(field, depth + 1)?)).sum::<Outcome<usize>>()?
-                + 2
+/// Roughly how many bytes a value takes when stored.
+fn stored_size(value: &Value, depth: usize) -> Outcome<usize> {
+    if depth > limits::NESTING + 4 {
+        return Err("the value is nested too deeply".into());
+    }
+    match value {
+        Value::String(text) => Ok(text.len() + 2),
+        Value::Array(items) => {
+            let mut bytes = 2;
+            for item in items {
+                bytes += stored_size(item, depth + 1)?;
+            }
+            Ok(bytes)
         }
-        _ => 9,
-    })
+        Value::Object(fields) => {
+            let mut bytes = 2;
+            for (name, field) in fields {
+                bytes += name.len() + 1 + stored_size(field, depth + 1)?;
+            }
+            Ok(bytes)
+        }
+        _ => Ok(9),
+    }
 }
 
-fn over(what: &str, limit: usize) -> Failure {
+fn over_limit(what: &str, limit: usize) -> Failure {
     Failure(format!("this is over the limit of {limit} {what}"))
 }
 
 fn check_name(name: &str) -> Outcome {
-    if name.len() > limits::NAME_BYTES { Err(over("bytes in a name or key", limits::NAME_BYTES)) } else { Ok(()) }
+    if name.len() > limits::NAME_BYTES { Err(over_limit("bytes in a name or key", limits::NAME_BYTES)) } else { Ok(()) }
 }
 
-fn a_loop() -> Failure {
+fn loop_stopped() -> Failure {
     "stopped a loop of messages or timers".into()
 }
 
 impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
     pub fn begin(context: &'t mut Context<'a, 'w>, cause: Cause, is_limited: bool) -> Self {
-        let (undo, effects) = Default::default();
-        Transaction { context, cause, is_limited, undo, effects, traffic: 0, sent: 0, delayed: 0, broken: None }
+        Transaction {
+            context,
+            cause,
+            is_limited,
+            undo: Vec::new(),
+            effects: Vec::new(),
+            traffic: 0,
+            sent: 0,
+            delayed: 0,
+            storage_error: None,
+        }
     }
 
+    /// Applies the call's effects if it has succeeded, or else undoes its changes.
     pub fn end(self, has_succeeded: bool) -> Result<()> {
-        let Transaction { context, undo, effects, broken, .. } = self;
-        broken.map_or(Ok(()), Err)?;
+        let Transaction { context, undo, effects, storage_error, .. } = self;
+        if let Some(error) = storage_error {
+            return Err(error);
+        }
         if !has_succeeded {
-            return undo.into_iter().rev().try_for_each(|undo| match undo {
-                Undo::Entry(key, old) => context.write_entry(&key, old).map(drop),
-                Undo::Timer(name, old) => {
-                    context.replace_timer(&name, old);
-                    Ok(())
+            for change in undo.into_iter().rev() {
+                match change {
+                    Undo::Entry(key, old) => {
+                        context.write_entry(&key, old)?;
+                    }
+                    Undo::Timer(name, old) => {
+                        context.replace_timer(&name, old);
+                    }
                 }
-            });
+            }
+            return Ok(());
         }
         for effect in effects {
             match effect {
@@ -104,11 +130,12 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
         Ok(())
     }
 
-    fn stored<T>(&mut self, act: impl FnOnce(&mut Context) -> Result<T>) -> Outcome<T> {
-        if self.broken.is_none() {
-            match act(self.context) {
+    /// Runs a storage operation. An error is kept for `end`, and fails every later operation of the call.
+    fn with_storage<T>(&mut self, operation: impl FnOnce(&mut Context) -> Result<T>) -> Outcome<T> {
+        if self.storage_error.is_none() {
+            match operation(self.context) {
                 Ok(found) => return Ok(found),
-                Err(error) => self.broken = Some(error),
+                Err(error) => self.storage_error = Some(error),
             }
         }
         Err("the state can't be read".into())
@@ -116,14 +143,17 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
 
     fn charge(&mut self, bytes: usize) -> Outcome {
         self.traffic = self.traffic.saturating_add(bytes + OVERHEAD);
-        let is_over = self.is_limited && self.traffic > limits::CALL_BYTES;
-        if is_over { Err(over("bytes that one call reads, writes and sends", limits::CALL_BYTES)) } else { Ok(()) }
+        if self.is_limited && self.traffic > limits::CALL_BYTES {
+            return Err(over_limit("bytes that one call reads, writes and sends", limits::CALL_BYTES));
+        }
+        Ok(())
     }
 
-    /// Weighs a value that the call hands over.
-    fn accept(&mut self, value: &Value) -> Outcome<usize> {
-        let bytes = weigh(value, 0)?;
-        self.charge(bytes).map(|()| bytes)
+    /// Charges the call for a value that it hands over, and returns the value's size.
+    fn charge_value(&mut self, value: &Value) -> Outcome<usize> {
+        let bytes = stored_size(value, 0)?;
+        self.charge(bytes)?;
+        Ok(bytes)
     }
 
     fn fits(&self, entries: u64, bytes: usize) -> bool {
@@ -133,18 +163,19 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
     }
 
     fn read(&mut self, key: &Key) -> Outcome<Option<Value>> {
-        let found = self.stored(|context| context.read_entry(key, |entry| (entry.value.clone(), entry.bytes)))?;
+        let found = self.with_storage(|context| context.read_entry(key, |entry| (entry.value.clone(), entry.bytes)))?;
         self.charge(found.as_ref().map_or(0, |(_, bytes)| *bytes as usize))?;
         Ok(found.map(|(value, _)| value))
     }
 
     fn write(&mut self, key: Key, value: Value, ttl: Option<Span>) -> Outcome {
-        let bytes = u32::try_from(self.accept(&value)?).unwrap_or(u32::MAX);
+        let bytes = u32::try_from(self.charge_value(&value)?).unwrap_or(u32::MAX);
         let entry = Entry { value, bytes, expires: ttl.map(|ttl| self.context.now() + ttl) };
-        let old = self.stored(|context| context.write_entry(&key, Some(entry)))?;
+        let old = self.with_storage(|context| context.write_entry(&key, Some(entry)))?;
         if self.is_limited && !self.fits(0, 0) {
-            self.stored(|context| context.write_entry(&key, old))?;
-            let (entries, bytes) = (limits::STATE_ENTRIES, limits::STATE_BYTES);
+            self.with_storage(|context| context.write_entry(&key, old))?;
+            let entries = limits::STATE_ENTRIES;
+            let bytes = limits::STATE_BYTES;
             return Err(Failure(format!("the state of one address is limited to {entries} entries and {bytes} bytes")));
         }
         self.undo.push(Undo::Entry(key, old));
@@ -153,12 +184,14 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
 
     fn delete(&mut self, key: Key) -> Outcome {
         self.charge(0)?;
-        let old = self.stored(|context| context.write_entry(&key, None))?;
-        self.undo.extend(old.map(|old| Undo::Entry(key, Some(old))));
+        let old = self.with_storage(|context| context.write_entry(&key, None))?;
+        if old.is_some() {
+            self.undo.push(Undo::Entry(key, old));
+        }
         Ok(())
     }
 
-    /// Shows `visit` the keys of a collection from a key on, for as long as it answers true.
+    /// Calls `visit` with each key of a collection, starting at `from`, until `visit` returns false.
     fn scan(
         &mut self,
         collection: Collection,
@@ -166,8 +199,9 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
         mut visit: impl FnMut(&mut Self, Key) -> Outcome<bool>,
     ) -> Outcome {
         let prefix = self.context.collection_key(collection);
-        let (mut from, end) = (prefix.clone().bytes(from.as_bytes()), prefix.end());
-        while let Some(key) = self.stored(|context| context.rows().first(&from..&end))? {
+        let mut from = prefix.clone().bytes(from.as_bytes());
+        let end = prefix.end();
+        while let Some(key) = self.with_storage(|context| context.rows().first(&from..&end))? {
             from = key.successor();
             if !visit(self, key)? {
                 break;
@@ -176,26 +210,30 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
         Ok(())
     }
 
-    /// The hops of a call that this one causes after a wait.
+    /// The hop count of a call that this call causes after `wait`.
     fn hops_after(&self, wait: Span) -> Outcome<u16> {
-        match self.context.hops {
-            _ if !self.is_limited || wait >= limits::REAL_WAIT => Ok(0),
-            limits::HOPS.. => Err(a_loop()),
-            hops => Ok(hops + 1),
+        if !self.is_limited || wait >= limits::REAL_WAIT {
+            return Ok(0);
         }
+        if self.context.hops >= limits::HOPS {
+            return Err(loop_stopped());
+        }
+        Ok(self.context.hops + 1)
     }
 
-    /// The same for a timer or a delayed message. Hops bound the length of a loop, and this its breadth.
+    /// Like `hops_after`, for a timer or a delayed message. The hop count bounds the length of a loop, and the count of
+    /// suspects bounds its breadth.
     fn hops_of_wait(&mut self, wait: Span) -> Outcome<u16> {
         let hops = self.hops_after(wait)?;
         if hops >= SUSPECT_HOPS && self.context.count_suspect() > limits::MESSAGES {
-            return Err(a_loop());
+            return Err(loop_stopped());
         }
         Ok(hops)
     }
 
     fn message(&mut self, to: Address, body: Value, hops: u16) -> Outcome<Message> {
-        let (from, bytes) = (self.address(), self.accept(&body)? + OVERHEAD);
+        let from = self.address();
+        let bytes = self.charge_value(&body)? + OVERHEAD;
         let to = self.context.resolve(to).map_err(Failure)?;
         Ok(Message { to, from, body, bytes, hops, timing: None })
     }
@@ -204,13 +242,13 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
         if !data.is_object() {
             return Err("a record's data is an object, such as #{ count: 1 }".into());
         }
-        self.accept(&data)?;
-        self.effect(Effect::Emit(urgency, timing, data))
+        self.charge_value(&data)?;
+        self.queue_effect(Effect::Emit(urgency, timing, data))
     }
 
-    fn effect(&mut self, effect: Effect) -> Outcome {
+    fn queue_effect(&mut self, effect: Effect) -> Outcome {
         if self.effects.len() >= limits::MESSAGES {
-            return Err(over("records and messages from one call", limits::MESSAGES));
+            return Err(over_limit("records and messages from one call", limits::MESSAGES));
         }
         self.effects.push(effect);
         Ok(())
@@ -237,7 +275,7 @@ impl Call for Transaction<'_, '_, '_> {
     }
 
     fn watermark(&self) -> Option<EventTime> {
-        // The lowest number would overflow in a script's arithmetic.
+        // `EventTime::MIN` would overflow in a script's arithmetic.
         self.context.has_event_time().then_some(self.context.watermark.max(EventTime::PLAUSIBLE.start))
     }
 
@@ -251,9 +289,12 @@ impl Call for Transaction<'_, '_, '_> {
 
     fn set(&mut self, slot: Slot, value: Value, ttl: Option<Span>) -> Outcome {
         match slot {
-            Slot::Value(name) => check_name(name),
-            Slot::Entry(map, key) => check_name(map).and(check_name(key)),
-        }?;
+            Slot::Value(name) => check_name(name)?,
+            Slot::Entry(map, key) => {
+                check_name(map)?;
+                check_name(key)?;
+            }
+        }
         self.write(self.context.slot_key(slot), value, ttl)
     }
 
@@ -270,7 +311,10 @@ impl Call for Transaction<'_, '_, '_> {
     fn items(&mut self, list: &str) -> Outcome<Vec<Value>> {
         let mut items = Vec::new();
         self.scan(Collection::List(list), "", |call, key| {
-            call.read(&key).map(|item| items.extend(item)).map(|()| true)
+            if let Some(item) = call.read(&key)? {
+                items.push(item);
+            }
+            Ok(true)
         })?;
         Ok(items)
     }
@@ -279,17 +323,23 @@ impl Call for Transaction<'_, '_, '_> {
         let mut first = None;
         self.scan(Collection::List(list), "", |call, key| {
             first = call.read(&key)?;
-            call.delete(key).map(|()| first.is_none())
+            call.delete(key)?;
+            Ok(first.is_none())
         })?;
         Ok(first)
     }
 
-    fn entries(&mut self, map: &str, from: &str, most: usize) -> Outcome<Vec<(String, Value)>> {
-        let (prefix, mut entries) = (self.context.collection_key(Collection::Map(map)), Vec::new());
+    fn entries(&mut self, map: &str, from: &str, max: usize) -> Outcome<Vec<(String, Value)>> {
+        let prefix = self.context.collection_key(Collection::Map(map));
+        let mut entries = Vec::new();
         self.scan(Collection::Map(map), from, |call, key| {
-            let name = || String::from_utf8_lossy(&key.after(&prefix).rest()).into_owned();
-            entries.extend(call.read(&key)?.filter(|_| most > 0).map(|value| (name(), value)));
-            Ok(entries.len() < most)
+            if let Some(value) = call.read(&key)?
+                && max > 0
+            {
+                let name = String::from_utf8_lossy(&key.after(&prefix).rest()).into_owned();
+                entries.push((name, value));
+            }
+            Ok(entries.len() < max)
         })?;
         Ok(entries)
     }
@@ -297,22 +347,29 @@ impl Call for Transaction<'_, '_, '_> {
     fn count(&mut self, collection: Collection) -> Outcome<usize> {
         let mut count = 0;
         self.scan(collection, "", |call, key| {
-            count += call.stored(|context| context.read_entry(&key, |_| 1))?.unwrap_or(0);
-            call.charge(0).map(|()| true)
+            count += call.with_storage(|context| context.read_entry(&key, |_| 1))?.unwrap_or(0);
+            call.charge(0)?;
+            Ok(true)
         })?;
         Ok(count)
     }
 
     fn clear(&mut self, collection: Collection) -> Outcome {
-        self.scan(collection, "", |call, key| call.delete(key).map(|()| true))
+        self.scan(collection, "", |call, key| {
+            call.delete(key)?;
+            Ok(true)
+        })
     }
 
     fn has_room_for(&self, value: &Value) -> bool {
-        self.fits(1, weigh(value, 0).unwrap_or_default())
+        self.fits(1, stored_size(value, 0).unwrap_or_default())
     }
 
     fn set_timer(&mut self, name: &str, wait: Wait) -> Outcome {
-        check_name(name).and(self.charge(0))?;
+        // The call is charged even if the name is refused.
+        let charged = self.charge(0);
+        check_name(name)?;
+        charged?;
         let context = &*self.context;
         let from = if let Cause::EventTimer(firing) = self.cause { firing.time } else { context.watermark };
         let (due, distance) = match wait {
@@ -324,19 +381,20 @@ impl Call for Transaction<'_, '_, '_> {
             Wait::WatermarkOrIdle(time) => (Due::Either(time), time - from),
         };
         if self.is_limited
-            && let (Cause::EventTimer(firing), Some(_)) = (self.cause, due.event_time())
+            && let Cause::EventTimer(firing) = self.cause
+            && due.event_time().is_some()
         {
-            // When event time ends, a timer that repeats would do so for ever.
+            // When event time runs to its end, a timer that sets itself again would repeat for ever.
             if context.watermark == EventTime::MAX && firing.time >= context.highest() {
                 self.cancel_timer(name);
                 return Ok(());
             }
             if context.timers_fired() as usize > limits::MESSAGES {
-                return Err(a_loop());
+                return Err(loop_stopped());
             }
         }
         if context.timers().len() >= limits::TIMERS && context.timer(name).is_none() {
-            return Err(over("timers at one address", limits::TIMERS));
+            return Err(over_limit("timers at one address", limits::TIMERS));
         }
         let hops = self.hops_of_wait(distance)?;
         self.replace_timer(name, Some(Timer(name.to_owned().into(), due, hops)));
@@ -350,27 +408,32 @@ impl Call for Transaction<'_, '_, '_> {
     }
 
     fn send(&mut self, to: Address, body: Value) -> Outcome {
-        let message = Message { timing: Some(self.timing()), ..self.message(to, body, self.hops_after(Span::ZERO)?)? };
+        let hops = self.hops_after(Span::ZERO)?;
+        let mut message = self.message(to, body, hops)?;
+        message.timing = Some(self.timing());
         self.sent += 1;
         if !self.context.has_room_for_messages(self.sent, message.bytes) {
-            return Err(a_loop());
+            return Err(loop_stopped());
         }
-        self.effect(Effect::Send(message))
+        self.queue_effect(Effect::Send(message))
     }
 
     fn send_after(&mut self, delay: Span, to: Address, body: Value, name: Option<&str>) -> Outcome {
-        name.map_or(Ok(()), check_name)?;
+        if let Some(name) = name {
+            check_name(name)?;
+        }
         let hops = self.hops_of_wait(delay)?;
         let message = self.message(to, body, hops)?;
         self.delayed += 1;
-        if self.stored(|context| context.delayed_messages())? + self.delayed > limits::TIMERS {
-            return Err(over("delayed messages from one address", limits::TIMERS));
+        if self.with_storage(|context| context.delayed_messages())? + self.delayed > limits::TIMERS {
+            return Err(over_limit("delayed messages from one address", limits::TIMERS));
         }
-        self.effect(Effect::Delay(message, self.context.now() + delay.max(Span::ZERO), name.map(Into::into)))
+        self.queue_effect(Effect::Delay(message, self.context.now() + delay.max(Span::ZERO), name.map(Into::into)))
     }
 
     fn cancel_send(&mut self, name: &str) -> Outcome {
-        check_name(name).and_then(|()| self.effect(Effect::Cancel(name.into())))
+        check_name(name)?;
+        self.queue_effect(Effect::Cancel(name.into()))
     }
 
     fn emit_at(&mut self, timing: Timing, data: Value) -> Outcome {

@@ -11,11 +11,14 @@ pub(crate) struct Owner<'a> {
 }
 
 impl<'a> Owner<'a> {
-    /// The owner of a keyed row, and its rule if it isn't the device's own.
+    /// The owner of a keyed row, and the row's rule. The device's own rows have no rule.
     pub fn of(key: &'a Key) -> Result<(Owner<'a>, Option<RuleId>)> {
         let mut parts = key.after(&Key::new(Space::Keyed));
-        let (source, name, rule) = (parts.id()?, parts.text()?, parts.id()?);
-        Ok((Owner { source: (source != 0).then_some(SourceId(source)), name }, (rule != 0).then_some(RuleId(rule))))
+        let source = parts.id()?;
+        let name = parts.text()?;
+        let rule = parts.id()?;
+        let owner = Owner { source: (source != 0).then_some(SourceId(source)), name };
+        Ok((owner, (rule != 0).then_some(RuleId(rule))))
     }
 
     pub fn prefix(self) -> Key {

@@ -1,4 +1,5 @@
-//! When the gateway could hear its devices. Silence counts only then, and a source that stays down gives an event.
+//! Tracks when the gateway could hear its devices. A device's silence counts only during those times, and a source that
+//! stays down causes an event.
 
 use serde_json::json;
 
@@ -8,6 +9,7 @@ use crate::engine::schema::{SourceAvailability, SourceId, SourceStatus};
 use crate::model::time::{Mono, Span};
 use crate::storage::{Key, Result, Space};
 
+/// A source that is down for this long is announced.
 const OUTAGE: Span = Span::MINUTE;
 
 impl SourceAvailability {
@@ -16,9 +18,9 @@ impl SourceAvailability {
     }
 
     fn set_status(&mut self, source: SourceId, status: SourceStatus) {
-        let at = usize::from(source.0);
-        self.sources.resize(self.sources.len().max(at + 1), SourceStatus::default());
-        self.sources[at] = status;
+        let index = usize::from(source.0);
+        self.sources.resize(self.sources.len().max(index + 1), SourceStatus::default());
+        self.sources[index] = status;
     }
 
     pub fn is_paused(&self) -> bool {
@@ -29,15 +31,17 @@ impl SourceAvailability {
         !self.paused && !self.status(source).down
     }
 
-    /// From when the silence of a device counts.
+    /// The start of a device's silence: the latest of when the device was heard, when the gateway started, paused or
+    /// resumed, and when the source went up or down.
     pub fn quiet_since(&self, source: SourceId, heard: Mono) -> Mono {
         self.since.max(self.status(source).since).map_or(heard, |since| since.max(heard))
     }
 
-    /// When a device is forgotten, or an instance expires. A restart doesn't begin the whole wait anew, or a gateway
-    /// that is restarted weekly would forget nothing; it leaves time for a backlog to arrive.
+    /// When a device is forgotten, or an instance expires. A restart doesn't begin the whole wait again, or a gateway
+    /// that is restarted weekly would forget nothing. A restart does leave up to an hour for a backlog to arrive.
     pub fn lapses_at(&self, source: Option<SourceId>, heard: Mono, after: Span) -> Mono {
-        (heard + after).max(self.quiet_since(source.unwrap_or(SourceId(0)), heard) + after.min(Span::HOUR))
+        let quiet_since = self.quiet_since(source.unwrap_or(SourceId(0)), heard);
+        (heard + after).max(quiet_since + after.min(Span::HOUR))
     }
 }
 
@@ -52,19 +56,21 @@ impl Runtime<'_> {
         self.meta.changed = true;
     }
 
-    /// The gateway was down.
+    /// Notes that the gateway was down, so that silence counts only from this start.
     pub fn restart_availability(&mut self, paused: bool) -> Result<()> {
         self.set_paused(paused);
         self.review_sources()
     }
 
-    /// A source that is no longer configured is deaf for good, and no one needs to be told.
+    /// Restarts the outage timer of each source. A source that the plan lacks is marked as down, without an event.
     pub fn review_sources(&mut self) -> Result<()> {
         for source in &self.catalog.sources {
             let mut status = self.meta.availability.status(source.id);
             let is_planned = self.catalog.planned.contains(&source.id);
-            status.down |= !is_planned;
-            status.wake = self.wake(|| address(source.id), status.wake, None)?;
+            if !is_planned {
+                status.down = true;
+            }
+            status.wake = self.schedule_wake(|| address(source.id), status.wake, None)?;
             self.store_status(source, status, is_planned)?;
         }
         Ok(())
@@ -72,11 +78,14 @@ impl Runtime<'_> {
 
     pub fn set_source(&mut self, source: &Source, up: bool) -> Result<()> {
         let mut status = self.meta.availability.status(source.id);
-        if status.down != up {
+        let was_up = !status.down;
+        if was_up == up {
             return Ok(());
         }
-        (status.down, status.since) = (!up, Some(self.now()));
-        if up && std::mem::take(&mut status.announced) {
+        status.down = !up;
+        status.since = Some(self.now());
+        if up && status.announced {
+            status.announced = false;
             self.announce(&source.name, json!({ "state": "source_up" }));
         }
         self.store_status(source, status, true)
@@ -84,16 +93,14 @@ impl Runtime<'_> {
 
     pub fn announce_outage(&mut self, source: &Source) -> Result<()> {
         self.announce(&source.name, json!({ "state": "source_down" }));
-        self.store_status(
-            source,
-            SourceStatus { announced: true, wake: None, ..self.meta.availability.status(source.id) },
-            true,
-        )
+        let status = SourceStatus { announced: true, wake: None, ..self.meta.availability.status(source.id) };
+        self.store_status(source, status, true)
     }
 
     fn store_status(&mut self, source: &Source, mut status: SourceStatus, is_watched: bool) -> Result<()> {
-        let due = (is_watched && status.down && !status.announced).then(|| self.now() + OUTAGE);
-        status.wake = self.wake(|| address(source.id), status.wake, due)?;
+        let may_announce = is_watched && status.down && !status.announced;
+        let due = may_announce.then(|| self.now() + OUTAGE);
+        status.wake = self.schedule_wake(|| address(source.id), status.wake, due)?;
         self.meta.availability.set_status(source.id, status);
         self.meta.changed = true;
         Ok(())

@@ -1,7 +1,8 @@
 //! Hands a rule's records to the rules that take their input `from` it.
 //!
-//! A chain shares one key, and so one watermark. That has moved on by the time a record is made, so each record brings
-//! the watermark from before it, and a rule's timers run only after those of the rule above it.
+//! The rules of a chain share one key, and so one watermark. The watermark has already advanced when a record is made,
+//! so each record carries the watermark from before it. A rule's timers run only after those of its parent, the rule
+//! that it takes its input from.
 
 use serde_json::Value;
 
@@ -15,7 +16,7 @@ use crate::model::reading::{Field, Labels, Reading, by_name};
 use crate::model::time::EventTime;
 use crate::storage::Result;
 
-/// A record, as a reading.
+/// A rule's record, in the form of a reading for the rule's followers.
 pub(in crate::engine) struct ChainedRecord {
     reading: Reading,
     source: Option<String>,
@@ -30,7 +31,7 @@ pub(in crate::engine) struct ChainedRecord {
 }
 
 impl ChainedRecord {
-    fn element<'a>(&'a self, maker: &'a Rule, watermark: EventTime) -> Element<'a> {
+    fn element<'a>(&'a self, producer: &'a Rule, watermark: EventTime) -> Element<'a> {
         let ChainedRecord { ref reading, timing, epoch, window, .. } = *self;
         let sample = Sample {
             reading,
@@ -43,7 +44,7 @@ impl ChainedRecord {
         };
         Element {
             sample,
-            origin: self.source.as_deref().unwrap_or(&maker.spec.name),
+            origin: self.source.as_deref().unwrap_or(&producer.spec.name),
             source_id: None,
             device_watermark: watermark,
             is_revision: self.is_revision,
@@ -56,7 +57,7 @@ impl<'a> Context<'a, '_> {
         !self.rule.followers.is_empty()
     }
 
-    /// Keeps a record for the rules further down.
+    /// Queues a record for the rule's followers.
     pub fn pass(&mut self, timing: Timing, mut fields: Vec<Field>, window: Option<WindowMark>, data: Option<Value>) {
         let labels = self.labels();
         fields.sort_by(|a, b| by_name(&a.name, &b.name));
@@ -83,57 +84,72 @@ impl<'a> Context<'a, '_> {
         self.passed.get_or_insert_default().push(record);
     }
 
-    /// Gives the rules further down the records so far, and then the watermark.
+    /// Gives the followers the queued records, and then the watermark.
     pub(in crate::engine) fn pass_on(&mut self, incoming: Option<IncomingReading>) -> Result<()> {
         self.hand_over(incoming, |context| context.review_group())
     }
 
-    /// Gives them the last records of an epoch, before they find out that it has ended.
+    /// Gives the followers the last records of an epoch, before they find out that the epoch has ended.
     pub(in crate::engine) fn pass_on_unreviewed(&mut self) -> Result<()> {
         if self.passed.is_none() { Ok(()) } else { self.hand_over(None, |_| Ok(())) }
     }
 
     fn hand_over(&mut self, incoming: Option<IncomingReading>, review: fn(&mut Context) -> Result<()>) -> Result<()> {
-        let (maker, key, passed) = (self.rule, self.instance_key(), self.passed.take().unwrap_or_default());
-        for rule in self.runtime.catalog.followers_of(maker) {
+        let producer = self.rule;
+        let key = self.instance_key();
+        let records = self.passed.take().unwrap_or_default();
+        for rule in self.runtime.catalog.followers_of(producer) {
             if rule.spec.regroup.is_some() {
-                passed.iter().try_for_each(|record| self.runtime.regroup(maker, rule, record))?;
+                for record in &records {
+                    self.runtime.regroup(producer, rule, record)?;
+                }
                 continue;
             }
-            if passed.is_empty() && incoming.is_none() {
+            if records.is_empty() && incoming.is_none() {
                 continue;
             }
             let mut follower = Context::load(self.runtime, rule, key)?;
-            let seen =
-                if matches!(follower.time_source, TimeSource::Group(_)) { follower.watermark } else { EventTime::MIN };
+            let before_review = match follower.time_source {
+                TimeSource::Group(_) => follower.watermark,
+                _ => EventTime::MIN,
+            };
             review(&mut follower)?;
-            let receive = |follower: &mut Context| {
-                let (reached, seen) = (follower.watermark, seen.min(follower.watermark));
-                for record in &passed {
+            let receive_all = |follower: &mut Context| {
+                let reached = follower.watermark;
+                let floor = before_review.min(reached);
+                for record in &records {
                     follower.watermark = match incoming {
-                        // The device's watermark has moved, and the follower is still at the one from before.
+                        // The device's watermark has advanced, but the follower is still at the earlier watermark.
                         Some(_) if matches!(follower.time_source, TimeSource::Device(_)) => record.hold,
-                        _ => record.hold.clamp(seen, reached),
+                        _ => record.hold.clamp(floor, reached),
                     };
-                    follower.receive(&record.element(maker, follower.watermark), record.hops)?;
+                    follower.receive_record(&record.element(producer, follower.watermark), record.hops)?;
                 }
                 follower.watermark = reached;
                 Ok(())
             };
             match incoming {
-                Some(incoming) => follower.take(incoming, receive).and_then(|()| follower.release())?,
+                Some(incoming) => {
+                    follower.process_reading(incoming, receive_all)?;
+                    follower.release()?;
+                }
                 None => {
-                    receive(&mut follower).and_then(|()| follower.review_group()).and_then(|()| follower.finish())?
+                    receive_all(&mut follower)?;
+                    follower.review_group()?;
+                    follower.finish()?;
                 }
             }
         }
         Ok(())
     }
 
-    fn receive(&mut self, element: &Element, hops: u16) -> Result<()> {
+    fn receive_record(&mut self, element: &Element, hops: u16) -> Result<()> {
         let mut disposition = Disposition::Filtered;
         if self.rule.wants(element.sample.reading) {
-            self.call(hops, |context| context.rule.operator.on_reading(context, element).map(|own| disposition = own))?;
+            self.call(hops, |context| {
+                disposition = context.rule.operator.on_reading(context, element)?;
+                Ok(())
+            })?;
         }
         self.runtime.count_at(self.rule, disposition, 1);
         Ok(())
@@ -141,13 +157,13 @@ impl<'a> Context<'a, '_> {
 }
 
 impl<'w> Runtime<'w> {
-    fn regroup(&mut self, maker: &Rule, rule: &Rule, record: &ChainedRecord) -> Result<()> {
+    fn regroup(&mut self, producer: &Rule, rule: &Rule, record: &ChainedRecord) -> Result<()> {
         let template = rule.spec.regroup.as_ref().filter(|_| rule.wants(&record.reading));
-        let element = record.element(maker, EventTime::MIN);
+        let element = record.element(producer, EventTime::MIN);
         let disposition = match template.map(|template| rule.group_of(template, &record.reading)) {
             Some(Ok(name)) => {
                 let mut follower = Context::open(self, rule, InstanceKey::Named(&name))?;
-                follower.receive(&element, record.hops)?;
+                follower.receive_record(&element, record.hops)?;
                 return follower.finish();
             }
             Some(Err(reason)) => self.reject_reading(&element, reason)?,
@@ -157,10 +173,12 @@ impl<'w> Runtime<'w> {
         Ok(())
     }
 
-    /// Opens an instance for anything but its input. The rules above it have their turn first.
+    /// Opens an instance for anything other than its input. The rules before it in the chain run first.
     pub(in crate::engine) fn enter<'a>(&'a mut self, rule: &'w Rule, key: InstanceKey<'a>) -> Result<Context<'a, 'w>> {
-        if let Some(above) = self.catalog.above(rule).filter(|_| rule.spec.regroup.is_none()) {
-            self.enter(above, key)?.finish()?;
+        if let Some(parent) = self.catalog.parent_of(rule)
+            && rule.spec.regroup.is_none()
+        {
+            self.enter(parent, key)?.finish()?;
         }
         Context::open(self, rule, key)
     }

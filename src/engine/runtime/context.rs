@@ -1,7 +1,7 @@
 //! The keyed runtime: one rule at one key, with its state, its timers and its way to emit records.
 //!
-//! Every call of a rule goes through a [`Context`], which afterwards fires the timers that are due, arranges a wake for
-//! the next, and hands the rule's records down its chain.
+//! Every call of a rule goes through a [`Context`]. After the call, the context fires the timers that are due,
+//! schedules a wake-up for the next timer, and hands the rule's records down its chain.
 
 use super::Runtime;
 use super::address::Owner;
@@ -35,54 +35,58 @@ pub(in crate::engine) enum TimeSource<'a> {
 pub(crate) struct IncomingReading<'a> {
     pub element: &'a Element<'a>,
     pub handle: &'a DeviceHandle<'a>,
-    /// It has passed the `where` of the chain's first rule, so its device joins the group.
+    /// The reading passed the `where` of the chain's first rule, so its device joins the group.
     pub is_wanted: bool,
 }
 
+/// An open instance: one rule at one key.
 pub(crate) struct Context<'a, 'w> {
     pub(super) runtime: &'a mut Runtime<'w>,
     pub rule: &'a Rule,
     pub watermark: EventTime,
-    /// The steps that led to this call since an input or a real wait.
+    /// How many messages and timers in a row led to this call, since the last input or real wait.
     pub hops: u16,
-    /// What the rule puts out now takes the place of an earlier record.
+    /// The records of the present call replace earlier records.
     pub is_revising: bool,
-    /// The watermark that the rules further down may assume when they get the next record.
+    /// The watermark that the rule's followers may assume when they get its next record.
     pub(in crate::engine) hold: EventTime,
-    /// Timers that have fired in this context.
+    /// How many timers have fired in this context.
     pub(in crate::engine) fired: u32,
+    /// The records that have yet to be handed to the rule's followers.
     pub(in crate::engine) passed: Option<Vec<ChainedRecord>>,
     pub(in crate::engine) owner: Owner<'a>,
     pub(in crate::engine) time_source: TimeSource<'a>,
-    /// Its device is known, or its group has a member.
+    /// Whether the key has event time: its device is known, or its group has a member.
     pub(in crate::engine) has_time: bool,
     pub(in crate::engine) instance: Lease<Instance>,
 }
 
 impl<'a, 'w> Context<'a, 'w> {
+    /// Loads an instance, and brings its group, if any, up to date with the gateway's clock.
     pub fn open(runtime: &'a mut Runtime<'w>, rule: &'a Rule, key: InstanceKey<'a>) -> Result<Self> {
         let mut context = Context::load(runtime, rule, key)?;
         context.review_group()?;
         Ok(context)
     }
 
-    /// A group is as its last call left it.
+    /// Loads an instance. Its group, if any, stays as the last call left it.
     pub(in crate::engine) fn load(runtime: &'a mut Runtime<'w>, rule: &'a Rule, key: InstanceKey<'a>) -> Result<Self> {
         let name = match key {
             InstanceKey::Device(handle) => {
-                return runtime
-                    .instance_at(handle, rule)
-                    .map(|instance| Context::at_device(runtime, rule, handle, instance));
+                let instance = runtime.instance_at(handle, rule)?;
+                return Ok(Context::at_device(runtime, rule, handle, instance));
             }
             InstanceKey::Named(name) => name,
         };
         let owner = Owner { source: None, name };
-        let (address, now) = (owner.instance(rule.id), runtime.now());
+        let address = owner.instance(rule.id);
+        let now = runtime.now();
         let instance = runtime.state.lease_or(&address, Instance::default)?;
         let mut context = Context::new(runtime, rule, owner, instance);
         if rule.spec.has_groups() {
             let group = context.runtime.state.lease_or(&address.part(RowPart::Group), || Group::new(now))?;
-            (context.watermark, context.has_time) = (group.watermark, !group.is_new());
+            context.watermark = group.watermark;
+            context.has_time = !group.is_new();
             context.time_source = TimeSource::Group(group);
         }
         Ok(context)
@@ -95,11 +99,12 @@ impl<'a, 'w> Context<'a, 'w> {
         instance: Lease<Instance>,
     ) -> Self {
         let watermark = handle.device.watermark_now(&runtime.meta.clock);
-        let (time_source, has_time) = (TimeSource::Device(handle), handle.is_known());
+        let time_source = TimeSource::Device(handle);
+        let has_time = handle.is_known();
         Context { watermark, time_source, has_time, ..Context::new(runtime, rule, handle.owner(), instance) }
     }
 
-    /// One without event time.
+    /// A context without event time.
     fn new(runtime: &'a mut Runtime<'w>, rule: &'a Rule, owner: Owner<'a>, instance: Lease<Instance>) -> Self {
         Context {
             runtime,
@@ -155,7 +160,7 @@ impl<'a, 'w> Context<'a, 'w> {
         std::mem::replace(&mut self.instance.merges, new)
     }
 
-    /// Absent unless the key is a device.
+    /// The device's source, or `None` if the key is not a device.
     pub fn source(&self) -> Option<&'a Source> {
         if let TimeSource::Device(handle) = self.time_source { Some(handle.source) } else { None }
     }
@@ -164,14 +169,14 @@ impl<'a, 'w> Context<'a, 'w> {
         self.has_time
     }
 
-    /// It rises whenever the key starts afresh or the rule is changed.
+    /// The epoch rises whenever the key starts afresh or the rule is changed.
     pub fn epoch(&self) -> i64 {
-        let of_key = match &self.time_source {
+        let key_epoch = match &self.time_source {
             TimeSource::Device(handle) => handle.device.epoch,
             TimeSource::Group(group) => group.epoch,
             TimeSource::Nothing => 0,
         };
-        of_key.saturating_add(2 * self.rule.generation)
+        key_epoch.saturating_add(2 * self.rule.generation)
     }
 
     /// The highest time of any reading at this key.
@@ -188,12 +193,12 @@ impl<'a, 'w> Context<'a, 'w> {
         handle.device.clock.skew(self.runtime.now(), self.runtime.meta.clock.lead())
     }
 
-    /// Whether the key's device has its stamps moved onto the gateway's clock.
+    /// Whether the timestamps of the key's device are corrected to the gateway's clock.
     pub fn is_corrected(&self) -> bool {
         matches!(self.time_source, TimeSource::Device(handle) if matches!(handle.device.basis, Some(Basis::Moved(_))))
     }
 
-    /// The doubt about the key's times, if the gateway's clock gave them while unsynchronised.
+    /// The unsynchronised period of the gateway's clock that the key's times came from, if any.
     pub fn unsynced_period(&self) -> Option<UnsyncedPeriod> {
         let clock_epoch = match &self.time_source {
             TimeSource::Device(handle) => handle.device.basis.and_then(Basis::clock_epoch),
@@ -203,17 +208,18 @@ impl<'a, 'w> Context<'a, 'w> {
         self.runtime.meta.clock.unsynced_period_of(clock_epoch?)
     }
 
-    /// When its device was last incoming, if every reading of that is an input. Then no reading need rewrite this row.
-    fn heard(&self) -> Option<Mono> {
+    /// When the device was last heard, if each of its readings is an input of this rule. The device's row then has the
+    /// time of the last input, so readings need not rewrite the instance's row.
+    fn device_heard(&self) -> Option<Mono> {
         let TimeSource::Device(handle) = self.time_source else { return None };
-        (self.has_time && self.rule.takes_every_reading_of(handle.source)).then_some(handle.device.heard)
+        if self.has_time && self.rule.takes_every_reading_of(handle.source) { Some(handle.device.heard) } else { None }
     }
 
     pub fn last_input(&self) -> Option<Mono> {
-        self.instance.active.max(self.heard())
+        self.instance.active.max(self.device_heard())
     }
 
-    /// Puts its expiry off.
+    /// Notes that the instance has had an input, which postpones its expiry.
     pub fn note_input(&mut self) {
         let now = Some(self.runtime.now());
         if self.last_input() < now && self.rule.operator.expires_after(self).is_some() {
@@ -221,10 +227,15 @@ impl<'a, 'w> Context<'a, 'w> {
         }
     }
 
-    /// From when it has had no input. Absent while the gateway can't hear its device.
+    /// Since when the instance has had no input. `None` if the key is not a device, or while the gateway can't hear the
+    /// device.
     pub fn quiet_since(&self) -> Option<Mono> {
-        let (source, availability) = (self.source()?.id, &self.runtime.meta.availability);
-        availability.can_hear(source).then(|| availability.quiet_since(source, self.last_input().unwrap_or(Mono::MIN)))
+        let source = self.source()?.id;
+        let availability = &self.runtime.meta.availability;
+        if !availability.can_hear(source) {
+            return None;
+        }
+        Some(availability.quiet_since(source, self.last_input().unwrap_or(Mono::MIN)))
     }
 
     fn expires_at(&mut self) -> Option<Mono> {
@@ -237,16 +248,18 @@ impl<'a, 'w> Context<'a, 'w> {
         if self.last_input().is_none() {
             self.note_input();
         }
-        Some(self.runtime.meta.availability.lapses_at(self.source().map(|source| source.id), self.last_input()?, after))
+        let source = self.source().map(|source| source.id);
+        Some(self.runtime.meta.availability.lapses_at(source, self.last_input()?, after))
     }
 
-    /// Gives the rule its input, and then the watermark that a reading causes. Only `release` may follow.
-    pub(in crate::engine) fn take(
+    /// Runs `input` at the watermark from before the reading, and then advances to the watermark that the reading
+    /// causes. Only `release` may be called afterwards.
+    pub(in crate::engine) fn process_reading(
         &mut self,
         incoming: IncomingReading,
         input: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let after = self.watermark;
+        let watermark_after = self.watermark;
         let is_member = match self.time_source {
             TimeSource::Device(_) => {
                 self.watermark = incoming.element.device_watermark;
@@ -255,7 +268,7 @@ impl<'a, 'w> Context<'a, 'w> {
             _ => self.admit(incoming)?,
         };
         input(self)?;
-        self.watermark = self.watermark.max(after);
+        self.watermark = self.watermark.max(watermark_after);
         if is_member {
             self.update_member(incoming.handle)?;
         }
@@ -263,23 +276,25 @@ impl<'a, 'w> Context<'a, 'w> {
     }
 
     /// Calls the rule at the present watermark.
-    pub(in crate::engine) fn call(&mut self, hops: u16, act: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    pub(in crate::engine) fn call(&mut self, hops: u16, handler: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.fire_event_timers()?;
-        (self.hops, self.hold, self.is_revising) = (hops, self.hold.max(self.watermark), false);
-        act(self)
+        self.hops = hops;
+        self.hold = self.hold.max(self.watermark);
+        self.is_revising = false;
+        handler(self)
     }
 
-    /// The entry in the wake index came up, which was for this time.
+    /// Handles the instance's entry in the timer index, which was set for `due`.
     pub(in crate::engine) fn wake(mut self, due: Mono) -> Result<()> {
         self.instance.wake = None;
         self.fire_gateway_timers(due)?;
-        if self.expires_at().is_some_and(|at| at <= due) {
+        if self.expires_at().is_some_and(|expiry| expiry <= due) {
             self.last_call(Expiry::Idle)?;
         }
         self.finish()
     }
 
-    /// Ends the call.
+    /// Ends the call: fires due timers, schedules the next wake-up, passes records on and releases the rows.
     pub fn finish(mut self) -> Result<()> {
         self.conclude(None)?;
         self.release()
@@ -289,10 +304,15 @@ impl<'a, 'w> Context<'a, 'w> {
         if self.is_deserted() {
             self.lose_key()?;
         }
-        let next = Mono::sooner(self.fire_timers()?, self.next_review());
-        let next = if self.rule.spec.kind.is_function() { Mono::sooner(next, self.expires_at()) } else { next };
-        let (owner, rule) = (self.owner, self.rule.id);
-        let wake = self.runtime.wake(|| owner.instance(rule), self.instance.wake, next)?;
+        let next_timer = self.fire_timers()?;
+        let mut next = Mono::sooner(next_timer, self.next_review());
+        if self.rule.spec.kind.is_function() {
+            next = Mono::sooner(next, self.expires_at());
+        }
+        let owner = self.owner;
+        let rule = self.rule.id;
+        let wake = self.runtime.schedule_wake(|| owner.instance(rule), self.instance.wake, next)?;
+        // An assignment marks the row as changed, even if the value is the same.
         if wake != self.instance.wake {
             self.instance.wake = wake;
         }
@@ -319,25 +339,28 @@ impl<'a, 'w> Context<'a, 'w> {
     }
 
     fn run_out_event_time(&mut self) -> Result<()> {
-        let (reached, hold) = (std::mem::replace(&mut self.watermark, EventTime::MAX), self.hold);
+        let watermark = self.watermark;
+        let hold = self.hold;
+        self.watermark = EventTime::MAX;
         self.fire_event_timers()?;
-        (self.watermark, self.hold) = (reached, hold);
+        self.watermark = watermark;
+        self.hold = hold;
         Ok(())
     }
 
-    /// Its device or group is forgotten. A function outlives that, until its own expiry.
+    /// Handles the instance's device or group being forgotten. A function keeps its state until its own expiry.
     pub(in crate::engine) fn lose_key(&mut self) -> Result<()> {
         self.end_epoch()?;
         if !self.rule.spec.kind.is_function() {
             self.instance.timers_mut().clear();
             self.runtime.state.delete_range(&self.prefix(), &self.prefix().end())?;
-        } else if !self.instance.is_empty() && self.heard() > self.instance.active {
-            self.instance.active = self.heard();
+        } else if !self.instance.is_empty() && self.device_heard() > self.instance.active {
+            self.instance.active = self.device_heard();
         }
         self.disband()
     }
 
-    /// Sends what a function holds, and deletes its state and timers.
+    /// Lets a function send what it holds, and then deletes its state and timers.
     fn last_call(&mut self, why: Expiry) -> Result<()> {
         self.run_out_event_time()?;
         if !self.instance.is_empty() {

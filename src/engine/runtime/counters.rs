@@ -1,4 +1,4 @@
-//! Where the readings went, since the state was created: in all, for each source and for each rule.
+//! Counts what became of the readings since the state was created: in total, for each source and for each rule.
 
 use super::Runtime;
 use super::address::Owner;
@@ -37,10 +37,12 @@ impl StoredCounters {
 }
 
 impl AllCounters {
+    /// Fits the lists of counters to a plan. A rule keeps its counters for as long as it keeps its name.
     pub fn arrange(&mut self, plan: &Plan, sources: usize) {
         self.sources.resize(sources, StoredCounters::default());
         let kept = |name: &str| {
-            self.rules.iter().find(|(own, _)| own == name).map_or_else(StoredCounters::default, |own| own.1)
+            let old = self.rules.iter().find(|(old_name, _)| old_name == name);
+            old.map(|(_, counters)| *counters).unwrap_or_default()
         };
         self.rules = plan.rules.iter().map(|rule| (rule.name.clone(), kept(&rule.name))).collect();
     }
@@ -49,15 +51,17 @@ impl AllCounters {
         self.sources.get(source.index()).copied().unwrap_or_default()
     }
 
-    /// Its `held` is that of its sources, and is left to the caller.
+    /// The caller fills in `held`, which is the sum over the rule's sources.
     pub fn of_rule(&self, rule: &Rule) -> StoredCounters {
-        self.rules.get(rule.index).map_or_else(StoredCounters::default, |own| own.1)
+        self.rules.get(rule.index).map(|(_, counters)| *counters).unwrap_or_default()
     }
 
-    /// Changes the total and a source's own.
+    /// Applies a change to both the total and the source's counters.
     pub fn adjust(&mut self, source: &Source, change: impl Fn(&mut StoredCounters)) {
         change(&mut self.total);
-        self.sources.get_mut(source.index()).map(change);
+        if let Some(counters) = self.sources.get_mut(source.index()) {
+            change(counters);
+        }
     }
 }
 
@@ -67,10 +71,13 @@ impl Runtime<'_> {
         &mut self.meta.counters
     }
 
-    /// A reading that its source does not accept has the same fate at each rule that would have taken it.
+    /// Counts readings at a source. Those that the source does not accept are also counted at each rule that would have
+    /// taken them.
     pub fn count(&mut self, source: &Source, disposition: Disposition, count: u64) {
-        // What the configuration leaves out is not worth a commit of its own.
-        self.meta.changed |= !matches!(disposition, Disposition::Ignored | Disposition::Filtered);
+        // Readings that the configuration leaves out are not worth a commit of their own.
+        if !matches!(disposition, Disposition::Ignored | Disposition::Filtered) {
+            self.meta.changed = true;
+        }
         self.meta.counters.adjust(source, |counters| counters.add(disposition, count));
         if disposition != Disposition::Accepted {
             for rule in self.rules_of(source).filter(|rule| rule.spec.from.is_none()) {
@@ -80,13 +87,13 @@ impl Runtime<'_> {
     }
 
     pub fn count_at(&mut self, rule: &Rule, disposition: Disposition, count: u64) {
-        // A retired rule has no place there.
+        // A retired rule has no counters.
         if let Some((_, counters)) = self.meta.counters.rules.get_mut(rule.index) {
             counters.add(disposition, count);
         }
     }
 
-    /// Only a device that is known has a count, so rejected input can't fill the disk.
+    /// Counts a rejected reading. Only a known device gets a count of its own, so rejected input can't fill the disk.
     pub fn count_rejection(&mut self, source: &Source, device: Option<&str>) -> Result<()> {
         self.count(source, Disposition::Rejected, 1);
         let Some(device) = device else { return Ok(()) };

@@ -1,4 +1,4 @@
-//! A device's row: its watermark and epoch, its clock, and when it is next due for a call.
+//! A device's row: its watermark, epoch and clock, and its next wake-up.
 
 use super::Runtime;
 use super::address::Owner;
@@ -22,17 +22,18 @@ impl Basis {
     }
 }
 
-/// The first epoch of a key, or the one after `previous`. It follows monotonic time, so it differs from those of a
-/// forgotten key or a wiped store, and it owes nothing to other keys. Odd numbers are left to moved records.
+/// The first epoch of a key, or the epoch after `previous`. Epochs follow monotonic time, so they differ from those of
+/// a forgotten key or a wiped store, and don't depend on other keys. Odd numbers are reserved for records whose times
+/// are corrected later.
 pub(crate) fn new_epoch(previous: Option<i64>, now: Mono) -> i64 {
     previous.map_or(i64::MIN, |previous| previous.saturating_add(2)).max(now.0 & !1)
 }
 
 impl Row for Device {
     fn heap_bytes(&self) -> usize {
-        self.labels.iter().map(|(_, text)| text.len() + 96).sum::<usize>()
-            + self.memo.capacity()
-            + if self.held.is_empty() { 0 } else { 256 }
+        let labels: usize = self.labels.iter().map(|(_, text)| text.len() + 96).sum();
+        let hold = if self.held.is_empty() { 0 } else { 256 };
+        labels + self.memo.capacity() + hold
     }
 }
 
@@ -59,7 +60,7 @@ impl Device {
         }
     }
 
-    /// Whether its watermark moves with the gateway's clock.
+    /// Whether the device's watermark advances with the gateway's clock.
     pub fn follows(&self, clock: &GatewayClock) -> bool {
         self.basis == Some(Basis::Arrival(clock.clock_epoch()))
     }
@@ -68,7 +69,7 @@ impl Device {
         if self.follows(clock) { clock.wall().as_event_time() - Span::MILLI } else { self.watermark }
     }
 
-    /// What goes out with its records.
+    /// The labels of the device's records. A configured label wins over a label from a reading.
     pub fn labels_at(&self, source: &Source, name: &str) -> Labels {
         let mut labels = source.known.named(name).map(|known| known.labels.clone()).unwrap_or_default();
         for label in self.labels.iter().filter(|(name, _)| source.labels.contains(name)) {
@@ -88,11 +89,11 @@ impl Device {
 pub(crate) struct DeviceHandle<'a> {
     pub source: &'a Source,
     pub name: &'a str,
-    /// Its source's, unless it has its own.
+    /// The device's own clock settings, or else its source's.
     pub clock: &'a ClockSpec,
     pub device: Lease<Device>,
-    /// The engine is taking one of its readings.
-    pub is_speaking: bool,
+    /// The engine is processing a reading of this device.
+    pub is_taking_reading: bool,
 }
 
 impl<'a> DeviceHandle<'a> {
@@ -116,30 +117,30 @@ impl<'a> DeviceHandle<'a> {
         for name in &self.source.labels {
             let Some(text) = reading.label(name) else { continue };
             let text = &text[..text.floor_char_boundary(limits::NAME_BYTES)];
-            match self.device.labels.iter_mut().find(|(own, _)| own == name) {
-                Some((_, own)) => text.clone_into(own),
+            match self.device.labels.iter_mut().find(|(stored_name, _)| stored_name == name) {
+                Some((_, stored_text)) => text.clone_into(stored_text),
                 None => self.device.labels.push((name.clone(), text.into())),
             }
         }
     }
 
-    /// A message or a timer can lead to a device that has never been heard, or has been forgotten.
+    /// False if a message or a timer has opened a device that was never heard, or has been forgotten.
     pub fn is_known(&self) -> bool {
         let device = &self.device;
         !device.is_new()
             || device.basis.is_some()
             || !device.held.is_empty()
             || device.counter.is_some()
-            || self.is_speaking
+            || self.is_taking_reading
     }
 }
 
 impl Runtime<'_> {
-    /// Loads a device, or makes one, and brings it up to date with what the gateway's clock has done since.
+    /// Loads or creates a device, and catches up with any step of the gateway's clock or reboot since its last use.
     pub fn open_device<'a>(&mut self, source: &'a Source, name: &'a str) -> Result<DeviceHandle<'a>> {
         let key = Owner { source: Some(source.id), name }.device();
         let device = self.state.lease_or(&key, || Device::new(&self.meta.clock))?;
-        let mut handle = DeviceHandle { source, name, clock: source.clock_of(name), device, is_speaking: false };
+        let mut handle = DeviceHandle { source, name, clock: source.clock_of(name), device, is_taking_reading: false };
 
         let clock_epoch = handle.device.basis.and_then(Basis::clock_epoch);
         if clock_epoch.is_some_and(|clock_epoch| clock_epoch != self.meta.clock.clock_epoch()) {
@@ -153,49 +154,48 @@ impl Runtime<'_> {
 
     #[cold]
     fn note_reboot(&mut self, handle: &mut DeviceHandle) -> Result<()> {
-        let (now, context) = (self.now(), self.clock_context(handle));
+        let now = self.now();
+        let context = self.clock_context(handle);
         if handle.device.clock.is_moved(now, &context) {
             self.settle(handle, Ending::Silent)?;
         }
-        handle.device.clock.doubt(now, &context);
+        handle.device.clock.note_reboot(now, &context);
         handle.device.boots = self.meta.clock.boots();
         Ok(())
     }
 
     pub(in crate::engine) fn instance_at(&mut self, handle: &DeviceHandle, rule: &Rule) -> Result<Lease<Instance>> {
-        let known = &handle.device.shortcuts[rule.index % handle.device.shortcuts.len()];
-        if let (id, shortcut) = known.get()
+        let cached = &handle.device.shortcuts[rule.index % handle.device.shortcuts.len()];
+        if let (id, shortcut) = cached.get()
             && id == rule.id
             && let Some(instance) = self.state.lease_again(shortcut)?
         {
             return Ok(instance);
         }
         let instance = self.state.lease_or(&handle.owner().instance(rule.id), Instance::default)?;
-        known.set((rule.id, self.state.shortcut_to(&instance)));
+        cached.set((rule.id, self.state.shortcut_to(&instance)));
         Ok(instance)
     }
 
-    /// Puts a device back, with a call arranged for its next deadline.
+    /// Releases a device's row, and schedules a wake-up for its next deadline. An unknown device is not stored.
     pub fn close_device(&mut self, mut handle: DeviceHandle) -> Result<()> {
         if !handle.is_known() {
             return self.state.remove(handle.device).map(drop);
         }
         if self.options.has_clock {
-            self.arrange_call(&mut handle)?;
+            self.schedule_device(&mut handle)?;
         }
         self.state.release(handle.device)
     }
 
-    fn arrange_call(&mut self, handle: &mut DeviceHandle) -> Result<()> {
+    fn schedule_device(&mut self, handle: &mut DeviceHandle) -> Result<()> {
         let periodic = handle.source.watermarks.period().map(|period| self.now() + period.max(Span::MILLI));
         if periodic.is_some() != handle.device.periodic.is_some() {
             handle.device.periodic = periodic;
         }
-        let next = Mono::sooner(
-            Mono::sooner(self.hold_ends_at(handle), handle.device.periodic),
-            Some(self.forgets_at(handle)),
-        );
-        let wake = self.wake(|| handle.key(), handle.device.wake, next)?;
+        let next = Mono::sooner(self.hold_ends_at(handle), handle.device.periodic);
+        let next = Mono::sooner(next, Some(self.forgets_at(handle)));
+        let wake = self.schedule_wake(|| handle.key(), handle.device.wake, next)?;
         if wake != handle.device.wake {
             handle.device.wake = wake;
         }
@@ -216,7 +216,8 @@ impl Runtime<'_> {
     }
 
     fn hold_ends_at(&self, handle: &DeviceHandle) -> Option<Mono> {
-        let (DeviceHandle { source, device, .. }, availability) = (handle, &self.meta.availability);
+        let DeviceHandle { source, device, .. } = handle;
+        let availability = &self.meta.availability;
         let patience = device.clock.patience(
             handle.clock.idle_after,
             availability.can_hear(source.id),
@@ -225,16 +226,18 @@ impl Runtime<'_> {
         Some(availability.quiet_since(source.id, device.heard) + patience)
     }
 
-    /// The device's entry in the wake index came up.
+    /// Handles the device's entry in the timer index.
     pub fn wake_device(&mut self, source: &Source, name: &str) -> Result<()> {
-        let (mut handle, now) = (self.open_device(source, name)?, self.now());
+        let mut handle = self.open_device(source, name)?;
+        let now = self.now();
         handle.device.wake = None;
         let is_forgotten = self.forgets_at(&handle) <= now;
         if is_forgotten && handle.device.held.is_empty() {
             return self.forget(handle);
         }
         if is_forgotten {
-            // Its readings begin their wait only now. A key that began and ended at once could get its epoch twice.
+            // The held readings are delivered below, so the wait to forget the device starts again. A key that began
+            // and ended at the same moment could get the same epoch twice.
             handle.device.heard = now;
         }
         if is_forgotten || self.hold_ends_at(&handle).is_some_and(|end| end <= now) {
@@ -249,33 +252,41 @@ impl Runtime<'_> {
         self.close_device(handle)
     }
 
-    /// Calls `act` on the instance of each rule that is keyed by this device.
-    pub fn for_each_instance(&mut self, handle: &DeviceHandle, act: impl Fn(Context) -> Result<()>) -> Result<()> {
+    /// Calls `action` on the instance of each rule that is keyed by this device.
+    pub fn for_each_instance(&mut self, handle: &DeviceHandle, action: impl Fn(Context) -> Result<()>) -> Result<()> {
         for rule in self.catalog.rules.iter().filter(|rule| rule.spec.is_per_device()) {
-            act(Context::open(self, rule, InstanceKey::Device(handle))?)?;
+            action(Context::open(self, rule, InstanceKey::Device(handle))?)?;
         }
         Ok(())
     }
 
     /// Closes the device's windows, so that its times may start again anywhere.
     pub fn start_epoch(&mut self, handle: &mut DeviceHandle) -> Result<()> {
-        self.for_each_instance(handle, |mut instance| instance.end_epoch().and_then(|()| instance.finish()))?;
+        self.for_each_instance(handle, |mut instance| {
+            instance.end_epoch()?;
+            instance.finish()
+        })?;
         let device = &mut *handle.device;
         device.epoch = new_epoch(Some(device.epoch), self.now());
-        (device.watermark, device.highest, device.basis) = (EventTime::MIN, EventTime::MIN, None);
+        device.watermark = EventTime::MIN;
+        device.highest = EventTime::MIN;
+        device.basis = None;
         device.memo.clear();
         Ok(())
     }
 
     /// Closes the device's windows, and deletes its rows.
     fn forget(&mut self, handle: DeviceHandle) -> Result<()> {
-        self.for_each_instance(&handle, |mut instance| instance.lose_key().and_then(|()| instance.finish()))?;
+        self.for_each_instance(&handle, |mut instance| {
+            instance.lose_key()?;
+            instance.finish()
+        })?;
         self.delete_device(handle)
     }
 
     pub fn delete_device(&mut self, handle: DeviceHandle) -> Result<()> {
         let key = handle.key();
-        self.wake(|| handle.key(), handle.device.wake, None)?;
+        self.schedule_wake(|| handle.key(), handle.device.wake, None)?;
         self.state.remove(handle.device)?;
         self.state.delete_range(&key, &key.end())
     }

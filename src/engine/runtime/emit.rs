@@ -1,4 +1,4 @@
-//! What a function puts out: its records, and the reports of its failures.
+//! A function's output: its records, and the reports of its failures.
 
 use serde_json::{Value, json};
 
@@ -10,17 +10,20 @@ use crate::model::record::{Body, FunctionOutput, Rejection, Urgency};
 use crate::model::time::Span;
 use crate::model::{limits, value};
 
-/// A function that keeps failing gives an event this often.
+/// A function that keeps failing causes an event at most this often.
 const REMINDER: Span = Span::HOUR;
 
-/// Nested names are joined with dots. Lists are left out, so that a batch is not taken for thousands of fields.
+/// Turns JSON into fields, and joins nested names with dots. Lists are left out, so that a batch does not become
+/// thousands of fields.
 fn flatten(value: &Value, path: &str, fields: &mut Vec<Field>) {
     if let Value::Object(inner) = value {
         let dot = if path.is_empty() { "" } else { "." };
         for (name, value) in inner {
             flatten(value, &format!("{path}{dot}{name}"), fields);
         }
-    } else if let Some(value) = value::Value::from_json(value).filter(|_| path.len() <= limits::NAME_BYTES) {
+    } else if let Some(value) = value::Value::from_json(value)
+        && path.len() <= limits::NAME_BYTES
+    {
         fields.push(Field { name: path.into(), value });
     }
 }
@@ -39,7 +42,7 @@ impl Context<'_, '_> {
         }
     }
 
-    /// Those of its device.
+    /// The device's labels. A key that is not a device has none.
     pub fn labels(&self) -> Labels {
         if let InstanceKey::Device(handle) = self.instance_key() { handle.labels() } else { Labels::new() }
     }
@@ -51,23 +54,24 @@ impl Context<'_, '_> {
             self.pass(timing, fields, None, Some(data.clone()));
         }
         let Address { function: rule, id: key, source } = self.own_address();
-        let note = FunctionOutput { rule, source, key, time: timing.time, data };
-        let body = if urgency == Urgency::Event { Body::Event(note) } else { Body::Data(note) };
+        let output = FunctionOutput { rule, source, key, time: timing.time, data };
+        let body = if urgency == Urgency::Event { Body::Event(output) } else { Body::Data(output) };
         self.emit_alone(body, timing, self.labels());
     }
 }
 
 impl Runtime<'_> {
-    /// A call has failed, and its input has had no effect.
-    pub fn report_failure(&mut self, at: &Address, reason: String, input: &Value) {
-        let (now, reason) = (self.now(), Rejection::quote(reason.as_bytes()));
+    /// Reports a failed call, whose input has had no effect.
+    pub fn report_failure(&mut self, address: &Address, reason: String, input: &Value) {
+        let now = self.now();
+        let reason = Rejection::quote(reason.as_bytes());
         self.counters().total.failed += 1;
         self.meta.failing.retain(|(_, since)| now - *since < REMINDER);
-        if !self.meta.failing.iter().any(|(function, _)| *function == at.function) {
-            self.meta.failing.push((at.function.clone(), now));
-            self.announce(&at.function, json!({ "state": "call_failed", "id": at.id, "reason": reason }));
+        if !self.meta.failing.iter().any(|(function, _)| *function == address.function) {
+            self.meta.failing.push((address.function.clone(), now));
+            self.announce(&address.function, json!({ "state": "call_failed", "id": address.id, "reason": reason }));
         }
-        let Address { function, id, source } = at.clone();
+        let Address { function, id, source } = address.clone();
         let payload = Rejection::quote(input.to_string().as_bytes());
         let rejection =
             Rejection { source, rule: Some(function), key: Some(id), reason, payload, ..Rejection::default() };

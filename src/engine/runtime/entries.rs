@@ -1,6 +1,6 @@
 //! A function's state: one row for each value, item of a list and entry of a map.
 //!
-//! A row with a time to live has its own entry in the wake index, so it is deleted without being looked for.
+//! A row with a time to live has its own entry in the timer index, so it expires without a scan.
 
 use serde_json::Value;
 
@@ -22,7 +22,7 @@ impl Row for EntryRow {
 }
 
 fn memory_of(value: &Value) -> usize {
-    /// A node of the map has room for eleven names and values.
+    /// The bytes of one B-tree node of a JSON object. A node has room for eleven names and values.
     const MAP_NODE: usize = 640;
     match value {
         Value::String(text) => text.capacity() + 16,
@@ -35,14 +35,17 @@ fn memory_of(value: &Value) -> usize {
     }
 }
 
-/// The kind and name of a row, and its key if it is in a map.
+/// The kind and name of a row, and its map key if the row is an entry of a map.
 pub(in crate::engine) fn name_of(mut parts: KeyReader<'_>) -> Result<(&'static str, &str, Option<String>)> {
-    let (kind, name) = (parts.byte()?, parts.text()?);
-    Ok(match kind {
-        _ if kind == EntryKind::Value as u8 => ("value", name, None),
-        _ if kind == EntryKind::List as u8 => ("list", name, None),
-        _ => ("map", name, Some(String::from_utf8_lossy(&parts.rest()).into_owned())),
-    })
+    let kind = parts.byte()?;
+    let name = parts.text()?;
+    if kind == EntryKind::Value as u8 {
+        return Ok(("value", name, None));
+    }
+    if kind == EntryKind::List as u8 {
+        return Ok(("list", name, None));
+    }
+    Ok(("map", name, Some(String::from_utf8_lossy(&parts.rest()).into_owned())))
 }
 
 impl Context<'_, '_> {
@@ -57,7 +60,7 @@ impl Context<'_, '_> {
         }
     }
 
-    /// What the keys of its rows start with.
+    /// The prefix of the keys of a collection's rows.
     pub fn collection_key(&self, collection: Collection) -> Key {
         match collection {
             Collection::List(name) => self.prefix().byte(EntryKind::List as u8).text(name),
@@ -70,47 +73,57 @@ impl Context<'_, '_> {
         self.collection_key(Collection::List(list)).number(self.instance.usage.appended)
     }
 
-    /// Absent once it has expired, even if its deletion is still waiting for its turn.
-    pub fn read_entry<T>(&mut self, key: &Key, look: impl FnOnce(&Entry) -> T) -> Result<Option<T>> {
+    /// Returns `None` for an expired entry, even if its row has yet to be deleted.
+    pub fn read_entry<T>(&mut self, key: &Key, read: impl FnOnce(&Entry) -> T) -> Result<Option<T>> {
         let now = self.runtime.now();
-        let look = |EntryRow(entry, _): &EntryRow| entry.expires.is_none_or(|at| at > now).then(|| look(entry));
-        Ok(self.runtime.state.read(key, look)?.flatten())
+        let read_unexpired = |EntryRow(entry, _): &EntryRow| {
+            let has_expired = entry.expires.is_some_and(|expiry| expiry <= now);
+            if has_expired { None } else { Some(read(entry)) }
+        };
+        Ok(self.runtime.state.read(key, read_unexpired)?.flatten())
     }
 
-    /// Returns what was there, so that writing it again undoes this.
+    /// Writes or deletes an entry. Returns the old entry, which the caller can write back to undo the change.
     pub fn write_entry(&mut self, key: &Key, new: Option<Entry>) -> Result<Option<Entry>> {
         let mut row = self.runtime.state.lease_or(key, EntryRow::default)?;
-        let old = (!row.is_new()).then(|| std::mem::take(&mut row.0));
-        let wake = self.runtime.wake(|| key.clone(), row.1, new.as_ref().and_then(|new| new.expires))?;
+        let old = if row.is_new() { None } else { Some(std::mem::take(&mut row.0)) };
+        let wake = self.runtime.schedule_wake(|| key.clone(), row.1, new.as_ref().and_then(|new| new.expires))?;
         let size = |entry: &Option<Entry>| entry.as_ref().map_or((0, 0), |entry| (1, u64::from(entry.bytes)));
-        let (gone, added) = (size(&old), size(&new));
-        if gone != added {
-            let StateUsage { entries, bytes, .. } = &mut self.instance.usage;
-            (*entries, *bytes) =
-                ((*entries + added.0).saturating_sub(gone.0), (*bytes + added.1).saturating_sub(gone.1));
+        let (old_entries, old_bytes) = size(&old);
+        let (new_entries, new_bytes) = size(&new);
+        if old_entries != new_entries || old_bytes != new_bytes {
+            let usage = &mut self.instance.usage;
+            usage.entries = (usage.entries + new_entries).saturating_sub(old_entries);
+            usage.bytes = (usage.bytes + new_bytes).saturating_sub(old_bytes);
         }
         match new {
             Some(new) => {
                 *row = EntryRow(new, wake);
                 self.runtime.state.release(row)?;
             }
-            None => _ = self.runtime.state.remove(row)?,
+            None => {
+                self.runtime.state.remove(row)?;
+            }
         }
         Ok(old)
     }
 
-    /// The row's entry in the wake index came up.
+    /// Handles the row's entry in the timer index: deletes the row if it has expired, or else schedules it again.
     pub(in crate::engine) fn wake_entry(&mut self, key: &Key) -> Result<()> {
         let Some(mut row) = self.runtime.state.lease::<EntryRow>(key)? else { return Ok(()) };
-        let later = row.0.expires.filter(|at| *at > self.runtime.now());
-        row.1 = self.runtime.wake(|| key.clone(), None, later)?;
+        let later = row.0.expires.filter(|expiry| *expiry > self.runtime.now());
+        row.1 = self.runtime.schedule_wake(|| key.clone(), None, later)?;
         self.runtime.state.release(row)?;
-        if later.is_none() { self.write_entry(key, None).map(drop) } else { Ok(()) }
+        if later.is_none() {
+            self.write_entry(key, None)?;
+        }
+        Ok(())
     }
 
     pub(in crate::engine) fn delete_entries(&mut self) -> Result<()> {
-        let (all, mut from) = (self.prefix(), self.prefix());
-        while let Some(key) = self.runtime.state.rows.first_from(&all, &from)? {
+        let prefix = self.prefix();
+        let mut from = self.prefix();
+        while let Some(key) = self.runtime.state.rows.first_from(&prefix, &from)? {
             self.write_entry(&key, None)?;
             from = key;
         }

@@ -1,7 +1,7 @@
 //! A group's time: the lowest watermark of its members, and the lowest of their projections.
 //!
 //! Members are rows, with an index by watermark, so a group of any size takes the same memory. Devices whose readings
-//! are stamped on arrival all have the gateway's clock for a watermark, and count as one member.
+//! are stamped on arrival all have the gateway's clock as their watermark, and count as one member.
 
 use super::Runtime;
 use super::address::Owner;
@@ -42,29 +42,29 @@ impl<'a, 'w> Members<'a, 'w> {
         Members { address: owner.instance(rule.id), runtime }
     }
 
-    fn row(&self, member: &Key) -> Key {
+    fn row_key(&self, member: &Key) -> Key {
         self.address.part(RowPart::Member).bytes(member)
     }
 
-    fn index(&self, watermark: EventTime, member: &[u8]) -> Key {
+    fn index_key(&self, watermark: EventTime, member: &[u8]) -> Key {
         self.address.part(RowPart::MemberByWatermark).number(watermark.0).bytes(member)
     }
 
     fn get(&mut self, member: &Key) -> Result<Option<Member>> {
-        self.runtime.state.read(&self.row(member), |member: &Member| *member)
+        self.runtime.state.read(&self.row_key(member), |member: &Member| *member)
     }
 
     fn set(&mut self, member: &Key, new: Member) -> Result<()> {
-        let mut row = self.runtime.state.lease_or(&self.row(member), || new)?;
+        let mut row = self.runtime.state.lease_or(&self.row_key(member), || new)?;
         if row.is_new() || row.watermark != new.watermark {
-            self.runtime.state.rows.delete(&self.index(row.watermark, member))?;
-            self.runtime.state.rows.put(&self.index(new.watermark, member), Vec::new());
+            self.runtime.state.rows.delete(&self.index_key(row.watermark, member))?;
+            self.runtime.state.rows.put(&self.index_key(new.watermark, member), Vec::new());
         }
         *row = new;
         self.runtime.state.release(row)
     }
 
-    /// The first member at or after a place in the index.
+    /// The first member at or after a key of the index.
     fn first_from(&mut self, from: &Key) -> Result<Option<(Key, Member)>> {
         let prefix = self.address.part(RowPart::MemberByWatermark);
         let Some(entry) = self.runtime.state.rows.first_from(&prefix, from)? else { return Ok(None) };
@@ -73,31 +73,33 @@ impl<'a, 'w> Members<'a, 'w> {
         Ok(Some((name, member)))
     }
 
-    /// Finds the slowest member, given that none is below `floor`. Those that are due to be forgotten leave first.
+    /// Finds the member with the lowest watermark, given that none is below `floor`. On the way, removes members that
+    /// are due to be forgotten.
     fn slowest(&mut self, mut floor: EventTime) -> Result<Option<Slowest>> {
-        while let Some((name, member)) = self.first_from(&self.index(floor, &[]))? {
-            let leaves = self.runtime.meta.availability.lapses_at(
-                Some(member.source),
-                member.heard,
-                self.clock(&name)?.forget_after,
-            );
+        while let Some((name, member)) = self.first_from(&self.index_key(floor, &[]))? {
+            let forget_after = self.clock(&name)?.forget_after;
+            let leaves = self.runtime.meta.availability.lapses_at(Some(member.source), member.heard, forget_after);
             if leaves > self.runtime.now() {
                 return Ok(Some(Slowest { member: name, watermark: member.watermark, leaves }));
             }
-            self.runtime.state.delete(&self.row(&name))?;
-            self.runtime.state.rows.delete(&self.index(member.watermark, &name))?;
+            self.runtime.state.delete(&self.row_key(&name))?;
+            self.runtime.state.rows.delete(&self.index_key(member.watermark, &name))?;
             floor = member.watermark;
         }
         Ok(None)
     }
 
-    /// Of the members whose watermark has not reached the goal, the last whose projection passes it.
+    /// Among the members whose watermark is below the goal, finds the last one whose projection will pass the goal.
     fn laggard(&mut self, floor: EventTime, goal: Goal) -> Result<Option<Laggard>> {
-        let (mut from, mut last) = (self.index(floor, &[]), None::<Laggard>);
-        while let Some((name, member)) = self.first_from(&from)?.filter(|(_, member)| member.watermark < goal.time) {
-            from = self.index(member.watermark, &name).successor();
+        let mut from = self.index_key(floor, &[]);
+        let mut last: Option<Laggard> = None;
+        while let Some((name, member)) = self.first_from(&from)? {
+            if member.watermark >= goal.time {
+                break;
+            }
+            from = self.index_key(member.watermark, &name).successor();
             let deadline = self.deadline(&name, &member, goal)?;
-            // Of equals, the one that is furthest on is likely to be the last to report again.
+            // On a tie, the member with the highest watermark is likely to be the last to report again.
             if last.as_ref().is_none_or(|last| deadline >= last.deadline) {
                 last = Some(Laggard { member: name, goal, deadline });
             }
@@ -118,7 +120,8 @@ impl<'a, 'w> Members<'a, 'w> {
 
     /// Makes every member hold the group's watermark back until it reports again.
     fn await_all(&mut self) -> Result<()> {
-        let (from, projection) = (self.index(EventTime::MIN + Span::MILLI, &[]), self.runtime.meta.clock.lead());
+        let from = self.index_key(EventTime::MIN + Span::MILLI, &[]);
+        let projection = self.runtime.meta.clock.lead();
         while let Some((name, member)) = self.first_from(&from)? {
             self.set(&name, Member { watermark: EventTime::MIN, projection, ..member })?;
         }
@@ -130,7 +133,7 @@ fn member_name(handle: &DeviceHandle) -> Key {
     Key::default().id(handle.source.id.0).text(handle.name)
 }
 
-/// These do nothing for an instance that follows a device.
+/// These methods do nothing for an instance that follows a device's time.
 impl Context<'_, '_> {
     /// Brings the group up to date with the gateway's clock.
     pub(in crate::engine) fn review_group(&mut self) -> Result<()> {
@@ -145,7 +148,8 @@ impl Context<'_, '_> {
         let mut members = Members::of(self.owner, self.rule, self.runtime);
         if clock_epoch_ended {
             members.await_all()?;
-            let (epoch, follows_gateway) = (new_epoch(Some(group.epoch), now), group.follows_gateway);
+            let epoch = new_epoch(Some(group.epoch), now);
+            let follows_gateway = group.follows_gateway;
             let clock_epoch = follows_gateway.map(|_| members.runtime.meta.clock.clock_epoch());
             **group = Group {
                 epoch,
@@ -155,10 +159,12 @@ impl Context<'_, '_> {
                 ..Group::new(now)
             };
         }
-        if let Some(floor) =
-            group.slowest.as_ref().filter(|slowest| slowest.leaves <= now).map(|slowest| slowest.watermark)
+        if let Some(slowest) = &group.slowest
+            && slowest.leaves <= now
         {
-            (group.slowest, group.laggard) = (members.slowest(floor)?, None);
+            let floor = slowest.watermark;
+            group.slowest = members.slowest(floor)?;
+            group.laggard = None;
         }
         if group.follows_gateway.is_some_and(|until| until <= now) {
             group.follows_gateway = None;
@@ -171,14 +177,16 @@ impl Context<'_, '_> {
         let TimeSource::Group(group) = &mut self.time_source else { return };
         let gateway = group.follows_gateway.map(|_| self.runtime.meta.clock.wall().as_event_time() - Span::MILLI);
         let lowest = [gateway, group.slowest.as_ref().map(|slowest| slowest.watermark)].into_iter().flatten().min();
-        if let Some(lowest) = lowest.filter(|lowest| *lowest > group.watermark) {
+        if let Some(lowest) = lowest
+            && lowest > group.watermark
+        {
             group.watermark = lowest;
         }
         self.watermark = group.watermark;
     }
 
-    /// Notes a reading that the rule is about to get. Says whether its device is a member: one that `where` keeps out
-    /// moves the watermark of a group that it is in, and joins none.
+    /// Notes a reading that the rule is about to get, and returns whether its device is a member. A reading that
+    /// `where` filters out doesn't make its device a member, but does advance the watermark of an existing member.
     pub(in crate::engine) fn admit(
         &mut self,
         IncomingReading { element, handle, is_wanted }: IncomingReading,
@@ -188,13 +196,15 @@ impl Context<'_, '_> {
             return Ok(false);
         }
         group.clock_epoch = handle.device.basis.and_then(Basis::clock_epoch).or(group.clock_epoch);
-        (group.highest, self.has_time) = (group.highest.max(element.sample.time()), true);
+        group.highest = group.highest.max(element.sample.time());
+        self.has_time = true;
         Ok(true)
     }
 
-    /// Makes a device whose first readings are on hold a member.
+    /// Adds a device whose first readings are on hold to the group, so that the group waits for them.
     pub(in crate::engine) fn await_member(&mut self, handle: &DeviceHandle) -> Result<()> {
-        let (name, projection) = (member_name(handle), self.runtime.meta.clock.lead());
+        let name = member_name(handle);
+        let projection = self.runtime.meta.clock.lead();
         if Members::of(self.owner, self.rule, self.runtime).get(&name)?.is_some() {
             return Ok(());
         }
@@ -204,7 +214,7 @@ impl Context<'_, '_> {
         )
     }
 
-    /// Takes over the device's watermark and projection after a reading.
+    /// Copies the device's watermark and projection to its member row after a reading.
     pub(in crate::engine) fn update_member(&mut self, handle: &DeviceHandle) -> Result<()> {
         let DeviceHandle { source, device, .. } = handle;
         let TimeSource::Group(group) = &mut self.time_source else { return Ok(()) };
@@ -213,42 +223,51 @@ impl Context<'_, '_> {
             self.advance_group();
             return Ok(());
         }
-        let (mut watermark, projection, heard) = (device.watermark, device.projection, device.heard);
-        // A first stamp is believed, but the group's watermark could never come back from a wrong one.
+        let mut watermark = device.watermark;
+        // A device's first stamp is trusted without proof, but the group's watermark could never go back after a wrong
+        // stamp. So the gateway's clock caps the watermark until the device's clock is proven.
         if self.runtime.options.has_clock && !device.clock.is_proven() {
-            watermark =
-                watermark.min(self.runtime.meta.clock.wall().as_event_time() - handle.clock.out_of_order - Span::MILLI);
+            let now = self.runtime.meta.clock.wall().as_event_time();
+            watermark = watermark.min(now - handle.clock.out_of_order - Span::MILLI);
         }
-        self.set_member(member_name(handle), Member { source: source.id, watermark, projection, heard })
+        let member = Member { source: source.id, watermark, projection: device.projection, heard: device.heard };
+        self.set_member(member_name(handle), member)
     }
 
     fn set_member(&mut self, name: Key, member: Member) -> Result<()> {
         let TimeSource::Group(group) = &mut self.time_source else { return Ok(()) };
         let mut members = Members::of(self.owner, self.rule, self.runtime);
         members.set(&name, member)?;
-        group.laggard.take_if(|laggard| laggard.member == name && member.watermark >= laggard.goal.time);
-        if let Some(laggard) = group.laggard.as_mut().filter(|laggard| laggard.member == name) {
-            laggard.deadline = members.deadline(&name, &member, laggard.goal)?;
+        if let Some(laggard) = &mut group.laggard
+            && laggard.member == name
+        {
+            if member.watermark >= laggard.goal.time {
+                group.laggard = None;
+            } else {
+                laggard.deadline = members.deadline(&name, &member, laggard.goal)?;
+            }
         }
-        let other = group.slowest.as_ref().filter(|slowest| slowest.member != name);
-        if other.is_none_or(|slowest| member.watermark < slowest.watermark) {
-            let floor =
-                group.slowest.as_ref().map_or(member.watermark, |slowest| slowest.watermark.min(member.watermark));
-            group.slowest = members.slowest(floor)?;
+        match &group.slowest {
+            None => group.slowest = members.slowest(member.watermark)?,
+            Some(slowest) if slowest.member == name || member.watermark < slowest.watermark => {
+                let floor = slowest.watermark.min(member.watermark);
+                group.slowest = members.slowest(floor)?;
+            }
+            Some(_) => {}
         }
         self.advance_group();
         Ok(())
     }
 
+    /// The gateway time at which one of the group's event-time timers fires if no reading comes first.
     pub(in crate::engine) fn group_deadline(&mut self, due: Due) -> Result<Option<Mono>> {
-        let (TimeSource::Group(group), Some(time)) = (&mut self.time_source, due.event_time()) else {
-            return Ok(None);
-        };
+        let TimeSource::Group(group) = &mut self.time_source else { return Ok(None) };
+        let Some(time) = due.event_time() else { return Ok(None) };
         let now = self.runtime.now();
         let by_gateway = group.follows_gateway.map(|_| time.passed_with(self.runtime.meta.clock.lead()));
-        let Some(floor) = group.slowest.as_ref().map(|slowest| slowest.watermark).filter(|slowest| *slowest < time)
-        else {
-            return Ok(by_gateway);
+        let floor = match &group.slowest {
+            Some(slowest) if slowest.watermark < time => slowest.watermark,
+            _ => return Ok(by_gateway),
         };
         if matches!(due, Due::Event(_)) {
             return Ok(None);
@@ -260,7 +279,7 @@ impl Context<'_, '_> {
         Ok(by_gateway.max(group.laggard.as_ref().map(|laggard| laggard.deadline)))
     }
 
-    /// When a member may next have to leave.
+    /// The next time at which a member may be due to be forgotten.
     pub(in crate::engine) fn next_review(&self) -> Option<Mono> {
         let TimeSource::Group(group) = &self.time_source else { return None };
         Mono::sooner(group.follows_gateway, group.slowest.as_ref().map(|slowest| slowest.leaves))

@@ -1,4 +1,4 @@
-//! The row at an instance's address: its timers, and what spares the next reading some work.
+//! The row at an instance's address: its timers, and cached values that save work on the next reading.
 
 use crate::engine::schema::{Due, Instance, Timer};
 use crate::model::time::EventTime;
@@ -13,6 +13,7 @@ impl Row for Instance {
 }
 
 impl Instance {
+    /// Releases the row, or deletes it if the instance has no timers, state or wake-up.
     pub fn put_back(lease: Lease<Instance>, state: &mut CachedRows) -> Result<()> {
         if lease.wake.is_none() && lease.is_empty() { state.remove(lease).map(drop) } else { state.release(lease) }
     }
@@ -25,19 +26,22 @@ impl Instance {
         &self.timers
     }
 
+    /// Also clears the cached values that depend on the timers.
     pub fn timers_mut(&mut self) -> &mut Vec<Timer> {
-        (self.filling, self.next_event) = Default::default();
+        self.filling.set(None);
+        self.next_event.set(None);
         &mut self.timers
     }
 
-    /// A lower watermark than this fires no timer.
+    /// The lowest watermark that fires a timer.
     pub fn next_event(&self) -> EventTime {
         self.next_event.get().unwrap_or_else(|| self.find_next_event())
     }
 
     fn find_next_event(&self) -> EventTime {
         let next = self.timers.iter().filter_map(|Timer(_, due, _)| Due::watermark(*due)).min();
-        self.next_event.set(next.or(Some(EventTime::MAX)));
-        next.unwrap_or(EventTime::MAX)
+        let next = next.unwrap_or(EventTime::MAX);
+        self.next_event.set(Some(next));
+        next
     }
 }

@@ -1,4 +1,4 @@
-//! A reading's way from the decoder to the rules: repeats, the device's clock, the hold, the watermark.
+//! The path of a reading from the decoder to the rules: deduplication, the device's clock, the hold and the watermark.
 
 use super::context::{Context, IncomingReading, InstanceKey};
 use super::counters::Disposition;
@@ -27,43 +27,47 @@ fn held_key(handle: &DeviceHandle, number: u64) -> Key {
 impl Runtime<'_> {
     pub(in crate::engine) fn decoded(&mut self, source: &Source, topic: Option<&str>, decoded: Decoded) -> Result<()> {
         match decoded {
-            Decoded::Reading(reading) => self.take(source, reading).and_then(|()| self.deliver_messages(None))?,
+            Decoded::Reading(reading) => {
+                self.take_reading(source, reading)?;
+                self.deliver_messages(None)?;
+            }
             Decoded::Rejected { reason, payload, device } => {
                 self.reject(&source.name, topic, device.as_deref(), reason, payload);
                 self.count_rejection(source, device.as_deref())?;
             }
             Decoded::AlsoRejected { device } => self.count_rejection(source, device.as_deref())?,
-            Decoded::Filtered(numbered) => self.pass_over(source, numbered)?,
+            Decoded::Filtered(numbered) => self.skip_filtered(source, numbered)?,
             Decoded::Ignored => self.count(source, Disposition::Ignored, 1),
         }
         Ok(())
     }
 
-    fn take(&mut self, source: &Source, reading: &Reading) -> Result<()> {
+    fn take_reading(&mut self, source: &Source, reading: &Reading) -> Result<()> {
         let mut handle = self.open_device(source, &reading.device)?;
-        if reading.sequence.is_none() || !self.is_repeat(&mut handle, reading, reading.is_marker())? {
-            let gap = self.now() - handle.device.heard;
-            handle.device.clock.note_gap(gap);
-            handle.device.heard = self.now();
-            handle.is_speaking = true;
-            // Text that is kept only for a batch or a script must not make a broken sensor look alive.
-            let is_alive = !source.takes_any_text
-                || reading.is_marker()
-                || reading.fields.iter().any(|field| field.number().is_some());
-            for rule in
-                self.rules_of(source).filter(|rule| rule.operator.watches_arrivals() && is_alive && rule.wants(reading))
-            {
-                let mut instance = Context::open(self, rule, InstanceKey::Device(&handle))?;
-                instance.call(0, |instance| rule.operator.on_arrival(instance))?;
-                instance.finish()?;
-            }
-            self.give_time(&mut handle, reading)?;
+        if reading.sequence.is_some() && self.is_repeat(&mut handle, reading, reading.is_marker())? {
+            return self.close_device(handle);
         }
+        let gap = self.now() - handle.device.heard;
+        handle.device.clock.note_gap(gap);
+        handle.device.heard = self.now();
+        handle.is_taking_reading = true;
+        // Text that is kept only for a batch or a script must not make a broken sensor look alive.
+        let is_alive = !source.takes_any_text
+            || reading.is_marker()
+            || reading.fields.iter().any(|field| field.number().is_some());
+        for rule in self.rules_of(source) {
+            if rule.operator.watches_arrivals() && is_alive && rule.wants(reading) {
+                let mut context = Context::open(self, rule, InstanceKey::Device(&handle))?;
+                context.call(0, |context| rule.operator.on_arrival(context))?;
+                context.finish()?;
+            }
+        }
+        self.assign_time(&mut handle, reading)?;
         self.close_device(handle)
     }
 
-    /// Its sequence number has come, though the reading goes no further.
-    fn pass_over(&mut self, source: &Source, numbered: Option<&Reading>) -> Result<()> {
+    /// Counts a reading that the decoder filtered out. Its sequence number is still noted, so that it isn't missed.
+    fn skip_filtered(&mut self, source: &Source, numbered: Option<&Reading>) -> Result<()> {
         let mut is_repeat = false;
         if let Some(reading) = numbered {
             let mut handle = self.open_device(source, &reading.device)?;
@@ -74,8 +78,9 @@ impl Runtime<'_> {
         Ok(())
     }
 
-    fn give_time(&mut self, handle: &mut DeviceHandle, reading: &Reading) -> Result<()> {
-        let (clock, now) = (&self.meta.clock, self.now());
+    fn assign_time(&mut self, handle: &mut DeviceHandle, reading: &Reading) -> Result<()> {
+        let clock = &self.meta.clock;
+        let now = self.now();
         let on_arrival = Placement { time: clock.wall().as_event_time(), moved: false, fresh: false, in_order: true };
         let stamp = match reading.stamp {
             Stamp::Arrival => return self.deliver(handle, reading, on_arrival),
@@ -86,42 +91,46 @@ impl Runtime<'_> {
             Stamp::Clock(stamp) | Stamp::Uptime(stamp) => stamp,
         };
         handle.device.counts_uptime = matches!(reading.stamp, Stamp::Uptime(_));
-        let (sample, context) = (Observation { stamp, arrival: now }, self.clock_context(handle));
-        // A marker speaks of the past by design, so its stamp says nothing about the clock.
-        let verdict = match reading.is_marker() && handle.device.clock.has_passed(sample) {
-            true if handle.device.held.is_empty() => Verdict::Take,
-            true => Verdict::Hold,
-            false => handle.device.clock.observe(sample, &context),
+        let observation = Observation { stamp, arrival: now };
+        let context = self.clock_context(handle);
+        // A marker refers to the past by design, so its stamp says nothing about the clock.
+        let is_past_marker = reading.is_marker() && handle.device.clock.has_passed(observation);
+        let verdict = if !is_past_marker {
+            handle.device.clock.observe(observation, &context)
+        } else if handle.device.held.is_empty() {
+            Verdict::Take
+        } else {
+            Verdict::Hold
         };
         match verdict {
-            Verdict::Take => self.conclude(handle, reading, sample, Fate::Keep),
-            Verdict::Hold => self.hold(handle, reading, sample),
+            Verdict::Take => self.apply_fate(handle, reading, observation, Fate::Keep),
+            Verdict::Hold => self.hold(handle, reading, observation),
             Verdict::End(ending) => {
-                self.enqueue(handle, reading, sample)?;
+                self.enqueue(handle, reading, observation)?;
                 self.settle(handle, ending)
             }
         }
     }
 
-    fn enqueue(&mut self, handle: &mut DeviceHandle, reading: &Reading, sample: Observation) -> Result<()> {
-        self.state.rows.save(&held_key(handle, handle.device.held.end), &HeldReading(sample, reading.clone()))?;
+    fn enqueue(&mut self, handle: &mut DeviceHandle, reading: &Reading, observation: Observation) -> Result<()> {
+        self.state.rows.save(&held_key(handle, handle.device.held.end), &HeldReading(observation, reading.clone()))?;
         handle.device.held.end += 1;
         self.counters().adjust(handle.source, |counters| counters.held += u64::from(!reading.is_marker()));
         Ok(())
     }
 
-    fn hold(&mut self, handle: &mut DeviceHandle, reading: &Reading, sample: Observation) -> Result<()> {
-        self.enqueue(handle, reading, sample)?;
-        // Its groups must wait for it, or it would be late by the time that it is settled.
-        let catalog = self.catalog;
-        for rule in
-            self.rules_of(handle.source).filter(|rule| rule.spec.has_groups() && catalog.head_of(rule).wants(reading))
-        {
-            if let Some(Ok(name)) = rule.spec.group_by.as_ref().map(|template| rule.group_of(template, reading)) {
-                let mut group = self.enter(rule, InstanceKey::Named(&name))?;
-                group.await_member(handle)?;
-                group.finish()?;
+    fn hold(&mut self, handle: &mut DeviceHandle, reading: &Reading, observation: Observation) -> Result<()> {
+        self.enqueue(handle, reading, observation)?;
+        // The device's groups must wait for the reading, or it would be late by the time that it is settled.
+        for rule in self.rules_of(handle.source) {
+            if !rule.spec.has_groups() || !self.catalog.head_of(rule).wants(reading) {
+                continue;
             }
+            let Some(template) = &rule.spec.group_by else { continue };
+            let Ok(name) = rule.group_of(template, reading) else { continue };
+            let mut group = self.enter(rule, InstanceKey::Named(&name))?;
+            group.await_member(handle)?;
+            group.finish()?;
         }
         if handle.device.held.end - handle.device.held.start > limits::HELD_READINGS {
             self.settle_oldest(handle, &Ending::Overflow, OVERFLOW)?;
@@ -139,47 +148,48 @@ impl Runtime<'_> {
         Ok(())
     }
 
-    fn settle_oldest(&mut self, handle: &mut DeviceHandle, ending: &Ending, most: usize) -> Result<()> {
+    fn settle_oldest(&mut self, handle: &mut DeviceHandle, ending: &Ending, max: usize) -> Result<()> {
         let numbers = handle.device.held.clone();
-        let samples = numbers.clone().map(|number| self.held(handle, number).map(|held| held.0));
+        let observations = numbers.clone().map(|number| self.load_held(handle, number).map(|held| held.0));
         let fates =
-            handle.device.clock.fates(ending, &samples.collect::<Result<Vec<_>>>()?, &self.clock_context(handle));
-        for (number, fate) in numbers.zip(fates).take(most) {
-            let HeldReading(sample, reading) = self.held(handle, number)?;
+            handle.device.clock.fates(ending, &observations.collect::<Result<Vec<_>>>()?, &self.clock_context(handle));
+        for (number, fate) in numbers.zip(fates).take(max) {
+            let HeldReading(observation, reading) = self.load_held(handle, number)?;
             self.state.rows.delete(&held_key(handle, number))?;
             handle.device.held.start += 1;
             let count = u64::from(!reading.is_marker());
             self.counters().adjust(handle.source, |counters| counters.held = counters.held.saturating_sub(count));
-            self.conclude(handle, &reading, sample, fate)?;
+            self.apply_fate(handle, &reading, observation, fate)?;
         }
         Ok(())
     }
 
-    fn held(&self, handle: &DeviceHandle, number: u64) -> Result<HeldReading> {
+    fn load_held(&self, handle: &DeviceHandle, number: u64) -> Result<HeldReading> {
         self.state.rows.load(&held_key(handle, number))?.ok_or_else(|| StateError::Bug("a held reading is gone".into()))
     }
 
-    fn conclude(
+    /// Delivers a reading at the time that the device's clock gives it, or reports the reading as an outlier.
+    fn apply_fate(
         &mut self,
         handle: &mut DeviceHandle,
         reading: &Reading,
-        sample: Observation,
+        observation: Observation,
         fate: Fate,
     ) -> Result<()> {
         let context = self.clock_context(handle);
-        if let Some(placement) = handle.device.clock.place(fate, sample, &context) {
+        if let Some(placement) = handle.device.clock.place(fate, observation, &context) {
             return self.deliver(handle, reading, placement);
         }
         self.count(handle.source, Disposition::Outlier, u64::from(!reading.is_marker()));
         handle.device.counters.note(Disposition::Outlier);
         self.emit(
-            Body::Outlier(ReadingRecord::of(&handle.source.name, reading, sample.stamp)),
+            Body::Outlier(ReadingRecord::of(&handle.source.name, reading, observation.stamp)),
             Provenance { labels: handle.labels(), ..Provenance::default() },
         );
         Ok(())
     }
 
-    /// Hands a reading with its time to the rules, and moves the watermark after it.
+    /// Hands a timed reading to the rules, and advances the device's watermark.
     fn deliver(&mut self, handle: &mut DeviceHandle, reading: &Reading, placement: Placement) -> Result<()> {
         let clock_epoch = self.meta.clock.clock_epoch();
         let basis = match (reading.stamp, placement.moved) {
@@ -189,19 +199,23 @@ impl Runtime<'_> {
         };
         let time = self.fit_into_epoch(handle, basis, placement)?;
         handle.note_labels(reading);
-        let (labels, out_of_order) = (handle.has_labels().then(|| handle.labels()), handle.clock.out_of_order);
+        let labels = if handle.has_labels() { Some(handle.labels()) } else { None };
         let labels = labels.as_deref().unwrap_or_default();
-        let (source, device, now) = (handle.source, &mut *handle.device, self.now());
+        let out_of_order = handle.clock.out_of_order;
+        let source = handle.source;
+        let device = &mut *handle.device;
+        let now = self.now();
         device.watermark = device.watermark_now(&self.meta.clock);
         device.basis = Some(basis);
         let watermark = device.watermark_now(&self.meta.clock);
         if time > device.highest && !reading.is_marker() {
-            (device.highest, device.projection) = (time, time.lead_over(device.heard));
+            device.highest = time;
+            device.projection = time.lead_over(device.heard);
         }
         let quiet_for = now - device.heard;
-        let own = Bounded(out_of_order);
-        let watermarks = if out_of_order == source.clock.out_of_order { &*source.watermarks } else { &own };
-        watermarks.on_reading(&mut device.as_seen_by_generator(quiet_for), reading, time);
+        let device_generator = Bounded(out_of_order);
+        let generator = if out_of_order == source.clock.out_of_order { &*source.watermarks } else { &device_generator };
+        generator.on_reading(&mut device.as_seen_by_generator(quiet_for), reading, time);
 
         let timing = Timing {
             time,
@@ -230,48 +244,54 @@ impl Runtime<'_> {
                 self.emit(Body::Reading(element.reading_record()), self.provenance(timing, labels.to_vec()));
             }
         }
-        let mut mishap = None;
+        let mut first_problem = None;
         for rule in self.rules_of(source).filter(|rule| rule.spec.from.is_none()) {
-            let fate = self.apply(rule, &element, handle)?;
-            self.count_at(rule, fate, u64::from(!reading.is_marker()));
-            mishap = mishap
-                .or(matches!(fate, Disposition::Late | Disposition::Rejected | Disposition::Failed).then_some(fate));
+            let disposition = self.apply(rule, &element, handle)?;
+            self.count_at(rule, disposition, u64::from(!reading.is_marker()));
+            let is_problem = matches!(disposition, Disposition::Late | Disposition::Rejected | Disposition::Failed);
+            if is_problem && first_problem.is_none() {
+                first_problem = Some(disposition);
+            }
         }
-        mishap.into_iter().for_each(|fate| handle.device.counters.note(fate));
+        if let Some(disposition) = first_problem {
+            handle.device.counters.note(disposition);
+        }
         self.deliver_messages(Some(handle))
     }
 
-    /// Gives a reading to the first rule of a chain. Even one that the rule doesn't want moves its watermark.
+    /// Gives a reading to the first rule of a chain. Even a reading that the rule doesn't want advances its watermark.
     fn apply(&mut self, rule: &Rule, element: &Element, handle: &DeviceHandle) -> Result<Disposition> {
         let reading = element.sample.reading;
         let is_wanted = rule.wants(reading);
         let is_input = is_wanted && !reading.is_marker();
-        let fate = if is_input { Disposition::Accepted } else { Disposition::Filtered };
+        let disposition = if is_input { Disposition::Accepted } else { Disposition::Filtered };
         if rule.operator.watches_arrivals() && rule.followers.is_empty() {
-            return Ok(fate);
+            return Ok(disposition);
         }
         let incoming = IncomingReading { element, handle, is_wanted };
         let Some(template) = &rule.spec.group_by else {
             let instance = self.instance_at(handle, rule)?;
             let mut context = Context::at_device(self, rule, handle, instance);
-            let fate = context.hear(incoming)?;
+            let disposition = context.receive_reading(incoming)?;
             Instance::put_back(context.instance, &mut context.runtime.state)?;
-            return Ok(fate);
+            return Ok(disposition);
         };
         match rule.group_of(template, reading) {
             Ok(name) => self.apply_at_group(rule, &name, incoming),
             Err(reason) if is_input => self.reject_reading(element, reason),
-            Err(_) => Ok(fate),
+            Err(_) => Ok(disposition),
         }
     }
 
     fn apply_at_group(&mut self, rule: &Rule, name: &str, incoming: IncomingReading) -> Result<Disposition> {
         let mut context = Context::open(self, rule, InstanceKey::Named(name))?;
-        let fate = context.hear(incoming)?;
-        context.release().map(|()| fate)
+        let disposition = context.receive_reading(incoming)?;
+        context.release()?;
+        Ok(disposition)
     }
 
-    /// Starts an epoch if the reading belongs to another clock than those before it, and would clash with them.
+    /// Returns the time to use for a reading. First starts a new epoch if the reading is on another clock than the
+    /// earlier readings, and would clash with them.
     fn fit_into_epoch(&mut self, handle: &mut DeviceHandle, basis: Basis, placement: Placement) -> Result<EventTime> {
         let Placement { time, moved, fresh, in_order } = placement;
         let watermark = handle.device.watermark_now(&self.meta.clock);
@@ -280,9 +300,10 @@ impl Runtime<'_> {
         if moved && in_order && !changes_clock && handle.device.highest - time <= TOLERANCE * 2 {
             return Ok(time.max(watermark + Span::MILLI));
         }
-        // Times from an unsynchronised gateway may yet be moved, so they can't share a window with others.
-        if (fresh || changes_clock) && time <= watermark || changes_clock && self.meta.clock.unsynced_period().is_some()
-        {
+        let jumps_back = (fresh || changes_clock) && time <= watermark;
+        // Times from an unsynchronised gateway may yet be corrected, so they can't share a window with other times.
+        let mixes_with_unsynced = changes_clock && self.meta.clock.unsynced_period().is_some();
+        if jumps_back || mixes_with_unsynced {
             self.start_epoch(handle)?;
         }
         Ok(time)
@@ -290,23 +311,23 @@ impl Runtime<'_> {
 }
 
 impl Context<'_, '_> {
-    fn hear(&mut self, incoming: IncomingReading) -> Result<Disposition> {
-        let mut fate = Disposition::Filtered;
-        self.take(incoming, |instance| {
-            instance.call(0, |instance| {
+    fn receive_reading(&mut self, incoming: IncomingReading) -> Result<Disposition> {
+        let mut disposition = Disposition::Filtered;
+        self.process_reading(incoming, |context| {
+            context.call(0, |context| {
                 if incoming.is_wanted && !incoming.element.sample.reading.is_marker() {
-                    fate = instance.rule.operator.on_reading(instance, incoming.element)?;
+                    disposition = context.rule.operator.on_reading(context, incoming.element)?;
                 }
                 Ok(())
             })
         })?;
-        Ok(fate)
+        Ok(disposition)
     }
 }
 
 impl<'a> Runtime<'a> {
     pub(in crate::engine) fn rules_of<'s>(&self, source: &'s Source) -> impl Iterator<Item = &'a Rule> + use<'a, 's> {
         let rules = &self.catalog.rules;
-        source.rules.iter().filter_map(move |&at| rules.get(at))
+        source.rules.iter().filter_map(move |&index| rules.get(index))
     }
 }

@@ -1,5 +1,5 @@
-//! Messages between addresses. One that is sent now waits in a queue, which is empty before the next input is taken.
-//! A delayed one is a row with an entry in the wake index, and outlives its sender.
+//! Messages between addresses. An immediate message waits in a queue, which is drained before the next input is taken.
+//! A delayed message is a row with an entry in the timer index, and outlives its sender.
 
 use std::collections::VecDeque;
 
@@ -17,9 +17,9 @@ use crate::storage::{Key, Result, Space, StateError};
 pub(crate) struct MessageQueue {
     queue: VecDeque<Message>,
     bytes: usize,
-    /// While the queue is drained: how many more letters its deliveries may cause.
+    /// Set while the queue is being drained: how many more messages the deliveries may send.
     allowance: Option<usize>,
-    /// The end of a replay has gone on for long enough.
+    /// Set in the last round at the end of a replay, when no more messages are accepted.
     pub is_closed: bool,
 }
 
@@ -31,17 +31,18 @@ impl MessageQueue {
     }
 
     pub fn push(&mut self, message: Message) {
-        (self.bytes, self.allowance) = (self.bytes + message.bytes, self.allowance.map(|left| left.saturating_sub(1)));
+        self.bytes += message.bytes;
+        self.allowance = self.allowance.map(|left| left.saturating_sub(1));
         self.queue.push_back(message);
     }
 }
 
-/// Equal deadlines are in the order of sending.
+/// The key of a delayed message. Messages are numbered, so those with equal deadlines arrive in the order of sending.
 fn message_key(number: i64) -> Key {
     Key::new(Space::Message).byte(MessageRow::Delayed as u8).number(number)
 }
 
-/// The row that counts a sender's delayed letters. Those with names are listed below it.
+/// The key of the row that counts a sender's delayed messages. It is also the prefix of the sender's named messages.
 fn sender_key(from: &Address) -> Key {
     Key::new(Space::Message)
         .byte(MessageRow::Sender as u8)
@@ -51,13 +52,15 @@ fn sender_key(from: &Address) -> Key {
 }
 
 impl<'w> Runtime<'w> {
-    /// The function at an address, and its source if it is keyed by device. `usual` stands in for a missing source.
+    /// Finds the function at an address, and its source if the function is keyed by device. An address without a source
+    /// gets `default_source`, or else the function's only source.
     pub fn find(
         &self,
         to: &Address,
-        usual: Option<&str>,
+        default_source: Option<&str>,
     ) -> std::result::Result<(&'w Rule, Option<&'w Source>), String> {
-        let (catalog, name) = (self.catalog, &to.function);
+        let catalog = self.catalog;
+        let name = &to.function;
         let rule = catalog
             .rules
             .iter()
@@ -69,62 +72,72 @@ impl<'w> Runtime<'w> {
         if !rule.spec.is_per_device() {
             return Ok((rule, None));
         }
-        let taken =
-            || catalog.sources.iter().filter(|own| catalog.planned.contains(&own.id) && rule.spec.takes(&own.name));
-        let named = |wanted: Option<&str>| taken().find(|source| Some(source.name.as_str()) == wanted);
+        let candidates = || {
+            catalog
+                .sources
+                .iter()
+                .filter(|source| catalog.planned.contains(&source.id) && rule.spec.takes(&source.name))
+        };
+        let named = |wanted: Option<&str>| candidates().find(|source| Some(source.name.as_str()) == wanted);
         let source = match &to.source {
             Some(source) => named(Some(source)),
-            None => named(usual).or_else(|| taken().next().filter(|_| taken().count() == 1)),
+            None => named(default_source).or_else(|| candidates().next().filter(|_| candidates().count() == 1)),
         };
-        let names = || taken().map(|source| source.name.as_str()).collect::<Vec<_>>().join("`, `");
-        source.map(|source| (rule, Some(source))).ok_or_else(|| {
-            format!("`{name}` is keyed by device, so the address needs a `source`, one of `{}`", names())
-        })
-    }
-
-    /// `present` is the device that the caller is working on.
-    pub(in crate::engine) fn deliver_messages(&mut self, present: Option<&DeviceHandle>) -> Result<()> {
-        if self.messages.queue.is_empty() || self.messages.allowance.is_some() {
-            Ok(())
-        } else {
-            self.empty_queue(present)
+        if source.is_none() {
+            let names: Vec<_> = candidates().map(|source| source.name.as_str()).collect();
+            return Err(format!(
+                "`{name}` is keyed by device, so the address needs a `source`, one of `{}`",
+                names.join("`, `")
+            ));
         }
+        Ok((rule, source))
     }
 
-    fn empty_queue(&mut self, present: Option<&DeviceHandle>) -> Result<()> {
+    /// Delivers the queued messages, unless a delivery is already under way. `open_device` is the device whose row the
+    /// caller holds.
+    pub(in crate::engine) fn deliver_messages(&mut self, open_device: Option<&DeviceHandle>) -> Result<()> {
+        let is_draining = self.messages.allowance.is_some();
+        if self.messages.queue.is_empty() || is_draining {
+            return Ok(());
+        }
+        self.drain_queue(open_device)
+    }
+
+    fn drain_queue(&mut self, open_device: Option<&DeviceHandle>) -> Result<()> {
         self.messages.allowance = Some(limits::MESSAGES);
         while let Some(message) = self.messages.queue.pop_front() {
             self.messages.bytes -= message.bytes;
-            self.deliver_message(&message, present)?;
+            self.deliver_message(&message, open_device)?;
         }
         self.messages.allowance = None;
         Ok(())
     }
 
-    fn deliver_message(&mut self, message: &Message, present: Option<&DeviceHandle>) -> Result<()> {
+    fn deliver_message(&mut self, message: &Message, open_device: Option<&DeviceHandle>) -> Result<()> {
         let deliver = |runtime: &mut Runtime<'w>, rule, key: InstanceKey| {
             let mut context = runtime.enter(rule, key)?;
             context.call(message.hops, |context| context.rule.operator.on_message(context, message))?;
             context.finish()
         };
-        match self.find(&message.to, None) {
-            Ok((rule, None)) => deliver(self, rule, InstanceKey::Named(&message.to.id)),
-            Ok((rule, Some(source)))
-                if let Some(handle) =
-                    present.filter(|handle| handle.source.id == source.id && handle.name == message.to.id) =>
-            {
-                deliver(self, rule, InstanceKey::Device(handle))
-            }
-            Ok((rule, Some(source))) => {
-                let handle = self.open_device(source, &message.to.id)?;
-                deliver(self, rule, InstanceKey::Device(&handle))?;
-                self.close_device(handle)
-            }
+        let (rule, source) = match self.find(&message.to, None) {
+            Ok(found) => found,
             Err(reason) => {
                 self.report_failure(&message.to, reason, &message.body);
-                Ok(())
+                return Ok(());
             }
+        };
+        let Some(source) = source else {
+            return deliver(self, rule, InstanceKey::Named(&message.to.id));
+        };
+        if let Some(handle) = open_device
+            && handle.source.id == source.id
+            && handle.name == message.to.id
+        {
+            return deliver(self, rule, InstanceKey::Device(handle));
         }
+        let handle = self.open_device(source, &message.to.id)?;
+        deliver(self, rule, InstanceKey::Device(&handle))?;
+        self.close_device(handle)
     }
 
     pub fn delayed_messages(&self, from: &Address) -> Result<usize> {
@@ -137,28 +150,32 @@ impl<'w> Runtime<'w> {
             return Ok(());
         }
         let sender = sender_key(&message.from);
-        (self.meta.last_message, self.meta.changed) = (self.meta.last_message + 1, true);
+        self.meta.last_message += 1;
+        self.meta.changed = true;
         if let Some(name) = name {
             self.cancel_message(&message.from, name)?;
             self.state.rows.save(&sender.clone().text(name), &NamedMessage(due, self.meta.last_message))?;
         }
-        let (key, waiting) = (message_key(self.meta.last_message), self.delayed_messages(&message.from)?);
+        let key = message_key(self.meta.last_message);
+        let waiting = self.delayed_messages(&message.from)?;
         self.state.rows.save(&sender, &DelayedCount(waiting + 1))?;
         self.state.rows.save(&key, &DelayedMessage(message, name.map(Into::into)))?;
-        self.wake(|| key, None, Some(due)).map(drop)
+        self.schedule_wake(|| key, None, Some(due)).map(drop)
     }
 
     pub fn cancel_message(&mut self, from: &Address, name: &str) -> Result<()> {
         let Some(NamedMessage(due, number)) = self.state.rows.load(&sender_key(from).text(name))? else {
             return Ok(());
         };
-        self.wake(|| message_key(number), Some(due), None)?;
+        self.schedule_wake(|| message_key(number), Some(due), None)?;
         self.take_message(&message_key(number)).map(drop)
     }
 
-    /// The letter's entry in the wake index came up.
+    /// Handles a delayed message's entry in the timer index, by moving the message to the queue.
     pub(in crate::engine) fn wake_message(&mut self, key: &Key) -> Result<()> {
-        self.take_message(key).map(|message| self.messages.push(message))
+        let message = self.take_message(key)?;
+        self.messages.push(message);
+        Ok(())
     }
 
     fn take_message(&mut self, key: &Key) -> Result<Message> {

@@ -1,4 +1,4 @@
-//! All that one step of the engine may touch: state, the time, the wake index and the queue of output.
+//! Everything that one step of the engine may touch: the state, the time, the timer index and the output queue.
 
 pub(super) mod address;
 pub(super) mod availability;
@@ -38,7 +38,8 @@ use crate::storage::{CachedRows, Key, Result};
 pub(crate) struct Provenance {
     pub labels: Labels,
     pub corrected: bool,
-    /// The doubt about the gateway's clock, if they were taken from it, and the first record of the same window.
+    /// Set if the times came from the gateway's clock while it was unsynchronised: that period, and the number of the
+    /// first record of the same window.
     pub unsynced: Option<(UnsyncedPeriod, u64)>,
 }
 
@@ -57,18 +58,23 @@ impl Runtime<'_> {
         self.meta.clock.mono()
     }
 
-    /// Makes sure of a call by `due`, given the owner's present entry in the wake index, and returns the entry that it
-    /// has then. A plain file has no gateway time, so nothing wakes.
-    pub fn wake(
+    /// Makes sure that the timer index wakes `address` no later than `due`. `scheduled` is the time of the address's
+    /// present entry, and the result is the time of its entry afterwards. A replay of a plain file has no gateway time,
+    /// so nothing is scheduled.
+    pub fn schedule_wake(
         &mut self,
         address: impl FnOnce() -> Key,
-        entered: Option<Mono>,
+        scheduled: Option<Mono>,
         due: Option<Mono>,
     ) -> Result<Option<Mono>> {
-        match (entered, due.filter(|_| self.options.has_clock)) {
+        let due = if self.options.has_clock { due } else { None };
+        match (scheduled, due) {
             (None, None) => Ok(None),
-            (Some(entered), Some(due)) if entered <= due => Ok(Some(entered)),
-            (_, due) => self.timer_index.replace(self.state.rows, &address(), entered, due).map(|()| due),
+            (Some(scheduled), Some(due)) if scheduled <= due => Ok(Some(scheduled)),
+            _ => {
+                self.timer_index.replace(self.state.rows, &address(), scheduled, due)?;
+                Ok(due)
+            }
         }
     }
 
@@ -84,7 +90,7 @@ impl Runtime<'_> {
         }
     }
 
-    /// For the next record, if it stands alone and has this time.
+    /// The provenance of the next record, if that record has this timing and revises no other.
     pub fn provenance(&self, timing: Timing, labels: Labels) -> Provenance {
         Provenance {
             labels,
@@ -94,39 +100,45 @@ impl Runtime<'_> {
     }
 
     pub fn emit(&mut self, body: Body, Provenance { labels, corrected, unsynced }: Provenance) {
-        let (sequence, clock) = (self.next_record(), &self.meta.clock);
+        let sequence = self.next_record();
+        let clock = &self.meta.clock;
         let mark = unsynced.map(|(unsynced_period, first)| Unsynced {
             unsynced_period,
             first,
             made_in: clock.unsynced_period(),
         });
-        self.output.push(Output::Record(
-            Record { sequence, at: clock.wall(), corrected, unsynced: mark.is_some(), labels, body }.into(),
-            mark,
-        ));
-        (self.meta.last_record, self.meta.changed) = (sequence, true);
+        let record = Record { sequence, at: clock.wall(), corrected, unsynced: mark.is_some(), labels, body };
+        self.output.push(Output::Record(record.into(), mark));
+        self.meta.last_record = sequence;
+        self.meta.changed = true;
     }
 
-    /// An event about the gateway itself.
+    /// Emits an event about the gateway itself.
     pub fn announce(&mut self, key: &str, data: serde_json::Value) {
-        self.emit_own(Body::Event, key, data);
+        self.emit_gateway_record(Body::Event, key, data);
     }
 
-    pub fn emit_own(&mut self, kind: fn(FunctionOutput) -> Body, key: &str, data: serde_json::Value) {
+    pub fn emit_gateway_record(&mut self, kind: fn(FunctionOutput) -> Body, key: &str, data: serde_json::Value) {
         let timing = self.timing_now();
-        let note = FunctionOutput { rule: GATEWAY_RULE.into(), source: None, key: key.into(), time: timing.time, data };
-        self.emit(kind(note), self.provenance(timing, Labels::new()));
+        let output =
+            FunctionOutput { rule: GATEWAY_RULE.into(), source: None, key: key.into(), time: timing.time, data };
+        self.emit(kind(output), self.provenance(timing, Labels::new()));
     }
 
-    /// The caller counts it.
+    /// Emits a `rejected` record. The caller counts the rejection.
     pub fn reject(&mut self, source: &str, topic: Option<&str>, device: Option<&str>, reason: String, payload: &[u8]) {
-        let (topic, payload) = (topic.map(|topic| Rejection::quote(topic.as_bytes())), Rejection::quote(payload));
-        let (source, device) = (Some(source.into()), device.map(Into::into));
-        let rejection = Rejection { source, topic, device, reason, payload, ..Rejection::default() };
+        let rejection = Rejection {
+            source: Some(source.into()),
+            topic: topic.map(|topic| Rejection::quote(topic.as_bytes())),
+            device: device.map(Into::into),
+            reason,
+            payload: Rejection::quote(payload),
+            ..Rejection::default()
+        };
         self.emit(Body::Rejected(rejection), Provenance::default());
     }
 
-    /// A rule rejects a reading whose payload is gone.
+    /// Rejects a reading on behalf of a rule. The original payload is gone, so the record quotes the decoded reading.
     pub fn reject_reading(&mut self, element: &Element, reason: String) -> Result<Disposition> {
         self.counters().total.rejected += 1;
         let device = element.source_id.map(|_| element.sample.reading.device.as_str());

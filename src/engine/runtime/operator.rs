@@ -1,4 +1,4 @@
-//! What the runtime calls at each key, and what it gives it.
+//! The interface between the runtime and the logic of a rule.
 
 use super::context::Context;
 use super::counters::Disposition;
@@ -11,13 +11,13 @@ use crate::storage::{Key, Peek, Result};
 /// A rule's input.
 pub struct Element<'a> {
     pub sample: Sample<'a>,
-    /// The name of its source, or of the rule that made it for a group.
+    /// The name of the input's source. For a group's record, the name of the rule that made the record.
     pub origin: &'a str,
-    /// Absent for a record.
+    /// `None` if the input is another rule's record.
     pub source_id: Option<SourceId>,
-    /// The watermark of its device, from before this reading.
+    /// The device's watermark from before this reading.
     pub device_watermark: EventTime,
-    /// It revises a window that the rule has had, or was made from such a revision.
+    /// The input revises a window that the rule has already received, or was made from such a revision.
     pub is_revision: bool,
 }
 
@@ -27,7 +27,7 @@ impl Element<'_> {
     }
 }
 
-/// A window that has readings, as an operator is shown it.
+/// A window that has readings, as inspection shows it.
 pub struct OpenWindow {
     pub bounds: Bounds,
     pub readings: u64,
@@ -36,19 +36,19 @@ pub struct OpenWindow {
 
 /// The logic of a rule. It touches nothing but its [`Context`].
 pub(crate) trait Operator {
-    /// Whether it gets `on_arrival`, and has no use for `on_reading`.
+    /// Whether the rule takes readings through `on_arrival` instead of `on_reading`.
     fn watches_arrivals(&self) -> bool {
         false
     }
 
-    /// The devices for which it gets `on_start` whenever the gateway starts.
+    /// The devices for which `on_start` is called whenever the gateway starts.
     fn expected(&self) -> &[String] {
         &[]
     }
 
     fn on_start(&self, _context: &mut Context) {}
 
-    /// The device was heard, whatever becomes of the reading's time.
+    /// Called when the device is heard, before the reading's timestamp is judged.
     fn on_arrival(&self, _context: &mut Context) -> Result<()> {
         Ok(())
     }
@@ -68,7 +68,7 @@ pub(crate) trait Operator {
         Ok(())
     }
 
-    /// `rows` is the prefix of those that the rule keeps for a key.
+    /// The open windows of one key, for inspection. `rows` is the prefix of the rule's rows for that key.
     fn open_windows(&self, _peek: &Peek, _rows: &Key, _watermark: EventTime) -> Result<Vec<OpenWindow>> {
         Ok(Vec::new())
     }

@@ -1,8 +1,8 @@
 //! Drops readings that a device's sequence numbers show to be repeats, and counts the gaps.
 //!
-//! A number that has come before proves nothing by itself: counters wrap and restart. A repeat has the number *and*
-//! the content of a remembered reading. With a date in that content, this is certain. Without one, a restarted
-//! counter may meet equal values by chance, so more evidence is asked for, and in doubt the reading counts.
+//! A number that has come before proves nothing by itself, because counters wrap and restart. A repeat has the number
+//! *and* the content of a remembered reading. If the content includes a date, the match is certain. Without a date, a
+//! restarted counter may meet equal values by chance, so more evidence is needed. In doubt, the reading is kept.
 
 use super::Runtime;
 use super::counters::Disposition;
@@ -14,9 +14,11 @@ use crate::model::time::{EventTime, Mono, Span};
 use crate::storage::{Key, Result, Row};
 
 const PAGE_READINGS: usize = 16;
-/// A device's memory ends at so many pages, or at this age.
-const MEMORY: (u64, Span) = (1024, Span::DAY);
-/// Retries come this soon after the original, and a broker's replay this soon after it is back.
+/// A device keeps at most this many pages of remembered readings.
+const MAX_PAGES: u64 = 1024;
+/// An older page is deleted when the device starts a new page.
+const MAX_PAGE_AGE: Span = Span::DAY;
+/// A retry comes within this time of the original, and a broker's replay within this time of the source's return.
 const SOON: Span = Span::seconds(10);
 /// Stamps before 2010 come from clocks that start from the same date after every boot.
 const REAL_DATES: EventTime = EventTime(1_262_304_000_000);
@@ -28,10 +30,15 @@ impl Row for SequencePage {
 }
 
 impl SequencePage {
-    /// Whether the device's values differ enough that an equal one is no accident.
+    /// Whether the device's values vary enough that an equal value is no accident.
     fn is_varied(&self) -> bool {
-        let is_new = |at: &usize| self.readings[..*at].iter().all(|earlier| earlier.1 != self.readings[*at].1);
-        self.readings.len() >= 4 && (0..self.readings.len()).filter(is_new).count() * 4 >= self.readings.len() * 3
+        let readings = &self.readings;
+        if readings.len() < 4 {
+            return false;
+        }
+        let is_new = |&index: &usize| readings[..index].iter().all(|(_, digest)| *digest != readings[index].1);
+        let distinct = (0..readings.len()).filter(is_new).count();
+        distinct * 4 >= readings.len() * 3
     }
 }
 
@@ -44,10 +51,10 @@ impl Runtime<'_> {
         let Some(number) = reading.sequence else { return Ok(false) };
         let entry = (number, content_digest(reading)?);
         let is_dated = matches!(reading.stamp, Stamp::Clock(time) if time >= REAL_DATES);
-        let known = handle.device.counter.take();
-        let is_first = known.is_none();
+        let stored = handle.device.counter.take();
+        let is_first = stored.is_none();
         let mut counter =
-            known.unwrap_or_else(|| Box::new(SequenceState { highest: number, ..SequenceState::default() }));
+            stored.unwrap_or_else(|| Box::new(SequenceState { highest: number, ..SequenceState::default() }));
 
         let is_next = counter.highest.checked_add(1) == Some(number) && counter.replaying.is_none();
         let may_repeat = !is_next && (is_dated || number <= counter.highest);
@@ -57,14 +64,14 @@ impl Runtime<'_> {
             self.count(handle.source, Disposition::Repeated, u64::from(!is_marker));
         } else {
             let restarted = !is_first && self.count_gap(handle.source, &mut counter, number);
-            // Without dates, the new round's readings could be taken for the old one's.
+            // Without dates, readings after a restart of the counter could be mistaken for readings before it.
             self.remember(handle, &mut counter, entry, restarted && !is_dated)?;
         }
         handle.device.counter = Some(counter);
         Ok(is_repeat)
     }
 
-    /// The page that holds the reading which this one repeats.
+    /// The page that holds the original of this reading, if the reading is a repeat.
     fn find_original(
         &mut self,
         handle: &DeviceHandle,
@@ -74,28 +81,35 @@ impl Runtime<'_> {
     ) -> Result<Option<u64>> {
         let now = self.now();
         let back_since = self.meta.availability.quiet_since(handle.source.id, Mono::MIN);
+        let (sequence, _) = entry;
+        // A replay is likely to continue on the same page or the next.
         let likely = counter.replaying.into_iter().flat_map(|page| [page, page + 1]);
-        for number in likely.chain(counter.pages.clone().rev()) {
-            let believed = self.state.read(&page_key(handle, number), |page: &SequencePage| {
-                page.readings.contains(&entry).then(|| {
-                    let (is_recent, is_back) =
-                        (now - page.written <= SOON, now - back_since <= SOON && page.written < back_since);
-                    match entry.0 {
-                        _ if is_dated => true,
-                        // Counters start at 0 or 1.
-                        0 | 1 => is_recent && entry.0 == counter.highest || is_back && page.is_varied(),
-                        _ => is_recent || is_back || page.is_varied(),
-                    }
-                })
+        for page_number in likely.chain(counter.pages.clone().rev()) {
+            let verdict = self.state.read(&page_key(handle, page_number), |page: &SequencePage| {
+                if !page.readings.contains(&entry) {
+                    return None;
+                }
+                if is_dated {
+                    return Some(true);
+                }
+                let is_recent = now - page.written <= SOON;
+                let follows_outage = now - back_since <= SOON && page.written < back_since;
+                // A restarted counter begins at 0 or 1, so these numbers need more evidence.
+                if sequence <= 1 {
+                    let is_retry = is_recent && sequence == counter.highest;
+                    return Some(is_retry || (follows_outage && page.is_varied()));
+                }
+                Some(is_recent || follows_outage || page.is_varied())
             })?;
-            if let Some(believed) = believed.flatten() {
-                return Ok(believed.then_some(number));
+            if let Some(is_repeat) = verdict.flatten() {
+                return Ok(is_repeat.then_some(page_number));
             }
         }
         Ok(None)
     }
 
-    /// Counts the numbers that this one skips, or the one that it brings after all. Says if the counter began again.
+    /// Counts the numbers that `number` skips as missing, or takes `number` off that count if it was awaited. Returns
+    /// whether the counter has restarted.
     fn count_gap(&mut self, source: &Source, counter: &mut SequenceState, number: u64) -> bool {
         let bit = |distance: u64| u32::try_from(distance).ok().and_then(|shift| 1u64.checked_shl(shift));
         if number > counter.highest {
@@ -106,7 +120,8 @@ impl Runtime<'_> {
             counter.highest = number;
         } else if number < counter.highest {
             let Some(awaited) = bit(counter.highest - number - 1).filter(|bit| counter.awaited & bit != 0) else {
-                (counter.highest, counter.awaited) = (number, 0);
+                counter.highest = number;
+                counter.awaited = 0;
                 return true;
             };
             counter.awaited &= !awaited;
@@ -124,14 +139,14 @@ impl Runtime<'_> {
     ) -> Result<()> {
         let now = self.now();
         let last = page_key(handle, counter.pages.end.saturating_sub(1));
-        if forget_all
-            || self.state.read(&last, |page: &SequencePage| page.readings.len() >= PAGE_READINGS)?.unwrap_or(true)
-        {
+        let is_full = |page: &SequencePage| page.readings.len() >= PAGE_READINGS;
+        let needs_new_page = forget_all || self.state.read(&last, is_full)?.unwrap_or(true);
+        if needs_new_page {
             while !counter.pages.is_empty() {
                 let oldest = page_key(handle, counter.pages.start);
                 let is_young =
-                    self.state.read(&oldest, |page: &SequencePage| now - page.written <= MEMORY.1)? == Some(true);
-                if is_young && !forget_all && counter.pages.end - counter.pages.start < MEMORY.0 {
+                    self.state.read(&oldest, |page: &SequencePage| now - page.written <= MAX_PAGE_AGE)? == Some(true);
+                if is_young && !forget_all && counter.pages.end - counter.pages.start < MAX_PAGES {
                     break;
                 }
                 self.state.delete(&oldest)?;

@@ -1,4 +1,4 @@
-//! What a rule may ask of the runtime beside its timers and its entries: the time, its rows, records and messages.
+//! What the runtime offers a rule besides timers and entries: the time, the rule's rows, records and messages.
 
 use serde_json::Value;
 
@@ -31,12 +31,12 @@ impl<'w> Context<'_, 'w> {
         Ok(self.runtime.catalog.source(source)?.clock_of(device))
     }
 
-    /// A rule keeps to the rows under its [`prefix`](Self::prefix).
+    /// A rule must touch only the rows under its [`prefix`](Self::prefix).
     pub fn state(&mut self) -> &mut CachedRows<'w> {
         &mut self.runtime.state
     }
 
-    /// For finding keys.
+    /// The rows beneath the cache, for finding keys.
     pub fn rows(&self) -> &dyn Rows {
         self.runtime.state.rows
     }
@@ -63,7 +63,7 @@ impl<'w> Context<'_, 'w> {
         self.runtime.reject_reading(element, reason)
     }
 
-    /// A call has failed, and its input has had no effect.
+    /// Reports a failed call, whose input has had no effect.
     pub fn report_failure(&mut self, reason: String, input: &Value) {
         self.runtime.report_failure(&self.own_address(), reason, input);
     }
@@ -95,7 +95,7 @@ impl<'w> Context<'_, 'w> {
         self.runtime.delayed_messages(&self.own_address())
     }
 
-    /// Counts a timer or a message that looks like part of a loop. Returns the count of the present second.
+    /// Counts a timer or a message that looks like part of a loop. Returns the count for the current second.
     pub fn count_suspect(&mut self) -> usize {
         let now = self.now();
         let (since, count) = &mut self.runtime.meta.suspects;

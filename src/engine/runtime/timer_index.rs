@@ -1,18 +1,18 @@
-//! The index of when each device, instance and source next needs a call, in time order and then by address.
+//! The index of when each device, instance and source must next be woken, ordered by time and then by address.
 //!
-//! An entry may be early but is never late. A deadline that moves later, as most do with every reading, costs no
-//! write: its owner is called at the old time, finds nothing due, and enters the new one.
+//! An entry may be early but is never late. Most deadlines move later with every reading, and that costs no write: the
+//! owner is woken at the old time, finds nothing due, and schedules the new time.
 
 use crate::model::time::Mono;
 use crate::storage::{Key, Result, Rows, Space};
 
 pub(crate) struct TimerIndex {
-    /// No entry is below this one. Searches start here, which spares them a walk over deleted rows.
+    /// A lower bound on all entries. Searches start here, so that they don't walk over deleted rows.
     floor: Option<(Mono, Key)>,
 }
 
-fn entry(at: Mono, address: &Key) -> Key {
-    Key::new(Space::TimerIndex).number(at.0).bytes(address)
+fn entry_key(time: Mono, address: &Key) -> Key {
+    Key::new(Space::TimerIndex).number(time.0).bytes(address)
 }
 
 impl TimerIndex {
@@ -23,7 +23,7 @@ impl TimerIndex {
     }
 
     pub fn earliest(&self) -> Option<Mono> {
-        self.floor.as_ref().map(|(at, _)| *at)
+        self.floor.as_ref().map(|(time, _)| *time)
     }
 
     /// Moves an owner's entry from one time to another.
@@ -31,15 +31,15 @@ impl TimerIndex {
         &mut self,
         rows: &mut dyn Rows,
         address: &Key,
-        entered: Option<Mono>,
+        scheduled: Option<Mono>,
         due: Option<Mono>,
     ) -> Result<()> {
-        if let Some(entered) = entered {
-            rows.delete(&entry(entered, address))?;
+        if let Some(scheduled) = scheduled {
+            rows.delete(&entry_key(scheduled, address))?;
         }
         if let Some(due) = due {
-            rows.put(&entry(due, address), Vec::new());
-            if self.floor.as_ref().is_none_or(|(at, lowest)| (due, address) < (*at, lowest)) {
+            rows.put(&entry_key(due, address), Vec::new());
+            if self.floor.as_ref().is_none_or(|(time, lowest)| (due, address) < (*time, lowest)) {
                 self.floor = Some((due, address.clone()));
             }
         }
@@ -48,18 +48,19 @@ impl TimerIndex {
 
     /// Removes the first entry, if it is due.
     pub fn take_due(&mut self, rows: &mut dyn Rows, now: Mono) -> Result<Option<(Mono, Key)>> {
-        if self.earliest().is_none_or(|at| at > now) {
+        if self.earliest().is_none_or(|time| time > now) {
             return Ok(None);
         }
         self.raise_floor(rows)?;
-        let Some((at, address)) = self.floor.clone().filter(|(at, _)| *at <= now) else { return Ok(None) };
-        rows.delete(&entry(at, &address))?;
-        Ok(Some((at, address)))
+        let Some((time, address)) = self.floor.clone().filter(|(time, _)| *time <= now) else { return Ok(None) };
+        rows.delete(&entry_key(time, &address))?;
+        Ok(Some((time, address)))
     }
 
     fn raise_floor(&mut self, rows: &dyn Rows) -> Result<()> {
-        let (space, Some((at, address))) = (Key::new(Space::TimerIndex), self.floor.take()) else { return Ok(()) };
-        if let Some(first) = rows.first_from(&space, &entry(at, &address))? {
+        let Some((time, address)) = self.floor.take() else { return Ok(()) };
+        let space = Key::new(Space::TimerIndex);
+        if let Some(first) = rows.first_from(&space, &entry_key(time, &address))? {
             let mut parts = first.after(&space);
             self.floor = Some((Mono(parts.number()?), parts.rest()));
         }

@@ -8,7 +8,7 @@ use crate::model::time::{EventTime, Mono, Span};
 use crate::storage::Result;
 
 impl Due {
-    /// The watermark that fires it.
+    /// The watermark that fires the timer, if a watermark can.
     pub(in crate::engine) fn watermark(self) -> Option<EventTime> {
         if let Due::Event(time) | Due::Either(time) = self { Some(time) } else { None }
     }
@@ -40,17 +40,17 @@ impl Context<'_, '_> {
         self.timers().iter().find(|timer| timer.0 == name).map(|timer| timer.1)
     }
 
-    /// Sets or cancels the timer of this name, so that one name never fires twice.
+    /// Sets or cancels the timer with this name. A name has at most one timer.
     pub fn set_timer(&mut self, name: &'static str, due: Option<Due>) {
         if self.timer(name) != due {
             self.replace_timer(name, due.map(|due| Timer(name.into(), due, 0)));
         }
     }
 
-    /// Returns the timer that had this name.
+    /// Sets or cancels a timer, and returns the old timer with this name.
     pub fn replace_timer(&mut self, name: &str, new: Option<Timer>) -> Option<Timer> {
-        let old =
-            self.timers().iter().position(|timer| timer.0 == name).map(|at| self.instance.timers_mut().swap_remove(at));
+        let index = self.timers().iter().position(|timer| timer.0 == name);
+        let old = index.map(|index| self.instance.timers_mut().swap_remove(index));
         if let Some(new) = new {
             // Most instances have one timer, and there may be a great many instances.
             self.instance.timers_mut().reserve_exact(1);
@@ -59,18 +59,21 @@ impl Context<'_, '_> {
         old
     }
 
-    fn fire(&mut self, at: usize) -> Result<()> {
-        let Timer(name, due, hops) = self.instance.timers_mut().swap_remove(at);
+    fn fire(&mut self, index: usize) -> Result<()> {
+        let Timer(name, due, hops) = self.instance.timers_mut().swap_remove(index);
         let reached = due.event_time().map_or(self.watermark, |time| self.watermark.min(time - Span::MILLI));
-        (self.hops, self.hold, self.fired) = (hops, self.hold.max(reached), self.fired.saturating_add(1));
+        self.hops = hops;
+        self.hold = self.hold.max(reached);
+        self.fired = self.fired.saturating_add(1);
         self.is_revising = false;
         self.rule.operator.on_timer(self, &name, due)
     }
 
-    /// The place of the first timer among those that `time` gives one.
+    /// The index of the earliest timer, among the timers for which `time` returns a time.
     fn earliest<T: Ord>(&self, time: impl Fn(Due) -> Option<T>) -> Option<usize> {
-        let element = self.timers().iter().enumerate().filter_map(|(at, timer)| Some((time(timer.1)?, &timer.0, at)));
-        element.min().map(|(.., at)| at)
+        let candidates =
+            self.timers().iter().enumerate().filter_map(|(index, timer)| Some((time(timer.1)?, &timer.0, index)));
+        candidates.min().map(|(.., index)| index)
     }
 
     pub(in crate::engine) fn fire_event_timers(&mut self) -> Result<()> {
@@ -78,19 +81,23 @@ impl Context<'_, '_> {
     }
 
     fn fire_passed_timers(&mut self) -> Result<()> {
-        while let Some(at) = self.earliest(|due| due.watermark().filter(|time| *time <= self.watermark)) {
-            self.fire(at)?;
+        while let Some(index) = self.earliest(|due| due.watermark().filter(|time| *time <= self.watermark)) {
+            self.fire(index)?;
         }
         Ok(())
     }
 
-    /// These fire only in their turn in the wake index, so that they keep their order across addresses when overdue.
+    /// Gateway-time timers fire only when the timer index reaches them, so that overdue timers keep their order across
+    /// addresses.
     pub(in crate::engine) fn fire_gateway_timers(&mut self, up_to: Mono) -> Result<()> {
         loop {
             self.fire_event_timers()?;
-            let due = self.earliest(|due| if let Due::Gateway(at) = due { (at <= up_to).then_some(at) } else { None });
-            let Some(at) = due else { return Ok(()) };
-            self.fire(at)?;
+            let earliest = self.earliest(|due| match due {
+                Due::Gateway(time) if time <= up_to => Some(time),
+                _ => None,
+            });
+            let Some(index) = earliest else { return Ok(()) };
+            self.fire(index)?;
         }
     }
 
@@ -98,7 +105,7 @@ impl Context<'_, '_> {
     fn deadline(&mut self, due: Due) -> Result<Option<Mono>> {
         let meta = &*self.runtime.meta;
         Ok(match (due, &self.time_source) {
-            (Due::Gateway(at), _) => Some(at),
+            (Due::Gateway(time), _) => Some(time),
             (_, TimeSource::Nothing) => None,
             (_, TimeSource::Group(_)) => self.group_deadline(due)?,
             (Due::Event(time) | Due::Either(time), TimeSource::Device(handle))
@@ -117,7 +124,7 @@ impl Context<'_, '_> {
         })
     }
 
-    /// Fires all that event time has made due, and returns the next deadline.
+    /// Fires the timers that the watermark or the projected event time has reached, and returns the next deadline.
     pub(in crate::engine) fn fire_timers(&mut self) -> Result<Option<Mono>> {
         self.fire_event_timers()?;
         if self.runtime.options.has_clock { self.fire_overdue_timers() } else { Ok(None) }
@@ -125,20 +132,23 @@ impl Context<'_, '_> {
 
     fn fire_overdue_timers(&mut self) -> Result<Option<Mono>> {
         loop {
-            let (mut next, mut overdue) = (None::<Mono>, None::<(Mono, EventTime, usize)>);
-            for at in 0..self.timers().len() {
-                let due = self.timers()[at].1;
+            let mut next: Option<Mono> = None;
+            let mut overdue: Option<(Mono, EventTime, usize)> = None;
+            for index in 0..self.timers().len() {
+                let due = self.timers()[index].1;
                 let Some(deadline) = self.deadline(due)? else { continue };
                 next = Mono::sooner(next, Some(deadline));
-                let rank = |(deadline, time, at): (Mono, EventTime, usize)| (deadline, time, &self.timers()[at].0);
-                if let Some(time) = due.event_time().filter(|_| deadline <= self.runtime.now())
-                    && overdue.is_none_or(|other| rank((deadline, time, at)) < rank(other))
+                let rank =
+                    |(deadline, time, index): (Mono, EventTime, usize)| (deadline, time, &self.timers()[index].0);
+                if let Some(time) = due.event_time()
+                    && deadline <= self.runtime.now()
+                    && overdue.is_none_or(|other| rank((deadline, time, index)) < rank(other))
                 {
-                    overdue = Some((deadline, time, at));
+                    overdue = Some((deadline, time, index));
                 }
             }
-            let Some((.., at)) = overdue else { return Ok(next) };
-            self.fire(at)?;
+            let Some((.., index)) = overdue else { return Ok(next) };
+            self.fire(index)?;
             self.fire_event_timers()?;
         }
     }

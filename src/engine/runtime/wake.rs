@@ -1,4 +1,4 @@
-//! The calls that no reading causes: those at a start, and those that the wake index has due.
+//! The calls that no reading causes: at a start, and when an entry of the timer index is due.
 
 use super::Runtime;
 use super::address::Owner;
@@ -8,11 +8,11 @@ use crate::model::time::Mono;
 use crate::storage::{Key, Result, Space, StateError};
 
 impl Runtime<'_> {
-    /// Starts the watch on devices that a rule expects.
+    /// Calls `on_start` for each device that a rule expects.
     pub(in crate::engine) fn await_expected(&mut self) -> Result<()> {
         let catalog = self.catalog;
         for source in catalog.sources.iter().filter(|source| catalog.planned.contains(&source.id)) {
-            for rule in source.rules.iter().filter_map(|&at| catalog.rules.get(at)) {
+            for rule in source.rules.iter().filter_map(|&index| catalog.rules.get(index)) {
                 for name in rule.operator.expected() {
                     let handle = self.open_device(source, name)?;
                     let mut instance = self.enter(rule, InstanceKey::Device(&handle))?;
@@ -28,14 +28,19 @@ impl Runtime<'_> {
     pub(in crate::engine) fn wake_up(&mut self, address: &Key, due: Mono) -> Result<()> {
         let catalog = self.catalog;
         if address.starts_with(&Key::new(Space::EngineMeta)) {
-            return self.announce_outage(catalog.source(SourceId(address.after(&Key::new(Space::EngineMeta)).id()?))?);
+            let source = SourceId(address.after(&Key::new(Space::EngineMeta)).id()?);
+            return self.announce_outage(catalog.source(source)?);
         }
         if address.starts_with(&Key::new(Space::Message)) {
             return self.wake_message(address);
         }
-        let wake = |mut instance: Context| match instance.address() == *address {
-            true => instance.wake(due),
-            false => instance.wake_entry(address).and_then(|()| instance.finish()),
+        // The address is that of an instance, or of one of its entries with a time to live.
+        let wake = |mut instance: Context| {
+            if instance.address() == *address {
+                return instance.wake(due);
+            }
+            instance.wake_entry(address)?;
+            instance.finish()
         };
         match Owner::of(address)? {
             (Owner { source: Some(source), name }, None) => self.wake_device(catalog.source(source)?, name),

@@ -1,7 +1,7 @@
 //! Where tumbling and sliding windows begin and end.
 //!
-//! Windows are regular on an *axis*: milliseconds of UTC, milliseconds of a zone's local time, or its months. A day
-//! always has 86,400,000 local milliseconds, and gets its 23 or 25 hours when its ends are turned back into UTC.
+//! Windows are regular on an *axis*: milliseconds of UTC, milliseconds of a zone's local time, or the zone's months. A
+//! day always has 86,400,000 local milliseconds, and gets its 23 or 25 hours when its ends are converted back to UTC.
 
 use jiff::Timestamp;
 use jiff::civil::{Date, DateTime};
@@ -16,17 +16,17 @@ const FIRST_MONDAY: Span = Span(4 * Span::DAY.0);
 enum Axis {
     Utc,
     Local(TimeZone),
-    /// Each begins so long after local midnight on its first day.
+    /// Each month begins this long after local midnight on its first day.
     Months(TimeZone, Span),
 }
 
-/// A window is named by its start on the axis, and so is a slice.
+/// Windows and slices are identified by the position of their start on the axis.
 pub(super) struct Grid {
     axis: Axis,
     size: i64,
     every: i64,
     offset: i64,
-    /// How far after the start of one window another ends.
+    /// The distance from the start of a window to the next end of any window. Zero if starts and ends coincide.
     cut: i64,
 }
 
@@ -44,8 +44,8 @@ impl Grid {
         Grid { axis, size: units(size), every: units(every), offset: offset.0, cut: units(size) % units(every) }
     }
 
-    /// A time's place on the axis. It never falls as time goes on.
-    pub fn place(&self, time: EventTime) -> i64 {
+    /// A time's position on the axis. The position never decreases as time goes on.
+    pub fn position(&self, time: EventTime) -> i64 {
         let time = time.clamp(EventTime::PLAUSIBLE.start, EventTime::PLAUSIBLE.end + Span::DAY * 300_000);
         match &self.axis {
             Axis::Utc => time.0,
@@ -57,12 +57,12 @@ impl Grid {
         }
     }
 
-    /// The first time at or after a place.
-    fn time(&self, place: i64) -> EventTime {
+    /// The first time at or after a position.
+    fn time(&self, position: i64) -> EventTime {
         let (zone, local) = match &self.axis {
-            Axis::Utc => return EventTime(place),
-            Axis::Local(zone) => (zone, place),
-            Axis::Months(zone, offset) => (zone, first_of_month(place).unwrap_or_default() + offset.0),
+            Axis::Utc => return EventTime(position),
+            Axis::Local(zone) => (zone, position),
+            Axis::Months(zone, offset) => (zone, first_of_month(position).unwrap_or_default() + offset.0),
         };
         from_local(zone, local).unwrap_or(EventTime(local))
     }
@@ -76,7 +76,7 @@ impl Grid {
         self.time(self.beyond(window)) - Span::MILLI
     }
 
-    /// The first place after the window.
+    /// The first position after the window.
     pub fn beyond(&self, window: i64) -> i64 {
         window + self.size
     }
@@ -89,26 +89,26 @@ impl Grid {
         self.size == self.every
     }
 
-    /// The last window that holds a place.
-    pub fn last_window(&self, place: i64) -> i64 {
-        place - (place - self.offset).rem_euclid(self.every)
+    /// The last window that holds a position.
+    pub fn last_window(&self, position: i64) -> i64 {
+        position - (position - self.offset).rem_euclid(self.every)
     }
 
-    /// The first window that holds a place.
-    pub fn first_window(&self, place: i64) -> i64 {
-        if self.is_tumbling() { self.last_window(place) } else { self.next(self.last_window(place - self.size)) }
+    /// The first window that holds a position.
+    pub fn first_window(&self, position: i64) -> i64 {
+        if self.is_tumbling() { self.last_window(position) } else { self.next(self.last_window(position - self.size)) }
     }
 
     /// The first window whose last millisecond is after this time.
     pub fn first_window_after(&self, time: EventTime) -> i64 {
-        self.first_window(self.place(time + Span::MILLI))
+        self.first_window(self.position(time + Span::MILLI))
     }
 
-    /// The start and end of the slice that holds a place. Slices are cut wherever a window begins or ends.
-    pub fn slice(&self, place: i64) -> (i64, i64) {
-        let start = self.last_window(place);
+    /// The start and end of the slice that holds a position. Slices are cut wherever a window begins or ends.
+    pub fn slice(&self, position: i64) -> (i64, i64) {
+        let start = self.last_window(position);
         let cut = start + self.cut;
-        if place >= cut { (cut, self.next(start)) } else { (start, cut) }
+        if position >= cut { (cut, self.next(start)) } else { (start, cut) }
     }
 
     pub fn slice_start(&self, slice: i64) -> EventTime {

@@ -1,7 +1,7 @@
-//! Windows. This file decides when a window is sent and deleted; a [`Assigner`] knows where its readings lie.
+//! Windows. This file decides when a window is sent and deleted. An [`Assigner`] decides which windows hold a reading.
 //!
-//! However many windows a key has open, it has one timer of each kind, set for the earliest window that needs it.
-//! Only windows with readings are ever visited, so no jump of a clock makes a flood of calls.
+//! However many windows a key has open, the key has one timer of each kind, set for the earliest window that needs it.
+//! Only windows with readings are visited, so a jump of a clock can't cause a flood of calls.
 
 mod grid;
 mod names;
@@ -26,37 +26,38 @@ use crate::model::time::{EventTime, Span};
 use crate::plan::{Shape, WindowSpec};
 use crate::storage::{Key, Peek, Result};
 
-/// The windows of one key that an operator is shown.
+/// How many windows of one key inspection shows.
 const MAX_SHOWN: usize = 100;
 
 /// What became of a reading. A window is named by its last millisecond.
 enum Added {
     Late,
     TooManyFields,
-    /// It joined a slice that has all its timers.
+    /// The reading joined a slice whose timers are already set.
     Again,
     Taken {
-        /// The first window that holds it and that the watermark has yet to pass.
+        /// The first window that holds the reading and that the watermark has yet to pass.
         open: Option<EventTime>,
-        /// The last window that holds it.
+        /// The last window that holds the reading.
         last: EventTime,
     },
 }
 
 trait Assigner {
-    /// Adds a reading, and sends again the windows that have fired.
+    /// Adds a reading, and resends those of its windows that have already fired.
     fn add(&self, context: &mut Context, panes: &Panes, element: &Element, fields: &[Field]) -> Result<Added>;
 
-    /// Sends the window with this last millisecond, if there is one and it has changed.
+    /// Sends the window with this last millisecond, if it exists and has changed.
     fn send(&self, context: &mut Context, panes: &Panes, window: EventTime, pane: Pane) -> Result<()>;
 
-    /// The first window after this one that holds readings.
+    /// The first window after `window` that holds readings.
     fn next(&self, context: &mut Context, window: EventTime) -> Result<Option<EventTime>>;
 
-    /// The first few windows after this one, as they stand. `parts` is the prefix of their rows.
+    /// The first few windows after `window`, as they stand. `parts` is the prefix of their rows.
     fn open(&self, peek: &Peek, parts: &Key, window: EventTime) -> Result<Vec<(Bounds, Summary)>>;
 
-    /// Deletes the windows up to this one. Returns the next to delete, and the time before which no reading is left.
+    /// Deletes the windows up to `window`. Returns the next window to delete, and the time before which no reading is
+    /// left.
     fn purge(&self, context: &mut Context, window: EventTime) -> Result<(Option<EventTime>, EventTime)>;
 }
 
@@ -82,10 +83,10 @@ impl Window {
     }
 
     fn takes(&self, field: &Field) -> bool {
-        let names_it = |names: &[String]| names.iter().any(|name| **name == *field.name);
+        let is_listed_in = |names: &[String]| names.iter().any(|name| **name == *field.name);
         match &self.fields {
-            Some(fields) => names_it(fields) && (field.number().is_some() || self.panes.needs.takes_text()),
-            None => field.number().is_some() && !names_it(&self.keys),
+            Some(fields) => is_listed_in(fields) && (field.number().is_some() || self.panes.needs.takes_text()),
+            None => field.number().is_some() && !is_listed_in(&self.keys),
         }
     }
 
@@ -93,12 +94,14 @@ impl Window {
         if fields.is_empty() {
             return Ok(Disposition::Filtered);
         }
-        // A script can emit for a device that was never heard, and no watermark would close that window. And
-        // a window can't take back the record that a revision replaces.
+        // Two kinds of input count as late. A script can emit for a device that was never heard, and no watermark would
+        // close that window. And a window can't take back the record that a revision replaces.
         let is_in_time = context.has_event_time() && !element.is_revision;
-        match if is_in_time { self.assigner.add(context, &self.panes, element, fields)? } else { Added::Late } {
+        let added = if is_in_time { self.assigner.add(context, &self.panes, element, fields)? } else { Added::Late };
+        match added {
             Added::Late => {
-                let (rule, key) = (context.rule.spec.name.clone(), context.key().into());
+                let rule = context.rule.spec.name.clone();
+                let key = context.key().into();
                 context.count_late();
                 let late = Body::Late { rule, key, reading: element.reading_record() };
                 context.emit_alone(late, element.sample.timing, element.sample.labels.to_vec());
@@ -111,11 +114,13 @@ impl Window {
             }
             Added::Again => Ok(Disposition::Accepted),
             Added::Taken { open, last } => {
-                no_later_than(context, PURGE, last + self.panes.lateness, Due::Event);
+                set_timer_by(context, PURGE, last + self.panes.lateness, Due::Event);
                 let Some(open) = open else { return Ok(Disposition::Accepted) };
-                no_later_than(context, FIRE, open, Due::Event);
-                no_later_than(context, IDLE, open, Due::Projected);
-                if let Some(interval) = self.early.filter(|_| context.timer(EARLY).is_none()) {
+                set_timer_by(context, FIRE, open, Due::Event);
+                set_timer_by(context, IDLE, open, Due::Projected);
+                if let Some(interval) = self.early
+                    && context.timer(EARLY).is_none()
+                {
                     context.set_timer(EARLY, Some(Due::Gateway(context.now() + interval)));
                 }
                 Ok(Disposition::Accepted)
@@ -138,8 +143,8 @@ fn timer_time(context: &Context, name: &str) -> Option<EventTime> {
     context.timer(name)?.event_time()
 }
 
-/// Sets a timer, unless it is set for an earlier time.
-fn no_later_than(context: &mut Context, name: &'static str, time: EventTime, due: fn(EventTime) -> Due) {
+/// Sets a timer, unless it is already set for this time or earlier.
+fn set_timer_by(context: &mut Context, name: &'static str, time: EventTime, due: fn(EventTime) -> Due) {
     if timer_time(context, name).is_none_or(|set| time < set) {
         context.set_timer(name, Some(due(time)));
     }
@@ -149,23 +154,22 @@ impl Operator for Window {
     fn on_reading(&self, context: &mut Context, element: &Element) -> Result<Disposition> {
         let reading = element.sample.reading;
         let chosen: Vec<Field>;
-        let fields = match reading.fields.iter().all(|field| self.takes(field)) {
-            true => &reading.fields,
-            false => {
-                chosen = reading.fields.iter().filter(|field| self.takes(field)).cloned().collect();
-                &chosen
-            }
+        let fields = if reading.fields.iter().all(|field| self.takes(field)) {
+            &reading.fields
+        } else {
+            chosen = reading.fields.iter().filter(|field| self.takes(field)).cloned().collect();
+            &chosen
         };
         self.add(context, element, fields)
     }
 
     fn open_windows(&self, peek: &Peek, rows: &Key, watermark: EventTime) -> Result<Vec<OpenWindow>> {
-        let windows =
-            self.assigner.open(peek, &rows.clone().byte(RowKind::Parts as u8), watermark - self.panes.lateness)?;
+        let parts = rows.clone().byte(RowKind::Parts as u8);
+        let windows = self.assigner.open(peek, &parts, watermark - self.panes.lateness)?;
         let describe = |(bounds, summary): (Bounds, Summary)| OpenWindow {
             bounds,
             readings: summary.readings,
-            fields: self.panes.figures(&summary, |_| None),
+            fields: self.panes.aggregate_values(&summary, |_| None),
         };
         Ok(windows.into_iter().map(describe).collect())
     }

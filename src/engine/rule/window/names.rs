@@ -1,6 +1,6 @@
-//! Holds a sliding window to the limit on fields. Each of its slices could have other names, so a key has a row with
-//! those of all its slices. The row changes only when a new name comes. Once they are too many, it has only those of the
-//! slices that share a window with the last reading.
+//! Enforces the limit on fields for a sliding window. Each slice could have different field names, so a key has one row
+//! with the names of all its slices. The row changes only when a new name arrives. Once there are too many names, the
+//! row keeps only those of the slices that share a window with the last reading.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -29,7 +29,8 @@ impl FieldNames {
     }
 }
 
-/// Notes the names of a reading, if its windows have room for them. They span `reach`, and no slice may be leased.
+/// Notes a reading's field names if its windows have room for them, and returns whether they have. The windows span
+/// `reach`. The caller must not hold a lease on any slice.
 pub(super) fn admit(context: &mut Context, fields: &[Field], reach: Range<i64>) -> Result<bool> {
     let new = || FieldNames { all: BTreeSet::new(), covers: i64::MIN..i64::MAX };
     let row_key = RowKind::FieldNames.prefix(context);
@@ -43,22 +44,26 @@ pub(super) fn admit(context: &mut Context, fields: &[Field], reach: Range<i64>) 
         }
     }
     let has_room = names.has_room_for(fields);
-    for name in Vec::from_iter(names.missing(fields).filter(|_| has_room)) {
-        names.all.insert(name.clone());
+    if has_room {
+        let missing: Vec<_> = names.missing(fields).collect();
+        for name in missing {
+            names.all.insert(name.clone());
+        }
     }
-    context.state().release(names).map(|()| has_room)
+    context.state().release(names)?;
+    Ok(has_room)
 }
 
-fn in_use(context: &mut Context, places: Range<i64>) -> Result<BTreeSet<FieldName>> {
+fn in_use(context: &mut Context, positions: Range<i64>) -> Result<BTreeSet<FieldName>> {
     let mut names = BTreeSet::new();
-    context.each(places, End::First, &mut |_, slice| {
+    context.each(positions, End::First, &mut |_, slice| {
         names.extend(slice.fields().iter().map(|(name, _)| name.clone()));
         NextUse::Unknown
     })?;
     Ok(names)
 }
 
-/// The key has no slice left.
+/// Deletes the row of names, once the key has no slice left.
 pub(super) fn forget(context: &mut Context) -> Result<()> {
     let row_key = RowKind::FieldNames.prefix(context);
     context.state().delete(&row_key)

@@ -1,4 +1,4 @@
-//! Makes a window's record, and sends it unless upstream already has the same.
+//! Makes a window's record, and sends it unless the same values have already been sent.
 
 use super::series;
 use crate::aggregate::{AccumulatorParts, Aggregate, SeriesAggregate, Summary};
@@ -7,22 +7,26 @@ use crate::engine::runtime::context::Context;
 use crate::engine::schema::{Bounds, Lineage, RowKind, Sent, figures_digest};
 use crate::function::{Timing, WindowMark};
 use crate::model::reading::{Field, FieldName};
-use crate::model::record::{self, AggregateValue, Body, OrderedMap, Pane, WindowFields};
+use crate::model::record::{self, Body, OrderedMap, Pane, WindowFields};
 use crate::model::time::{EventTime, Span};
 use crate::plan::WindowSpec;
 use crate::storage::{Key, Result};
 
 impl RowKind {
-    /// What the keys of all such rows start with.
+    /// The prefix of the keys of an instance's rows of this kind.
     pub fn prefix(self, context: &Context) -> Key {
         context.prefix().byte(self as u8)
     }
 }
 
 impl Lineage {
-    /// Records from different stretches of doubt would move apart, so a window that has such never moves.
+    /// Records from different unsynchronised periods would be corrected by different amounts, so a window that has such
+    /// records is never corrected. A first record of 0 marks that.
     pub fn join(self, other: Lineage) -> Lineage {
-        Lineage(if self.1 == other.1 { self.0.min(other.0) } else { 0 }, other.1, self.2 || other.2)
+        let Lineage(first, period, is_passed) = self;
+        let Lineage(other_first, other_period, other_is_passed) = other;
+        let first = if period == other_period { first.min(other_first) } else { 0 };
+        Lineage(first, other_period, is_passed || other_is_passed)
     }
 }
 
@@ -32,7 +36,7 @@ pub(super) struct PaneDraft<'a> {
     pub summary: &'a Summary,
     pub sent: Option<Sent>,
     pub replaces: &'a [Bounds],
-    /// That of the sessions which it replaces.
+    /// The lineage of the sessions that this window replaces.
     pub inherited: Option<Lineage>,
 }
 
@@ -58,41 +62,45 @@ impl Panes {
         window + self.lateness <= context.watermark
     }
 
-    pub fn figures<'c>(&self, summary: &Summary, series: impl Fn(&str) -> Option<&'c SeriesAggregate>) -> WindowFields {
+    pub fn aggregate_values<'c>(
+        &self,
+        summary: &Summary,
+        series: impl Fn(&str) -> Option<&'c SeriesAggregate>,
+    ) -> WindowFields {
         let fields = summary.fields().iter().map(|(name, accumulator)| {
-            let figure = |(label, aggregate): &(FieldName, Aggregate)| {
+            let value = |(label, aggregate): &(FieldName, Aggregate)| {
                 (label.clone(), accumulator.figure(*aggregate, series(name)))
             };
-            (name.clone(), OrderedMap(self.aggregates.iter().map(figure).collect()))
+            (name.clone(), OrderedMap(self.aggregates.iter().map(value).collect()))
         });
         OrderedMap(fields.collect())
     }
 
-    /// Returns what to remember, if a record was sent and the window stays.
+    /// Sends a pane, and passes it to the rule's followers. Returns what to remember about the window, or `None` if
+    /// nothing was sent or passed, or if the window is about to be deleted.
     pub fn send(&self, context: &mut Context, draft: PaneDraft, pane: Pane) -> Result<Option<Sent>> {
         let PaneDraft { bounds: (start, end), summary, sent, replaces, inherited } = draft;
         if summary.readings == 0 {
             return Ok(None);
         }
-        // An early pane speaks only of the time so far.
+        // An early pane covers only the time so far.
         let until = if pane == Pane::Early { end.min(context.highest()) } else { end };
         let series_aggregates = if self.needs_order {
             series::series_aggregates(context, (start, end), until)?
         } else {
             Default::default()
         };
-        let fields = self.figures(summary, |name| series_aggregates.get(name));
+        let fields = self.aggregate_values(summary, |name| series_aggregates.get(name));
         let stays = !self.is_gone(context, end - Span::MILLI);
         let digest = if stays || sent.is_some() { figures_digest(summary.readings, &fields)? } else { 0 };
         let unchanged = sent.filter(|sent| sent.digest == digest);
-        let (earlier, revision) =
-            (sent.map(|sent| sent.lineage).or(inherited), sent.map_or(0, |sent| sent.revision + 1));
-        // An early pane is no result yet.
+        let earlier = sent.map(|sent| sent.lineage).or(inherited);
+        let revision = sent.map_or(0, |sent| sent.revision + 1);
+        // An early pane is not yet a result, so followers don't get it.
         let is_passed = context.has_followers() && pane != Pane::Early && !unchanged.is_some_and(|sent| sent.is_passed);
         if is_passed {
-            let (revision, is_known) =
-                (unchanged.map_or(revision, |sent| sent.revision), earlier.is_some_and(|earlier| earlier.2));
-            context.is_revising = is_known;
+            let revision = unchanged.map_or(revision, |sent| sent.revision);
+            context.is_revising = earlier.is_some_and(|Lineage(_, _, was_passed)| was_passed);
             let timing = Timing {
                 time: end - Span::MILLI,
                 corrected: summary.corrected,
@@ -101,16 +109,15 @@ impl Panes {
             context.pass(timing, flatten(&fields), Some(WindowMark { start, end, revision }), None);
         }
         if let Some(Sent { revision, lineage: Lineage(first, unsynced_period, _), .. }) = unchanged {
-            return Ok((is_passed && stays).then_some(Sent {
-                revision,
-                digest,
-                lineage: Lineage(first, unsynced_period, true),
-                is_passed,
-            }));
+            if !is_passed || !stays {
+                return Ok(None);
+            }
+            let lineage = Lineage(first, unsynced_period, true);
+            return Ok(Some(Sent { revision, digest, lineage, is_passed }));
         }
 
-        let own = Lineage(context.next_record(), context.unsynced_period(), is_passed);
-        let lineage = earlier.map_or(own, |earlier| earlier.join(own));
+        let current = Lineage(context.next_record(), context.unsynced_period(), is_passed);
+        let lineage = earlier.map_or(current, |earlier| earlier.join(current));
         let window = record::Window {
             rule: context.rule.spec.name.clone(),
             source: context.source().map(|source| source.name.clone()),
@@ -133,12 +140,15 @@ impl Panes {
     }
 }
 
-/// As the fields of a reading, with names such as `temp.mean`.
+/// A window's values as the fields of a reading, with names such as `temp.mean`.
 fn flatten(fields: &WindowFields) -> Vec<Field> {
-    let figures =
-        fields.0.iter().flat_map(|(field, figures)| figures.0.iter().map(move |(name, figure)| (field, name, figure)));
-    let field = |(field, name, figure): (_, _, &AggregateValue)| {
-        Some(Field { name: format!("{field}.{name}").into(), value: figure.value()? })
-    };
-    figures.filter_map(field).collect()
+    let mut flat = Vec::new();
+    for (field, aggregates) in &fields.0 {
+        for (name, aggregate) in &aggregates.0 {
+            if let Some(value) = aggregate.value() {
+                flat.push(Field { name: format!("{field}.{name}").into(), value });
+            }
+        }
+    }
+    flat
 }

@@ -1,11 +1,11 @@
-//! Session windows. Each reading opens one of its own, which merges with all that it touches.
+//! Session windows. Each reading opens a session of its own, which merges with every session that it touches.
 
 use super::panes::{PaneDraft, Panes};
 use super::{Added, Assigner, MAX_SHOWN, series};
 use crate::aggregate::Summary;
 use crate::engine::runtime::context::Context;
 use crate::engine::runtime::operator::Element;
-use crate::engine::schema::{Bounds, Lineage, RowKind, Session};
+use crate::engine::schema::{Bounds, RowKind, Session};
 use crate::model::reading::Field;
 use crate::model::record::Pane;
 use crate::model::time::{EventTime, Span};
@@ -18,17 +18,22 @@ impl Row for Session {
 }
 
 impl Session {
-    /// Its bounds are about to change, so what upstream has under the old ones must be replaced.
+    /// Notes that the session's bounds are about to change, so that its next record replaces the record sent under the
+    /// old bounds.
     fn outgrow(&mut self, start: EventTime) {
         if let Some(sent) = self.sent.take() {
-            (self.replaces, self.inherited) = (vec![(start, self.end)], Some(sent.lineage));
+            self.replaces = vec![(start, self.end)];
+            self.inherited = Some(sent.lineage);
         }
     }
 
     fn absorb(&mut self, other: Session) {
         self.summary.merge(&other.summary);
         self.replaces.extend(other.replaces);
-        self.inherited = [self.inherited, other.inherited].into_iter().flatten().reduce(Lineage::join);
+        self.inherited = match (self.inherited, other.inherited) {
+            (Some(first), Some(second)) => Some(first.join(second)),
+            (first, second) => first.or(second),
+        };
     }
 }
 
@@ -70,8 +75,9 @@ fn send_session(context: &mut Context, panes: &Panes, start: EventTime, pane: Pa
 
 impl Assigner for Sessions {
     fn add(&self, context: &mut Context, panes: &Panes, element: &Element, fields: &[Field]) -> Result<Added> {
-        let (mut start, mut end) = (element.sample.time(), element.sample.time() + self.gap);
-        // Sessions are a gap long at least, so a reading touches two at most.
+        let mut start = element.sample.time();
+        let mut end = start + self.gap;
+        // A session is at least one gap long, so a reading touches at most two sessions.
         let later = last_by(context, end)?.filter(|touched| touched.1 >= start);
         let earlier = match later {
             Some(later) if later.0 > start => {
@@ -81,7 +87,8 @@ impl Assigner for Sessions {
         };
         let touched = || [earlier, later].into_iter().flatten();
         for (other_start, other_end) in touched() {
-            (start, end) = (start.min(other_start), end.max(other_end));
+            start = start.min(other_start);
+            end = end.max(other_end);
             let row_key = key(context, other_start);
             let has_room = context.state().read(&row_key, |other: &Session| other.summary.has_room_for(fields))?;
             if has_room == Some(false) {
@@ -120,7 +127,7 @@ impl Assigner for Sessions {
     fn send(&self, context: &mut Context, panes: &Panes, last: EventTime, pane: Pane) -> Result<()> {
         match last_by(context, last)? {
             Some((start, end)) if end - Span::MILLI == last => send_session(context, panes, start, pane),
-            // It has grown since the timer was set.
+            // The session has grown since the timer was set.
             _ => Ok(()),
         }
     }

@@ -26,7 +26,7 @@ fn key(context: &Context, slice: i64) -> Key {
     RowKind::Parts.prefix(context).number(slice)
 }
 
-/// The first of the slices under `parts` that starts at or after a place.
+/// The first of the slices under `parts` that starts at or after a position.
 fn first_under(rows: &dyn Rows, parts: &Key, from: i64) -> Result<Option<i64>> {
     rows.first_from(parts, &parts.clone().number(from))?.map(|key| key.after(parts).number()).transpose()
 }
@@ -42,33 +42,35 @@ struct Peeked<'a> {
 
 impl Slices<Summary> for Peeked<'_> {
     fn each(&mut self, range: Range<i64>, from: End, look: Look<Summary>) -> Result<()> {
-        self.peek.each(self.parts, range, from, |place, slice: &Slice| _ = look(place, &slice.summary))
+        self.peek.each(self.parts, range, from, |position, slice: &Slice| _ = look(position, &slice.summary))
     }
 }
 
 impl Slices<Summary> for Context<'_, '_> {
     fn each(&mut self, range: Range<i64>, from: End, look: Look<Summary>) -> Result<()> {
         let parts = RowKind::Parts.prefix(self);
-        self.state().each(&parts, range, from, |place, slice: &Slice| look(place, &slice.summary))
+        self.state().each(&parts, range, from, |position, slice: &Slice| look(position, &slice.summary))
     }
 }
 
 impl Sliced {
+    /// The general path, for a reading that can't take the shortcut to the slice of the last reading.
     fn add_anywhere(
         &self,
         context: &mut Context,
         panes: &Panes,
         element: &Element,
         fields: &[Field],
-        place: i64,
+        position: i64,
     ) -> Result<Added> {
         let grid = &self.0;
-        let (last_window, (slice, slice_end)) = (grid.last_window(place), grid.slice(place));
+        let last_window = grid.last_window(position);
+        let (slice, slice_end) = grid.slice(position);
         let last = grid.last_time(last_window);
         if panes.is_gone(context, last) {
             return Ok(Added::Late);
         }
-        let first_window = grid.first_window(place);
+        let first_window = grid.first_window(position);
         if !grid.is_tumbling() && !names::admit(context, fields, first_window..grid.beyond(last_window))? {
             return Ok(Added::TooManyFields);
         }
@@ -104,16 +106,16 @@ impl Sliced {
             context.replace_merges(Some(merges));
         }
         let row_key = key(context, window);
-        let mut own = context.state().lease_or(&row_key, Slice::default)?;
-        let summary = if grid.is_tumbling() { &own.summary } else { &merged };
-        let draft = PaneDraft { bounds: grid.bounds(window), summary, sent: own.sent, replaces: &[], inherited: None };
+        let mut row = context.state().lease_or(&row_key, Slice::default)?;
+        let summary = if grid.is_tumbling() { &row.summary } else { &merged };
+        let draft = PaneDraft { bounds: grid.bounds(window), summary, sent: row.sent, replaces: &[], inherited: None };
         if let Some(sent) = panes.send(context, draft, pane)? {
-            own.sent = Some(sent);
+            row.sent = Some(sent);
         }
-        context.state().release(own)
+        context.state().release(row)
     }
 
-    /// Says whether the slice had room for the reading.
+    /// Adds a reading to a slice, and returns whether the slice had room for the reading's fields.
     fn fill(
         &self,
         context: &mut Context,
@@ -132,15 +134,16 @@ impl Sliced {
                 context.replace_merges(None);
             }
         }
-        context.state().release(row).map(|()| has_room)
+        context.state().release(row)?;
+        Ok(has_room)
     }
 }
 
 impl Assigner for Sliced {
     fn add(&self, context: &mut Context, panes: &Panes, element: &Element, fields: &[Field]) -> Result<Added> {
-        let place = self.0.place(element.sample.time());
+        let position = self.0.position(element.sample.time());
         if let Some(Filling { places: (slice, end), closes, row }) = context.filling()
-            && (slice..end).contains(&place)
+            && (slice..end).contains(&position)
             && closes > context.watermark
             && let Some(row) = context.state().lease_again::<Slice>(row)?
         {
@@ -150,12 +153,12 @@ impl Assigner for Sliced {
             }
             context.state().release(row)?;
         }
-        self.add_anywhere(context, panes, element, fields, place)
+        self.add_anywhere(context, panes, element, fields, position)
     }
 
     fn send(&self, context: &mut Context, panes: &Panes, last: EventTime, pane: Pane) -> Result<()> {
         // Where a zone skips an hour, several windows end at one time.
-        let mut window = self.0.first_window(self.0.place(last));
+        let mut window = self.0.first_window(self.0.position(last));
         while self.0.last_time(window) == last {
             self.send_window(context, panes, window, pane)?;
             window = self.0.next(window);
@@ -165,14 +168,20 @@ impl Assigner for Sliced {
 
     fn next(&self, context: &mut Context, last: EventTime) -> Result<Option<EventTime>> {
         let window = self.0.first_window_after(last);
-        Ok(first_slice(context, window)?.map(|slice| self.0.last_time(self.0.first_window(slice).max(window))))
+        let Some(slice) = first_slice(context, window)? else { return Ok(None) };
+        let next = self.0.first_window(slice).max(window);
+        Ok(Some(self.0.last_time(next)))
     }
 
     fn open(&self, peek: &Peek, parts: &Key, last: EventTime) -> Result<Vec<(Bounds, Summary)>> {
-        let (grid, mut windows) = (&self.0, Vec::new());
-        let (mut slices, mut merges) = (Peeked { peek, parts }, Merges::default());
+        let grid = &self.0;
+        let mut windows = Vec::new();
+        let mut slices = Peeked { peek, parts };
+        let mut merges = Merges::default();
         let mut window = if EventTime::PLAUSIBLE.contains(&last) { grid.first_window_after(last) } else { i64::MIN };
-        while let Some(first) = first_under(peek.rows, parts, window)?.filter(|_| windows.len() < MAX_SHOWN) {
+        while let Some(first) = first_under(peek.rows, parts, window)?
+            && windows.len() < MAX_SHOWN
+        {
             window = grid.first_window(first).max(window);
             windows.push((grid.bounds(window), merges.summary(window..grid.beyond(window), &mut slices)?));
             window = grid.next(window);
@@ -182,9 +191,12 @@ impl Assigner for Sliced {
     }
 
     fn purge(&self, context: &mut Context, last: EventTime) -> Result<(Option<EventTime>, EventTime)> {
-        let (grid, kept) = (&self.0, self.0.first_window_after(last));
+        let grid = &self.0;
+        let first_kept = grid.first_window_after(last);
         let mut first = first_slice(context, i64::MIN)?;
-        while let Some(slice) = first.filter(|slice| *slice < kept) {
+        while let Some(slice) = first
+            && slice < first_kept
+        {
             let row_key = key(context, slice);
             context.state().delete(&row_key)?;
             first = first_slice(context, slice)?;
@@ -193,6 +205,6 @@ impl Assigner for Sliced {
             names::forget(context)?;
         }
         let next = first.map(|slice| grid.last_time(grid.last_window(slice)));
-        Ok((next, grid.slice_start(kept)))
+        Ok((next, grid.slice_start(first_kept)))
     }
 }
