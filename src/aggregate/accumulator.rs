@@ -1,4 +1,4 @@
-//! One field's running figures. Only those that the window's aggregates need are kept, and stored.
+//! One field's running totals. Only the parts that the window's aggregates need are kept and stored.
 
 use super::exact::ExactSum;
 use super::schema::Rare;
@@ -20,19 +20,25 @@ pub struct AccumulatorParts {
 
 impl AccumulatorParts {
     pub fn of(aggregates: &[Aggregate]) -> AccumulatorParts {
-        let mut needs = AccumulatorParts::default();
+        let mut parts = AccumulatorParts::default();
         for aggregate in aggregates {
             match aggregate {
-                Aggregate::Sum | Aggregate::Mean => needs.sum = true,
-                Aggregate::Min | Aggregate::Max => needs.extremes = true,
-                Aggregate::Stddev => (needs.sum, needs.squares) = (true, true),
-                Aggregate::First | Aggregate::Last => needs.ends = true,
-                Aggregate::Percentile(_) => (needs.histogram, needs.extremes) = (true, true),
-                Aggregate::Distinct => needs.distinct = true,
+                Aggregate::Sum | Aggregate::Mean => parts.sum = true,
+                Aggregate::Min | Aggregate::Max => parts.extremes = true,
+                Aggregate::Stddev => {
+                    parts.sum = true;
+                    parts.squares = true;
+                }
+                Aggregate::First | Aggregate::Last => parts.ends = true,
+                Aggregate::Percentile(_) => {
+                    parts.histogram = true;
+                    parts.extremes = true;
+                }
+                Aggregate::Distinct => parts.distinct = true,
                 Aggregate::Count | Aggregate::TimeWeightedMean | Aggregate::Increase => {}
             }
         }
-        needs
+        parts
     }
 
     pub fn takes_text(&self) -> bool {
@@ -40,7 +46,7 @@ impl AccumulatorParts {
     }
 }
 
-/// Widens a pair of lowest and highest to take in another.
+/// Widens `bounds` to include the range from `low` to `high`.
 fn widen<T: Copy + PartialOrd>(bounds: &mut Option<(T, T)>, (low, high): (T, T)) {
     let (lowest, highest) = bounds.get_or_insert((low, high));
     if low < *lowest {
@@ -52,27 +58,28 @@ fn widen<T: Copy + PartialOrd>(bounds: &mut Option<(T, T)>, (low, high): (T, T))
 }
 
 impl Accumulator {
-    pub fn add(&mut self, field: &Field, time: EventTime, needs: AccumulatorParts) {
-        if needs.distinct {
+    pub fn add(&mut self, field: &Field, time: EventTime, parts: AccumulatorParts) {
+        if parts.distinct {
             let rare = self.rare.get_or_insert_default();
             rare.distinct.add(field);
             rare.texts += u64::from(field.number().is_none());
         }
         let Some(value) = field.number() else { return };
         self.numbers += 1;
-        if needs.sum {
+        if parts.sum {
             self.sum.add_number(value);
         }
-        if needs.extremes {
+        if parts.extremes {
             widen(&mut self.extremes, (value, value));
         }
-        if needs.squares {
+        if parts.squares {
             self.rare.get_or_insert_default().squares.add_square(value);
         }
-        if needs.ends {
-            widen(&mut self.rare.get_or_insert_default().ends, (Point(time, value), Point(time, value)));
+        if parts.ends {
+            let point = Point(time, value);
+            widen(&mut self.rare.get_or_insert_default().ends, (point, point));
         }
-        if needs.histogram {
+        if parts.histogram {
             self.rare.get_or_insert_default().histogram.add(value.to_float());
         }
     }
@@ -80,17 +87,21 @@ impl Accumulator {
     pub fn merge(&mut self, other: &Accumulator) {
         self.numbers += other.numbers;
         self.sum.merge(&other.sum);
-        other.extremes.into_iter().for_each(|extremes| widen(&mut self.extremes, extremes));
+        if let Some(extremes) = other.extremes {
+            widen(&mut self.extremes, extremes);
+        }
         let Some(other) = &other.rare else { return };
         let rare = self.rare.get_or_insert_default();
         rare.texts += other.texts;
         rare.squares.merge(&other.squares);
-        other.ends.into_iter().for_each(|ends| widen(&mut rare.ends, ends));
+        if let Some(ends) = other.ends {
+            widen(&mut rare.ends, ends);
+        }
         rare.histogram.merge(&other.histogram);
         rare.distinct.merge(&other.distinct);
     }
 
-    /// `series` is what the field did in the window, for the aggregates that need order.
+    /// The value of one aggregate. The aggregates that need order take their value from `series`.
     pub fn figure(&self, aggregate: Aggregate, series: Option<&SeriesAggregate>) -> AggregateValue {
         let rare = self.rare.as_deref();
         let ends = rare.and_then(|rare| rare.ends);
@@ -99,7 +110,7 @@ impl Accumulator {
             Aggregate::Distinct => AggregateValue::Count(rare.map_or(0, |rare| rare.distinct.count())),
             _ if self.numbers == 0 => AggregateValue::Undefined,
             Aggregate::Sum => Some(self.sum.value()).into(),
-            Aggregate::Mean => Some(self.sum.over(self.numbers as f64)).into(),
+            Aggregate::Mean => Some(self.sum.divided_by(self.numbers as f64)).into(),
             Aggregate::Min => self.extremes.map(|(lowest, _)| lowest).into(),
             Aggregate::Max => self.extremes.map(|(_, highest)| highest).into(),
             Aggregate::First => ends.map(|(first, _)| first.1).into(),
@@ -117,7 +128,7 @@ impl Accumulator {
         Some(estimate.max(lowest.to_float()).min(highest.to_float()))
     }
 
-    /// The sample deviation. Both sums are exact, so their difference loses nothing on large values.
+    /// The sample standard deviation. Both sums are exact, so their difference loses nothing on large values.
     fn deviation(&self, squares: &ExactSum) -> f64 {
         let count = self.numbers as f64;
         let mut spread = ExactSum::default();
@@ -127,8 +138,7 @@ impl Accumulator {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.rare
-            .as_ref()
-            .map_or(0, |rare| size_of::<Rare>() + rare.histogram.heap_bytes() + rare.distinct.heap_bytes())
+        let Some(rare) = &self.rare else { return 0 };
+        size_of::<Rare>() + rare.histogram.heap_bytes() + rare.distinct.heap_bytes()
     }
 }

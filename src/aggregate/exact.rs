@@ -1,6 +1,7 @@
 //! Sums of floats without rounding, so that neither the order of the terms nor their size changes a result.
 //!
-//! A sum is a rounded total, what the rounding lost, and what that lost in turn. Sensor values need only the first two.
+//! A sum has three parts: a rounded total, its rounding error, and the rounding errors of adding up that error. Sensor
+//! values need only the first two.
 
 use tinyvec::TinyVec;
 
@@ -11,16 +12,16 @@ use crate::model::value::Number;
 pub struct ExactSum {
     /// Not finite, once the sum has overflowed.
     rounded: f64,
-    lost: f64,
+    error: f64,
     rest: Option<Box<Expansion>>,
 }
 
-/// Floats that ascend in size, and whose bits don't overlap (Shewchuk). One that overflowed has a single part.
+/// Floats that ascend in size, and whose bits don't overlap (Shewchuk). After an overflow, there is a single part.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Expansion(TinyVec<[f64; 4]>);
 
-/// The rounded sum, and exactly what the rounding lost.
-fn split_sum(a: f64, b: f64) -> (f64, f64) {
+/// Knuth's TwoSum: the rounded sum, and its exact rounding error.
+fn two_sum(a: f64, b: f64) -> (f64, f64) {
     let sum = a + b;
     let b_taken = sum - a;
     (sum, (a - (sum - b_taken)) + (b - b_taken))
@@ -28,26 +29,27 @@ fn split_sum(a: f64, b: f64) -> (f64, f64) {
 
 impl ExactSum {
     pub fn add(&mut self, term: f64) {
-        let (rounded, lost) = split_sum(self.rounded, term);
-        let (lost, rest) = split_sum(self.lost, lost);
-        (self.rounded, self.lost) = (rounded, lost);
+        let (rounded, error) = two_sum(self.rounded, term);
+        let (error, rest) = two_sum(self.error, error);
+        self.rounded = rounded;
+        self.error = error;
         if rest != 0.0 {
-            self.keep(rest);
+            self.add_to_rest(rest);
         }
     }
 
     #[cold]
-    fn keep(&mut self, rest: f64) {
+    fn add_to_rest(&mut self, rest: f64) {
         if rest.is_finite() {
             self.rest.get_or_insert_default().add(rest);
         } else {
-            *self = ExactSum { rounded: f64::NAN, lost: 0.0, rest: None };
+            *self = ExactSum { rounded: f64::NAN, error: 0.0, rest: None };
         }
     }
 
     pub(super) fn terms(&self) -> impl Iterator<Item = f64> {
         let rest = self.rest.iter().flat_map(|rest| &rest.0).copied();
-        [self.rounded, self.lost].into_iter().chain(rest).filter(|term| *term != 0.0)
+        [self.rounded, self.error].into_iter().chain(rest).filter(|term| *term != 0.0)
     }
 
     pub fn add_number(&mut self, number: Number) {
@@ -81,44 +83,53 @@ impl ExactSum {
     }
 
     pub fn merge(&mut self, other: &ExactSum) {
-        other.terms().for_each(|term| self.add(term));
+        for term in other.terms() {
+            self.add(term);
+        }
     }
 
     /// Adds `factor` times the other sum.
     pub fn add_scaled(&mut self, other: &ExactSum, factor: f64) {
-        other.terms().for_each(|term| self.add_product(term, factor));
+        for term in other.terms() {
+            self.add_product(term, factor);
+        }
     }
 
     pub fn subtract_square(&mut self, other: &ExactSum) {
-        other.terms().for_each(|term| self.add_scaled(other, -term));
+        for term in other.terms() {
+            self.add_scaled(other, -term);
+        }
     }
 
     /// The float nearest to the sum, however it is split into parts.
     pub fn value(&self) -> f64 {
-        let Some(rest) = &self.rest else { return self.rounded + self.lost };
+        let Some(rest) = &self.rest else { return self.rounded + self.error };
         let mut whole = Expansion::clone(rest);
-        whole.add(self.lost);
+        whole.add(self.error);
         whole.add(self.rounded);
         whole.value()
     }
 
-    /// The sum divided by `count`. The mean of equal values is that value.
-    pub fn over(&self, count: f64) -> f64 {
-        let guess = self.value() / count;
+    /// The sum divided by `count`. The remainder corrects the quotient, so the mean of equal values is exact.
+    pub fn divided_by(&self, count: f64) -> f64 {
+        let quotient = self.value() / count;
         let mut remainder = self.clone();
-        remainder.add_product(guess, -count);
-        guess + remainder.value() / count
+        remainder.add_product(quotient, -count);
+        quotient + remainder.value() / count
     }
 }
 
 impl Expansion {
     fn add(&mut self, term: f64) {
-        let (mut carried, mut kept) = (term, 0);
+        let mut carried = term;
+        let mut kept = 0;
         let parts = self.0.as_mut_slice();
-        for at in 0..parts.len() {
-            let (sum, lost) = split_sum(carried, parts[at]);
-            (carried, parts[kept]) = (sum, lost);
-            kept += usize::from(lost != 0.0);
+        for index in 0..parts.len() {
+            let (sum, error) = two_sum(carried, parts[index]);
+            carried = sum;
+            // A zero is overwritten by the next part, or truncated below.
+            parts[kept] = error;
+            kept += usize::from(error != 0.0);
         }
         self.0.truncate(if carried.is_finite() { kept } else { 0 });
         if carried != 0.0 {
@@ -130,13 +141,14 @@ impl Expansion {
         let mut parts = self.0.iter().rev().copied();
         let mut total = parts.next().unwrap_or(0.0);
         while let Some(part) = parts.next() {
-            let (sum, lost) = split_sum(total, part);
+            let (sum, error) = two_sum(total, part);
             total = sum;
-            if lost != 0.0 {
+            if error != 0.0 {
                 // At exactly half a step, the smaller parts decide which way to round.
-                let leans_further = parts.next().is_some_and(|next| (next < 0.0) == (lost < 0.0));
-                let across = total + 2.0 * lost;
-                return if leans_further && across - total == 2.0 * lost { across } else { total };
+                let leans_further = parts.next().is_some_and(|next| (next < 0.0) == (error < 0.0));
+                let neighbour = total + 2.0 * error;
+                let is_tie = neighbour - total == 2.0 * error;
+                return if is_tie && leans_further { neighbour } else { total };
             }
         }
         total

@@ -1,5 +1,7 @@
-//! What a window works out about a field. Every accumulator merges, is bounded in size, and ignores arrival order.
-//! A [`Segment`] needs its points in order, as far as the watermark has passed them.
+//! The aggregates that a window computes for a field.
+//!
+//! An [`Accumulator`] can be merged, is bounded in size, and ignores arrival order. A [`Segment`] is for the aggregates
+//! that need order: it keeps its points sorted until the watermark has passed them.
 
 mod accumulator;
 mod distinct;
@@ -58,23 +60,33 @@ impl Aggregate {
         }
     }
 
-    /// Whether it is worked out from each device's readings in order.
+    /// Whether the aggregate needs each device's readings in time order.
     pub fn needs_order(&self) -> bool {
         matches!(self, Aggregate::TimeWeightedMean | Aggregate::Increase)
     }
+}
+
+/// Accepts only the spelling that [`Aggregate::name`] gives: `p50`, but not `p50.0`.
+fn parse_percentile(text: &str) -> Option<Aggregate> {
+    let percent: f64 = text.strip_prefix('p')?.parse().ok()?;
+    if !(0.0..=100.0).contains(&percent) {
+        return None;
+    }
+    let percentile = Aggregate::Percentile((percent * 1000.0).round() as u32);
+    (percentile.name() == text).then_some(percentile)
 }
 
 impl TryFrom<String> for Aggregate {
     type Error = String;
 
     fn try_from(text: String) -> Result<Aggregate, String> {
-        let percent = text.strip_prefix('p').and_then(|digits| digits.parse::<f64>().ok());
-        let percentile = percent.filter(|percent| (0.0..=100.0).contains(percent));
-        let percentile = percentile.map(|percent| Aggregate::Percentile((percent * 1000.0).round() as u32));
-        let mut known = NAMES.iter().map(|(_, aggregate)| *aggregate).chain(percentile);
-        known.find(|aggregate| aggregate.name() == text).ok_or_else(|| {
-            let names = NAMES.map(|(name, _)| name).join("`, `");
-            format!("unknown aggregate `{text}`; expected `{names}`, or a percentile such as `p50` or `p99.9`")
-        })
+        if let Some((_, aggregate)) = NAMES.iter().find(|(name, _)| *name == text) {
+            return Ok(*aggregate);
+        }
+        if let Some(percentile) = parse_percentile(&text) {
+            return Ok(percentile);
+        }
+        let names = NAMES.map(|(name, _)| name).join("`, `");
+        Err(format!("unknown aggregate `{text}`; expected `{names}`, or a percentile such as `p50` or `p99.9`"))
     }
 }

@@ -1,9 +1,12 @@
 //! Merges the slices of one sliding window after another, in a number of steps that doesn't grow with their overlap.
 //!
-//! The slices are split in two. Each of the older ones is kept merged with all older ones after it, and the newer ones
-//! are merged as they come. A window is then one merge. When it has passed the older ones, they are split again.
-//! To save memory, only the merge at the start of each block of slices is kept, and a block is taken apart when the
-//! window's start comes to it.
+//! This is the two-stacks algorithm. The slices are split into an older and a newer part. The older part keeps suffix
+//! merges: each slice merged with all that follow it in that part. The newer part is merged as its slices come.
+//! A window is then one suffix merged with the newer part. When the window's start passes the split, the newer part
+//! becomes the older part.
+//!
+//! To save memory, only the suffix at the start of each block of slices is kept. A block's slices are read again when
+//! the window's start moves into the block.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -11,39 +14,41 @@ use std::ops::Range;
 use super::{SegmentSummary, Summary};
 use crate::storage::{End, Key, NextUse, Result};
 
-/// Beyond this, slices are read more often.
+/// The memory budget for merges. Beyond it, fewer merges are kept and slices are read more often.
 const MAX_BYTES: usize = 1 << 20;
 
-/// The slices of a small block. A large block has this many small ones.
+/// The number of slices in a small block. A large block is as long as this many small blocks.
 const BLOCK: usize = 12;
 
-/// The size of the block that follows so many. Large ones keep the blocks of the longest window to about a hundred.
+/// The number of slices in the next block, when there are `blocks` blocks already. Large blocks keep the longest window
+/// to about a hundred blocks.
 fn block_size(blocks: usize) -> usize {
     if blocks < BLOCK { BLOCK } else { BLOCK * BLOCK }
 }
 
-/// What is known of a stretch of time. The default is an empty one.
+/// A summary of a stretch of time. The default value is the empty summary.
 pub trait Mergeable: Clone + Default {
-    /// Takes in the stretch that follows it.
+    /// Merges in the summary of the stretch that follows.
     fn append(&mut self, later: &Self);
     fn heap_bytes(&self) -> usize;
 }
 
-/// Is shown a slice with its place.
+/// A callback that gets a slice's position and the slice, and says when the slice will be needed again.
 pub type Look<'a, T> = &'a mut dyn FnMut(i64, &T) -> NextUse;
 
-/// Things to merge, by their place on an axis.
+/// The slices to merge, ordered by position.
 pub trait Slices<T> {
-    /// Shows those in a range, from one of its ends.
+    /// Calls `look` for each slice in `range`, starting at the end that `from` names.
     fn each(&mut self, range: Range<i64>, from: End, look: Look<T>) -> Result<()>;
 }
 
+/// The merges that one window leaves for the next.
 #[derive(Default)]
 pub struct Rolling<T> {
     window: Range<i64>,
     /// Where the newer slices begin.
     split: i64,
-    /// The older slices were several blocks, so the newer ones will wait long for their turn.
+    /// The older part began with several blocks, so the newer slices won't be read again soon.
     is_long: bool,
     older: Older<T>,
     newer: Newer<T>,
@@ -51,15 +56,15 @@ pub struct Rolling<T> {
 
 /// Consecutive slices.
 struct Block<T> {
-    /// That of the first.
-    place: i64,
-    slices: usize,
+    /// The position of the first slice.
+    position: i64,
+    slice_count: usize,
     merged: T,
 }
 
 impl<T: Mergeable> Block<T> {
-    fn of(place: i64, slice: &T) -> Block<T> {
-        Block { place, slices: 1, merged: slice.clone() }
+    fn of(position: i64, slice: &T) -> Block<T> {
+        Block { position, slice_count: 1, merged: slice.clone() }
     }
 
     fn bytes(&self) -> usize {
@@ -67,14 +72,14 @@ impl<T: Mergeable> Block<T> {
     }
 }
 
-/// Each block is merged with all that follow it.
+/// The slices before the split. Each block's `merged` includes all the blocks that follow it.
 #[derive(Default)]
 struct Older<T> {
     blocks: VecDeque<Block<T>>,
     bytes: usize,
 }
 
-/// Each block is merged on its own.
+/// The slices from the split on. Each block's `merged` includes only its own slices.
 #[derive(Default)]
 struct Newer<T> {
     blocks: Vec<Block<T>>,
@@ -84,25 +89,31 @@ struct Newer<T> {
 }
 
 impl<T: Mergeable> Rolling<T> {
-    /// The merge of a window's slices. It is cheap for one that comes a little after the last.
+    /// The merge of a window's slices. This is cheap if the window is a little later than the previous window.
     pub fn slide_to(&mut self, window: Range<i64>, slices: &mut impl Slices<T>) -> Result<T> {
         if !self.window.contains(&window.start) || window.end < self.window.end {
             *self = Rolling { window: window.clone(), split: window.end, ..Rolling::default() };
             self.older.add_blocks(window.clone(), slices)?;
         } else if window.start > self.split {
             let blocks = std::mem::take(&mut self.newer).blocks;
-            (self.older, self.split, self.is_long) = (Older::default(), self.window.end, blocks.len() > 1);
-            blocks.into_iter().rev().for_each(|block| self.older.prepend(block, false));
+            self.older = Older::default();
+            self.split = self.window.end;
+            self.is_long = blocks.len() > 1;
+            for block in blocks.into_iter().rev() {
+                self.older.prepend(block, false);
+            }
         }
         self.older.narrow_to(window.start..self.split, slices)?;
-        slices.each(self.window.end..window.end, End::First, &mut |place, slice| {
-            self.newer.append(place, slice);
+        slices.each(self.window.end..window.end, End::First, &mut |position, slice| {
+            self.newer.append(position, slice);
             if self.is_long || self.newer.blocks.len() > 1 { NextUse::Distant } else { NextUse::Unknown }
         })?;
         self.window = window;
         let mut merged = self.older.blocks.front().map(|first| first.merged.clone()).unwrap_or_default();
         merged.append(&self.newer.full);
-        self.newer.blocks.last().into_iter().for_each(|last| merged.append(&last.merged));
+        if let Some(last) = self.newer.blocks.last() {
+            merged.append(&last.merged);
+        }
         Ok(merged)
     }
 
@@ -115,44 +126,56 @@ impl<T: Mergeable> Rolling<T> {
 }
 
 impl<T: Mergeable> Older<T> {
-    /// Drops the slices before these places. What is left of a block that they cut is read again.
-    fn narrow_to(&mut self, places: Range<i64>, slices: &mut impl Slices<T>) -> Result<()> {
-        let mut taken_apart = 0;
-        while let Some(passed) = self.blocks.pop_front_if(|block| block.place < places.start) {
-            (self.bytes, taken_apart) = (self.bytes - passed.bytes(), passed.slices);
+    /// Drops the slices before `positions`. If that cuts a block, the rest of the block is read again.
+    fn narrow_to(&mut self, positions: Range<i64>, slices: &mut impl Slices<T>) -> Result<()> {
+        let mut cut_block_size = 0;
+        while let Some(passed) = self.blocks.pop_front_if(|block| block.position < positions.start) {
+            self.bytes -= passed.bytes();
+            cut_block_size = passed.slice_count;
         }
-        let rest = places.start..self.blocks.front().map_or(places.end, |next| next.place);
-        match taken_apart {
+        let rest = positions.start..self.blocks.front().map_or(positions.end, |next| next.position);
+        match cut_block_size {
             0 | 1 => Ok(()),
-            2..=BLOCK => slices.each(rest, End::Last, &mut |place, slice| {
-                self.prepend(Block::of(place, slice), false);
+            2..=BLOCK => slices.each(rest, End::Last, &mut |position, slice| {
+                self.prepend(Block::of(position, slice), false);
                 NextUse::Soon
             }),
             _ => self.add_blocks(rest, slices),
         }
     }
 
-    /// Adds the slices that come just before the present ones.
-    fn add_blocks(&mut self, places: Range<i64>, slices: &mut impl Slices<T>) -> Result<()> {
-        let (mut added, mut room) = (0, 0);
-        slices.each(places, End::Last, &mut |place, slice| {
-            self.prepend(Block::of(place, slice), room > 0);
+    /// Adds the slices that come just before the first block.
+    fn add_blocks(&mut self, positions: Range<i64>, slices: &mut impl Slices<T>) -> Result<()> {
+        let mut blocks_added = 0;
+        // How many more slices the first block can take.
+        let mut room = 0;
+        slices.each(positions, End::Last, &mut |position, slice| {
+            self.prepend(Block::of(position, slice), room > 0);
             if room == 0 {
-                (added, room) = (added + 1, block_size(added));
+                room = block_size(blocks_added);
+                blocks_added += 1;
             }
             room -= 1;
             NextUse::Unknown
         })
     }
 
+    /// Adds a block at the front. With `joins_first`, the new block absorbs the block that was first.
     fn prepend(&mut self, mut block: Block<T>, joins_first: bool) {
-        self.blocks.front().into_iter().for_each(|first| block.merged.append(&first.merged));
-        if let Some(first) = self.blocks.pop_front_if(|_| joins_first) {
-            (self.bytes, block.slices) = (self.bytes - first.bytes(), block.slices + first.slices);
+        if let Some(first) = self.blocks.front() {
+            block.merged.append(&first.merged);
         }
-        while let Some(last) = self.blocks.pop_back_if(|_| self.bytes > MAX_BYTES * 3 / 4) {
+        if joins_first && let Some(first) = self.blocks.pop_front() {
+            self.bytes -= first.bytes();
+            block.slice_count += first.slice_count;
+        }
+        // To stay within the budget, the last block is absorbed by the block before it.
+        while self.bytes > MAX_BYTES * 3 / 4
+            && let Some(last) = self.blocks.pop_back()
+        {
             self.bytes -= last.bytes();
-            self.blocks.back_mut().unwrap_or(&mut block).slices += last.slices;
+            let previous = self.blocks.back_mut().unwrap_or(&mut block);
+            previous.slice_count += last.slice_count;
         }
         self.bytes += block.bytes();
         self.blocks.push_front(block);
@@ -160,49 +183,52 @@ impl<T: Mergeable> Older<T> {
 }
 
 impl<T: Mergeable> Newer<T> {
-    fn append(&mut self, place: i64, slice: &T) {
+    fn append(&mut self, position: i64, slice: &T) {
         if let Some((last, earlier)) = self.blocks.split_last_mut() {
-            if last.slices < block_size(earlier.len()) || self.full_bytes > MAX_BYTES / 4 {
-                last.slices += 1;
-                return last.merged.append(slice);
+            let has_room = last.slice_count < block_size(earlier.len());
+            let is_over_budget = self.full_bytes > MAX_BYTES / 4;
+            if has_room || is_over_budget {
+                last.slice_count += 1;
+                last.merged.append(slice);
+                return;
             }
             self.full.append(&last.merged);
             self.full_bytes += last.bytes();
         }
-        self.blocks.push(Block::of(place, slice));
+        self.blocks.push(Block::of(position, slice));
     }
 }
 
-/// All that one key keeps from a sliding window for the next. It holds copies, so it must be dropped when a slice that
-/// it [has seen](Self::has_seen) changes.
+/// The merges that one key keeps from one sliding window for the next. They are copies, so they must be dropped when a
+/// slice changes for which [`has_seen`](Self::has_seen) is true.
 #[derive(Default)]
 pub struct Merges {
     slices: Rolling<Summary>,
-    /// By the prefix of a series' traces.
+    /// Keyed by the storage prefix of each series' segments.
     series: BTreeMap<Key, Rolling<SegmentSummary>>,
     series_bytes: usize,
 }
 
 impl Merges {
-    pub fn has_seen(&self, place: i64) -> bool {
-        place < self.slices.window.end
+    pub fn has_seen(&self, position: i64) -> bool {
+        position < self.slices.window.end
     }
 
     pub fn summary(&mut self, window: Range<i64>, slices: &mut impl Slices<Summary>) -> Result<Summary> {
-        // The series must not have seen more than the slices.
+        // `has_seen` checks only the slices, so the series must not be ahead of them.
         if window.end < self.slices.window.end {
             self.take_series();
         }
         self.slices.slide_to(window, slices)
     }
 
-    /// Those that are still in use come back through [`keep`](Self::keep).
+    /// Removes the merges of all series. The caller returns those still in use through [`keep`](Self::keep).
     pub fn take_series(&mut self) -> BTreeMap<Key, Rolling<SegmentSummary>> {
         self.series_bytes = 0;
         std::mem::take(&mut self.series)
     }
 
-    /// Beyond the bound, a series is merged anew for each window.
+    /// Keeps a series' merges if the memory budget allows. Otherwise the series is merged anew for each window.
     pub fn keep(&mut self, prefix: &Key, series: Rolling<SegmentSummary>) {
         if self.series_bytes < MAX_BYTES {
             self.series_bytes += 2 * size_of::<(Key, Rolling<SegmentSummary>)>() + prefix.len() + series.heap_bytes();
@@ -226,45 +252,46 @@ mod tests {
     use crate::model::value::Value;
 
     #[derive(Default)]
-    struct Counting {
+    struct CountingSlices {
         slices: BTreeMap<i64, Summary>,
         reads: usize,
-        /// Those that a cache would not hold, and how often one of them was read.
-        shelved: BTreeSet<i64>,
+        /// The slices that a cache would have evicted. `misses` counts the reads of such slices.
+        evicted: BTreeSet<i64>,
         misses: usize,
     }
 
-    impl Counting {
-        /// The reading at place n has the value n, in each of its fields.
-        fn of(places: impl Iterator<Item = i64>, fields: usize) -> Counting {
-            let slice = |place: i64| {
-                let field = |n| Field { name: format!("f{n}").into(), value: Value::Integer(place.into()) };
-                let (fields, mut summary) = (Vec::from_iter((0..fields).map(field)), Summary::default());
-                summary.add(&fields, EventTime(place), false, AccumulatorParts::of(&[Aggregate::Sum]));
-                (place, summary)
+    impl CountingSlices {
+        /// The reading at position n has the value n, in each of its fields.
+        fn of(positions: impl Iterator<Item = i64>, fields: usize) -> CountingSlices {
+            let slice = |position: i64| {
+                let field = |n| Field { name: format!("f{n}").into(), value: Value::Integer(position.into()) };
+                let fields = Vec::from_iter((0..fields).map(field));
+                let mut summary = Summary::default();
+                summary.add(&fields, EventTime(position), false, AccumulatorParts::of(&[Aggregate::Sum]));
+                (position, summary)
             };
-            Counting { slices: places.map(slice).collect(), ..Counting::default() }
+            CountingSlices { slices: positions.map(slice).collect(), ..CountingSlices::default() }
         }
 
         fn check(&mut self, rolling: &mut Rolling<Summary>, window: Range<i64>) {
             let merged = rolling.slide_to(window.clone(), self).unwrap();
-            let places = Vec::from_iter(self.slices.range(window).map(|(place, _)| *place));
-            assert_eq!(merged.readings, places.len() as u64);
+            let positions = Vec::from_iter(self.slices.range(window).map(|(position, _)| *position));
+            assert_eq!(merged.readings, positions.len() as u64);
             for (_, field) in merged.fields() {
-                assert_eq!(field.figure(Aggregate::Sum, None).float(), Some(places.iter().sum::<i64>() as f64));
+                assert_eq!(field.figure(Aggregate::Sum, None).float(), Some(positions.iter().sum::<i64>() as f64));
             }
         }
     }
 
-    impl Slices<Summary> for Counting {
+    impl Slices<Summary> for CountingSlices {
         fn each(&mut self, range: Range<i64>, from: End, look: Look<Summary>) -> Result<()> {
             let mut slices = self.slices.range(range);
-            while let Some((place, slice)) = from.take(&mut slices) {
+            while let Some((position, slice)) = from.take(&mut slices) {
                 self.reads += 1;
-                self.misses += usize::from(self.shelved.contains(place));
-                match look(*place, slice) {
-                    NextUse::Soon => _ = self.shelved.remove(place),
-                    NextUse::Distant => _ = self.shelved.insert(*place),
+                self.misses += usize::from(self.evicted.contains(position));
+                match look(*position, slice) {
+                    NextUse::Soon => _ = self.evicted.remove(position),
+                    NextUse::Distant => _ = self.evicted.insert(*position),
                     NextUse::Unknown => {}
                 }
             }
@@ -275,9 +302,10 @@ mod tests {
     #[test]
     fn a_window_is_the_merge_of_its_slices_whichever_came_before() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut slices = Counting::of((-500..500).filter(|_| random.u8(..3) == 0), 1);
+        let mut slices = CountingSlices::of((-500..500).filter(|_| random.u8(..3) == 0), 1);
         for size in [20, 75, 300, 700] {
-            let (mut rolling, mut start) = (Rolling::default(), -500 - size);
+            let mut rolling = Rolling::default();
+            let mut start = -500 - size;
             while start < 520 {
                 slices.check(&mut rolling, start..start + size);
                 start += if random.u8(..40) == 0 { random.i64(-30..100) } else { random.i64(0..3) };
@@ -288,7 +316,8 @@ mod tests {
     #[test]
     fn a_slice_is_read_at_most_three_times_and_few_at_once_whatever_the_overlap() {
         for (overlap, times) in [(2, 2), (10, 2), (12, 2), (13, 2), (100, 2), (500, 3)] {
-            let (mut slices, mut rolling) = (Counting::of(0..1200, 1), Rolling::default());
+            let mut slices = CountingSlices::of(0..1200, 1);
+            let mut rolling = Rolling::default();
             for start in 1 - overlap..1200 {
                 let before = slices.reads;
                 slices.check(&mut rolling, start..start + overlap);
@@ -299,13 +328,16 @@ mod tests {
     }
 
     #[test]
-    fn only_a_long_window_shelves_slices_and_it_keeps_two_small_blocks_at_most() {
-        let (mut slices, mut rolling) = (Counting::of(0..1100, 1), Rolling::default());
-        (0..1100).for_each(|start| slices.check(&mut rolling, start - 10..start));
-        assert!(slices.shelved.is_empty());
+    fn only_a_long_window_evicts_slices_and_it_keeps_two_small_blocks_at_most() {
+        let mut slices = CountingSlices::of(0..1100, 1);
+        let mut rolling = Rolling::default();
+        for start in 0..1100 {
+            slices.check(&mut rolling, start - 10..start);
+        }
+        assert!(slices.evicted.is_empty());
         for start in -99..1000 {
             slices.check(&mut rolling, start..start + 100);
-            let kept = (start.max(0)..start + 100).filter(|place| !slices.shelved.contains(place)).count();
+            let kept = (start.max(0)..start + 100).filter(|position| !slices.evicted.contains(position)).count();
             assert!(kept <= 2 * BLOCK, "{start}: {kept}");
         }
         assert!(slices.misses <= 1000, "{}", slices.misses);
@@ -313,7 +345,8 @@ mod tests {
 
     #[test]
     fn few_merges_are_kept_of_the_longest_window() {
-        let (mut slices, mut rolling) = (Counting::of(0..31_000, 1), Rolling::default());
+        let mut slices = CountingSlices::of(0..31_000, 1);
+        let mut rolling = Rolling::default();
         for start in 0..21_000 {
             assert_eq!(rolling.slide_to(start..start + 10_000, &mut slices).unwrap().readings, 10_000);
             let kept = rolling.older.blocks.len() + rolling.newer.blocks.len();
@@ -323,7 +356,8 @@ mod tests {
 
     #[test]
     fn large_summaries_stay_within_the_bound() {
-        let (mut slices, mut rolling) = (Counting::of(0..900, 250), Rolling::default());
+        let mut slices = CountingSlices::of(0..900, 250);
+        let mut rolling = Rolling::default();
         for start in (0..600).step_by(3) {
             slices.check(&mut rolling, start..start + 300);
             assert!(rolling.heap_bytes() < MAX_BYTES * 11 / 10, "{}", rolling.heap_bytes());

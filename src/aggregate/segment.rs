@@ -1,43 +1,50 @@
 //! The aggregates that need order: the time-weighted mean and the increase of a counter.
 //!
 //! A value holds until the device's next reading. Points wait in a sorted buffer until the watermark passes them,
-//! and are then folded into a fixed-size stretch.
+//! and are then merged into a fixed-size [`Stretch`].
 
 use super::exact::ExactSum;
 use super::schema::Stretch;
 use super::{Mergeable, Point, Segment, SegmentSummary};
-use crate::model::time::EventTime;
+use crate::model::time::{EventTime, Span};
 use crate::model::value::Number;
 use crate::storage::Row;
 
-/// Points that may wait for the watermark. Past that, the oldest is folded in early.
+/// The most points that may wait for the watermark. Beyond this, the oldest point is merged early.
 const MAX_WAITING: usize = 1024;
 
-/// A larger value could overflow a sum in one order of merging and not in another, so it always does.
-const LARGEST: f64 = 1e280;
+/// A larger value could overflow a sum in one order of merging and not in another. So that the order doesn't matter,
+/// such a value always counts as an overflow.
+const MAX_MAGNITUDE: f64 = 1e280;
 
-const DEEPEST_DIP: f64 = 0.1;
+/// A counter that falls by more than this fraction of its value has restarted from zero. A smaller dip is jitter, or
+/// two timestamps in the wrong order.
+const MAX_DIP: f64 = 0.1;
 
 impl Stretch {
-    fn at(point: Point) -> Stretch {
-        let mut start = ExactSum::default();
-        if point.1.to_float().abs() > LARGEST {
-            start.add(f64::NAN);
+    fn from_point(point: Point) -> Stretch {
+        let Point(_, value) = point;
+        let mut initial = ExactSum::default();
+        if value.to_float().abs() > MAX_MAGNITUDE {
+            initial.add(f64::NAN);
         }
-        Stretch { first: point, last: point, area: start.clone(), increase: start }
+        Stretch { first: point, last: point, area: initial.clone(), increase: initial }
     }
 
     fn hold_until(&mut self, time: EventTime) {
-        self.area.add_product(self.last.1.to_float(), (time - self.last.0).0 as f64);
+        let Point(last_time, last_value) = self.last;
+        self.area.add_product(last_value.to_float(), (time - last_time).0 as f64);
         self.last.0 = time;
     }
 
     fn append(&mut self, next: &Stretch) {
-        self.hold_until(next.first.0);
+        let Point(_, last_value) = self.last;
+        let Point(next_time, next_value) = next.first;
+        self.hold_until(next_time);
         self.area.merge(&next.area);
-        // A counter that fell far has restarted from zero. A dip is jitter, or two stamps in the wrong order.
-        let is_restart = self.last.1.minus(next.first.1) > self.last.1.to_float().abs() * DEEPEST_DIP;
-        self.increase.add_difference(next.first.1, if is_restart { Number::ZERO } else { self.last.1 });
+        let is_restart = last_value.minus(next_value) > last_value.to_float().abs() * MAX_DIP;
+        let baseline = if is_restart { Number::ZERO } else { last_value };
+        self.increase.add_difference(next_value, baseline);
         self.increase.merge(&next.increase);
         self.last = next.last;
     }
@@ -54,7 +61,9 @@ impl SegmentSummary {
 
 impl Mergeable for SegmentSummary {
     fn append(&mut self, later: &SegmentSummary) {
-        later.0.iter().for_each(|later| self.extend(later));
+        if let Some(stretch) = &later.0 {
+            self.extend(stretch);
+        }
     }
 
     fn heap_bytes(&self) -> usize {
@@ -73,17 +82,20 @@ impl Segment {
         if self.settled.0.as_ref().is_some_and(|settled| point.0 < settled.last.0) {
             return;
         }
-        self.waiting.insert(self.waiting.partition_point(|waiting| *waiting <= point), point);
+        let index = self.waiting.partition_point(|waiting| *waiting <= point);
+        self.waiting.insert(index, point);
         let passed = self.waiting.partition_point(|waiting| waiting.0 <= watermark);
         let excess = self.waiting.len().saturating_sub(MAX_WAITING);
         for point in self.waiting.drain(..passed.max(excess)) {
-            self.settled.extend(&Stretch::at(point));
+            self.settled.extend(&Stretch::from_point(point));
         }
     }
 
     pub fn summary(&self) -> SegmentSummary {
         let mut summary = self.settled.clone();
-        self.waiting.iter().for_each(|point| summary.extend(&Stretch::at(*point)));
+        for point in &self.waiting {
+            summary.extend(&Stretch::from_point(*point));
+        }
         summary
     }
 
@@ -92,7 +104,7 @@ impl Segment {
     }
 }
 
-/// What a field did in one window, over all the devices that reported it there.
+/// A field's time-weighted mean and increase in one window, over all the devices that reported the field.
 #[derive(Debug, Default)]
 pub struct SeriesAggregate {
     area: ExactSum,
@@ -101,20 +113,20 @@ pub struct SeriesAggregate {
 }
 
 impl SeriesAggregate {
-    /// Adds a device. `carried` is the value that it had when the window began. Its last value holds until `end`, and for
-    /// a millisecond at least.
+    /// Adds one device's points. `carried` is the device's value when the window began. The last value holds until
+    /// `end`, and for at least a millisecond.
     pub fn add(&mut self, carried: Option<Point>, points: &SegmentSummary, end: EventTime) {
-        let mut whole = SegmentSummary(carried.map(Stretch::at));
+        let mut whole = SegmentSummary(carried.map(Stretch::from_point));
         whole.append(points);
         let Some(mut stretch) = whole.0 else { return };
-        stretch.hold_until(end.max(stretch.last.0 + crate::model::time::Span::MILLI));
+        stretch.hold_until(end.max(stretch.last.0 + Span::MILLI));
         self.area.merge(&stretch.area);
         self.millis += (stretch.last.0 - stretch.first.0).0 as f64;
         self.increase.merge(&stretch.increase);
     }
 
     pub fn mean(&self) -> f64 {
-        self.area.over(self.millis)
+        self.area.divided_by(self.millis)
     }
 
     pub fn increase(&self) -> f64 {

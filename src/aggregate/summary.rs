@@ -11,17 +11,17 @@ impl Summary {
     }
 
     fn find(&self, name: &FieldName) -> Result<usize, usize> {
-        self.fields.binary_search_by(|(own, _)| by_name(own, name))
+        self.fields.binary_search_by(|(known, _)| by_name(known, name))
     }
 
     fn accumulator(&mut self, name: &FieldName) -> &mut Accumulator {
-        let at = self.find(name).unwrap_or_else(|at| {
+        let index = self.find(name).unwrap_or_else(|index| {
             // Most rows have a field or two, and there may be a great many rows.
             self.fields.reserve_exact(1);
-            self.fields.insert(at, (name.clone(), Accumulator::default()));
-            at
+            self.fields.insert(index, (name.clone(), Accumulator::default()));
+            index
         });
-        &mut self.fields[at].1
+        &mut self.fields[index].1
     }
 
     pub fn has_all(&self, fields: &[Field]) -> bool {
@@ -30,17 +30,21 @@ impl Summary {
 
     pub fn has_room_for(&self, fields: &[Field]) -> bool {
         let room = limits::FIELDS.saturating_sub(self.fields.len());
-        fields.len() <= room || fields.iter().filter(|field| self.find(&field.name).is_err()).count() <= room
+        if fields.len() <= room {
+            return true;
+        }
+        let new_fields = fields.iter().filter(|field| self.find(&field.name).is_err()).count();
+        new_fields <= room
     }
 
-    pub fn add(&mut self, fields: &[Field], time: EventTime, corrected: bool, needs: AccumulatorParts) {
+    pub fn add(&mut self, fields: &[Field], time: EventTime, corrected: bool, parts: AccumulatorParts) {
         self.readings += 1;
         self.corrected |= corrected;
-        for (at, field) in fields.iter().enumerate() {
+        for (index, field) in fields.iter().enumerate() {
             // Both lists are sorted, and mostly have the same names.
-            match self.fields.get_mut(at).filter(|(name, _)| by_name(name, &field.name).is_eq()) {
-                Some((_, accumulator)) => accumulator.add(field, time, needs),
-                None => self.accumulator(&field.name).add(field, time, needs),
+            match self.fields.get_mut(index) {
+                Some((name, accumulator)) if by_name(name, &field.name).is_eq() => accumulator.add(field, time, parts),
+                _ => self.accumulator(&field.name).add(field, time, parts),
             }
         }
     }
@@ -54,8 +58,8 @@ impl Summary {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let each = size_of::<(FieldName, Accumulator)>() + 32;
-        self.fields.iter().map(|(name, accumulator)| each + name.len() + accumulator.heap_bytes()).sum()
+        let bytes_per_field = size_of::<(FieldName, Accumulator)>() + 32;
+        self.fields.iter().map(|(name, accumulator)| bytes_per_field + name.len() + accumulator.heap_bytes()).sum()
     }
 }
 

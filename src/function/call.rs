@@ -16,7 +16,7 @@ pub struct Address {
     pub function: String,
     /// A device's id, or what the function's `group_by` gives.
     pub id: String,
-    /// The device's source. A sender may leave it out if it is its own, or the only one that the function takes.
+    /// The device's source. A sender may leave this out to mean its own source, or the function's only source.
     pub source: Option<String>,
 }
 
@@ -43,13 +43,13 @@ pub enum Collection<'a> {
 pub enum Wait {
     /// This much gateway time.
     For(Span),
-    /// The watermark of the instance's device or group. Silence never moves that.
+    /// The watermark of the instance's device or group. Silence never moves a watermark.
     Watermark(EventTime),
-    /// The same, or the projected time if the device or group has fallen idle.
+    /// The watermark, or the projected time if the device or group has fallen idle.
     WatermarkOrIdle(EventTime),
 }
 
-/// A function's way to its state, its timers, other instances and upstream.
+/// A function's access to its state, its timers, other instances and upstream.
 ///
 /// A time to live (`ttl`) runs in gateway time from the write, and belongs to that one value, item or entry.
 pub trait Call {
@@ -57,14 +57,14 @@ pub trait Call {
     fn address(&self) -> Address;
     /// The gateway's time.
     fn now(&self) -> Wall;
-    /// The time that records get: the reading's, an event-time timer's, that of a message's sender, or else now.
+    /// The time that records get: the time of the reading, event-time timer or message's sender, or else the present.
     fn timing(&self) -> Timing;
-    /// Absent if the instance has neither a device nor a group.
+    /// The watermark of the instance's device or group, or `None` if the instance has neither.
     fn watermark(&self) -> Option<EventTime>;
-    /// It changes when the times of the instance's device or group start afresh.
+    /// The epoch of the instance's device or group. The epoch changes when their times start afresh.
     fn epoch(&self) -> i64;
 
-    /// Absent if nothing is stored there, or it has expired.
+    /// Reads a value. Returns `None` if the slot is empty or its value has expired.
     fn get(&mut self, slot: Slot) -> Outcome<Option<Value>>;
     /// Stores a value, in place of any that is there.
     fn set(&mut self, slot: Slot, value: Value, ttl: Option<Span>) -> Outcome;
@@ -74,10 +74,10 @@ pub trait Call {
     fn append(&mut self, list: &str, value: Value, ttl: Option<Span>) -> Outcome;
     /// A list's items, oldest first.
     fn items(&mut self, list: &str) -> Outcome<Vec<Value>>;
-    /// Takes a list's oldest item out of it.
+    /// Removes and returns a list's oldest item.
     fn pop_first(&mut self, list: &str) -> Outcome<Option<Value>>;
-    /// A map's entries in the order of their keys, from a key on.
-    fn entries(&mut self, map: &str, from: &str, most: usize) -> Outcome<Vec<(String, Value)>>;
+    /// Up to `max` entries of a map in key order, starting at the key `from`.
+    fn entries(&mut self, map: &str, from: &str, max: usize) -> Outcome<Vec<(String, Value)>>;
     /// The number of items or entries.
     fn count(&mut self, collection: Collection) -> Outcome<usize>;
     /// Deletes all items or entries.
@@ -87,19 +87,20 @@ pub trait Call {
 
     /// Sets a timer, in place of any with this name.
     fn set_timer(&mut self, name: &str, wait: Wait) -> Outcome;
-    /// Does nothing if there is no timer of this name.
+    /// Cancels a timer. Does nothing if there is no timer of this name.
     fn cancel_timer(&mut self, name: &str);
 
-    /// The message is delivered before the engine takes its next input.
+    /// Sends a message, which is delivered before the engine takes its next input.
     fn send(&mut self, to: Address, body: Value) -> Outcome;
-    /// With a name, it replaces this instance's waiting message of that name, and can be cancelled.
+    /// Sends a message after a delay. A named message replaces this instance's waiting message of that name, and can be
+    /// cancelled.
     fn send_after(&mut self, delay: Span, to: Address, body: Value, name: Option<&str>) -> Outcome;
-    /// Takes back the delayed message of this name, if it still waits.
+    /// Cancels the delayed message of this name, if it is still waiting.
     fn cancel_send(&mut self, name: &str) -> Outcome;
 
-    /// A `data` record, which waits for the ordinary commit. `data` is an object.
+    /// Emits a `data` record, which waits for the ordinary commit. `data` is an object.
     fn emit_at(&mut self, timing: Timing, data: Value) -> Outcome;
-    /// An `event` record, which is committed and sent at once.
+    /// Emits an `event` record, which is committed and sent at once.
     fn alarm(&mut self, data: Value) -> Outcome;
 
     /// As [`emit_at`](Call::emit_at), with the time of this call.

@@ -97,13 +97,13 @@ impl From<serde_json::Error> for Failure {
     }
 }
 
-/// What a call, or a step of one, comes to.
+/// The result of a call, or of one step in a call.
 pub type Outcome<T = ()> = Result<T, Failure>;
 
 /// Why an instance gets its last call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expiry {
-    /// It has had no input for its `expire_after`.
+    /// The instance has had no input for its `expire_after`.
     Idle,
     /// The function was removed from the configuration, or is keyed differently now.
     Removed,
@@ -115,27 +115,27 @@ pub enum Expiry {
 ///
 /// A function must depend on nothing but its arguments and its settings, or a restart would change its results.
 pub trait Function {
-    /// Whether a reading has anything for it. One that has not is counted as filtered.
+    /// Whether the function wants this reading. An unwanted reading is counted as filtered.
     fn takes(&self, _reading: &Reading) -> bool {
         true
     }
 
-    /// A reading, or a record of the rule that the function takes its input `from`.
+    /// Handles a reading, or a record of the rule that the function takes its input `from`.
     fn on_reading(&self, _call: &mut dyn Call, _sample: &Sample) -> Outcome {
         Ok(())
     }
 
-    /// A window that [`on_reading`](Self::on_reading) has had, with other figures.
+    /// Handles new values for a window that [`on_reading`](Self::on_reading) has already seen.
     fn on_revision(&self, _call: &mut dyn Call, _sample: &Sample) -> Outcome {
         Ok(())
     }
 
-    /// A message from an instance, or the reply that an `http` sink got. By default the call fails.
+    /// Handles a message from an instance, or the reply that an `http` sink got. By default the call fails.
     fn on_message(&self, _call: &mut dyn Call, _from: &Address, _body: &Value) -> Outcome {
         Err("it takes no messages".into())
     }
 
-    /// The timer of this name is due.
+    /// Called when the timer of this name is due.
     fn on_timer(&self, _call: &mut dyn Call, _name: &str) -> Outcome {
         Ok(())
     }
@@ -153,7 +153,8 @@ type Factory = Rc<dyn Fn(&Value) -> Outcome<Rc<dyn Function>>>;
 pub struct Registry(Vec<(String, Factory)>);
 
 impl Registry {
-    /// Adds a `type`. `make` gets the `params` of each table that has it, and its error is one in the configuration.
+    /// Adds a function `type`. `make` gets the `params` of each `[[function]]` of that type. If `make` fails, its error
+    /// is reported as a configuration error.
     pub fn with<F: Function + 'static>(mut self, name: &str, make: impl Fn(&Value) -> Outcome<F> + 'static) -> Self {
         self.0.push((name.into(), Rc::new(move |params| Ok(Rc::new(make(params)?)))));
         self
@@ -164,13 +165,16 @@ impl Registry {
     }
 
     pub(crate) fn make(&self, name: &str, params: &Value) -> Outcome<Rc<dyn Function>> {
-        let (_, make) = self.0.iter().find(|(own, _)| own == name).ok_or("this program has no such function type")?;
+        let (_, make) =
+            self.0.iter().find(|(known, _)| known == name).ok_or("this program has no such function type")?;
         make(params)
     }
 }
 
-/// Whether `distance`, a difference of numbers as large as `scale`, is `least` or more. In floats, 21.5 less 21.4 isn't
-/// quite 0.1, and people mean it to be.
-fn reaches(distance: f64, least: f64, scale: f64) -> bool {
-    distance >= least - (4.0 * f64::EPSILON * scale.abs().max(least)).min(least / 2.0)
+/// Whether `distance` is at least `min`, allowing for rounding: in floats, 21.5 - 21.4 isn't exactly 0.1, though users
+/// mean it to be. `scale` is the magnitude of the numbers whose difference is `distance`.
+fn reaches(distance: f64, min: f64, scale: f64) -> bool {
+    let rounding_error = 4.0 * f64::EPSILON * scale.abs().max(min);
+    let tolerance = rounding_error.min(min / 2.0);
+    distance >= min - tolerance
 }

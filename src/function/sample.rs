@@ -9,7 +9,7 @@ use crate::model::reading::{FieldName, Reading};
 use crate::model::record::UnsyncedPeriod;
 use crate::model::time::{EventTime, Span};
 
-/// A time, and which clock gave it. A record that is emitted with it is marked and corrected accordingly.
+/// A time, and which clock gave it. A record that is emitted with this timing is marked and corrected accordingly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "StoredTiming", into = "StoredTiming")]
 pub struct Timing {
@@ -22,9 +22,9 @@ pub struct Timing {
 /// The window that a sample stands for.
 #[derive(Clone, Copy, Debug)]
 pub struct WindowMark {
-    /// Its first millisecond.
+    /// The window's first millisecond.
     pub start: EventTime,
-    /// The first millisecond after it.
+    /// The first millisecond after the window.
     pub end: EventTime,
     /// Counts the records of this window, from zero.
     pub revision: u64,
@@ -33,19 +33,19 @@ pub struct WindowMark {
 /// The input of one call.
 #[derive(Clone, Copy)]
 pub struct Sample<'a> {
-    /// For a record, its `device` is the record's key, and its fields are named as in `temp.mean`.
+    /// The reading. For a record, `device` is the record's key, and the fields have names such as `temp.mean`.
     pub reading: &'a Reading,
-    /// Absent for the record of a group.
+    /// The device's source, or `None` for the record of a group.
     pub source: Option<&'a str>,
-    /// A window's time is its last millisecond.
+    /// The sample's time. A window's time is its last millisecond.
     pub timing: Timing,
-    /// The device's. Times compare only within one epoch.
+    /// The device's epoch. Times are comparable only within one epoch.
     pub epoch: i64,
-    /// Those that go out with the device's records.
+    /// The labels that go out with the device's records.
     pub labels: &'a [(FieldName, String)],
-    /// Present for a window's record.
+    /// The window, if the input is a window's record.
     pub window: Option<WindowMark>,
-    /// That of a function's record, whole.
+    /// The record's whole `data`, if the input is a function's record.
     pub data: Option<&'a Value>,
 }
 
@@ -55,12 +55,12 @@ impl Sample<'_> {
         self.timing.time
     }
 
-    /// As an item of a record's `readings`. Absent if it has none of the `wanted` fields.
+    /// The sample as an item of a record's `readings`, or `None` if it has none of the `wanted` fields.
     pub fn to_item(&self, wanted: Option<&[String]>) -> Option<Value> {
-        let is_wanted = |name: &str| wanted.is_none_or(|wanted| wanted.iter().any(|own| own == name));
+        let is_wanted = |name: &str| wanted.is_none_or(|wanted| wanted.iter().any(|wanted_name| wanted_name == name));
         let fields = self.reading.fields.iter().filter(|field| is_wanted(&field.name));
         let fields: Map<_, _> = fields.map(|field| (field.name.to_string(), field.to_json())).collect();
-        let data = self.data.filter(|_| wanted.is_none());
+        let data = if wanted.is_none() { self.data } else { None };
         if fields.is_empty() && data.is_none() {
             return None;
         }
@@ -76,27 +76,31 @@ impl Sample<'_> {
             item["source"] = source.into();
         }
         if let Some(WindowMark { start, end, revision, .. }) = self.window {
-            (item["start"], item["end"], item["revision"]) = (start.0.into(), end.0.into(), revision.into());
+            item["start"] = start.0.into();
+            item["end"] = end.0.into();
+            item["revision"] = revision.into();
             item["epoch"] = self.epoch.into();
         }
         Some(item)
     }
 
-    /// In a group, whether its device has sent a later one. An instance for one device knows that from its own state.
+    /// Whether a group has already had a later reading from this sample's device. If not, the sample is recorded as the
+    /// device's newest. Always false in an instance for one device, which can tell from its own state.
     pub(super) fn is_overtaken_in_group(&self, call: &mut dyn Call) -> Outcome<bool> {
-        let slot = Slot::Entry(NEWEST, &self.reading.device);
-        if call.address().source.is_some() {
+        let is_per_device = call.address().source.is_some();
+        if is_per_device {
             return Ok(false);
         }
-        let is_overtaken = call.load(slot)?.is_some_and(|newest| self.position().is_behind(newest));
-        if !is_overtaken {
-            // Members come and go.
-            call.set(slot, serde_json::to_value(self.position())?, Some(Span::DAY))?;
+        let slot = Slot::Entry(NEWEST, &self.reading.device);
+        if call.load(slot)?.is_some_and(|newest| self.position().is_behind(newest)) {
+            return Ok(true);
         }
-        Ok(is_overtaken)
+        // The entry expires, because members come and go.
+        call.set(slot, serde_json::to_value(self.position())?, Some(Span::DAY))?;
+        Ok(false)
     }
 
-    /// Where it stands among its device's readings.
+    /// Where the sample stands among its device's readings.
     pub(super) fn position(&self) -> Position {
         let device = xxhash_rust::xxh3::xxh3_64(self.reading.device.as_bytes()) as u32;
         Position(device, self.epoch, self.time())
@@ -104,13 +108,25 @@ impl Sample<'_> {
 }
 
 impl Position {
-    /// Whether the same clock has already shown a later time.
-    pub fn is_behind(self, other: Position) -> bool {
-        (self.0, self.1) == (other.0, other.1) && self.2 < other.2
+    fn device_hash(self) -> u32 {
+        self.0
     }
 
-    /// Whether the device's times have started afresh since.
-    pub fn is_after_a_break(self, other: Position) -> bool {
-        self.0 == other.0 && self.1 != other.1
+    fn epoch(self) -> i64 {
+        self.1
+    }
+
+    pub fn time(self) -> EventTime {
+        self.2
+    }
+
+    /// Whether `other` is a later time of the same device and epoch.
+    pub fn is_behind(self, other: Position) -> bool {
+        self.device_hash() == other.device_hash() && self.epoch() == other.epoch() && self.time() < other.time()
+    }
+
+    /// Whether the device's times have started afresh since `other`.
+    pub fn is_new_epoch_since(self, other: Position) -> bool {
+        self.device_hash() == other.device_hash() && self.epoch() != other.epoch()
     }
 }

@@ -39,10 +39,10 @@ pub(super) trait BuiltIn: Serialize + DeserializeOwned {
     fn reference() -> Section;
 }
 
-/// What a function's settings can refer to, and what they tell the configuration.
+/// The context in which a function's settings are compiled.
 pub(crate) struct FunctionSetup<'a> {
     pub context: &'a LoadContext,
-    /// The fields that the function names, to be held against those that its sources have.
+    /// The fields that the function names, to be checked against the fields of its sources.
     pub named: &'a mut Vec<Spanned<String>>,
 }
 
@@ -57,15 +57,15 @@ impl FunctionSetup<'_> {
 /// What a function needs of the engine and of its sources.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Needs {
-    /// It sets timers in event time, so its keys must have a watermark.
+    /// The function sets timers in event time, so its keys must have a watermark.
     pub watermark: bool,
-    /// It is the user's own code. It takes messages, is held to the limits, and expires only if told to.
+    /// The function is user code: it takes messages, is subject to the limits, and expires only if configured to.
     pub is_user_code: bool,
     /// The members of a group must share one clock.
     pub one_clock: bool,
-    /// The fields that it takes even if they are text.
+    /// The fields that the function takes even if they are text.
     pub texts: Texts,
-    /// The names whose exact text it needs from each reading.
+    /// The names whose exact text the function needs from each reading.
     pub variables: Vec<String>,
 }
 
@@ -89,9 +89,9 @@ impl Needs {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct FunctionSpec {
-    /// Its `type`.
+    /// The function's `type`.
     pub kind: String,
-    /// The type is one of a program's own [`Registry`].
+    /// Whether the type comes from a program's own [`Registry`].
     pub is_registered: bool,
     /// A built-in function's settings, or the `params` of a registered one.
     pub settings: Value,
@@ -99,7 +99,7 @@ pub struct FunctionSpec {
 }
 
 impl FunctionSpec {
-    /// Reads the table of a function whose type is built in or registered. Absent for any other type.
+    /// Reads the table of a function whose type is built in or registered. Returns `None` for any other type.
     pub(crate) fn compile(
         table: &mut Table,
         setup: &mut FunctionSetup,
@@ -119,7 +119,7 @@ impl FunctionSpec {
         Ok(Some(spec))
     }
 
-    /// It can fail for a stored function, which this program may no longer have.
+    /// Builds the function. This can fail for a stored spec, whose type this program may not have.
     pub(crate) fn make(&self, registry: &Registry) -> Outcome<Rc<dyn Function>> {
         if self.is_registered {
             return registry.make(&self.kind, &self.settings);

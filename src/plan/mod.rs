@@ -27,7 +27,7 @@ pub struct Plan {
     pub(crate) status: Option<StatusPlan>,
     /// In the order of the configuration.
     pub sources: Vec<SourcePlan>,
-    /// Each comes after the one that it takes its input from.
+    /// Each rule comes after the rule that it takes its input from.
     #[doc(hidden)]
     pub rules: Vec<RuleSpec>,
     #[doc(hidden)]
@@ -52,7 +52,7 @@ impl Plan {
 pub struct GatewayPlan {
     /// The `gateway` of every record.
     pub id: String,
-    /// Absent if neither the configuration nor the environment names one.
+    /// Absent if neither the configuration nor the environment names a directory.
     pub state_dir: Option<PathBuf>,
     pub(crate) commit_interval: Span,
     pub(crate) outbox_limit: u64,
@@ -64,6 +64,6 @@ pub struct GatewayPlan {
 pub(crate) struct StatusPlan {
     pub listen: std::net::SocketAddr,
     pub token: Option<Secret>,
-    /// The names that it answers to beside addresses, in lower case.
+    /// The host names that the server accepts besides IP addresses, in lower case.
     pub hosts: Vec<String>,
 }

@@ -13,17 +13,17 @@ use crate::model::time::Span;
 #[derive(Clone, Debug, PartialEq)]
 pub struct RuleSpec {
     pub name: String,
-    /// Those whose readings move its watermarks: absent for all. A chain has the sources of its first rule, as far as
-    /// it has that rule's keys.
+    /// The sources whose readings move the rule's watermarks, or `None` for all sources. A chained rule has the sources
+    /// of the chain's first rule, as long as it has that rule's keys.
     pub sources: Option<Vec<String>>,
-    /// Names a reading's group. A chain has that of its first rule, too.
+    /// Gives a reading's group. A chained rule likewise has the `group_by` of the chain's first rule.
     pub group_by: Option<Template>,
     pub kind: RuleKind,
-    /// All must be true of an input.
+    /// An input must pass every filter.
     pub filters: Vec<Expression>,
-    /// The rule whose records it takes in place of readings.
+    /// The rule whose records this rule takes in place of readings.
     pub from: Option<String>,
-    /// Names the id for each of those records, in place of the record's key.
+    /// Gives the instance id for each record of the `from` rule, in place of the record's key.
     pub regroup: Option<Template>,
     pub expire_after: Option<Span>,
 }
@@ -49,12 +49,12 @@ impl RuleKind {
         !matches!(self, RuleKind::Window(_))
     }
 
-    /// Whether it is a script or a registered function.
+    /// Whether the rule is a script or a registered function.
     pub fn takes_messages(&self) -> bool {
         matches!(self, RuleKind::Function(function) if function.needs.is_user_code)
     }
 
-    /// Whether it has timers in event time.
+    /// Whether the rule has timers in event time.
     pub fn needs_watermark(&self) -> bool {
         match self {
             RuleKind::Window(_) => true,
@@ -63,9 +63,12 @@ impl RuleKind {
         }
     }
 
-    /// Whether it compares the times of a group's members.
+    /// Whether the rule compares the times of a group's members.
     pub fn needs_one_clock(&self) -> bool {
-        !matches!(self, RuleKind::Function(function) if !function.needs.one_clock)
+        match self {
+            RuleKind::Window(_) | RuleKind::Silence(_) => true,
+            RuleKind::Function(function) => function.needs.one_clock,
+        }
     }
 }
 
@@ -74,7 +77,7 @@ impl RuleSpec {
         self.sources.as_ref().is_none_or(|sources| sources.iter().any(|name| name == source))
     }
 
-    /// Whether readings reach its keys, and so give them a watermark.
+    /// Whether readings reach the rule's keys, and so give them a watermark.
     pub fn has_sources(&self) -> bool {
         self.sources.as_ref().is_none_or(|sources| !sources.is_empty())
     }
@@ -91,12 +94,12 @@ impl RuleSpec {
         self.group_by.is_none() && self.has_sources()
     }
 
-    /// Whether its keys keep members and a watermark of their own.
+    /// Whether the rule's keys keep members and a watermark of their own.
     pub fn has_groups(&self) -> bool {
         self.group_by.is_some() && (self.kind.needs_watermark() || self.kind.takes_messages())
     }
 
-    /// The names whose exact text it needs from each reading.
+    /// The names whose exact text the rule needs from each reading.
     pub fn variables(&self) -> Vec<&str> {
         let mut variables = Vec::from_iter(self.group_by.iter().flat_map(Template::variables));
         if self.from.is_none() {
@@ -112,10 +115,12 @@ impl RuleSpec {
         self.from.is_none() && matches!(&self.kind, RuleKind::Function(function) if function.needs.texts == Texts::All)
     }
 
-    /// The fields of a reading that it takes even if they are text.
+    /// The fields of a reading that the rule takes even if they are text.
     pub fn text_fields(&self) -> &[String] {
+        if self.from.is_some() {
+            return &[];
+        }
         match &self.kind {
-            _ if self.from.is_some() => &[],
             RuleKind::Window(window) if window.aggregates.contains(&Aggregate::Distinct) => {
                 window.fields.as_deref().unwrap_or_default()
             }
@@ -124,22 +129,24 @@ impl RuleSpec {
         }
     }
 
-    /// Whether it can carry on with the state of `stored`. A function can while its type and its keys are the same.
+    /// Whether this rule can carry on with the state of `stored`. A function can if its type and keys are unchanged.
     pub fn can_take_over(&self, stored: &RuleSpec) -> bool {
         let keys =
             |rule: &RuleSpec| (rule.name.clone(), rule.is_per_device(), rule.group_by.clone(), rule.regroup.clone());
         let inputs = |rule: &RuleSpec| (rule.sources.clone().map(BTreeSet::from_iter), rule.from.clone());
-        keys(self) == keys(stored)
-            && match (&self.kind, &stored.kind) {
-                (RuleKind::Window(own), RuleKind::Window(other)) => {
-                    inputs(self) == inputs(stored) && self.filters == stored.filters && own.meaning() == other.meaning()
-                }
-                (RuleKind::Silence(_), RuleKind::Silence(_)) => inputs(self) == inputs(stored),
-                (RuleKind::Function(new), RuleKind::Function(old)) => {
-                    new.kind == old.kind && new.is_registered == old.is_registered
-                }
-                _ => false,
+        if keys(self) != keys(stored) {
+            return false;
+        }
+        match (&self.kind, &stored.kind) {
+            (RuleKind::Window(new), RuleKind::Window(old)) => {
+                inputs(self) == inputs(stored) && self.filters == stored.filters && new.normalized() == old.normalized()
             }
+            (RuleKind::Silence(_), RuleKind::Silence(_)) => inputs(self) == inputs(stored),
+            (RuleKind::Function(new), RuleKind::Function(old)) => {
+                new.kind == old.kind && new.is_registered == old.is_registered
+            }
+            _ => false,
+        }
     }
 }
 
@@ -154,24 +161,26 @@ pub struct WindowSpec {
     pub shape: Shape,
     pub allowed_lateness: Span,
     pub early: Option<Span>,
-    /// Absent for every number and boolean.
+    /// The fields to aggregate, or `None` for every number and boolean.
     pub fields: Option<Vec<String>>,
     pub aggregates: Vec<Aggregate>,
 }
 
 impl WindowSpec {
-    /// Without what makes no difference to its state.
-    fn meaning(&self) -> WindowSpec {
-        let mut meaning = WindowSpec { early: None, ..self.clone() };
-        meaning.fields.iter_mut().for_each(|fields| fields.sort_unstable());
-        meaning.aggregates.sort_unstable_by_key(Aggregate::name);
-        meaning
+    /// A copy without the differences that don't affect stored state: `early`, and the order of the lists.
+    fn normalized(&self) -> WindowSpec {
+        let mut spec = WindowSpec { early: None, ..self.clone() };
+        if let Some(fields) = &mut spec.fields {
+            fields.sort_unstable();
+        }
+        spec.aggregates.sort_unstable_by_key(Aggregate::name);
+        spec
     }
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Shape {
-    /// A tumbling window starts every `size`.
+    /// Tumbling or sliding windows. For a tumbling window, `every` equals `size`.
     Grid {
         size: Length,
         every: Length,

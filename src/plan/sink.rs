@@ -13,7 +13,7 @@ use crate::util::dyn_eq::DynEq;
 #[derive(Clone)]
 pub struct SinkPlan {
     pub name: String,
-    /// Its `type`.
+    /// The sink's `type`.
     pub kind: &'static str,
     pub target: Rc<dyn Target>,
     pub when_full: WhenFull,
@@ -40,17 +40,17 @@ pub trait Target: DynEq {
         None
     }
 
-    /// A folder, stream or client id that no other source or sink may have, in words.
+    /// Describes a folder, stream or client id that no other source or sink may use.
     fn claim(&self) -> Option<String> {
         None
     }
 
-    /// The folder below which it owns all records.
+    /// The folder below which the sink owns all records.
     fn folder(&self) -> Option<&Path> {
         None
     }
 
-    /// The MQTT broker that it publishes to, and the topics.
+    /// The MQTT broker that the sink publishes to, and the topics.
     fn publishes(&self) -> Option<(&Remote, Vec<&Template>)> {
         None
     }
@@ -70,7 +70,7 @@ pub enum WhenFull {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Selection {
     pub types: Vec<String>,
-    /// Absent for all. A record that no rule made has its source for a rule.
+    /// `None` selects all rules. A record that no rule made is selected by the name of its source.
     pub rules: Option<Vec<String>>,
 }
 
@@ -86,15 +86,15 @@ impl Selection {
     }
 
     pub fn takes_rule(&self, rule: &str) -> bool {
-        self.rules.as_ref().is_none_or(|rules| rules.iter().any(|own| own == rule))
+        self.rules.as_ref().is_none_or(|rules| rules.iter().any(|selected| selected == rule))
     }
 
     pub fn takes_type(&self, kind: &str) -> bool {
-        self.types.iter().any(|own| own == kind)
+        self.types.iter().any(|selected| selected == kind)
     }
 }
 
-/// Records go out together at the first of these.
+/// A batch is sent as soon as it reaches any of these limits.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Batching {
     pub count: usize,

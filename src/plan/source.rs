@@ -12,45 +12,50 @@ use crate::util::dyn_eq::DynEq;
 /// One `[[source]]`.
 #[derive(Clone)]
 pub struct SourcePlan {
-    /// The name under which its state is kept.
+    /// The name under which the source's state is kept.
     pub name: String,
-    /// Its `type`.
+    /// The source's `type`.
     pub(crate) kind: &'static str,
     #[doc(hidden)]
     pub transport: Rc<dyn Transport>,
-    /// How its payloads become readings.
+    /// How the source's payloads become readings.
     pub decoding: Decoding,
     pub(crate) clock: ClockSpec,
-    /// Moves the watermarks of its devices.
+    /// Moves the watermarks of the source's devices.
     pub watermarks: Rc<dyn WatermarkGenerator>,
     /// The variables and fields that go out with a device's records.
     pub(crate) labels: Vec<FieldName>,
 }
 
 impl SourcePlan {
-    /// Whether each payload has a time of its own, so that two equal ones can't both be new.
+    /// Whether each payload has a time of its own, so that an identical payload must be a duplicate.
     pub(crate) fn is_stamped(&self) -> bool {
         self.decoding.time.as_ref().is_some_and(|time| time.is_required())
     }
 
-    /// Whether the connections and unfinished frames of one would do for the other.
+    /// Whether a reload from one plan to the other can keep the source's connections and unfinished frames.
     pub(crate) fn connects_like(&self, other: &SourcePlan) -> bool {
-        let (ours, theirs) = (&self.decoding, &other.decoding);
+        let ours = &self.decoding;
+        let theirs = &other.decoding;
         let is_same_transport = self.name == other.name
             && self.transport.dyn_eq(&*other.transport)
             && ours.max_payload == theirs.max_payload
             && ours.takes_retained == theirs.takes_retained;
+        if !is_same_transport {
+            return false;
+        }
         let is_same_parser = ours.format.dyn_eq(&*theirs.format) && ours.framing == theirs.framing;
+        if self.transport.is_stream() && !is_same_parser {
+            return false;
+        }
         let has_sessions = matches!(self.transport.mqtt_role(), Some(MqttRole::Listener(_)));
-        is_same_transport
-            && (is_same_parser || !self.transport.is_stream())
-            && (self.is_stamped() == other.is_stamped() || !has_sessions)
+        !has_sessions || self.is_stamped() == other.is_stamped()
     }
 }
 
 /// The settings of one type of source, as far as the gateway and the configuration need to know them.
 pub trait Transport: DynEq {
-    /// Whether it brings bytes that have yet to be cut into frames.
+    /// Whether the source delivers bytes that have yet to be cut into frames.
     fn is_stream(&self) -> bool {
         false
     }
@@ -60,7 +65,7 @@ pub trait Transport: DynEq {
         true
     }
 
-    /// A port, address or client id that no other source or sink may have, in words.
+    /// Describes a port, address or client id that no other source or sink may use.
     fn claim(&self) -> Option<String> {
         None
     }

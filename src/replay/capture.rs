@@ -20,7 +20,7 @@ use crate::storage::codec::is_default;
 pub(super) struct CaptureLine<'a> {
     at: Wall,
     mono: Option<Mono>,
-    /// It holds for the lines that follow, too.
+    /// Whether the wall clock is synchronised. A line without this key has the value of the line before.
     synced: Option<bool>,
     #[serde(default, skip_serializing_if = "is_default")]
     input: LineKind,
@@ -38,6 +38,7 @@ pub(super) struct CaptureLine<'a> {
     boot: String,
     #[serde(default, skip_serializing_if = "is_default")]
     peer: String,
+    /// The decoded `payload_base64`.
     #[serde(skip)]
     bytes: Option<Vec<u8>>,
 }
@@ -66,33 +67,36 @@ enum LineKind {
 }
 
 impl<'a> CaptureLine<'a> {
-    /// `sources` are the names of the plan's.
+    /// The line for an input, or `None` for [`Input::End`]. `sources` are the names of the plan's sources.
     pub fn of(now: Moment, input: &Input<'a>, sources: &[String]) -> Option<CaptureLine<'a>> {
         let line = |input| CaptureLine { input, ..CaptureLine::default() }.at(now);
-        let from = |source: usize, input| CaptureLine { source: sources.get(source).cloned(), ..line(input) };
+        let source_line = |source: usize, input| CaptureLine { source: sources.get(source).cloned(), ..line(input) };
         Some(match input.clone() {
             Input::Start { boot, paused } => {
                 CaptureLine { boot: boot.into(), ..line(if paused { LineKind::StartPaused } else { LineKind::Start }) }
             }
             Input::Message { source, message: TopicMessage { topic, payload, retained } } => {
-                CaptureLine { topic: Some(topic.into()), retained, ..from(source, LineKind::Data) }.with(payload)
+                CaptureLine { topic: Some(topic.into()), retained, ..source_line(source, LineKind::Data) }
+                    .with_payload(payload)
             }
             Input::Polled { source, topic, values } => CaptureLine {
                 topic: Some(topic.into()),
                 payload: Some(polled_as_json(values).into()),
-                ..from(source, LineKind::Data)
+                ..source_line(source, LineKind::Data)
             },
             Input::Bytes { source, peer, bytes } => {
-                CaptureLine { peer: peer.into(), ..from(source, LineKind::Data) }.with(bytes)
+                CaptureLine { peer: peer.into(), ..source_line(source, LineKind::Data) }.with_payload(bytes)
             }
             Input::Refused { source, topic, payload, reason, count } => {
                 let kind = LineKind::Refused { reason: reason.into(), count: count.try_into().unwrap_or(u32::MAX) };
-                CaptureLine { topic: topic.map(Into::into), ..from(source, kind) }.with(payload)
+                CaptureLine { topic: topic.map(Into::into), ..source_line(source, kind) }.with_payload(payload)
             }
-            Input::SourceUp { source } => from(source, LineKind::Up),
-            Input::SourceDown { source } => from(source, LineKind::Down),
-            Input::Gap { source, peer } => CaptureLine { peer: peer.into(), ..from(source, LineKind::Gap) },
-            Input::HangUp { source, peer } => CaptureLine { peer: peer.into(), ..from(source, LineKind::HangUp) },
+            Input::SourceUp { source } => source_line(source, LineKind::Up),
+            Input::SourceDown { source } => source_line(source, LineKind::Down),
+            Input::Gap { source, peer } => CaptureLine { peer: peer.into(), ..source_line(source, LineKind::Gap) },
+            Input::HangUp { source, peer } => {
+                CaptureLine { peer: peer.into(), ..source_line(source, LineKind::HangUp) }
+            }
             Input::FunctionMessage { from, to, body } => line(LineKind::Letter((from, to, body).into())),
             Input::Paused(is_paused) => line(if is_paused { LineKind::Pause } else { LineKind::Resume }),
             Input::Announcement { key, data } => line(LineKind::Announcement((key.into(), data).into())),
@@ -106,7 +110,7 @@ impl<'a> CaptureLine<'a> {
         CaptureLine { at: wall, mono: Some(mono), synced: Some(synced), ..self }
     }
 
-    fn with(self, payload: &'a [u8]) -> CaptureLine<'a> {
+    fn with_payload(self, payload: &'a [u8]) -> CaptureLine<'a> {
         match str::from_utf8(payload) {
             Ok(text) => CaptureLine { payload: Some(text.into()), ..self },
             Err(_) => CaptureLine { payload_base64: Some(BASE64_STANDARD.encode(payload)), ..self },
@@ -140,21 +144,22 @@ impl<'a> CaptureLine<'a> {
                 None => format!("{fault}. This is no capture; for a plain file of readings, add --raw SOURCE"),
             }
         })?;
-        if ![line.at.0, line.mono.unwrap_or_default().0]
-            .iter()
-            .all(|time| EventTime::PLAUSIBLE.contains(&EventTime(*time)))
-        {
+        let is_plausible = |millis| EventTime::PLAUSIBLE.contains(&EventTime(millis));
+        if !is_plausible(line.at.0) || !is_plausible(line.mono.unwrap_or_default().0) {
             return Err("`at` and `mono` are in milliseconds, and one is too large for that".into());
         }
-        let decoded = line.payload_base64.as_ref().map(|text| BASE64_STANDARD.decode(text));
-        line.bytes = decoded.transpose().map_err(|error| format!("`payload_base64` is not Base64: {error}"))?;
+        if let Some(text) = &line.payload_base64 {
+            let bytes =
+                BASE64_STANDARD.decode(text).map_err(|error| format!("`payload_base64` is not Base64: {error}"))?;
+            line.bytes = Some(bytes);
+        }
         Ok(line)
     }
 
-    /// Without `mono`, time passes as `at` says, but never backwards.
-    pub fn moment(&self, before: Option<Moment>) -> Moment {
-        let guessed = before.map_or(Mono(0), |before| before.mono + (self.at - before.wall).max(Span::ZERO));
-        let synced = self.synced.or(before.map(|before| before.synced)).unwrap_or(true);
+    /// The line's time. Without `mono`, monotonic time advances as far as `at` has, but never goes backwards.
+    pub fn moment(&self, previous: Option<Moment>) -> Moment {
+        let guessed = previous.map_or(Mono(0), |previous| previous.mono + (self.at - previous.wall).max(Span::ZERO));
+        let synced = self.synced.or(previous.map(|previous| previous.synced)).unwrap_or(true);
         Moment { wall: self.at, mono: self.mono.unwrap_or(guessed), synced }
     }
 
@@ -164,41 +169,48 @@ impl<'a> CaptureLine<'a> {
         Ok(match &self.input {
             LineKind::Tick => Input::Tick,
             LineKind::Start | LineKind::StartPaused => {
-                Input::Start { boot: &self.boot, paused: self.input != LineKind::Start }
+                Input::Start { boot: &self.boot, paused: self.input == LineKind::StartPaused }
             }
             LineKind::Gap => Input::Gap { source: source()?, peer: &self.peer },
             LineKind::HangUp => Input::HangUp { source: source()?, peer: &self.peer },
             LineKind::Refused { reason, count } => {
-                let (topic, payload) = (self.topic.as_deref(), payload.unwrap_or_default());
+                let topic = self.topic.as_deref();
+                let payload = payload.unwrap_or_default();
                 Input::Refused { source: source()?, topic, payload, reason, count: (*count).into() }
             }
-            LineKind::Letter(letter) => {
-                Input::FunctionMessage { from: letter.0.clone(), to: letter.1.clone(), body: letter.2.clone() }
+            LineKind::Letter(message) => {
+                let (from, to, body) = &**message;
+                Input::FunctionMessage { from: from.clone(), to: to.clone(), body: body.clone() }
             }
-            LineKind::Announcement(event) => Input::Announcement { key: &event.0, data: event.1.clone() },
+            LineKind::Announcement(announcement) => {
+                let (key, data) = &**announcement;
+                Input::Announcement { key, data: data.clone() }
+            }
             LineKind::Health(data) => Input::Health((**data).clone()),
             LineKind::Up => Input::SourceUp { source: source()? },
             LineKind::Down => Input::SourceDown { source: source()? },
             LineKind::Pause | LineKind::Resume => Input::Paused(self.input == LineKind::Pause),
             LineKind::Data => {
-                let (source, retained) = (source()?, self.retained);
+                let source = source()?;
                 let payload = payload.ok_or("the line has neither `payload` nor `payload_base64`")?;
                 if plan.sources[source].transport.is_stream() {
                     return Ok(Input::Bytes { source, peer: &self.peer, bytes: payload });
                 }
                 let topic = self.topic.as_deref().ok_or("a line of an MQTT source needs a `topic`")?;
-                Input::Message { source, message: TopicMessage { topic, payload, retained } }
+                Input::Message { source, message: TopicMessage { topic, payload, retained: self.retained } }
             }
         })
     }
 }
 
-/// A source that polls has JSON for its format, so a replay reads the same values from this.
+/// Writes polled values as a JSON object. A polling source's format is JSON, so a replay decodes the same values.
 fn polled_as_json(values: &[(String, Option<value::Value>)]) -> String {
     let fields = values.iter().map(|(name, value)| {
-        let json = value.as_ref().map_or("null".into(), |value| {
-            if value.number().is_some() { value.to_string() } else { value.to_json().to_string() }
-        });
+        let json = match value {
+            None => "null".into(),
+            Some(value) if value.number().is_some() => value.to_string(),
+            Some(value) => value.to_json().to_string(),
+        };
         format!("{}:{json}", Value::from(name.as_str()))
     });
     format!("{{{}}}", Vec::from_iter(fields).join(","))

@@ -1,4 +1,4 @@
-//! Runs a capture or a plain file through the engine on virtual time. It opens no connection, port or state.
+//! Runs a capture or a plain file through the engine on virtual time. A replay opens no connection, port or state file.
 
 mod capture;
 mod recorder;
@@ -18,7 +18,7 @@ pub use crate::engine::Counters;
 pub(crate) use recorder::Recorder;
 
 /// The largest payload, written with JSON's longest escapes, fits in a line of this length.
-const LONGEST_LINE: u64 = 64 << 20;
+const MAX_LINE_BYTES: u64 = 64 << 20;
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// What `tidegate replay` takes as flags.
@@ -42,29 +42,29 @@ pub enum ReplayError {
     /// The records could not be written.
     #[error("can't write the records: {0}")]
     Write(io::Error),
-    /// The engine has met a fault of its own.
+    /// The engine had an internal error.
     #[error(transparent)]
     State(#[from] StateError),
 }
 
-/// What a replay came to.
+/// The totals of a replay.
 #[derive(Debug, Default)]
 pub struct Summary {
-    /// Where the readings went, in all.
+    /// What became of the readings, over all sources.
     pub counters: Counters,
-    /// The same for each source, in the order of the plan.
+    /// The counters of each source, in the order of the plan.
     pub sources: Vec<Counters>,
-    /// The same for each rule.
+    /// The counters of each rule.
     pub rules: Vec<Counters>,
     /// How many records were written.
     pub records: u64,
-    /// Lines of the capture that were no input, and were passed over.
+    /// How many lines of the capture were invalid, and were skipped.
     pub bad_lines: u64,
-    /// The first of them, and what is wrong with it.
+    /// The number of the first invalid line, and what is wrong with it.
     pub first_bad_line: Option<(u64, String)>,
 }
 
-/// Writes the records as JSON lines.
+/// Replays `input`, and writes the records to `output` as JSON lines.
 pub fn run(plan: &Plan, options: Options, input: impl BufRead, output: impl Write) -> Result<Summary, ReplayError> {
     let raw = options.raw.as_deref().map(|name| find_source(plan, name)).transpose().map_err(ReplayError::Usage)?;
     let mut rows = MemoryRows::default();
@@ -81,16 +81,20 @@ pub fn run(plan: &Plan, options: Options, input: impl BufRead, output: impl Writ
         output,
     };
     match raw {
-        Some(source) => replay.plain_file(source, plan.sources[source].decoding.framing.end(), input)?,
-        None => replay.capture(plan, input)?,
+        Some(source) => replay.read_plain_file(source, plan.sources[source].decoding.framing.end(), input)?,
+        None => replay.read_capture(plan, input)?,
     }
     if let Some(now) = replay.now {
-        replay.feed(now, Input::End)?;
-        replay.feed(now, Input::Tick)?;
+        replay.handle_input(now, Input::End)?;
+        replay.handle_input(now, Input::Tick)?;
     }
     replay.output.flush().map_err(ReplayError::Write)?;
-    let (sources, rules) = (replay.engine.source_counters(), replay.engine.rule_counters());
-    Ok(Summary { counters: replay.engine.counters(), sources, rules, ..replay.summary })
+    Ok(Summary {
+        sources: replay.engine.source_counters(),
+        rules: replay.engine.rule_counters(),
+        counters: replay.engine.counters(),
+        ..replay.summary
+    })
 }
 
 fn find_source(plan: &Plan, name: &str) -> Result<usize, String> {
@@ -111,48 +115,52 @@ struct Replay<W> {
 }
 
 impl<W: Write> Replay<W> {
-    fn plain_file(&mut self, source: usize, frame_end: &[u8], mut input: impl BufRead) -> Result<(), ReplayError> {
+    fn read_plain_file(&mut self, source: usize, frame_end: &[u8], mut input: impl BufRead) -> Result<(), ReplayError> {
         let now = Moment { wall: Wall(0), mono: Mono(0), synced: true };
         loop {
             let bytes = input.fill_buf().map_err(ReplayError::Read)?;
-            let length = bytes.len();
-            // The file's last line is whole even without a line end.
-            self.feed(now, Input::Bytes { source, peer: "", bytes: if length == 0 { frame_end } else { bytes } })?;
-            if length == 0 {
-                return Ok(());
+            if bytes.is_empty() {
+                // The file's last line is whole even without a line end.
+                return self.handle_input(now, Input::Bytes { source, peer: "", bytes: frame_end });
             }
+            let length = bytes.len();
+            self.handle_input(now, Input::Bytes { source, peer: "", bytes })?;
             input.consume(length);
         }
     }
 
-    fn capture(&mut self, plan: &Plan, mut input: impl BufRead) -> Result<(), ReplayError> {
+    fn read_capture(&mut self, plan: &Plan, mut input: impl BufRead) -> Result<(), ReplayError> {
         let mut buffer = Vec::new();
         for number in 1.. {
             buffer.clear();
-            if input.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut buffer).map_err(ReplayError::Read)? == 0 {
+            let length =
+                input.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut buffer).map_err(ReplayError::Read)?;
+            if length == 0 {
                 break;
             }
             let text = buffer.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&buffer).trim_ascii();
             if text.is_empty() {
                 continue;
             }
-            let fault = match CaptureLine::parse(text) {
+            match CaptureLine::parse(text) {
                 Ok(line) => match line.input(plan) {
-                    Ok(input) => self.feed(line.moment(self.now), input).map(|()| None)?,
-                    Err(fault) => Some(fault),
+                    Ok(input) => self.handle_input(line.moment(self.now), input)?,
+                    Err(reason) => self.count_bad_line(number, reason),
                 },
-                Err(fault) => Some(fault),
-            };
-            if let Some(fault) = fault {
-                self.summary.bad_lines += 1;
-                self.summary.first_bad_line.get_or_insert((number, fault));
+                Err(reason) => self.count_bad_line(number, reason),
             }
         }
         Ok(())
     }
 
-    fn feed(&mut self, now: Moment, input: Input) -> Result<(), ReplayError> {
-        let is_first = self.now.replace(now).is_none();
+    fn count_bad_line(&mut self, number: u64, reason: String) {
+        self.summary.bad_lines += 1;
+        self.summary.first_bad_line.get_or_insert((number, reason));
+    }
+
+    fn handle_input(&mut self, now: Moment, input: Input) -> Result<(), ReplayError> {
+        let is_first = self.now.is_none();
+        self.now = Some(now);
         if !matches!(input, Input::Start { .. }) {
             if is_first {
                 self.engine.handle(&mut self.rows, now, Input::Start { boot: "", paused: false })?;

@@ -13,10 +13,10 @@ const CREDENTIAL_STORE: &str = "/etc/credstore";
 pub(crate) struct LoadContext {
     folder: PathBuf,
 
-    /// Connections will be made and taken. A replay needs no secret.
+    /// Whether connections will be made and accepted. False for a replay, which needs no secrets.
     pub is_live: bool,
-    /// What has been filled in, and so must be kept out of errors.
-    filled: RefCell<Vec<String>>,
+    /// The values that have replaced a `${…}`. They may be secrets, so they must be kept out of errors.
+    substituted: RefCell<Vec<String>>,
 }
 
 pub(crate) fn read_text(path: &Path) -> Result<String, String> {
@@ -26,24 +26,26 @@ pub(crate) fn read_text(path: &Path) -> Result<String, String> {
     })
 }
 
-fn unset(name: &str) -> String {
-    // What doesn't look like a variable may be the middle of a password.
-    match name.chars().all(|own| own.is_ascii_uppercase() || own.is_ascii_digit() || own == '_') {
-        true => format!("the environment variable `{name}` is not set"),
-        false => "the environment variable in `${…}` is not set; for the two characters themselves, write `$${`".into(),
+fn unset_variable_message(name: &str) -> String {
+    // A name that doesn't look like a variable may be the middle of a password, so it isn't shown.
+    if name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_') {
+        format!("the environment variable `{name}` is not set")
+    } else {
+        "the environment variable in `${…}` is not set; for the two characters themselves, write `$${`".into()
     }
 }
 
 impl LoadContext {
     pub fn new(folder: &Path, is_live: bool) -> LoadContext {
-        LoadContext { folder: folder.into(), is_live, filled: RefCell::default() }
+        LoadContext { folder: folder.into(), is_live, substituted: RefCell::default() }
     }
 
-    /// Whatever folder the daemon is started in, it must find the same files.
+    /// Resolves `credential:` and `~`. A relative path starts at the configuration's folder, so that the daemon finds
+    /// the same files wherever it is started.
     pub fn locate(&self, path: &Path) -> PathBuf {
         if let Some(name) = path.to_str().and_then(|path| path.strip_prefix("credential:")) {
-            return PathBuf::from(std::env::var_os("CREDENTIALS_DIRECTORY").unwrap_or(CREDENTIAL_STORE.into()))
-                .join(name);
+            let folder = std::env::var_os("CREDENTIALS_DIRECTORY").unwrap_or(CREDENTIAL_STORE.into());
+            return PathBuf::from(folder).join(name);
         }
         match (path.strip_prefix("~"), std::env::home_dir()) {
             (Ok(below), Some(home)) => home.join(below),
@@ -60,7 +62,10 @@ impl LoadContext {
 
     /// Replaces `${…}` in every string.
     pub fn fill_in(&self, table: &mut DeTable) -> Result<()> {
-        table.iter_mut().try_for_each(|(_, value)| self.fill_in_value(value))
+        for (_, value) in table.iter_mut() {
+            self.fill_in_value(value)?;
+        }
+        Ok(())
     }
 
     pub fn fill_in_value(&self, value: &mut toml::Spanned<DeValue>) -> Result<()> {
@@ -68,18 +73,23 @@ impl LoadContext {
         match value.get_mut() {
             DeValue::String(text) if text.contains("${") => {
                 *text = self.expand(text).map_err(|message| Diagnostic::at(span, message))?.into();
-                Ok(())
             }
-            DeValue::Array(items) => items.iter_mut().try_for_each(|item| self.fill_in_value(item)),
-            DeValue::Table(table) => self.fill_in(table),
-            _ => Ok(()),
+            DeValue::Array(items) => {
+                for item in items.iter_mut() {
+                    self.fill_in_value(item)?;
+                }
+            }
+            DeValue::Table(table) => self.fill_in(table)?,
+            _ => {}
         }
+        Ok(())
     }
 
     fn expand(&self, mut text: &str) -> Result<String, String> {
         let mut expanded = String::new();
         while let Some((before, after)) = text.split_once("${") {
             expanded.push_str(before);
+            // `$${` is an escaped `${`.
             if before.ends_with('$') {
                 expanded.push('{');
                 text = after;
@@ -87,27 +97,32 @@ impl LoadContext {
             }
             let (name, rest) =
                 after.split_once('}').ok_or("`${` has no closing `}`; for the two characters, write `$${`")?;
-            let value = match name.strip_prefix("file:").or(name.starts_with("credential:").then_some(name)) {
-                Some(path) => read_text(&self.locate(path.as_ref()))?
-                    .trim_start_matches('\u{feff}')
-                    .trim_end_matches(['\r', '\n'])
-                    .into(),
-                None => std::env::var(name).map_err(|_| unset(name))?,
-            };
+            let value = self.resolve(name)?;
             expanded.push_str(&value);
-            self.filled.borrow_mut().push(value);
+            self.substituted.borrow_mut().push(value);
             text = rest;
         }
         Ok(expanded + text)
     }
 
-    /// A message may quote the value that it is about, plainly or with escapes.
+    /// The value of `${name}`: the text of a file or credential, or else an environment variable.
+    fn resolve(&self, name: &str) -> Result<String, String> {
+        let path = match name.strip_prefix("file:") {
+            Some(path) => path,
+            None if name.starts_with("credential:") => name,
+            None => return std::env::var(name).map_err(|_| unset_variable_message(name)),
+        };
+        let text = read_text(&self.locate(path.as_ref()))?;
+        Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
+    }
+
+    /// Redacts the substituted values from an error message, which may quote them plainly or with escapes.
     pub fn without_secrets(&self, message: &str) -> String {
-        let filled = self.filled.borrow();
-        let spellings = filled
-            .iter()
-            .filter(|value| value.len() > 3)
-            .flat_map(|value| [value.clone(), value.escape_debug().to_string()]);
-        spellings.fold(message.into(), |message, secret| message.replace(&secret, "${…}"))
+        let mut message = message.to_owned();
+        for secret in self.substituted.borrow().iter().filter(|value| value.len() > 3) {
+            message = message.replace(secret, "${…}");
+            message = message.replace(&secret.escape_debug().to_string(), "${…}");
+        }
+        message
     }
 }

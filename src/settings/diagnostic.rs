@@ -1,4 +1,4 @@
-//! A fault in a configuration, and how it is shown.
+//! An error in a configuration, and how it is shown.
 
 use std::ops::Range;
 
@@ -15,11 +15,11 @@ pub(crate) struct Diagnostic {
 
 pub(crate) type Result<T, E = Diagnostic> = std::result::Result<T, E>;
 
-pub(crate) fn error_at<T>(place: &Spanned<impl Sized>, message: impl Into<String>) -> Result<T> {
-    Err(Diagnostic { message: message.into(), span: Some(place.span()) })
+pub(crate) fn error_at<T>(setting: &Spanned<impl Sized>, message: impl Into<String>) -> Result<T> {
+    Err(Diagnostic { message: message.into(), span: Some(setting.span()) })
 }
 
-/// The parser speaks of Rust's types.
+/// Replacements for the Rust and serde terms in the parser's messages.
 const PLAIN_WORDS: [(&str, &str); 9] = [
     ("expected f64", "expected a number, without quotes"),
     ("unknown field", "unknown key"),
@@ -39,10 +39,10 @@ impl Diagnostic {
     }
 
     pub(crate) fn unknown_key(span: Range<usize>, key: &str, known: &str) -> Diagnostic {
-        match CLOCK_KEYS.contains(&key) {
-            true => Diagnostic::at(span, misplaced_clock_key(key)),
-            false => Diagnostic::at(span, format!("unknown key `{key}`; {known}")),
+        if CLOCK_KEYS.contains(&key) {
+            return Diagnostic::at(span, misplaced_clock_key(key));
         }
+        Diagnostic::at(span, format!("unknown key `{key}`; {known}"))
     }
 }
 
@@ -68,17 +68,23 @@ impl From<toml::de::Error> for Diagnostic {
 #[error("{0}")]
 pub struct ConfigError(pub(crate) String);
 
-/// `above` is the text before the line.
+/// Whether a line must be kept out of error messages. `above` is the text before the line.
 fn may_hold_a_secret(line: &str, above: &str) -> bool {
-    let title = above.lines().rfind(|line| line.trim_start().starts_with('[')).unwrap_or_default();
-    let is_in_headers =
-        above.rfind("header").is_some_and(|at| above[at..].matches('{').count() > above[at..].matches('}').count());
-    let is_in_text = ["\"\"\"", "'''"].iter().any(|quotes| above.matches(quotes).count() % 2 == 1);
-    let has_path = line.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '/', '?']));
-    let words =
+    let table_title = above.lines().rfind(|line| line.trim_start().starts_with('[')).unwrap_or_default();
+    let is_in_inline_headers = above.rfind("header").is_some_and(|index| {
+        let since_header = &above[index..];
+        since_header.matches('{').count() > since_header.matches('}').count()
+    });
+    let is_in_multiline_string = ["\"\"\"", "'''"].iter().any(|quotes| above.matches(quotes).count() % 2 == 1);
+    let has_url_details = line.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '/', '?']));
+    let secret_words =
         ["pass", "pwd", "token", "secret", "header", "auth", "-key", "_key", "apikey", "username", "-----begin"];
-    let has_word = words.iter().any(|word| line.to_lowercase().contains(word));
-    title.contains("header") || is_in_headers || is_in_text || has_path || has_word
+    let has_secret_word = secret_words.iter().any(|word| line.to_lowercase().contains(word));
+    table_title.contains("header")
+        || is_in_inline_headers
+        || is_in_multiline_string
+        || has_url_details
+        || has_secret_word
 }
 
 impl Diagnostic {
@@ -86,10 +92,10 @@ impl Diagnostic {
         let Some(span) = self.span.filter(|span| text.is_char_boundary(span.start)) else {
             return ConfigError(format!("error: {}\n --> {file}", self.message));
         };
-        let start = text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
-        let line = text[start..].lines().next().unwrap_or_default();
-        let number = text[..start].matches('\n').count() + 1;
-        if may_hold_a_secret(line, &text[..start]) {
+        let line_start = text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
+        let line = text[line_start..].lines().next().unwrap_or_default();
+        let number = text[..line_start].matches('\n').count() + 1;
+        if may_hold_a_secret(line, &text[..line_start]) {
             // The parser's own message may quote the value.
             let message = if self.message.starts_with("invalid type") {
                 "this is the wrong kind of value; text goes in quotes"
@@ -98,9 +104,10 @@ impl Diagnostic {
             };
             return ConfigError(format!("error: {message}\n --> {file}:{number} (not shown: it may hold a secret)"));
         }
-        // It may be a misspelt `password`.
-        let line = line.get(..span.end - start).filter(|_| self.message.starts_with("unknown key")).unwrap_or(line);
-        let marked = (span.start - start).min(line.len())..span.end.saturating_sub(start).min(line.len());
+        // An unknown key may be a misspelt `password`, so the line is cut off before the value.
+        let is_unknown_key = self.message.starts_with("unknown key");
+        let line = if is_unknown_key { line.get(..span.end - line_start).unwrap_or(line) } else { line };
+        let marked = (span.start - line_start).min(line.len())..span.end.saturating_sub(line_start).min(line.len());
         let snippet = Snippet::source(line).line_start(number).path(file);
         let report = Group::with_title(Level::ERROR.primary_title(&self.message))
             .element(snippet.annotation(AnnotationKind::Primary.span(marked)));

@@ -2,17 +2,17 @@
 
 use serde::de::{DeserializeOwned, Error, Visitor, value};
 
-/// In the order of the struct's fields.
+/// The keys that `T` takes, in the order of its fields.
 pub(crate) fn keys_of<T: DeserializeOwned>() -> &'static [&'static str] {
     let mut keys: &[&str] = &[];
-    _ = T::deserialize(Keys(&mut keys));
+    _ = T::deserialize(KeyRecorder(&mut keys));
     keys
 }
 
-/// A deserializer that notes the names which it is asked for, and then fails.
-struct Keys<'a>(&'a mut &'static [&'static str]);
+/// A deserializer that records a struct's field names, and then fails.
+struct KeyRecorder<'a>(&'a mut &'static [&'static str]);
 
-impl<'de> serde::Deserializer<'de> for Keys<'_> {
+impl<'de> serde::Deserializer<'de> for KeyRecorder<'_> {
     type Error = value::Error;
 
     fn deserialize_struct<V: Visitor<'de>>(

@@ -1,4 +1,4 @@
-//! What it takes to read settings from TOML. Each format, function, source and sink reads its own with this.
+//! Tools for reading settings from TOML. Each format, function, source and sink uses them to read its own keys.
 
 mod context;
 mod diagnostic;

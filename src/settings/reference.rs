@@ -29,8 +29,8 @@ pub(crate) fn group<T: JsonSchema + DeserializeOwned>() -> Group {
 #[derive(Clone)]
 pub(crate) struct Section {
     pub heading: &'static str,
-    /// The types that take these keys. A type that comes in two forms has the key that tells them apart after a space,
-    /// as in `tcp listen`. It is empty for a table within a table.
+    /// The types that take these keys; empty for a nested table. If a type has two forms, its name is followed by a
+    /// space and the key that tells the forms apart, as in `tcp listen`.
     pub types: Vec<&'static str>,
     pub groups: Vec<Group>,
 }
@@ -43,10 +43,10 @@ pub(crate) fn inner_table<T: JsonSchema + DeserializeOwned>(heading: &'static st
     section(heading, &[], [group::<T>()])
 }
 
-/// Gives types the schema of what they are written as.
+/// Gives each type the schema of the type that it is written as in TOML.
 macro_rules! written_as {
-    ($(impl$(<$generic:ident $(: $bound:ident)?>)? for $own:ty => $form:ty;)*) => {$(
-        impl$(<$generic $(: $bound)?>)? JsonSchema for $own {
+    ($(impl$(<$generic:ident $(: $bound:ident)?>)? for $target:ty => $form:ty;)*) => {$(
+        impl$(<$generic $(: $bound)?>)? JsonSchema for $target {
             fn schema_name() -> Cow<'static, str> {
                 <$form>::schema_name()
             }

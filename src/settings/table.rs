@@ -1,5 +1,5 @@
 //! A table whose keys depend on its `type`. Each group of keys is taken out into a struct of its own, and what is left
-//! is unknown. Serde's `tag` and `flatten` would do the same, but lose the places of errors.
+//! is unknown. Serde's `tag` and `flatten` would do the same, but lose the positions of errors.
 
 use serde::de::{DeserializeOwned, Deserializer, Visitor};
 use serde::{Deserialize, forward_to_deserialize_any};
@@ -9,6 +9,7 @@ use super::{Diagnostic, Name, Result, Spanned, Text, error_at};
 
 pub(crate) struct Table<'i> {
     keys: toml::Spanned<DeTable<'i>>,
+    /// The keys that have been asked for so far, to be listed in the error for an unknown key.
     known: Vec<&'static str>,
     pub name: Spanned<String>,
     pub kind: Spanned<String>,
@@ -25,12 +26,14 @@ impl<'i> Table<'i> {
     /// Takes the tables called `[[title]]` out of a file.
     pub fn all(root: &mut DeTable<'i>, title: &str) -> Result<Vec<Table<'i>>> {
         let Some((key, value)) = root.remove_entry(title) else { return Ok(Vec::new()) };
-        let misshapen = || Diagnostic::at(key.span(), format!("expected [[{title}]] tables"));
-        let DeValue::Array(items) = value.into_inner() else { return Err(misshapen()) };
+        let not_tables = || Diagnostic::at(key.span(), format!("expected [[{title}]] tables"));
+        let DeValue::Array(items) = value.into_inner() else { return Err(not_tables()) };
         let table = |item: toml::Spanned<DeValue<'i>>| {
-            let (span, DeValue::Table(keys)) = (item.span(), item.into_inner()) else { return Err(misshapen()) };
-            let (mut keys, mut known) = (toml::Spanned::new(span, keys), Vec::new());
-            let Head { name, kind } = Head::deserialize(Taking { keys: &mut keys, known: &mut known })?;
+            let span = item.span();
+            let DeValue::Table(keys) = item.into_inner() else { return Err(not_tables()) };
+            let mut keys = toml::Spanned::new(span, keys);
+            let mut known = Vec::new();
+            let Head { name, kind } = Head::deserialize(KeyTaker { keys: &mut keys, known: &mut known })?;
             Ok(Table { keys, known, name: name.map(|name| name.0.0), kind })
         };
         items.into_iter().map(table).collect()
@@ -57,21 +60,24 @@ impl<'i> Table<'i> {
         }
     }
 
-    /// The first key that is not among these, and where its value stands.
+    /// The first key that is not in `allowed`, and the position of its value.
     pub fn first_key_except(&self, allowed: &[&str]) -> Option<(&str, std::ops::Range<usize>)> {
         let others = self.keys.get_ref().iter().map(|(key, value)| (key.get_ref().as_ref(), value.span()));
         others.filter(|(key, _)| !allowed.contains(key)).min_by_key(|(_, span)| span.start)
     }
 
+    /// Takes one group of keys: those that `T` has fields for.
     pub fn take<T: DeserializeOwned>(&mut self) -> Result<T> {
-        Ok(T::deserialize(Taking { keys: &mut self.keys, known: &mut self.known })?)
+        Ok(T::deserialize(KeyTaker { keys: &mut self.keys, known: &mut self.known })?)
     }
 
-    /// Takes the last group of keys. A misspelt key is the likely cause of other faults, so this comes before them.
+    /// Takes the last group of keys, and refuses any key that is left. A misspelt key is the likely cause of other
+    /// errors, so call this before checking the values.
     pub fn take_last<T: DeserializeOwned>(&mut self) -> Result<T> {
         let taken = self.take()?;
         let Some(key) = self.keys.get_ref().keys().min_by_key(|key| key.span().start) else { return Ok(taken) };
-        let (kind, known) = (self.kind.get_ref(), self.known.join("`, `"));
+        let kind = self.kind.get_ref();
+        let known = self.known.join("`, `");
         Err(Diagnostic::unknown_key(
             key.span(),
             key.get_ref(),
@@ -84,13 +90,13 @@ impl<'i> Table<'i> {
     }
 }
 
-/// Hands a struct the keys that it names.
-struct Taking<'t, 'i> {
+/// A deserializer that removes a struct's keys from the table, and leaves the other keys.
+struct KeyTaker<'t, 'i> {
     keys: &'t mut toml::Spanned<DeTable<'i>>,
     known: &'t mut Vec<&'static str>,
 }
 
-impl<'i> Deserializer<'i> for Taking<'_, 'i> {
+impl<'i> Deserializer<'i> for KeyTaker<'_, 'i> {
     type Error = toml::de::Error;
 
     fn deserialize_struct<V: Visitor<'i>>(
@@ -100,8 +106,8 @@ impl<'i> Deserializer<'i> for Taking<'_, 'i> {
         visitor: V,
     ) -> Result<V::Value, Self::Error> {
         self.known.extend(fields);
-        let own = fields.iter().filter_map(|field| self.keys.get_mut().remove_entry(*field)).collect();
-        toml::de::ValueDeserializer::from(toml::Spanned::new(self.keys.span(), DeValue::Table(own)))
+        let taken = fields.iter().filter_map(|field| self.keys.get_mut().remove_entry(*field)).collect();
+        toml::de::ValueDeserializer::from(toml::Spanned::new(self.keys.span(), DeValue::Table(taken)))
             .deserialize_struct(name, fields, visitor)
     }
 

@@ -38,8 +38,9 @@ pub(crate) struct ServerTlsTable {
 }
 
 fn roots(file: &Setting<PathBuf>, context: &LoadContext) -> Result<Option<Roots>> {
-    let read = |file| Roots::from_pem(&context.read_text(file)?).or_else(|message| error_at(file, message));
-    file.as_ref().map(read).transpose()
+    let Some(file) = file else { return Ok(None) };
+    let pem = context.read_text(file)?;
+    Roots::from_pem(&pem).map(Some).or_else(|message| error_at(file, message))
 }
 
 fn identity(chain: &Spanned<PathBuf>, key: &Spanned<PathBuf>, context: &LoadContext) -> Result<Identity> {
@@ -51,28 +52,33 @@ impl ClientTlsTable {
         let identity = match self.cert_file.as_ref().or(self.key_file.as_ref()) {
             Some(beside) => {
                 let chain = required(&self.cert_file, beside, "cert_file = \"gateway.pem\"")?;
-                Some(identity(chain, required(&self.key_file, beside, "key_file = \"gateway.key\"")?, context)?)
+                let key = required(&self.key_file, beside, "key_file = \"gateway.key\"")?;
+                Some(identity(chain, key, context)?)
             }
             None => None,
         };
-        if let Some(names) =
-            self.alpn.as_ref().filter(|names| names.get_ref().iter().any(|name| !(1..=255).contains(&name.len())))
+        if let Some(names) = &self.alpn
+            && names.get_ref().iter().any(|name| !(1..=255).contains(&name.len()))
         {
             return error_at(names, "the name of a protocol has 1 to 255 bytes");
         }
-        let (alpn, server_name) = (plain(&self.alpn).unwrap_or_default(), self.server_name.clone());
-        Ok(ClientTls { roots: roots(&self.ca_file, context)?, identity, alpn, server_name })
+        Ok(ClientTls {
+            roots: roots(&self.ca_file, context)?,
+            identity,
+            alpn: plain(&self.alpn).unwrap_or_default(),
+            server_name: self.server_name.clone(),
+        })
     }
 }
 
-/// The names of a kind of URL, plain and with TLS, and the usual port of each.
+/// A protocol's URL schemes without and with TLS, and the default port of each.
 pub(crate) struct Schemes {
     pub plain: (&'static [&'static str], Option<u16>),
     pub secure: (&'static [&'static str], Option<u16>),
     pub example: &'static str,
 }
 
-/// Returns the URL's path and query too.
+/// Parses a URL and its `tls` table. Returns the remote, and the URL's path and query.
 pub(crate) fn remote(
     url: &Spanned<String>,
     schemes: &Schemes,
@@ -86,14 +92,14 @@ pub(crate) fn remote(
         return error_at(url, "give the credentials in the keys `username` and `password`, not in the URL");
     }
     let is_secure = schemes.secure.0.contains(&scheme);
-    let usual_port = if is_secure { schemes.secure.1 } else { schemes.plain.1 };
-    let port = if authority.as_str() == authority.host() { usual_port } else { authority.port_u16() };
+    let (scheme_names, default_port) = if is_secure { schemes.secure } else { schemes.plain };
     let host = authority.host().trim_matches(['[', ']']);
-    let Some(port) =
-        port.filter(|port| *port != 0 && !host.is_empty() && (is_secure || schemes.plain.0.contains(&scheme)))
-    else {
+    if !scheme_names.contains(&scheme) || host.is_empty() {
         return malformed();
-    };
+    }
+    let has_port = authority.as_str() != authority.host();
+    let port = if has_port { authority.port_u16() } else { default_port };
+    let Some(port @ 1..) = port else { return malformed() };
     let tls = match tls {
         Some(table) if !is_secure => {
             return error_at(
@@ -108,7 +114,7 @@ pub(crate) fn remote(
     Ok((Remote { host: host.into(), port, tls }, format!("{}{query}", parsed.path())))
 }
 
-/// The same for a URL that has no use for a path.
+/// Like [`remote`], for a URL that must not have a path.
 pub(crate) fn bare_remote(
     url: &Spanned<String>,
     schemes: &Schemes,
@@ -137,43 +143,52 @@ pub(crate) struct ListenKeys {
 impl ListenKeys {
     pub fn compile(
         &self,
-        usual: (SocketAddr, usize),
+        (default_address, default_max_connections): (SocketAddr, usize),
         passwords: Passwords,
         context: &LoadContext,
     ) -> Result<ListenConfig> {
         let compile = |table: &Spanned<ServerTlsTable>| {
             let ServerTlsTable { cert_file, key_file, client_ca_file } = table.get_ref();
-            let (identity, clients) = (identity(cert_file, key_file, context)?, roots(client_ca_file, context)?);
+            let identity = identity(cert_file, key_file, context)?;
+            let clients = roots(client_ca_file, context)?;
             ServerTls::new(identity, clients, passwords == Passwords::Some).or_else(|message| error_at(table, message))
         };
         let config = ListenConfig {
-            address: self.listen.as_ref().map_or(usual.0, |listen| listen.get_ref().0),
-            max_connections: self.max_connections.map_or(usual.1, |most| most.get().min(1 << 20)),
+            address: self.listen.as_ref().map_or(default_address, |listen| listen.get_ref().0),
+            max_connections: self.max_connections.map_or(default_max_connections, |max| max.get().min(1 << 20)),
             tls: self.tls.as_ref().map(compile).transpose()?,
         };
-        let is_guarded = passwords == Passwords::Some || config.checks_certificates();
-        match (&self.listen, self.open.as_ref().filter(|open| *open.get_ref())) {
-            (_, Some(open)) if is_guarded => {
-                error_at(open, "this source does authenticate its devices; remove the key")
+        let authenticates = passwords == Passwords::Some || config.checks_certificates();
+        if let Some(open) = &self.open
+            && *open.get_ref()
+        {
+            if authenticates {
+                return error_at(open, "this source does authenticate its devices; remove the key");
             }
-            (Some(listen), None) if !is_guarded && !config.address.ip().is_loopback() && context.is_live => {
-                let users = if passwords == Passwords::Impossible { "" } else { "[[source.user]] tables or " };
-                error_at(
-                    listen,
-                    format!(
-                        "anyone who can reach this address could send readings; add {users}a tls.client_ca_file, or else say open = true"
-                    ),
-                )
-            }
-            _ => Ok(config),
+            return Ok(config);
         }
+        let is_exposed = context.is_live && !config.address.ip().is_loopback();
+        if let Some(listen) = &self.listen
+            && is_exposed
+            && !authenticates
+        {
+            let users = if passwords == Passwords::Impossible { "" } else { "[[source.user]] tables or " };
+            return error_at(
+                listen,
+                format!(
+                    "anyone who can reach this address could send readings; add {users}a tls.client_ca_file, or else say open = true"
+                ),
+            );
+        }
+        Ok(config)
     }
 }
 
+/// Whether a listener has users with passwords.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Passwords {
     Some,
     None,
-    /// The protocol has none.
+    /// The protocol has no passwords.
     Impossible,
 }

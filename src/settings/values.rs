@@ -1,4 +1,4 @@
-//! The small value types of settings. Each one's error says what would be right.
+//! The small value types of settings. Each type's error says what a valid value looks like.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -12,7 +12,7 @@ use super::{Result, error_at};
 use crate::model::expression::Expression;
 use crate::model::time::{Span, quantity};
 
-/// A value, with its place in the file.
+/// A value, with its position in the file.
 #[derive(Clone, Debug)]
 pub(crate) struct Spanned<T> {
     span: Range<usize>,
@@ -21,7 +21,8 @@ pub(crate) struct Spanned<T> {
 
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Spanned<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        toml::Spanned::deserialize(deserializer).map(|own| Spanned { span: own.span(), value: own.into_inner() })
+        let spanned = toml::Spanned::deserialize(deserializer)?;
+        Ok(Spanned { span: spanned.span(), value: spanned.into_inner() })
     }
 }
 
@@ -85,13 +86,15 @@ impl<'de, T: FromText> Deserialize<'de> for Text<T> {
     }
 }
 
-/// A setting that may be left out, with its place in the file.
+/// A setting that may be left out, with its position in the file.
 pub(crate) type Setting<T> = Option<Spanned<T>>;
 
+/// The parsed value of a setting that is written as a string.
 pub(crate) fn value<T: Clone>(setting: &Setting<Text<T>>) -> Option<T> {
     setting.as_ref().map(|setting| setting.get_ref().0.clone())
 }
 
+/// A setting's value, without its position.
 pub(crate) fn plain<T: Clone>(setting: &Setting<T>) -> Option<T> {
     setting.as_ref().map(|setting| setting.get_ref().clone())
 }
@@ -113,12 +116,16 @@ pub(crate) fn only_for<T>(setting: &Setting<T>, applies: bool, owner: &str) -> R
     }
 }
 
+/// Refuses a missing key. The error points at `beside`, the setting that makes the key necessary.
 pub(crate) fn required<'a, T>(
     setting: &'a Setting<T>,
     beside: &Spanned<impl Sized>,
     example: &str,
 ) -> Result<&'a Spanned<T>> {
-    setting.as_ref().map_or_else(|| error_at(beside, format!("this needs one more key, such as: {example}")), Ok)
+    match setting {
+        Some(setting) => Ok(setting),
+        None => error_at(beside, format!("this needs one more key, such as: {example}")),
+    }
 }
 
 /// Refuses a list that is empty or names something twice.
@@ -128,10 +135,12 @@ pub(crate) fn distinct<T: PartialEq + Clone>(list: &Setting<Vec<Spanned<T>>>) ->
     if items.is_empty() {
         return error_at(list, "this list is empty; fill it, or leave the key out");
     }
-    match (1..items.len()).find(|&at| items[..at].iter().any(|earlier| earlier.get_ref() == items[at].get_ref())) {
-        Some(at) => error_at(&items[at], "this stands in the list twice"),
-        None => Ok(Some(items.iter().map(|item| item.get_ref().clone()).collect())),
+    for (index, item) in items.iter().enumerate() {
+        if items[..index].iter().any(|earlier| earlier.get_ref() == item.get_ref()) {
+            return error_at(item, "this stands in the list twice");
+        }
     }
+    Ok(Some(items.iter().map(|item| item.get_ref().clone()).collect()))
 }
 
 impl FromText for Span {
@@ -203,8 +212,8 @@ impl FromText for Name {
     const EXPECTED: &'static str = r#"a name of 1 to 64 bytes without `/`, `+` or `#`, such as "plant""#;
 
     fn from_text(text: &str) -> Option<Name> {
-        let is_fit = (1..=64).contains(&text.len()) && !text.contains(|c: char| c.is_control() || "/+#".contains(c));
-        is_fit.then(|| Name(text.into()))
+        let is_valid = (1..=64).contains(&text.len()) && !text.contains(|c: char| c.is_control() || "/+#".contains(c));
+        is_valid.then(|| Name(text.into()))
     }
 }
 
@@ -234,7 +243,7 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// Refuses a name that stands twice.
+/// Refuses a name that appears twice.
 pub(crate) fn unique(what: &str, names: impl Iterator<Item = Spanned<String>>) -> Result<()> {
     let mut seen = Vec::new();
     for name in names {

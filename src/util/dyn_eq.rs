@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-/// A trait that has this as a supertrait can compare its objects. Objects of different types differ.
+/// A supertrait that lets trait objects be compared. Objects of different types are unequal.
 pub trait DynEq: Any {
     fn dyn_eq(&self, other: &dyn Any) -> bool;
 }

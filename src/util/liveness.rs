@@ -1,26 +1,26 @@
-//! Signs that the engine's thread is alive, for the watchdog, and what it has written, for the status.
+//! Tracks the progress of the engine's thread for the watchdog, and the bytes written for the status.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-static HAS_MOVED: AtomicBool = AtomicBool::new(false);
-static WRITTEN: AtomicU64 = AtomicU64::new(0);
+static HAS_PROGRESSED: AtomicBool = AtomicBool::new(false);
+static BYTES_WRITTEN: AtomicU64 = AtomicU64::new(0);
 
-/// The engine has taken a step, or the disk has answered.
+/// Records progress: the engine has taken a step, or the disk has answered.
 pub(crate) fn note() {
-    HAS_MOVED.store(true, Ordering::Relaxed);
+    HAS_PROGRESSED.store(true, Ordering::Relaxed);
 }
 
-/// Whether there has been any since the last call.
+/// Whether there has been any progress since the last call.
 pub(crate) fn take() -> bool {
-    HAS_MOVED.swap(false, Ordering::Relaxed)
+    HAS_PROGRESSED.swap(false, Ordering::Relaxed)
 }
 
 pub(crate) fn note_written(bytes: usize) {
-    WRITTEN.fetch_add(bytes as u64, Ordering::Relaxed);
+    BYTES_WRITTEN.fetch_add(bytes as u64, Ordering::Relaxed);
     note();
 }
 
-/// To the state file, since the process began.
+/// The bytes written to the state file since the process began.
 pub(crate) fn bytes_written() -> u64 {
-    WRITTEN.load(Ordering::Relaxed)
+    BYTES_WRITTEN.load(Ordering::Relaxed)
 }

@@ -15,15 +15,16 @@ pub(crate) fn hash(password: &str) -> Result<String, String> {
     hash.map(|hash| hash.to_string()).map_err(|error| error.to_string())
 }
 
+/// Whether `text` is a complete Argon2 hash that takes no more than [`MAX_MEMORY_KIB`] to verify.
 pub(crate) fn is_hash(text: &str) -> bool {
-    let is_whole = |hash: &PasswordHash| text.starts_with("$argon2") && hash.hash.is_some();
-    PasswordHash::new(text)
-        .ok()
-        .filter(is_whole)
-        .is_some_and(|hash| Params::try_from(&hash).is_ok_and(|params| params.m_cost() <= MAX_MEMORY_KIB))
+    let Ok(parsed) = PasswordHash::new(text) else { return false };
+    if !text.starts_with("$argon2") || parsed.hash.is_none() {
+        return false;
+    }
+    Params::try_from(&parsed).is_ok_and(|params| params.m_cost() <= MAX_MEMORY_KIB)
 }
 
-/// It is slow by design, so it belongs on another thread.
+/// Argon2 is slow by design, so call this on a thread that may block.
 pub(crate) fn verify(password: &str, hash: &str) -> bool {
     PasswordHash::new(hash).is_ok_and(|hash| Argon2::default().verify_password(password.as_bytes(), &hash).is_ok())
 }

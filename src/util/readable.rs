@@ -11,14 +11,21 @@ pub(crate) fn size(bytes: u64) -> String {
 }
 
 pub(crate) fn rate(per_second: f64) -> String {
-    let decimals = [10.0, 1.0].into_iter().filter(|limit| per_second > 0.0 && per_second < *limit).count();
+    let decimals = if per_second > 0.0 && per_second < 1.0 {
+        2
+    } else if (1.0..10.0).contains(&per_second) {
+        1
+    } else {
+        0
+    };
     format!("{per_second:.decimals$}")
 }
 
-/// In its two largest units.
+/// Formats a duration in its two largest units.
 pub(crate) fn span(span: Span) -> String {
     let units = [(Span::DAY * 365, "y"), (Span::DAY, "d"), (Span::HOUR, "h"), (Span::MINUTE, "m"), (Span::SECOND, "s")];
-    let (sign, length) = (if span < Span::ZERO { "-" } else { "" }, span.abs().0);
+    let sign = if span < Span::ZERO { "-" } else { "" };
+    let length = span.abs().0;
     let mut fitting = units.into_iter().skip_while(|(unit, _)| length < unit.0);
     match (fitting.next(), fitting.next()) {
         (Some((large, name)), Some((small, rest))) if length % large.0 >= small.0 => {
@@ -30,13 +37,13 @@ pub(crate) fn span(span: Span) -> String {
     }
 }
 
-/// In the machine's time zone.
+/// Formats Unix milliseconds in the machine's time zone.
 pub(crate) fn time(millis: i64) -> String {
-    let local = jiff::Timestamp::from_millisecond(millis).map(|time| jiff::tz::TimeZone::system().to_datetime(time));
-    local.map_or_else(|_| millis.to_string(), |time| time.strftime("%F %T").to_string())
+    let Ok(timestamp) = jiff::Timestamp::from_millisecond(millis) else { return millis.to_string() };
+    jiff::tz::TimeZone::system().to_datetime(timestamp).strftime("%F %T").to_string()
 }
 
-/// A device's text must not drive the terminal.
+/// Replaces control characters, so that a device's text can't send escape sequences to the terminal.
 pub(crate) fn harmless(text: &str) -> String {
     text.replace(char::is_control, "\u{FFFD}")
 }

@@ -9,12 +9,12 @@ const INTERVAL: Duration = Duration::from_secs(60);
 /// Lets a few lines through at once, and one a minute after that.
 #[derive(Default)]
 pub(crate) struct Throttle {
-    /// When the lines so far will have been paid for.
-    clear_at: Option<Instant>,
+    /// When a whole burst will be allowed again. Each logged line moves this time on by one [`INTERVAL`].
+    refilled_at: Option<Instant>,
     skipped: u64,
 }
 
-/// Ends a line with the number of those that were left out before it.
+/// The number of lines skipped since the last logged line. It displays as a suffix for the next line.
 pub(crate) struct Skipped(u64);
 
 impl Throttle {
@@ -23,12 +23,12 @@ impl Throttle {
     }
 
     fn allow_at(&mut self, now: Instant) -> Option<Skipped> {
-        let clear_at = self.clear_at.map_or(now, |at| at.max(now)) + INTERVAL;
-        if clear_at > now + INTERVAL * BURST {
+        let refilled_at = self.refilled_at.map_or(now, |time| time.max(now)) + INTERVAL;
+        if refilled_at > now + INTERVAL * BURST {
             self.skipped += 1;
             return None;
         }
-        self.clear_at = Some(clear_at);
+        self.refilled_at = Some(refilled_at);
         Some(Skipped(std::mem::take(&mut self.skipped)))
     }
 }
@@ -56,7 +56,8 @@ mod tests {
 
     #[test]
     fn a_flood_gives_five_lines_and_then_one_a_minute_with_the_count() {
-        let (mut throttle, start) = (Throttle::default(), Instant::now());
+        let mut throttle = Throttle::default();
+        let start = Instant::now();
         let seconds = (0..150).map(|second| start + Duration::from_secs(second));
         let skipped: Vec<u64> = seconds.filter_map(|now| throttle.allow_at(now)).map(|skipped| skipped.0).collect();
         assert_eq!(skipped, [0, 0, 0, 0, 0, 55, 59]);

@@ -21,6 +21,34 @@ fn flush(call: &mut dyn Call, reason: &str) -> Outcome {
     call.emit_at(timing, data)
 }
 
+/// The timing of a batch after a sample is added. `batch` is the timing before that.
+fn combined_timing(batch: Option<Timing>, sample: Timing) -> Timing {
+    let Some(batch) = batch else { return sample };
+    let corrected = batch.corrected || sample.corrected;
+    // A batch with any unsynchronised time must stay marked as such.
+    if batch.unsynced_period.is_some() && sample.unsynced_period.is_none() {
+        Timing { corrected, ..batch }
+    } else {
+        Timing { corrected, ..sample }
+    }
+}
+
+impl Batch {
+    /// Why the waiting readings must be sent before a new item is added, if they must.
+    fn reason_to_flush_first(&self, gathered: &Gathered, item_bytes: usize, timing: Timing) -> Option<&'static str> {
+        let Gathered(_, bytes, batch_timing) = gathered;
+        if bytes + item_bytes > self.bytes {
+            return Some("size");
+        }
+        // When the gateway's clock is set, all unsynchronised times in a record move by one step. So a record can't
+        // span two unsynchronised periods.
+        match (batch_timing.unsynced_period, timing.unsynced_period) {
+            (Some(batch_period), Some(item_period)) if batch_period != item_period => Some("clock"),
+            _ => None,
+        }
+    }
+}
+
 impl Function for Batch {
     fn takes(&self, reading: &Reading) -> bool {
         self.fields.as_ref().is_none_or(|names| reading.has_any(names))
@@ -28,37 +56,37 @@ impl Function for Batch {
 
     fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
         let Some(item) = sample.to_item(self.fields.as_deref()) else { return Ok(()) };
-        let own_bytes = item.to_string().len() + ",".len();
-        let (empty, own) = ((0, "[".len(), None), sample.timing);
-        let (count, bytes, last) = match call.load(GATHERED)? {
-            Some(Gathered(_, bytes, _)) if bytes + own_bytes > self.bytes => flush(call, "size").map(|()| empty)?,
-            // When the gateway's clock is set, all unsynchronised times in a record move by one step.
-            Some(Gathered(.., last))
-                if last.unsynced_period.zip(own.unsynced_period).is_some_and(|(last, own)| last != own) =>
-            {
-                flush(call, "clock").map(|()| empty)?
-            }
-            Some(Gathered(count, bytes, last)) => (count, bytes, Some(last)),
-            None => empty,
+        let item_bytes = item.to_string().len() + ",".len();
+        let mut gathered = call.load::<Gathered>(GATHERED)?;
+        if let Some(waiting) = &gathered
+            && let Some(reason) = self.reason_to_flush_first(waiting, item_bytes, sample.timing)
+        {
+            flush(call, reason)?;
+            gathered = None;
+        }
+        let (mut count, mut bytes, batch_timing) = match gathered {
+            Some(Gathered(count, bytes, timing)) => (count, bytes, Some(timing)),
+            None => (0, "[".len(), None),
         };
-        if let Some(age) = self.age.filter(|_| count == 0) {
+        if count == 0
+            && let Some(age) = self.age
+        {
             call.set_timer(AGE, Wait::For(age))?;
         }
-        let corrected = own.corrected || last.is_some_and(|last| last.corrected);
-        let timing = Timing {
-            corrected,
-            ..last.filter(|last| last.unsynced_period.is_some() && own.unsynced_period.is_none()).unwrap_or(own)
-        };
         call.append(READINGS, item, None)?;
-        call.save(GATHERED, &Gathered(count + 1, bytes + own_bytes, timing))?;
-        match () {
-            () if count + 1 >= self.count => flush(call, "count"),
-            () if bytes + own_bytes >= self.bytes => flush(call, "size"),
-            () => Ok(()),
+        count += 1;
+        bytes += item_bytes;
+        call.save(GATHERED, &Gathered(count, bytes, combined_timing(batch_timing, sample.timing)))?;
+        if count >= self.count {
+            flush(call, "count")
+        } else if bytes >= self.bytes {
+            flush(call, "size")
+        } else {
+            Ok(())
         }
     }
 
-    /// Its item has the same bounds and a higher `revision`, as a window's record does.
+    /// A revision is a new item, with the same bounds and a higher `revision`, as a window's record does.
     fn on_revision(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
         self.on_reading(call, sample)
     }

@@ -15,7 +15,7 @@ use crate::settings::{ByteSize, Result, Setting, Spanned, Table, Text, at_least,
 #[cfg(test)]
 use crate::settings::reference::{Section, group, section};
 
-const LARGEST_BATCH: u64 = 1 << 20;
+const MAX_BATCH_BYTES: u64 = 1 << 20;
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -31,19 +31,23 @@ struct BatchKeys {
 }
 
 impl BatchKeys {
-    fn compile(self, beside: &Spanned<String>, setup: &mut FunctionSetup) -> Result<Batch> {
+    fn compile(self, kind: &Spanned<String>, setup: &mut FunctionSetup) -> Result<Batch> {
         if self.count.is_none() && self.size.is_none() {
-            required(&self.age, beside, "age = \"1m\", count = 100 or size = \"64KiB\"")?;
+            required(&self.age, kind, "age = \"1m\", count = 100 or size = \"64KiB\"")?;
         }
-        if let Some(count) = self.count.as_ref().filter(|count| count.get_ref().get() > limits::STATE_ENTRIES) {
+        if let Some(count) = &self.count
+            && count.get_ref().get() > limits::STATE_ENTRIES
+        {
             return error_at(count, format!("this can be {} at most", limits::STATE_ENTRIES));
         }
-        if let Some(size) = self.size.as_ref().filter(|size| size.get_ref().0.0 > LARGEST_BATCH) {
+        if let Some(size) = &self.size
+            && size.get_ref().0.0 > MAX_BATCH_BYTES
+        {
             return error_at(size, "this can be \"1MiB\" at most");
         }
         Ok(Batch {
             count: plain(&self.count).map_or(limits::STATE_ENTRIES, Into::into),
-            bytes: value(&self.size).map_or(LARGEST_BATCH, |size| size.0) as usize,
+            bytes: value(&self.size).map_or(MAX_BATCH_BYTES, |size| size.0) as usize,
             age: at_least(&self.age, Span::MILLI)?,
             fields: setup.fields(&self.fields)?,
         })

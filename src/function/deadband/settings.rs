@@ -33,10 +33,11 @@ impl DeadbandKeys {
         if let (Some(_), Some(percent)) = (&self.amount, &self.percent) {
             return error_at(percent, "give `amount` or `percent`, and not both");
         }
-        let band = not_negative(&self.amount)?.map(Band::Amount).or(not_negative(&self.percent)?.map(Band::Percent));
+        let amount = not_negative(&self.amount)?.map(Band::Amount);
+        let percent = not_negative(&self.percent)?.map(Band::Percent);
         Ok(Deadband {
             fields: setup.fields(&self.fields)?,
-            band: band.unwrap_or_default(),
+            band: amount.or(percent).unwrap_or_default(),
             every: at_least(&self.every, Span::MILLI)?,
         })
     }

@@ -1,4 +1,4 @@
-//! Values between a script and the runtime.
+//! Converts values between a script and the runtime.
 
 use rhai::{Array, Dynamic, Map};
 use serde_json::Value;
@@ -25,15 +25,16 @@ pub(super) fn to_script(value: &Value) -> Dynamic {
     }
 }
 
-/// Rhai's own conversion would turn a function into its name, and NaN into `null`, without a word.
+/// Rhai's own conversion would turn a function into its name, and NaN into `null`, without an error.
 pub(super) fn from_script(value: &Dynamic) -> Outcome<Value> {
-    nested(value, 0)
+    from_script_at_depth(value, 0)
 }
 
-fn nested(value: &Dynamic, depth: usize) -> Outcome<Value> {
-    Ok(if depth > limits::NESTING {
+fn from_script_at_depth(value: &Dynamic, depth: usize) -> Outcome<Value> {
+    if depth > limits::NESTING {
         return Err(Failure(format!("the value is nested more than {} levels deep", limits::NESTING)));
-    } else if value.is_unit() {
+    }
+    Ok(if value.is_unit() {
         Value::Null
     } else if let Ok(truth) = value.as_bool() {
         truth.into()
@@ -46,20 +47,25 @@ fn nested(value: &Dynamic, depth: usize) -> Outcome<Value> {
     } else if value.is_string() || value.is_char() {
         value.to_string().into()
     } else if let Ok(items) = value.as_array_ref() {
-        items.iter().map(|item| nested(item, depth + 1)).collect::<Outcome<_>>()?
+        items.iter().map(|item| from_script_at_depth(item, depth + 1)).collect::<Outcome<_>>()?
     } else if let Ok(fields) = value.as_map_ref() {
-        fields.iter().map(|(name, field)| Ok((name.as_str(), nested(field, depth + 1)?))).collect::<Outcome<_>>()?
+        fields
+            .iter()
+            .map(|(name, field)| Ok((name.as_str(), from_script_at_depth(field, depth + 1)?)))
+            .collect::<Outcome<_>>()?
     } else {
         return Err("only numbers, text, booleans, (), arrays and maps can be stored or sent".into());
     })
 }
 
-/// Every number in a reading is a float, so a float serves wherever an integer does.
-pub(super) fn whole(value: &Dynamic) -> Option<i64> {
-    value
-        .as_int()
-        .ok()
-        .or_else(|| value.as_float().ok().filter(|number| number.is_finite()).map(|number| number.round() as i64))
+/// An integer, or a finite float rounded to an integer. A reading's numbers may be floats, so a float must serve
+/// wherever an integer does.
+pub(super) fn integer(value: &Dynamic) -> Option<i64> {
+    if let Ok(integer) = value.as_int() {
+        return Some(integer);
+    }
+    let float = value.as_float().ok()?;
+    float.is_finite().then(|| float.round() as i64)
 }
 
 /// An id, a key or a name. 7 and 7.0 are both "7".
@@ -73,7 +79,10 @@ pub(super) fn name(value: &Dynamic) -> Outcome<String> {
 }
 
 pub(super) fn duration(value: &Dynamic) -> Outcome<Span> {
-    let span = value.as_immutable_string_ref().map_or_else(|_| whole(value).map(Span), |text| Span::parse(&text));
+    let span = match value.as_immutable_string_ref() {
+        Ok(text) => Span::parse(&text),
+        Err(_) => integer(value).map(Span),
+    };
     span.ok_or_else(|| Failure(format!("{value:?} is no duration; write \"5m\", or a number of milliseconds")))
 }
 
@@ -106,6 +115,8 @@ pub(super) fn sample(sample: &Sample) -> Map {
         let marks = [("start", window.start.0), ("end", window.end.0), ("revision", window.revision.cast_signed())];
         map.extend(marks.map(|(name, number)| (name.into(), number.into())));
     }
-    map.extend(sample.data.map(|data| ("data".into(), to_script(data))));
+    if let Some(data) = sample.data {
+        map.insert("data".into(), to_script(data));
+    }
     map
 }

@@ -1,4 +1,4 @@
-//! The `script` function: a Rhai file with handlers. It can reach nothing but its call.
+//! The `script` function: a Rhai file with handlers. A script can reach nothing but its [`Call`].
 
 mod api;
 mod convert;
@@ -24,7 +24,7 @@ struct Script {
 }
 
 thread_local! {
-    /// It is large, so all scripts share it.
+    /// Rhai's standard library is large, so all scripts share one copy.
     static STANDARD: Shared<Module> = StandardPackage::new().as_shared_module();
 }
 
@@ -44,42 +44,41 @@ fn sandbox(file: &str) -> Engine {
     engine
 }
 
-fn at(file: &str, position: Position, fault: impl std::fmt::Display) -> Failure {
+fn failure_at(file: &str, position: Position, fault: impl std::fmt::Display) -> Failure {
     match position.line() {
         Some(line) => Failure(format!("{file}:{line}: {fault}")),
         None => Failure(format!("{file}: {fault}")),
     }
 }
 
-/// The innermost error, at the innermost place that is known.
-fn explain(file: &str, mut place: Position, mut error: EvalAltResult) -> Failure {
-    loop {
-        place = Some(error.take_position()).filter(|own| !own.is_none()).unwrap_or(place);
-        return match error {
-            EvalAltResult::ErrorInFunctionCall(.., inner, _) => {
-                error = *inner;
-                continue;
-            }
-            EvalAltResult::ErrorRuntime(thrown, _) => at(file, place, thrown),
-            EvalAltResult::ErrorTooManyOperations(_) => {
-                at(file, place, format_args!("the call takes over {} operations", limits::SCRIPT_OPERATIONS))
-            }
-            EvalAltResult::ErrorFunctionNotFound(call, _) if call.contains("((), ") || call.contains(" ())") => {
-                at(file, place, format_args!("a value is missing in {call}; give it a default with `??`"))
-            }
-            other => at(file, place, other),
-        };
+/// Describes the innermost error, at the innermost known position. `position` is used if the error has none.
+fn explain(file: &str, mut position: Position, mut error: EvalAltResult) -> Failure {
+    let error_position = error.take_position();
+    if !error_position.is_none() {
+        position = error_position;
+    }
+    match error {
+        EvalAltResult::ErrorInFunctionCall(.., inner, _) => explain(file, position, *inner),
+        EvalAltResult::ErrorRuntime(thrown, _) => failure_at(file, position, thrown),
+        EvalAltResult::ErrorTooManyOperations(_) => {
+            failure_at(file, position, format_args!("the call takes over {} operations", limits::SCRIPT_OPERATIONS))
+        }
+        EvalAltResult::ErrorFunctionNotFound(call, _) if call.contains("((), ") || call.contains(" ())") => {
+            failure_at(file, position, format_args!("a value is missing in {call}; give it a default with `??`"))
+        }
+        other => failure_at(file, position, other),
     }
 }
 
 impl Script {
     pub fn compile(source: &ScriptSource) -> Outcome<Script> {
-        let (file, mut engine) = (source.file.as_str(), sandbox(&source.file));
+        let file = source.file.as_str();
+        let mut engine = sandbox(file);
         let parse = |engine: &Engine, constants: &Scope| {
             let parsed = engine.compile_with_scope(constants, source.text.trim_start_matches('\u{feff}'));
-            parsed.map_err(|error| at(file, error.position(), error.err_type()))
+            parsed.map_err(|error| failure_at(file, error.position(), error.err_type()))
         };
-        // Rhai's functions don't see the top of their file. So that is run once, and its constants are made global.
+        // Rhai's functions can't see their file's top level. So it runs once, and its constants become globals.
         let mut constants = Scope::new();
         constants.push_constant_dynamic("params", convert::to_script(&source.params));
         let top = parse(&engine, &constants)?;
@@ -88,17 +87,21 @@ impl Script {
         for (name, is_constant, value) in constants.iter() {
             if !is_constant {
                 let advice = format!("make it a `const`, or keep it in value(\"{name}\")");
-                return Err(at(file, Position::NONE, format_args!("`let {name}` would not outlast a call; {advice}")));
+                return Err(failure_at(
+                    file,
+                    Position::NONE,
+                    format_args!("`let {name}` would not outlast a call; {advice}"),
+                ));
             }
             globals.set_var(name, value);
         }
         engine.register_global_module(globals.into()).set_strict_variables(true);
         let ast = parse(&engine, &constants)?;
-        check_handlers(&ast).map_err(|fault| at(file, Position::NONE, fault))?;
+        check_handlers(&ast).map_err(|message| failure_at(file, Position::NONE, message))?;
         Ok(Script { engine, ast, source: source.clone() })
     }
 
-    fn has(&self, handler: &str) -> bool {
+    fn has_handler(&self, handler: &str) -> bool {
         self.ast.iter_functions().any(|function| function.name == handler)
     }
 
@@ -106,11 +109,14 @@ impl Script {
         let options = CallFnOptions::new().eval_ast(false);
         let run =
             || self.engine.call_fn_with_options::<Dynamic>(options, &mut Scope::new(), &self.ast, handler, arguments);
-        api::during(call, run).map(drop).map_err(|error| explain(&self.source.file, self.place_of(handler), *error))
+        match api::enter_call(call, run) {
+            Ok(_) => Ok(()),
+            Err(error) => Err(explain(&self.source.file, self.handler_position(handler), *error)),
+        }
     }
 
-    /// Rhai forgets where a limit was passed, so the handler's own line stands in.
-    fn place_of(&self, handler: &str) -> Position {
+    /// The handler's first line. Rhai gives no position when a limit is exceeded, so this is reported instead.
+    fn handler_position(&self, handler: &str) -> Position {
         let head = format!("fn {handler}");
         let line = self.source.text.lines().zip(1..=u16::MAX).find(|(line, _)| line.contains(&head));
         line.map_or(Position::NONE, |(_, number)| Position::new(number, 0))
@@ -119,15 +125,18 @@ impl Script {
 
 fn check_handlers(ast: &AST) -> Result<(), String> {
     let mut handlers = ast.iter_functions().filter(|function| function.name.starts_with("on_")).peekable();
-    let known = || format!("a script has one or more of `fn {}`", HANDLERS.join("`, `fn "));
-    handlers.peek().ok_or_else(|| format!("there is no handler; {}", known()))?;
+    let advice = || format!("a script has one or more of `fn {}`", HANDLERS.join("`, `fn "));
+    if handlers.peek().is_none() {
+        return Err(format!("there is no handler; {}", advice()));
+    }
     for function in handlers {
-        let fits = |form: &&str| {
-            let (name, rest) = form.split_once('(').unwrap_or_default();
-            name == function.name && usize::from(rest != ")") == function.params.len()
+        let fits = |signature: &&str| {
+            let (name, rest) = signature.split_once('(').unwrap_or_default();
+            let param_count = if rest == ")" { 0 } else { 1 };
+            name == function.name && param_count == function.params.len()
         };
         if !HANDLERS.iter().any(fits) {
-            return Err(format!("`fn {}({})` is no handler; {}", function.name, function.params.join(", "), known()));
+            return Err(format!("`fn {}({})` is no handler; {}", function.name, function.params.join(", "), advice()));
         }
     }
     Ok(())
@@ -135,11 +144,11 @@ fn check_handlers(ast: &AST) -> Result<(), String> {
 
 impl Function for Script {
     fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
-        if self.has("on_reading") { self.run(call, "on_reading", [convert::sample(sample)]) } else { Ok(()) }
+        if self.has_handler("on_reading") { self.run(call, "on_reading", [convert::sample(sample)]) } else { Ok(()) }
     }
 
     fn on_revision(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
-        if self.has("on_revision") { self.run(call, "on_revision", [convert::sample(sample)]) } else { Ok(()) }
+        if self.has_handler("on_revision") { self.run(call, "on_revision", [convert::sample(sample)]) } else { Ok(()) }
     }
 
     fn on_message(&self, call: &mut dyn Call, from: &Address, body: &Value) -> Outcome {
@@ -153,6 +162,6 @@ impl Function for Script {
     }
 
     fn on_expire(&self, call: &mut dyn Call, _: Expiry) -> Outcome {
-        if self.has("on_expire") { self.run(call, "on_expire", ()) } else { Ok(()) }
+        if self.has_handler("on_expire") { self.run(call, "on_expire", ()) } else { Ok(()) }
     }
 }

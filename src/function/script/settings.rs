@@ -22,8 +22,8 @@ struct ScriptKeys {
 }
 
 impl ScriptKeys {
-    fn compile(self, beside: &Spanned<String>, params: Value, context: &LoadContext) -> Result<ScriptSource> {
-        let file = required(&self.file, beside, "file = \"count.rhai\"")?;
+    fn compile(self, kind: &Spanned<String>, params: Value, context: &LoadContext) -> Result<ScriptSource> {
+        let file = required(&self.file, kind, "file = \"count.rhai\"")?;
         let source =
             ScriptSource { file: file.get_ref().display().to_string(), text: context.read_text(file)?, params };
         Script::compile(&source).or_else(|failure| error_at(file, failure.0))?;

@@ -29,13 +29,13 @@ struct SnapshotKeys {
 }
 
 impl SnapshotKeys {
-    fn compile(self, beside: &Spanned<String>, setup: &mut FunctionSetup) -> Result<Snapshot> {
-        let when = required(&self.when, beside, "when = \"current > 40\"")?;
+    fn compile(self, kind: &Spanned<String>, setup: &mut FunctionSetup) -> Result<Snapshot> {
+        let when = required(&self.when, kind, "when = \"current > 40\"")?;
         setup.named.extend(when.names());
         Ok(Snapshot {
             when: when.get_ref().clone(),
-            before: required(&self.before, beside, "before = \"30s\"")?.get_ref().0,
-            after: required(&self.after, beside, "after = \"10s\"")?.get_ref().0,
+            before: required(&self.before, kind, "before = \"30s\"")?.get_ref().0,
+            after: required(&self.after, kind, "after = \"10s\"")?.get_ref().0,
             fields: setup.fields(&self.fields)?,
         })
     }

@@ -1,4 +1,5 @@
-//! The `threshold` function: an alarm when a field stays beyond a limit, and one when it is well back.
+//! The `threshold` function: raises an alarm when a field stays beyond a limit, and clears the alarm when the field is
+//! back inside the limit by the hysteresis.
 
 pub(super) mod schema;
 mod settings;
@@ -12,6 +13,7 @@ use crate::model::time::{EventTime, Span};
 
 pub(super) use schema::Threshold;
 
+/// Emits an event about the stored alarm, if there is one.
 fn report(call: &mut dyn Call, state: &str, value: Option<f64>) -> Outcome {
     let Some(Value::Object(mut data)) = call.get(ALARM)? else { return Ok(()) };
     data.extend([("state".into(), state.into()), ("value".into(), value.into())]);
@@ -27,28 +29,38 @@ impl Threshold {
         }
     }
 
-    fn describe(&self, call: &mut dyn Call, side: Side) -> Outcome {
-        let about =
-            json!({ "field": self.field, "side": side, "limit": self.excess(side, 0.0).map(|(limit, _)| limit) });
-        call.set(ALARM, about, None)
+    /// Stores the alarm's field, side and limit, for [`report`].
+    fn save_alarm(&self, call: &mut dyn Call, side: Side) -> Outcome {
+        let limit = self.excess(side, 0.0).map(|(limit, _)| limit);
+        call.set(ALARM, json!({ "field": self.field, "side": side, "limit": limit }), None)
     }
 
+    /// Raises or clears the alarm for the newest reading, and returns the run that the reading is part of.
     fn judge(&self, call: &mut dyn Call, mut run: Option<Run>, value: f64, time: EventTime) -> Outcome<Option<Run>> {
         if let Some(Run { side, is_raised: true, .. }) = run {
-            let is_same_field = call.get(ALARM)?.is_some_and(|about| about["field"] == self.field);
-            match self.excess(side, value).filter(|_| is_same_field) {
-                Some((limit, excess)) if !reaches(-excess, self.hysteresis, limit) => return Ok(run),
-                Some(_) => self.describe(call, side).and_then(|()| report(call, "cleared", Some(value)))?,
-                None => report(call, "expired", None)?,
+            let is_same_field = call.get(ALARM)?.is_some_and(|alarm| alarm["field"] == self.field);
+            if is_same_field && let Some((limit, excess)) = self.excess(side, value) {
+                if !reaches(-excess, self.hysteresis, limit) {
+                    return Ok(run);
+                }
+                self.save_alarm(call, side)?;
+                report(call, "cleared", Some(value))?;
+            } else {
+                // The settings have changed, and don't have the alarm's field or limit.
+                report(call, "expired", None)?;
             }
             call.remove(ALARM)?;
             run = None;
         }
         let Some(side) = self.side_of(value) else { return Ok(None) };
-        let since = run.filter(|run| run.side == side).map_or(time, |run| run.since);
+        let since = match run {
+            Some(run) if run.side == side => run.since,
+            _ => time,
+        };
         let is_raised = (time - since).max(Span::ZERO) >= self.hold;
         if is_raised {
-            self.describe(call, side).and_then(|()| report(call, "raised", Some(value)))?;
+            self.save_alarm(call, side)?;
+            report(call, "raised", Some(value))?;
         }
         Ok(Some(Run { side, since, is_raised }))
     }
@@ -69,14 +81,17 @@ impl Function for Threshold {
         let position = sample.position();
         let (newest, run) = call.load::<State>(STATE)?.unwrap_or((position, None));
         if sample.is_overtaken_in_group(call)? || position.is_behind(newest) {
-            // It says nothing of the present, but may show that the run was broken.
-            let is_break =
-                |run: &Run| !run.is_raised && run.since <= position.2 && self.side_of(value) != Some(run.side);
-            let Some(run) = run.filter(is_break) else { return Ok(()) };
-            return call.save(STATE, &(newest, Some(Run { since: newest.2, ..run })));
+            // An out-of-order reading neither raises nor clears the alarm, but may show that the run was interrupted.
+            let Some(run) = run else { return Ok(()) };
+            let is_interrupted = run.since <= position.time() && self.side_of(value) != Some(run.side);
+            if is_interrupted && !run.is_raised {
+                call.save(STATE, &(newest, Some(Run { since: newest.time(), ..run })))?;
+            }
+            return Ok(());
         }
-        let run = run.filter(|run| run.is_raised || !position.is_after_a_break(newest));
-        let run = self.judge(call, run, value, position.2)?;
+        // Times of different epochs aren't comparable, so a new epoch ends a run that hasn't raised the alarm.
+        let run = run.filter(|run| run.is_raised || !position.is_new_epoch_since(newest));
+        let run = self.judge(call, run, value, position.time())?;
         call.save(STATE, &(position, run))
     }
 
@@ -84,7 +99,7 @@ impl Function for Threshold {
         self.on_reading(call, sample)
     }
 
-    /// No `cleared` can follow, and upstream must not wait for one.
+    /// Reports a raised alarm as `expired`: no `cleared` can follow, and upstream must not wait for one.
     fn on_expire(&self, call: &mut dyn Call, why: Expiry) -> Outcome {
         if why == Expiry::EndOfInput { Ok(()) } else { report(call, "expired", None) }
     }

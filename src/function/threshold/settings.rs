@@ -30,13 +30,17 @@ struct ThresholdKeys {
 }
 
 impl ThresholdKeys {
-    fn compile(self, beside: &Spanned<String>, setup: &mut FunctionSetup) -> Result<Threshold> {
-        let field = required(&self.field, beside, "field = \"temp\"")?;
+    fn compile(self, kind: &Spanned<String>, setup: &mut FunctionSetup) -> Result<Threshold> {
+        let field = required(&self.field, kind, "field = \"temp\"")?;
         setup.named.push(field.clone());
-        let limit = required(if self.below.is_some() { &self.below } else { &self.above }, beside, "above = 30")?;
-        let [above, below] = [&self.above, &self.below].map(|limit| plain(limit).map(|number| number.0));
+        let limit = if self.below.is_some() { &self.below } else { &self.above };
+        let limit = required(limit, kind, "above = 30")?;
+        let above = plain(&self.above).map(|number| number.0);
+        let below = plain(&self.below).map(|number| number.0);
         let hysteresis = not_negative(&self.hysteresis)?.unwrap_or(0.0);
-        if above.zip(below).is_some_and(|(above, below)| above - below < hysteresis) {
+        if let (Some(above), Some(below)) = (above, below)
+            && above - below < hysteresis
+        {
             return error_at(
                 limit,
                 "the alarm is for values outside the two limits, so `below` must be under `above`, by `hysteresis` at least",
