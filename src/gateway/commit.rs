@@ -2,7 +2,6 @@
 
 use super::Gateway;
 use super::durable::Durable;
-use super::outbox::sink_queue::SinkQueue;
 use crate::model::time::{Moment, Mono};
 use crate::storage::Result;
 
@@ -10,16 +9,21 @@ impl Gateway {
     /// Commits whatever has changed, without waiting.
     pub fn commit_now(&mut self) -> Result<()> {
         let now = self.host.now();
-        let outcome = self.catch_up(now).and_then(|()| self.count_lost(now)).and_then(|()| {
-            let has_changes = self.commit_due().is_some() || self.durable.as_ref().is_some_and(Durable::has_changes);
-            if has_changes { self.commit() } else { Ok(()) }
-        });
+        let outcome = self.commit_if_changed(now);
         self.survive(outcome)
+    }
+
+    fn commit_if_changed(&mut self, now: Moment) -> Result<()> {
+        self.catch_up(now)?;
+        self.count_lost(now)?;
+        let has_changes = self.commit_due().is_some() || self.durable.as_ref().is_some_and(Durable::has_changes);
+        if has_changes { self.commit() } else { Ok(()) }
     }
 
     pub(super) fn schedule_commit(&mut self, now: Mono) {
         let Some(durable) = &self.durable else { return };
-        if durable.has_event || self.is_over_limit() && self.fault.is_none() {
+        let must_enforce_limit = self.is_over_limit() && self.fault.is_none();
+        if durable.has_event || must_enforce_limit {
             self.commit_by(now);
         } else if durable.has_changes() {
             self.commit_by(now + self.plan.gateway.commit_interval);
@@ -31,7 +35,10 @@ impl Gateway {
     }
 
     pub(super) fn commit_due(&self) -> Option<Mono> {
-        self.durable.as_ref().and([self.due, self.brokers_due()].into_iter().flatten().min())
+        if !self.is_open() {
+            return None;
+        }
+        [self.due, self.brokers_due()].into_iter().flatten().min()
     }
 
     pub(super) fn commit(&mut self) -> Result<()> {
@@ -44,15 +51,18 @@ impl Gateway {
         self.record_deliveries(now)?;
         self.commit_and_ack(now)?;
         let is_drain_only = self.fault.is_some();
-        self.sink_queues
-            .iter_mut()
-            .filter(|queue| queue.replies.is_empty() || !is_drain_only)
-            .for_each(SinkQueue::note_committed);
+        for queue in &mut self.sink_queues {
+            // In drain-only mode, `record_deliveries` passes over a sink that has replies.
+            if is_drain_only && !queue.replies.is_empty() {
+                continue;
+            }
+            queue.note_committed();
+        }
         self.delivered = 0;
-        self.mind_the_limit(now)
+        self.enforce_outbox_limit(now)
     }
 
-    /// The commit itself, and the acks that it releases.
+    /// Commits, and sends the acks that the commit releases.
     pub(super) fn commit_and_ack(&mut self, now: Moment) -> Result<()> {
         let Some(durable) = &mut self.durable else { return Ok(()) };
         for id in &self.owed {
@@ -62,7 +72,9 @@ impl Gateway {
         }
         let is_more_unwanted = durable.commit(self.fault.is_none())?;
         self.committed = durable.store.commits();
-        self.sources.iter_mut().for_each(|source| source.unsaved = 0);
+        for source in &mut self.sources {
+            source.unsaved = 0;
+        }
         self.due = is_more_unwanted.then_some(now.mono);
         let done = self.host.now().mono;
         self.answer(now.mono, done);

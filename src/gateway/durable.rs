@@ -1,4 +1,4 @@
-//! All that is rebuilt from disk after a failed commit: the store, the engine on it, and the outbox.
+//! The state that is rebuilt from disk after a failed commit: the store, the engine and the outbox.
 
 use std::rc::Rc;
 
@@ -28,7 +28,7 @@ pub(super) struct Durable {
     pub has_event: bool,
     sinks_take_readings: bool,
     observer: Option<Rc<dyn Observer>>,
-    /// For each source, so that one bad device doesn't hide the troubles of others.
+    /// A log throttle for each source or function, so that one bad device doesn't hide the rejections of other sources.
     rejections: hashbrown::HashMap<String, Throttle>,
 }
 
@@ -43,7 +43,7 @@ impl Durable {
         let mut store = Store::open(disk.open()?, tuning.checkpoints.clone())?;
         let is_restored = disk.is_behind_mark(store.commits());
         let ids = identity::establish(&mut store, &host.hardware(), is_restored, host.random()?)?;
-        // Its commits would hide that the file is a backup, so the new id goes into the first of them.
+        // A migration's commits would hide that the file is a backup, so the new id must go into its first commit.
         migration::run(&mut store)?;
         let options = engine::Options {
             cache_bytes: tuning.cache_bytes,
@@ -73,7 +73,7 @@ impl Durable {
             self.engine.report_readings(self.sinks_take_readings || observer.wants_readings());
         }
         self.engine.handle(&mut self.store, now, input)?;
-        self.collect()
+        self.take_output()
     }
 
     /// See [`Engine::replan`]. Everything must be committed.
@@ -83,13 +83,14 @@ impl Durable {
         self.engine.report_readings(self.sinks_take_readings);
         self.engine.replan(plan, &mut self.store, kept)?;
         self.outbox = Outbox::load(&mut self.store, &plan.sinks, &self.engine.removed_rules())?;
-        self.collect()
+        self.take_output()
     }
 
     /// See [`Engine::work`].
     pub fn work(&mut self, now: Moment) -> Result<bool> {
-        let is_more = self.engine.work(&mut self.store, now)?;
-        self.collect().map(|()| is_more)
+        let has_more = self.engine.work(&mut self.store, now)?;
+        self.take_output()?;
+        Ok(has_more)
     }
 
     pub fn is_heavy(&self) -> bool {
@@ -100,29 +101,31 @@ impl Durable {
         self.engine.has_changes() || self.store.pending_bytes() > 0
     }
 
-    fn collect(&mut self) -> Result<()> {
+    /// Moves the engine's output into the outbox.
+    fn take_output(&mut self) -> Result<()> {
         for output in self.engine.output() {
             match output {
                 Output::ClockSet(steps) => {
                     tracing::info!("the gateway's clock is now synchronised");
-                    steps.into_iter().try_for_each(|(unsynced_period, step)| {
-                        self.outbox.correct(&mut self.store, unsynced_period, step)
-                    })?;
+                    for (unsynced_period, step) in steps {
+                        self.outbox.correct(&mut self.store, unsynced_period, step)?;
+                    }
                 }
                 Output::Record(record, mark) => {
-                    self.observer.iter().for_each(|observer| observer.record(&record, &self.origin));
+                    if let Some(observer) = &self.observer {
+                        observer.record(&record, &self.origin);
+                    }
                     if let Body::Rejected(rejection) = &record.body {
-                        log(rejection, self.rejections.entry_ref(rejection.subject()).or_default());
+                        log_rejection(rejection, self.rejections.entry_ref(rejection.subject()).or_default());
                     }
                     // An event is always kept, since a cursor may wait for it.
                     let is_event = matches!(record.body, Body::Event(_));
+                    if is_event {
+                        self.has_event = true;
+                    }
                     if is_event || self.outbox.is_wanted(record.body.kind(), record.body.address().0) {
-                        self.has_event |= is_event;
-                        self.outbox.append(
-                            &mut self.store,
-                            Publication { origin: self.origin.clone(), record: *record },
-                            mark,
-                        )?;
+                        let publication = Publication { origin: self.origin.clone(), record: *record };
+                        self.outbox.append(&mut self.store, publication, mark)?;
                     }
                 }
             }
@@ -130,7 +133,7 @@ impl Durable {
         Ok(())
     }
 
-    /// Says whether delivered records are left to delete.
+    /// Returns whether delivered records are left to delete.
     pub fn commit(&mut self, may_checkpoint: bool) -> Result<bool> {
         self.engine.flush(&mut self.store)?;
         self.outbox.flush(&mut self.store)?;
@@ -141,19 +144,20 @@ impl Durable {
     }
 }
 
-fn log(rejection: &Rejection, throttle: &mut Throttle) {
-    let (subject, Rejection { topic, key, reason, payload, .. }) = (rejection.subject(), rejection);
-    let place = || topic.as_ref().map(|topic| format!(" on {topic:?}")).unwrap_or_default();
-    let start = || payload.chars().take(80).collect::<String>();
+fn log_rejection(rejection: &Rejection, throttle: &mut Throttle) {
+    let subject = rejection.subject();
+    let Rejection { topic, key, reason, payload, .. } = rejection;
+    let on_topic = || topic.as_ref().map(|topic| format!(" on {topic:?}")).unwrap_or_default();
+    let excerpt = || payload.chars().take(80).collect::<String>();
     // A reason may quote a device's text.
     let reason = || reason.replace(char::is_control, " ");
     match key {
         Some(key) => throttled!(throttle, warn, "function `{subject}` failed for {key:?}: {}", reason()),
-        None => throttled!(throttle, warn, "source `{subject}` rejected {:?}{}: {}", start(), place(), reason()),
+        None => throttled!(throttle, warn, "source `{subject}` rejected {:?}{}: {}", excerpt(), on_topic(), reason()),
     }
 }
 
-/// A broker keeps a filter until it is told otherwise, and may have been out of reach when the filter was removed.
+/// A broker keeps a filter until it is unsubscribed, and may have been out of reach when the filter was removed.
 /// So every filter that a source ever had is remembered.
 fn old_filters(plan: &Plan, rows: &mut dyn Rows) -> Result<Vec<Vec<String>>> {
     let of_source = |source: &crate::plan::SourcePlan| {

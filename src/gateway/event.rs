@@ -1,4 +1,4 @@
-//! What sources and sinks tell the gateway, and what it has them do.
+//! The events that sources and sinks send to the gateway, and the actions that the gateway asks of them.
 
 use std::sync::Arc;
 
@@ -11,18 +11,18 @@ use crate::model::value::Value;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ConnectionId(pub u64);
 
-/// Who is at the other end of a link.
+/// The broker or device at the other end of a connection.
 #[derive(Clone, Debug)]
 pub struct Peer {
-    /// A place in the plan's list of sources.
+    /// An index into the plan's sources.
     pub source: usize,
     /// A device's client id. Absent for a broker.
     pub client: Option<String>,
-    /// It has thrown its earlier session away.
+    /// The peer has discarded its earlier session.
     pub starts_clean: bool,
-    /// Its session outlives this connection.
+    /// The peer's session outlives this connection.
     pub is_persistent: bool,
-    /// The most messages that it can have unacknowledged, if the protocol says.
+    /// The most messages that the peer can have unacknowledged, if the protocol says.
     pub window: Option<usize>,
 }
 
@@ -36,9 +36,9 @@ pub enum Delivery {
 /// Why a message is rejected unread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Defect {
-    /// Its `payload` is empty.
+    /// The message is too large, and its `payload` is left empty.
     Oversized,
-    /// Its sender may not publish on that topic.
+    /// The sender may not publish on the message's topic.
     Forbidden,
 }
 
@@ -62,30 +62,30 @@ pub enum Packet {
 pub enum Event {
     Opened(ConnectionId, Peer),
     Packets(ConnectionId, Vec<Packet>),
-    /// `orderly` if the peer said goodbye.
+    /// A connection has ended. The end is `orderly` if the peer announced it.
     Closed {
         connection: ConnectionId,
         orderly: bool,
     },
-    /// One read. `peer` is empty unless the source has several streams.
+    /// The bytes of one read. `peer` is empty unless the source has several streams.
     Bytes {
         source: usize,
         peer: String,
         bytes: Vec<u8>,
     },
-    /// One of those several has ended.
+    /// One of a source's several streams has ended.
     HangUp {
         source: usize,
         peer: String,
     },
-    /// What a source has asked a device for.
+    /// The values that a source has polled from a device.
     Polled {
         source: usize,
         topic: String,
-        /// By name. A value is absent if the device says that it has none.
+        /// The values by name. A value is absent if the device says that it has none.
         values: Vec<(String, Option<Value>)>,
     },
-    /// Something that a source knows to be no reading.
+    /// Input that the source itself has rejected.
     Refused {
         source: usize,
         topic: Option<String>,
@@ -98,7 +98,7 @@ pub enum Event {
     },
     /// The data of a `health` record.
     Health(serde_json::Value),
-    /// `sink` is a place in the plan's list of sinks.
+    /// `sink` is an index into the plan's sinks.
     Sink {
         sink: usize,
         report: Report,
@@ -106,7 +106,7 @@ pub enum Event {
 }
 
 impl Event {
-    /// The place of the source that it is from, if it says.
+    /// The index of the event's source, if the event carries one.
     pub fn source_mut(&mut self) -> Option<&mut usize> {
         match self {
             Event::Opened(_, Peer { source, .. })
@@ -123,23 +123,24 @@ impl Event {
 #[derive(Debug)]
 pub enum Report {
     Connected(bool),
-    /// Upstream refuses the first record. The sink asks for a later one, ahead of its turn, to see if it refuses all.
+    /// Upstream refuses the first record. The sink asks for a later record, out of turn, to see if upstream refuses
+    /// all.
     WantsProbe,
-    /// Upstream has every record that the sink was handed, up to this one.
+    /// Upstream has every record that the sink was handed, up to and including this sequence number.
     Delivered(u64),
-    /// The same, and this is for the function that takes the replies.
+    /// Like `Delivered`, with upstream's reply for the function that takes the sink's replies.
     Replied {
         sequence: u64,
         body: serde_json::Value,
     },
-    /// Upstream has those before this one, and will never take this one.
+    /// Upstream has the records before `sequence`, and will never take that record.
     Refused {
         sequence: u64,
         reason: String,
     },
 }
 
-/// An answer that is due only once something is stored.
+/// A reply to a sender. It is sent only once what it confirms is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
     Accepted {
@@ -156,7 +157,7 @@ pub enum Reply {
 #[derive(Clone, Debug)]
 pub struct OutboundRecord {
     pub sequence: u64,
-    /// An event or a witness, which is sent before its turn. It comes again in order, and is not reported now.
+    /// The record is an event or a probe, sent before its turn. It comes again in order, and is reported only then.
     pub ahead: bool,
     pub publication: Arc<Publication>,
     /// The record as JSON, which most sinks send and by which all limits on size are stated.
@@ -183,7 +184,7 @@ pub enum Action {
     Reply(ConnectionId, Vec<Reply>),
     /// Drop the connection, so that the peer sends again what was not acknowledged.
     Close(ConnectionId),
-    /// The sink keeps these, across connections, until it has reported on them.
+    /// The sink keeps these records, across connections, until it has reported on them.
     Hand {
         sink: usize,
         records: Vec<OutboundRecord>,

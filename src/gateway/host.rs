@@ -1,4 +1,4 @@
-//! What the gateway is given by whoever runs it.
+//! What the gateway needs from the program that runs it.
 
 use super::Hardware;
 use crate::engine::Input;
@@ -10,23 +10,23 @@ use crate::storage::redb::CheckpointLimits;
 /// The machine that the gateway runs on.
 pub trait Host {
     fn now(&mut self) -> Moment;
-    /// It changes with every reboot.
+    /// An id that changes with every reboot.
     fn boot(&self) -> String;
     fn hardware(&self) -> Hardware;
     fn random(&mut self) -> std::io::Result<u64>;
 }
 
-/// Sees what the engine is given and what it makes, before either is committed.
+/// Sees the engine's inputs and records, before they are committed.
 pub trait Observer {
     fn input(&self, now: Moment, input: &Input);
     fn record(&self, record: &Record, origin: &Origin);
-    /// The places of sources in later inputs are those of this plan.
+    /// Source indices in later inputs refer to this plan.
     fn replan(&self, plan: &Plan);
-    /// Whether it wants a `reading` record of each reading.
+    /// Whether the observer wants a `reading` record of each reading.
     fn wants_readings(&self) -> bool;
 }
 
-/// Sizes that change no result.
+/// Sizes that affect performance, but not results.
 #[derive(Clone, Debug)]
 pub struct Tuning {
     pub cache_bytes: usize,

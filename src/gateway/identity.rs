@@ -5,31 +5,38 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::schema::{Identity, Ids};
 use crate::storage::{Key, Result, Rows, Space};
 
-/// What tells one machine from another. Any of it may be missing.
+/// The facts that tell one machine from another. Any of them may be missing.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Hardware {
     pub board_serial: Option<String>,
     pub machine_id: Option<String>,
-    /// The permanent addresses of its network adapters.
+    /// The permanent addresses of the network adapters.
     pub adapters: Vec<String>,
 }
 
 impl Hardware {
     /// Only a contradiction counts: adapters come and go.
     fn is_other_than(&self, stored: &Hardware) -> bool {
-        let differs = |a: &Option<String>, b: &Option<String>| a.as_ref().zip(b.as_ref()).map(|(a, b)| a != b);
-        let no_adapter_in_common = !self.adapters.is_empty()
-            && !stored.adapters.is_empty()
-            && self.adapters.iter().all(|adapter| !stored.adapters.contains(adapter));
-        differs(&self.board_serial, &stored.board_serial)
-            .unwrap_or_else(|| no_adapter_in_common || differs(&self.machine_id, &stored.machine_id) == Some(true))
+        if let (Some(serial), Some(stored_serial)) = (&self.board_serial, &stored.board_serial) {
+            return serial != stored_serial;
+        }
+        if let (Some(id), Some(stored_id)) = (&self.machine_id, &stored.machine_id)
+            && id != stored_id
+        {
+            return true;
+        }
+        if self.adapters.is_empty() || stored.adapters.is_empty() {
+            return false;
+        }
+        self.adapters.iter().all(|adapter| !stored.adapters.contains(adapter))
     }
 }
 
 /// Returns the stored ids, or stores `fresh` if there are none or the state has been copied to another machine. A state
-/// that `is_restored` numbers its records as it has done before, so they need another id, but its sessions still hold.
+/// that `is_restored` repeats earlier sequence numbers, so its records need a new id, but its sessions keep theirs.
 pub(super) fn establish(rows: &mut dyn Rows, hardware: &Hardware, is_restored: bool, fresh: u64) -> Result<Ids> {
-    let (key, new) = (Key::new(Space::Identity), Ids { sessions: fresh, records: fresh });
+    let key = Key::new(Space::Identity);
+    let new = Ids { sessions: fresh, records: fresh };
     let ids = match rows.load(&key)? {
         Some(Identity(_, stored)) if hardware.is_other_than(&stored) => {
             tracing::info!(
@@ -49,7 +56,7 @@ pub(super) fn establish(rows: &mut dyn Rows, hardware: &Hardware, is_restored: b
     Ok(ids)
 }
 
-/// Letters and digits, 23 in all, which is what every broker must take.
+/// A client id of 23 letters and digits, the longest that every broker must accept.
 pub(super) fn client_id(store: u64, role: &str, name: &str) -> String {
     format!("tidegate{:015x}", xxh3_64_with_seed(format!("{role}/{name}").as_bytes(), store) >> 4)
 }

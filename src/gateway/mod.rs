@@ -41,12 +41,12 @@ pub use reload::KeptTasks;
 
 /// The unacknowledged messages that a broker is invited to send: over a default interval's worth at 1,000 a second.
 pub const BROKER_WINDOW: u16 = 8192;
-/// The same for a device.
+/// The unacknowledged messages that a device is invited to send.
 pub const DEVICE_WINDOW: u16 = 1024;
-/// How often what is lost during a pause is counted.
+/// How often the inputs that are lost during a pause are counted.
 const COUNT_LOST: Span = Span::seconds(10);
 
-/// Its methods fail only on what waiting can't cure: a damaged or newer file, or one that it may not open.
+/// The gateway's methods fail only on errors that waiting can't cure: a damaged or newer file, or a lack of permission.
 pub struct Gateway {
     plan: Plan,
     disk: Box<dyn Disk>,
@@ -54,38 +54,39 @@ pub struct Gateway {
     tuning: Tuning,
     observer: Option<Rc<dyn Observer>>,
     durable: Option<Durable>,
-    /// Known once the store has been open.
+    /// The seed of MQTT client ids. It is known once the store has been opened.
     sessions_id: u64,
     fault: Option<StorageFault>,
     /// The store has been opened and committed to.
     has_run: bool,
     /// The number of the last commit that is known to be durable.
     committed: u64,
-    /// When the next commit is due, apart from what brokers are owed.
+    /// When the next commit is due, not counting the deadlines of brokers' acks.
     due: Option<Mono>,
     actions: Vec<Action>,
 
     sources: Vec<SourceState>,
     connections: HashMap<ConnectionId, Connection>,
     by_name: HashMap<Vec<u8>, ConnectionId>,
-    /// Links that were dropped and have yet to close, with their sources.
+    /// Connections that were dropped and have yet to close, with their sources.
     dropped: HashMap<ConnectionId, usize>,
-    /// The links that wait for a commit.
+    /// The connections whose replies wait for a commit.
     owed: Vec<ConnectionId>,
-    /// Links whose remembered packets are to be forgotten, and when.
+    /// Connections whose remembered packets are to be forgotten, and when.
     ambiguous: VecDeque<(Mono, ConnectionId)>,
     deferred_bytes: usize,
     must_resume: bool,
     counts_lost_at: Mono,
     /// The last session that the collector looked at.
-    collected: Key,
+    collector_cursor: Key,
 
     sink_queues: Vec<SinkQueue>,
-    /// Records that sinks have settled since the last commit.
+    /// The number of records that sinks have delivered or refused since the last commit.
     delivered: usize,
+    /// The outbox is at its limit, so intake is paused.
     is_full: bool,
 
-    has_advised: bool,
+    has_warned_of_small_window: bool,
     failures: Throttle,
     pauses: Throttle,
     drops: Throttle,
@@ -114,10 +115,10 @@ impl Gateway {
             deferred_bytes: 0,
             must_resume: false,
             counts_lost_at: Mono::MIN,
-            collected: Key::default(),
+            collector_cursor: Key::default(),
             delivered: 0,
             is_full: false,
-            has_advised: false,
+            has_warned_of_small_window: false,
             failures: Throttle::default(),
             pauses: Throttle::default(),
             drops: Throttle::default(),
@@ -142,7 +143,7 @@ impl Gateway {
         self.durable.as_ref().ok_or_else(closed)
     }
 
-    /// For looking at.
+    /// The engine and its rows, for inspection.
     pub fn engine(&self) -> Result<(&Engine, &dyn Rows)> {
         self.opened().map(|durable| (&durable.engine, &durable.store as _))
     }
@@ -172,14 +173,11 @@ impl Gateway {
         configured.map_or_else(|| identity::client_id(self.sessions_id, role, name), String::from)
     }
 
-    /// The topic filters that a source no longer has, and must unsubscribe from.
+    /// The topic filters that were removed from a source, which must unsubscribe from them.
     pub fn old_filters(&self, source: &str) -> Vec<String> {
-        let filters = self
-            .durable
-            .as_ref()
-            .zip(self.plan.source_index(source))
-            .and_then(|(durable, index)| durable.old_filters.get(index));
-        filters.cloned().unwrap_or_default()
+        let Some(durable) = &self.durable else { return Vec::new() };
+        let Some(index) = self.plan.source_index(source) else { return Vec::new() };
+        durable.old_filters.get(index).cloned().unwrap_or_default()
     }
 
     /// Whether timers are overdue. [`handle`](Self::handle) would run them all before it returned.
@@ -188,7 +186,10 @@ impl Gateway {
     }
 
     fn next_timer(&self) -> Option<Mono> {
-        self.durable.as_ref().filter(|_| self.fault.is_none())?.engine.next_call()
+        if self.fault.is_some() {
+            return None;
+        }
+        self.durable.as_ref()?.engine.next_call()
     }
 
     pub fn counters(&self) -> Option<Counters> {
@@ -228,7 +229,9 @@ impl Gateway {
             Event::HangUp { source, peer } => self.end_stream(source, &peer, now),
             Event::Polled { source, topic, values } => self.take_polled(source, &topic, &values, now),
             Event::Refused { source, .. } if self.fault.is_some() => {
-                self.sources.get_mut(source).into_iter().for_each(|state| state.lost += 1);
+                if let Some(state) = self.sources.get_mut(source) {
+                    state.lost += 1;
+                }
                 Ok(())
             }
             Event::Refused { source, topic, payload, reason } => self.tell(
@@ -236,7 +239,9 @@ impl Gateway {
                 Input::Refused { source, topic: topic.as_deref(), payload: &payload, reason: &reason, count: 1 },
             ),
             Event::SourceState { source, up } => {
-                self.sources.get_mut(source).into_iter().for_each(|state| state.up = up);
+                if let Some(state) = self.sources.get_mut(source) {
+                    state.up = up;
+                }
                 let ended = self.end_stream(source, "", now);
                 self.survive(ended)?;
                 self.tell(now, if up { Input::SourceUp { source } } else { Input::SourceDown { source } })
@@ -256,45 +261,46 @@ impl Gateway {
         let outcome = self.recover().and_then(|()| self.advance());
         self.survive(outcome)?;
         let now = self.host.now().mono;
+        let has_work = self.must_resume || self.sink_queues.iter().any(|queue| queue.has_more_to_skip);
         let deadlines = [
             self.commit_due(),
             self.next_timer(),
             self.fault.as_ref().map(|fault| fault.retry_at),
             self.ambiguous.front().map(|(due, _)| *due),
-            (self.must_resume || self.sink_queues.iter().any(|queue| queue.has_more_to_skip)).then_some(now),
+            has_work.then_some(now),
         ];
         let waits = self.sink_queues.iter().filter_map(|queue| queue.wait_ends(now));
-        // Even with nothing due, the clock is looked at now and then, to see it step.
-        Ok(deadlines
-            .into_iter()
-            .flatten()
-            .chain(waits)
-            .fold(Span::SECOND, |soonest, due| soonest.min(due - now))
-            .max(Span::ZERO))
+        // Even with nothing due, the clock is read every second, to notice if it steps.
+        let mut sleep = Span::SECOND;
+        for due in deadlines.into_iter().flatten().chain(waits) {
+            sleep = sleep.min(due - now);
+        }
+        Ok(sleep.max(Span::ZERO))
     }
 
     pub fn is_paused(&self) -> bool {
         self.fault.is_some() || self.is_full
     }
 
-    /// Gives the engine an input, unless disk trouble has stopped it.
+    /// Gives the engine an input, unless a storage fault has stopped the engine.
     fn tell(&mut self, now: Moment, input: Input) -> Result<()> {
-        self.durable.as_mut().filter(|_| self.fault.is_none()).map_or(Ok(()), |durable| durable.input(now, input))
+        let Some(durable) = self.durable.as_mut().filter(|_| self.fault.is_none()) else { return Ok(()) };
+        durable.input(now, input)
     }
 
-    /// Runs some of the timers that are due, and says whether more are.
+    /// Runs some of the timers that are due, and returns whether more are due.
     fn work(&mut self, now: Moment) -> Result<bool> {
         let Some(durable) = self.durable.as_mut().filter(|_| self.fault.is_none()) else { return Ok(false) };
-        let is_more = durable.work(now)?;
+        let has_more = durable.work(now)?;
         if durable.is_heavy() {
             self.commit_and_ack(now)?;
-            // What the sinks have reported is still to be stored.
+            // That commit left out the sinks' reports.
             self.commit_by(now.mono);
         }
-        if !is_more {
+        if !has_more {
             self.introduce_sources(now)?;
         }
-        Ok(is_more)
+        Ok(has_more)
     }
 
     fn catch_up(&mut self, now: Moment) -> Result<()> {

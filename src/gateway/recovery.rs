@@ -1,7 +1,7 @@
-//! Disk trouble. Nothing is acknowledged that isn't stored, and the gateway resumes by itself when it can.
+//! Storage faults. Nothing is acknowledged that isn't stored, and the gateway resumes by itself when it can.
 //!
 //! After any failed read or write, all that was built on the store is thrown away and loaded again. If the disk is
-//! full, the reserve is given up first. The store then opens *cramped*: it takes no readings, but sinks drain it.
+//! full, the reserve is given up first. The store then opens *drain-only*: it takes no readings, but sinks drain it.
 
 use std::io::{self, ErrorKind};
 
@@ -9,34 +9,34 @@ use serde_json::json;
 
 use super::Gateway;
 use super::durable::Durable;
-use super::ingress::streams::StreamState;
 use crate::engine::Input;
 use crate::model::time::{Moment, Mono, Span};
 use crate::storage::{Result, StateError};
 use crate::util::throttle::throttled;
 
 const RETRY: std::ops::Range<Span> = Span(250)..Span::seconds(30);
-/// Looking for room on a full disk costs one system call.
+/// How often a full disk is checked for room. A check costs one system call.
 const LOOK_FOR_ROOM: Span = Span::SECOND;
 
 pub(super) struct StorageFault {
     pub retry_at: Mono,
-    wait: Span,
+    /// The backoff before the next retry.
+    backoff: Span,
     is_disk_full: bool,
-    /// Absent at an ordinary start.
+    /// The first error's text. Absent at an ordinary start.
     pub cause: Option<String>,
-    /// The commit that failed, and what it held of each source that no one would send again.
+    /// The number of the failed commit, and for each source how many of its inputs no sender would repeat.
     in_doubt: Option<(u64, Vec<u64>)>,
     /// The head of the outbox when the file was last compacted, unless an operator has changed the outbox since.
     pub compacted: Option<u64>,
 }
 
 impl StorageFault {
-    /// The store has yet to be opened.
+    /// The state at a start, when the store has yet to be opened.
     pub fn starting() -> StorageFault {
         StorageFault {
             retry_at: Mono::MIN,
-            wait: RETRY.start,
+            backoff: RETRY.start,
             is_disk_full: false,
             cause: None,
             in_doubt: None,
@@ -50,9 +50,10 @@ fn is_disk_full(error: &io::Error) -> bool {
 }
 
 impl Gateway {
-    /// Deals with the outcome of a step. An error that waiting can't cure is passed on.
+    /// Turns a step's I/O error into a storage fault, to be retried. An error that waiting can't cure is passed on.
     pub(super) fn survive(&mut self, outcome: Result<()>) -> Result<()> {
         let error = match outcome {
+            // A lack of permission at the first start is a mistake in the setup.
             Err(StateError::Io(error)) if self.has_run || error.kind() != ErrorKind::PermissionDenied => error,
             other => return other,
         };
@@ -60,18 +61,24 @@ impl Gateway {
         let unsaved = self.sources.iter_mut().map(|source| std::mem::take(&mut source.unsaved)).collect();
         fault.in_doubt.get_or_insert((self.committed + 1, unsaved));
         fault.is_disk_full = is_disk_full(&error);
-        fault.retry_at = self.host.now().mono + fault.wait;
-        fault.wait = (fault.wait * 2).min(if fault.is_disk_full { Span::seconds(5) } else { RETRY.end });
+        fault.retry_at = self.host.now().mono + fault.backoff;
+        let max_backoff = if fault.is_disk_full { Span::seconds(5) } else { RETRY.end };
+        fault.backoff = (fault.backoff * 2).min(max_backoff);
         if fault.is_disk_full {
             self.disk.release_reserve();
         }
-        self.complain(&mut fault, &error);
+        self.report_fault(&mut fault, &error);
         self.fault = Some(fault);
 
         self.durable = None;
-        self.sources.iter_mut().flat_map(|source| source.streams.values_mut()).for_each(StreamState::tear);
-        self.connections.values_mut().for_each(|connection| connection.session = None);
-        (self.due, self.is_full) = (None, false);
+        for stream in self.sources.iter_mut().flat_map(|source| source.streams.values_mut()) {
+            stream.tear();
+        }
+        for connection in self.connections.values_mut() {
+            connection.session = None;
+        }
+        self.due = None;
+        self.is_full = false;
         for id in std::mem::take(&mut self.owed) {
             let now = self.host.now();
             self.drop_connection(id, now)?;
@@ -79,7 +86,7 @@ impl Gateway {
         Ok(())
     }
 
-    fn complain(&mut self, fault: &mut StorageFault, error: &io::Error) {
+    fn report_fault(&mut self, fault: &mut StorageFault, error: &io::Error) {
         let (what, until) = match is_disk_full(error) {
             true => ("the disk is full", "there is room"),
             false => ("the state can't be stored", "the disk works again"),
@@ -92,7 +99,7 @@ impl Gateway {
         fault.cause.get_or_insert_with(|| error.to_string());
     }
 
-    /// Tries to get back to work, if it is time to.
+    /// Tries to end a storage fault, if a retry is due.
     pub(super) fn recover(&mut self) -> Result<()> {
         let now = self.host.now();
         let Some(fault) = self.fault.as_mut().filter(|fault| fault.retry_at <= now.mono) else { return Ok(()) };
@@ -104,18 +111,24 @@ impl Gateway {
                 durable.outbox.report_leftovers(&durable.store)?;
             }
             // A commit that reported failure may be on the disk all the same.
-            if let Some((_, unsaved)) = fault.in_doubt.take().filter(|(commit, _)| durable.store.commits() < *commit) {
-                self.sources.iter_mut().zip(unsaved).for_each(|(source, unsaved)| source.lost += unsaved);
+            if let Some((failed_commit, unsaved)) = fault.in_doubt.take()
+                && durable.store.commits() < failed_commit
+            {
+                for (source, unsaved) in self.sources.iter_mut().zip(unsaved) {
+                    source.lost += unsaved;
+                }
             }
             self.durable = Some(durable);
-            // What was read may only have been in the kernel's cache. No record leaves before this has synced it.
+            // The loaded state may only be in the kernel's cache. No record leaves before this commit has synced the
+            // state.
             self.commit()?;
-            if !std::mem::replace(&mut self.has_run, true) {
+            if !self.has_run {
+                self.has_run = true;
                 self.disk.mark(self.committed);
             }
-            // The sinks get their turn first: the room that there is may be too little for more than that.
+            // The sinks go first, since there may be room for nothing more than draining.
             if let Some(fault) = self.fault.as_mut().filter(|fault| fault.is_disk_full) {
-                fault.retry_at = self.host.now().mono + fault.wait;
+                fault.retry_at = self.host.now().mono + fault.backoff;
                 return Ok(());
             }
         }
@@ -129,7 +142,7 @@ impl Gateway {
     fn stay_drain_only(&mut self, error: &io::Error) -> Result<()> {
         let Some(mut fault) = self.fault.take() else { return Ok(()) };
         if fault.cause.is_none() {
-            self.complain(&mut fault, error);
+            self.report_fault(&mut fault, error);
         }
         fault.retry_at = self.host.now().mono + LOOK_FOR_ROOM;
         self.fault = Some(fault);
@@ -137,18 +150,25 @@ impl Gateway {
     }
 
     /// The gateway's own data may be what fills the disk. So whenever the sinks have taken everything, a few more
-    /// windows may close, and when none is due the file shrinks.
+    /// windows may close, and when no window is due the file shrinks.
     fn make_room(&mut self) -> Result<()> {
-        let (Some(durable), Some(fault), now) = (&mut self.durable, &mut self.fault, self.host.now()) else {
-            return Ok(());
-        };
+        let now = self.host.now();
+        let (Some(durable), Some(fault)) = (&mut self.durable, &mut self.fault) else { return Ok(()) };
         let is_drained = durable.outbox.backlog() == 0 && self.due.is_none();
-        if !is_drained || durable.work(now)? {
+        if !is_drained {
+            fault.retry_at = now.mono + RETRY.start;
+            return Ok(());
+        }
+        let has_more_timers = durable.work(now)?;
+        if has_more_timers {
             fault.retry_at = now.mono + RETRY.start;
         }
-        if is_drained && durable.has_changes() {
-            self.commit()?;
-        } else if is_drained && fault.compacted.replace(durable.outbox.state.head) != Some(durable.outbox.state.head) {
+        if durable.has_changes() {
+            return self.commit();
+        }
+        let head = durable.outbox.state.head;
+        if fault.compacted != Some(head) {
+            fault.compacted = Some(head);
             durable.store.shrink()?;
             self.committed = durable.store.commits();
         }
@@ -156,11 +176,12 @@ impl Gateway {
     }
 
     fn resume(&mut self) -> Result<()> {
-        let (fault, now) = (self.fault.take(), self.host.now());
+        let fault = self.fault.take();
+        let now = self.host.now();
         let cause = fault.as_ref().and_then(|fault| fault.cause.clone());
         let outcome = self.rejoin(cause.as_deref(), now);
         if outcome.is_err() {
-            // The next attempt keeps the longer wait.
+            // The next attempt keeps the longer backoff.
             self.fault = fault;
         } else if cause.is_some() {
             throttled!(self.failures, info, "the state can be stored again, and intake resumes");
@@ -168,7 +189,7 @@ impl Gateway {
         outcome
     }
 
-    /// Tells the engine what happened while it could not be told.
+    /// Tells the engine what happened during the fault.
     fn rejoin(&mut self, cause: Option<&str>, now: Moment) -> Result<()> {
         let Some(durable) = &mut self.durable else { return Ok(()) };
         durable.input(now, Input::Start { boot: &self.host.boot(), paused: false })?;

@@ -1,4 +1,5 @@
-//! Changes the plan of a running gateway. State is reconciled as at a start, but what is unchanged stays connected.
+//! Changes the plan of a running gateway. State is reconciled as at a start, but unchanged sources and sinks stay
+//! connected.
 
 use super::ingress::intake::SourceState;
 use super::outbox::sink_queue::SinkQueue;
@@ -8,7 +9,7 @@ use crate::model::time::Moment;
 use crate::plan::Plan;
 use crate::storage::Result;
 
-/// For each source and sink of a new plan, its place in the old one, if its task can go on.
+/// For each source and sink of a new plan, its index in the old plan, if its task can keep running.
 #[derive(Clone, Default)]
 pub struct KeptTasks {
     pub sources: Vec<Option<usize>>,
@@ -25,12 +26,12 @@ impl KeptTasks {
 }
 
 impl Gateway {
-    /// Absent if the disk is in trouble, and then the old plan goes on. Earlier actions must have been taken.
+    /// Returns `None` during a storage fault, and then the old plan stays. Earlier actions must have been taken.
     pub fn reload(&mut self, plan: Plan) -> Result<Option<KeptTasks>> {
-        let (kept, now) = (KeptTasks::between(&self.plan, &plan), self.host.now());
+        let kept = KeptTasks::between(&self.plan, &plan);
+        let now = self.host.now();
         if self.fault.is_none() {
-            let outcome =
-                self.catch_up(now).and_then(|()| self.count_lost(now)).and_then(|()| self.commit_with_deliveries(now));
+            let outcome = self.commit_before_reload(now);
             self.survive(outcome)?;
         }
         if self.fault.is_some() {
@@ -38,34 +39,66 @@ impl Gateway {
         }
         let ended = self.end_sources(&kept, now);
         self.survive(ended)?;
-        let moved = |old: usize| kept.sources.iter().position(|place| *place == Some(old));
-        self.connections
-            .retain(|_, connection| moved(connection.peer.source).map(|new| connection.peer.source = new).is_some());
-        self.connections
-            .values_mut()
-            .for_each(|connection| connection.pacer.set_interval(plan.gateway.commit_interval));
-        self.dropped.retain(|_, source| moved(*source).map(|new| *source = new).is_some());
-        let sources = kept.sources.iter().map(|place| place.map(|at| std::mem::take(&mut self.sources[at])));
-        self.sources =
-            sources.map(|kept| kept.unwrap_or(SourceState { is_new: true, ..SourceState::default() })).collect();
-        let sink_queues = kept.sinks.iter().map(|place| place.map(|at| std::mem::take(&mut self.sink_queues[at])));
-        self.sink_queues =
-            sink_queues.zip(&plan.sinks).map(|(queue, sink)| queue.unwrap_or_else(|| SinkQueue::new(sink))).collect();
+        self.renumber_sources(&kept);
+        self.renumber_sinks(&kept, &plan);
+        for connection in self.connections.values_mut() {
+            connection.pacer.set_interval(plan.gateway.commit_interval);
+        }
         self.plan = plan;
-        self.observer.iter().for_each(|observer| observer.replan(&self.plan));
+        if let Some(observer) = &self.observer {
+            observer.replan(&self.plan);
+        }
         let adopted = self.adopt_plan(&kept, now);
-        self.survive(adopted).map(|()| Some(kept))
+        self.survive(adopted)?;
+        Ok(Some(kept))
+    }
+
+    fn commit_before_reload(&mut self, now: Moment) -> Result<()> {
+        self.catch_up(now)?;
+        self.count_lost(now)?;
+        self.commit_with_deliveries(now)
+    }
+
+    /// Gives the kept sources their indices in the new plan, and forgets the other sources.
+    fn renumber_sources(&mut self, kept: &KeptTasks) {
+        // Returns whether the source is kept.
+        let renumber = |source: &mut usize| {
+            let Some(new_index) = kept.sources.iter().position(|old| *old == Some(*source)) else { return false };
+            *source = new_index;
+            true
+        };
+        self.connections.retain(|_, connection| renumber(&mut connection.peer.source));
+        self.dropped.retain(|_, source| renumber(source));
+        let sources = kept.sources.iter().map(|old_index| match old_index {
+            Some(index) => std::mem::take(&mut self.sources[*index]),
+            None => SourceState { is_new: true, ..SourceState::default() },
+        });
+        self.sources = sources.collect();
+    }
+
+    fn renumber_sinks(&mut self, kept: &KeptTasks, plan: &Plan) {
+        let queues = kept.sinks.iter().zip(&plan.sinks).map(|(old_index, sink)| match old_index {
+            Some(index) => std::mem::take(&mut self.sink_queues[*index]),
+            None => SinkQueue::new(sink),
+        });
+        self.sink_queues = queues.collect();
     }
 
     fn end_sources(&mut self, kept: &KeptTasks, now: Moment) -> Result<()> {
         let is_ended = |source: &usize| !kept.sources.contains(&Some(*source));
         let connections = self.connections.iter().filter(|(_, connection)| is_ended(&connection.peer.source));
-        // Every link is closed, even if the disk fails on the way.
-        let closed = Vec::<ConnectionId>::from_iter(connections.map(|(id, _)| *id))
-            .into_iter()
-            .map(|id| self.drop_connection(id, now));
-        Vec::from_iter(closed).into_iter().collect::<Result<()>>()?;
-        (0..self.sources.len()).filter(is_ended).try_for_each(|source| self.tell(now, Input::SourceDown { source }))
+        let ids: Vec<ConnectionId> = connections.map(|(id, _)| *id).collect();
+        // Every connection is closed, even if the disk fails on the way. The first error is returned.
+        let mut outcome = Ok(());
+        for id in ids {
+            let closed = self.drop_connection(id, now);
+            outcome = outcome.and(closed);
+        }
+        outcome?;
+        for source in (0..self.sources.len()).filter(is_ended) {
+            self.tell(now, Input::SourceDown { source })?;
+        }
+        Ok(())
     }
 
     fn adopt_plan(&mut self, kept: &KeptTasks, now: Moment) -> Result<()> {
@@ -79,7 +112,7 @@ impl Gateway {
         Ok(())
     }
 
-    /// Once the engine has caught up, it learns that the sources which a reload has brought are not up yet.
+    /// Tells the engine, once it has caught up, which of the sources that a reload added are not up yet.
     pub(super) fn introduce_sources(&mut self, now: Moment) -> Result<()> {
         for source in 0..self.sources.len() {
             if std::mem::take(&mut self.sources[source].is_new) && !self.sources[source].up {

@@ -13,7 +13,7 @@ pub fn encode<T: Stored>(value: &T) -> Result<Vec<u8>> {
     pack(value)
 }
 
-/// Every page has had its checksum verified, so bytes that don't decode are as the program wrote them.
+/// Every page's checksum has been verified, so bytes that don't decode show a bug, not corruption.
 pub fn decode<T: Stored>(bytes: &[u8]) -> Result<T> {
     serde_cbor::from_slice(bytes)
         .map_err(|error| StateError::Bug(format!("a row can't be decoded as {}: {error}", std::any::type_name::<T>())))
@@ -52,7 +52,7 @@ pub mod range {
     }
 }
 
-/// The same for a list of them.
+/// Like [`range`], for a list of ranges.
 pub mod ranges {
     use std::ops::Range;
 

@@ -1,17 +1,17 @@
 //! Why state could not be read or written.
 
-/// After any of these, whatever was built on the state must be thrown away and loaded again.
+/// After any of these errors, whatever was built on the state must be thrown away and loaded again.
 #[derive(Debug, thiserror::Error)]
 pub enum StateError {
     #[error(transparent)]
     Io(#[from] std::io::Error),
-    /// The bytes on the medium are not those that were written. Only this error means that state is lost.
+    /// The bytes on the medium differ from the bytes that were written. Only this error means that state is lost.
     #[error("{0}")]
     Corrupt(String),
     /// The file is sound, and was not written for this program.
     #[error(transparent)]
     Incompatible(#[from] Incompatibility),
-    /// The file has passed its checks, and the program has met something that it should never have made.
+    /// The file has passed its checks, but the program has met data that it should never have produced.
     #[error("{0}")]
     Bug(String),
     #[error("the file was removed while it was in use")]

@@ -1,8 +1,8 @@
-//! Holds stored types to their golden bytes.
+//! Checks stored types against their golden bytes.
 //!
-//! Each schema has a `golden.rs` that makes a value of every type and variant, with another value in each field, and a
-//! `golden.txt` with their bytes. `ADD_GOLDEN=1 cargo test --lib golden` adds the lines of new names, and never changes a
-//! line.
+//! Each schema has a `golden.rs` that makes a value of every type and variant, with a distinct value in each field, and
+//! a `golden.txt` with their bytes. `ADD_GOLDEN=1 cargo test --lib golden` adds the lines of new names, and never
+//! changes a line.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -19,7 +19,7 @@ pub(crate) struct Golden {
 }
 
 impl Golden {
-    /// `folder` is below `src/`.
+    /// `folder` is relative to `src/`.
     pub fn of(folder: &str) -> Golden {
         Golden { folder: Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(folder), made: Vec::new() }
     }
@@ -28,7 +28,7 @@ impl Golden {
         self.made.push((name.into(), bytes.iter().map(|byte| format!("{byte:02x}")).collect()));
     }
 
-    /// For a name that is stored, such as a timer's.
+    /// Checks a name that is stored, such as a timer's.
     pub fn text(&mut self, name: &str, text: impl std::fmt::Debug) {
         self.made.push((name.into(), format!("{text:?}")));
     }
@@ -40,7 +40,7 @@ impl Golden {
         self.bytes(name, &bytes);
     }
 
-    /// For what is stored as a JSON value.
+    /// Checks a type that is stored as a JSON value.
     pub fn json<T: Serialize + DeserializeOwned>(&mut self, name: &str, value: T) {
         let json = serde_json::to_value(&value).unwrap();
         assert_eq!(

@@ -7,10 +7,10 @@ use tinyvec::TinyVec;
 
 use super::{Result, Space, StateError};
 
-/// Ends a text. UTF-8 never holds this byte, so no name can pass for the start of another.
+/// The byte that ends a text. UTF-8 never holds this byte, so one name's key is never a prefix of another's.
 const TEXT_END: u8 = 0xFF;
 
-/// Every reading builds several, so a short one takes no allocation and its parts are written in place.
+/// A row's key. Every reading builds several keys, so a short key needs no allocation and is built in place.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(TinyVec<[u8; 60]>);
 
@@ -53,10 +53,12 @@ impl Key {
         self.clone().byte(0)
     }
 
-    /// The lowest key above all that start with this one.
+    /// The lowest key above every key that starts with this key.
     pub fn end(&self) -> Key {
-        let last = self.iter().rposition(|&byte| byte < u8::MAX);
-        last.map_or_else(Key::default, |at| Key::from(&self[..at]).byte(self[at] + 1))
+        match self.iter().rposition(|&byte| byte < u8::MAX) {
+            Some(index) => Key::from(&self[..index]).byte(self[index] + 1),
+            None => Key::default(),
+        }
     }
 
     /// Reads the parts that follow `prefix`.

@@ -18,7 +18,7 @@ impl MemoryRows {
     }
 }
 
-/// The entries in a range, from one of its ends. Only that end is searched for, since most walks are short.
+/// The entries in a range, from one of its ends. Only that end is looked up, since most walks are short.
 pub(crate) fn walk<'a, V>(
     map: &'a BTreeMap<Box<[u8]>, V>,
     range: Range<&'a [u8]>,

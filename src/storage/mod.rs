@@ -34,13 +34,13 @@ impl End {
         if self == End::First { items.next() } else { items.next_back() }
     }
 
-    /// The key that is nearer to this end is the lesser.
+    /// Orders keys so that the key nearer to this end comes first.
     pub(crate) fn order(self, a: &[u8], b: &[u8]) -> Ordering {
         if self == End::First { a.cmp(b) } else { b.cmp(a) }
     }
 }
 
-/// Is shown a row's key and value, and says whether it wants the next.
+/// A callback that gets a row's key and value, and returns whether to go on.
 pub type Visitor<'a> = &'a mut dyn FnMut(&[u8], &[u8]) -> Result<bool>;
 
 /// Rows in the order of their keys. Reads see all earlier writes.
@@ -48,12 +48,12 @@ pub trait Rows {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>>;
     fn put(&mut self, key: &[u8], value: Vec<u8>);
     fn delete(&mut self, key: &[u8]) -> Result<()>;
-    /// Shows the rows in a range, from one of its ends. Like `get`, it knows nothing of changes that are in a cache.
+    /// Visits the rows in a range, from one of its ends. Like `get`, a scan doesn't see changes that are in a cache.
     fn scan(&self, range: Range<&[u8]>, from: End, visit: Visitor) -> Result<()>;
 }
 
 impl dyn Rows + '_ {
-    /// For rows that are too seldom read to deserve a place in the cache.
+    /// Reads and decodes a row that is read too seldom to be worth caching.
     pub fn load<T: Stored>(&self, key: &Key) -> Result<Option<T>> {
         self.get(key)?.map(|bytes| codec::decode(&bytes)).transpose()
     }
@@ -82,7 +82,7 @@ impl dyn Rows + '_ {
         self.nearest(range, End::Last)
     }
 
-    /// Shows the number, key and value of each row whose key is `prefix` and a number in the range.
+    /// Calls `visit` with the number, key and value of each row whose key is `prefix` and a number in the range.
     fn scan_numbered(
         &self,
         prefix: &Key,
@@ -90,9 +90,12 @@ impl dyn Rows + '_ {
         from: End,
         mut visit: impl FnMut(i64, &[u8], &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let (start, end) = (prefix.clone().number(range.start), prefix.clone().number(range.end));
+        let start = prefix.clone().number(range.start);
+        let end = prefix.clone().number(range.end);
         self.scan(&start..&end, from, &mut |key, value| {
-            visit(Key::from(key).after(prefix).number()?, key, value).map(|()| true)
+            let number = Key::from(key).after(prefix).number()?;
+            visit(number, key, value)?;
+            Ok(true)
         })
     }
 

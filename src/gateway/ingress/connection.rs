@@ -1,4 +1,4 @@
-//! The connections that bring readings: what each is owed, and what it may not be told yet.
+//! An MQTT connection that brings readings, with the replies that wait for a commit.
 
 use std::collections::VecDeque;
 
@@ -15,14 +15,14 @@ pub(in crate::gateway) struct Connection {
     pub peer: Peer,
     pub name: Key,
     terms: Terms,
-    /// Loaded when it is first needed, and again after a failed commit.
+    /// The session is loaded when it is first needed, and again after a failed commit.
     pub session: Option<Session>,
-    /// What the next commit releases.
+    /// The replies that the next commit releases.
     pub replies: Vec<Reply>,
     pub pacer: AckPacer,
-    /// What came while intake was paused.
+    /// The packets that arrived while intake was paused.
     pub deferred: VecDeque<Packet>,
-    /// Some of that had no room, so the peer must be made to send it again.
+    /// A packet was neither deferred nor admitted, so the connection must be dropped to make the peer send it again.
     pub overflowed: bool,
 }
 
@@ -50,12 +50,14 @@ impl Connection {
         Ok(self.session.insert(session))
     }
 
-    /// The session is on disk as this connection began it, so a reload must not start it clean again.
+    /// Once a loaded session is committed, loading it again must not repeat the clean start.
     pub fn note_committed(&mut self) {
-        self.terms.starts_clean &= self.session.is_none();
+        if self.session.is_some() {
+            self.terms.starts_clean = false;
+        }
     }
 
-    /// Queues the packet's answer, and returns the message in it if that is new.
+    /// Queues the packet's reply, and returns the packet's message unless that is a redelivery.
     pub fn admit(&mut self, packet: Packet, rows: &mut dyn Rows, now: Moment) -> Result<Option<Publish>> {
         let publish = match packet {
             Packet::Publish(publish) => publish,
@@ -70,7 +72,8 @@ impl Connection {
         let (is_new, reply) = match publish.delivery {
             Delivery::AtMostOnce => return Ok(Some(publish)),
             Delivery::AtLeastOnce { id, duplicate } => {
-                (!self.session(rows, now)?.is_redelivery(&publish, id, duplicate, now.wall), ack(id))
+                let is_redelivery = self.session(rows, now)?.is_redelivery(&publish, id, duplicate, now.wall);
+                (!is_redelivery, ack(id))
             }
             Delivery::ExactlyOnce { id } => (self.session(rows, now)?.receive(id), Reply::Received(id)),
         };
@@ -79,10 +82,11 @@ impl Connection {
         Ok(is_new.then_some(publish))
     }
 
-    /// Keeps a packet until intake resumes, in bytes of its own so that it pins no larger buffer.
+    /// Keeps a packet until intake resumes. Its bytes are copied, so that they don't pin a larger buffer.
     pub fn defer(&mut self, mut packet: Packet) {
         if let Packet::Publish(Publish { topic, payload, .. }) = &mut packet {
-            (*topic, *payload) = (Bytes::copy_from_slice(topic), Bytes::copy_from_slice(payload));
+            *topic = Bytes::copy_from_slice(topic);
+            *payload = Bytes::copy_from_slice(payload);
         }
         self.deferred.push_back(packet);
     }
@@ -90,6 +94,9 @@ impl Connection {
 
 /// The memory that a deferred packet takes.
 pub(in crate::gateway) fn weight(packet: &Packet) -> usize {
-    size_of::<Packet>()
-        + if let Packet::Publish(publish) = packet { 32 + publish.topic.len() + publish.payload.len() } else { 0 }
+    let heap_bytes = match packet {
+        Packet::Publish(publish) => 32 + publish.topic.len() + publish.payload.len(),
+        Packet::Release(_) => 0,
+    };
+    size_of::<Packet>() + heap_bytes
 }

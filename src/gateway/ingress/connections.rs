@@ -5,29 +5,29 @@ use super::session;
 use crate::gateway::event::{Action, ConnectionId, Peer, Reply};
 use crate::gateway::{BROKER_WINDOW, Gateway};
 use crate::model::time::{Moment, Mono};
-use crate::storage::Result;
+use crate::storage::{Key, Result};
 
 impl Gateway {
     pub(in crate::gateway) fn open_connection(&mut self, id: ConnectionId, peer: Peer, now: Moment) -> Result<()> {
         let Some(source) = self.plan.sources.get(peer.source) else { return Ok(()) };
         let connection = Connection::new(peer, source, self.plan.gateway.commit_interval);
-        let (name, is_device) = (connection.name.clone(), connection.peer.client.is_some());
-        self.sources[connection.peer.source].broker = (!is_device).then_some(id);
-        let earlier = self.by_name.insert(name.to_vec(), id);
+        let is_device = connection.peer.client.is_some();
+        self.sources[connection.peer.source].broker = if is_device { None } else { Some(id) };
+        let earlier = self.by_name.insert(connection.name.to_vec(), id);
         self.connections.insert(id, connection);
         if let Some(earlier) = earlier {
             self.drop_connection(earlier, now)?;
         }
         let Some(connection) = self.connections.get_mut(&id) else { return Ok(()) };
-        let answer = |session_present| Action::Reply(id, vec![Reply::Accepted { session_present }]);
+        let accept = |session_present| Action::Reply(id, vec![Reply::Accepted { session_present }]);
         if !is_device && !connection.peer.starts_clean {
-            self.actions.push(answer(true));
+            self.actions.push(accept(true));
             return Ok(());
         }
-        // No session may begin that is not on the disk. A device that is later told its session is gone throws away what
-        // it has not had acknowledged, and a broker's new packets would be taken for those of its old session.
+        // A persistent session begins only once it is on disk. A device that is later told its session is gone discards
+        // its unacknowledged messages, and a broker's new packets would be taken for packets of its old session.
         let Some(durable) = &mut self.durable else {
-            self.actions.push(if connection.peer.is_persistent { Action::Close(id) } else { answer(false) });
+            self.actions.push(if connection.peer.is_persistent { Action::Close(id) } else { accept(false) });
             return Ok(());
         };
         let session_present = connection.session(&mut durable.store, now)?.was_present;
@@ -36,21 +36,24 @@ impl Gateway {
             self.owed.push(id);
             self.commit_by(now.mono);
         } else {
-            self.actions.push(answer(session_present));
+            self.actions.push(accept(session_present));
         }
         let Some(durable) = &mut self.durable else { return Ok(()) };
-        // Two for each new one, so that the collector outruns client ids that are never used again.
-        (0..2).try_for_each(|_| {
-            session::collect_one(&mut durable.store, &mut self.collected, now.wall, |name| {
-                self.by_name.contains_key(&**name)
-            })
-        })
+        // Two sessions are checked for each new connection, so that the collector outruns client ids that are used
+        // once.
+        for _ in 0..2 {
+            let is_connected = |name: &Key| self.by_name.contains_key(&**name);
+            session::collect_one(&mut durable.store, &mut self.collector_cursor, now.wall, is_connected)?;
+        }
+        Ok(())
     }
 
     /// Ends a connection from this side.
     pub(in crate::gateway) fn drop_connection(&mut self, id: ConnectionId, now: Moment) -> Result<()> {
         self.actions.push(Action::Close(id));
-        self.dropped.extend(self.connections.get(&id).map(|connection| (id, connection.peer.source)));
+        if let Some(connection) = self.connections.get(&id) {
+            self.dropped.insert(id, connection.peer.source);
+        }
         self.close_connection(id, false, now)
     }
 
@@ -60,29 +63,31 @@ impl Gateway {
             self.by_name.remove(&*connection.name);
         }
         self.deferred_bytes -= connection.deferred.iter().map(connection::weight).sum::<usize>();
-        match (connection.session, &mut self.durable) {
-            (Some(session), Some(durable)) => {
-                session.close(&mut durable.store, orderly && connection.replies.is_empty(), now.wall)
-            }
-            _ => Ok(()),
+        if let Some(session) = connection.session
+            && let Some(durable) = &mut self.durable
+        {
+            session.close(&mut durable.store, orderly && connection.replies.is_empty(), now.wall)?;
         }
+        Ok(())
     }
 
-    /// When a broker's acks are due. Unlike a device's, that moves later with every message.
+    /// The earliest time at which a broker's acks are due. Unlike a device's deadline, it can move later with each
+    /// message.
     pub(in crate::gateway) fn brokers_due(&self) -> Option<Mono> {
         let brokers = self.sources.iter().filter_map(|source| self.connections.get(&source.broker?));
         brokers.filter(|connection| !connection.replies.is_empty()).map(|connection| connection.pacer.deadline()).min()
     }
 
-    /// Sends the answers that a commit has released.
+    /// Sends the replies that a commit has released.
     pub(in crate::gateway) fn answer(&mut self, began: Mono, now: Mono) {
         for id in self.owed.drain(..) {
             let Some(connection) = self.connections.get_mut(&id) else { continue };
-            if let (Some(window), None) = (connection.pacer.full_window(), &connection.peer.client)
-                && window < BROKER_WINDOW.into()
-                && window >= 10
-                && !std::mem::replace(&mut self.has_advised, true)
+            if connection.peer.client.is_none()
+                && !self.has_warned_of_small_window
+                && let Some(window) = connection.pacer.full_window()
+                && (10..usize::from(BROKER_WINDOW)).contains(&window)
             {
+                self.has_warned_of_small_window = true;
                 tracing::warn!(
                     "source `{}`: the broker sends only {window} messages at a time, so keeping up takes more commits and wears \
                      the disk. A broker with MQTT 5, or a higher `max_inflight_messages` in Mosquitto, would cut that",
@@ -102,9 +107,12 @@ impl Gateway {
     /// Forgets the packets of senders that reuse their ids, once their connections have outlived the acks.
     pub(in crate::gateway) fn settle_ambiguous(&mut self, now: Moment) -> Result<()> {
         while let Some((_, id)) = self.ambiguous.pop_front_if(|(due, _)| *due <= now.mono) {
-            let connection = self.connections.get_mut(&id).filter(|connection| connection.replies.is_empty());
-            if let (Some(session), Some(durable)) =
-                (connection.and_then(|connection| connection.session.as_mut()), &mut self.durable)
+            let Some(connection) = self.connections.get_mut(&id) else { continue };
+            if !connection.replies.is_empty() {
+                continue;
+            }
+            if let Some(session) = &mut connection.session
+                && let Some(durable) = &mut self.durable
             {
                 session.assume_acknowledged();
                 session.flush(&mut durable.store, now.wall)?;

@@ -1,4 +1,4 @@
-//! Takes what sources bring to the engine, or holds it off while intake is paused.
+//! Passes the sources' input to the engine, or defers it while intake is paused.
 
 use super::connection;
 use crate::decode::{TopicMessage, too_large};
@@ -10,21 +10,21 @@ use crate::model::time::{Moment, Mono};
 use crate::model::value::Value;
 use crate::storage::Result;
 
-/// Memory for packets that wait out a pause, for all links together.
+/// The memory for packets that are deferred during a pause, for all connections together.
 const DEFERRED_BYTES: usize = 2 << 20;
 
-/// What the gateway knows of a source without the engine, which it may have to rebuild.
+/// The state of a source that outlives the engine, which is rebuilt after a storage fault.
 #[derive(Clone, Default)]
 pub(in crate::gateway) struct SourceState {
     pub up: bool,
-    /// A reload has brought it, and the engine has yet to be told.
+    /// A reload has added the source, and the engine has yet to be told.
     pub is_new: bool,
     pub broker: Option<ConnectionId>,
-    /// Messages and lines since the last commit that no one would send again.
+    /// The number of inputs since the last commit that no sender would repeat.
     pub unsaved: u64,
-    /// Those that could not be kept, and have yet to be counted as rejected.
+    /// The number of such inputs that could not be kept, and have yet to be counted as rejected.
     pub lost: u64,
-    /// By peer.
+    /// The source's byte streams, by peer.
     pub streams: hashbrown::HashMap<String, super::streams::StreamState>,
 }
 
@@ -32,30 +32,36 @@ impl Gateway {
     pub(in crate::gateway) fn take_packet(&mut self, id: ConnectionId, packet: Packet, now: Moment) -> Result<()> {
         let is_paused = self.is_paused();
         if let Packet::Publish(publish @ Publish { delivery: Delivery::AtMostOnce, .. }) = &packet {
-            // No one will send it again, so it counts even from a link that has been dropped.
-            let source = self
-                .connections
-                .get(&id)
-                .map(|connection| connection.peer.source)
-                .or_else(|| self.dropped.get(&id).copied());
-            return match source {
-                Some(source) if self.admit_unrepeatable(source) => self.take_message(source, publish, now),
-                _ => Ok(()),
+            // A QoS 0 message is never resent, so it counts even from a connection that has been dropped.
+            let source = match self.connections.get(&id) {
+                Some(connection) => Some(connection.peer.source),
+                None => self.dropped.get(&id).copied(),
             };
+            if let Some(source) = source
+                && self.admit_unrepeatable(source)
+            {
+                self.take_message(source, publish, now)?;
+            }
+            return Ok(());
         }
         let Some(connection) = self.connections.get_mut(&id) else { return Ok(()) };
-        if !is_paused && connection.deferred.is_empty() && !connection.overflowed {
-            self.admit(id, packet, now)?;
-        } else if connection.overflowed || self.deferred_bytes + connection::weight(&packet) > DEFERRED_BYTES {
+        if connection.overflowed {
+            return Ok(());
+        }
+        if !is_paused && connection.deferred.is_empty() {
+            return self.admit(id, packet, now);
+        }
+        let weight = connection::weight(&packet);
+        if self.deferred_bytes + weight > DEFERRED_BYTES {
             connection.overflowed = true;
         } else {
-            self.deferred_bytes += connection::weight(&packet);
+            self.deferred_bytes += weight;
             connection.defer(packet);
         }
         Ok(())
     }
 
-    /// Counts an input that no one will send again. Says whether it can be taken now.
+    /// Counts an input that no sender will repeat. Returns whether the engine can take the input.
     fn admit_unrepeatable(&mut self, source: usize) -> bool {
         let is_paused = self.is_paused();
         let Some(state) = self.sources.get_mut(source) else { return false };
@@ -93,24 +99,32 @@ impl Gateway {
         let (Some(connection), Some(durable)) = (self.connections.get_mut(&id), &mut self.durable) else {
             return Ok(());
         };
-        let (source, was_owed) = (connection.peer.source, !connection.replies.is_empty());
-        // Until its answer is queued, a failure must still close the link.
+        let source = connection.peer.source;
+        let was_owed = !connection.replies.is_empty();
+        // If admission fails, no reply is queued, so `overflowed` is what gets the connection dropped.
         let admitted =
             connection.admit(packet, &mut durable.store, now).inspect_err(|_| connection.overflowed = true)?;
         if !was_owed && !connection.replies.is_empty() {
             self.owed.push(id);
         }
-        let deadline =
-            connection.peer.client.is_some().then(|| connection.pacer.deadline()).filter(|due| *due < Mono::MAX);
-        self.due = [self.due, deadline].into_iter().flatten().min();
+        // A broker's deadline can move later, so `brokers_due` works it out afresh.
+        if connection.peer.client.is_some() {
+            let deadline = connection.pacer.deadline();
+            if deadline < Mono::MAX {
+                self.due = Some(self.due.map_or(deadline, |due| due.min(deadline)));
+            }
+        }
         // A sender that ignores its window must not outrun what its session remembers.
         let is_overdue = connection.replies.len() >= usize::from(BROKER_WINDOW);
-        admitted.map_or(Ok(()), |publish| self.take_message(source, &publish, now))?;
+        if let Some(publish) = admitted {
+            self.take_message(source, &publish, now)?;
+        }
         if is_overdue { self.commit() } else { Ok(()) }
     }
 
     fn take_message(&mut self, source: usize, publish: &Publish, now: Moment) -> Result<()> {
-        let (Some(durable), Publish { payload, retained, .. }) = (&mut self.durable, publish) else { return Ok(()) };
+        let Some(durable) = &mut self.durable else { return Ok(()) };
+        let Publish { payload, retained, .. } = publish;
         match str::from_utf8(&publish.topic) {
             Ok(topic) if publish.defect.is_none() => {
                 let message = TopicMessage { topic, payload, retained: *retained };
@@ -129,7 +143,7 @@ impl Gateway {
         self.commit_if_heavy()
     }
 
-    /// Takes in what waited out a pause.
+    /// Admits the packets that were deferred during a pause, and drops the connections that overflowed.
     pub(in crate::gateway) fn resume_connections(&mut self, now: Moment) -> Result<()> {
         let mut waiting: Vec<ConnectionId> = self
             .connections
@@ -154,7 +168,7 @@ impl Gateway {
         Ok(())
     }
 
-    /// Counts as rejected what could be neither kept nor held off.
+    /// Counts as rejected the inputs that could be neither stored nor deferred.
     pub(in crate::gateway) fn count_lost(&mut self, now: Moment) -> Result<()> {
         let Some(durable) = self.durable.as_mut().filter(|_| self.fault.is_none()) else { return Ok(()) };
         for (source, state) in self.sources.iter_mut().enumerate().filter(|(_, state)| state.lost > 0) {

@@ -11,14 +11,15 @@ use crate::gateway::schema::{self, PacketBatch, Seen, SessionHeader};
 use crate::model::time::{Span, Wall};
 use crate::storage::{Key, Result, Rows, Space};
 
-/// Twice the largest window that is offered, and well under the 65,535 ids.
+/// How many packets are remembered: twice the largest window that is offered, and well under the 65,535 ids.
 const REMEMBERED: usize = 2 * BROKER_WINDOW as usize;
-/// A sender that is still sending new packets this long after an ack has got it.
+/// A sender that is still sending new packets this long after an ack has received the ack.
 const SURELY_ACKNOWLEDGED: Span = Span(2 * Span::MINUTE.0);
-/// The same for a sender that soon reuses its ids, where remembering for long would drop new readings.
+/// The shorter time for a sender that soon reuses its ids, where remembering for long would drop new readings.
 pub(in crate::gateway) const PROBABLY_ACKNOWLEDGED: Span = Span::seconds(2);
-/// A sender whose ids have risen so many times in a row is taken to use all of them.
+/// A sender whose ids have risen this many times in a row is taken to use the whole range of ids.
 const SHORT_CYCLE: usize = 1024;
+/// A session is deleted once its sender has been away for this long.
 const ABANDONED: Span = Span(30 * Span::DAY.0);
 
 fn id_of(seen: &Seen) -> u16 {
@@ -41,13 +42,14 @@ pub(in crate::gateway) struct Session {
     is_stamped: bool,
     pub was_present: bool,
     batches: VecDeque<Batch>,
-    /// So many of the oldest batches are only kept until their rows are deleted.
+    /// The number of oldest batches that are forgotten, and kept only until their rows are deleted.
     retired: usize,
-    fresh: Vec<Seen>,
-    /// How many batches are from earlier connections, until the first new packet of this one.
+    /// The packets since the last flush.
+    unflushed: Vec<Seen>,
+    /// The number of batches from earlier connections. Absent after this connection's first new packet.
     inherited: Option<usize>,
-    /// New packets since the ids last failed to rise by one.
-    in_a_row: usize,
+    /// The number of new packets since the ids last failed to rise by one.
+    consecutive_ids: usize,
 }
 
 pub(in crate::gateway) fn name(source: &str, client: Option<&str>) -> Key {
@@ -64,7 +66,10 @@ fn batches_key(name: &Key) -> Key {
 
 fn delete_batches(rows: &mut dyn Rows, name: &Key) -> Result<()> {
     let keys = rows.keys_under(&batches_key(name)).collect::<Result<Vec<_>>>()?;
-    keys.iter().try_for_each(|key| rows.delete(key))
+    for key in &keys {
+        rows.delete(key)?;
+    }
+    Ok(())
 }
 
 pub(in crate::gateway) fn delete(rows: &mut dyn Rows, name: &Key) -> Result<()> {
@@ -72,19 +77,19 @@ pub(in crate::gateway) fn delete(rows: &mut dyn Rows, name: &Key) -> Result<()> 
     rows.delete(&header_key(name))
 }
 
-/// Looks at the session after `cursor`, and deletes it if its sender is long gone.
+/// Moves `cursor` to the next session, and deletes that session if it is abandoned.
 pub(in crate::gateway) fn collect_one(
     rows: &mut dyn Rows,
     cursor: &mut Key,
     now: Wall,
     is_connected: impl Fn(&Key) -> bool,
 ) -> Result<()> {
-    let all = Key::new(Space::Session);
-    let Some(key) = rows.first_from(&all, &header_key(cursor).successor())? else {
+    let prefix = Key::new(Space::Session);
+    let Some(key) = rows.first_from(&prefix, &header_key(cursor).successor())? else {
         *cursor = Key::default();
         return Ok(());
     };
-    *cursor = key.after(&all).rest();
+    *cursor = key.after(&prefix).rest();
     let is_abandoned = rows.load::<SessionHeader>(&key)?.is_some_and(|header| now - header.connected > ABANDONED);
     if is_abandoned && !is_connected(cursor) { delete(rows, cursor) } else { Ok(()) }
 }
@@ -99,13 +104,14 @@ pub(in crate::gateway) struct Terms {
 impl Session {
     pub fn load(rows: &mut dyn Rows, name: Key, terms: Terms, now: Wall) -> Result<Session> {
         let Terms { starts_clean, is_persistent, is_stamped } = terms;
-        // Many clients resend after a clean start all the same. Only a stamp tells that from a new reading.
+        // Many clients resend even after a clean start. Only a timestamp tells a resent reading from a new reading.
         if starts_clean && !is_stamped {
             delete(rows, &name)?;
         }
         let stored =
             rows.load::<SessionHeader>(&header_key(&name))?.filter(|header| header.is_persistent && !starts_clean);
-        let (prefix, mut batches) = (batches_key(&name), VecDeque::new());
+        let prefix = batches_key(&name);
+        let mut batches = VecDeque::new();
         for key in rows.keys_under(&prefix) {
             let key = key?;
             let PacketBatch(committed, bytes) = rows.load(&key)?.unwrap_or_default();
@@ -121,9 +127,9 @@ impl Session {
             is_header_changed: true,
             is_stored: is_persistent || is_stamped,
             inherited: Some(batches.len()),
-            in_a_row: 0,
+            consecutive_ids: 0,
             retired: 0,
-            fresh: Vec::new(),
+            unflushed: Vec::new(),
             name,
             is_stamped,
             batches,
@@ -131,34 +137,56 @@ impl Session {
     }
 
     fn packets(&self) -> impl DoubleEndedIterator<Item = &Seen> {
-        self.batches.iter().skip(self.retired).flat_map(|batch| &batch.packets).chain(&self.fresh)
+        self.batches.iter().skip(self.retired).flat_map(|batch| &batch.packets).chain(&self.unflushed)
     }
 
-    /// Remembers a QoS 1 packet, and says whether it is one that was taken before.
+    /// Remembers a QoS 1 packet, and returns whether it was taken before.
     pub fn is_redelivery(&mut self, publish: &Publish, id: u16, duplicate: bool, now: Wall) -> bool {
         let seen = schema::seen(id, &publish.topic, &publish.payload);
         let is_known = duplicate && self.packets().rev().any(|packet| *packet == seen);
         if !duplicate {
             self.note_new(seen, now);
         }
-        self.fresh.push(seen);
+        self.unflushed.push(seen);
         is_known
     }
 
-    /// A sender resends all that it still has before anything new, so a new packet says what can be forgotten.
+    /// A sender resends its unacknowledged packets before anything new, so a new packet shows what can be forgotten.
     fn note_new(&mut self, seen: Seen, now: Wall) {
         let id = id_of(&seen);
-        let follows = self.packets().next_back().is_some_and(|last| id_of(last).checked_add(1).unwrap_or(1) == id);
-        let may_reuse = !follows && !self.is_stamped;
-        self.in_a_row = if may_reuse { 0 } else { self.in_a_row.saturating_add(1) };
-        let reuses_ids = self.in_a_row < SHORT_CYCLE
-            && (self.header.reuses_ids
-                || !self.is_stamped && self.packets().rev().take(SHORT_CYCLE).any(|packet| *packet == seen));
-        self.is_header_changed |= std::mem::replace(&mut self.header.reuses_ids, reuses_ids) != reuses_ids;
-        if let Some(inherited) = self.inherited.take().filter(|_| may_reuse) {
+        let is_next_id = self.packets().next_back().is_some_and(|last| id_of(last).checked_add(1).unwrap_or(1) == id);
+        let may_have_restarted_ids = !is_next_id && !self.is_stamped;
+        if may_have_restarted_ids {
+            self.consecutive_ids = 0;
+        } else {
+            self.consecutive_ids = self.consecutive_ids.saturating_add(1);
+        }
+        let reuses_ids = self.reuses_ids(seen);
+        if reuses_ids != self.header.reuses_ids {
+            self.header.reuses_ids = reuses_ids;
+            self.is_header_changed = true;
+        }
+        // With restarted ids, a new reading could match a packet of an earlier connection.
+        let inherited = self.inherited.take();
+        if may_have_restarted_ids && let Some(inherited) = inherited {
             self.retired = self.retired.max(inherited);
         }
-        self.retire_before(now - if self.header.reuses_ids { PROBABLY_ACKNOWLEDGED } else { SURELY_ACKNOWLEDGED });
+        let retention = if reuses_ids { PROBABLY_ACKNOWLEDGED } else { SURELY_ACKNOWLEDGED };
+        self.retire_before(now - retention);
+    }
+
+    /// Whether the sender counts as reusing its ids, given its newest packet.
+    fn reuses_ids(&self, newest: Seen) -> bool {
+        if self.consecutive_ids >= SHORT_CYCLE {
+            return false;
+        }
+        if self.header.reuses_ids {
+            return true;
+        }
+        if self.is_stamped {
+            return false;
+        }
+        self.packets().rev().take(SHORT_CYCLE).any(|packet| *packet == newest)
     }
 
     fn retire_before(&mut self, time: Wall) {
@@ -167,20 +195,20 @@ impl Session {
         }
     }
 
-    /// Whether the sender's next reading could be taken for a redelivery of one that is remembered.
+    /// Whether the sender's next reading could be taken for a redelivery of a remembered packet.
     pub fn is_ambiguous(&self) -> bool {
         self.header.reuses_ids && self.retired < self.batches.len()
     }
 
-    /// The connection has stayed up since the last acks were sent.
+    /// Forgets every batch, because the connection has stayed up since the last acks were sent.
     pub fn assume_acknowledged(&mut self) {
         self.retired = self.batches.len();
     }
 
-    /// Remembers a QoS 2 packet, and says whether it is new.
+    /// Remembers a QoS 2 packet, and returns whether it is new.
     pub fn receive(&mut self, id: u16) -> bool {
-        let Err(at) = self.header.unreleased.binary_search(&id) else { return false };
-        self.header.unreleased.insert(at, id);
+        let Err(index) = self.header.unreleased.binary_search(&id) else { return false };
+        self.header.unreleased.insert(index, id);
         self.is_header_changed = true;
         true
     }
@@ -193,18 +221,19 @@ impl Session {
     /// Writes the changes to `rows`.
     pub fn flush(&mut self, rows: &mut dyn Rows, now: Wall) -> Result<()> {
         let key = |number| batches_key(&self.name).number(number);
-        if !self.fresh.is_empty() {
+        if !self.unflushed.is_empty() {
             let number = self.batches.back().map_or(0, |batch| batch.number + 1);
             if self.is_stored {
-                rows.save(&key(number), &PacketBatch(now, self.fresh.as_flattened().to_vec().into()))?;
+                rows.save(&key(number), &PacketBatch(now, self.unflushed.as_flattened().to_vec().into()))?;
             }
-            self.batches.push_back(Batch { number, committed: now, packets: std::mem::take(&mut self.fresh) });
+            self.batches.push_back(Batch { number, committed: now, packets: std::mem::take(&mut self.unflushed) });
         }
         let mut remembered: usize = self.batches.iter().skip(self.retired).map(|batch| batch.packets.len()).sum();
-        while let Some(oldest) =
-            self.batches.get(self.retired).filter(|oldest| remembered - oldest.packets.len() >= REMEMBERED)
+        while let Some(oldest) = self.batches.get(self.retired)
+            && remembered - oldest.packets.len() >= REMEMBERED
         {
-            (remembered, self.retired) = (remembered - oldest.packets.len(), self.retired + 1);
+            remembered -= oldest.packets.len();
+            self.retired += 1;
         }
         self.inherited = self.inherited.map(|inherited| inherited.saturating_sub(self.retired));
         for batch in self.batches.drain(..std::mem::take(&mut self.retired)) {
@@ -217,11 +246,13 @@ impl Session {
     }
 
     pub fn close(mut self, rows: &mut dyn Rows, orderly: bool, now: Wall) -> Result<()> {
-        if !self.is_stored || orderly && !self.header.is_persistent {
+        let has_ended = orderly && !self.header.is_persistent;
+        if has_ended || !self.is_stored {
             return delete(rows, &self.name);
         }
         if now - self.header.connected > Span::DAY {
-            (self.header.connected, self.is_header_changed) = (now, true);
+            self.header.connected = now;
+            self.is_header_changed = true;
         }
         self.flush(rows, now)
     }

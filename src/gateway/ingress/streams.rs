@@ -7,16 +7,16 @@ use crate::storage::Result;
 
 #[derive(Clone, Copy, Default)]
 pub(in crate::gateway) struct StreamState {
-    /// Its last byte ended no frame.
+    /// The stream's last byte did not end a frame.
     is_mid_frame: bool,
-    /// The engine has not seen the start of that frame.
+    /// The engine has not seen the start of the current frame.
     is_torn: bool,
     /// Bytes were dropped, so the frame that the engine has begun will never be whole.
     has_gap: bool,
 }
 
 impl StreamState {
-    /// The engine has been rebuilt.
+    /// Notes that the engine is being rebuilt, and so loses the start of the current frame.
     pub fn tear(&mut self) {
         self.is_torn = self.is_mid_frame;
     }
@@ -30,19 +30,24 @@ impl Gateway {
         mut bytes: &[u8],
         now: Moment,
     ) -> Result<()> {
-        // A socket is read no further during a pause, so the little that is under way may pass the outbox's limit.
+        // A socket is not read during a pause, so the few bytes that are under way may exceed the outbox's limit.
         let can_wait = self.plan.sources.get(source).is_some_and(|plan| plan.transport.has_back_pressure());
-        let is_paused = self.fault.is_some() || self.is_full && !can_wait;
+        let is_paused = self.fault.is_some() || (self.is_full && !can_wait);
         let Some((state, plan)) = self.sources.get_mut(source).zip(self.plan.sources.get(source)) else {
             return Ok(());
         };
-        let (stream, framing, mut frames) = (state.streams.entry_ref(peer).or_default(), plan.decoding.framing, 0);
+        let stream = state.streams.entry_ref(peer).or_default();
+        let framing = plan.decoding.framing;
+        let mut frames: u64 = 0;
         for &byte in bytes {
-            frames += u64::from(framing.is_end(byte) && stream.is_mid_frame);
-            stream.is_mid_frame = !framing.is_end(byte);
+            let is_end = framing.is_end(byte);
+            frames += u64::from(is_end && stream.is_mid_frame);
+            stream.is_mid_frame = !is_end;
         }
         let Some(durable) = self.durable.as_mut().filter(|_| !is_paused) else {
-            (state.lost, stream.has_gap, stream.is_torn) = (state.lost + frames, true, stream.is_mid_frame);
+            state.lost += frames;
+            stream.has_gap = true;
+            stream.is_torn = stream.is_mid_frame;
             return Ok(());
         };
         if std::mem::take(&mut stream.has_gap) {
@@ -50,8 +55,11 @@ impl Gateway {
         }
         if stream.is_torn {
             let Some(end) = framing.find_end(bytes) else { return Ok(()) };
-            (bytes, frames, state.lost, stream.is_torn) =
-                (&bytes[end..], frames.saturating_sub(1), state.lost + 1, false);
+            // The rest of the torn frame is skipped.
+            bytes = &bytes[end..];
+            frames = frames.saturating_sub(1);
+            state.lost += 1;
+            stream.is_torn = false;
         }
         state.unsaved += frames;
         durable.input(now, Input::Bytes { source, peer, bytes })?;
@@ -61,7 +69,9 @@ impl Gateway {
     pub(in crate::gateway) fn end_stream(&mut self, source: usize, peer: &str, now: Moment) -> Result<()> {
         let Some(state) = self.sources.get_mut(source) else { return Ok(()) };
         let Some(stream) = state.streams.remove(peer) else { return Ok(()) };
-        state.lost += u64::from(stream.is_torn);
+        if stream.is_torn {
+            state.lost += 1;
+        }
         if stream.has_gap {
             self.tell(now, Input::Gap { source, peer })?;
         }

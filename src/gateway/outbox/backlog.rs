@@ -1,4 +1,5 @@
-//! An operator's way to the outbox: what waits or was set aside, and retrying or dropping it, a page at a time.
+//! An operator's access to the outbox: listing, retrying and dropping waiting records and dead letters, a page at a
+//! time.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,27 +12,29 @@ use crate::model::record::Publication;
 use crate::model::time::Wall;
 use crate::storage::{Key, Result, Rows, Space};
 
-/// The most records, and bytes of them, that a page looks at.
-const PAGE: (usize, usize) = (1024, 256 << 10);
+/// The most records that a page looks at.
+const PAGE_RECORDS: usize = 1024;
+/// The most bytes of records that a page looks at.
+const PAGE_BYTES: usize = 256 << 10;
 
-/// Which of a sink's records.
+/// Selects a sink's waiting records, or its dead letters.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RecordSelector {
     pub sink: String,
     pub is_dead_letter: bool,
-    /// Later ones are left alone.
+    /// Records with this sequence number or a later one are left alone.
     pub before: u64,
 }
 
 pub struct Waiting {
     pub at: Wall,
-    /// As JSON.
+    /// The record as JSON.
     pub record: String,
-    /// Why it was set aside.
+    /// Why upstream refused the record, if it is a dead letter.
     pub reason: Option<String>,
 }
 
-/// How far a sink is behind, counting the records in between that are for others.
+/// How far a sink is behind, counting the records in between that are for other sinks.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Backlog {
     pub bytes: u64,
@@ -46,38 +49,53 @@ struct Found {
 
 impl Durable {
     fn find(&self, selector: &RecordSelector, from: u64) -> Result<Page<Found, u64>> {
-        let (mut page, mut seen) = (Page { items: Vec::new(), next: None }, (0, 0));
+        let mut page = Page { items: Vec::new(), next: None };
+        let mut seen_records = 0;
+        let mut seen_bytes = 0;
         let cursor = self.outbox.state.cursors.iter().find(|cursor| cursor.sink == selector.sink);
+        // Returns whether the page has room for more.
         let mut take = |found: Found| {
-            seen = (seen.0 + 1, seen.1 + found.entry.record.len());
-            page.next = (seen.0 >= PAGE.0 || seen.1 >= PAGE.1).then_some(found.sequence + 1);
+            seen_records += 1;
+            seen_bytes += found.entry.record.len();
+            if seen_records >= PAGE_RECORDS || seen_bytes >= PAGE_BYTES {
+                page.next = Some(found.sequence + 1);
+            }
             if found.reason.is_some() || cursor.is_some_and(|cursor| found.entry.is_for(cursor, found.sequence)) {
                 page.items.push(found);
             }
             page.next.is_none()
         };
         if selector.is_dead_letter {
-            let (rows, prefix, mut from) = (&self.store as &dyn Rows, dead_letter_prefix(&selector.sink), from);
+            let rows = &self.store as &dyn Rows;
+            let prefix = dead_letter_prefix(&selector.sink);
+            let mut from = from;
             while let Some(key) = rows.first_from(&prefix, &prefix.clone().number(from.cast_signed()))? {
                 let sequence = key.after(&prefix).number()?.cast_unsigned();
-                let stored = rows.load(&key)?.filter(|_| sequence < selector.before);
-                if !stored
-                    .is_some_and(|DeadLetter(reason, entry)| take(Found { sequence, entry, reason: Some(reason) }))
-                {
+                let Some(DeadLetter(reason, entry)) = rows.load(&key)? else { break };
+                if sequence >= selector.before {
+                    break;
+                }
+                let has_room = take(Found { sequence, entry, reason: Some(reason) });
+                if !has_room {
                     break;
                 }
                 from = sequence + 1;
             }
             return Ok(page);
         }
-        let owed = cursor.into_iter().flat_map(|cursor| &cursor.owed);
-        let mut goes_on = true;
-        for range in owed.map(|range| range.start.max(from)..range.end.min(selector.before)) {
-            if goes_on && !range.is_empty() {
-                Outbox::entries(&self.store, range, |sequence, entry| {
-                    goes_on = take(Found { sequence, entry, reason: None });
-                    Ok(goes_on)
-                })?;
+        let Some(cursor) = cursor else { return Ok(page) };
+        for owed in &cursor.owed {
+            let range = owed.start.max(from)..owed.end.min(selector.before);
+            if range.is_empty() {
+                continue;
+            }
+            let mut has_room = true;
+            Outbox::entries(&self.store, range, |sequence, entry| {
+                has_room = take(Found { sequence, entry, reason: None });
+                Ok(has_room)
+            })?;
+            if !has_room {
+                break;
             }
         }
         Ok(page)
@@ -85,24 +103,28 @@ impl Durable {
 }
 
 impl Gateway {
-    fn sink_called(&self, name: &str) -> Option<usize> {
+    fn sink_index(&self, name: &str) -> Option<usize> {
         self.plan.sinks.iter().position(|sink| sink.name == name)
     }
 
     fn find(&self, selector: &RecordSelector, from: u64) -> Result<Page<Found, u64>> {
-        let sink = self.sink_called(&selector.sink);
-        // What a sink has delivered stays owed until the next commit.
-        let from = sink.filter(|_| !selector.is_dead_letter).map_or(from, |at| from.max(self.sink_queues[at].done));
+        // Delivered records stay owed until the next commit, so they are skipped here.
+        let from = match self.sink_index(&selector.sink) {
+            Some(sink) if !selector.is_dead_letter => from.max(self.sink_queues[sink].done),
+            _ => from,
+        };
         self.opened()?.find(selector, from)
     }
 
-    /// The configured sinks, then removed ones that have records left, and the first number that is not committed.
+    /// The names of the configured sinks and of removed sinks with records left, and the first uncommitted sequence
+    /// number.
     pub fn outbox_sinks(&self) -> Result<(Vec<String>, u64)> {
         let Durable { outbox, store, .. } = self.opened()?;
         let mut names = Vec::from_iter(outbox.state.cursors.iter().map(|cursor| cursor.sink.clone()));
-        let (all, mut from) = (Key::new(Space::DeadLetter), Key::new(Space::DeadLetter));
-        while let Some(key) = (store as &dyn Rows).first_from(&all, &from)? {
-            let name = key.after(&all).text()?.to_owned();
+        let prefix = Key::new(Space::DeadLetter);
+        let mut from = Key::new(Space::DeadLetter);
+        while let Some(key) = (store as &dyn Rows).first_from(&prefix, &from)? {
+            let name = key.after(&prefix).text()?.to_owned();
             from = dead_letter_prefix(&name).end();
             if !names.contains(&name) {
                 names.push(name);
@@ -111,14 +133,15 @@ impl Gateway {
         Ok((names, outbox.committed_head))
     }
 
-    /// Of a configured sink.
+    /// The backlog of a configured sink.
     pub fn backlog(&self, sink: usize) -> Result<Backlog> {
         let Durable { outbox, store, .. } = self.opened()?;
         outbox.backlog_from(store, sink, self.sink_queues.get(sink).map_or(0, |queue| queue.done))
     }
 
     pub fn waiting(&self, selector: &RecordSelector, from: u64) -> Result<Page<Waiting, u64>> {
-        let (Page { items, next }, store) = (self.find(selector, from)?, &self.opened()?.store);
+        let Page { items, next } = self.find(selector, from)?;
+        let store = &self.opened()?.store;
         let show = |Found { entry, reason, .. }| {
             let Publication { origin, record } = entry.publication(store)?;
             Ok(Waiting { at: entry.at, record: record.to_json(&origin)?, reason })
@@ -126,9 +149,9 @@ impl Gateway {
         Ok(Page { items: items.into_iter().map(show).collect::<Result<_>>()?, next })
     }
 
-    /// Queues a page of set-aside records again, for their sink alone. Returns their number, and where to go on.
+    /// Queues a page of dead letters again, for their sink alone. Returns their number, and where the next page starts.
     pub fn retry(&mut self, selector: &RecordSelector, from: u64) -> Result<(u64, Option<u64>)> {
-        self.operate(|gateway| {
+        self.change_between_commits(|gateway| {
             let Page { items, next } = gateway.find(selector, from)?;
             let Some(Durable { outbox, store, engine, .. }) = &mut gateway.durable else { return Ok((0, None)) };
             let count = items.len() as u64;
@@ -141,34 +164,44 @@ impl Gateway {
         })
     }
 
-    /// The same for giving records up. If they were waiting, the sink's task must be replaced, since it holds some.
+    /// Drops a page of records, and returns the same as [`retry`](Self::retry). If the records were waiting, the sink's
+    /// task must be replaced, since it holds some of them.
     pub fn drop_records(&mut self, selector: &RecordSelector, from: u64) -> Result<(u64, Option<u64>)> {
-        let outcome = self.operate(|gateway| {
+        let outcome = self.change_between_commits(|gateway| {
             let Page { items, next } = gateway.find(selector, from)?;
             let Some(Durable { outbox, store, .. }) = &mut gateway.durable else { return Ok((0, None)) };
             if selector.is_dead_letter {
-                let key = |found: &Found| dead_letter_prefix(&selector.sink).number(found.sequence.cast_signed());
-                items.iter().try_for_each(|found| store.delete(&key(found)))?;
+                for found in &items {
+                    store.delete(&dead_letter_prefix(&selector.sink).number(found.sequence.cast_signed()))?;
+                }
             } else if let Some(cursor) = outbox.state.cursors.iter_mut().find(|cursor| cursor.sink == selector.sink) {
-                let each = items.iter().map(|found| Dropped { records: 1, from: found.entry.at, to: found.entry.at });
-                cursor.give_up(0..next.unwrap_or(selector.before), each.reduce(|all, one| one.and(Some(all))));
+                let mut dropped = None;
+                for Found { entry, .. } in &items {
+                    dropped = Some(Dropped { records: 1, from: entry.at, to: entry.at }.and(dropped));
+                }
+                cursor.give_up(0..next.unwrap_or(selector.before), dropped);
             }
             Ok((items.len() as u64, next))
         });
-        if let Some(sink) = self.sink_called(&selector.sink).filter(|_| !selector.is_dead_letter) {
+        if !selector.is_dead_letter
+            && let Some(sink) = self.sink_index(&selector.sink)
+        {
             self.sink_queues[sink].restart(&self.plan.sinks[sink]);
         }
         outcome
     }
 
-    /// Makes a change between two commits. The first settles what the sinks have reported.
-    fn operate<T>(&mut self, change: impl FnOnce(&mut Gateway) -> Result<T>) -> Result<T> {
+    /// Makes a change between two commits. The first commit stores what the sinks have reported.
+    fn change_between_commits<T>(&mut self, change: impl FnOnce(&mut Gateway) -> Result<T>) -> Result<T> {
         self.opened()?;
-        self.fault.iter_mut().for_each(|fault| fault.compacted = None);
+        if let Some(fault) = &mut self.fault {
+            fault.compacted = None;
+        }
         let outcome = self.commit().and_then(|()| change(self)).and_then(|done| self.commit().map(|()| done));
         outcome.or_else(|error| {
-            let told = std::io::Error::other(error.to_string());
-            self.survive(Err(error)).and(Err(told.into()))
+            let for_operator = std::io::Error::other(error.to_string());
+            self.survive(Err(error))?;
+            Err(for_operator.into())
         })
     }
 }

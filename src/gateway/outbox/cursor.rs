@@ -17,19 +17,27 @@ impl Dropped {
 
 impl Cursor {
     pub fn new(sink: &str) -> Cursor {
-        let (owed, selection, earlier) = Default::default();
-        Cursor { sink: sink.into(), owed, dropped: None, notice: None, selection, earlier }
+        Cursor {
+            sink: sink.into(),
+            owed: Vec::new(),
+            dropped: None,
+            notice: None,
+            selection: StoredSelection::default(),
+            earlier: Vec::new(),
+        }
     }
 
     pub fn selection_at(&self, sequence: u64) -> &Selection {
         self.earlier.iter().find(|(before, _)| sequence < *before).map_or(&self.selection.0, |(_, earlier)| &earlier.0)
     }
 
-    /// Makes it take these records from `head` on, and still the last ones of the `removed` rules that it took.
+    /// Applies `selection` from `head` on. The sink still gets the last records of the `removed` rules that it took.
     pub fn select(&mut self, selection: &Selection, removed: &[&str], head: u64) {
         let mut selection = selection.clone();
-        let taken = removed.iter().filter(|rule| !self.owed.is_empty() && self.selection.0.takes_rule(rule));
-        if let Some(rules) = &mut selection.rules {
+        if !self.owed.is_empty()
+            && let Some(rules) = &mut selection.rules
+        {
+            let taken = removed.iter().filter(|rule| self.selection.0.takes_rule(rule));
             rules.extend(taken.map(|rule| rule.to_string()));
         }
         if selection != self.selection.0 {
@@ -38,17 +46,22 @@ impl Cursor {
         self.earlier.retain(|(before, _)| self.owed.first().is_some_and(|owed| owed.start < *before));
     }
 
-    /// Where its backlog starts, unless the sink has been removed.
+    /// Where the range that takes in new records starts. Absent if the sink has been removed.
     pub fn start(&self) -> Option<u64> {
         self.owed.last().filter(|range| range.end == OPEN).map(|range| range.start)
     }
 
-    /// Makes it take the records from `head` on, or not.
-    pub fn set_active(&mut self, active: bool, head: u64) {
-        match (active, self.start()) {
-            (true, None) => self.owed.push(head..OPEN),
-            (false, Some(_)) => self.cancel(head..OPEN),
-            _ => {}
+    /// Makes the sink owed the records from `head` on.
+    pub fn activate(&mut self, head: u64) {
+        if self.start().is_none() {
+            self.owed.push(head..OPEN);
+        }
+    }
+
+    /// Cancels the records from `head` on. The sink is still owed its backlog.
+    pub fn deactivate(&mut self, head: u64) {
+        if self.start().is_some() {
+            self.cancel(head..OPEN);
         }
     }
 
@@ -56,10 +69,13 @@ impl Cursor {
         self.owed.iter().any(|range| range.contains(&sequence))
     }
 
-    /// Upstream will be told of what is `dropped`.
+    /// Cancels a range of records. Upstream will be told of the `dropped` records.
     pub fn give_up(&mut self, gone: Range<u64>, dropped: Option<Dropped>) {
+        // If the notice of an earlier drop is itself dropped, its count goes into the next notice.
         let untold = self.notice.take_if(|(notice, _)| gone.contains(notice)).map(|(_, untold)| untold);
-        self.dropped = dropped.map(|dropped| dropped.and(untold).and(self.dropped)).or(self.dropped);
+        if let Some(dropped) = dropped {
+            self.dropped = Some(dropped.and(untold).and(self.dropped));
+        }
         self.cancel(gone);
     }
 

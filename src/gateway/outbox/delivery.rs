@@ -13,9 +13,9 @@ use crate::plan::WhenFull;
 use crate::storage::Result;
 use crate::util::throttle::throttled;
 
-/// So many deliveries are committed without waiting, which bounds the repeats after a crash.
+/// This many deliveries are committed without waiting, which bounds the repeats after a crash.
 const MANY_DELIVERED: usize = 8192;
-/// The same for replies, which wait in memory.
+/// This many replies are committed without waiting, since replies wait in memory.
 const MANY_REPLIES: usize = 16;
 
 /// A reply goes to the address that has the key of the request's record.
@@ -44,7 +44,8 @@ impl Gateway {
     /// Hands each sink what it has room for.
     pub(in crate::gateway) fn supply_sinks(&mut self, now: Moment) -> Result<()> {
         let Some(durable) = &self.durable else { return Ok(()) };
-        let (mut needs_commit, mut has_skipped) = (false, false);
+        let mut needs_commit = false;
+        let mut has_skipped = false;
         for (sink, queue) in self.sink_queues.iter_mut().enumerate() {
             if queue.consider_waiting(&durable.outbox, !now.synced, now.mono, now.wall) {
                 let name = &self.plan.sinks[sink].name;
@@ -52,22 +53,23 @@ impl Gateway {
                     "sink `{name}` waits up to a minute for the clock to be set, which would correct its backlog"
                 );
             }
-            let (mut records, done) = (Vec::new(), queue.done);
+            let mut records = Vec::new();
+            let done_before = queue.done;
+            let cursor = durable.outbox.state.cursors.get(sink);
+            // An error is passed on only after the records so far have been handed over.
             let needs_seal = queue.refill(sink, &durable.outbox, &durable.store, now.mono, &mut records);
-            has_skipped |= queue.done > done
-                && durable.outbox.state.cursors.get(sink).and_then(Cursor::start) < Some(queue.done)
-                && records.is_empty();
             if !records.is_empty() {
                 self.actions.push(Action::Hand { sink, records });
+            } else if queue.done > done_before && cursor.and_then(Cursor::start) < Some(queue.done) {
+                has_skipped = true;
             }
-            let has_news = queue.is_connected
-                && durable
-                    .outbox
-                    .state
-                    .cursors
-                    .get(sink)
-                    .is_some_and(|cursor| cursor.dropped.is_some() && cursor.notice.is_none());
-            needs_commit |= needs_seal? || has_news && self.fault.is_none();
+            if needs_seal? {
+                needs_commit = true;
+            }
+            let has_untold_drops = cursor.is_some_and(|cursor| cursor.dropped.is_some() && cursor.notice.is_none());
+            if has_untold_drops && queue.is_connected && self.fault.is_none() {
+                needs_commit = true;
+            }
         }
         if needs_commit {
             self.commit_by(now.mono);
@@ -109,7 +111,7 @@ impl Gateway {
                     error,
                     "sink `{name}` set aside record {id} ({kind} of `{rule}` for {key:?}): {reason}"
                 );
-                // If the gateway's own events are refused too, telling of that would never end.
+                // If the gateway's own events are refused too, announcing each refusal would never end.
                 if rule != GATEWAY_RULE && may_announce {
                     let data = json!({ "state": "record_set_aside", "record": id, "reason": reason });
                     durable.input(now, Input::Announcement { key: name, data })?;
@@ -118,23 +120,21 @@ impl Gateway {
             let Some(cursor) = durable.outbox.state.cursors.get_mut(sink) else { continue };
             cursor.cancel(0..queue.done);
             cursor.notice.take_if(|(notice, _)| *notice < queue.done);
-            if let Some(dropped) =
-                cursor.dropped.filter(|_| queue.is_connected && cursor.notice.is_none() && may_announce)
+            if may_announce
+                && queue.is_connected
+                && cursor.notice.is_none()
+                && let Some(dropped) = cursor.dropped
             {
                 let data = json!({ "state": "records_dropped", "records": dropped.records, "from": dropped.from, "to": dropped.to });
                 durable.input(now, Input::Announcement { key: name, data })?;
                 let notice = durable.outbox.state.head - 1;
-                durable
-                    .outbox
-                    .state
-                    .cursors
-                    .get_mut(sink)
-                    .into_iter()
-                    .for_each(|cursor| (cursor.dropped, cursor.notice) = (None, Some((notice, dropped))));
+                if let Some(cursor) = durable.outbox.state.cursors.get_mut(sink) {
+                    cursor.dropped = None;
+                    cursor.notice = Some((notice, dropped));
+                }
             }
         }
-        let connected = || self.sink_queues.iter().filter(|queue| queue.is_connected);
-        for queue in connected() {
+        for queue in self.sink_queues.iter().filter(|queue| queue.is_connected) {
             if queue.wait_ends(now.mono).is_none() {
                 durable.outbox.seal();
             } else {
@@ -149,17 +149,18 @@ impl Gateway {
             && self.durable.as_ref().is_some_and(|durable| durable.outbox.backlog() >= self.plan.gateway.outbox_limit)
     }
 
-    /// After a commit: drops what may be dropped, and pauses or resumes intake.
-    pub(in crate::gateway) fn mind_the_limit(&mut self, now: Moment) -> Result<()> {
+    /// After a commit, drops the records that may be dropped, and pauses or resumes intake.
+    pub(in crate::gateway) fn enforce_outbox_limit(&mut self, now: Moment) -> Result<()> {
         let Some(durable) = self.durable.as_mut().filter(|_| self.fault.is_none()) else { return Ok(()) };
         let limit = self.plan.gateway.outbox_limit;
-        let relieved = limit - (limit / 10).min(8 << 20);
-        for (sink, plan) in
-            self.plan.sinks.iter().enumerate().filter(|(_, plan)| plan.when_full == WhenFull::DropOldest)
-        {
+        let low_water = limit - (limit / 10).min(8 << 20);
+        for (sink, plan) in self.plan.sinks.iter().enumerate() {
+            if plan.when_full != WhenFull::DropOldest {
+                continue;
+            }
             if durable.outbox.backlog_of(&durable.store, sink)? >= limit
                 && let Some(dropped) =
-                    durable.outbox.drop_oldest(&durable.store, sink, self.sink_queues[sink].handed, relieved)?
+                    durable.outbox.drop_oldest(&durable.store, sink, self.sink_queues[sink].handed, low_water)?
             {
                 throttled!(
                     self.drops,
@@ -172,8 +173,9 @@ impl Gateway {
             }
         }
         let backlog = durable.outbox.backlog();
-        let is_full = backlog >= if self.is_full { relieved + 1 } else { limit };
-        if std::mem::replace(&mut self.is_full, is_full) != is_full {
+        let is_full = if self.is_full { backlog > low_water } else { backlog >= limit };
+        if is_full != self.is_full {
+            self.is_full = is_full;
             durable.input(now, Input::Paused(is_full))?;
             self.must_resume = !is_full;
             if is_full {
@@ -186,12 +188,17 @@ impl Gateway {
                 throttled!(self.pauses, info, "the outbox has room again, and intake resumes");
             }
         }
-        let (level, state) = match backlog {
-            _ if is_full => (FillLevel::Full, "outbox_full"),
-            _ if backlog >= limit / 2 => (FillLevel::Filling, "outbox_filling"),
-            _ => (FillLevel::Roomy, "outbox_drained"),
+        let (level, state) = if is_full {
+            (FillLevel::Full, "outbox_full")
+        } else if backlog >= limit / 2 {
+            (FillLevel::Filling, "outbox_filling")
+        } else {
+            (FillLevel::Roomy, "outbox_drained")
         };
-        if level > durable.outbox.state.level || durable.outbox.state.level > FillLevel::Roomy && backlog < limit / 4 {
+        let announced = durable.outbox.state.level;
+        let has_risen = level > announced;
+        let has_drained = announced > FillLevel::Roomy && backlog < limit / 4;
+        if has_risen || has_drained {
             if level == FillLevel::Filling {
                 tracing::warn!("the outbox is over half full: {backlog} of {limit} bytes wait for a sink");
             }

@@ -1,4 +1,4 @@
-//! A record as the outbox keeps it, and as it comes out again.
+//! Conversions between a record and its entry in the outbox.
 
 use super::correction_key;
 use crate::gateway::event::OutboundRecord;
@@ -7,7 +7,7 @@ use crate::model::record::{Publication, Record, Unsynced};
 use crate::storage::{Result, Rows, codec};
 
 impl OutboxEntry {
-    /// It gets its offset when it joins the queue.
+    /// The entry gets its offset when it joins the queue.
     pub fn new(publication: Publication, mark: Option<Unsynced>) -> Result<OutboxEntry> {
         let Record { at, body, .. } = &publication.record;
         Ok(OutboxEntry {
@@ -28,7 +28,7 @@ impl OutboxEntry {
         }
     }
 
-    /// The record, with the times that it would go out with now.
+    /// The record, with the clock corrections so far applied to its times.
     pub fn publication(&self, rows: &dyn Rows) -> Result<Publication> {
         let StoredPublication(mut publication) = codec::decode(&self.record)?;
         if let Some(StoredMark(mark)) = self.mark {
@@ -40,7 +40,7 @@ impl OutboxEntry {
         Ok(publication)
     }
 
-    /// The entry that sends a dead letter again, to its sink alone. No later correction moves it.
+    /// The entry that sends a dead letter again, to its sink alone. No later clock correction changes its times.
     pub fn retried(self, sink: &str, sequence: u64, rows: &dyn Rows) -> Result<OutboxEntry> {
         let entry = OutboxEntry::new(self.publication(rows)?, None)?;
         Ok(OutboxEntry { at: self.at, retry: self.retry.or(Some((sink.into(), sequence))), ..entry })

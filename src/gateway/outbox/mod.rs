@@ -19,7 +19,7 @@ use crate::plan::SinkPlan;
 use crate::storage::redb::Store;
 use crate::storage::{Key, Result, Rows, Space, codec};
 
-/// Events that can be sent ahead of a backlog that waits for the clock. Further ones wait with it.
+/// The most events that can be sent ahead of a backlog that waits for the clock. Further events wait in the backlog.
 const MAX_AHEAD: usize = 256;
 
 pub(in crate::gateway) fn dead_letter_prefix(sink: &str) -> Key {
@@ -34,6 +34,7 @@ pub(in crate::gateway) struct Outbox {
     pub state: OutboxState,
     /// The offset of the oldest entry that a configured sink is owed.
     floor: u64,
+    /// The value of `state.head` at the last commit.
     pub committed_head: u64,
     /// The state as it was last written.
     saved: Vec<u8>,
@@ -47,23 +48,31 @@ impl Outbox {
         outbox.state.unsealed.from = outbox.state.unsealed.from.max(1);
         let mut removed = std::mem::take(&mut outbox.state.cursors);
         for sink in sinks {
-            let kept = removed.iter().position(|cursor| cursor.sink == sink.name).map(|at| removed.remove(at));
-            let mut cursor = kept.unwrap_or_else(|| Cursor::new(&sink.name));
+            let mut cursor = match removed.iter().position(|cursor| cursor.sink == sink.name) {
+                Some(index) => removed.remove(index),
+                None => Cursor::new(&sink.name),
+            };
             cursor.select(&sink.selection, removed_rules, outbox.state.head);
             outbox.state.cursors.push(cursor);
         }
-        outbox.state.cursors.iter_mut().for_each(|cursor| cursor.set_active(true, outbox.state.head));
-        removed.iter_mut().for_each(|cursor| cursor.set_active(false, outbox.state.head));
+        for cursor in &mut outbox.state.cursors {
+            cursor.activate(outbox.state.head);
+        }
+        for cursor in &mut removed {
+            cursor.deactivate(outbox.state.head);
+        }
         outbox.state.cursors.extend(removed.into_iter().filter(|cursor| !cursor.owed.is_empty()));
         outbox.measure(store)?;
         Ok(outbox)
     }
 
-    /// Logs what waits for an operator.
+    /// Logs the records that wait for an operator: the backlogs of removed sinks, and dead letters.
     pub fn report_leftovers(&self, store: &Store) -> Result<()> {
-        for cursor in &self.state.cursors {
-            let (sink, mut waiting) = (&cursor.sink, 0);
-            for range in cursor.owed.iter().filter(|_| cursor.start().is_none()) {
+        let removed = self.state.cursors.iter().filter(|cursor| cursor.start().is_none());
+        for cursor in removed {
+            let sink = &cursor.sink;
+            let mut waiting = 0;
+            for range in &cursor.owed {
                 store.records(range.clone(), |_, _| {
                     waiting += 1;
                     Ok(true)
@@ -75,12 +84,13 @@ impl Outbox {
                 );
             }
         }
-        // A removed sink that is owed nothing has no cursor, so the rows themselves say whose they are.
-        let (all, mut aside) = (Key::new(Space::DeadLetter), BTreeMap::<String, u64>::new());
-        for key in (store as &dyn Rows).keys_under(&all) {
-            *aside.entry(key?.after(&all).text()?.into()).or_default() += 1;
+        // A removed sink that is owed nothing has no cursor, so the sinks' names are taken from the keys.
+        let prefix = Key::new(Space::DeadLetter);
+        let mut dead_letters = BTreeMap::<String, u64>::new();
+        for key in (store as &dyn Rows).keys_under(&prefix) {
+            *dead_letters.entry(key?.after(&prefix).text()?.into()).or_default() += 1;
         }
-        for (sink, count) in aside {
+        for (sink, count) in dead_letters {
             tracing::warn!("sink `{sink}` has records set aside, which upstream would not take: {count}");
         }
         Ok(())
@@ -95,7 +105,8 @@ impl Outbox {
 
     pub fn push(&mut self, store: &mut Store, sequence: u64, entry: OutboxEntry) -> Result<()> {
         let entry = codec::encode(&OutboxEntry { offset: self.state.offset, ..entry })?;
-        (self.state.head, self.state.offset) = (sequence + 1, self.state.offset + entry.len() as u64);
+        self.state.head = sequence + 1;
+        self.state.offset += entry.len() as u64;
         store.append(sequence, entry);
         Ok(())
     }
@@ -112,13 +123,20 @@ impl Outbox {
         self.push(store, sequence, OutboxEntry::new(publication, mark)?)
     }
 
-    /// Once this is committed, every record so far may be handed to a sink, and no later correction moves it.
+    /// Once the seal is committed, every record so far may be handed to a sink, and no later correction changes its
+    /// times.
     pub fn seal(&mut self) {
         if self.state.unsealed.oldest.is_some() {
             self.state.unsealed = Unsealed { from: self.state.head, ..Unsealed::default() };
         }
     }
 
+    /// Whether a clock correction could still change the entry's times.
+    fn is_unsealed(&self, sequence: u64, entry: &OutboxEntry) -> bool {
+        entry.mark.is_some() && sequence >= self.state.unsealed.from
+    }
+
+    /// Stores a step of the clock, which is applied to the unsealed records as they are read.
     pub fn correct(&self, rows: &mut dyn Rows, unsynced_period: UnsyncedPeriod, step: Span) -> Result<()> {
         let Unsealed { from, events, events_ahead, .. } = &self.state.unsealed;
         let except = events.iter().copied().take(*events_ahead).collect();
@@ -128,7 +146,7 @@ impl Outbox {
         )
     }
 
-    /// Shows `visit` the committed entries in a range, for as long as it answers true.
+    /// Calls `visit` with each committed entry in a range, until it returns false.
     pub fn entries(
         store: &Store,
         range: Range<u64>,
@@ -137,7 +155,7 @@ impl Outbox {
         store.records(range, |sequence, bytes| visit(sequence, codec::decode(bytes)?))
     }
 
-    /// A committed entry, unless the sink is owed it no longer.
+    /// A committed entry, if the sink is still owed it.
     pub fn owed_entry(&self, store: &Store, sink: usize, sequence: u64) -> Result<Option<OutboxEntry>> {
         if !self.state.cursors.get(sink).is_some_and(|cursor| cursor.owes(sequence)) {
             return Ok(None);
@@ -145,7 +163,7 @@ impl Outbox {
         store.last_record(sequence..sequence + 1)?.map(|bytes| codec::decode(&bytes)).transpose()
     }
 
-    /// Keeps a record that a sink will never deliver, and returns it.
+    /// Stores a record that upstream has refused as a dead letter, and returns the record.
     pub fn add_dead_letter(
         &self,
         store: &mut Store,
@@ -153,9 +171,8 @@ impl Outbox {
         sequence: u64,
         reason: &str,
     ) -> Result<Option<Publication>> {
-        let Some((entry, cursor)) = self.owed_entry(store, sink, sequence)?.zip(self.state.cursors.get(sink)) else {
-            return Ok(None);
-        };
+        let Some(entry) = self.owed_entry(store, sink, sequence)? else { return Ok(None) };
+        let Some(cursor) = self.state.cursors.get(sink) else { return Ok(None) };
         let publication = entry.publication(store)?;
         let key = dead_letter_prefix(&cursor.sink).number(sequence.cast_signed());
         (store as &mut dyn Rows).save(&key, &DeadLetter(reason.into(), entry))?;
@@ -166,39 +183,44 @@ impl Outbox {
     pub fn drop_oldest(&mut self, store: &Store, sink: usize, from: u64, keep: u64) -> Result<Option<Dropped>> {
         let Some(cursor) = self.state.cursors.get_mut(sink) else { return Ok(None) };
         let from = from.max(cursor.start().unwrap_or(self.state.head));
-        let (mut end, mut dropped) = (from, None);
+        let mut end = from;
+        let mut dropped = None;
         Outbox::entries(store, from..u64::MAX, |sequence, entry| {
-            let is_excess = self.state.offset - entry.offset > keep;
-            if is_excess {
-                end = sequence + 1;
-                if entry.is_for(cursor, sequence) {
-                    dropped = Some(Dropped { records: 1, from: entry.at, to: entry.at }.and(dropped));
-                }
+            if self.state.offset - entry.offset <= keep {
+                return Ok(false);
             }
-            Ok(is_excess)
+            end = sequence + 1;
+            if entry.is_for(cursor, sequence) {
+                dropped = Some(Dropped { records: 1, from: entry.at, to: entry.at }.and(dropped));
+            }
+            Ok(true)
         })?;
         cursor.give_up(from..end, dropped);
         Ok(dropped)
     }
 
-    /// The bytes that count towards the limit for one sink: not those from before it was once removed, and not those
-    /// that it holds from before a drop. All entries must be committed.
+    /// The bytes that count towards the limit for one sink. Records from before the sink was once removed don't count,
+    /// nor do the records that it holds from before a drop. All entries must be committed.
     pub fn backlog_of(&self, store: &Store, sink: usize) -> Result<u64> {
-        let start = self.state.cursors.get(sink).and_then(Cursor::start);
-        start.map_or(Ok(0), |start| self.extent(store, start..u64::MAX).map(|backlog| backlog.bytes))
+        let Some(start) = self.state.cursors.get(sink).and_then(Cursor::start) else { return Ok(0) };
+        Ok(self.extent(store, start..u64::MAX)?.bytes)
     }
 
-    /// All that a sink is owed from `done` on.
+    /// The whole backlog of a sink, from the sequence number `done` on.
     pub fn backlog_from(&self, store: &Store, sink: usize, done: u64) -> Result<Backlog> {
-        let mut owed = self.state.cursors.get(sink).into_iter().flat_map(|cursor| &cursor.owed);
-        owed.try_fold(Backlog::default(), |all, range| {
-            let own = self.extent(store, range.start.max(done).min(range.end)..range.end)?;
-            Ok(Backlog { bytes: all.bytes + own.bytes, oldest: all.oldest.or(own.oldest) })
-        })
+        let mut total = Backlog::default();
+        let Some(cursor) = self.state.cursors.get(sink) else { return Ok(total) };
+        for range in &cursor.owed {
+            let part = self.extent(store, range.start.max(done).min(range.end)..range.end)?;
+            total.bytes += part.bytes;
+            total.oldest = total.oldest.or(part.oldest);
+        }
+        Ok(total)
     }
 
     fn extent(&self, store: &Store, range: Range<u64>) -> Result<Backlog> {
-        let (mut backlog, mut end) = (Backlog::default(), self.state.offset);
+        let mut backlog = Backlog::default();
+        let mut end = self.state.offset;
         if range.end < self.state.head
             && let Some(last) = store.last_record(range.clone())?
         {
@@ -211,11 +233,14 @@ impl Outbox {
         Ok(backlog)
     }
 
-    /// Takes note of where the cursors stand. All entries must be committed.
+    /// Updates `floor` and `committed_head`. All entries must be committed.
     pub fn measure(&mut self, store: &Store) -> Result<()> {
-        let longest = (0..self.state.cursors.len())
-            .try_fold(0, |longest, sink| self.backlog_of(store, sink).map(|own| own.max(longest)))?;
-        (self.floor, self.committed_head) = (self.state.offset - longest, self.state.head);
+        let mut longest = 0;
+        for sink in 0..self.state.cursors.len() {
+            longest = longest.max(self.backlog_of(store, sink)?);
+        }
+        self.floor = self.state.offset - longest;
+        self.committed_head = self.state.head;
         Ok(())
     }
 
@@ -227,7 +252,9 @@ impl Outbox {
     /// The records that no sink is owed.
     pub fn unwanted(&self) -> Vec<Range<u64>> {
         let mut unwanted = Vec::from_iter(Some(0..self.state.head));
-        self.state.cursors.iter().flat_map(|cursor| &cursor.owed).for_each(|owed| subtract(&mut unwanted, owed));
+        for owed in self.state.cursors.iter().flat_map(|cursor| &cursor.owed) {
+            subtract(&mut unwanted, owed);
+        }
         unwanted
     }
 

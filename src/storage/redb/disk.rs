@@ -14,7 +14,7 @@ use crate::storage::{Result, StateError};
 
 pub const DATABASE_FILE: &str = "state.redb";
 const MARK: &str = "mark";
-/// redb needs free pages even to delete. This is enough for that, and little enough for a small partition.
+/// redb needs free pages even to delete. The reserve is enough for deleting, and small enough for a small partition.
 const RESERVE_BYTES: u64 = 1 << 20;
 const CACHE_BYTES: usize = 4 << 20;
 
@@ -32,10 +32,10 @@ pub trait Disk {
     fn claim_reserve(&mut self) -> io::Result<()>;
     fn release_reserve(&mut self);
 
-    /// Notes beside the database that it has come as far as this commit.
+    /// Records, outside the database, that the database has reached this commit.
     fn mark(&mut self, _commit: u64) {}
 
-    /// Whether a database that is at this commit has been put back from a backup.
+    /// Whether a database that is at this commit has been restored from a backup.
     fn is_behind_mark(&self, _commit: u64) -> bool {
         false
     }
@@ -48,7 +48,7 @@ fn builder() -> redb::Builder {
 }
 
 impl Opened {
-    /// Verifies every page, since redb may panic on a damaged one. An empty medium gets a new database.
+    /// Verifies every page, since redb may panic on a damaged page. An empty medium gets a new database.
     pub fn on_backend(backend: impl StorageBackend) -> Result<Opened> {
         let is_new = backend.len().is_ok_and(|length| length == 0);
         let database = builder().set_check_integrity_on_open(true).create_with_backend(backend)?;
@@ -68,7 +68,7 @@ pub struct StateDir {
 }
 
 impl StateDir {
-    /// Creates the directory if need be. Fails with [`StateError::InUse`] if another daemon has it.
+    /// Creates the directory if need be. Fails with [`StateError::InUse`] if another daemon holds the lock.
     pub fn lock(path: &Path) -> Result<StateDir> {
         DirBuilder::new().recursive(true).mode(0o750).create(path)?;
         let directory = File::open(path)?;
@@ -83,16 +83,28 @@ impl StateDir {
         OpenOptions::new().read(true).write(true).create(true).truncate(true).mode(0o600).open(self.path.join(name))
     }
 
-    /// The file gets its name only when it is whole, so a power cut now can't leave one that looks damaged.
+    /// The file gets its name only when it is whole, so a power cut can't leave a file that looks damaged.
     fn create_database(&self) -> Result<()> {
         const DRAFT: &str = "state.new";
         Opened::on_backend(redb::backends::FileBackend::new(self.create_private(DRAFT)?))?.database.close()?;
         fs::rename(self.path.join(DRAFT), self.path.join(DATABASE_FILE))?;
         self.directory.sync_all()?;
-        // The directory may be new too. Its parent need not be ours to read, and then it isn't.
-        File::open(self.path.join("..")).map_or(Ok(()), |parent| parent.sync_all())?;
+        // The directory may be new too, so its parent is synced. A parent that can't be read is skipped.
+        if let Ok(parent) = File::open(self.path.join("..")) {
+            parent.sync_all()?;
+        }
         Ok(())
     }
+}
+
+/// Writes random bytes, which take their space even on a file system that compresses.
+fn fill_reserve(reserve: &mut File) -> io::Result<()> {
+    let mut block = vec![0; 64 << 10];
+    for _ in 0..RESERVE_BYTES / block.len() as u64 {
+        getrandom::fill(&mut block)?;
+        reserve.write_all(&block)?;
+    }
+    reserve.sync_all()
 }
 
 impl Disk for StateDir {
@@ -129,24 +141,18 @@ impl Disk for StateDir {
             return Err(ErrorKind::StorageFull.into());
         }
         let mut reserve = self.create_private("reserve")?;
-        // Random bytes take their space on a file system that compresses, too.
-        let mut block = vec![0; 64 << 10];
-        let written = (0..RESERVE_BYTES / block.len() as u64).try_for_each(|_| {
-            getrandom::fill(&mut block)?;
-            reserve.write_all(&block)
-        });
-        written.and_then(|()| reserve.sync_all()).inspect_err(|_| self.release_reserve())
+        fill_reserve(&mut reserve).inspect_err(|_| self.release_reserve())
     }
 
     fn release_reserve(&mut self) {
-        // If it is already gone, or can't be removed, there is nothing more to gain.
+        // If the reserve is already gone, or can't be removed, there is nothing more to gain.
         _ = fs::remove_file(self.path.join("reserve"));
     }
 
     fn mark(&mut self, commit: u64) {
         let written =
             self.create_private(MARK).and_then(|mut file| file.write_all(&commit.to_be_bytes()).and(file.sync_all()));
-        // Without the mark, the next start only takes new record ids for nothing.
+        // An error is ignored: without the mark, the next start merely takes new record ids that it didn't need.
         _ = written.and_then(|()| self.directory.sync_all());
     }
 

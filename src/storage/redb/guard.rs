@@ -1,5 +1,5 @@
-//! Keeps redb from writing to a file until that has passed its checks. redb writes even as it opens and repairs one,
-//! and a file that is refused must stay as it was.
+//! Keeps redb from writing to a file until the file has passed its checks. redb writes even as it opens and repairs a
+//! file, and a file that is refused must stay as it was.
 
 use std::fs::File;
 use std::io;
@@ -33,26 +33,29 @@ impl Guarded {
         self.held.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Makes the calls, in their order, and lets all later ones through. If one fails, none gets through after it.
+    /// Makes the held calls in order, and lets all later calls through. If a call fails, no call gets through after it.
     pub fn lift(&self) -> io::Result<()> {
         let mut held = self.held();
-        held.iter().flatten().try_for_each(|call| match call {
-            Call::Write(offset, bytes) => self.file.write_all_at(bytes, *offset),
-            Call::Resize(length) => self.file.set_len(*length),
-            Call::Sync => self.file.sync_data(),
-        })?;
+        for call in held.iter().flatten() {
+            match call {
+                Call::Write(offset, bytes) => self.file.write_all_at(bytes, *offset)?,
+                Call::Resize(length) => self.file.set_len(*length)?,
+                Call::Sync => self.file.sync_data()?,
+            }
+        }
         *held = None;
         Ok(())
     }
 
+    /// Holds a call back while the guard is up, and otherwise makes the call.
     fn call(
         &self,
-        later: impl FnOnce() -> Call,
-        now: impl FnOnce(&File) -> io::Result<()>,
+        describe: impl FnOnce() -> Call,
+        perform: impl FnOnce(&File) -> io::Result<()>,
     ) -> Result<(), BackendError> {
         match &mut *self.held() {
-            Some(held) => held.push(later()),
-            None => now(&self.file)?,
+            Some(held) => held.push(describe()),
+            None => perform(&self.file)?,
         }
         Ok(())
     }
@@ -78,11 +81,12 @@ impl StorageBackend for Guarded {
         self.file.read_exact_at(stored, offset)?;
         grown.fill(0);
         for call in self.held().iter().flatten() {
-            let Call::Write(at, bytes) = call else { continue };
-            let (from, to) = (offset.max(*at), end.min(at + bytes.len() as u64));
+            let Call::Write(write_offset, bytes) = call else { continue };
+            let from = offset.max(*write_offset);
+            let to = end.min(write_offset + bytes.len() as u64);
             if from < to {
                 let within = |start: u64| (from - start) as usize..(to - start) as usize;
-                out[within(offset)].copy_from_slice(&bytes[within(*at)]);
+                out[within(offset)].copy_from_slice(&bytes[within(*write_offset)]);
             }
         }
         Ok(())

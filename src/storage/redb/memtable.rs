@@ -9,10 +9,10 @@ use serde_bytes::Bytes;
 use crate::storage::schema::LogEntry;
 use crate::storage::{End, Result, StateError, codec, walk};
 
-/// What an entry of the map and its two allocations take beside their contents.
+/// The bytes that an entry of the map and its two allocations take beside their contents.
 const ENTRY_OVERHEAD: usize = 80;
 
-/// Absent for a deleted row.
+/// A row's new value, or `None` for a deleted row.
 pub(super) type Change = Option<Box<[u8]>>;
 
 #[derive(Default)]
@@ -62,7 +62,8 @@ impl Memtable {
         self.rows.into_iter()
     }
 
-    /// As an entry of the log. Neighbouring rows are much alike, so compressing it saves about half of the wear.
+    /// Encodes the changes as a log entry. Neighbouring rows are much alike, so compression saves about half of the
+    /// wear.
     pub fn encode(&self) -> Result<Vec<u8>> {
         let changes = self.rows.iter().map(|(key, change)| {
             (Cow::Borrowed(Bytes::new(key)), change.as_deref().map(|value| Cow::Borrowed(Bytes::new(value))))

@@ -2,8 +2,8 @@
 //!
 //! Writing each changed row into its B-tree page would cost a page of wear for every device. So a commit appends its
 //! changes to a log, and keeps them in memory on top of the keyed table. When the log or that memory has grown, a
-//! *fold* moves the changes into the table, a step with each commit, and then deletes the log that it started with.
-//! Opening replays the log, which is harmless for the rows that a fold had already moved.
+//! *checkpoint* moves the changes into the table, a step with each commit, and then deletes the log that it started
+//! with. Opening replays the log, which is harmless for the rows that a checkpoint had already moved.
 
 mod disk;
 mod empty_ranges;
@@ -29,19 +29,19 @@ const LOG_PIECE: usize = 4064;
 /// The low bits of a key in the log number the pieces of one commit.
 const PIECE_BITS: u32 = 20;
 const ABOVE_ALL_KEYS: &[u8] = &[u8::MAX];
-/// Delivered records that one commit deletes at most.
+/// The most delivered records that one commit deletes.
 const TRIM_STEP: usize = 16_384;
-/// Rows that one commit deletes on a full disk.
+/// The most rows that one transaction deletes on a full disk.
 const DRAIN_ONLY_STEP: usize = 64;
 
-/// When a fold starts, and how fast it goes.
+/// When a checkpoint starts, and how fast it goes.
 #[derive(Clone, Debug)]
 pub struct CheckpointLimits {
     /// Memory for changes that are only in the log.
     pub memory_bytes: usize,
     /// The log may grow to four times those changes, within this range.
     pub log_bytes: Range<usize>,
-    /// Rows that a step moves at least. It also outruns the commit's own changes.
+    /// The rows that a step moves. A step is lengthened to twice the commit's own changes, so as to outrun them.
     pub step: usize,
 }
 
@@ -52,25 +52,26 @@ impl Default for CheckpointLimits {
 }
 
 struct Checkpoint {
+    /// The key at which the next step starts.
     from: Box<[u8]>,
     /// The first commit whose log entry has to stay.
     since: u64,
 }
 
-/// After an error it is in no defined state: drop it, and open another.
+/// After an error a store is in no defined state: drop it, and open another.
 pub struct Store {
-    /// Absent only during a commit, which can reuse more pages when no one reads.
+    /// Absent only during a commit, which can reuse more pages when there is no reader.
     view: Option<View>,
     database: Database,
-    /// Changed since the last commit.
+    /// The rows that have changed since the last commit.
     pending: Memtable,
     pending_records: Vec<(u64, Vec<u8>)>,
     pending_record_bytes: usize,
-    /// Committed to the log, and not folded yet.
+    /// The changes that are committed to the log, and not checkpointed yet.
     logged: Memtable,
-    /// Searches add to it.
+    /// Scans add to these ranges through a shared reference.
     empty_ranges: RefCell<EmptyRanges>,
-    /// The size of the changes that were logged since the last fold began.
+    /// The size of the changes that were logged since the last checkpoint began.
     log_bytes: usize,
     commits: u64,
     checkpoint: Option<Checkpoint>,
@@ -132,13 +133,13 @@ impl Store {
         self.pending.memory_bytes() + self.pending_record_bytes
     }
 
-    /// Adds a record to the outbox, or replaces the one with this number. It can be read once it is committed.
+    /// Adds a record to the outbox, or replaces the record with this number. The record is readable once committed.
     pub fn append(&mut self, sequence: u64, record: Vec<u8>) {
         self.pending_record_bytes += record.len();
         self.pending_records.push((sequence, record));
     }
 
-    /// Shows the committed records in a range to `visit`, in order, for as long as it answers true.
+    /// Calls `visit` with each committed record in a range, in order, until it returns false.
     pub fn records(&self, range: Range<u64>, mut visit: impl FnMut(u64, &[u8]) -> Result<bool>) -> Result<()> {
         for record in self.view()?.outbox.range(range)? {
             let (sequence, bytes) = record?;
@@ -153,11 +154,12 @@ impl Store {
         Ok(self.view()?.outbox.range(range)?.next_back().transpose()?.map(|(_, bytes)| bytes.value().to_vec()))
     }
 
-    /// Makes all changes durable at once, and deletes records in the `unwanted` ranges. Says whether some are left.
-    /// Folding needs room, so it waits while the disk is full.
+    /// Makes all changes durable at once, and deletes records in the `unwanted` ranges. Returns whether some may be
+    /// left. A checkpoint needs room, so `may_checkpoint` is false while the disk is full.
     pub fn commit(&mut self, unwanted: &[Range<u64>], may_checkpoint: bool) -> Result<bool> {
         let pending = std::mem::take(&mut self.pending);
-        let (entry, changes) = (pending.encode()?, pending.len());
+        let entry = pending.encode()?;
+        let changes = pending.len();
         self.note_logged(pending.into_changes())?;
         self.view = None;
         self.commits += 1;
@@ -165,7 +167,7 @@ impl Store {
         let transaction = self.database.begin_write()?;
         {
             let mut log = transaction.open_table(LOG)?;
-            // The last piece is always short, if need be empty, which is how it is known.
+            // The last piece is always short, or even empty, which marks the end of the entry.
             let (whole, last) = entry.as_chunks::<LOG_PIECE>();
             for (piece, number) in whole.iter().map(|piece| &piece[..]).chain([last]).zip(0..) {
                 log.insert(self.commits << PIECE_BITS | number, piece)?;
@@ -183,14 +185,16 @@ impl Store {
         Ok(is_more_unwanted)
     }
 
-    /// Commits, and gives back to the file system what room it can. The log is replaced by one entry with all that
-    /// still holds of it, which takes far less room to do than a fold.
+    /// Commits, and gives back to the file system what room it can. The log is replaced by one entry with the changes
+    /// that still hold, which takes far less room to do than a checkpoint.
     pub fn shrink(&mut self) -> Result<()> {
         let newer = std::mem::replace(&mut self.pending, std::mem::take(&mut self.logged));
-        newer.into_changes().for_each(|(key, change)| self.pending.set(key, change));
-        // A fold that is past the last key only deletes the log before it.
-        (self.checkpoint, self.log_bytes) =
-            (Some(Checkpoint { from: ABOVE_ALL_KEYS.into(), since: self.commits + 1 }), 0);
+        for (key, change) in newer.into_changes() {
+            self.pending.set(key, change);
+        }
+        // A checkpoint that is past the last key only deletes the earlier log.
+        self.checkpoint = Some(Checkpoint { from: ABOVE_ALL_KEYS.into(), since: self.commits + 1 });
+        self.log_bytes = 0;
         self.commit(&[], true)?;
         self.view = None;
         self.checkpoint_deletions()?;
@@ -241,10 +245,13 @@ impl Store {
         let mut outbox = transaction.open_table(OUTBOX)?;
         let mut budget = TRIM_STEP;
         for range in unwanted {
-            let doomed = outbox.range(range.clone())?.take(budget).try_fold((0, range.start), |(count, _), record| {
-                record.map(|(sequence, _)| (count + 1, sequence.value() + 1))
-            });
-            let (count, end) = doomed?;
+            let mut count = 0;
+            let mut end = range.start;
+            for record in outbox.range(range.clone())?.take(budget) {
+                let (sequence, _) = record?;
+                count += 1;
+                end = sequence.value() + 1;
+            }
             if count > 0 {
                 outbox.retain_in(range.start..end, |_, _| false)?;
             }
@@ -257,20 +264,23 @@ impl Store {
         Ok(budget == 0)
     }
 
-    fn checkpoint_step(&mut self, transaction: &WriteTransaction, most: usize) -> Result<()> {
+    fn checkpoint_step(&mut self, transaction: &WriteTransaction, max_rows: usize) -> Result<()> {
         let CheckpointLimits { memory_bytes, log_bytes, .. } = &self.limits;
         let longest_log = (4 * self.logged.content_bytes()).clamp(log_bytes.start, log_bytes.end);
-        if self.checkpoint.is_none() && (self.logged.memory_bytes() > *memory_bytes || self.log_bytes > longest_log) {
-            (self.checkpoint, self.log_bytes) = (Some(Checkpoint { from: Box::default(), since: self.commits }), 0);
+        let is_due = self.logged.memory_bytes() > *memory_bytes || self.log_bytes > longest_log;
+        if is_due && self.checkpoint.is_none() {
+            self.checkpoint = Some(Checkpoint { from: Box::default(), since: self.commits });
+            self.log_bytes = 0;
         }
         let Some(checkpoint) = &mut self.checkpoint else { return Ok(()) };
         let mut rows = transaction.open_table(ROWS)?;
-        for _ in 0..most {
+        for _ in 0..max_rows {
             let next =
                 self.logged.walk(&checkpoint.from..ABOVE_ALL_KEYS, End::First).next().map(|(key, _)| Key::from(key));
             let Some((key, change)) = next.and_then(|key| self.logged.forget(&key)) else {
                 transaction.open_table(LOG)?.retain_in(..checkpoint.since << PIECE_BITS, |_, _| false)?;
-                (self.checkpoint, self.empty_ranges) = (None, RefCell::default());
+                self.checkpoint = None;
+                self.empty_ranges = RefCell::default();
                 break;
             };
             match change {

@@ -1,4 +1,4 @@
-//! The rows as the engine sees them: the pending changes over the logged ones, and those over the keyed table.
+//! The rows as the engine sees them. Pending changes hide logged changes, and both hide the keyed table.
 
 use std::ops::Range;
 
@@ -7,11 +7,11 @@ use redb::ReadableTable;
 use super::Store;
 use crate::storage::{End, Key, Result, Rows, Visitor};
 
-/// Stepping over fewer deleted rows than this costs less than noting their gap.
-const NOTEWORTHY: usize = 4;
+/// Stepping over fewer deleted rows than this costs less than recording their range as empty.
+const MIN_DELETED_RUN: usize = 4;
 
 impl Store {
-    /// Shows the newest version of each row in the range, deleted or not, for as long as `visit` answers true.
+    /// Calls `visit` with the newest version of each row in the range, deleted or not, until it returns false.
     fn scan_layers(
         &self,
         range: Range<&[u8]>,
@@ -27,13 +27,16 @@ impl Store {
         loop {
             let [pending, logged] = memtables.each_mut().map(|memtable| memtable.peek().copied());
             let checkpointed = stored.as_ref().map(|(key, value)| (key.value(), Some(value.value())));
+            // Among equal keys `min_by` takes the first, which is the newest version.
             let nearest = [pending, logged, checkpointed].into_iter().flatten().min_by(|a, b| from.order(a.0, b.0));
             let Some((key, value)) = nearest else { return Ok(()) };
             if !visit(key, value)? {
                 return Ok(());
             }
-            memtables.iter_mut().for_each(|memtable| _ = memtable.next_if(|(own, _)| *own == key));
-            if checkpointed.is_some_and(|(own, _)| own == key) {
+            for memtable in &mut memtables {
+                memtable.next_if(|(next_key, _)| *next_key == key);
+            }
+            if checkpointed.is_some_and(|(stored_key, _)| stored_key == key) {
                 stored = from.take(&mut table).transpose()?;
             }
         }
@@ -68,20 +71,25 @@ impl Rows for Store {
 
     fn scan(&self, range: Range<&[u8]>, from: End, visit: Visitor) -> Result<()> {
         let rest = self.empty_ranges.borrow().narrow(range, from);
-        let (mut deleted, mut live) = (0, None);
+        let mut leading_deleted = 0;
+        let mut first_live = None;
         self.scan_layers(&rest.start..&rest.end, from, |key, value| {
-            deleted += usize::from(value.is_none() && live.is_none());
-            let Some(value) = value else { return Ok(true) };
-            live.get_or_insert_with(|| Key::from(key));
+            let Some(value) = value else {
+                if first_live.is_none() {
+                    leading_deleted += 1;
+                }
+                return Ok(true);
+            };
+            first_live.get_or_insert_with(|| Key::from(key));
             visit(key, value)
         })?;
-        if deleted >= NOTEWORTHY {
-            let gap = match (from, live) {
+        if leading_deleted >= MIN_DELETED_RUN {
+            let empty = match (from, first_live) {
                 (End::First, Some(first)) => rest.start..first,
                 (End::Last, Some(last)) => last.successor()..rest.end,
                 (_, None) => rest,
             };
-            self.empty_ranges.borrow_mut().add(&gap.start..&gap.end);
+            self.empty_ranges.borrow_mut().add(&empty.start..&empty.end);
         }
         Ok(())
     }
@@ -98,20 +106,28 @@ mod tests {
     fn a_search_does_not_step_over_the_same_deleted_rows_again_and_still_finds_a_new_one_among_them() {
         let mut store =
             Store::open(Opened::on_backend(InMemoryBackend::new()).unwrap(), CheckpointLimits::default()).unwrap();
-        (1..200).for_each(|key| store.put(&[key], Vec::new()));
+        for key in 1..200 {
+            store.put(&[key], Vec::new());
+        }
         store.commit(&[], true).unwrap();
-        let (all, key) = (&[0][..]..&[200][..], |byte| Some(Key::default().byte(byte)));
+        let all = &[0][..]..&[200][..];
+        let key = |byte| Some(Key::default().byte(byte));
         let ends = |rows: &dyn Rows| (rows.first(all.clone()).unwrap(), rows.last(all.clone()).unwrap());
         for gone in 1..90 {
             store.delete(&[gone]).and(store.delete(&[200 - gone])).unwrap();
             assert_eq!(ends(&store), (key(gone + 1), key(199 - gone)));
             let empty_ranges = store.empty_ranges.borrow();
-            assert!(usize::from(gone - empty_ranges.narrow(all.clone(), End::First).start[0].min(gone)) < NOTEWORTHY);
             assert!(
-                usize::from(empty_ranges.narrow(all.clone(), End::Last).end[0].saturating_sub(200 - gone)) < NOTEWORTHY
+                usize::from(gone - empty_ranges.narrow(all.clone(), End::First).start[0].min(gone)) < MIN_DELETED_RUN
+            );
+            assert!(
+                usize::from(empty_ranges.narrow(all.clone(), End::Last).end[0].saturating_sub(200 - gone))
+                    < MIN_DELETED_RUN
             );
         }
-        [40, 160].into_iter().for_each(|key| store.put(&[key], Vec::new()));
+        for key in [40, 160] {
+            store.put(&[key], Vec::new());
+        }
         assert_eq!(ends(&store), (key(40), key(160)));
     }
 }

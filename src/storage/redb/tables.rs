@@ -28,7 +28,7 @@ impl View {
     }
 }
 
-/// Makes an empty database one of ours.
+/// Creates tidegate's tables in an empty database.
 pub(super) fn initialise(database: &Database) -> Result<()> {
     let transaction = database.begin_write()?;
     write_format(&transaction)?;
