@@ -12,7 +12,7 @@ pub struct ListenConfig {
 }
 
 impl ListenConfig {
-    /// The address in words, unless any free port will do.
+    /// Describes the address, which no other listener may use. `None` for port 0, which means any free port.
     pub fn claim(&self) -> Option<String> {
         (self.address.port() != 0).then(|| format!("the address {}", self.address))
     }

@@ -16,11 +16,11 @@ pub use listen::ListenConfig;
 pub use remote::Remote;
 pub use tls::{ClientTls, Identity, Roots, ServerTls};
 
-const CONNECT_WITHIN: Duration = Duration::from_secs(20);
-/// The kernel asks a quiet peer whether it is still there after this long.
-const PROBE_AFTER: Duration = Duration::from_secs(60);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+/// The kernel starts sending TCP keep-alive probes after this much silence.
+const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
 
-/// Bytes both ways.
+/// A two-way byte stream, such as a socket or a serial port.
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Sync {
     fn socket(&self) -> Option<&TcpStream>;
 }
@@ -33,23 +33,23 @@ impl Duplex for TcpStream {
     }
 }
 
-fn tune(socket: &TcpStream) -> io::Result<()> {
+fn set_socket_options(socket: &TcpStream) -> io::Result<()> {
     socket.set_nodelay(true)?;
     sockopt::set_socket_keepalive(socket, true)?;
-    sockopt::set_tcp_keepidle(socket, PROBE_AFTER)?;
-    Ok(sockopt::set_tcp_keepintvl(socket, PROBE_AFTER / 6)?)
+    sockopt::set_tcp_keepidle(socket, KEEPALIVE_IDLE)?;
+    Ok(sockopt::set_tcp_keepintvl(socket, KEEPALIVE_IDLE / 6)?)
 }
 
-async fn in_time<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    timeout(CONNECT_WITHIN, work)
+async fn with_connect_timeout<T>(work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(CONNECT_TIMEOUT, work)
         .await
         .unwrap_or_else(|_| Err(io::Error::new(io::ErrorKind::TimedOut, "there was no answer")))
 }
 
 pub(crate) async fn connect(remote: &Remote) -> io::Result<Connection> {
-    in_time(async {
+    with_connect_timeout(async {
         let socket = TcpStream::connect((remote.host.as_str(), remote.port)).await?;
-        tune(&socket)?;
+        set_socket_options(&socket)?;
         match &remote.tls {
             Some(tls) => tls.connect(&remote.host, socket).await,
             None => Ok(Box::new(socket) as Connection),
@@ -58,16 +58,16 @@ pub(crate) async fn connect(remote: &Remote) -> io::Result<Connection> {
     .await
 }
 
-/// Returns the name in the peer's certificate too, if it has shown one.
+/// Sets up an accepted socket. Also returns the common name in the peer's certificate, if the peer presented one.
 pub(crate) async fn accept(socket: TcpStream, tls: Option<&ServerTls>) -> io::Result<(Connection, Option<String>)> {
-    tune(&socket)?;
+    set_socket_options(&socket)?;
     match tls {
-        Some(tls) => in_time(tls.accept(socket)).await,
+        Some(tls) => with_connect_timeout(tls.accept(socket)).await,
         None => Ok((Box::new(socket), None)),
     }
 }
 
-/// An error of a connection, with the likely remedy if it is one of TLS.
+/// Describes a connection error, with the likely remedy if it is a TLS error.
 pub(crate) fn explain(error: &io::Error) -> String {
     tls::explain(error).unwrap_or_else(|| error.to_string())
 }

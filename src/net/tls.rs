@@ -28,15 +28,14 @@ fn provider() -> Arc<rustls::crypto::CryptoProvider> {
 }
 
 fn certificates(pem: &str) -> Result<Vec<CertificateDer<'static>>, String> {
-    let found =
-        CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes()).collect::<Result<Vec<_>, _>>();
-    found
-        .ok()
-        .filter(|all| !all.is_empty())
-        .ok_or("the file has no certificate in PEM form (-----BEGIN CERTIFICATE-----)".into())
+    let pem = pem.trim_start_matches('\u{feff}');
+    match CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err("the file has no certificate in PEM form (-----BEGIN CERTIFICATE-----)".into()),
+    }
 }
 
-/// The authorities that are trusted.
+/// The trusted certificate authorities.
 #[derive(Clone, PartialEq)]
 pub struct Roots(Vec<CertificateDer<'static>>);
 
@@ -53,16 +52,17 @@ impl Roots {
     }
 }
 
-/// A chain of certificates, and the key of the first.
+/// A certificate chain, and the private key of its first certificate.
 #[derive(Clone, PartialEq)]
 pub struct Identity(Vec<CertificateDer<'static>>, Arc<PrivateKeyDer<'static>>);
 
 impl Identity {
     pub fn from_pem(chain: &str, key: &str) -> Result<Identity, String> {
-        // The parser's own error may quote the key.
+        // The parser's error is dropped, because it may quote the key.
         let key = PrivateKeyDer::from_pem_slice(key.trim_start_matches('\u{feff}').as_bytes());
         let key = key.map_err(|_| "`key_file` has no private key in PEM form, or one with a passphrase")?;
-        let (chain, provider) = (certificates(chain)?, provider());
+        let chain = certificates(chain)?;
+        let provider = provider();
         match rustls::sign::CertifiedKey::from_der(chain.clone(), key.clone_key(), &provider) {
             Ok(_) => Ok(Identity(chain, Arc::new(key))),
             Err(Error::InconsistentKeys(_)) => Err("`key_file` is not the key of this certificate".into()),
@@ -73,17 +73,17 @@ impl Identity {
 
 #[derive(Clone, Default, PartialEq)]
 pub struct ClientTls {
-    /// Absent for the system's.
+    /// `None` means the system's certificate authorities.
     pub roots: Option<Roots>,
     pub identity: Option<Identity>,
     pub alpn: Vec<String>,
-    /// The name that the certificate must have, if it isn't the host's.
+    /// The name that the server's certificate must have, if that isn't the host name.
     pub server_name: Option<String>,
 }
 
 impl ClientTls {
     pub(super) async fn connect(&self, host: &str, socket: TcpStream) -> io::Result<Connection> {
-        // Read for each connection, so that an update of the system's takes effect.
+        // The system's authorities are read for each connection, so that an update to them takes effect.
         let roots = self.roots.clone().unwrap_or_else(|| Roots(rustls_native_certs::load_native_certs().certs)).store();
         if roots.is_empty() {
             return Err(io::Error::other(
@@ -110,68 +110,63 @@ impl ClientTls {
 #[derive(Clone)]
 pub struct ServerTls {
     config: Arc<ServerConfig>,
-    made_of: (Identity, Option<Roots>, bool),
+    // `ServerConfig` can't be compared, so the settings that it was built from are kept.
+    identity: Identity,
+    client_roots: Option<Roots>,
+    is_optional: bool,
 }
 
 impl PartialEq for ServerTls {
     fn eq(&self, other: &ServerTls) -> bool {
-        self.made_of == other.made_of
+        self.identity == other.identity
+            && self.client_roots == other.client_roots
+            && self.is_optional == other.is_optional
     }
 }
 
 impl ServerTls {
-    /// With `clients`, a peer must show a certificate from one of them, unless that `is_optional`.
-    pub fn new(identity: Identity, clients: Option<Roots>, is_optional: bool) -> Result<ServerTls, String> {
-        let verifier = match clients
-            .as_ref()
-            .map(|roots| WebPkiClientVerifier::builder_with_provider(roots.store().into(), provider()))
-        {
-            Some(builder) => if is_optional { builder.allow_unauthenticated() } else { builder }
-                .build()
-                .map_err(|error| error.to_string())?,
+    /// With `client_roots`, a peer must present a certificate from one of those authorities, or none if `is_optional`.
+    pub fn new(identity: Identity, client_roots: Option<Roots>, is_optional: bool) -> Result<ServerTls, String> {
+        let verifier = match &client_roots {
+            Some(roots) => {
+                let mut builder = WebPkiClientVerifier::builder_with_provider(roots.store().into(), provider());
+                if is_optional {
+                    builder = builder.allow_unauthenticated();
+                }
+                builder.build().map_err(|error| error.to_string())?
+            }
             None => WebPkiClientVerifier::no_client_auth(),
         };
-        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-        let config = builder
+        let Identity(chain, key) = &identity;
+        let config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
             .map_err(|error| describe(&error))?
             .with_client_cert_verifier(verifier)
-            .with_single_cert(identity.0.clone(), identity.1.clone_key());
-        Ok(ServerTls {
-            config: config.map_err(|error| describe(&error))?.into(),
-            made_of: (identity, clients, is_optional),
-        })
+            .with_single_cert(chain.clone(), key.clone_key())
+            .map_err(|error| describe(&error))?;
+        Ok(ServerTls { config: config.into(), identity, client_roots, is_optional })
     }
 
     pub fn checks_clients(&self) -> bool {
-        self.made_of.1.is_some()
+        self.client_roots.is_some()
     }
 
     pub(super) async fn accept(&self, socket: TcpStream) -> io::Result<(Connection, Option<String>)> {
         let stream = TlsAcceptor::from(self.config.clone()).accept(socket).await?;
-        let name = stream
-            .get_ref()
-            .1
-            .peer_certificates()
-            .and_then(<[_]>::first)
-            .map(|own| common_name(own).unwrap_or_default());
+        let (_, session) = stream.get_ref();
+        let certificate = session.peer_certificates().and_then(|chain| chain.first());
+        let name = certificate.map(|certificate| common_name(certificate).unwrap_or_default());
         Ok((Box::new(TlsStream::from(stream)), name))
     }
 }
 
-fn common_name(certificate: &[u8]) -> Option<String> {
-    Some(
-        x509_cert::Certificate::from_der(certificate)
-            .ok()?
-            .tbs_certificate()
-            .subject()
-            .common_name()
-            .ok()??
-            .value()
-            .into_owned(),
-    )
+fn common_name(der: &[u8]) -> Option<String> {
+    let certificate = x509_cert::Certificate::from_der(der).ok()?;
+    let name = certificate.tbs_certificate().subject().common_name().ok()??;
+    Some(name.value().into_owned())
 }
 
-// Neither may show a key.
+// `Debug` is written by hand for both types, so that it never prints a key.
 impl fmt::Debug for ClientTls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("ClientTls")

@@ -1,4 +1,4 @@
-//! How to reach a broker, and the keys that say so. `mqtt` sources and sinks share them.
+//! A broker's connection settings, which `mqtt` sources and sinks share.
 
 use std::fmt;
 
@@ -21,7 +21,7 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// The client id in words, if the configuration sets one.
+    /// Describes the client id, which no other source or sink may use. `None` if the configuration sets no id.
     pub fn claim(&self) -> Option<String> {
         self.client_id.as_ref().map(|id| format!("the client id `{id}` at {self}"))
     }
@@ -41,6 +41,7 @@ pub enum Protocol {
     V5,
     V311,
 }
+
 impl FromText for Protocol {
     const EXPECTED: &'static str = r#""auto", "5" or "3.1.1", in quotes"#;
 

@@ -11,27 +11,28 @@ use super::frame_decoder::FrameDecoder;
 use super::{Incoming, MqttError, Outgoing, Version};
 use crate::net::Connection;
 
-/// A connection buffers this much without asking.
+/// A connection may buffer a packet of this size without a share of the listener's buffer.
 pub(crate) const SMALL_PACKET: usize = 8 << 10;
-/// A peer that leaves this much of its answers unread gets no more of its packets read.
-const UNREAD_ANSWERS: usize = 64 << 10;
+/// A server stops reading from a peer that leaves this many bytes of replies unread.
+const MAX_UNSENT_BYTES: usize = 64 << 10;
 
 pub(crate) struct Framed {
     stream: Connection,
     decoder: FrameDecoder,
     unsent: BytesMut,
-    /// It grows while reads fill it, so that a quiet device costs little memory and a busy broker few system calls.
+    /// Grows while reads fill the buffer, so that a quiet device costs little memory and a busy broker few system
+    /// calls.
     read_size: usize,
     /// Whether the buffer has been grown for a large packet.
-    is_stretched: bool,
-    /// A server stops reading when its answers pile up. A client must not, or both would wait.
+    has_large_buffer: bool,
+    /// A server stops reading when its replies pile up. A client must keep reading, or both sides would wait.
     is_server: bool,
 }
 
 impl Framed {
-    pub fn new(stream: Connection, version: Version, largest_payload: usize, is_server: bool) -> Framed {
-        let decoder = FrameDecoder::new(version, largest_payload);
-        Framed { stream, decoder, unsent: BytesMut::new(), read_size: 512, is_stretched: false, is_server }
+    pub fn new(stream: Connection, version: Version, max_payload: usize, is_server: bool) -> Framed {
+        let decoder = FrameDecoder::new(version, max_payload);
+        Framed { stream, decoder, unsent: BytesMut::new(), read_size: 512, has_large_buffer: false, is_server }
     }
 
     pub fn version(&self) -> Version {
@@ -42,34 +43,35 @@ impl Framed {
         self.decoder.version = version;
     }
 
-    /// The next packet that has come whole.
+    /// The next packet that has arrived in full.
     pub fn next(&mut self) -> Result<Option<Incoming>, MqttError> {
         self.decoder.next()
     }
 
-    /// How many bytes have to be buffered for the packet that has begun to come.
-    pub fn awaited(&self) -> usize {
-        self.decoder.awaited()
+    /// How many bytes must be buffered for the packet that has partly arrived.
+    pub fn needed_bytes(&self) -> usize {
+        self.decoder.needed_bytes()
     }
 
     pub fn queue(&mut self, packet: Outgoing) -> Result<(), MqttError> {
         packet.write(self.version(), &mut self.unsent)
     }
 
-    /// Writes what is queued until something has been read. It may be cancelled at any point.
+    /// Writes the queued packets until some bytes have been read. This is cancel-safe.
     pub async fn exchange(&mut self) -> Result<(), MqttError> {
-        self.make_room();
+        self.resize_read_buffer();
         std::future::poll_fn(|task| {
             if let Poll::Ready(written) = self.poll_write(task) {
                 written?;
             }
-            if self.is_server && self.unsent.len() >= UNREAD_ANSWERS {
+            if self.is_server && self.unsent.len() >= MAX_UNSENT_BYTES {
                 return Poll::Pending;
             }
-            let room = self.decoder.bytes.capacity() - self.decoder.bytes.len();
+            let spare_capacity = self.decoder.bytes.capacity() - self.decoder.bytes.len();
             let read = ready!(pin!(self.stream.read_buf(&mut self.decoder.bytes)).poll(task))?;
-            if read >= room {
-                self.read_size = (self.read_size * 2).min(if self.is_server { SMALL_PACKET } else { 8 * SMALL_PACKET });
+            if read >= spare_capacity {
+                let max_read_size = if self.is_server { SMALL_PACKET } else { 8 * SMALL_PACKET };
+                self.read_size = (self.read_size * 2).min(max_read_size);
             }
             Poll::Ready(if read == 0 { Err(MqttError::Closed) } else { Ok(()) })
         })
@@ -82,30 +84,36 @@ impl Framed {
                 0 => return Poll::Ready(Err(std::io::ErrorKind::WriteZero.into())),
                 written => self.unsent.advance(written),
             }
-            // Having written, Linux delays its TCP acks by 40 ms. A peer with Nagle's algorithm on, as Mosquitto is by
-            // default, would wait that out for every window of messages.
-            self.stream.socket().map_or(Ok(()), |socket| socket.set_quickack(true))?;
+            // After a write, Linux delays its TCP acks by 40 ms. A peer that uses Nagle's algorithm, as Mosquitto does
+            // by default, would wait that long for every window of messages.
+            if let Some(socket) = self.stream.socket() {
+                socket.set_quickack(true)?;
+            }
         }
         Pin::new(&mut self.stream).poll_flush(task)
     }
 
-    fn make_room(&mut self) {
-        let (awaited, bytes) = (self.decoder.awaited(), &mut self.decoder.bytes);
-        if std::mem::replace(&mut self.is_stretched, awaited > SMALL_PACKET) && !self.is_stretched {
+    fn resize_read_buffer(&mut self) {
+        let needed_bytes = self.decoder.needed_bytes();
+        let bytes = &mut self.decoder.bytes;
+        let needs_large_buffer = needed_bytes > SMALL_PACKET;
+        if self.has_large_buffer && !needs_large_buffer {
+            // Copying the remaining bytes releases the large buffer.
             *bytes = BytesMut::from(&bytes[..]);
         }
-        let missing = awaited.saturating_sub(bytes.len());
+        self.has_large_buffer = needs_large_buffer;
+        let missing = needed_bytes.saturating_sub(bytes.len());
         if bytes.capacity() - bytes.len() < missing.max(self.read_size / 4) {
             bytes.reserve(missing.max(self.read_size));
         }
     }
 
-    /// Gives what is queued a moment to go out.
+    /// Closes the connection, allowing a second for the queued packets to be written.
     pub async fn close(mut self) {
-        let goodbye = async {
+        let shutdown = async {
             self.stream.write_all_buf(&mut self.unsent).await?;
             self.stream.shutdown().await
         };
-        _ = tokio::time::timeout(Duration::from_secs(1), goodbye).await;
+        _ = tokio::time::timeout(Duration::from_secs(1), shutdown).await;
     }
 }

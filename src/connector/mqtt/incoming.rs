@@ -8,11 +8,21 @@ use super::{MqttError, Version};
 use crate::gateway::{Delivery, Packet, Publish};
 use crate::settings::Secret;
 
+// Packet types, from the high four bits of a packet's first byte.
+const CONNECT: u8 = 1;
+const CONNACK: u8 = 2;
+const PUBACK: u8 = 4;
+const PUBREL: u8 = 6;
+const UNSUBACK: u8 = 11;
+const PINGREQ: u8 = 12;
+const PINGRESP: u8 = 13;
+const DISCONNECT: u8 = 14;
+
 #[derive(Debug)]
 pub(crate) enum Incoming {
     Connect(Connect),
     ConnAck(ConnAck),
-    /// What the gateway has to store before it is answered.
+    /// A packet that the gateway must store before it replies.
     Data(Packet),
     PubAck {
         id: u16,
@@ -49,9 +59,9 @@ pub(crate) struct ConnAck {
     pub code: u8,
     pub session_present: bool,
     pub window: Option<u16>,
-    pub largest_packet: Option<u32>,
+    pub max_packet_size: Option<u32>,
     pub keep_alive: Option<u16>,
-    pub highest_qos: Option<u8>,
+    pub max_qos: Option<u8>,
 }
 
 pub(super) fn malformed(error: impl ToString) -> MqttError {
@@ -67,24 +77,27 @@ pub(super) fn delivery(qos: u8, id: u16, duplicate: bool) -> Delivery {
 }
 
 impl Incoming {
-    /// Reads one whole packet, whose fixed header is `header` bytes long.
-    pub(super) fn read(frame: BytesMut, header: usize, version: Version) -> Result<Incoming, MqttError> {
-        // The codecs refuse some short forms, and reason codes that brokers do send. These packets need no codec.
-        Ok(match (frame.first().map(|first| first >> 4), frame.get(header..).unwrap_or_default()) {
-            (Some(1), [0, 4, b'M', b'Q', b'T', b'T', 4, ..]) => return read_311(frame),
-            (Some(1), [0, 4, b'M', b'Q', b'T', b'T', 5, ..]) => return read_5(frame),
-            (Some(1), _) => return Err(MqttError::Version),
-            (Some(2), &[flags, code] | &[flags, code @ 1..=255, ..]) => {
+    /// Reads one whole packet, whose fixed header is `header_len` bytes long.
+    pub(super) fn read(frame: BytesMut, header_len: usize, version: Version) -> Result<Incoming, MqttError> {
+        let packet_type = frame.first().map(|first| first >> 4);
+        let body = frame.get(header_len..).unwrap_or_default();
+        // rumqttc's codecs refuse some short forms and reason codes that brokers do send, so simple packets are read
+        // here.
+        Ok(match (packet_type, body) {
+            (Some(CONNECT), [0, 4, b'M', b'Q', b'T', b'T', 4, ..]) => return read_311(frame),
+            (Some(CONNECT), [0, 4, b'M', b'Q', b'T', b'T', 5, ..]) => return read_5(frame),
+            (Some(CONNECT), _) => return Err(MqttError::Version),
+            (Some(CONNACK), &[flags, code] | &[flags, code @ 1..=255, ..]) => {
                 Incoming::ConnAck(ConnAck { code, session_present: flags & 1 == 1, ..ConnAck::default() })
             }
-            (Some(4), [high, low, rest @ ..]) => {
+            (Some(PUBACK), [high, low, rest @ ..]) => {
                 Incoming::PubAck { id: u16::from_be_bytes([*high, *low]), code: rest.first().copied().unwrap_or(0) }
             }
-            (Some(6), &[high, low, ..]) => Incoming::Data(Packet::Release(u16::from_be_bytes([high, low]))),
-            (Some(11), _) => Incoming::UnsubAck,
-            (Some(12), []) => Incoming::Ping,
-            (Some(13), []) => Incoming::Pong,
-            (Some(14), body) => Incoming::Disconnect(body.first().copied().unwrap_or(0)),
+            (Some(PUBREL), &[high, low, ..]) => Incoming::Data(Packet::Release(u16::from_be_bytes([high, low]))),
+            (Some(UNSUBACK), _) => Incoming::UnsubAck,
+            (Some(PINGREQ), []) => Incoming::Ping,
+            (Some(PINGRESP), []) => Incoming::Pong,
+            (Some(DISCONNECT), body) => Incoming::Disconnect(body.first().copied().unwrap_or(0)),
             _ if version == Version::V311 => return read_311(frame),
             _ => return read_5(frame),
         })
@@ -110,9 +123,9 @@ fn read_311(mut frame: BytesMut) -> Result<Incoming, MqttError> {
         })),
         v4::Packet::Subscribe(request) => Incoming::Subscribe { id: request.pkid, filters: request.filters.len() },
         v4::Packet::Unsubscribe(request) => Incoming::Unsubscribe { id: request.pkid, filters: request.topics.len() },
-        v4::Packet::SubAck(answer) => {
+        v4::Packet::SubAck(ack) => {
             let granted = |code| if let v4::SubscribeReasonCode::Success(qos) = code { Some(qos as u8) } else { None };
-            Incoming::SubAck(answer.return_codes.into_iter().map(granted).collect())
+            Incoming::SubAck(ack.return_codes.into_iter().map(granted).collect())
         }
         _ => return Err(malformed("the gateway sends nothing that it could answer")),
     })
@@ -131,18 +144,18 @@ fn read_5(mut frame: BytesMut) -> Result<Incoming, MqttError> {
                 login: login.map(|login| (login.username, Secret(login.password))),
             })
         }
-        v5::Packet::ConnAck(answer) => {
-            let terms = answer.properties.map(|terms| ConnAck {
-                window: terms.receive_max,
-                largest_packet: terms.max_packet_size,
-                keep_alive: terms.server_keep_alive,
-                highest_qos: terms.max_qos,
-                ..ConnAck::default()
-            });
-            Incoming::ConnAck(ConnAck { session_present: answer.session_present, ..terms.unwrap_or_default() })
+        v5::Packet::ConnAck(ack) => {
+            let mut conn_ack = ConnAck { session_present: ack.session_present, ..ConnAck::default() };
+            if let Some(properties) = ack.properties {
+                conn_ack.window = properties.receive_max;
+                conn_ack.max_packet_size = properties.max_packet_size;
+                conn_ack.keep_alive = properties.server_keep_alive;
+                conn_ack.max_qos = properties.max_qos;
+            }
+            Incoming::ConnAck(conn_ack)
         }
         v5::Packet::Publish(publish)
-            if publish.properties.as_ref().is_some_and(|given| given.topic_alias.is_some()) =>
+            if publish.properties.as_ref().is_some_and(|properties| properties.topic_alias.is_some()) =>
         {
             return Err(malformed("topic aliases were not offered"));
         }
@@ -155,9 +168,9 @@ fn read_5(mut frame: BytesMut) -> Result<Incoming, MqttError> {
         })),
         v5::Packet::Subscribe(request) => Incoming::Subscribe { id: request.pkid, filters: request.filters.len() },
         v5::Packet::Unsubscribe(request) => Incoming::Unsubscribe { id: request.pkid, filters: request.filters.len() },
-        v5::Packet::SubAck(answer) => {
+        v5::Packet::SubAck(ack) => {
             let granted = |code| if let v5::SubscribeReasonCode::Success(qos) = code { Some(qos as u8) } else { None };
-            Incoming::SubAck(answer.return_codes.into_iter().map(granted).collect())
+            Incoming::SubAck(ack.return_codes.into_iter().map(granted).collect())
         }
         _ => return Err(malformed("the gateway sends nothing that it could answer")),
     })

@@ -1,7 +1,7 @@
 //! MQTT 3.1.1 and 5 over TCP or TLS, on rumqttc's codecs. No other module names rumqttc.
 //!
-//! Its event loop is not used, for what it can't do: pass over a message that is too large without buffering it, tie
-//! an ack to its connection, and write many acks at once.
+//! rumqttc's event loop isn't used, because it can't skip an oversized message without buffering it, tie an ack to its
+//! connection, or write many acks at once.
 
 mod broker;
 mod client;
@@ -44,7 +44,7 @@ pub(crate) enum MqttError {
 
 impl From<std::io::Error> for MqttError {
     fn from(error: std::io::Error) -> MqttError {
-        // Few peers say goodbye in TLS.
+        // Few peers send TLS's `close_notify`, so an unexpected EOF counts as a normal close.
         if error.kind() == std::io::ErrorKind::UnexpectedEof { MqttError::Closed } else { MqttError::Io(error) }
     }
 }
@@ -52,7 +52,7 @@ impl From<std::io::Error> for MqttError {
 pub(crate) const NOT_AUTHORISED: u8 = 0x87;
 pub(crate) const PACKET_TOO_LARGE: u8 = 0x95;
 
-/// A reason code of MQTT 5, or a CONNACK code of 3.1.1.
+/// Describes an MQTT 5 reason code or an MQTT 3.1.1 CONNACK code.
 pub(crate) fn meaning(code: u8) -> String {
     match code {
         0x00 => "goodbye",

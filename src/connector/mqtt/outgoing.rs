@@ -9,7 +9,8 @@ use super::{MqttError, Version};
 use crate::gateway::{BROKER_WINDOW, DEVICE_WINDOW, Reply};
 use crate::settings::Secret;
 
-/// A client has one SUBSCRIBE and one UNSUBSCRIBE under way, and publishes nothing beside them.
+/// Fixed packet ids are safe: a subscriber has at most one SUBSCRIBE and one UNSUBSCRIBE in flight, and never
+/// publishes.
 const SUBSCRIBE_ID: u16 = 1;
 const UNSUBSCRIBE_ID: u16 = 2;
 const ONLINE: &str = "online";
@@ -29,13 +30,13 @@ pub(crate) enum Outgoing<'a> {
         id: u16,
         topic: &'a str,
     },
-    /// `assigned` is the id given to a device that brought none.
+    /// A successful CONNACK. `assigned` is the client id given to a device that sent none.
     Accept {
         session_present: bool,
         assigned: Option<&'a str>,
     },
     Refuse(Refusal),
-    /// Any but [`Reply::Accepted`].
+    /// Any reply except [`Reply::Accepted`].
     Reply(Reply),
     Publish {
         id: u16,
@@ -125,14 +126,14 @@ impl Outgoing<'_> {
         }
     }
 
-    /// Gives back a packet that has the same bytes in both versions.
+    /// Returns `Err(self)` for a packet that is written in its MQTT 3.1.1 form in both versions.
     fn into_5(self) -> Result<v5::Packet, Self> {
         use v5::{ConnectReturnCode as Code, Packet};
         let qos = mqttbytes5::QoS::AtLeastOnce;
         let refusal = |code| Packet::ConnAck(v5::ConnAck { session_present: false, code, properties: None });
         Ok(match self {
             Outgoing::Connect { client_id, is_persistent, keep_alive, login, will } => {
-                // No packet size is stated: a broker would drop larger messages without a word.
+                // No maximum packet size is stated, because a broker would silently drop larger messages.
                 let properties = is_persistent.then(|| v5::ConnectProperties {
                     session_expiry_interval: Some(u32::MAX),
                     receive_maximum: Some(BROKER_WINDOW),
@@ -143,9 +144,11 @@ impl Outgoing<'_> {
                 let will = will.map(|topic| v5::LastWill::new(topic, OFFLINE, qos, true, None));
                 Packet::Connect(connect, will, login.map(|(name, password)| v5::Login::new(name, &password.0)))
             }
-            Outgoing::Accept { session_present, assigned } => {
-                Packet::ConnAck(v5::ConnAck { session_present, code: Code::Success, properties: Some(terms(assigned)) })
-            }
+            Outgoing::Accept { session_present, assigned } => Packet::ConnAck(v5::ConnAck {
+                session_present,
+                code: Code::Success,
+                properties: Some(conn_ack_properties(assigned)),
+            }),
             Outgoing::Refuse(Refusal::ClientId) => refusal(Code::ClientIdentifierNotValid),
             Outgoing::Refuse(Refusal::Busy) => refusal(Code::ServerBusy),
             Outgoing::Refuse(Refusal::Login) => refusal(Code::NotAuthorized),
@@ -190,7 +193,7 @@ impl Outgoing<'_> {
     }
 }
 
-fn terms(assigned: Option<&str>) -> v5::ConnAckProperties {
+fn conn_ack_properties(assigned: Option<&str>) -> v5::ConnAckProperties {
     v5::ConnAckProperties {
         receive_max: Some(DEVICE_WINDOW),
         assigned_client_identifier: assigned.map(Into::into),

@@ -11,56 +11,71 @@ use crate::model::time::Span;
 use crate::plan::Batching;
 use crate::settings::{ByteSize, Result, Setting, Text, error_at, plain, value};
 
-/// After so many batches in a row have been taken, a size that was too large is tried again.
-const RECOVERY: usize = 8;
+/// After this many accepted batches in a row, a batch size that was too large is tried again.
+const SUCCESSES_BEFORE_GROWTH: usize = 8;
 
 pub(super) struct Batcher {
     limits: Batching,
     /// Lower than `limits.count` while upstream refuses whole batches.
-    most: usize,
-    taken_in_a_row: usize,
+    max_count: usize,
+    successes_in_a_row: usize,
 }
 
 pub(super) enum Next {
-    /// So many from the front.
+    /// Send this many records from the front of the queue.
     Send(usize),
-    /// For more records, and at most until then.
+    /// Wait for more records, until this time at the latest.
     Wait(Option<Instant>),
 }
 
 impl Batcher {
     pub fn new(limits: Batching) -> Batcher {
-        Batcher { limits, most: limits.count, taken_in_a_row: 0 }
+        Batcher { limits, max_count: limits.count, successes_in_a_row: 0 }
     }
 
-    /// `waiting` has the time at which each came. `largest` is a bound of upstream's own, in bytes.
-    pub fn next<'a>(&self, waiting: impl Iterator<Item = (&'a OutboundRecord, Instant)>, largest: usize) -> Next {
-        let (mut count, mut bytes, mut due) = (0, "[".len(), None::<Instant>);
-        for (outbound, since) in waiting {
-            bytes += outbound.json.len() + ",".len();
-            if count == self.most || count > 0 && bytes > self.limits.bytes.min(largest) {
+    /// `waiting` pairs each record with the time when it was queued. `upstream_max_bytes` is the receiver's size limit.
+    pub fn next<'a>(
+        &self,
+        waiting: impl Iterator<Item = (&'a OutboundRecord, Instant)>,
+        upstream_max_bytes: usize,
+    ) -> Next {
+        let max_bytes = self.limits.bytes.min(upstream_max_bytes);
+        let mut count = 0;
+        let mut bytes = "[".len();
+        let mut due: Option<Instant> = None;
+        for (outbound, queued_at) in waiting {
+            if count == self.max_count {
                 return Next::Send(count);
             }
-            let own =
-                if matches!(outbound.body(), Body::Event(_)) { since } else { since + self.limits.age.to_duration() };
-            (count, due) = (count + 1, Some(due.map_or(own, |due| due.min(own))));
+            bytes += outbound.json.len() + ",".len();
+            // The first record is sent whatever its size.
+            if count > 0 && bytes > max_bytes {
+                return Next::Send(count);
+            }
+            let record_due = match outbound.body() {
+                Body::Event(_) => queued_at,
+                _ => queued_at + self.limits.age.to_duration(),
+            };
+            due = Some(due.map_or(record_due, |due| due.min(record_due)));
+            count += 1;
         }
-        if count == self.most || due.is_some_and(|due| due <= Instant::now()) {
+        if count == self.max_count || due.is_some_and(|due| due <= Instant::now()) {
             Next::Send(count)
         } else {
             Next::Wait(due)
         }
     }
 
-    /// A batch of so many was not taken. The next is half as large.
-    pub fn shrink(&mut self, refused: usize) {
-        (self.most, self.taken_in_a_row) = (refused.div_ceil(2).clamp(1, self.most), 0);
+    /// Makes the next batch half as large as the batch that was refused.
+    pub fn shrink(&mut self, refused_count: usize) {
+        self.max_count = refused_count.div_ceil(2).clamp(1, self.max_count);
+        self.successes_in_a_row = 0;
     }
 
-    pub fn note_taken(&mut self) {
-        self.taken_in_a_row += 1;
-        if self.taken_in_a_row >= RECOVERY {
-            self.most = (self.most * 2).min(self.limits.count);
+    pub fn record_success(&mut self) {
+        self.successes_in_a_row += 1;
+        if self.successes_in_a_row >= SUCCESSES_BEFORE_GROWTH {
+            self.max_count = (self.max_count * 2).min(self.limits.count);
         }
     }
 }
@@ -70,7 +85,7 @@ pub(super) fn json_array<'a>(records: impl Iterator<Item = &'a OutboundRecord>) 
     [b"[", &records.join(&b',')[..], b"]"].concat()
 }
 
-/// It never ends without a time.
+/// Sleeps until `due`, or for ever if `due` is `None`.
 pub(super) async fn until(due: Option<Instant>) {
     match due {
         Some(due) => tokio::time::sleep_until(due).await,

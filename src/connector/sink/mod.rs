@@ -1,4 +1,4 @@
-//! Sinks: each is a task that delivers the records that it is handed, in order, and reports how far it has come.
+//! Sinks. Each sink is a task that delivers the records it is handed, in order, and reports its progress.
 
 mod batch;
 pub(crate) mod encode;
@@ -33,7 +33,7 @@ trait Sink: Target + Sized {
     /// The value of `type`.
     const TYPE: &'static str;
 
-    /// Takes the rest of the keys out of a `[[sink]]` table.
+    /// Takes the remaining keys out of a `[[sink]]` table.
     fn compile(table: &mut Table, setup: &SinkSetup) -> Result<Self>;
 
     fn start(&self, context: SinkContext, gateway: &Gateway) -> Task;
@@ -45,7 +45,7 @@ trait Sink: Target + Sized {
 /// What a sink's settings can refer to.
 pub(crate) struct SinkSetup<'a> {
     pub context: &'a LoadContext,
-    /// It has the sources and rules, and no sinks yet.
+    /// The plan so far, which has the sources and rules but no sinks yet.
     pub plan: &'a Plan,
     /// The sink's own `rules` key.
     pub rules: &'a Setting<Vec<Spanned<String>>>,
@@ -89,7 +89,7 @@ struct SinkContext {
     /// The gateway's id.
     gateway: String,
     events: EventSender,
-    /// It needs no bound: the gateway hands out only so much ahead of the reports.
+    /// The channel needs no bound, because the gateway limits how many unreported records it hands out.
     records: mpsc::UnboundedReceiver<Vec<OutboundRecord>>,
 }
 
@@ -98,24 +98,23 @@ impl SinkContext {
         self.events.send(Event::Sink { sink: self.events.slot, report }).await;
     }
 
-    /// Upstream has all of these.
-    async fn report_delivered<'a>(&self, records: impl DoubleEndedIterator<Item = &'a OutboundRecord>) {
-        let last = { records }.rfind(|outbound| !outbound.ahead).map(|outbound| outbound.sequence);
-        if let Some(sequence) = last {
-            self.report(Report::Delivered(sequence)).await;
+    /// Reports that upstream has all of `records`. Records that were sent ahead of their turn don't count.
+    async fn report_delivered<'a>(&self, mut records: impl DoubleEndedIterator<Item = &'a OutboundRecord>) {
+        if let Some(last) = records.rfind(|outbound| !outbound.ahead) {
+            self.report(Report::Delivered(last.sequence)).await;
         }
     }
 
-    fn retry(&self, longest_wait_seconds: u64) -> Retry {
+    fn retry(&self, max_wait_seconds: u64) -> Retry {
         Retry::new(
             format!("sink `{}`", self.name),
-            std::time::Duration::from_secs(longest_wait_seconds),
+            std::time::Duration::from_secs(max_wait_seconds),
             self.events.health.clone(),
         )
     }
 }
 
-/// Returns the way to hand it records, too. The task ends only if it can never deliver again.
+/// Returns a sink's task and the channel that hands it records. The task ends only if it can never deliver again.
 pub(crate) fn task(
     plan: &SinkPlan,
     gateway: &Gateway,

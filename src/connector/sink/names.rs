@@ -1,4 +1,4 @@
-//! The names that place a record upstream. In a topic, each fills one level, whatever characters it has.
+//! The template variables for a record's topic or folder. In a topic, a value fills one level, whatever its characters.
 
 use std::fmt::Write;
 
@@ -11,15 +11,16 @@ pub(crate) const TOPIC_VARIABLES: [&str; 4] = ["gateway", "type", "rule", "key"]
 pub(super) fn variable<'a>(name: &str, gateway: &'a str, outbound: &'a OutboundRecord) -> Option<&'a str> {
     let (rule, key) = outbound.body().address();
     let values = [gateway, outbound.body().kind(), rule, key];
-    TOPIC_VARIABLES.iter().zip(values).find(|(own, _)| **own == name).map(|(_, value)| value)
+    TOPIC_VARIABLES.iter().zip(values).find(|(variable, _)| **variable == name).map(|(_, value)| value)
 }
 
-/// Without a record, the template names only the gateway.
+/// Fills in a topic template. If there is no record, the template must name only the gateway.
 pub(super) fn topic(template: &Template, gateway: &str, outbound: Option<&OutboundRecord>) -> String {
     let mut topic = String::new();
-    // The configuration has been checked for other variables.
-    _ = template.fill(&mut topic, |name| {
-        outbound.map_or(Some(gateway), |outbound| variable(name, gateway, outbound)).map(escape)
+    // Filling can't fail, because the configuration refuses unknown variables.
+    _ = template.fill(&mut topic, |name| match outbound {
+        Some(outbound) => variable(name, gateway, outbound).map(escape),
+        None => Some(escape(gateway)),
     });
     topic
 }
@@ -27,10 +28,13 @@ pub(super) fn topic(template: &Template, gateway: &str, outbound: Option<&Outbou
 /// Percent-encodes what would add a level or a wildcard, and what makes a broker drop the connection.
 fn escape(name: &str) -> String {
     let mut level = String::with_capacity(name.len());
-    for (at, character) in name.char_indices() {
+    for (index, character) in name.char_indices() {
         let is_noncharacter = ('\u{FDD0}'..='\u{FDEF}').contains(&character) || u32::from(character) & 0xFFFE == 0xFFFE;
-        if "/+#%".contains(character) || character.is_control() || is_noncharacter || at == 0 && character == '$' {
-            character.encode_utf8(&mut [0; 4]).bytes().for_each(|byte| _ = write!(level, "%{byte:02X}"));
+        let is_reserved = "/+#%".contains(character) || (index == 0 && character == '$');
+        if is_reserved || character.is_control() || is_noncharacter {
+            for byte in character.encode_utf8(&mut [0; 4]).bytes() {
+                _ = write!(level, "%{byte:02X}");
+            }
         } else {
             level.push(character);
         }
@@ -38,7 +42,7 @@ fn escape(name: &str) -> String {
     level
 }
 
-/// A template that may name only these variables.
+/// Reads a template setting that may name only `variables`.
 pub(super) fn template_setting(setting: &Setting<Template>, default: &str, variables: &[&str]) -> Result<Template> {
     let Some(template) = setting else {
         return default.to_owned().try_into().map_err(|message| Diagnostic { message, span: None });
@@ -52,9 +56,9 @@ pub(super) fn template_setting(setting: &Setting<Template>, default: &str, varia
 }
 
 pub(super) fn topic_setting(setting: &Setting<Template>, default: &str, variables: &[&str]) -> Result<Template> {
-    let is_unfit = |text: String| text.len() > 256 || text.contains(|c: char| c.is_control() || "+#".contains(c));
+    let is_invalid = |text: String| text.len() > 256 || text.contains(|c: char| c.is_control() || "+#".contains(c));
     match setting {
-        Some(topic) if is_unfit(topic.get_ref().clone().into()) => {
+        Some(topic) if is_invalid(topic.get_ref().clone().into()) => {
             error_at(topic, "a topic to publish on has at most 256 bytes, and no `+`, `#` or control character")
         }
         _ => template_setting(setting, default, variables),

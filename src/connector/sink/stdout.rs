@@ -62,7 +62,7 @@ impl Target for StdoutSink {
 async fn run(mut context: SinkContext, style: Style) {
     let mut retry = context.retry(5);
     context.events.health.set_up(true);
-    // Tokio writes it from another thread, so a reader that stalls holds up nothing but this sink.
+    // Tokio writes to stdout from another thread, so a stalled reader blocks only this sink.
     let mut stdout = tokio::io::stdout();
     context.report(Report::Connected(true)).await;
     while let Some(records) = context.records.recv().await {
@@ -82,7 +82,7 @@ async fn run(mut context: SinkContext, style: Style) {
                 return context.report(Report::Connected(false)).await;
             }
             retry.failed(format!("can't write to standard output: {error}")).await;
-            // Half a line may have got out.
+            // Half a line may have been written, so the retry starts on a new line.
             if lines.first() != Some(&b'\n') {
                 lines.insert(0, b'\n');
             }

@@ -1,4 +1,4 @@
-//! Accepts connections for a listening source, within its limit and with its TLS.
+//! Accepts connections for a listening source, applying its connection limit and its TLS settings.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,24 +10,24 @@ use super::SourceContext;
 use crate::net::{self, Connection, ListenConfig};
 use crate::util::throttle::{Throttle, throttled};
 
-/// Connections beyond the limit that are kept long enough to be told so.
-const REFUSALS_AT_ONCE: usize = 32;
+/// How many connections beyond the limit are kept open long enough to be sent a refusal.
+const MAX_PENDING_REFUSALS: usize = 32;
 const FULL: &str = "the source has reached its `max_connections`";
 
 pub(super) struct Accepted {
     pub connection: Connection,
     pub from: SocketAddr,
-    /// The name in its certificate, if it has shown one.
-    pub certified: Option<String>,
-    /// Without a place, it is only to be told that.
-    pub has_place: bool,
+    /// The common name in the peer's certificate, if the peer presented one.
+    pub certificate_name: Option<String>,
+    /// If false, the source is at its `max_connections`, and the connection must only be refused.
+    pub is_within_limit: bool,
 }
 
-/// The error of `serve` is for the log. Devices that just go away are none.
+/// Calls `serve` for each connection, and logs its errors. A device that just goes away isn't an error.
 pub(super) async fn run<F>(
     mut context: SourceContext,
     listen: &ListenConfig,
-    is_guarded: bool,
+    is_authenticated: bool,
     serve: impl Fn(Accepted) -> F + Send + Sync + 'static,
 ) where
     F: Future<Output = Result<(), String>> + Send + 'static,
@@ -35,7 +35,7 @@ pub(super) async fn run<F>(
     let ListenConfig { address, max_connections, .. } = *listen;
     let listener = context.retry.listen(address).await;
     context.retry.connected(format_args!("listens on {}", listener.local_addr().unwrap_or(address)));
-    match (address.ip().is_loopback(), is_guarded, &listen.tls) {
+    match (address.ip().is_loopback(), is_authenticated, &listen.tls) {
         (false, false, _) => {
             tracing::warn!("source `{}` takes readings from anyone who can reach {address}", context.name)
         }
@@ -46,18 +46,24 @@ pub(super) async fn run<F>(
     }
     context.report(true).await;
     let shared = Arc::new((Semaphore::new(max_connections), listen.tls.clone(), serve));
-    let (mut connections, mut complaints) = (JoinSet::new(), Throttle::default());
+    let mut connections = JoinSet::new();
+    let mut log_throttle = Throttle::default();
     loop {
         let (from, why) = tokio::select! {
             accepted = listener.accept() => match accepted {
-                Ok((socket, from)) if connections.len() < max_connections + REFUSALS_AT_ONCE => {
+                Ok((socket, from)) if connections.len() < max_connections + MAX_PENDING_REFUSALS => {
                     let shared = shared.clone();
                     connections.spawn(async move {
-                        let (places, tls, serve) = &*shared;
-                        let place = places.try_acquire();
-                        let (connection, certified) = net::accept(socket, tls.as_ref()).await.map_err(|error| (from, net::explain(&error)))?;
-                        let outcome = serve(Accepted { connection, from, certified, has_place: place.is_ok() }).await;
-                        place.map_err(|_| FULL.into()).and(outcome).map_err(|why| (from, why))
+                        let (permits, tls, serve) = &*shared;
+                        let permit = permits.try_acquire();
+                        let is_within_limit = permit.is_ok();
+                        let (connection, certificate_name) =
+                            net::accept(socket, tls.as_ref()).await.map_err(|error| (from, net::explain(&error)))?;
+                        let outcome = serve(Accepted { connection, from, certificate_name, is_within_limit }).await;
+                        if !is_within_limit {
+                            return Err((from, FULL.into()));
+                        }
+                        outcome.map_err(|why| (from, why))
                     });
                     continue;
                 }
@@ -73,6 +79,6 @@ pub(super) async fn run<F>(
             }
         };
         context.events.health.note(format!("dropped {from}: {why}"));
-        throttled!(complaints, warn, "source `{}` dropped {from}: {why}", context.name);
+        throttled!(log_throttle, warn, "source `{}` dropped {from}: {why}", context.name);
     }
 }

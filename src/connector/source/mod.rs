@@ -1,4 +1,5 @@
-//! Sources: each is a task that brings bytes to the gateway, and reconnects by itself. None decodes or stores.
+//! Sources. Each source is a task that brings bytes to the gateway and reconnects by itself. No source decodes or
+//! stores.
 
 mod accept;
 mod endpoint;
@@ -22,8 +23,8 @@ use crate::plan::{SourcePlan, Transport};
 use crate::settings::reference::Section;
 use crate::settings::{LoadContext, Result, Table};
 
-/// Readings may be lost while a source is away, so it never waits long.
-const LONGEST_WAIT: Duration = Duration::from_secs(3);
+/// Readings may be lost while a source is disconnected, so the backoff stays short.
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(3);
 
 /// Every type of source.
 pub(crate) const TYPES: &[SourceType] = &[
@@ -38,10 +39,10 @@ pub(crate) const TYPES: &[SourceType] = &[
 trait Source: Transport + Sized {
     /// The value of `type`.
     const TYPE: &'static str;
-    /// Whether it brings bytes in some `format`. If not, it brings values.
+    /// Whether the source delivers bytes in some `format`. If not, it delivers values.
     const HAS_PAYLOADS: bool = true;
 
-    /// Takes the rest of the keys out of a `[[source]]` table.
+    /// Takes the remaining keys out of a `[[source]]` table.
     fn compile(table: &mut Table, intake: &mut Intake, context: &LoadContext) -> Result<Self>;
 
     fn start(&self, context: SourceContext, plan: &SourcePlan, gateway: &Gateway) -> Task;
@@ -56,9 +57,9 @@ pub(crate) struct Intake {
     pub topics: Vec<TopicFilter>,
     pub exclude: Vec<TopicFilter>,
     pub takes_retained: bool,
-    /// Present for a stream.
+    /// How the bytes are cut into frames, if the source is a stream.
     pub framing: Option<Framing>,
-    /// Values that mean "no reading". A source that looks for them itself takes them out of here.
+    /// Values that mean "no reading". A source that filters them itself empties this list.
     pub missing: Vec<f64>,
 }
 
@@ -102,7 +103,7 @@ impl SourceContext {
 }
 
 pub(crate) fn task(plan: &SourcePlan, gateway: &Gateway, events: EventSender) -> Task {
-    let retry = Retry::new(format!("source `{}`", plan.name), LONGEST_WAIT, events.health.clone());
+    let retry = Retry::new(format!("source `{}`", plan.name), MAX_RETRY_WAIT, events.health.clone());
     let context = SourceContext { name: plan.name.clone(), events, retry };
     let source_type = TYPES.iter().find(|source_type| source_type.name == plan.kind);
     let task = source_type.and_then(|source_type| (source_type.start)(context, plan, gateway));

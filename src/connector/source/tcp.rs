@@ -1,4 +1,4 @@
-//! The `tcp` source: a stream of frames from a connection that the gateway makes, or from those that it accepts.
+//! The `tcp` source: a stream of frames from an outgoing connection, or from accepted connections.
 
 use std::net::Ipv4Addr;
 

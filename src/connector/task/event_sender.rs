@@ -1,4 +1,4 @@
-//! The one queue from the tasks of sources and sinks to the gateway, and the way back to each link.
+//! The one queue from the source and sink tasks to the gateway, and the reply channel back to each connection.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -8,22 +8,23 @@ use tokio::sync::{mpsc, watch};
 use super::Health;
 use crate::gateway::{ConnectionId, Event, Peer, Reply};
 
-/// Events in the queue. Each holds one read at most, and a task that finds it full stops reading.
-const QUEUE: usize = 8;
+/// An event holds at most one read. A task that finds the queue full stops reading, which gives back-pressure.
+const QUEUE_CAPACITY: usize = 8;
 
-/// It closes when the gateway wants the connection dropped. It needs no bound: there is one reply to a packet.
+/// The gateway's replies to one connection. The channel closes when the gateway wants the connection dropped. It needs
+/// no bound, because each packet gets one reply.
 pub(crate) type Replies = mpsc::UnboundedReceiver<Vec<Reply>>;
 
 pub(crate) struct QueuedEvent {
     pub event: Event,
-    /// Comes with [`Event::Opened`].
+    /// The connection's reply channel, present only with [`Event::Opened`].
     pub replies: Option<mpsc::UnboundedSender<Vec<Reply>>>,
 }
 
 /// One task's end of the queue.
 #[derive(Clone)]
 pub(crate) struct EventSender {
-    /// What the task calls itself in its events. Unlike its place in the plan, it outlasts a reload.
+    /// The task's id in its events. Unlike the task's index in the plan, the slot survives a reload.
     pub slot: usize,
     pub health: Health,
     is_paused: watch::Receiver<bool>,
@@ -33,33 +34,33 @@ pub(crate) struct EventSender {
 
 impl EventSender {
     pub(crate) fn new(is_paused: watch::Receiver<bool>) -> (EventSender, mpsc::Receiver<QueuedEvent>) {
-        let (queue, inbox) = mpsc::channel(QUEUE);
-        (EventSender { slot: 0, health: Health::default(), is_paused, queue, connection_ids: Arc::default() }, inbox)
+        let (queue, receiver) = mpsc::channel(QUEUE_CAPACITY);
+        (EventSender { slot: 0, health: Health::default(), is_paused, queue, connection_ids: Arc::default() }, receiver)
     }
 
-    /// For another task.
+    /// Makes the sender for a new task, with the next slot and its own health.
     pub(crate) fn fork(&mut self) -> EventSender {
         self.slot += 1;
         EventSender { health: Health::default(), ..self.clone() }
     }
 
-    /// Waits out a pause.
+    /// Waits until intake isn't paused.
     pub async fn intake_is_open(&self) {
         _ = self.is_paused.clone().wait_for(|is_paused| !is_paused).await;
     }
 
     pub async fn send(&self, event: Event) {
-        self.post(QueuedEvent { event, replies: None }).await;
+        self.enqueue(QueuedEvent { event, replies: None }).await;
     }
 
     pub async fn open(&self, peer: Peer) -> (ConnectionId, Replies) {
         let connection_id = ConnectionId(self.connection_ids.fetch_add(1, Ordering::Relaxed));
         let (sender, replies) = mpsc::unbounded_channel();
-        self.post(QueuedEvent { event: Event::Opened(connection_id, peer), replies: Some(sender) }).await;
+        self.enqueue(QueuedEvent { event: Event::Opened(connection_id, peer), replies: Some(sender) }).await;
         (connection_id, replies)
     }
 
-    async fn post(&self, queued: QueuedEvent) {
+    async fn enqueue(&self, queued: QueuedEvent) {
         if self.queue.send(queued).await.is_err() {
             // The daemon is stopping, and is about to drop this task.
             std::future::pending::<()>().await;

@@ -1,4 +1,4 @@
-//! How a source or sink is doing, as its task tells it.
+//! The health of a source or sink, as reported by its task.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -11,7 +11,7 @@ pub(crate) struct Health(Arc<Mutex<Condition>>);
 
 #[derive(Clone, Default)]
 pub(crate) struct Condition {
-    /// Absent until it has first tried.
+    /// `None` until the task's first attempt has succeeded or failed.
     pub is_up: Option<bool>,
     pub last_error: Option<LastError>,
 }
@@ -23,8 +23,8 @@ pub(crate) struct LastError {
 }
 
 impl Health {
-    fn with<T>(&self, act: impl FnOnce(&mut Condition) -> T) -> T {
-        act(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    fn with<T>(&self, action: impl FnOnce(&mut Condition) -> T) -> T {
+        action(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     pub fn get(&self) -> Condition {

@@ -11,7 +11,8 @@ pub(crate) use health::{Condition, Health, LastError};
 
 pub(crate) type Task = std::pin::Pin<Box<dyn Future<Output = ()> + Send>>;
 
-/// The task of a source or sink whose plan was not made by the configuration. It ends at once, which stops the daemon.
+/// The task for a plan whose settings don't match its type, which the configuration never produces. The task ends at
+/// once, which stops the daemon.
 pub(crate) fn unknown_type(kind: &'static str) -> Task {
     Box::pin(async move { tracing::error!("the plan has settings that are not those of the type `{kind}`") })
 }

@@ -11,67 +11,71 @@ use super::Health;
 use crate::util::throttle::{Throttle, throttled};
 
 const FIRST_WAIT: Duration = Duration::from_millis(100);
-/// A connection that lasts this long has worked, whatever ends it.
-const LASTING: Duration = Duration::from_secs(10);
+/// A connection that lasts this long resets the backoff, whatever ends it.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// The same failure is logged again after this long.
-const REMINDER: Duration = Duration::from_secs(3600);
+const LOG_AGAIN_AFTER: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Retry {
-    /// Starts every line, as in "source `plant`".
+    /// The start of every log line, such as "source `plant`".
     subject: String,
     health: Health,
     wait: Duration,
-    longest_wait: Duration,
-    connected: Option<Instant>,
+    max_wait: Duration,
+    connected_at: Option<Instant>,
     last_failure: Option<(String, Instant)>,
-    successes: Throttle,
-    failures: Throttle,
+    success_log: Throttle,
+    failure_log: Throttle,
 }
 
 impl Retry {
-    pub fn new(subject: String, longest_wait: Duration, health: Health) -> Retry {
-        let (successes, failures) = Default::default();
+    pub fn new(subject: String, max_wait: Duration, health: Health) -> Retry {
         Retry {
             subject,
             health,
             wait: FIRST_WAIT,
-            longest_wait,
-            connected: None,
+            max_wait,
+            connected_at: None,
             last_failure: None,
-            successes,
-            failures,
+            success_log: Throttle::default(),
+            failure_log: Throttle::default(),
         }
     }
 
     pub fn connected(&mut self, what: impl Display) {
-        (self.connected, self.last_failure) = (Some(Instant::now()), None);
+        self.connected_at = Some(Instant::now());
+        self.last_failure = None;
         self.health.set_up(true);
-        throttled!(self.successes, info, "{} {what}", self.subject);
+        throttled!(self.success_log, info, "{} {what}", self.subject);
     }
 
-    /// The connection did its job, so the next attempt need not wait long.
+    /// Resets the backoff, because the connection has done useful work.
     pub fn made_progress(&mut self) {
         self.wait = FIRST_WAIT;
     }
 
-    /// Logs the failure, unless it is the same as before, and waits.
+    /// Logs the failure, unless the same failure was logged recently, and waits until the next attempt is due.
     pub async fn failed(&mut self, failure: String) {
         self.health.set_up(false);
         self.health.note(failure.clone());
-        if self.last_failure.as_ref().is_none_or(|(last, at)| *last != failure || at.elapsed() > REMINDER) {
-            throttled!(self.failures, warn, "{} {failure}; it keeps trying", self.subject);
+        let should_log = match &self.last_failure {
+            Some((last, logged_at)) => *last != failure || logged_at.elapsed() > LOG_AGAIN_AFTER,
+            None => true,
+        };
+        if should_log {
+            throttled!(self.failure_log, warn, "{} {failure}; it keeps trying", self.subject);
             self.last_failure = Some((failure, Instant::now()));
         }
-        if self.connected.take().is_some_and(|since| since.elapsed() > LASTING) {
+        if self.connected_at.take().is_some_and(|connected_at| connected_at.elapsed() > STABLE_AFTER) {
             self.made_progress();
         }
-        // Up to a quarter less, so that a fleet doesn't return to its broker all at once.
+        // The wait is cut by up to a quarter, so that a fleet of gateways doesn't reconnect all at once.
         let jitter = self.wait.mul_f64(f64::from(getrandom::u32().unwrap_or(0) % 256) / 1024.0);
         tokio::time::sleep(self.wait - jitter).await;
-        self.wait = (self.wait * 2).min(self.longest_wait);
+        self.wait = (self.wait * 2).min(self.max_wait);
     }
 
-    /// Waits for as long as the address is taken or missing.
+    /// Binds to `address`, retrying until that succeeds.
     pub async fn listen(&mut self, address: SocketAddr) -> TcpListener {
         loop {
             match TcpListener::bind(address).await {

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use serde::Serialize;
 
-/// Takes one record, or a list of them.
+/// Encodes one record, or a list of records.
 pub(crate) fn encode(records: &impl Serialize) -> Result<Bytes, String> {
-    // From a tree, every map is written with its length, which small decoders need.
+    // Going through a JSON value gives every map a definite length, which small decoders need.
     let tree = serde_json::to_value(records).map_err(|error| error.to_string())?;
     serde_cbor::to_vec(&tree).map(Bytes::from).map_err(|error| error.to_string())
 }

@@ -1,7 +1,7 @@
 //! Records in InfluxDB's line protocol. A point with the same measurement, tags and time overwrites another.
 //!
-//! - A window's tags and time are its identity, so a revision overwrites it and another epoch doesn't.
-//! - Any other record has its sequence number below the millisecond, so only its own repeat overwrites it.
+//! - A window's tags and time are its identity, so a revision overwrites the window and another epoch doesn't.
+//! - Any other record has its sequence number in the digits below the millisecond, so only a repeat overwrites it.
 //! - Every number and boolean is a float, and text has a field of its own, so no field's type can change.
 
 use std::collections::BTreeMap;
@@ -13,12 +13,12 @@ use crate::gateway::OutboundRecord;
 use crate::model::record::{Body, Publication, Rejection, Window};
 use crate::model::time::EventTime;
 
-/// The data of a batch or a snapshot.
-const GATHERED: [&str; 6] = ["readings", "count", "reason", "device", "idle", "truncated"];
-const OWN_TAGS: [&str; 6] = ["gateway", "source", "key", "rule", "epoch", "time"];
-const NANOS_A_MILLI: i128 = 1_000_000;
+/// The keys that a batch or a snapshot puts in a record's data.
+const BATCH_KEYS: [&str; 6] = ["readings", "count", "reason", "device", "idle", "truncated"];
+const RESERVED_TAGS: [&str; 6] = ["gateway", "source", "key", "rule", "epoch", "time"];
+const NANOS_PER_MILLI: i128 = 1_000_000;
 
-/// Percent-encodes what line protocol has no escape for, and puts a backslash before what it has one for.
+/// Puts a backslash before the `special` characters, and percent-encodes those that line protocol can't escape.
 fn escape(name: &str, special: &str, line: &mut String) {
     for character in name.chars() {
         match character {
@@ -44,9 +44,10 @@ impl<'a> Point<'a> {
         }
     }
 
-    /// A label could change between two revisions, and as a tag would then make two points of one window.
-    fn label(&mut self, name: &'a str, text: &str, as_tags: &[String]) {
-        if as_tags.iter().any(|tag| tag == name) && !OWN_TAGS.contains(&name) {
+    /// Adds a label as a field, unless `tag_labels` lists it. A tag that changed between two revisions would make two
+    /// points of one window.
+    fn label(&mut self, name: &'a str, text: &str, tag_labels: &[String]) {
+        if tag_labels.iter().any(|tag| tag == name) && !RESERVED_TAGS.contains(&name) {
             self.tag(name, text);
         } else {
             self.field(&format!("label.{name}"), &text.into());
@@ -54,25 +55,35 @@ impl<'a> Point<'a> {
     }
 
     fn field(&mut self, name: &str, value: &Value) {
-        let below =
+        let child_name =
             |part: &dyn std::fmt::Display| if name.is_empty() { part.to_string() } else { format!("{name}.{part}") };
         let (name, text) = match value {
             Value::Null => return,
-            Value::Object(fields) => return fields.iter().for_each(|(part, value)| self.field(&below(part), value)),
-            Value::Array(items) => return items.iter().zip(0..).for_each(|(value, at)| self.field(&below(&at), value)),
+            Value::Object(fields) => {
+                for (key, value) in fields {
+                    self.field(&child_name(key), value);
+                }
+                return;
+            }
+            Value::Array(items) => {
+                for (index, value) in items.iter().enumerate() {
+                    self.field(&child_name(&index), value);
+                }
+                return;
+            }
             Value::String(text) => {
                 let text = text.replace('\\', "\\\\").replace('"', "\\\"").replace(['\n', '\r'], " ");
                 (format!("{name}.text"), format!("\"{text}\""))
             }
-            // That name is the text's of the field above it.
-            _ if name.ends_with(".text") => return self.field(&below(&"number"), value),
-            Value::Bool(truth) => (name.into(), u8::from(*truth).to_string()),
+            // `x.text` is reserved for the text of the field `x`.
+            _ if name.ends_with(".text") => return self.field(&child_name(&"number"), value),
+            Value::Bool(flag) => (name.into(), u8::from(*flag).to_string()),
             Value::Number(number) => (name.into(), number.to_string()),
         };
-        // InfluxDB keeps `time` for itself, and version 2 all that starts with `_`.
-        let is_kept =
+        // InfluxDB reserves `time`, and version 2 also reserves every name that starts with `_`.
+        let is_reserved =
             ["", "time"].contains(&name.as_str()) || name.starts_with('_') || self.tags.contains_key(name.as_str());
-        self.fields.insert(if is_kept { format!("field.{name}") } else { name }, text);
+        self.fields.insert(if is_reserved { format!("field.{name}") } else { name }, text);
     }
 
     fn write(&self, measurement: &str, nanos: i128, lines: &mut String) {
@@ -83,8 +94,8 @@ impl<'a> Point<'a> {
             lines.push('=');
             escape(value, ",= ", lines);
         }
-        for ((name, value), separator) in self.fields.iter().zip([' '].into_iter().chain(std::iter::repeat(','))) {
-            lines.push(separator);
+        for (index, (name, value)) in self.fields.iter().enumerate() {
+            lines.push(if index == 0 { ' ' } else { ',' });
             escape(name, ",= ", lines);
             _ = write!(lines, "={value}");
         }
@@ -93,15 +104,15 @@ impl<'a> Point<'a> {
 }
 
 fn nanos(time: EventTime) -> i128 {
-    i128::from(time.0) * NANOS_A_MILLI
+    i128::from(time.0) * NANOS_PER_MILLI
 }
 
 /// The time of a point that only its own repeat may overwrite. `item` tells apart the points of one record.
 fn unique_nanos(time: EventTime, sequence: u64, item: u64) -> i128 {
-    nanos(time) + i128::from(sequence.wrapping_add(item.wrapping_mul(7919))) % NANOS_A_MILLI
+    nanos(time) + i128::from(sequence.wrapping_add(item.wrapping_mul(7919))) % NANOS_PER_MILLI
 }
 
-pub(crate) fn write(outbound: &OutboundRecord, as_tags: &[String], lines: &mut String) {
+pub(crate) fn write(outbound: &OutboundRecord, tag_labels: &[String], lines: &mut String) {
     let Publication { origin, record } = &*outbound.publication;
     let (rule, key) = record.body.address();
     let mut point = Point::default();
@@ -112,7 +123,7 @@ pub(crate) fn write(outbound: &OutboundRecord, as_tags: &[String], lines: &mut S
         point.tag("epoch", &window.epoch.to_string());
     }
     for (name, text) in &record.labels {
-        point.label(name, text, as_tags);
+        point.label(name, text, tag_labels);
     }
 
     let measurement = if matches!(record.body, Body::Window(_) | Body::Data(_)) { rule } else { record.body.kind() };
@@ -131,11 +142,11 @@ pub(crate) fn write(outbound: &OutboundRecord, as_tags: &[String], lines: &mut S
             };
             for (item, number) in items.iter().zip(0..) {
                 let time = item.start.map_or(unique_nanos(item.time, outbound.sequence, number), nanos);
-                item.point(point.clone(), as_tags).write(measurement, time, lines);
+                item.point(point.clone(), tag_labels).write(measurement, time, lines);
             }
-            // What a script has put beside the items is a point too.
+            // Any keys that a script has added beside the items make one more point.
             let rest =
-                output.data.as_object().into_iter().flatten().filter(|(name, _)| !GATHERED.contains(&name.as_str()));
+                output.data.as_object().into_iter().flatten().filter(|(name, _)| !BATCH_KEYS.contains(&name.as_str()));
             let rest = Map::from_iter(rest.map(|(name, value)| (name.clone(), value.clone())));
             if rest.is_empty() {
                 return;
@@ -146,7 +157,7 @@ pub(crate) fn write(outbound: &OutboundRecord, as_tags: &[String], lines: &mut S
             for field in &reading.fields {
                 point.field(&field.name, &field.to_json());
             }
-            // An outlier's own time may be beyond what InfluxDB takes.
+            // An outlier's timestamp may be outside InfluxDB's range, so it is written as a field.
             if matches!(record.body, Body::Outlier(_)) {
                 point.field("stamp", &reading.time.0.into());
             }
@@ -169,7 +180,7 @@ struct Item<'a> {
     start: Option<EventTime>,
 }
 
-/// Absent unless the data has a list of such readings.
+/// Returns `None` unless the data has a non-empty list of readings that are all valid items.
 fn items_of(data: &Value) -> Option<Vec<Item<'_>>> {
     let readings = data["readings"].as_array().filter(|readings| !readings.is_empty())?;
     readings.iter().map(Item::of).collect()
@@ -186,7 +197,7 @@ impl<'a> Item<'a> {
         })
     }
 
-    fn point(&self, mut point: Point<'a>, as_tags: &[String]) -> Point<'a> {
+    fn point(&self, mut point: Point<'a>, tag_labels: &[String]) -> Point<'a> {
         point.tag("source", self.json["source"].as_str().unwrap_or_default());
         point.tag("key", self.device);
         if let Some(epoch) = self.json["epoch"].as_i64() {
@@ -194,7 +205,7 @@ impl<'a> Item<'a> {
         }
         for (name, value) in self.json["labels"].as_object().into_iter().flatten() {
             match value.as_str() {
-                Some(text) => point.label(name, text, as_tags),
+                Some(text) => point.label(name, text, tag_labels),
                 None => point.field(&format!("label.{name}"), value),
             }
         }
@@ -204,12 +215,13 @@ impl<'a> Item<'a> {
 }
 
 fn write_window(window: &Window, mut point: Point, measurement: &str, lines: &mut String) {
-    // A point can't be deleted, so a replaced session gets zero for all that adds up.
+    // A point can't be deleted, so a replaced session gets zero for every additive aggregate.
     for (start, _) in window.replaces.iter().filter(|(start, _)| *start != window.start) {
         let mut emptied = Point { tags: point.tags.clone(), ..Point::default() };
-        for (field, figures) in &window.fields.0 {
-            let adding = figures.0.iter().map(|(name, _)| &**name).filter(|name| ["sum", "increase"].contains(name));
-            for name in adding.chain(["count"]) {
+        for (field, aggregates) in &window.fields.0 {
+            let additive =
+                aggregates.0.iter().map(|(name, _)| &**name).filter(|name| ["sum", "increase"].contains(name));
+            for name in additive.chain(["count"]) {
                 emptied.field(&format!("{field}.{name}"), &0.into());
             }
         }
@@ -229,7 +241,7 @@ mod tests {
 
     use super::*;
 
-    /// The lines of a record that has these keys beside the usual ones.
+    /// The lines of `record`, after the keys that every record needs have been added.
     fn lines(mut record: Value) -> String {
         record["id"] = "0-7".into();
         record["gateway"] = "g".into();

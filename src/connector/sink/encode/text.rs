@@ -7,7 +7,8 @@ use crate::model::record::{Body, Pane, Record};
 use crate::model::time::{EventTime, Span};
 use crate::util::readable::harmless;
 
-/// A smaller skew is delay as likely as not, and a larger one belongs to an uptime counter or a clock never set.
+/// The skews worth showing. A smaller skew may well be delay, and a larger skew means an uptime counter or an unset
+/// clock.
 const NOTABLE_SKEW_MS: std::ops::Range<i64> = 2000..365 * 86_400_000;
 
 pub(crate) fn line(record: &Record, zone: &TimeZone) -> String {
@@ -55,8 +56,12 @@ fn notes(record: &Record) -> Vec<String> {
             notes.push(format!("clock {seconds:#} {}", if skew < Span::ZERO { "behind" } else { "ahead" }));
         }
     }
-    notes.extend(record.corrected.then(|| "corrected".into()));
-    notes.extend(record.unsynced.then(|| "unsynced".into()));
+    if record.corrected {
+        notes.push("corrected".into());
+    }
+    if record.unsynced {
+        notes.push("unsynced".into());
+    }
     notes
 }
 

@@ -1,4 +1,4 @@
-//! The files of a `file` sink. It touches no file but those with its own name.
+//! The files of a `file` sink. Only files named `records.jsonl` are touched.
 
 use std::collections::BinaryHeap;
 use std::fs::{self, File, Metadata, OpenOptions};
@@ -11,47 +11,60 @@ use super::settings::AtLimit;
 use crate::gateway::OutboundRecord;
 
 const FILE_NAME: &str = "records.jsonl";
-/// One look through the folders finds so many of the oldest files.
-const OLDEST: usize = 64;
-const REMEMBERED_FILES: usize = 4096;
-const PIECE: u64 = 64 << 10;
-/// More than is ever written between two commits, and so than a crash can repeat.
-const REPEATED_BYTES: u64 = 8 << 20;
+/// How many of the oldest files one scan of the folders returns.
+const OLDEST_FILES_PER_SCAN: usize = 64;
+const MAX_REMEMBERED_FOLDERS: usize = 4096;
+const CHUNK_BYTES: u64 = 64 << 10;
+/// How much of a file's end is searched for repeats. This is more than is ever written between two commits, and so
+/// more than a crash can repeat.
+const DEDUPLICATION_BYTES: u64 = 8 << 20;
 
 pub(super) struct Archive {
     settings: FileSink,
     bytes: u64,
-    /// The files that have had a new record since the opening. Any other may be about to get repeats from before it.
-    is_past_repeats: hashbrown::HashSet<PathBuf>,
+    /// The folders whose file has gained a record since the archive was opened. Any other file may still be sent
+    /// records that it already has.
+    folders_past_repeats: hashbrown::HashSet<PathBuf>,
 }
 
-fn visit(folder: &Path, found: &mut impl FnMut(PathBuf, Metadata) -> io::Result<()>) -> io::Result<()> {
+/// Calls `on_file` for each of the sink's files in and below `folder`.
+fn walk(folder: &Path, on_file: &mut impl FnMut(PathBuf, Metadata) -> io::Result<()>) -> io::Result<()> {
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         match entry.file_type()? {
-            // Such as `lost+found`.
-            kind if kind.is_dir() => visit(&entry.path(), found)
-                .or_else(|error| if error.kind() == ErrorKind::PermissionDenied { Ok(()) } else { Err(error) })?,
-            kind if kind.is_file() && entry.file_name() == FILE_NAME => found(entry.path(), entry.metadata()?)?,
+            kind if kind.is_dir() => match walk(&entry.path(), on_file) {
+                // Unreadable folders, such as `lost+found`, are skipped.
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
+                outcome => outcome?,
+            },
+            kind if kind.is_file() && entry.file_name() == FILE_NAME => on_file(entry.path(), entry.metadata()?)?,
             _ => {}
         }
     }
     Ok(())
 }
 
-fn read_before(file: &File, end: u64, most: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = vec![0; end.min(most) as usize];
-    file.read_exact_at(&mut bytes, end - end.min(most)).map(|()| bytes)
+/// Reads up to `max_bytes` that end at the offset `end`.
+fn read_before(file: &File, end: u64, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let length = end.min(max_bytes);
+    let mut bytes = vec![0; length as usize];
+    file.read_exact_at(&mut bytes, end - length)?;
+    Ok(bytes)
 }
 
-/// Cuts off a line that a crash left unfinished. Its record was not reported, and comes again. Returns the length.
-fn mend(path: &Path, length: u64) -> io::Result<u64> {
-    let (file, mut end, mut most) = (File::open(path)?, length, 1);
+/// Cuts off a line that a crash left unfinished, and returns the file's new length. The line's record was not reported
+/// delivered, so it comes again.
+fn truncate_partial_line(path: &Path, length: u64) -> io::Result<u64> {
+    let file = File::open(path)?;
+    let mut end = length;
+    // Most files end in a newline, so the first read is of one byte.
+    let mut chunk_size = 1;
     while end > 0 {
-        let piece = read_before(&file, end, std::mem::replace(&mut most, PIECE))?;
-        let whole = memchr::memrchr(b'\n', &piece).map_or(0, |newline| newline + 1);
-        end -= (piece.len() - whole) as u64;
-        if whole > 0 {
+        let chunk = read_before(&file, end, chunk_size)?;
+        chunk_size = CHUNK_BYTES;
+        let complete_bytes = memchr::memrchr(b'\n', &chunk).map_or(0, |newline| newline + 1);
+        end -= (chunk.len() - complete_bytes) as u64;
+        if complete_bytes > 0 {
             break;
         }
     }
@@ -68,18 +81,21 @@ impl Archive {
             _ => error,
         })?;
         let mut bytes = 0;
-        visit(&settings.path, &mut |path, file| mend(&path, file.len()).map(|length| bytes += length))?;
-        Ok(Archive { settings, bytes, is_past_repeats: Default::default() })
+        walk(&settings.path, &mut |path, file| {
+            bytes += truncate_partial_line(&path, file.len())?;
+            Ok(())
+        })?;
+        Ok(Archive { settings, bytes, folders_past_repeats: Default::default() })
     }
 
-    /// Returns how many of the records there is room for, which is one at least.
+    /// Returns how many of the records there is room for, which is at least one.
     pub fn make_room<'a>(&mut self, records: impl Iterator<Item = &'a OutboundRecord>) -> io::Result<usize> {
         let mut sizes = records.map(|outbound| outbound.json.len() as u64 + 1).peekable();
-        let first = sizes.peek().copied().unwrap_or_default();
-        let is_full = |archive: &Archive| archive.bytes > 0 && archive.bytes + first > archive.settings.max_bytes;
+        let first_size = sizes.peek().copied().unwrap_or_default();
+        let is_full = |archive: &Archive| archive.bytes > 0 && archive.bytes + first_size > archive.settings.max_bytes;
         while is_full(self) {
-            // Someone may have taken files away.
-            let oldest = self.survey()?;
+            // Someone may have moved files away since the last scan.
+            let oldest = self.rescan()?;
             if self.settings.at_limit == AtLimit::Pause && is_full(self) {
                 return Err(io::Error::other(
                     "the files have reached `max_size`; move some away, or set at_limit = \"delete_oldest\"",
@@ -91,21 +107,26 @@ impl Archive {
                 }
             }
         }
-        let totals = sizes.scan(self.bytes, |total, size| {
-            *total += size;
-            Some(*total)
-        });
-        Ok(totals.take_while(|total| *total <= self.settings.max_bytes).count().max(1))
+        let mut total = self.bytes;
+        let mut count = 0;
+        for size in sizes {
+            total += size;
+            if total > self.settings.max_bytes {
+                break;
+            }
+            count += 1;
+        }
+        Ok(count.max(1))
     }
 
-    /// Counts the bytes anew, and returns the files that were written longest ago.
-    fn survey(&mut self) -> io::Result<Vec<(PathBuf, u64)>> {
+    /// Recounts the bytes, and returns the least recently written files with their lengths, oldest first.
+    fn rescan(&mut self) -> io::Result<Vec<(PathBuf, u64)>> {
         let mut oldest = BinaryHeap::new();
         self.bytes = 0;
-        visit(&self.settings.path, &mut |path, file| {
+        walk(&self.settings.path, &mut |path, file| {
             self.bytes += file.len();
             oldest.push((file.modified()?, path, file.len()));
-            if oldest.len() > OLDEST {
+            if oldest.len() > OLDEST_FILES_PER_SCAN {
                 oldest.pop();
             }
             Ok(())
@@ -117,8 +138,12 @@ impl Archive {
         fs::remove_file(path)?;
         self.bytes -= length;
         tracing::info!("deleted {} to stay within `max_size`", path.display());
-        // A folder with anything else in it stays.
-        _ = path.ancestors().skip(1).take_while(|folder| *folder != self.settings.path).try_for_each(fs::remove_dir);
+        for folder in path.ancestors().skip(1).take_while(|folder| *folder != self.settings.path) {
+            // Removal fails for a folder that has anything else in it.
+            if fs::remove_dir(folder).is_err() {
+                break;
+            }
+        }
         Ok(())
     }
 
@@ -126,27 +151,37 @@ impl Archive {
         let folder = self.settings.path.join(folder);
         fs::create_dir_all(&folder)?;
         let mut file = OpenOptions::new().read(true).append(true).create(true).open(folder.join(FILE_NAME))?;
-        let (length, mut lines) = (file.metadata()?.len(), Vec::new());
-        let written = if self.is_past_repeats.contains(&folder) {
+        let length = file.metadata()?.len();
+        let tail = if self.folders_past_repeats.contains(&folder) {
             Vec::new()
         } else {
-            read_before(&file, length, REPEATED_BYTES)?
+            read_before(&file, length, DEDUPLICATION_BYTES)?
         };
-        let written: hashbrown::HashSet<&[u8]> = written.split(|byte| *byte == b'\n').collect();
+        let written: hashbrown::HashSet<&[u8]> = tail.split(|byte| *byte == b'\n').collect();
+        let mut lines = Vec::new();
         for outbound in records.iter().filter(|outbound| !written.contains(&outbound.json[..])) {
             lines.extend_from_slice(&outbound.json);
             lines.push(b'\n');
         }
-        // A full disk must not leave half a line either.
-        file.write_all(&lines).inspect_err(|_| _ = file.set_len(length))?;
+        if let Err(error) = file.write_all(&lines) {
+            // A full disk must not leave half a line.
+            _ = file.set_len(length);
+            return Err(error);
+        }
         file.sync_data()?;
         self.bytes += lines.len() as u64;
-        if self.is_past_repeats.len() >= REMEMBERED_FILES {
-            self.is_past_repeats.clear();
+        if self.folders_past_repeats.len() >= MAX_REMEMBERED_FOLDERS {
+            self.folders_past_repeats.clear();
         }
-        self.is_past_repeats.extend((!lines.is_empty()).then(|| folder.clone()));
-        let mut new_folders =
-            folder.ancestors().take_while(|above| length == 0 && above.starts_with(&self.settings.path));
-        new_folders.try_for_each(|above| File::open(above)?.sync_all())
+        if !lines.is_empty() {
+            self.folders_past_repeats.insert(folder.clone());
+        }
+        // A new file survives a power cut only if the folders that lead to it are synced too.
+        if length == 0 {
+            for ancestor in folder.ancestors().take_while(|ancestor| ancestor.starts_with(&self.settings.path)) {
+                File::open(ancestor)?.sync_all()?;
+            }
+        }
+        Ok(())
     }
 }

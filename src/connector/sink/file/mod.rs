@@ -15,17 +15,18 @@ use crate::gateway::{OutboundRecord, Report};
 pub(super) use settings::FileSink;
 
 const FOLDER_VARIABLES: [&str; 6] = ["date", "hour", "gateway", "type", "rule", "key"];
-/// Without a dot or a slash, no name leads out of a folder.
-const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
-/// Two names of this length fit into one of a file system's.
-const LONGEST_NAME: usize = 90;
+/// The characters to percent-encode. A name without a dot or a slash can't lead out of its folder.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+/// Two names of this length fit within a file system's limit for one folder name.
+const MAX_NAME_BYTES: usize = 90;
 
+/// Percent-encodes a name. A long name is cut short and ends in a hash, so that different names stay apart.
 fn folder_name(name: &str) -> String {
-    let encoded = utf8_percent_encode(name, UNSAFE).to_string();
-    if encoded.len() <= LONGEST_NAME {
+    let encoded = utf8_percent_encode(name, ESCAPED).to_string();
+    if encoded.len() <= MAX_NAME_BYTES {
         return encoded;
     }
-    let kept = encoded[..LONGEST_NAME - 17].trim_end_matches(|last: char| last == '%' || last.is_ascii_hexdigit());
+    let kept = encoded[..MAX_NAME_BYTES - 17].trim_end_matches(|last: char| last == '%' || last.is_ascii_hexdigit());
     format!("{kept}~{:016x}", xxhash_rust::xxh3::xxh3_64(name.as_bytes()))
 }
 
@@ -33,7 +34,7 @@ fn folder_of(outbound: &OutboundRecord, settings: &FileSink, gateway: &str) -> P
     let millis = outbound.record().filed_under().0;
     let time = jiff::Timestamp::from_millisecond(millis).unwrap_or_default();
     let mut folder = String::new();
-    // The configuration has been checked for other variables.
+    // Filling can't fail, because the configuration refuses unknown variables.
     _ = settings.folders.fill(&mut folder, |name| match name {
         "date" => Some(time.strftime("%F").to_string()),
         "hour" => Some(time.strftime("%H").to_string()),
@@ -42,36 +43,50 @@ fn folder_of(outbound: &OutboundRecord, settings: &FileSink, gateway: &str) -> P
     folder.into()
 }
 
+/// Appends as many records as there is room for, each to its folder, and returns their number.
+fn write_what_fits(archive: &mut Archive, records: &[(PathBuf, OutboundRecord)]) -> std::io::Result<usize> {
+    let count = archive.make_room(records.iter().map(|(_, outbound)| outbound))?;
+    let mut by_folder = BTreeMap::<_, Vec<_>>::new();
+    for (folder, outbound) in &records[..count] {
+        by_folder.entry(folder).or_default().push(outbound);
+    }
+    for (folder, records) in &by_folder {
+        archive.append(folder, records)?;
+    }
+    Ok(count)
+}
+
 async fn run(mut context: SinkContext, settings: FileSink) {
-    let (mut retry, mut archive) = (context.retry(5), None);
+    let mut retry = context.retry(5);
+    let mut archive: Option<Archive> = None;
     context.report(Report::Connected(true)).await;
     while let Some(records) = context.records.recv().await {
-        // An event that is ahead of its turn comes again.
+        // An event that was sent ahead of its turn comes again in order.
         let mut unwritten: Vec<(PathBuf, OutboundRecord)> = records
             .into_iter()
             .filter(|outbound| !outbound.ahead)
             .map(|outbound| (folder_of(&outbound, &settings, &context.gateway), outbound))
             .collect();
         while !unwritten.is_empty() {
-            let (kept, own, records) = (archive.take(), settings.clone(), unwritten.clone());
-            let is_new = kept.is_none();
-            // After a failure, the folder is looked through anew.
+            // A failure drops the archive, so the next attempt scans the folder again.
+            let open_archive = archive.take();
+            let is_new = open_archive.is_none();
+            let archive_settings = settings.clone();
+            let records = unwritten.clone();
             let written = tokio::task::spawn_blocking(move || {
-                let mut archive: Archive = kept.map_or_else(|| Archive::open(own), Ok)?;
-                let count = archive.make_room(records.iter().map(|(_, outbound)| outbound))?;
-                let mut by_folder = BTreeMap::<_, Vec<_>>::new();
-                records[..count]
-                    .iter()
-                    .for_each(|(folder, outbound)| by_folder.entry(folder).or_default().push(outbound));
-                by_folder.iter().try_for_each(|(folder, records)| archive.append(folder, records))?;
+                let mut archive = match open_archive {
+                    Some(archive) => archive,
+                    None => Archive::open(archive_settings)?,
+                };
+                let count = write_what_fits(&mut archive, &records)?;
                 Ok((archive, count))
             });
             match written.await.unwrap_or_else(|error| Err(std::io::Error::other(error))) {
-                Ok((kept, count)) => {
+                Ok((open_archive, count)) => {
                     if is_new {
                         retry.connected(format_args!("writes to {}", settings.path.display()));
                     }
-                    archive = Some(kept);
+                    archive = Some(open_archive);
                     context.report_delivered(unwritten[..count].iter().map(|(_, outbound)| outbound)).await;
                     unwritten.drain(..count);
                 }
@@ -96,6 +111,6 @@ mod tests {
     fn a_name_stays_in_its_folder_and_apart_from_others() {
         assert_eq!(folder_name("../.ssh/Küche 1\0"), "%2E%2E%2F%2Essh%2FK%C3%BCche%201%00");
         let [one, other] = ["1", "2"].map(|end| folder_name(&("/".repeat(255) + end)));
-        assert!(one != other && one.len() <= LONGEST_NAME);
+        assert!(one != other && one.len() <= MAX_NAME_BYTES);
     }
 }

@@ -49,7 +49,7 @@ struct FileKeys {
 
 impl FileKeys {
     fn compile(self, beside: &Spanned<String>, context: &LoadContext) -> Result<FileSink> {
-        let is_unfit = |text: String| {
+        let is_invalid = |text: String| {
             text.split('/').any(|level| {
                 ["", ".", ".."].contains(&level)
                     || level.len() > 64
@@ -57,7 +57,7 @@ impl FileKeys {
                     || level.contains('\0')
             })
         };
-        if let Some(folders) = self.folders.as_ref().filter(|folders| is_unfit(folders.get_ref().clone().into())) {
+        if let Some(folders) = self.folders.as_ref().filter(|folders| is_invalid(folders.get_ref().clone().into())) {
             return error_at(
                 folders,
                 "expected short names of folders below `path`, such as \"rule={rule}/date={date}\"",

@@ -16,17 +16,17 @@ use super::HttpSink;
 use super::settings::BodyFormat;
 use crate::net;
 
-/// More of a reply is not read.
-pub(super) const LARGEST_REPLY: usize = 1 << 20;
+/// Reading stops when a reply's body passes this size.
+pub(super) const MAX_REPLY_BYTES: usize = 1 << 20;
 
 pub(super) struct HttpResponse {
     pub status: StatusCode,
     pub retry_after: Option<Duration>,
-    /// Absent if it is too large.
+    /// `None` if the body is too large.
     pub body: Option<Vec<u8>>,
 }
 
-/// The set holds the task that drives the connection, and ends it when dropped.
+/// The `JoinSet` holds the task that drives the connection, and aborts the task when dropped.
 type OpenConnection = (SendRequest<Full<Bytes>>, JoinSet<hyper::Result<()>>);
 
 #[derive(Default)]
@@ -40,10 +40,10 @@ fn explain(error: hyper::Error) -> String {
 }
 
 fn request(sink: &HttpSink, body: &[u8]) -> Result<Request<Full<Bytes>>, Box<dyn std::error::Error>> {
-    let usual_port = if sink.remote.tls.is_some() { ":443" } else { ":80" };
+    let default_port = if sink.remote.tls.is_some() { ":443" } else { ":80" };
     let host = sink.remote.to_string();
     let mut request = Request::post(&sink.path.0)
-        .header(header::HOST, host.strip_suffix(usual_port).unwrap_or(&host))
+        .header(header::HOST, host.strip_suffix(default_port).unwrap_or(&host))
         .header(header::USER_AGENT, concat!("tidegate/", env!("CARGO_PKG_VERSION")))
         .header(
             header::CONTENT_TYPE,
@@ -64,12 +64,17 @@ fn request(sink: &HttpSink, body: &[u8]) -> Result<Request<Full<Bytes>>, Box<dyn
     Ok(request)
 }
 
-/// In seconds, or as a date. That is held against the server's own, since the gateway's clock may be wrong.
+/// Reads `Retry-After`, which is a number of seconds or a date.
 fn retry_after(headers: &hyper::HeaderMap) -> Option<Duration> {
     let text = |name| headers.get(name)?.to_str().ok().map(str::trim);
+    if let Ok(seconds) = text(header::RETRY_AFTER)?.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
     let date = |name| httpdate::parse_http_date(text(name)?).ok();
-    let by_date = || date(header::RETRY_AFTER)?.duration_since(date(header::DATE).unwrap_or_else(SystemTime::now)).ok();
-    text(header::RETRY_AFTER)?.parse().ok().map(Duration::from_secs).or_else(by_date)
+    let retry_at = date(header::RETRY_AFTER)?;
+    // The server's own date is preferred, since the gateway's clock may be wrong.
+    let now = date(header::DATE).unwrap_or_else(SystemTime::now);
+    retry_at.duration_since(now).ok()
 }
 
 impl HttpClient {
@@ -96,15 +101,16 @@ impl HttpClient {
             }
         };
         let (head, mut incoming) = sender.send_request(request).await.map_err(explain)?.into_parts();
-        let (mut reply, mut body) =
-            (HttpResponse { status: head.status, retry_after: retry_after(&head.headers), body: None }, Vec::new());
+        let mut reply = HttpResponse { status: head.status, retry_after: retry_after(&head.headers), body: None };
+        let mut body = Vec::new();
         while let Some(frame) = incoming.frame().await {
             body.extend_from_slice(&frame.map_err(explain)?.into_data().unwrap_or_default());
-            if body.len() > LARGEST_REPLY {
+            if body.len() > MAX_REPLY_BYTES {
                 return Ok(reply);
             }
         }
-        (reply.body, self.connection) = (Some(body), Some((sender, driver)));
+        reply.body = Some(body);
+        self.connection = Some((sender, driver));
         Ok(reply)
     }
 }

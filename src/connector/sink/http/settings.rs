@@ -24,11 +24,11 @@ use crate::settings::reference::{Section, group, inner_table, section};
 #[derive(Clone, Debug, PartialEq)]
 pub struct HttpSink {
     pub remote: Remote,
-    /// With the query. Either may hold a key.
+    /// The path and the query. Either may hold an API key.
     pub path: Secret,
     pub headers: Vec<(String, Secret)>,
     pub body: BodyFormat,
-    /// The labels that line protocol has as tags.
+    /// The labels to write as tags in line protocol.
     pub tags: Vec<String>,
     pub gzip: bool,
     pub timeout: Span,
@@ -81,8 +81,8 @@ impl HttpKeys {
             example: "https://example.com/readings",
         };
         let url = required(&self.url, beside, "url = \"https://example.com/readings\"")?;
-        let ((remote, path), body) =
-            (tls::remote(url, &SCHEMES, &self.tls, setup.context)?, self.format.unwrap_or_default());
+        let (remote, path) = tls::remote(url, &SCHEMES, &self.tls, setup.context)?;
+        let body = self.format.unwrap_or_default();
         only_for(&self.tags, body == BodyFormat::Influx, "format = \"influx\"")?;
         only_for(&self.reply_to, body == BodyFormat::Json, "format = \"json\"")?;
         let mut precisions = path.split(['?', '&']).filter_map(|pair| pair.strip_prefix("precision="));
@@ -124,11 +124,11 @@ impl HttpKeys {
         if let Some(password) = &self.password {
             required(&self.username, password, "username = \"gateway\"")?;
         }
-        headers.extend(plain(&self.username).map(|name| {
-            let login = base64::prelude::BASE64_STANDARD
-                .encode(format!("{name}:{}", plain(&self.password).unwrap_or_default().0));
-            ("authorization".into(), Secret(format!("Basic {login}")))
-        }));
+        if let Some(name) = plain(&self.username) {
+            let password = plain(&self.password).unwrap_or_default();
+            let login = base64::prelude::BASE64_STANDARD.encode(format!("{name}:{}", password.0));
+            headers.push(("authorization".into(), Secret(format!("Basic {login}"))));
+        }
         Ok(headers)
     }
 }

@@ -1,7 +1,8 @@
-//! The `mqtt` sink: one QoS 1 message for each record or batch. A record is reported delivered on its PUBACK, and never before.
+//! The `mqtt` sink: one QoS 1 message for each record or batch. A record is reported delivered only on its PUBACK.
 //!
-//! Some brokers say why they refuse a record, and others hang up. A hang-up may as well be the link's fault or the
-//! access rules', so a record is blamed only if it ends connections that have just taken another, the *witness*.
+//! Some brokers say why they refuse a record, and others hang up. A hang-up may also be caused by the network or the
+//! access rules. So a record is blamed only if it ends connections on which the broker has just accepted another
+//! record, the *probe*.
 
 mod settings;
 
@@ -22,33 +23,35 @@ use crate::gateway::{OutboundRecord, Report};
 
 pub(super) use settings::MqttSink;
 
-/// No record gets this packet id.
+/// The packet id of the `online` message. No record gets this id.
 const STATUS_ID: u16 = u16::MAX;
-/// At most so many bytes go to the header, the lengths and the packet id.
+/// The most bytes that a PUBLISH needs for its header, lengths and packet id.
 const OVERHEAD: usize = 10;
-/// Unacknowledged messages, unless the broker allows fewer.
-const WINDOW: u16 = 100;
-/// Reason codes that are about the record itself.
-const NEVER_TAKEN: [u8; 3] = [0x90, PACKET_TOO_LARGE, 0x99];
-/// A record is set aside after so many hang-ups in a row that each followed a witness. No lossy link is that regular.
-const CONVICTIONS: u8 = 10;
+/// The limit on unacknowledged messages, unless the broker allows fewer.
+const MAX_IN_FLIGHT: u16 = 100;
+/// Reason codes that blame the record itself, so that a retry can't help.
+const PERMANENT_REFUSALS: [u8; 3] = [0x90, PACKET_TOO_LARGE, 0x99];
+/// A record becomes a dead letter after this many hang-ups that each followed an accepted probe, with no failed probe
+/// between them. No lossy network is that regular.
+const MAX_PROBED_HANG_UPS: u8 = 10;
 
-struct Item {
+struct QueuedRecord {
     outbound: OutboundRecord,
-    since: Instant,
-    /// Its packet id on this connection, which a batch shares.
+    queued_at: Instant,
+    /// The packet id on this connection. The records of a batch share one id.
     id: u16,
-    /// Delivered, or why it never will be.
+    /// `Ok` once the record is delivered, or the reason why it never will be.
     outcome: Option<Result<(), String>>,
 }
 
-/// What has happened since a record was last settled.
+/// The connection failures since a record was last settled.
 #[derive(Default)]
-struct Suspicion {
-    /// A connection ended with records under way, so they are sent one at a time.
-    is_careful: bool,
+struct Failures {
+    /// Set when a connection ends with records in the queue, so that the next failure points to one record.
+    sends_one_at_a_time: bool,
     hang_ups: u32,
-    convictions: u8,
+    /// The hang-ups that came right after an accepted probe.
+    probed_hang_ups: u8,
 }
 
 pub(super) struct Publisher {
@@ -60,12 +63,12 @@ pub(super) struct Publisher {
     batcher: Option<Batcher>,
     /// When the batch that is gathering is due.
     batch_due: Option<Instant>,
-    queue: VecDeque<Item>,
-    /// So many at the front of the queue have been sent on this connection.
+    queue: VecDeque<QueuedRecord>,
+    /// How many records at the front of the queue have been sent on this connection.
     sent: usize,
     last_id: u16,
     last_delivered: Option<OutboundRecord>,
-    suspicion: Suspicion,
+    failures: Failures,
 }
 
 impl Publisher {
@@ -79,7 +82,7 @@ impl Publisher {
             sent: 0,
             last_id: 0,
             last_delivered: None,
-            suspicion: Suspicion::default(),
+            failures: Failures::default(),
             context,
             client_id,
             settings,
@@ -90,7 +93,7 @@ impl Publisher {
         names::topic(&self.settings.topic, &self.context.gateway, Some(outbound))
     }
 
-    /// The error says why these records have no such form.
+    /// The error says why the records can't be encoded.
     fn payload(&self, records: &[&OutboundRecord]) -> Result<Bytes, String> {
         let single = records.first().filter(|_| self.batcher.is_none());
         match (self.settings.encoding, single) {
@@ -106,21 +109,19 @@ impl Publisher {
     pub async fn run(mut self) {
         let status = self.settings.status_topic.as_ref().map(|topic| names::topic(topic, &self.context.gateway, None));
         loop {
-            let failure =
-                match Client::connect(&self.broker, &self.client_id, Purpose::Publishing { will: status.as_deref() })
-                    .await
-                {
-                    Ok(client) if client.terms.highest_qos == Some(0) => {
-                        format!("is paused: {} takes no QoS 1", self.broker)
-                    }
-                    Ok(client) => self.session(client, status.as_deref()).await,
-                    Err(error) => format!("can't connect to {}: {error}", self.broker),
-                };
+            let purpose = Purpose::Publishing { will: status.as_deref() };
+            let failure = match Client::connect(&self.broker, &self.client_id, purpose).await {
+                Ok(client) if client.conn_ack.max_qos == Some(0) => {
+                    format!("is paused: {} takes no QoS 1", self.broker)
+                }
+                Ok(client) => self.session(client, status.as_deref()).await,
+                Err(error) => format!("can't connect to {}: {error}", self.broker),
+            };
             self.retry.failed(format!("{failure}. Its records wait in the outbox")).await;
         }
     }
 
-    /// Returns what ended it.
+    /// Delivers records until the connection ends, and returns the reason for the log.
     async fn session(&mut self, mut client: Client, status: Option<&str>) -> String {
         self.retry.connected(format_args!(
             "is connected to {} ({}, client id {})",
@@ -130,66 +131,93 @@ impl Publisher {
         ));
         self.context.report(Report::Connected(true)).await;
         self.sent = 0;
-        if let Some(Err(error)) = status.map(|topic| client.framed.queue(Outgoing::Online { id: STATUS_ID, topic })) {
+        if let Some(topic) = status
+            && let Err(error) = client.framed.queue(Outgoing::Online { id: STATUS_ID, topic })
+        {
             return error.to_string();
         }
-        let (Err(error), is_probed) = match self.send_probe(&mut client).await {
-            Ok(is_probed) => (self.deliver(&mut client).await, is_probed),
-            Err(error) => (Err(error), false),
+        let mut probe_was_accepted = false;
+        let Err(error) = match self.send_probe(&mut client).await {
+            Ok(was_accepted) => {
+                probe_was_accepted = was_accepted;
+                self.deliver(&mut client).await
+            }
+            Err(error) => Err(error),
         };
         self.context.report(Report::Connected(false)).await;
-        // A witness speaks only for the record that came right after it.
-        let is_first = self.suspicion.is_careful;
-        let is_hang_up = matches!(error, MqttError::Closed | MqttError::Io(_))
-            || matches!(error, MqttError::Refused(code) if NEVER_TAKEN.contains(&code));
-        if let Some(batcher) = self.batcher.as_mut().filter(|_| is_hang_up && self.sent > 1) {
-            batcher.shrink(self.sent);
-        }
-        if let Some(suspect) = self.queue.front_mut() {
-            self.suspicion.is_careful = true;
-            self.suspicion.hang_ups = self.suspicion.hang_ups.wrapping_add(is_hang_up.into());
-            self.suspicion.convictions += u8::from(is_probed && is_first && is_hang_up);
-            if self.suspicion.convictions >= CONVICTIONS {
-                suspect.outcome =
-                    Some(Err(format!("the broker takes other records, but hangs up on this one ({error})")));
-                self.sent = self.sent.max(1);
-                self.settle().await;
-            }
-        }
+        self.record_failure(&error, probe_was_accepted).await;
         match error {
-            MqttError::Refused(NOT_AUTHORISED) if let Some(item) = self.queue.front() => {
+            MqttError::Refused(NOT_AUTHORISED) if let Some(queued) = self.queue.front() => {
                 format!(
                     "is paused: the access rules of {} don't authorise it to publish on {:?}",
                     self.broker,
-                    self.topic(&item.outbound)
+                    self.topic(&queued.outbound)
                 )
             }
             _ => format!("lost {}: {error}", self.broker),
         }
     }
 
-    /// There is one on every other attempt, so that a link which carries one record at a time still gets them through.
-    fn probe(&self) -> Option<&OutboundRecord> {
-        let Suspicion { hang_ups, .. } = self.suspicion;
-        // A repeat is harmless, and a record out of its turn is the last resort: soon if size could be the trouble.
-        let later = || {
-            let size = |outbound: &OutboundRecord| outbound.json.len() + outbound.body().address().1.len();
-            let mut records = self.queue.iter().map(|item| &item.outbound);
-            let suspect = records.next()?;
-            let other =
-                records.min_by_key(|outbound| (size(outbound), outbound.body().key() == suspect.body().key()))?;
-            (hang_ups >= if size(other) < size(suspect) * 4 / 5 { 5 } else { 9 }).then_some(other)
+    /// Counts a lost connection against the first record in the queue, which becomes a dead letter at the limit.
+    async fn record_failure(&mut self, error: &MqttError, probe_was_accepted: bool) {
+        let is_hang_up = match error {
+            MqttError::Closed | MqttError::Io(_) => true,
+            MqttError::Refused(code) => PERMANENT_REFUSALS.contains(code),
+            _ => false,
         };
-        self.last_delivered.as_ref().or_else(later).filter(|_| hang_ups >= 3 && hang_ups % 2 == 1)
+        if is_hang_up
+            && self.sent > 1
+            && let Some(batcher) = &mut self.batcher
+        {
+            batcher.shrink(self.sent);
+        }
+        let Some(suspect) = self.queue.front_mut() else { return };
+        // A probe is evidence only against the record sent right after it. Settling a record clears this flag.
+        let followed_probe = probe_was_accepted && self.failures.sends_one_at_a_time;
+        self.failures.sends_one_at_a_time = true;
+        if is_hang_up {
+            self.failures.hang_ups = self.failures.hang_ups.wrapping_add(1);
+            if followed_probe {
+                self.failures.probed_hang_ups += 1;
+            }
+        }
+        if self.failures.probed_hang_ups >= MAX_PROBED_HANG_UPS {
+            suspect.outcome = Some(Err(format!("the broker takes other records, but hangs up on this one ({error})")));
+            self.sent = self.sent.max(1);
+            self.settle().await;
+        }
     }
 
-    /// Says whether the broker took one.
+    /// The record to send as a probe on this connection, if any.
+    fn choose_probe(&self) -> Option<&OutboundRecord> {
+        let hang_ups = self.failures.hang_ups;
+        // Only every other attempt has a probe, so that a network that carries one record per connection still
+        // delivers.
+        if hang_ups < 3 || hang_ups.is_multiple_of(2) {
+            return None;
+        }
+        // Repeating a delivered record is harmless.
+        if let Some(delivered) = &self.last_delivered {
+            return Some(delivered);
+        }
+        // The last resort is a later record, sent out of order. It goes sooner if the suspect's size could be the
+        // cause.
+        let size = |outbound: &OutboundRecord| outbound.json.len() + outbound.body().address().1.len();
+        let mut records = self.queue.iter().map(|queued| &queued.outbound);
+        let suspect = records.next()?;
+        let smallest =
+            records.min_by_key(|outbound| (size(outbound), outbound.body().key() == suspect.body().key()))?;
+        let min_hang_ups = if size(smallest) < size(suspect) * 4 / 5 { 5 } else { 9 };
+        (hang_ups >= min_hang_ups).then_some(smallest)
+    }
+
+    /// Sends a probe if one is due, and returns whether the broker accepted a probe.
     async fn send_probe(&mut self, client: &mut Client) -> Result<bool, MqttError> {
-        let Some(probe) = self.probe() else { return Ok(false) };
+        let Some(probe) = self.choose_probe() else { return Ok(false) };
         let Ok(payload) = self.payload(&[probe]) else { return Ok(false) };
         client.framed.queue(Outgoing::Publish { id: 1, topic: &self.topic(probe), payload: &payload })?;
-        // A witness that fails clears the suspect.
-        let convictions = std::mem::take(&mut self.suspicion.convictions);
+        // A failed probe clears the suspect record, so the count is restored only on success.
+        let probed_hang_ups = std::mem::take(&mut self.failures.probed_hang_ups);
         loop {
             match client.framed.next()? {
                 Some(Incoming::PubAck { id: STATUS_ID, .. }) => {}
@@ -200,23 +228,24 @@ impl Publisher {
                 None => client.exchange().await?,
             }
         }
-        self.suspicion.convictions = convictions;
+        self.failures.probed_hang_ups = probed_hang_ups;
         self.retry.made_progress();
         Ok(true)
     }
 
     async fn deliver(&mut self, client: &mut Client) -> Result<std::convert::Infallible, MqttError> {
         loop {
-            let answers = self.read_answers(client);
+            let acks = self.read_acks(client);
             self.settle().await;
-            answers?;
+            acks?;
             if self.send_more(client)? {
                 continue;
             }
             tokio::select! {
                 biased;
                 Some(records) = self.context.records.recv() => {
-                    self.queue.extend(records.into_iter().map(|outbound| Item { outbound, since: Instant::now(), id: 0, outcome: None }));
+                    let enqueue = |outbound| QueuedRecord { outbound, queued_at: Instant::now(), id: 0, outcome: None };
+                    self.queue.extend(records.into_iter().map(enqueue));
                 }
                 read = client.exchange() => read?,
                 () = batch::until(self.batch_due) => {}
@@ -224,44 +253,54 @@ impl Publisher {
         }
     }
 
-    /// How many records the next message has. Only one batch is under way at a time, so that it can be split.
-    fn next_message(&mut self, client: &Client) -> Option<usize> {
-        let window = if self.suspicion.is_careful { 1 } else { client.terms.window.unwrap_or(WINDOW).clamp(1, WINDOW) };
-        let largest = client.terms.largest_packet.map_or(usize::MAX, |largest| largest as usize);
+    /// How many records go into the next message, or `None` if no message may be sent yet.
+    fn next_record_count(&mut self, client: &Client) -> Option<usize> {
         self.batch_due = None;
-        let Some(batcher) = self.batcher.as_ref().filter(|_| !self.suspicion.is_careful) else {
+        if self.failures.sends_one_at_a_time {
+            return (self.sent == 0 && !self.queue.is_empty()).then_some(1);
+        }
+        let Some(batcher) = &self.batcher else {
+            let window = client.conn_ack.window.unwrap_or(MAX_IN_FLIGHT).clamp(1, MAX_IN_FLIGHT);
             return (self.sent < self.queue.len().min(window.into())).then_some(1);
         };
-        match batcher
-            .next(self.queue.iter().map(|item| (&item.outbound, item.since)).filter(|_| self.sent == 0), largest)
-        {
-            Next::Send(count) => return Some(count),
-            Next::Wait(due) => self.batch_due = due,
+        // Only one batch is in flight at a time, so that a refused batch can be split.
+        if self.sent > 0 {
+            return None;
         }
-        None
+        let max_bytes = client.conn_ack.max_packet_size.map_or(usize::MAX, |size| size as usize);
+        let waiting = self.queue.iter().map(|queued| (&queued.outbound, queued.queued_at));
+        match batcher.next(waiting, max_bytes) {
+            Next::Send(count) => Some(count),
+            Next::Wait(due) => {
+                self.batch_due = due;
+                None
+            }
+        }
     }
 
-    /// Fills the window. Says whether there is something to settle already.
+    /// Fills the window. Returns whether the first record already has an outcome to report.
     fn send_more(&mut self, client: &mut Client) -> Result<bool, MqttError> {
-        while let Some(count) = self.next_message(client) {
+        while let Some(count) = self.next_record_count(client) {
             let indexes = self.sent..self.sent + count;
-            let records = Vec::from_iter(self.queue.range(indexes.clone()).map(|item| &item.outbound));
+            let records = Vec::from_iter(self.queue.range(indexes.clone()).map(|queued| &queued.outbound));
             let message = self.message(&records, client);
             let is_settled = self.queue[self.sent].outcome.is_some();
             self.sent = indexes.end;
             self.last_id = self.last_id % (STATUS_ID - 1) + 1;
-            for item in self.queue.range_mut(indexes) {
-                item.id = self.last_id;
+            for queued in self.queue.range_mut(indexes) {
+                queued.id = self.last_id;
+            }
+            if is_settled {
+                continue;
             }
             match message {
-                _ if is_settled => {}
                 Ok((topic, payload)) => {
                     client.framed.queue(Outgoing::Publish { id: self.last_id, topic: &topic, payload: &payload })?
                 }
-                Err(reason) => self.note(self.last_id, Err(reason)),
+                Err(reason) => self.record_outcome(self.last_id, Err(reason)),
             }
         }
-        Ok(self.sent > 0 && self.queue.front().is_some_and(|item| item.outcome.is_some()))
+        Ok(self.sent > 0 && self.queue.front().is_some_and(|queued| queued.outcome.is_some()))
     }
 
     /// The topic and the payload for these records, or why this broker can never be sent them.
@@ -272,7 +311,7 @@ impl Publisher {
         }
         let payload = self.payload(records)?;
         let size = topic.len() + payload.len() + OVERHEAD;
-        match client.terms.largest_packet {
+        match client.conn_ack.max_packet_size {
             Some(largest) if size > largest as usize => {
                 Err(format!("it is too large: {size} bytes, where the broker takes {largest}"))
             }
@@ -280,20 +319,28 @@ impl Publisher {
         }
     }
 
-    /// Takes note of what became of a message. A batch that is refused is sent again in parts.
-    fn note(&mut self, id: u16, outcome: Result<(), String>) {
-        let own = self.queue.iter_mut().take(self.sent).filter(|item| item.id == id && item.outcome.is_none());
-        match &mut self.batcher {
-            Some(batcher) if outcome.is_err() && self.sent > 1 => batcher.shrink(std::mem::take(&mut self.sent)),
-            Some(batcher) => {
-                own.for_each(|item| item.outcome = Some(outcome.clone()));
-                batcher.note_taken();
+    /// Stores the outcome of a message in its records. A refused batch is sent again in smaller batches.
+    fn record_outcome(&mut self, id: u16, outcome: Result<(), String>) {
+        let mut records =
+            self.queue.iter_mut().take(self.sent).filter(|queued| queued.id == id && queued.outcome.is_none());
+        let Some(batcher) = &mut self.batcher else {
+            if let Some(queued) = records.next() {
+                queued.outcome = Some(outcome);
             }
-            None => own.take(1).for_each(|item| item.outcome = Some(outcome.clone())),
+            return;
+        };
+        if outcome.is_err() && self.sent > 1 {
+            batcher.shrink(self.sent);
+            self.sent = 0;
+            return;
         }
+        for queued in records {
+            queued.outcome = Some(outcome.clone());
+        }
+        batcher.record_success();
     }
 
-    fn read_answers(&mut self, client: &mut Client) -> Result<(), MqttError> {
+    fn read_acks(&mut self, client: &mut Client) -> Result<(), MqttError> {
         while let Some(incoming) = client.framed.next()? {
             let (id, outcome) = match incoming {
                 Incoming::PubAck { id: STATUS_ID, code: code @ 0x80.. } => {
@@ -305,13 +352,13 @@ impl Publisher {
                     continue;
                 }
                 Incoming::PubAck { id, code: ..0x80 } => (id, Ok(())),
-                Incoming::PubAck { id, code } if NEVER_TAKEN.contains(&code) => {
+                Incoming::PubAck { id, code } if PERMANENT_REFUSALS.contains(&code) => {
                     (id, Err(format!("the broker said: {}", meaning(code))))
                 }
                 Incoming::PubAck { code, .. } | Incoming::Disconnect(code) => return Err(MqttError::Refused(code)),
                 _ => continue,
             };
-            self.note(id, outcome);
+            self.record_outcome(id, outcome);
         }
         Ok(())
     }
@@ -320,14 +367,21 @@ impl Publisher {
     async fn settle(&mut self) {
         let mut delivered = None;
         while self.sent > 0
-            && let Some(Item { outbound, outcome: Some(outcome), .. }) =
-                self.queue.pop_front_if(|item| item.outcome.is_some())
+            && let Some(QueuedRecord { outbound, outcome: Some(outcome), .. }) =
+                self.queue.pop_front_if(|queued| queued.outcome.is_some())
         {
-            (self.sent, self.suspicion) = (self.sent - 1, Suspicion::default());
+            self.sent -= 1;
+            self.failures = Failures::default();
             self.retry.made_progress();
+            // A record that was sent ahead of its turn comes again in order, and is reported then.
+            if outbound.ahead {
+                continue;
+            }
             match outcome {
-                _ if outbound.ahead => {}
-                Ok(()) => (delivered, self.last_delivered) = (Some(outbound.sequence), Some(outbound)),
+                Ok(()) => {
+                    delivered = Some(outbound.sequence);
+                    self.last_delivered = Some(outbound);
+                }
                 Err(reason) => self.context.report(Report::Refused { sequence: outbound.sequence, reason }).await,
             }
         }

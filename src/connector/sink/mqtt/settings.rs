@@ -13,7 +13,7 @@ use crate::gateway::Gateway;
 use crate::model::template::Template;
 use crate::net::Remote;
 use crate::plan::{Batching, Target};
-use crate::settings::{Result, Setting, Spanned, Table, error_at};
+use crate::settings::{Result, Setting, Table, error_at};
 
 #[cfg(test)]
 use crate::settings::reference::{Section, group, inner_table, section};
@@ -52,22 +52,22 @@ struct MqttKeys {
 impl MqttKeys {
     fn compile(self, broker: Broker) -> Result<MqttSink> {
         let only_gateway = &TOPIC_VARIABLES[..1];
-        let records = match self.batch {
+        let topic = match self.batch {
             Some(_) => topic_setting(&self.topic, "tidegate/{gateway}/batch", only_gateway)?,
             None => topic_setting(&self.topic, "tidegate/{gateway}/{type}/{rule}/{key}", &TOPIC_VARIABLES)?,
         };
-        let status_topic =
-            self.status_topic.as_ref().map(|_| topic_setting(&self.status_topic, "", only_gateway)).transpose()?;
-        let overlaps = |own: &&Spanned<Template>| {
-            TopicFilter::of_template(own.get_ref())
-                .zip(TopicFilter::of_template(&records))
-                .is_some_and(|(own, other)| own.overlaps(&other))
-        };
-        if let Some(status) = self.status_topic.as_ref().filter(overlaps) {
-            return error_at(status, "records could go to this topic too; give the status one of its own");
+        let mut status_topic = None;
+        if let Some(setting) = &self.status_topic {
+            status_topic = Some(topic_setting(&self.status_topic, "", only_gateway)?);
+            if let Some(status_filter) = TopicFilter::of_template(setting.get_ref())
+                && let Some(record_filter) = TopicFilter::of_template(&topic)
+                && status_filter.overlaps(&record_filter)
+            {
+                return error_at(setting, "records could go to this topic too; give the status one of its own");
+            }
         }
         let batching = self.batch.as_ref().map(BatchTable::compile).transpose()?;
-        Ok(MqttSink { broker, topic: records, encoding: self.format.unwrap_or_default(), batching, status_topic })
+        Ok(MqttSink { broker, topic, encoding: self.format.unwrap_or_default(), batching, status_topic })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Opens a serial port or a TCP connection, and opens it again whenever it goes away.
+//! Opens a serial port or a TCP connection, and reopens it whenever it is lost.
 
 mod settings;
 
@@ -26,7 +26,7 @@ pub(super) fn name(endpoint: &Endpoint) -> String {
     }
 }
 
-/// Keeps trying until it is open.
+/// Opens the endpoint, retrying until that succeeds.
 pub(super) async fn open(endpoint: &Endpoint, context: &mut SourceContext) -> Connection {
     loop {
         let opened = match endpoint {
@@ -39,8 +39,8 @@ pub(super) async fn open(endpoint: &Endpoint, context: &mut SourceContext) -> Co
             },
         };
         match opened {
-            Ok((connection, news)) => {
-                context.retry.connected(news);
+            Ok((connection, log_message)) => {
+                context.retry.connected(log_message);
                 context.report(true).await;
                 return connection;
             }
@@ -49,8 +49,14 @@ pub(super) async fn open(endpoint: &Endpoint, context: &mut SourceContext) -> Co
     }
 }
 
-pub(super) async fn lose(connection: Connection, endpoint: &Endpoint, error: &io::Error, context: &mut SourceContext) {
-    // An adapter that comes back gets its old name only if no one holds that open.
+/// Closes a failed connection, reports the source as down, and waits until the next attempt is due.
+pub(super) async fn handle_loss(
+    connection: Connection,
+    endpoint: &Endpoint,
+    error: &io::Error,
+    context: &mut SourceContext,
+) {
+    // A USB adapter that is plugged in again gets its old device name only if no one holds that device open.
     drop(connection);
     context.report(false).await;
     context.retry.failed(format!("lost {}: {}", name(endpoint), net::explain(error))).await;
@@ -75,7 +81,7 @@ fn open_port(port: &Port) -> Result<Connection, String> {
             "this user is not allowed to. Add it to the port's group{}, which is usually `dialout`, and start tidegate again",
             file.map(|file| format!(" {}", file.gid())).unwrap_or_default()
         ),
-        // The library reports a busy port as one that is not there.
+        // The serial library reports a busy port as a missing device.
         (tokio_serial::ErrorKind::NoDevice, Ok(_)) => format!(
             "the port is busy. `sudo fuser -v {path}` shows who has it; ModemManager, gpsd and a serial console are the usual ones"
         ),
@@ -84,16 +90,16 @@ fn open_port(port: &Port) -> Result<Connection, String> {
     Err(format!("can't open {path}: {why}"))
 }
 
-/// The end of the stream is an error.
+/// Reads at least one byte. The end of the stream is an error.
 pub(super) async fn read_some<'a>(reader: &mut (impl AsyncRead + Unpin), buffer: &'a mut [u8]) -> io::Result<&'a [u8]> {
     match reader.read(buffer).await? {
-        // After a hang-up every read of a port gives this, at once and for ever.
+        // After a hang-up, every read of a serial port returns 0 at once.
         0 => Err(io::Error::new(ErrorKind::UnexpectedEof, "it was unplugged, or the other side hung up")),
         length => Ok(&buffer[..length]),
     }
 }
 
-/// TLS needs a flush, and that of a serial port would block the thread.
+/// Writes `bytes`, and flushes only a socket. TLS needs the flush, and flushing a serial port would block the thread.
 pub(super) async fn write(writer: &mut (impl AsyncWrite + Unpin), bytes: &[u8], is_socket: bool) -> io::Result<()> {
     writer.write_all(bytes).await?;
     if is_socket { writer.flush().await } else { Ok(()) }

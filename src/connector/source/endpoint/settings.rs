@@ -24,7 +24,7 @@ pub struct Port {
 }
 
 impl Endpoint {
-    /// A serial port in words. Any number of sources may connect to one server.
+    /// Describes a serial port, which no other source may use. Any number of sources may connect to one TCP server.
     pub fn claim(&self) -> Option<String> {
         match self {
             Endpoint::Serial(port) => Some(format!("the port {}", port.path)),
@@ -70,10 +70,9 @@ enum FlowName {
 
 impl PortKeys {
     pub fn compile(&self, beside: &Spanned<String>, example: &str) -> Result<Port> {
-        fn bits<T: TryFrom<u8>>(setting: &Setting<u8>, usual: T, expected: &str) -> Result<T> {
-            setting
-                .as_ref()
-                .map_or(Ok(usual), |bits| T::try_from(*bits.get_ref()).or_else(|_| error_at(bits, expected)))
+        fn bits<T: TryFrom<u8>>(setting: &Setting<u8>, default: T, expected: &str) -> Result<T> {
+            let Some(bits) = setting else { return Ok(default) };
+            T::try_from(*bits.get_ref()).or_else(|_| error_at(bits, expected))
         }
         Ok(Port {
             path: required(&self.path, beside, example)?.get_ref().clone(),

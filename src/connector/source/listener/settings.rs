@@ -23,16 +23,16 @@ pub struct MqttListener {
     users: Vec<User>,
 }
 
-/// The name of a user that stands for the holder of any certificate.
-pub const ANY_HOLDER: &str = "*";
+/// The user name that matches the holder of any certificate.
+pub const ANY_CERTIFICATE: &str = "*";
 
-/// The variable in a user's topics that stands for its name.
-pub const OWN_NAME: &str = "user";
+/// The variable in a user's topic filters that stands for the user's name.
+pub const USER_VARIABLE: &str = "user";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct User {
     pub name: String,
-    /// Without one, the user needs a certificate.
+    /// A user without a password needs a certificate.
     pub password_hash: Option<Secret>,
     pub topics: Vec<TopicFilter>,
 }
@@ -56,41 +56,46 @@ struct UserTable {
     topics: Vec<Spanned<TopicFilter>>,
 }
 
+impl UserTable {
+    fn compile(self, listen: &ListenConfig) -> Result<User> {
+        let UserTable { name, password_hash, topics } = self;
+        if let Some(hash) = &password_hash {
+            if name.get_ref() == ANY_CERTIFICATE {
+                return error_at(&name, "\"*\" stands for certificates; a user with a password needs a name");
+            }
+            if !crate::util::password::is_hash(&hash.get_ref().0) {
+                return error_at(hash, "expected what `tidegate hash-password` prints");
+            }
+        } else if !listen.checks_certificates() {
+            return error_at(&name, "this user needs a `password_hash`, or the source a tls.client_ca_file");
+        }
+        for filter in &topics {
+            if filter.get_ref().variables().any(|variable| variable != USER_VARIABLE) {
+                return error_at(
+                    filter,
+                    "the only variable here is `{user}`, for the user's own name; to allow any name, write `+`",
+                );
+            }
+        }
+        let topics = topics.iter().map(|filter| filter.get_ref().clone()).collect();
+        Ok(User { name: name.get_ref().clone(), password_hash: plain(&password_hash), topics })
+    }
+}
+
 impl Source for MqttListener {
     const TYPE: &'static str = "mqtt_listener";
 
     fn compile(table: &mut Table, intake: &mut Intake, context: &LoadContext) -> Result<Self> {
-        let (listen, topics) = (table.take::<ListenKeys>()?, table.take::<TopicKeys>()?);
+        let listen = table.take::<ListenKeys>()?;
+        let topics = table.take::<TopicKeys>()?;
         let tables = table.take_last::<ListenerKeys>()?.user.unwrap_or_default();
         topics.compile(intake)?;
         let passwords =
             if tables.iter().any(|user| user.password_hash.is_some()) { Passwords::Some } else { Passwords::None };
         let listen = listen.compile(((Ipv4Addr::LOCALHOST, 1883).into(), 2000), passwords, context)?;
         unique("user", tables.iter().map(|user| user.name.clone()))?;
-        let user = |UserTable { name, password_hash, topics }| match &password_hash {
-            Some(_) if name.get_ref() == ANY_HOLDER => {
-                error_at(&name, "\"*\" stands for certificates; a user with a password needs a name")
-            }
-            Some(hash) if !crate::util::password::is_hash(&hash.get_ref().0) => {
-                error_at(hash, "expected what `tidegate hash-password` prints")
-            }
-            None if !listen.checks_certificates() => {
-                error_at(&name, "this user needs a `password_hash`, or the source a tls.client_ca_file")
-            }
-            _ if let Some(wide) =
-                topics.iter().find(|filter| filter.get_ref().variables().any(|own| own != OWN_NAME)) =>
-            {
-                error_at(
-                    wide,
-                    "the only variable here is `{user}`, for the user's own name; to allow any name, write `+`",
-                )
-            }
-            _ => {
-                let topics = topics.iter().map(|filter| filter.get_ref().clone()).collect();
-                Ok(User { name: name.get_ref().clone(), password_hash: plain(&password_hash), topics })
-            }
-        };
-        Ok(MqttListener { users: tables.into_iter().map(user).collect::<Result<_>>()?, listen })
+        let users = tables.into_iter().map(|user| user.compile(&listen)).collect::<Result<_>>()?;
+        Ok(MqttListener { listen, users })
     }
 
     fn start(&self, context: SourceContext, plan: &SourcePlan, _: &Gateway) -> Task {

@@ -1,7 +1,8 @@
 //! The `modbus` source: polls each unit in turn, and hands the gateway the values of each.
 //!
-//! An RTU answer doesn't say which request it is for. So a unit that has missed one is first sent a *probe*, whose
-//! answer has another length than any real one. A unit answers in order, so after that no late answer is left.
+//! An RTU response doesn't say which request it answers. So a unit that has missed a request is first sent a *probe*: a
+//! read whose response differs in length from any real response. A unit answers in order, so once the probe is
+//! answered, no late response is left.
 
 mod bus;
 mod register;
@@ -25,50 +26,52 @@ use crate::util::throttle::{Throttle, throttled};
 
 pub(super) use settings::Modbus;
 
-const LONGEST_REST: Duration = Duration::from_secs(60);
-/// Probes take turns among so many lengths, so that the answer to an old one doesn't vouch for a new one.
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
+/// Probes rotate through this many lengths, so that the response to an old probe isn't mistaken for a new probe's.
 const PROBE_LENGTHS: usize = 8;
-/// What a gateway to a serial bus answers in place of a unit.
+/// The exception codes that a Modbus gateway sends when it can't reach a unit on its serial bus.
 const UNREACHABLE: [u8; 2] = [0x0A, 0x0B];
 
 struct Unit<'a> {
     number: u8,
     registers: &'a [Register],
     reads: Vec<Read>,
-    /// Polls in a row that it has not answered.
+    /// How many polls in a row the unit has not answered.
     misses: u32,
-    /// It is left alone until then, since waiting for it holds up the bus.
-    rests_until: Instant,
-    /// It may yet answer a request that has been given up.
-    is_in_doubt: bool,
-    /// Probes that it may yet answer, up to the number of their lengths.
-    open_probes: usize,
-    probes: usize,
-    complaints: Throttle,
+    /// The unit isn't polled before this time, since waiting for a silent unit holds up the bus.
+    next_poll: Instant,
+    /// Whether the unit may still answer a request that has timed out.
+    needs_probe: bool,
+    /// How many probes the unit may still answer, up to [`PROBE_LENGTHS`].
+    unanswered_probes: usize,
+    /// Which of the probe lengths to use next.
+    probe_index: usize,
+    log_throttle: Throttle,
 }
 
 pub(super) async fn run(mut context: SourceContext, settings: Modbus) {
     let mut units = Vec::new();
     for (number, registers) in &settings.units {
-        let (reads, rests_until) = (request::cover(registers), Instant::now());
         units.push(Unit {
             number: *number,
             registers,
-            reads,
+            reads: request::cover(registers),
             misses: 0,
-            rests_until,
-            is_in_doubt: false,
-            open_probes: 0,
-            probes: 0,
-            complaints: Throttle::default(),
+            next_poll: Instant::now(),
+            needs_probe: false,
+            unanswered_probes: 0,
+            probe_index: 0,
+            log_throttle: Throttle::default(),
         });
     }
     loop {
         let mut connection = endpoint::open(&settings.endpoint, &mut context).await;
-        // An answer may be on its way from before the opening.
-        units.iter_mut().for_each(|unit| unit.is_in_doubt = settings.is_rtu);
+        // A response to a request from before the connection was opened may still arrive.
+        for unit in &mut units {
+            unit.needs_probe = settings.is_rtu;
+        }
         let Err(error) = poll(&mut Bus::new(&mut connection, &settings), &mut units, &settings, &context).await;
-        endpoint::lose(connection, &settings.endpoint, &error, &mut context).await;
+        endpoint::handle_loss(connection, &settings.endpoint, &error, &mut context).await;
     }
 }
 
@@ -82,17 +85,18 @@ async fn poll(
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
-        // Those that answer come first, and of the others only one in a round.
-        units
-            .sort_unstable_by_key(|unit| (unit.misses > 0, (unit.misses > 0).then_some(unit.rests_until), unit.number));
-        let answering = units.partition_point(|unit| unit.misses == 0);
-        for unit in units.iter_mut().take(answering + 1) {
-            if unit.rests_until <= Instant::now() {
+        // A round polls the responsive units first, and then at most one silent unit: the one that is due soonest.
+        units.sort_unstable_by_key(|unit| (unit.misses > 0, (unit.misses > 0).then_some(unit.next_poll), unit.number));
+        let responsive_count = units.partition_point(|unit| unit.misses == 0);
+        for unit in units.iter_mut().take(responsive_count + 1) {
+            if unit.next_poll <= Instant::now() {
                 unit.poll(bus, settings, context).await?;
             }
         }
         if matches!(settings.endpoint, Endpoint::Tcp(_)) && units.iter().all(|unit| unit.misses >= 3) {
-            units.iter_mut().for_each(|unit| unit.misses = 1);
+            for unit in units.iter_mut() {
+                unit.misses = 1;
+            }
             return Err(io::Error::other("no unit answers"));
         }
     }
@@ -111,35 +115,42 @@ fn meaning(code: u8) -> &'static str {
 
 impl Unit<'_> {
     async fn poll(&mut self, bus: &mut Bus<'_>, settings: &Modbus, context: &SourceContext) -> io::Result<()> {
-        let (source, topic, mut values) = (context.events.slot, self.number.to_string(), Vec::new());
-        let mut has_answered = !self.is_in_doubt || self.probe(bus, settings).await?;
-        for &read in if has_answered { &self.reads[..] } else { &[] } {
-            match bus.ask(self.number, read).await? {
+        if self.needs_probe && !self.probe(bus, settings).await? {
+            self.record_outcome(false, settings, context);
+            return Ok(());
+        }
+        let source = context.events.slot;
+        let topic = self.number.to_string();
+        let mut values = Vec::new();
+        let mut has_answered = true;
+        for &read in &self.reads {
+            match bus.request(self.number, read).await? {
                 Response::Data(data) => {
-                    self.open_probes = 0;
-                    let named =
-                        |own: &Register| Some((own.name.clone(), calibrated(own, read.value(own, &data)?, settings)));
-                    values.extend(self.registers.iter().filter_map(named));
+                    self.unanswered_probes = 0;
+                    for register in self.registers {
+                        if let Some(raw) = read.value(register, &data) {
+                            values.push((register.name.clone(), calibrated(register, raw, settings)));
+                        }
+                    }
                 }
-                // It may be an old probe's, with this read's answer still to come.
-                Response::Exception(_) if self.open_probes > 0 => {
-                    (self.open_probes, has_answered) = (self.open_probes - 1, false);
+                // The exception may answer an old probe, with this read's response still to come.
+                Response::Exception(_) if self.unanswered_probes > 0 => {
+                    self.unanswered_probes -= 1;
+                    has_answered = false;
                     break;
                 }
                 Response::Exception(code) if !UNREACHABLE.contains(&code) => {
-                    let (table, last) =
-                        (format!("{:?}", read.table).to_lowercase(), u32::from(read.start) + u32::from(read.count) - 1);
+                    let table = format!("{:?}", read.table).to_lowercase();
+                    let last = u32::from(read.start) + u32::from(read.count) - 1;
                     let reason = format!(
                         "unit {topic} refused to read {table} {} to {last}: exception {code}, {}",
                         read.start,
                         meaning(code)
                     );
-                    context
-                        .events
-                        .send(Event::Refused { source, topic: Some(topic.clone()), payload: Vec::new(), reason })
-                        .await;
+                    let event = Event::Refused { source, topic: Some(topic.clone()), payload: Vec::new(), reason };
+                    context.events.send(event).await;
                 }
-                _ => {
+                Response::Exception(_) | Response::None => {
                     has_answered = false;
                     break;
                 }
@@ -148,47 +159,56 @@ impl Unit<'_> {
         if !values.is_empty() {
             context.events.send(Event::Polled { source, topic, values }).await;
         }
-        self.note(has_answered, settings, context);
+        self.record_outcome(has_answered, settings, context);
         Ok(())
     }
 
-    /// Says whether it answered.
+    /// Sends a probe, and returns whether the unit answered.
     async fn probe(&mut self, bus: &mut Bus<'_>, settings: &Modbus) -> io::Result<bool> {
-        let Some(probe) = request::probes(&self.reads).nth(self.probes) else { return Ok(true) };
-        self.probes = (self.probes + 1) % PROBE_LENGTHS;
-        Ok(match bus.ask(self.number, probe).await? {
+        let Some(probe) = request::probes(&self.reads).nth(self.probe_index) else { return Ok(true) };
+        self.probe_index = (self.probe_index + 1) % PROBE_LENGTHS;
+        match bus.request(self.number, probe).await? {
             Response::Data(_) => {
-                self.open_probes = 0;
-                true
+                self.unanswered_probes = 0;
+                Ok(true)
             }
-            // All refusals look alike, so this may be an old one with the probe's answer still to come.
-            Response::Exception(_) => bus.await_quiet(settings.timeout.to_duration()).await.map(|()| true)?,
+            // All exceptions look alike, so this may be an old exception with the probe's response still to come.
+            Response::Exception(_) => {
+                bus.await_quiet(settings.timeout.to_duration()).await?;
+                Ok(true)
+            }
             Response::None => {
-                self.open_probes = PROBE_LENGTHS.min(self.open_probes + 1);
-                false
+                self.unanswered_probes = PROBE_LENGTHS.min(self.unanswered_probes + 1);
+                Ok(false)
             }
-        })
+        }
     }
 
-    fn note(&mut self, has_answered: bool, settings: &Modbus, context: &SourceContext) {
-        let (name, number) = (&context.name, self.number);
+    fn record_outcome(&mut self, has_answered: bool, settings: &Modbus, context: &SourceContext) {
+        let name = &context.name;
+        let number = self.number;
         match (has_answered, self.misses) {
-            (true, 1..) => throttled!(self.complaints, info, "source `{name}`: unit {number} answers again"),
+            (true, 1..) => throttled!(self.log_throttle, info, "source `{name}`: unit {number} answers again"),
             (false, 0) => {
                 let complaint = format!(
                     "unit {number} gave no answer within {}; check its address, the wiring, baud and parity",
                     settings.timeout
                 );
-                throttled!(self.complaints, warn, "source `{name}`: {complaint}");
+                throttled!(self.log_throttle, warn, "source `{name}`: {complaint}");
                 context.events.health.note(complaint);
             }
             _ => {}
         }
-        (self.misses, self.is_in_doubt) =
-            (if has_answered { 0 } else { self.misses.saturating_add(1) }, !has_answered && settings.is_rtu);
+        if has_answered {
+            self.misses = 0;
+            self.needs_probe = false;
+            return;
+        }
+        self.misses = self.misses.saturating_add(1);
+        self.needs_probe = settings.is_rtu;
         if self.misses > 1 {
-            self.rests_until =
-                Instant::now() + (settings.timeout.to_duration() * (1 << self.misses.min(12))).min(LONGEST_REST);
+            let backoff = settings.timeout.to_duration() * (1 << self.misses.min(12));
+            self.next_poll = Instant::now() + backoff.min(MAX_BACKOFF);
         }
     }
 }

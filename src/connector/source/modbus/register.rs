@@ -1,4 +1,4 @@
-//! Where a value lies in a unit, and how it is written.
+//! A value's address in a unit, and its encoding.
 
 use serde::Deserialize;
 

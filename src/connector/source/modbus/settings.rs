@@ -21,7 +21,7 @@ use crate::settings::reference::{Section, group, inner_table, section};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Modbus {
     pub endpoint: Endpoint,
-    /// Frames have a checksum, and no header of Modbus TCP.
+    /// Whether frames have RTU's checksum in place of Modbus TCP's header.
     pub is_rtu: bool,
     pub every: Span,
     pub timeout: Span,
@@ -70,7 +70,8 @@ struct RegisterKeys {
 
 impl RegisterKeys {
     fn compile(&self) -> Result<Register> {
-        let (table, data_type) = (self.table.unwrap_or_default(), plain(&self.data_type).unwrap_or_default());
+        let table = self.table.unwrap_or_default();
+        let data_type = plain(&self.data_type).unwrap_or_default();
         only_for(&self.data_type, !table.has_bits(), "table = \"holding\" or \"input\"")?;
         if self.address.get_ref().checked_add(data_type.words() - 1).is_none() {
             return error_at(&self.address, "the value would reach beyond the last register, 65535");
@@ -89,7 +90,7 @@ impl RegisterKeys {
     }
 
     fn is_on(&self, unit: u8) -> bool {
-        self.units.as_ref().is_none_or(|units| units.iter().any(|own| *own.get_ref() == unit))
+        self.units.as_ref().is_none_or(|units| units.iter().any(|number| *number.get_ref() == unit))
     }
 }
 
@@ -100,13 +101,12 @@ impl Source for Modbus {
     fn compile(table: &mut Table, intake: &mut Intake, context: &LoadContext) -> Result<Self> {
         let keys = table.take::<ModbusKeys>()?;
         only_for(&keys.rtu, table.has("url"), "a `url`")?;
-        let endpoint = match table.has("url") {
-            true => Endpoint::Tcp(table.take_last::<RemoteKeys>()?.compile(&table.kind, Some((502, 802)), context)?),
-            false => Endpoint::Serial(
-                table
-                    .take_last::<PortKeys>()?
-                    .compile(&table.kind, "path = \"/dev/ttyUSB0\" or url = \"tcp://192.168.1.7\"")?,
-            ),
+        let endpoint = if table.has("url") {
+            let remote = table.take_last::<RemoteKeys>()?;
+            Endpoint::Tcp(remote.compile(&table.kind, Some((502, 802)), context)?)
+        } else {
+            let port = table.take_last::<PortKeys>()?;
+            Endpoint::Serial(port.compile(&table.kind, "path = \"/dev/ttyUSB0\" or url = \"tcp://192.168.1.7\"")?)
         };
         let is_rtu = plain(&keys.rtu).unwrap_or(matches!(endpoint, Endpoint::Serial(_)));
         if let Some(unit) = keys.units.iter().flat_map(Spanned::get_ref).find(|unit| is_rtu && *unit.get_ref() == 0) {
@@ -114,24 +114,26 @@ impl Source for Modbus {
         }
         let numbers = distinct(&keys.units)?.unwrap_or(vec![1]);
         let listed = required(&keys.register, &table.kind, "register = [{ name = \"volts\", address = 0 }]")?;
-        let mut named = listed.get_ref().iter().flat_map(|register| register.units.iter().flatten());
-        if let Some(unit) = named.find(|unit| !numbers.contains(unit.get_ref())) {
+        let mut register_units = listed.get_ref().iter().flat_map(|register| register.units.iter().flatten());
+        if let Some(unit) = register_units.find(|unit| !numbers.contains(unit.get_ref())) {
             return error_at(unit, "this is not among the source's `units`");
         }
-        let unit = |number: u8| {
-            let own = || listed.get_ref().iter().filter(|register| register.is_on(number));
-            unique("register of this unit", own().map(|register| register.name.clone()))?;
-            own().next().map_or_else(|| error_at(listed, format!("there is no register for unit {number}")), Ok)?;
-            Ok((number, own().map(RegisterKeys::compile).collect::<Result<_>>()?))
+        let compile_unit = |number: u8| {
+            let registers = || listed.get_ref().iter().filter(|register| register.is_on(number));
+            unique("register of this unit", registers().map(|register| register.name.clone()))?;
+            if registers().next().is_none() {
+                return error_at(listed, format!("there is no register for unit {number}"));
+            }
+            Ok((number, registers().map(RegisterKeys::compile).collect::<Result<_>>()?))
         };
         intake.topics = Vec::from_iter(TopicFilter::try_from("{unit}".to_owned()));
         Ok(Modbus {
             every: at_least(&keys.every, Span(10))?.unwrap_or(Span::seconds(10)),
             timeout: at_least(&keys.timeout, Span(10))?.unwrap_or(Span::SECOND),
-            units: numbers.into_iter().map(unit).collect::<Result<_>>()?,
+            units: numbers.into_iter().map(compile_unit).collect::<Result<_>>()?,
             endpoint,
             is_rtu,
-            // They are raw values, so they are looked for here, before the scale is applied.
+            // `missing` lists raw values, so this source filters them itself, before the scale is applied.
             missing: std::mem::take(&mut intake.missing),
         })
     }

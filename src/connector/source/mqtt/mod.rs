@@ -17,13 +17,13 @@ pub(super) struct Subscriber {
     pub subscriptions: Vec<String>,
     pub old_filters: Vec<String>,
     pub wants_retained: bool,
-    pub largest_payload: usize,
-    pub complaints: Throttle,
+    pub max_payload: usize,
+    pub log_throttle: Throttle,
 }
 
 impl Subscriber {
     pub async fn run(mut self) {
-        let purpose = Purpose::Subscribing { largest_payload: self.largest_payload };
+        let purpose = Purpose::Subscribing { max_payload: self.max_payload };
         loop {
             let failure = match Client::connect(&self.broker, &self.client_id, purpose).await {
                 Ok(client) => self.session(client).await,
@@ -33,9 +33,9 @@ impl Subscriber {
         }
     }
 
-    /// Returns what ended it.
+    /// Receives messages until the connection ends, and returns the reason for the log.
     async fn session(&mut self, mut client: Client) -> String {
-        let is_resumed = client.terms.session_present;
+        let is_resumed = client.conn_ack.session_present;
         let window = (client.framed.version() == Version::V5).then_some(BROKER_WINDOW.into());
         let peer = Peer {
             source: self.context.events.slot,
@@ -57,7 +57,7 @@ impl Subscriber {
         }
     }
 
-    /// Ends without a fault if the gateway wants the connection dropped.
+    /// Returns `Ok` if the gateway wants the connection dropped.
     async fn receive(
         &mut self,
         client: &mut Client,
@@ -68,7 +68,8 @@ impl Subscriber {
             return Ok(());
         }
         let mut has_data = false;
-        // Every time, since the broker may have lost them; and the new before the old go, so that there is no gap.
+        // The broker may have lost the subscriptions, so every connection subscribes again. The new filters are added
+        // before the old ones are removed, so that there is no gap.
         client
             .framed
             .queue(Outgoing::Subscribe { filters: &self.subscriptions, wants_retained: self.wants_retained })?;
@@ -84,21 +85,25 @@ impl Subscriber {
                 }
             };
             if !packets.is_empty() {
-                // A resumed session's queue comes before the SUBACK.
-                if !std::mem::replace(&mut has_data, true) {
+                // A resumed session's queued messages come before the SUBACK, so the first data also shows that the
+                // source is up.
+                if !has_data {
+                    has_data = true;
                     self.context.report(true).await;
                 }
                 self.context.events.send(Event::Packets(connection_id, packets)).await;
             }
             match other? {
-                Some(Incoming::SubAck(granted)) => self.subscribed(client, &granted).await?,
+                Some(Incoming::SubAck(granted)) => self.handle_sub_ack(client, &granted).await?,
                 Some(Incoming::Disconnect(code)) => return Err(MqttError::Refused(code)),
                 Some(_) => {}
                 None => tokio::select! {
                     biased;
                     replies = replies.recv() => {
                         let Some(replies) = replies else { return Ok(()) };
-                        replies.into_iter().try_for_each(|reply| client.framed.queue(Outgoing::Reply(reply)))?;
+                        for reply in replies {
+                            client.framed.queue(Outgoing::Reply(reply))?;
+                        }
                     }
                     read = client.exchange() => read?,
                 },
@@ -106,7 +111,7 @@ impl Subscriber {
         }
     }
 
-    async fn subscribed(&mut self, client: &Client, granted: &[Option<u8>]) -> Result<(), MqttError> {
+    async fn handle_sub_ack(&mut self, client: &Client, granted: &[Option<u8>]) -> Result<(), MqttError> {
         if granted.iter().all(Option::is_none) {
             return Err(MqttError::Refused(NOT_AUTHORISED));
         }
@@ -114,12 +119,12 @@ impl Subscriber {
         for (filter, qos) in self.subscriptions.iter().zip(granted) {
             match qos {
                 None => throttled!(
-                    self.complaints,
+                    self.log_throttle,
                     error,
                     "source `{name}`: the broker refused the subscription to {filter}"
                 ),
                 Some(0) => throttled!(
-                    self.complaints,
+                    self.log_throttle,
                     warn,
                     "source `{name}`: the broker grants only QoS 0 for {filter}, so a crash can lose readings"
                 ),

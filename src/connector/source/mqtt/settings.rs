@@ -33,7 +33,8 @@ impl Source for MqttSource {
     const TYPE: &'static str = "mqtt";
 
     fn compile(table: &mut Table, intake: &mut Intake, context: &LoadContext) -> Result<Self> {
-        let (broker, topics) = (table.take::<BrokerKeys>()?, table.take::<TopicKeys>()?);
+        let broker = table.take::<BrokerKeys>()?;
+        let topics = table.take::<TopicKeys>()?;
         intake.takes_retained = table.take_last::<SubscriberKeys>()?.retained.unwrap_or(false);
         let broker = broker.compile(&table.kind, context)?;
         topics.compile(intake)?;
@@ -46,10 +47,10 @@ impl Source for MqttSource {
             client_id: gateway.client_id(self.broker.client_id.as_deref(), "source", &plan.name),
             old_filters: gateway.old_filters(&plan.name),
             wants_retained: plan.decoding.takes_retained,
-            largest_payload: plan.decoding.max_payload,
+            max_payload: plan.decoding.max_payload,
             broker: self.broker.clone(),
             subscriptions: self.subscriptions.clone(),
-            complaints: Throttle::default(),
+            log_throttle: Throttle::default(),
             context,
         };
         Box::pin(subscriber.run())
@@ -74,7 +75,7 @@ impl Transport for MqttSource {
     }
 }
 
-/// The filters to subscribe to. A broker delivers a message once for each that matches, so no two may overlap.
+/// The filters to subscribe to. A broker delivers a message once for each matching filter, so no two may overlap.
 fn subscriptions(topics: &[Spanned<TopicFilter>]) -> Result<Vec<String>> {
     let mut widest: Vec<&Spanned<TopicFilter>> = Vec::new();
     for filter in topics {
@@ -83,8 +84,8 @@ fn subscriptions(topics: &[Spanned<TopicFilter>]) -> Result<Vec<String>> {
             widest.push(filter);
         }
     }
-    for (at, filter) in widest.iter().enumerate() {
-        if let Some(other) = widest[..at].iter().find(|other| other.get_ref().overlaps(filter.get_ref())) {
+    for (index, filter) in widest.iter().enumerate() {
+        if let Some(other) = widest[..index].iter().find(|other| other.get_ref().overlaps(filter.get_ref())) {
             let advice = "narrow one of them, or add a filter that covers both";
             let other = other.get_ref().subscription();
             return error_at(

@@ -19,26 +19,28 @@ use crate::net::{self, Connection, ListenConfig};
 pub(super) use settings::{StreamKeys, StreamOptions};
 
 const READ_BYTES: usize = 4096;
-/// After this much quiet, the next byte starts a frame.
-const QUIET: Duration = Duration::from_millis(250);
+/// After this much silence, the next byte starts a frame.
+const FRAME_GAP: Duration = Duration::from_millis(250);
 
 pub(super) async fn run(mut context: SourceContext, endpoint: Endpoint, options: StreamOptions) {
     loop {
         let mut connection = endpoint::open(&endpoint, &mut context).await;
-        let Err(error) = Stream { events: &context.events, options: &options, peer: "" }.carry(&mut connection).await;
-        endpoint::lose(connection, &endpoint, &error, &mut context).await;
+        let Err(error) = Stream { events: &context.events, options: &options, peer: "" }.run(&mut connection).await;
+        endpoint::handle_loss(connection, &endpoint, &error, &mut context).await;
     }
 }
 
 pub(super) async fn listen(context: SourceContext, listen: ListenConfig, options: StreamOptions) {
     let events = context.events.clone();
-    let serve = move |Accepted { mut connection, from, has_place, .. }| {
-        let (events, options, peer) = (events.clone(), options.clone(), from.to_string());
+    let serve = move |Accepted { mut connection, from, is_within_limit, .. }| {
+        let events = events.clone();
+        let options = options.clone();
+        let peer = from.to_string();
         async move {
-            if !has_place {
+            if !is_within_limit {
                 return Ok(());
             }
-            let Err(error) = Stream { events: &events, options: &options, peer: &peer }.carry(&mut connection).await;
+            let Err(error) = Stream { events: &events, options: &options, peer: &peer }.run(&mut connection).await;
             events.send(Event::HangUp { source: events.slot, peer }).await;
             if error.kind() == ErrorKind::InvalidData { Err(net::explain(&error)) } else { Ok(()) }
         }
@@ -53,12 +55,13 @@ struct Stream<'a> {
 }
 
 impl Stream<'_> {
-    async fn carry(&self, connection: &mut Connection) -> io::Result<Infallible> {
+    async fn run(&self, connection: &mut Connection) -> io::Result<Infallible> {
         let is_socket = connection.socket().is_some();
         let (mut reader, mut writer) = tokio::io::split(connection);
         let requests = async {
-            // What has come is still to be read, and the reader finds the end for itself.
-            _ = self.request(&mut writer, is_socket).await;
+            // A write error is ignored: received bytes must still be read, and the reader sees the end of the stream
+            // itself.
+            _ = self.send_requests(&mut writer, is_socket).await;
             std::future::pending().await
         };
         tokio::select! {
@@ -68,11 +71,11 @@ impl Stream<'_> {
         }
     }
 
-    async fn request(&self, writer: &mut (impl AsyncWrite + Unpin), is_socket: bool) -> io::Result<()> {
+    async fn send_requests(&self, writer: &mut (impl AsyncWrite + Unpin), is_socket: bool) -> io::Result<()> {
         let Some((request, every)) = &self.options.request else { return Ok(()) };
-        // The first answer must not be taken for a fragment.
-        let mut ticks =
-            interval_at(Instant::now() + QUIET * 2 * self.options.starts_anywhere.into(), every.to_duration());
+        // The first request waits for a frame gap, so that its response isn't mistaken for a fragment.
+        let delay = if self.options.starts_mid_frame { FRAME_GAP * 2 } else { Duration::ZERO };
+        let mut ticks = interval_at(Instant::now() + delay, every.to_duration());
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
@@ -82,29 +85,30 @@ impl Stream<'_> {
 
     async fn read(&self, reader: &mut (impl AsyncRead + Unpin), is_socket: bool) -> io::Result<Infallible> {
         let mut buffer = [0; READ_BYTES];
-        let mut bytes = if self.options.starts_anywhere {
+        let mut bytes = if self.options.starts_mid_frame {
             self.skip_to_frame_start(reader, &mut buffer).await?
         } else {
             Vec::new()
         };
         loop {
             self.events.send(Event::Bytes { source: self.events.slot, peer: self.peer.into(), bytes }).await;
-            // TCP can make the sender wait, and a serial port can't.
+            // Only TCP has back-pressure, so a serial port is read even while intake is paused.
             if is_socket {
                 self.events.intake_is_open().await;
             }
             let read = read_some(reader, &mut buffer);
-            bytes = match self.options.reopen_after {
+            let received = match self.options.reopen_after {
                 Some(quiet) => timeout(quiet.to_duration(), read)
                     .await
                     .map_err(|_| io::Error::other(format!("nothing came for {quiet}")))?,
                 None => read.await,
-            }?
-            .to_vec();
+            };
+            bytes = received?.to_vec();
         }
     }
 
-    /// Reports what it skips, and returns what it read beyond that.
+    /// Skips to the first frame boundary, and reports the skipped bytes as refused. Returns the bytes read from there
+    /// on.
     async fn skip_to_frame_start(
         &self,
         reader: &mut (impl AsyncRead + Unpin),
@@ -112,12 +116,17 @@ impl Stream<'_> {
     ) -> io::Result<Vec<u8>> {
         let mut fragment = Vec::new();
         loop {
-            let read = timeout(QUIET, read_some(reader, buffer)).await.ok().transpose()?;
-            let end = read.map_or(Some(0), |bytes| self.options.framing.find_end(bytes));
-            let bytes = read.unwrap_or_default();
+            let (bytes, end) = match timeout(FRAME_GAP, read_some(reader, buffer)).await {
+                Ok(read) => {
+                    let bytes = read?;
+                    (bytes, self.options.framing.find_end(bytes))
+                }
+                // Silence ends the fragment too.
+                Err(_) => (&[][..], Some(0)),
+            };
             let (skipped, rest) = bytes.split_at(end.unwrap_or(bytes.len()));
             fragment.extend_from_slice(skipped);
-            // At a wrong baud rate, no line may ever end.
+            // At a wrong baud rate a line may never end, so the fragment's size is limited.
             if end.is_some() || fragment.len() >= READ_BYTES {
                 let payload = std::mem::take(&mut fragment);
                 if !payload.trim_ascii().is_empty() {

@@ -7,12 +7,12 @@ use crate::decode::Framing;
 use crate::model::time::Span;
 use crate::settings::{Result, Setting, Text, at_least, error_at, required};
 
-/// How a stream of frames is treated.
+/// How a stream is framed, polled and reopened.
 #[derive(Clone, Debug, PartialEq)]
 pub struct StreamOptions {
     pub framing: Framing,
-    /// Its first bytes may be the end of a frame.
-    pub starts_anywhere: bool,
+    /// Whether the stream's first bytes may be the end of a frame.
+    pub starts_mid_frame: bool,
     /// What to write, and how often.
     pub request: Option<(Vec<u8>, Span)>,
     pub reopen_after: Option<Span>,
@@ -63,15 +63,15 @@ impl StreamKeys {
                 at_least(&self.request_every, Span(10))?.map(|every| (bytes.into(), every))
             }
         };
-        let least_quiet = request.as_ref().map_or(Span::ZERO, |(_, every)| *every) + Span(500);
-        let (framing, starts_anywhere) =
-            (self.framing.unwrap_or_default(), self.starts_mid_frame.unwrap_or(!is_listening));
+        let min_reopen_after = request.as_ref().map_or(Span::ZERO, |(_, every)| *every) + Span(500);
+        let framing = self.framing.unwrap_or_default();
+        let starts_mid_frame = self.starts_mid_frame.unwrap_or(!is_listening);
         intake.framing = Some(framing);
         Ok(StreamOptions {
             framing,
-            starts_anywhere,
+            starts_mid_frame,
             request,
-            reopen_after: at_least(&self.reopen_after, least_quiet)?,
+            reopen_after: at_least(&self.reopen_after, min_reopen_after)?,
         })
     }
 }
