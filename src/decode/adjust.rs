@@ -1,4 +1,5 @@
-//! Changes parsed fields before they are read: drops the values that mean "no reading", calibrates, and computes.
+//! Adjusts parsed fields before extraction: drops the values that mean "no reading", applies calibration, and adds
+//! the computed fields.
 
 use super::Decoding;
 use super::fields::Fields;
@@ -15,17 +16,26 @@ pub(super) fn adjust(decoding: &Decoding, route: Route, fields: &mut Fields) {
 
     let mut id = String::new();
     let has_id = (Scope { decoding, route, fields }).device_id(&mut id).is_ok();
-    let known = decoding.known.with_id(&id).filter(|_| has_id);
-    for (name, calibration) in known.iter().flat_map(|device| &device.calibration) {
-        if let Some(number) = (Scope { decoding, route, fields }).operand(name).number {
-            fields.push_computed(name, calibration.apply(number).map(Value::from));
+    let known = if has_id { decoding.known.with_id(&id) } else { None };
+    if let Some(device) = known {
+        for (name, calibration) in &device.calibration {
+            let scope = Scope { decoding, route, fields };
+            if let Some(number) = scope.operand(name).number {
+                fields.push_computed(name, calibration.apply(number).map(Value::from));
+            }
         }
     }
 
-    let device = Operand::written(has_id.then(|| known.map_or(id.as_str(), |known| &known.name)));
+    let device_name = match known {
+        Some(device) => Some(device.name.as_str()),
+        None if has_id => Some(id.as_str()),
+        None => None,
+    };
+    let device = Operand::written(device_name);
     for (name, expression) in &decoding.computed {
         let scope = Scope { decoding, route, fields };
-        let value = match expression.evaluate(|name| if name == "device" { device } else { scope.operand(name) }) {
+        let result = expression.evaluate(|name| if name == "device" { device } else { scope.operand(name) });
+        let value = match result {
             Operand { text: Some(text), .. } => Some(Value::Text(text.into())),
             Operand { number, .. } => number.map(Value::from),
         };

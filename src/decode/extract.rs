@@ -1,4 +1,4 @@
-//! Turns parsed fields into a reading: whose it is, when it was taken, and which fields are its values.
+//! Turns parsed fields into a reading: its device, its stamp and its values.
 
 use std::sync::Arc;
 
@@ -14,16 +14,16 @@ use crate::model::value::{Operand, parse_float};
 pub(super) enum Extracted {
     Reading,
     Filtered,
-    /// The reading was filtered out, and what it says is complete remains.
+    /// The reading's values were filtered out, but its marker still applies.
     FilteredMarker,
 }
 
 #[derive(Default)]
 pub(super) struct Extractor {
     pub reading: Reading,
-    /// A marker that claims more than the reading's own time follows the reading by itself.
+    /// A marker later than the reading's stamp, or of another kind. It is emitted separately, after the reading.
     pub marker_ahead: Option<Stamp>,
-    /// The last one that could be read.
+    /// The most recent stamp that could be parsed.
     pub last_stamp: Stamp,
     layouts: Layouts,
     scratch: String,
@@ -31,27 +31,46 @@ pub(super) struct Extractor {
 
 impl Extractor {
     pub(super) fn extract(&mut self, scope: &Scope, arrival: Arrival) -> Result<Extracted, String> {
-        let (decoding, identified) = (scope.decoding, self.device(scope));
-        let id = identified.is_ok().then_some(self.reading.device.as_str());
-        let operand = |name: &str| if name == "device" { Operand::written(id) } else { scope.operand(name) };
-        if decoding.filter.as_ref().is_some_and(|filter| filter.evaluate(operand).truth() != Some(true)) {
-            self.reading.fields.clear();
-            self.reading.sequence = sequence(scope).filter(|_| identified.is_ok());
-            // The stamp is what tells a repeat of it.
-            self.reading.stamp = stamp(scope, arrival).inspect(|own| self.last_stamp = *own).unwrap_or_default();
-            let is_marker = decoding.marker.is_some() && identified.and_then(|()| self.place(scope, arrival)).is_ok();
-            return Ok(if is_marker { Extracted::FilteredMarker } else { Extracted::Filtered });
+        let identified = self.read_device(scope);
+        if let Some(filter) = &scope.decoding.filter {
+            let has_device = identified.is_ok();
+            let device = has_device.then_some(self.reading.device.as_str());
+            let operand = |name: &str| if name == "device" { Operand::written(device) } else { scope.operand(name) };
+            if filter.evaluate(operand).truth() != Some(true) {
+                return Ok(self.extract_filtered(scope, arrival, has_device));
+            }
         }
         identified?;
-        self.values(scope)?;
-        self.place(scope, arrival)?;
+        self.read_values(scope)?;
+        self.read_metadata(scope, arrival)?;
         Ok(Extracted::Reading)
     }
 
-    /// Finds all but the id and the values.
-    fn place(&mut self, scope: &Scope, arrival: Arrival) -> Result<(), String> {
+    /// Extracts what still matters of a reading that `where` has filtered out: its sequence number, stamp and marker.
+    fn extract_filtered(&mut self, scope: &Scope, arrival: Arrival, has_device: bool) -> Extracted {
+        self.reading.fields.clear();
+        self.reading.sequence = if has_device { sequence(scope) } else { None };
+        // Deduplication needs the stamp to recognise a repeat of this reading.
+        match stamp(scope, arrival) {
+            Ok(stamp) => {
+                self.reading.stamp = stamp;
+                self.last_stamp = stamp;
+            }
+            Err(_) => self.reading.stamp = Stamp::default(),
+        }
+        if scope.decoding.marker.is_none() || !has_device {
+            return Extracted::Filtered;
+        }
+        match self.read_metadata(scope, arrival) {
+            Ok(()) => Extracted::FilteredMarker,
+            Err(_) => Extracted::Filtered,
+        }
+    }
+
+    /// Reads the stamp, marker, sequence number and labels. Fails if the reading has neither values nor a marker.
+    fn read_metadata(&mut self, scope: &Scope, arrival: Arrival) -> Result<(), String> {
         let decoding = scope.decoding;
-        self.time(scope, arrival)?;
+        self.read_time(scope, arrival)?;
         self.last_stamp = self.reading.stamp;
         if self.reading.is_marker() && self.reading.complete.is_none() {
             return Err(match &decoding.values {
@@ -61,37 +80,42 @@ impl Extractor {
         }
         self.reading.sequence = sequence(scope);
         if !decoding.labels.is_empty() {
-            self.labels(scope);
+            self.read_labels(scope);
         }
         Ok(())
     }
 
-    fn labels(&mut self, scope: &Scope) {
+    fn read_labels(&mut self, scope: &Scope) {
         for name in &scope.decoding.labels {
             if self.reading.label(name).is_some() {
                 continue;
             }
-            let text =
-                scope.variable(name).or_else(|| scope.text(name)).filter(|text| !text.is_empty()).map(String::from);
-            let text = text.or_else(|| scope.operand(name).number.map(|number| number.to_string()));
-            self.reading.labels.extend(text.map(|text| (name.clone(), text)));
+            let written = scope.variable(name).or_else(|| scope.text(name));
+            if let Some(text) = written
+                && !text.is_empty()
+            {
+                self.reading.labels.push((name.clone(), text.into()));
+            } else if let Some(number) = scope.operand(name).number {
+                self.reading.labels.push((name.clone(), number.to_string()));
+            }
         }
     }
 
-    fn device(&mut self, scope: &Scope) -> Result<(), String> {
-        let (device, known) = (&mut self.reading.device, &scope.decoding.known);
+    fn read_device(&mut self, scope: &Scope) -> Result<(), String> {
+        let device = &mut self.reading.device;
+        let known = &scope.decoding.known;
         scope.device_id(device)?;
         self.reading.labels.clear();
-        if let Some(own) = known.with_id(device) {
-            device.clone_from(&own.name);
-            self.reading.labels.clone_from(&own.labels);
+        if let Some(configured) = known.with_id(device) {
+            device.clone_from(&configured.name);
+            self.reading.labels.clone_from(&configured.labels);
         } else if let Some(other) = known.named(device) {
             return Err(format!("its id is the `name` of the device `{}`", other.id));
         }
         Ok(())
     }
 
-    fn values(&mut self, scope: &Scope) -> Result<(), String> {
+    fn read_values(&mut self, scope: &Scope) -> Result<(), String> {
         let decoding = scope.decoding;
         let Extractor { reading, layouts, scratch, .. } = self;
         let mut renamed = None;
@@ -105,10 +129,13 @@ impl Extractor {
         }
         let mut count = 0;
         for candidate in layouts.candidates(decoding, scope.fields, renamed) {
-            // Of two fields with one name, the later counts.
+            // Of two fields with one name, the later one wins.
             let is_taken = candidate.is_second_choice
                 && reading.fields[..count].last().is_some_and(|last| last.name == candidate.name);
-            let Some(raw) = scope.fields.own_value(candidate.index).filter(|_| !is_taken) else { continue };
+            if is_taken {
+                continue;
+            }
+            let Some(raw) = scope.fields.own_value(candidate.index) else { continue };
             let value = match (candidate.may_be_number, candidate.may_be_text) {
                 (true, false) => raw.numeric(),
                 (true, true) => raw.number_or_text(),
@@ -116,7 +143,7 @@ impl Extractor {
                 (false, false) => None,
             };
             let Some(value) = value else { continue };
-            // The last reading mostly had the same field here.
+            // The previous reading usually had the same field at this index, which saves cloning the name.
             match reading.fields.get_mut(count) {
                 Some(old) if Arc::ptr_eq(&old.name, &candidate.name) => old.value = value,
                 _ => {
@@ -135,43 +162,49 @@ impl Extractor {
         Ok(())
     }
 
-    fn time(&mut self, scope: &Scope, arrival: Arrival) -> Result<(), String> {
-        (self.reading.complete, self.marker_ahead) = (None, None);
+    fn read_time(&mut self, scope: &Scope, arrival: Arrival) -> Result<(), String> {
+        self.reading.complete = None;
+        self.marker_ahead = None;
         match &scope.decoding.marker {
-            Some(marker) => self.time_with_marker(marker, scope, arrival)?,
+            Some(marker) => self.read_time_with_marker(marker, scope, arrival)?,
             None => self.reading.stamp = stamp(scope, arrival)?,
         }
         Ok(())
     }
 
-    fn time_with_marker(&mut self, marker: &Marker, scope: &Scope, arrival: Arrival) -> Result<(), String> {
-        let (reading, own) = (&mut self.reading, || stamp(scope, arrival));
+    fn read_time_with_marker(&mut self, marker: &Marker, scope: &Scope, arrival: Arrival) -> Result<(), String> {
+        let reading = &mut self.reading;
         match claim(marker, scope, arrival) {
-            Ok(Claim::UpTo(marker)) if reading.is_marker() => {
-                (reading.stamp, reading.complete) = (marker, Some(Span::ZERO));
+            Ok(Claim::UpTo(claimed)) if reading.is_marker() => {
+                reading.stamp = claimed;
+                reading.complete = Some(Span::ZERO);
             }
-            Ok(Claim::UpTo(marker)) => {
-                reading.stamp = own()?;
-                match (reading.stamp, marker) {
-                    (Stamp::Clock(own), Stamp::Clock(marker)) | (Stamp::Uptime(own), Stamp::Uptime(marker))
-                        if marker <= own =>
+            Ok(Claim::UpTo(claimed)) => {
+                reading.stamp = stamp(scope, arrival)?;
+                match (reading.stamp, claimed) {
+                    (Stamp::Clock(time), Stamp::Clock(up_to)) | (Stamp::Uptime(time), Stamp::Uptime(up_to))
+                        if up_to <= time =>
                     {
-                        reading.complete = Some(own - marker);
+                        reading.complete = Some(time - up_to);
                     }
-                    _ => self.marker_ahead = Some(marker),
+                    _ => self.marker_ahead = Some(claimed),
                 }
             }
-            Ok(Claim::UpToOwnTime) => (reading.stamp, reading.complete) = (own()?, Some(Span::ZERO)),
+            Ok(Claim::UpToReading) => {
+                reading.stamp = stamp(scope, arrival)?;
+                reading.complete = Some(Span::ZERO);
+            }
             Err(reason) if reading.is_marker() => return Err(reason),
-            // An unreadable marker costs the values beside it nothing.
-            Ok(Claim::Nothing) | Err(_) => reading.stamp = own()?,
+            // A reading that has values is kept even if its marker is unreadable.
+            Ok(Claim::Nothing) | Err(_) => reading.stamp = stamp(scope, arrival)?,
         }
         Ok(())
     }
 }
 
 fn sequence(scope: &Scope) -> Option<u64> {
-    scope.variable(scope.decoding.sequence.as_ref()?)?.trim_ascii().parse().ok()
+    let field = scope.decoding.sequence.as_ref()?;
+    scope.variable(field)?.trim_ascii().parse().ok()
 }
 
 fn stamp(scope: &Scope, arrival: Arrival) -> Result<Stamp, String> {
@@ -185,21 +218,22 @@ fn stamp(scope: &Scope, arrival: Arrival) -> Result<Stamp, String> {
 
 fn shifted(stamp: Stamp, offset: &Expression, scope: &Scope) -> Result<Stamp, String> {
     let millis = offset.evaluate(|name| scope.operand(name)).float();
-    let moved = |time: EventTime| {
-        let moved = time + Span(millis.ok_or("no time: a field in `time.offset_ms` is missing")?.round() as i64);
-        Some(moved).filter(|time| EventTime::PLAUSIBLE.contains(time)).ok_or("`time.offset_ms` is out of range")
+    let shift = |time: EventTime| {
+        let millis = millis.ok_or("no time: a field in `time.offset_ms` is missing")?;
+        let shifted = time + Span(millis.round() as i64);
+        if EventTime::PLAUSIBLE.contains(&shifted) { Ok(shifted) } else { Err("`time.offset_ms` is out of range") }
     };
     Ok(match stamp {
-        Stamp::Clock(time) => Stamp::Clock(moved(time)?),
-        Stamp::Uptime(time) => Stamp::Uptime(moved(time)?),
+        Stamp::Clock(time) => Stamp::Clock(shift(time)?),
+        Stamp::Uptime(time) => Stamp::Uptime(shift(time)?),
         Stamp::Arrival | Stamp::NeverSet => stamp,
     })
 }
 
-/// What a marker field says is complete.
+/// The time up to which a marker field says that the device has sent everything.
 enum Claim {
     Nothing,
-    UpToOwnTime,
+    UpToReading,
     UpTo(Stamp),
 }
 
@@ -207,7 +241,7 @@ fn claim(marker: &Marker, scope: &Scope, arrival: Arrival) -> Result<Claim, Stri
     let Some(text) = scope.fields.get(&marker.field).filter(|text| !text.is_empty()) else { return Ok(Claim::Nothing) };
     match parse_float(text) {
         Some(0.0) => Ok(Claim::Nothing),
-        Some(1.0) => Ok(Claim::UpToOwnTime),
+        Some(1.0) => Ok(Claim::UpToReading),
         _ => match marker.read(text, arrival) {
             Ok(Stamp::NeverSet) => Ok(Claim::Nothing),
             Ok(stamp) => Ok(Claim::UpTo(stamp)),

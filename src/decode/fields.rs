@@ -1,4 +1,4 @@
-//! What every format parses a payload into: a flat list of named values, in buffers that are used again.
+//! What every format parses a payload into: a flat list of named values, in reused buffers.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -12,32 +12,34 @@ use crate::model::value::{Number, Value, is_missing};
 #[derive(Clone, Copy, Debug)]
 pub(super) enum OwnTime {
     At(EventTime),
-    /// Since 1970, in a unit that its size tells.
+    /// A count since 1970, whose unit is inferred from its magnitude.
     InAnyUnit(i64),
+    /// An offset from the time of arrival.
     FromNow(Span),
-    /// Since a midnight in UTC.
+    /// A time of day in UTC, without a date.
     OfDay(Span),
 }
 
 /// The fields of one reading, as its payload spells them. Nested names are joined with dots.
 #[derive(Debug, Default)]
 pub struct Fields {
-    /// They outlast their reading, since the next mostly has the same. So there may be more of them than of values.
+    /// Names are kept between readings, since the next reading usually has the same ones. So there may be more names
+    /// than values.
     names: Vec<String>,
     /// Counts the changes to `names`.
     renames: u64,
     text: String,
     typed: Vec<(Value, OnceCell<String>)>,
     values: Vec<FieldSlot>,
-    /// The first so many belong to the envelope around a list of readings.
+    /// The number of leading values that belong to the envelope: the fields around a list of readings.
     envelope: usize,
-    envelope_text: usize,
-    envelope_typed: usize,
-    /// Why the reading can't be taken, if a limit was passed while it was parsed.
-    excess: Option<String>,
-    /// The last so many were computed.
+    envelope_text_len: usize,
+    envelope_typed_len: usize,
+    /// The reason to reject the reading, if it exceeded a limit while it was parsed.
+    limit_error: Option<String>,
+    /// The number of trailing values that were computed.
     computed: usize,
-    /// The reading's index in its list, and the length of that.
+    /// The reading's index in its list, and the list's length.
     pub(super) position: Option<(usize, usize)>,
     pub(super) own_time: Option<OwnTime>,
 }
@@ -57,9 +59,9 @@ impl FieldSlot {
 /// What a parser knows of a value that it found as text.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Written {
-    /// Nothing: the text is read when its value is wanted.
+    /// The type is unknown. The text is parsed when its value is needed.
     Bare,
-    /// The format marks it as text. It may hold a number all the same.
+    /// The format marks the value as text, though the text may still hold a number.
     Quoted,
     Integer(i64),
     Float(f64),
@@ -69,7 +71,7 @@ pub(super) enum Written {
 #[derive(Clone, Copy)]
 pub(super) enum RawValue<'a> {
     Written(&'a str, Written),
-    /// Its text is made only if an id, a label or an expression asks for it.
+    /// The text form is built only if an id, a label or an expression asks for it.
     Typed(&'a Value, &'a OnceCell<String>),
 }
 
@@ -85,7 +87,7 @@ impl<'a> RawValue<'a> {
         matches!(self, RawValue::Written("", _))
     }
 
-    /// The number or boolean that it holds.
+    /// The field's number or boolean.
     pub fn numeric(self) -> Option<Value> {
         match self {
             RawValue::Written(_, Written::Integer(integer)) => Some(Value::Integer(integer.into())),
@@ -118,7 +120,7 @@ impl<'a> RawValue<'a> {
         }
     }
 
-    /// The value of a field that is no number, whatever it looks like.
+    /// The value as text or bytes, even if it looks like a number.
     pub fn as_text(self) -> Option<Value> {
         match self {
             RawValue::Typed(bytes @ Value::Bytes(_), _) => Some(bytes.clone()),
@@ -127,7 +129,7 @@ impl<'a> RawValue<'a> {
         }
     }
 
-    /// Whether it is a long run of digits that was quoted, or that `value` has rounded.
+    /// Whether the field is a large integer that was quoted, or that lost digits when it was parsed into `value`.
     fn is_long_id(self, value: &Value) -> bool {
         let RawValue::Written(text, kind) = self else { return false };
         let Some(number) = value.number().filter(|number| number.is_large()) else { return false };
@@ -135,11 +137,15 @@ impl<'a> RawValue<'a> {
         if !digits.bytes().all(|byte| byte.is_ascii_digit()) {
             return false;
         }
-        matches!(kind, Written::Quoted) || number.to_string().trim_start_matches('-') != digits.trim_start_matches('0')
+        if matches!(kind, Written::Quoted) {
+            return true;
+        }
+        number.to_string().trim_start_matches('-') != digits.trim_start_matches('0')
     }
 }
 
-/// Equal for two readings only if they have the same names in the same roles. The reverse need not hold.
+/// A cheap fingerprint of a reading's field names. Equal fingerprints mean the same names in the same roles, but the
+/// same names can have different fingerprints.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Naming {
     renames: u64,
@@ -156,16 +162,16 @@ impl Fields {
 
     /// The reading's own fields, as names and texts, without the computed ones.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.among(self.envelope..self.values.len() - self.computed).map(|(name, value)| (name, value.text()))
+        self.in_range(self.envelope..self.values.len() - self.computed).map(|(name, value)| (name, value.text()))
     }
 
     pub(super) fn value(&self, name: &str) -> Option<RawValue<'_>> {
-        let index =
-            self.names.get(..self.values.len())?.iter().rposition(|other| same(other.as_bytes(), name.as_bytes()))?;
+        let names = self.names.get(..self.values.len())?;
+        let index = names.iter().rposition(|other| same(other.as_bytes(), name.as_bytes()))?;
         self.resolve(*self.values.get(index)?)
     }
 
-    /// By its index among the reading's own and computed fields.
+    /// The value at `index` in [`own_names`](Self::own_names).
     pub(super) fn own_value(&self, index: usize) -> Option<RawValue<'_>> {
         self.resolve(*self.values.get(self.envelope + index)?)
     }
@@ -177,7 +183,7 @@ impl Fields {
         }
     }
 
-    fn among(&self, indexes: Range<usize>) -> impl Iterator<Item = (&str, RawValue<'_>)> {
+    fn in_range(&self, indexes: Range<usize>) -> impl Iterator<Item = (&str, RawValue<'_>)> {
         let fields = self.names.iter().zip(&self.values).take(indexes.end).skip(indexes.start);
         fields.filter_map(|(name, slot)| Some((name.as_str(), self.resolve(*slot)?)))
     }
@@ -190,7 +196,7 @@ impl Fields {
         Naming { renames: self.renames, envelope: self.envelope, count: self.values.len(), computed: self.computed }
     }
 
-    /// The names of the reading's own fields, and then those of the computed ones.
+    /// The names of the reading's own fields, followed by the names of the computed fields.
     pub(super) fn own_names(&self) -> &[String] {
         self.names.get(self.envelope..self.values.len()).unwrap_or_default()
     }
@@ -199,9 +205,9 @@ impl Fields {
         self.own_names().iter().rev().take(self.computed).any(|computed| computed == name)
     }
 
-    /// The reading's own fields as a JSON object, for a rejection whose payload people could not read.
+    /// The reading's own fields as a JSON object, for a rejection to quote in place of a binary payload.
     pub(super) fn describe(&self) -> String {
-        let fields = self.among(self.envelope..self.values.len() - self.computed).map(|(name, value)| {
+        let fields = self.in_range(self.envelope..self.values.len() - self.computed).map(|(name, value)| {
             let json = match value {
                 RawValue::Typed(Value::Bytes(_), _) | RawValue::Written(_, Written::Quoted) => {
                     serde_json::Value::from(value.text()).to_string()
@@ -214,7 +220,7 @@ impl Fields {
         format!("{{{}}}", Vec::from_iter(fields).join(","))
     }
 
-    /// Empties the fields of which this is true, the envelope's too.
+    /// Empties the fields for which `is_blank` is true, including the envelope's.
     pub(super) fn blank(&mut self, is_blank: impl Fn(&str, RawValue) -> bool) {
         self.blank_from(0, is_blank);
     }
@@ -227,7 +233,7 @@ impl Fields {
         }
     }
 
-    /// Adds a field that takes the place of any other of that name. Text may hold a number.
+    /// Adds a computed field, which replaces any other field of that name. Text may hold a number.
     pub(super) fn push_computed(&mut self, name: &str, value: Option<Value>) {
         self.blank_from(self.envelope, |other, _| other == name);
         let before = self.values.len();
@@ -264,29 +270,32 @@ impl Fields {
         }
     }
 
-    /// Takes in a whole payload, while there are no fields.
+    /// Copies a whole payload for [`push_part`](Self::push_part) to refer to. There must be no fields yet.
     pub(super) fn copy_payload(&mut self, payload: &str) {
         self.text.push_str(payload);
     }
 
-    /// Adds a part of the [copied](Self::copy_payload) payload, under the name that an earlier reading had in that place.
+    /// Adds a part of the [copied](Self::copy_payload) payload, under the name already stored at that index.
     pub(super) fn push_part(&mut self, text: Range<usize>, kind: Written) {
         self.values.push(FieldSlot::Written { start: text.start, end: text.end, kind });
     }
 
-    /// Names the next field. Says whether there is room for it.
+    /// Names the next field. Returns false if the field would exceed a limit.
     fn name_next(&mut self, name: &str) -> bool {
         let previous = self.names.get(self.values.len());
-        previous.is_some_and(|previous| same(previous.as_bytes(), name.as_bytes())) || self.rename_next(name)
+        if previous.is_some_and(|previous| same(previous.as_bytes(), name.as_bytes())) {
+            return true;
+        }
+        self.rename_next(name)
     }
 
     fn rename_next(&mut self, name: &str) -> bool {
         if name.len() > limits::NAME_BYTES {
-            self.excess.get_or_insert_with(|| format!("a field's name is over {} bytes long", limits::NAME_BYTES));
+            self.limit_error.get_or_insert_with(|| format!("a field's name is over {} bytes long", limits::NAME_BYTES));
             return false;
         }
         if self.values.len() >= limits::PAYLOAD_FIELDS {
-            self.excess.get_or_insert_with(|| format!("it has more than {} fields", limits::PAYLOAD_FIELDS));
+            self.limit_error.get_or_insert_with(|| format!("it has more than {} fields", limits::PAYLOAD_FIELDS));
             return false;
         }
         match self.names.get_mut(self.values.len()) {
@@ -298,28 +307,31 @@ impl Fields {
     }
 
     pub(super) fn within_limits(&self) -> Result<(), String> {
-        self.excess.as_ref().map_or(Ok(()), |reason| Err(reason.clone()))
+        match &self.limit_error {
+            Some(reason) => Err(reason.clone()),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn clear(&mut self) {
         self.envelope = 0;
-        self.envelope_text = 0;
-        self.envelope_typed = 0;
+        self.envelope_text_len = 0;
+        self.envelope_typed_len = 0;
         self.clear_reading();
     }
 
-    /// Makes all that was pushed so far the envelope of the readings to come.
+    /// Makes the fields pushed so far the envelope of the readings that follow.
     pub(super) fn close_envelope(&mut self) {
         self.envelope = self.values.len();
-        self.envelope_text = self.text.len();
-        self.envelope_typed = self.typed.len();
+        self.envelope_text_len = self.text.len();
+        self.envelope_typed_len = self.typed.len();
     }
 
     pub(super) fn clear_reading(&mut self) {
         self.values.truncate(self.envelope);
-        self.text.truncate(self.envelope_text);
-        self.typed.truncate(self.envelope_typed);
-        self.excess = None;
+        self.text.truncate(self.envelope_text_len);
+        self.typed.truncate(self.envelope_typed_len);
+        self.limit_error = None;
         self.computed = 0;
         self.position = None;
         self.own_time = None;

@@ -12,7 +12,7 @@ pub enum Framing {
 }
 
 impl Framing {
-    /// The place of the first byte that ends a frame.
+    /// The index of the first byte that ends a frame.
     pub fn find_end(self, bytes: &[u8]) -> Option<usize> {
         match self {
             Framing::Lines => memchr::memchr2(b'\n', b'\r', bytes),
@@ -21,17 +21,23 @@ impl Framing {
     }
 
     pub fn is_end(self, byte: u8) -> bool {
-        if self == Framing::Lines { matches!(byte, b'\n' | b'\r') } else { byte == 0 }
+        match self {
+            Framing::Lines => matches!(byte, b'\n' | b'\r'),
+            Framing::Cobs => byte == 0,
+        }
     }
 
     pub fn end(self) -> &'static [u8] {
-        if self == Framing::Lines { b"\n" } else { b"\0" }
+        match self {
+            Framing::Lines => b"\n",
+            Framing::Cobs => b"\0",
+        }
     }
 }
 
 pub(super) enum Frame<'a> {
     Whole(&'a [u8]),
-    /// The start of a frame that passed the limit. The rest of it is dropped.
+    /// The start of a frame that exceeded the limit. The rest of the frame is dropped.
     TooLong(&'a [u8]),
 }
 
@@ -47,13 +53,13 @@ impl Framer {
         Framer { framing, partial: Vec::new(), limit, dropping: false }
     }
 
-    /// Calls `each` for every frame that these bytes complete. Empty ones are skipped.
+    /// Calls `each` for every frame that these bytes complete. Empty frames are skipped.
     pub(super) fn feed<E>(&mut self, mut bytes: &[u8], mut each: impl FnMut(Frame) -> Result<(), E>) -> Result<(), E> {
         while !bytes.is_empty() {
             let end = self.framing.find_end(bytes);
             let piece = &bytes[..end.unwrap_or(bytes.len())];
             if self.dropping {
-                // Already reported.
+                // The oversized frame has already been reported.
             } else if self.partial.len() + piece.len() > self.limit {
                 self.dropping = true;
                 let start = std::mem::take(&mut self.partial);
@@ -74,7 +80,7 @@ impl Framer {
         Ok(())
     }
 
-    /// Ends the stream, and returns the frame that it left unfinished.
+    /// Ends the stream, and returns the unfinished frame.
     pub(super) fn interrupt(&mut self) -> Vec<u8> {
         self.dropping = false;
         std::mem::take(&mut self.partial)

@@ -1,4 +1,4 @@
-//! The devices that a configuration knows by their ids.
+//! The devices that the configuration lists by id.
 
 use std::rc::Rc;
 
@@ -30,7 +30,7 @@ impl Calibration {
 #[derive(Debug)]
 pub struct KnownDevice {
     pub id: String,
-    /// Its key in all records. It is the id, unless the configuration gives another.
+    /// The device's key in all records: its id, unless the configuration gives it a name.
     pub name: String,
     pub labels: Labels,
     pub calibration: Vec<(String, Calibration)>,
@@ -58,7 +58,7 @@ impl KnownDevices {
         if self.is_empty() { None } else { self.by_name.get(name).map(Rc::as_ref) }
     }
 
-    /// In no order.
+    /// The devices, in arbitrary order.
     pub fn all(&self) -> impl Iterator<Item = &KnownDevice> {
         self.by_id.values().map(Rc::as_ref)
     }

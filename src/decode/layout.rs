@@ -1,5 +1,5 @@
-//! Which fields of a payload are values, and under which names. Devices send the same names over and over, so that is
-//! worked out once for each list of names.
+//! Which fields of a payload are values, and under which names. Devices send the same names over and over, so the
+//! answer is cached for each list of names.
 
 use std::hash::BuildHasher;
 use std::rc::Rc;
@@ -11,22 +11,24 @@ use super::fields::{Fields, Naming};
 use super::format::BARE_FIELD;
 use crate::model::reading::{FieldName, by_name};
 
-/// Past this, all layouts are forgotten.
+/// The cache is cleared when it grows beyond this size.
 const MAX_BYTES: usize = 256 << 10;
-/// What a name takes in a layout, beside two copies of its text.
+/// The bytes that a name takes in a layout, besides two copies of its text.
 const NAME_OVERHEAD: usize = 112;
 
+/// A field that may become a value of the reading.
 pub(super) struct Candidate {
-    /// Its index among the reading's own fields.
+    /// The field's index among the reading's own fields.
     pub index: usize,
     pub name: FieldName,
-    /// The one before it has the same name.
+    /// The previous candidate has the same name, so this one is used only if that one gives no value.
     pub is_second_choice: bool,
     pub may_be_number: bool,
     pub may_be_text: bool,
 }
 
-/// Beside the source's settings, it depends only on the first three of these.
+/// The candidates for one list of names. They depend only on the source's settings and on the cache key: `names`,
+/// `computed` and `renamed`.
 struct Layout {
     names: Vec<String>,
     computed: usize,
@@ -38,14 +40,15 @@ struct Layout {
 
 #[derive(Default)]
 pub(super) struct Layouts {
-    known: HashTable<Rc<Layout>>,
+    cache: HashTable<Rc<Layout>>,
     hasher: DefaultHashBuilder,
     bytes: usize,
     latest: Option<(Naming, Rc<Layout>)>,
 }
 
 impl Layouts {
-    /// Sorted by name. Of two with one name, the later comes first. `renamed` is the name of a bare value.
+    /// The candidates, sorted by name. Of two fields with one name, the later comes first. `renamed` is the name of a
+    /// bare value.
     pub fn candidates(&mut self, decoding: &Decoding, fields: &Fields, renamed: Option<&str>) -> &[Candidate] {
         let fits = |(naming, layout): &(Naming, Rc<Layout>)| {
             *naming == fields.naming() && layout.renamed.as_deref() == renamed
@@ -58,14 +61,17 @@ impl Layouts {
 
     fn look_up(&mut self, decoding: &Decoding, fields: &Fields, renamed: Option<&str>) {
         if self.bytes > MAX_BYTES {
-            (self.known, self.bytes) = (HashTable::new(), 0);
+            self.cache = HashTable::new();
+            self.bytes = 0;
         }
-        let shape @ (names, computed, _) = (fields.own_names(), fields.computed_count(), renamed);
-        let fits = |layout: &Rc<Layout>| shape == (&layout.names, layout.computed, layout.renamed.as_deref());
-        let hash = self.hasher.hash_one(shape);
-        let layout = self.known.entry(hash, fits, |layout| layout.hash).or_insert_with(|| {
-            let each = names.iter().map(String::as_str).chain(renamed).map(|name| NAME_OVERHEAD + 2 * name.len());
-            self.bytes += size_of::<Layout>() + each.sum::<usize>();
+        let names = fields.own_names();
+        let computed = fields.computed_count();
+        let key = (names, computed, renamed);
+        let fits = |layout: &Rc<Layout>| key == (&layout.names, layout.computed, layout.renamed.as_deref());
+        let hash = self.hasher.hash_one(key);
+        let layout = self.cache.entry(hash, fits, |layout| layout.hash).or_insert_with(|| {
+            let sizes = names.iter().map(String::as_str).chain(renamed).map(|name| NAME_OVERHEAD + 2 * name.len());
+            self.bytes += size_of::<Layout>() + sizes.sum::<usize>();
             let candidates = candidates(decoding, fields, renamed);
             Rc::new(Layout { names: names.to_vec(), computed, renamed: renamed.map(Into::into), hash, candidates })
         });
@@ -75,32 +81,55 @@ impl Layouts {
 
 #[cold]
 fn candidates(decoding: &Decoding, fields: &Fields, renamed: Option<&str>) -> Vec<Candidate> {
-    let names = fields.own_names();
-    let (parsed, computed) = names.split_at(names.len().saturating_sub(fields.computed_count()));
-    let parsed = parsed.iter().map(String::as_str).map(|path| {
-        let name = match &decoding.values {
-            Some(object) => path.strip_prefix(object.as_str())?.strip_prefix('.')?,
-            None => renamed.unwrap_or(path),
+    let paths = fields.own_names();
+    let first_computed = paths.len().saturating_sub(fields.computed_count());
+    let mut candidates = Vec::new();
+    for (index, path) in paths.iter().enumerate() {
+        let name = if index < first_computed {
+            parsed_value_name(decoding, fields, path, renamed)
+        } else {
+            computed_value_name(decoding, path, renamed)
         };
-        (!decoding.reserves(path) && !fields.is_computed(name)).then_some(name)
-    });
-    let computed = computed.iter().map(String::as_str).map(|name| {
-        let is_value = !decoding.reserves(name) && !name.starts_with('_');
-        is_value.then(|| renamed.filter(|_| name == BARE_FIELD).unwrap_or(name))
-    });
-    let candidate = |(index, name): (usize, Option<&str>)| {
-        name.map(|name| Candidate {
+        let Some(name) = name else { continue };
+        candidates.push(Candidate {
             index,
             name: name.into(),
             is_second_choice: false,
-            may_be_number: decoding.not_numbers.iter().all(|own| own != name),
+            may_be_number: decoding.not_numbers.iter().all(|text_field| text_field != name),
             may_be_text: decoding.texts.include(name),
-        })
-    };
-    let mut candidates = Vec::from_iter(parsed.chain(computed).enumerate().filter_map(candidate));
+        });
+    }
     candidates.sort_unstable_by(|a, b| by_name(&a.name, &b.name).then(b.index.cmp(&a.index)));
-    for at in 1..candidates.len() {
-        candidates[at].is_second_choice = candidates[at].name == candidates[at - 1].name;
+    for index in 1..candidates.len() {
+        candidates[index].is_second_choice = candidates[index].name == candidates[index - 1].name;
     }
     candidates
+}
+
+/// The name that a parsed field has in the reading. Absent if the field is not a value.
+fn parsed_value_name<'a>(
+    decoding: &Decoding,
+    fields: &Fields,
+    path: &'a str,
+    renamed: Option<&'a str>,
+) -> Option<&'a str> {
+    let name = match &decoding.values {
+        Some(object) => path.strip_prefix(object.as_str())?.strip_prefix('.')?,
+        None => renamed.unwrap_or(path),
+    };
+    if decoding.reserves(path) || fields.is_computed(name) {
+        return None;
+    }
+    Some(name)
+}
+
+/// The name that a computed field has in the reading. Absent if the field is not a value.
+fn computed_value_name<'a>(decoding: &Decoding, name: &'a str, renamed: Option<&'a str>) -> Option<&'a str> {
+    if decoding.reserves(name) || name.starts_with('_') {
+        return None;
+    }
+    match renamed {
+        Some(renamed) if name == BARE_FIELD => Some(renamed),
+        _ => Some(name),
+    }
 }

@@ -1,4 +1,4 @@
-//! Bytes to readings: framing, formats, device ids and stamps. It touches no state and no clock.
+//! Bytes to readings: framing, formats, device ids and stamps. Decoding uses no stored state and no clock.
 //!
 //! A program can bring its own [`TimestampAssigner`]; see [`watermark`](crate::watermark) for an example.
 
@@ -42,27 +42,27 @@ pub(crate) enum Decoded<'a> {
     Rejected {
         reason: String,
         payload: &'a [u8],
-        /// Whose it is, as far as that can be told.
+        /// The device, if it can be identified.
         device: Option<String>,
     },
-    /// Rejected too, after so many of its payload that it gets no record.
+    /// A rejection that gets no record, because its payload has already had the maximum number of them.
     AlsoRejected {
         device: Option<String>,
     },
-    /// Retained or excluded: the configuration says that it is no reading.
+    /// A retained message or an excluded topic, which the configuration says to skip.
     Ignored,
-    /// The source's `where` is not true of it. It is given, without values, if it has a sequence number.
+    /// The source's `where` is not true of the reading. A reading with a sequence number is included, without values.
     Filtered(Option<&'a Reading>),
 }
 
-/// Takes what the decoder finds. Its error stops the decoding.
+/// The callback that receives each result. An error from the callback stops the decoding.
 pub(crate) type Take<'a, E> = dyn FnMut(Decoded) -> Result<(), E> + 'a;
 
 pub(crate) struct Decoder {
     payloads: Payloads,
-    /// For messages.
+    /// The parser for MQTT messages.
     parser: Box<dyn Parser>,
-    /// By peer. A source with only one stream calls that "".
+    /// The framer and parser of each stream, by peer. A source with only one stream uses the peer "".
     streams: BTreeMap<String, (Framer, Box<dyn Parser>)>,
 }
 
@@ -75,24 +75,28 @@ impl Decoder {
     pub fn message<E>(&mut self, message: &TopicMessage, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
         let TopicMessage { topic, payload, retained } = *message;
         let decoding = self.payloads.decoding();
-        if retained && !decoding.takes_retained || decoding.exclude.iter().any(|filter| filter.matches(topic)) {
+        if retained && !decoding.takes_retained {
+            return take(Decoded::Ignored);
+        }
+        if decoding.exclude.iter().any(|filter| filter.matches(topic)) {
             return take(Decoded::Ignored);
         }
         let filter = decoding.topics.iter().position(|filter| filter.matches(topic));
+        if filter.is_none() {
+            let reason = "the topic matches none of the source's `topics`".into();
+            return take(Decoded::Rejected { reason, payload, device: None });
+        }
         let via = Via { name: topic, filter, arrival };
-        let reason = match filter {
-            None => {
-                let reason = "the topic matches none of the source's `topics`".into();
-                return take(Decoded::Rejected { reason, payload, device: None });
-            }
-            Some(_) if payload.len() > decoding.max_payload => too_large(decoding.max_payload),
-            Some(_) if payload.trim_ascii().is_empty() => "the payload is empty".into(),
-            Some(_) => return self.payloads.decode(&mut *self.parser, payload, via, take),
-        };
-        take(self.payloads.rejected(via, reason, payload))
+        if payload.len() > decoding.max_payload {
+            return take(self.payloads.rejected(via, too_large(decoding.max_payload), payload));
+        }
+        if payload.trim_ascii().is_empty() {
+            return take(self.payloads.rejected(via, "the payload is empty".into(), payload));
+        }
+        self.payloads.decode(&mut *self.parser, payload, via, take)
     }
 
-    /// Makes a reading of the values that a source has asked a device for. `topic` says which device that is.
+    /// Makes a reading of the values that a source has polled from a device. `topic` identifies the device.
     pub fn polled<E>(
         &mut self,
         topic: &str,
@@ -107,7 +111,9 @@ impl Decoder {
     /// Decodes the frames that one read from a stream completes.
     pub fn stream<E>(&mut self, peer: &str, bytes: &[u8], arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
         let Decoding { format, framing, max_payload, .. } = self.payloads.decoding();
-        let (framing, limit, via) = (*framing, *max_payload, Via { name: peer, filter: None, arrival });
+        let framing = *framing;
+        let limit = *max_payload;
+        let via = Via { name: peer, filter: None, arrival };
         let (framer, parser) =
             self.streams.entry(peer.into()).or_insert_with(|| (Framer::new(framing, limit), format.parser()));
         framer.feed(bytes, |frame| match (frame, framing) {
@@ -120,18 +126,20 @@ impl Decoder {
         })
     }
 
-    /// Goes on with the unfinished frames and the headers that another decoder has.
+    /// Takes over another decoder's unfinished frames and headers.
     pub fn take_streams_of(&mut self, other: &mut Decoder) {
         self.streams = std::mem::take(&mut other.streams);
         self.payloads.take_fields_of(&mut other.payloads);
     }
 
-    /// Bytes of a stream were dropped, so the frame that it has begun will never be whole.
+    /// Discards a stream's unfinished frame, which can't be completed because bytes were dropped.
     pub fn skip_frame(&mut self, peer: &str) {
-        self.streams.get_mut(peer).map(|(framer, _)| framer.interrupt());
+        if let Some((framer, _)) = self.streams.get_mut(peer) {
+            framer.interrupt();
+        }
     }
 
-    /// A stream has ended. Its unfinished frame must not join another.
+    /// Ends a stream. Its unfinished frame is rejected, so that the frame can't be joined to later bytes.
     pub fn end_stream<E>(&mut self, peer: &str, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
         let Some((mut framer, mut parser)) = self.streams.remove(peer) else { return Ok(()) };
         let via = Via { name: peer, filter: None, arrival };
@@ -144,7 +152,11 @@ impl Decoder {
     }
 
     pub fn end_streams<E>(&mut self, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
-        Vec::from_iter(self.streams.keys().cloned()).iter().try_for_each(|peer| self.end_stream(peer, arrival, take))
+        let peers = Vec::from_iter(self.streams.keys().cloned());
+        for peer in &peers {
+            self.end_stream(peer, arrival, take)?;
+        }
+        Ok(())
     }
 }
 
@@ -153,7 +165,7 @@ impl Decoder {
 pub struct TopicMessage<'a> {
     pub topic: &'a str,
     pub payload: &'a [u8],
-    /// The broker sent it from its store of retained messages.
+    /// The broker sent the message from its store of retained messages.
     pub retained: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Takes one whole payload through its parser, and makes a reading or a rejection of each thing in it.
+//! Runs one whole payload through its parser, and turns each item in the payload into a reading or a rejection.
 
 use std::borrow::Cow;
 
@@ -10,18 +10,22 @@ use crate::model::limits;
 use crate::model::time::{Span, Wall};
 use crate::model::value::Value;
 
-/// How a payload came: on a topic that matches one of the filters, or from a peer.
+/// How a payload arrived: on a topic that matches one of the filters, or from a peer.
 #[derive(Clone, Copy)]
 pub(super) struct Via<'a> {
+    /// The topic or the peer.
     pub name: &'a str,
+    /// The index of the matching filter in the source's `topics`.
     pub filter: Option<usize>,
     pub arrival: Option<Wall>,
 }
 
 impl<'a> Via<'a> {
     fn route(self, decoding: &'a Decoding) -> Route<'a> {
-        let filter = self.filter.and_then(|at| decoding.topics.get(at));
-        filter.map_or(Route::Stream(self.name), |filter| Route::Topic(self.name, filter))
+        match self.filter.and_then(|index| decoding.topics.get(index)) {
+            Some(filter) => Route::Topic(self.name, filter),
+            None => Route::Stream(self.name),
+        }
     }
 }
 
@@ -41,12 +45,12 @@ impl Payloads {
         &self.decoding
     }
 
-    /// The parsers that come from `other` rely on the names that they have left in its fields.
+    /// Takes over the field buffers of `other`. Parsers moved from `other` rely on the names that they stored there.
     pub(super) fn take_fields_of(&mut self, other: &mut Payloads) {
         self.fields = std::mem::take(&mut other.fields);
     }
 
-    /// Takes what the parser has held back.
+    /// Decodes whatever the parser has held back.
     pub(super) fn finish<E>(&mut self, parser: &mut dyn Parser, via: Via, take: &mut Take<E>) -> Result<(), E> {
         self.read(via, take, |fields, each| parser.finish(fields, each))
     }
@@ -66,7 +70,10 @@ impl Payloads {
                 parser.finish(fields, each);
             }
         })?;
-        parsed.or_else(|reason| take(self.rejected(via, reason, payload)))
+        match parsed {
+            Ok(()) => Ok(()),
+            Err(reason) => take(self.rejected(via, reason, payload)),
+        }
     }
 
     /// Makes one reading of values that need no parser.
@@ -85,14 +92,15 @@ impl Payloads {
         })
     }
 
-    /// The rejection of a payload that has no fields to go by.
+    /// The rejection of a payload that was not parsed into fields.
     pub(super) fn rejected<'a>(&self, via: Via, reason: String, payload: &'a [u8]) -> Decoded<'a> {
         let decoding = &self.decoding;
-        let device = Scope { decoding, route: via.route(decoding), fields: &Fields::default() }.device_name();
+        let scope = Scope { decoding, route: via.route(decoding), fields: &Fields::default() };
+        let device = scope.device_name();
         Decoded::Rejected { reason, payload, device }
     }
 
-    /// Makes a reading or a rejection of each thing that `parse` finds.
+    /// Turns each item that `parse` finds into a reading or a rejection.
     fn read<E>(&mut self, via: Via, take: &mut Take<E>, parse: impl FnOnce(&mut Fields, &mut Each)) -> Result<(), E> {
         let Payloads { decoding, fields, extractor } = self;
         let route = via.route(decoding);
@@ -109,11 +117,14 @@ impl Payloads {
             outcome = match parsed {
                 Err(reason) => reject(reason, &Fields::default(), take),
                 Ok(fields) => {
-                    let arrival = via.arrival.map_or(Arrival::InFile { after: extractor.last_stamp }, Arrival::At);
+                    let arrival = match via.arrival {
+                        Some(now) => Arrival::At(now),
+                        None => Arrival::InFile { after: extractor.last_stamp },
+                    };
                     adjust::adjust(decoding, route, fields);
                     let scope = Scope { decoding, route, fields };
                     match fields.within_limits().and_then(|()| extractor.extract(&scope, arrival)) {
-                        Ok(extracted) => hand_over(extracted, extractor, take),
+                        Ok(extracted) => emit(extracted, extractor, take),
                         Err(reason) => reject(reason, fields, take),
                     }
                 }
@@ -124,30 +135,42 @@ impl Payloads {
     }
 }
 
-/// `count` is that of the payload's rejections, this one included.
+/// Rejects one reading. `count` is the number of rejections in the payload so far, including this one.
 fn reject<E>(scope: &Scope, reason: String, text: Option<&str>, count: usize, take: &mut Take<E>) -> Result<(), E> {
-    // Past a limit, the field with the id may be among those that were left out.
-    let device = scope.fields.within_limits().ok().and_then(|()| scope.device_name());
-    let device = device.or_else(|| Scope { fields: &Fields::default(), ..*scope }.device_name());
+    // If a limit was exceeded, the field with the id may have been left out, so the fields can't be trusted.
+    let mut device = None;
+    if scope.fields.within_limits().is_ok() {
+        device = scope.device_name();
+    }
+    if device.is_none() {
+        device = Scope { fields: &Fields::default(), ..*scope }.device_name();
+    }
     if count > limits::REJECTIONS {
         return take(Decoded::AlsoRejected { device });
     }
-    let payload = text.map_or_else(|| Cow::Owned(scope.fields.describe()), Cow::Borrowed);
+    let payload = match text {
+        Some(text) => Cow::Borrowed(text),
+        None => Cow::Owned(scope.fields.describe()),
+    };
     take(Decoded::Rejected { reason, payload: payload.as_bytes(), device })
 }
 
-fn hand_over<E>(extracted: Extracted, extractor: &mut Extractor, take: &mut Take<E>) -> Result<(), E> {
+fn emit<E>(extracted: Extracted, extractor: &mut Extractor, take: &mut Take<E>) -> Result<(), E> {
     match extracted {
-        Extracted::Reading => deliver(extractor, take),
-        Extracted::Filtered => take(Decoded::Filtered(extractor.reading.sequence.map(|_| &extractor.reading))),
+        Extracted::Reading => emit_reading(extractor, take),
+        Extracted::Filtered => {
+            let has_sequence = extractor.reading.sequence.is_some();
+            take(Decoded::Filtered(has_sequence.then_some(&extractor.reading)))
+        }
         Extracted::FilteredMarker => {
             take(Decoded::Filtered(None))?;
-            deliver(extractor, take)
+            emit_reading(extractor, take)
         }
     }
 }
 
-fn deliver<E>(extractor: &mut Extractor, take: &mut Take<E>) -> Result<(), E> {
+/// Emits the reading, and then its marker if the marker is ahead of the reading.
+fn emit_reading<E>(extractor: &mut Extractor, take: &mut Take<E>) -> Result<(), E> {
     let reading = &mut extractor.reading;
     take(Decoded::Reading(reading))?;
     let Some(marker) = extractor.marker_ahead else { return Ok(()) };

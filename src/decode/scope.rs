@@ -1,4 +1,4 @@
-//! All that a template or an expression of a source may name.
+//! Resolves the names that a source's templates and expressions use.
 
 use super::Decoding;
 use super::fields::{Fields, RawValue};
@@ -8,14 +8,14 @@ use crate::model::limits;
 use crate::model::template::Template;
 use crate::model::value::Operand;
 
-/// The variable with the address that a listening `tcp` source was reached from.
+/// The variable that holds the remote address of a connection to a listening `tcp` source.
 pub(crate) const PEER: &str = "peer";
 
 /// Where a payload came from.
 #[derive(Clone, Copy)]
 pub(super) enum Route<'a> {
     Topic(&'a str, &'a TopicFilter),
-    /// With the address and port of the other side, if a source has several.
+    /// Holds the peer's address and port, if the source has several streams.
     Stream(&'a str),
 }
 
@@ -27,19 +27,19 @@ pub(super) struct Scope<'a> {
 
 impl<'a> Scope<'a> {
     pub fn variable(&self, name: &str) -> Option<&'a str> {
-        let outside = match self.route {
+        let from_route = match self.route {
             Route::Topic(topic, filter) => filter.variable(name, topic),
             Route::Stream(peer) if name == PEER => peer.rsplit_once(':').map(|(address, _)| address),
             Route::Stream(_) => None,
         };
-        outside.or_else(|| self.fields.value(name).map(RawValue::text))
+        from_route.or_else(|| self.fields.value(name).map(RawValue::text))
     }
 
-    /// A variable, or a field by the name that it has as a value.
+    /// The text of a variable, or of a field looked up by the name that it has in the reading.
     pub fn text(&self, name: &str) -> Option<&'a str> {
         let is_renamed = |template: &Template| {
-            let mut own = String::new();
-            template.fill(&mut own, |name| self.variable(name)).is_ok() && own == name
+            let mut bare_name = String::new();
+            template.fill(&mut bare_name, |name| self.variable(name)).is_ok() && bare_name == name
         };
         match (&self.decoding.values, self.decoding.format.bare_name()) {
             (Some(object), _) if !self.fields.is_computed(name) => {
@@ -77,10 +77,13 @@ impl<'a> Scope<'a> {
         match &self.decoding.device {
             Some(template) => self.fill(template, "device id", id)?,
             None => {
-                let own = self.decoding.format.own_id().and_then(|name| self.fields.get(name));
-                let topic = if let Route::Topic(topic, _) = self.route { Some(topic) } else { None };
-                let named = if own.is_some() { own } else { self.variable("device") };
-                id.push_str(named.or(topic).unwrap_or(&self.decoding.source));
+                let format_id = self.decoding.format.own_id().and_then(|name| self.fields.get(name));
+                let explicit_id = format_id.or_else(|| self.variable("device"));
+                id.push_str(match (explicit_id, self.route) {
+                    (Some(explicit_id), _) => explicit_id,
+                    (None, Route::Topic(topic, _)) => topic,
+                    (None, Route::Stream(_)) => &self.decoding.source,
+                });
             }
         }
         match id.len() {

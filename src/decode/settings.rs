@@ -1,4 +1,4 @@
-//! A source's settings for reading payloads, once they are checked.
+//! A source's validated settings for reading payloads.
 
 use std::rc::Rc;
 
@@ -26,18 +26,18 @@ pub struct Decoding {
     pub(crate) max_payload: usize,
     pub(crate) device: Option<Template>,
     pub(crate) values: Option<String>,
-    /// Finds each reading's time. Without one, readings are stamped on arrival.
+    /// Finds each reading's time. Without an assigner, readings are stamped on arrival.
     pub time: Option<Rc<dyn TimestampAssigner>>,
     pub(crate) marker: Option<Marker>,
     pub(crate) sequence: Option<String>,
-    /// Fields that are part of the id, or have another job than being a value.
+    /// Fields that are part of the id, or have some other role, and so are not values.
     pub(crate) reserved: Vec<String>,
     /// The variables and fields whose text a reading carries.
     pub(crate) labels: Vec<FieldName>,
     pub(crate) texts: Texts,
     /// Fields that are text even where they look like numbers.
     pub(crate) not_numbers: Vec<String>,
-    /// In the order in which they are worked out.
+    /// The computed fields, in the order of evaluation.
     pub(crate) computed: Vec<(String, Expression)>,
     pub(crate) filter: Option<Expression>,
     /// Milliseconds to add to each stamp.
@@ -56,7 +56,10 @@ pub enum Texts {
 
 impl Texts {
     pub(super) fn include(&self, name: &str) -> bool {
-        if let Texts::Of(names) = self { names.iter().any(|own| own == name) } else { true }
+        match self {
+            Texts::All => true,
+            Texts::Of(names) => names.iter().any(|listed| listed == name),
+        }
     }
 }
 

@@ -11,19 +11,19 @@ use crate::model::reading::Stamp;
 use crate::model::time::{EventTime, NEVER_SET, Span, Wall};
 use crate::model::value::Value;
 
-/// When a reading came, which helps to make sense of its stamp.
+/// When a reading arrived, which helps to interpret its stamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Arrival {
     /// At this time of the gateway's clock.
     At(Wall),
     /// From a plain file, after a reading with this stamp.
     InFile {
-        /// The stamp of the reading before it.
+        /// The stamp of the previous reading.
         after: Stamp,
     },
 }
 
-/// Finds a reading's stamp. A source's `time` setting is one of these; [`crate::plan::Plan`] takes others.
+/// Finds a reading's stamp. A source's `time` setting is one assigner; [`crate::plan::Plan`] accepts others.
 pub trait TimestampAssigner {
     /// An error rejects the reading, with that reason.
     fn stamp(&self, fields: &Fields, arrival: Arrival) -> Result<Stamp, String>;
@@ -73,14 +73,14 @@ impl TimestampAssigner for FormatTime {
 pub enum TimeFormat {
     #[default]
     Auto,
-    /// Since 1970, in units of so many nanoseconds.
+    /// A count since 1970. Holds the unit, in nanoseconds.
     Unix(i64),
-    /// Since the device started, in units of so many nanoseconds.
+    /// A count since the device started. Holds the unit, in nanoseconds.
     Uptime(i64),
     Pattern(String),
 }
 
-const NANOS_A_SECOND: i64 = 1_000_000_000;
+const NANOS_PER_SECOND: i64 = 1_000_000_000;
 
 impl TryFrom<String> for TimeFormat {
     type Error = String;
@@ -88,14 +88,14 @@ impl TryFrom<String> for TimeFormat {
     fn try_from(text: String) -> Result<TimeFormat, String> {
         Ok(match text.as_str() {
             "auto" => TimeFormat::Auto,
-            "unix_s" => TimeFormat::Unix(NANOS_A_SECOND),
+            "unix_s" => TimeFormat::Unix(NANOS_PER_SECOND),
             "unix_ms" => TimeFormat::Unix(1_000_000),
             "unix_us" => TimeFormat::Unix(1000),
             "unix_ns" => TimeFormat::Unix(1),
-            "uptime_s" => TimeFormat::Uptime(NANOS_A_SECOND),
+            "uptime_s" => TimeFormat::Uptime(NANOS_PER_SECOND),
             "uptime_ms" => TimeFormat::Uptime(1_000_000),
             pattern if pattern.contains('%') => {
-                if !reads_what_it_writes(pattern) {
+                if !round_trips(pattern) {
                     return Err("this pattern gives no date and time; one that does is \"%d.%m.%Y %H:%M:%S\"".into());
                 }
                 TimeFormat::Pattern(text)
@@ -121,9 +121,10 @@ impl TimestampAssigner for TimeField {
     fn stamp(&self, fields: &Fields, arrival: Arrival) -> Result<Stamp, String> {
         let value = fields.value(&self.field).filter(|value| !value.is_empty());
         let value = value.ok_or_else(|| format!("no time in field `{}`", self.field))?;
+        // Fast path: the parser has already read an integer, and its length rules out a date such as 20261123150000.
         if let Some(integer) = value.parsed_integer()
             && integer.checked_ilog10() != Some(DIGITS_OF_A_DATE as u32 - 1)
-            && let Some(Ok(stamp)) = self.count(Count::Whole(integer), arrival)
+            && let Some(Ok(stamp)) = self.stamp_from_count(Count::Whole(integer), arrival)
         {
             return Ok(stamp);
         }
@@ -142,26 +143,26 @@ impl TimeField {
         if self.format == TimeFormat::Auto && looks_like_a_date(text) {
             return Err("looks like a date; set `time.format` to \"%Y%m%d%H%M%S\"".into());
         }
-        if let Some(stamp) = Count::parse(text).and_then(|number| self.count(number, arrival)) {
+        if let Some(stamp) = Count::parse(text).and_then(|number| self.stamp_from_count(number, arrival)) {
             return stamp;
         }
         let date = match &self.format {
             TimeFormat::Unix(_) | TimeFormat::Uptime(_) => return Err("is not a number".into()),
             TimeFormat::Pattern(pattern) => {
-                by_pattern(pattern, text).map_err(|error| format!("doesn't fit `{pattern}`: {error}"))?
+                parse_pattern(pattern, text).map_err(|error| format!("doesn't fit `{pattern}`: {error}"))?
             }
-            TimeFormat::Auto => by_iso_8601(text)?,
+            TimeFormat::Auto => parse_iso_8601(text)?,
         };
-        plausible(self.locate(date, arrival)?).map(Stamp::Clock)
+        plausible(self.resolve_zone(date, arrival)?).map(Stamp::Clock)
     }
 
     /// Absent if the format is not a count of units.
-    fn count(&self, number: Count, arrival: Arrival) -> Option<Result<Stamp, String>> {
+    fn stamp_from_count(&self, number: Count, arrival: Arrival) -> Option<Result<Stamp, String>> {
         Some(match self.format {
             TimeFormat::Pattern(_) => return None,
             TimeFormat::Unix(unit) => plausible(number.in_units_of(unit)).map(Stamp::Clock),
             TimeFormat::Uptime(unit) => plausible(number.in_units_of(unit)).map(Stamp::Uptime),
-            TimeFormat::Auto => match (number.by_size(), arrival) {
+            TimeFormat::Auto => match (number.in_inferred_unit(), arrival) {
                 (Some(time), Arrival::At(now)) if now.as_event_time() - time <= NEVER_SET => Ok(Stamp::Clock(time)),
                 (_, Arrival::At(_)) => Ok(Stamp::NeverSet),
                 (Some(time), Arrival::InFile { .. }) => Ok(Stamp::Clock(time)),
@@ -170,7 +171,8 @@ impl TimeField {
         })
     }
 
-    fn locate(&self, (local, offset): Date, arrival: Arrival) -> Result<EventTime, String> {
+    /// Converts a local time to UTC. Where a change of the zone's offset makes it ambiguous, `arrival` decides.
+    fn resolve_zone(&self, (local, offset): Date, arrival: Arrival) -> Result<EventTime, String> {
         let millis = |time: Result<jiff::Timestamp, _>| match time {
             Ok(time) => Ok(EventTime(time.as_millisecond())),
             Err(jiff::Error { .. }) => Err(OUT_OF_RANGE.to_owned()),
@@ -180,7 +182,8 @@ impl TimeField {
         }
         let zone = self.zone.as_ref().ok_or("has no zone; set `time.zone`, as in zone = \"Europe/Berlin\"")?;
         let candidates = zone.to_ambiguous_timestamp(local);
-        let (earlier, later) = (millis(candidates.earlier())?, millis(candidates.later())?);
+        let earlier = millis(candidates.earlier())?;
+        let later = millis(candidates.later())?;
         let is_later = match arrival {
             Arrival::At(wall) => (later - wall.as_event_time()).abs() < (earlier - wall.as_event_time()).abs(),
             // A file runs forward, give or take a little disorder.
@@ -191,11 +194,11 @@ impl TimeField {
     }
 }
 
-/// As in 20261123150000.
+/// The length of a date such as 20261123150000.
 const DIGITS_OF_A_DATE: usize = 14;
 
 fn looks_like_a_date(text: &str) -> bool {
-    text.len() == DIGITS_OF_A_DATE && text.starts_with("20") && by_pattern("%Y%m%d%H%M%S", text).is_ok()
+    text.len() == DIGITS_OF_A_DATE && text.starts_with("20") && parse_pattern("%Y%m%d%H%M%S", text).is_ok()
 }
 
 const OUT_OF_RANGE: &str = "is outside the years 1 to 9000; check the unit in `time.format`";
@@ -206,7 +209,7 @@ fn plausible(time: EventTime) -> Result<EventTime, String> {
 
 type Date = (DateTime, Option<Offset>);
 
-fn by_pattern(pattern: &str, text: &str) -> Result<Date, String> {
+fn parse_pattern(pattern: &str, text: &str) -> Result<Date, String> {
     let parsed = strtime::parse(pattern, text).map_err(|error| error.to_string())?;
     if let Some(time) = parsed.timestamp() {
         return Ok((Offset::UTC.to_datetime(time), Some(Offset::UTC)));
@@ -215,24 +218,28 @@ fn by_pattern(pattern: &str, text: &str) -> Result<Date, String> {
         return Err("a year of two digits is read by %y".into());
     }
     // A pattern that ends in a literal Z reads times in UTC.
-    let utc = (pattern.ends_with('Z') && !pattern.ends_with("%Z")).then_some(Offset::UTC);
-    Ok((parsed.to_datetime().map_err(|error| error.to_string())?, parsed.offset().or(utc)))
+    let is_utc = pattern.ends_with('Z') && !pattern.ends_with("%Z");
+    let local = parsed.to_datetime().map_err(|error| error.to_string())?;
+    let offset = parsed.offset().or(is_utc.then_some(Offset::UTC));
+    Ok((local, offset))
 }
 
-/// In the afternoon, since a 12-hour clock is nothing without its %p.
-fn reads_what_it_writes(pattern: &str) -> bool {
+/// Whether the pattern parses back a time that it has formatted. The example time is in the afternoon, so that a
+/// 12-hour pattern without %p fails.
+fn round_trips(pattern: &str) -> bool {
     let example = jiff::civil::date(2026, 11, 23).at(15, 0, 0, 0);
-    let written = example.to_zoned_datetime(TimeZone::UTC).ok().and_then(|zoned| strtime::format(pattern, &zoned).ok());
-    let read = written.and_then(|written| by_pattern(pattern, &written).ok());
-    read.is_some_and(|(read, _)| read == example || read == example.start_of_day())
+    let Ok(zoned) = example.to_zoned_datetime(TimeZone::UTC) else { return false };
+    let Ok(written) = strtime::format(pattern, &zoned) else { return false };
+    let Ok((parsed, _)) = parse_pattern(pattern, &written) else { return false };
+    parsed == example || parsed == example.start_of_day()
 }
 
-fn by_iso_8601(text: &str) -> Result<Date, String> {
+fn parse_iso_8601(text: &str) -> Result<Date, String> {
     let pieces = Pieces::parse(text).map_err(|_| "is no number or ISO 8601 date; describe it in `time.format`")?;
     Ok((pieces.date().to_datetime(pieces.time().unwrap_or_default()), pieces.to_numeric_offset()))
 }
 
-/// Whole numbers stay whole: a float can't hold nanoseconds since 1970.
+/// A number of time units. Integers are kept as integers, since a float can't hold nanoseconds since 1970 exactly.
 #[derive(Clone, Copy)]
 enum Count {
     Whole(i64),
@@ -241,9 +248,15 @@ enum Count {
 
 impl Count {
     fn parse(text: &str) -> Option<Count> {
-        let number = Value::parse_number(text).filter(|value| !matches!(value, Value::Boolean(_)))?.number()?;
-        let whole = number.to_integer().and_then(|integer| integer.try_into().ok());
-        Some(whole.map_or(Count::Fractional(number.to_float()), Count::Whole))
+        let value = Value::parse_number(text)?;
+        if matches!(value, Value::Boolean(_)) {
+            return None;
+        }
+        let number = value.number()?;
+        match number.to_integer().map(i64::try_from) {
+            Some(Ok(whole)) => Some(Count::Whole(whole)),
+            _ => Some(Count::Fractional(number.to_float())),
+        }
     }
 
     fn in_units_of(self, nanos: i64) -> EventTime {
@@ -255,10 +268,10 @@ impl Count {
         })
     }
 
-    /// The one unit, if any, in which this is a date from 1998 to 2286.
-    fn by_size(self) -> Option<EventTime> {
+    /// The time in the one unit, if any, that makes the count a date from 1998 to 2286.
+    fn in_inferred_unit(self) -> Option<EventTime> {
         let dates = EventTime(900_000_000_000)..EventTime(10_000_000_000_000);
         let date = |unit| Some(self.in_units_of(unit)).filter(|time| dates.contains(time));
-        date(1_000_000).or_else(|| [NANOS_A_SECOND, 1000, 1].into_iter().find_map(date))
+        date(1_000_000).or_else(|| [NANOS_PER_SECOND, 1000, 1].into_iter().find_map(date))
     }
 }

@@ -27,30 +27,35 @@ impl TryFrom<String> for TopicFilter {
         if text.starts_with("$share/") {
             return Err("a shared subscription would split each device's readings; name the topics themselves".into());
         }
-        let filter = TopicFilter(text.split('/').map(level).collect::<Result<_, _>>()?);
+        let filter = TopicFilter(text.split('/').map(parse_level).collect::<Result<_, _>>()?);
         if filter.0.iter().rev().skip(1).any(|level| matches!(level, Level::Rest(_))) {
             return Err("`#` and `{name#}` take the rest of a topic, so they must come last".into());
         }
         let names: Vec<&str> = filter.variables().collect();
-        if let Some(name) = (1..names.len()).find(|&at| names[..at].contains(&names[at])).map(|at| names[at]) {
+        if let Some(index) = (1..names.len()).find(|&index| names[..index].contains(&names[index])) {
+            let name = names[index];
             return Err(format!("`{{{name}}}` stands twice; give each level its own name"));
         }
         Ok(filter)
     }
 }
 
-fn level(text: &str) -> Result<Level, String> {
+fn parse_level(text: &str) -> Result<Level, String> {
     let is_plain = |text: &str| !text.contains(['+', '#', '{', '}']);
-    let variable = text.strip_prefix('{').and_then(|text| text.strip_suffix('}'));
-    match (text, variable.map(|name| name.strip_suffix('#').map_or((name, false), |name| (name, true)))) {
-        ("+", _) => Ok(Level::One(None)),
-        ("#", _) => Ok(Level::Rest(None)),
-        (_, Some((name, rest))) if !name.is_empty() && is_plain(name) => {
-            Ok(if rest { Level::Rest(Some(name.into())) } else { Level::One(Some(name.into())) })
-        }
-        _ if is_plain(text) => Ok(Level::Exact(text.into())),
-        _ => Err(format!("in `{text}`: a wildcard or variable takes a whole level, as in \"plant/+/{{device}}\"")),
+    match text {
+        "+" => return Ok(Level::One(None)),
+        "#" => return Ok(Level::Rest(None)),
+        _ if is_plain(text) => return Ok(Level::Exact(text.into())),
+        _ => {}
     }
+    if let Some(variable) = text.strip_prefix('{').and_then(|text| text.strip_suffix('}')) {
+        let name = variable.strip_suffix('#').unwrap_or(variable);
+        if !name.is_empty() && is_plain(name) {
+            let name = Some(name.into());
+            return Ok(if variable.ends_with('#') { Level::Rest(name) } else { Level::One(name) });
+        }
+    }
+    Err(format!("in `{text}`: a wildcard or variable takes a whole level, as in \"plant/+/{{device}}\""))
 }
 
 impl TopicFilter {
@@ -72,7 +77,7 @@ impl TopicFilter {
         })
     }
 
-    /// The filter as a broker takes it.
+    /// The filter in MQTT's own syntax, without variable names.
     pub fn subscription(&self) -> String {
         let levels = self.0.iter().map(|level| match level {
             Level::Exact(text) => text.as_str(),
@@ -97,42 +102,54 @@ impl TopicFilter {
 
     /// The value of a variable in a topic that matches.
     pub fn variable<'t>(&self, name: &str, topic: &'t str) -> Option<&'t str> {
-        self.0.iter().enumerate().find_map(|(at, level)| match level {
-            Level::One(Some(own)) if own == name => topic.split('/').nth(at),
-            Level::Rest(Some(own)) if own == name => Some(topic.splitn(at + 1, '/').nth(at).unwrap_or_default()),
+        self.0.iter().enumerate().find_map(|(index, level)| match level {
+            Level::One(Some(variable)) if variable == name => topic.split('/').nth(index),
+            Level::Rest(Some(variable)) if variable == name => {
+                Some(topic.splitn(index + 1, '/').nth(index).unwrap_or_default())
+            }
             _ => None,
         })
     }
 
     /// Whether a broker sends this filter every topic that it sends `other`.
     pub fn covers(&self, other: &TopicFilter) -> bool {
-        !self.hides(other) && self.agrees(other, |own, theirs| own == theirs || wide(own) && !is_rest(theirs), false)
+        if self.hides(other) {
+            return false;
+        }
+        let level_covers = |ours: &Level, theirs: &Level| ours == theirs || (is_wildcard(ours) && !is_rest(theirs));
+        self.agrees(other, level_covers, false)
     }
 
     /// Whether some topic matches both.
     pub fn overlaps(&self, other: &TopicFilter) -> bool {
-        !self.hides(other) && !other.hides(self) && self.agrees(other, |a, b| a == b || wide(a) || wide(b), true)
+        if self.hides(other) || other.hides(self) {
+            return false;
+        }
+        self.agrees(other, |ours, theirs| ours == theirs || is_wildcard(ours) || is_wildcard(theirs), true)
     }
 
-    /// Brokers keep topics that start with `$` from filters that start with a wildcard.
+    /// Whether this filter starts with a wildcard and `other` with `$`. Brokers hide `$` topics from such a filter.
     fn hides(&self, other: &TopicFilter) -> bool {
-        self.0.first().is_some_and(wide) && matches!(other.0.first(), Some(Level::Exact(text)) if text.starts_with('$'))
+        self.0.first().is_some_and(is_wildcard)
+            && matches!(other.0.first(), Some(Level::Exact(text)) if text.starts_with('$'))
     }
 
+    /// Compares two filters level by level. `either_rest` is the result if `other` reaches a `#` first.
     fn agrees(&self, other: &TopicFilter, levels_agree: impl Fn(&Level, &Level) -> bool, either_rest: bool) -> bool {
-        let (mut own, mut theirs) = (self.0.iter(), other.0.iter());
+        let mut ours = self.0.iter();
+        let mut theirs = other.0.iter();
         loop {
-            match (own.next(), theirs.next()) {
+            match (ours.next(), theirs.next()) {
                 (None, None) | (Some(Level::Rest(_)), _) => return true,
                 (_, Some(Level::Rest(_))) => return either_rest,
-                (Some(own), Some(theirs)) if levels_agree(own, theirs) => {}
+                (Some(ours), Some(theirs)) if levels_agree(ours, theirs) => {}
                 _ => return false,
             }
         }
     }
 }
 
-fn wide(level: &Level) -> bool {
+fn is_wildcard(level: &Level) -> bool {
     !matches!(level, Level::Exact(_))
 }
 

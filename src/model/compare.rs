@@ -2,16 +2,19 @@
 
 /// The same as `==`, which calls the C library. For a few bytes, that call costs more than the comparison.
 pub fn same(a: &[u8], b: &[u8]) -> bool {
-    a.len() == b.len()
-        && match a.len() {
-            8..=16 => same_ends::<8>(a, b),
-            4..8 => same_ends::<4>(a, b),
-            2..4 => same_ends::<2>(a, b),
-            0..2 => a.first() == b.first(),
-            _ => a == b,
-        }
+    if a.len() != b.len() {
+        return false;
+    }
+    match a.len() {
+        8..=16 => same_ends::<8>(a, b),
+        4..8 => same_ends::<4>(a, b),
+        2..4 => same_ends::<2>(a, b),
+        0..2 => a.first() == b.first(),
+        _ => a == b,
+    }
 }
 
+/// Compares the first and the last `N` bytes, which cover a slice of `N` to `2 * N` bytes.
 fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
     a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
 }

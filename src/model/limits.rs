@@ -22,7 +22,7 @@ pub const REJECTIONS: usize = 100;
 pub const LISTENER_BUFFER: usize = 16 << 20;
 /// Values, items and entries in the state of one address.
 pub const STATE_ENTRIES: usize = 10_000;
-/// Bytes of them.
+/// Bytes in the state of one address.
 pub const STATE_BYTES: usize = 4 << 20;
 /// Bytes that one call of a function reads, writes and sends.
 pub const CALL_BYTES: usize = 3 * STATE_BYTES;
@@ -32,9 +32,11 @@ pub const TIMERS: usize = 1024;
 pub const MESSAGES: usize = 10_000;
 /// Messages and timers in a row, each caused by the one before, without a real wait among them.
 pub const HOPS: u16 = 256;
+/// The shortest delay that counts as a real wait for [`HOPS`].
 pub const REAL_WAIT: Span = Span(100);
 /// Steps of a script in one call.
 pub const SCRIPT_OPERATIONS: u64 = 200_000;
-/// Items of arrays, and properties of maps, in one value of a script with all that is nested in it.
+/// Array items in one value of a script, including nested values.
 pub const SCRIPT_ITEMS: usize = 20_000;
+/// Map properties in one value of a script, including nested values.
 pub const SCRIPT_PROPERTIES: usize = 50_000;

@@ -1,4 +1,4 @@
-//! The types that all else shares: times, values, readings and records. Nothing here does I/O.
+//! The types that every other module shares: times, values, readings and records. Nothing here does I/O.
 
 pub(crate) mod compare;
 pub mod expression;

@@ -1,4 +1,4 @@
-//! A reading: one device's values at one time, in a buffer that the decoder fills again for each.
+//! A reading: one device's values at one time, in a buffer that the decoder reuses.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -11,13 +11,13 @@ pub use super::value::{Number, Value};
 /// A shared field name: cloning it allocates nothing.
 pub type FieldName = Arc<str>;
 
-/// Names, and the text that goes with each.
+/// Pairs of a label's name and its text.
 pub type Labels = Vec<(FieldName, String)>;
 
 /// What a reading says about its own time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Stamp {
-    /// Nothing: the source stamps readings as they arrive.
+    /// No stamp: the source stamps readings as they arrive.
     #[default]
     Arrival,
     /// A number that can't be a date. The reading is placed at its arrival.
@@ -33,7 +33,7 @@ pub enum Stamp {
 pub struct Field {
     /// The parts of a nested name are joined with dots.
     pub name: FieldName,
-    /// A field that is no number is kept only where a rule has a use for it.
+    /// A value that is not a number is kept only if a rule uses it.
     pub value: Value,
 }
 
@@ -52,13 +52,13 @@ impl Field {
 /// One device's values at one time.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reading {
-    /// Its id, or the `name` that the configuration gives it.
+    /// The device's id, or the `name` that the configuration gives it.
     pub device: String,
     /// What the payload says about its time.
     pub stamp: Stamp,
     /// Sorted by name, each name once. Empty for a marker, which only carries `complete`.
     pub fields: Vec<Field>,
-    /// Its device's labels, and the text of the variables and fields that rules group by or ask about.
+    /// The device's labels, and the text of the variables and fields that rules group by or ask about.
     pub labels: Labels,
     /// The number in the source's `sequence` field.
     pub sequence: Option<u64>,
@@ -67,21 +67,22 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// Whether it has no values, and only says how far its device is complete.
+    /// Whether the reading has no values, and only says up to which time its device has sent everything.
     pub fn is_marker(&self) -> bool {
         self.fields.is_empty()
     }
 
     /// The field of this name.
     pub fn field(&self, name: &str) -> Option<&Field> {
-        self.fields.binary_search_by(|field| (*field.name).cmp(name)).ok().map(|at| &self.fields[at])
+        let index = self.fields.binary_search_by(|field| (*field.name).cmp(name)).ok()?;
+        Some(&self.fields[index])
     }
 
     pub(crate) fn has_any(&self, names: &[String]) -> bool {
         names.iter().any(|name| self.field(name).is_some())
     }
 
-    /// The number in a field, as the nearest float. [`Field::number`] has it exactly.
+    /// The number in a field, as the nearest float. [`Field::number`] gives the exact number.
     pub fn number(&self, name: &str) -> Option<f64> {
         self.field(name)?.number().map(Number::to_float)
     }
@@ -101,7 +102,11 @@ impl Reading {
     }
 }
 
-/// The order of fields. Equal names are mostly shared and others mostly differ at once, so the whole of them is seldom compared.
+/// The order of fields. Equal names usually share a pointer and different names usually differ in the first byte, so
+/// a full comparison is rare.
 pub(crate) fn by_name(a: &FieldName, b: &FieldName) -> Ordering {
-    if Arc::ptr_eq(a, b) { Ordering::Equal } else { a.bytes().next().cmp(&b.bytes().next()).then_with(|| a.cmp(b)) }
+    if Arc::ptr_eq(a, b) {
+        return Ordering::Equal;
+    }
+    a.bytes().next().cmp(&b.bytes().next()).then_with(|| a.cmp(b))
 }

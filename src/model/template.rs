@@ -17,30 +17,30 @@ impl TryFrom<String> for Template {
 
     fn try_from(text: String) -> Result<Template, String> {
         let malformed = || "braces come in pairs around a name, as in \"{model}-{id}\"".to_owned();
-        let mut pieces = text.split('{');
-        let mut parts = vec![Piece::Text(pieces.next().unwrap_or_default().into())];
-        for piece in pieces {
-            let (name, after) = piece.split_once('}').filter(|(name, _)| !name.is_empty()).ok_or_else(malformed)?;
-            parts.extend([Piece::Variable(name.into()), Piece::Text(after.into())]);
+        let mut chunks = text.split('{');
+        let mut pieces = vec![Piece::Text(chunks.next().unwrap_or_default().into())];
+        for chunk in chunks {
+            let (name, after) = chunk.split_once('}').filter(|(name, _)| !name.is_empty()).ok_or_else(malformed)?;
+            pieces.extend([Piece::Variable(name.into()), Piece::Text(after.into())]);
         }
-        parts.retain(|part| *part != Piece::Text(String::new()));
-        if parts.iter().any(|part| matches!(part, Piece::Text(text) if text.contains('}'))) {
+        pieces.retain(|piece| *piece != Piece::Text(String::new()));
+        if pieces.iter().any(|piece| matches!(piece, Piece::Text(text) if text.contains('}'))) {
             return Err(malformed());
         }
-        if parts.is_empty() {
+        if pieces.is_empty() {
             return Err("this can't be empty; write a name, or a template such as \"{id}\"".into());
         }
-        Ok(Template(parts))
+        Ok(Template(pieces))
     }
 }
 
 impl From<Template> for String {
     fn from(template: Template) -> String {
-        let pieces = template.0.into_iter().map(|part| match part {
+        let texts = template.0.into_iter().map(|piece| match piece {
             Piece::Text(text) => text,
             Piece::Variable(name) => format!("{{{name}}}"),
         });
-        pieces.collect()
+        texts.collect()
     }
 }
 
@@ -51,7 +51,7 @@ impl Template {
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &str> {
-        self.0.iter().filter_map(|part| match part {
+        self.0.iter().filter_map(|piece| match piece {
             Piece::Variable(name) => Some(name.as_str()),
             Piece::Text(_) => None,
         })
@@ -59,8 +59,8 @@ impl Template {
 
     /// Appends the text to `out`. The error is the name of a variable that has no value.
     pub fn fill<V: AsRef<str>>(&self, out: &mut String, value: impl Fn(&str) -> Option<V>) -> Result<(), &str> {
-        for part in &self.0 {
-            match part {
+        for piece in &self.0 {
+            match piece {
                 Piece::Text(text) => out.push_str(text),
                 Piece::Variable(name) => out.push_str(value(name).ok_or(name.as_str())?.as_ref()),
             }

@@ -1,4 +1,4 @@
-//! The three clocks as distinct types, all in milliseconds. Arithmetic saturates, so no stamp can overflow it.
+//! The three clocks as distinct types, all in milliseconds. Arithmetic saturates, so no stamp can cause an overflow.
 
 use std::fmt;
 use std::ops::{Add, Div, Mul, Neg, Sub};
@@ -25,14 +25,15 @@ impl Span {
     /// 24 hours.
     pub const DAY: Span = Span(86_400_000);
 
-    /// So many seconds.
+    /// A span of whole seconds.
     pub const fn seconds(seconds: i64) -> Span {
         Span(seconds * 1000)
     }
 
-    /// As a configuration writes it: `250ms`, `1h30m`, up to 100 years.
+    /// Parses a span as the configuration writes it, such as `250ms` or `1h30m`. The maximum is 100 years.
     pub fn parse(text: &str) -> Option<Span> {
-        let (mut rest, mut millis) = (text.trim(), 0.0);
+        let mut rest = text.trim();
+        let mut millis = 0.0;
         loop {
             let (number, unit, after) = quantity(rest)?;
             let unit = match unit {
@@ -44,9 +45,11 @@ impl Span {
                 "w" => Span::DAY * 7,
                 _ => return None,
             };
-            (rest, millis) = (after, millis + number * unit.0 as f64);
+            millis += number * unit.0 as f64;
+            rest = after;
             if rest.is_empty() {
-                return Some(Span(millis.round() as i64)).filter(|span| *span <= Span::DAY * 36_525);
+                let span = Span(millis.round() as i64);
+                return (span <= Span::DAY * 36_525).then_some(span);
             }
         }
     }
@@ -105,7 +108,7 @@ impl Div<i64> for Span {
     }
 }
 
-/// As a configuration writes it, in the largest unit that divides it.
+/// Writes the span as the configuration does, in the largest unit that divides the span.
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let units = [(Span::DAY, "d"), (Span::HOUR, "h"), (Span::MINUTE, "m"), (Span::SECOND, "s")];
@@ -123,9 +126,9 @@ macro_rules! instant {
         pub struct $name(pub i64);
 
         impl $name {
-/// Before every time.
+            /// Before every time.
             pub const MIN: $name = $name(i64::MIN);
-/// After every time.
+            /// After every time.
             pub const MAX: $name = $name(i64::MAX);
         }
 
@@ -182,43 +185,46 @@ impl EventTime {
         Span(self.0) - Span(mono.0)
     }
 
-    /// When a clock with this lead shows this time.
+    /// The monotonic time at which a clock with this lead shows this time.
     pub(crate) fn reached_with(self, lead: Span) -> Mono {
         Mono(self.0) - lead
     }
 
-    /// When a clock with this lead has gone past this time.
+    /// The first monotonic time at which a clock with this lead is past this time.
     pub(crate) fn passed_with(self, lead: Span) -> Mono {
         (self + Span::MILLI).reached_with(lead)
     }
 }
 
 impl Mono {
-    /// The first of two deadlines, either of which may be absent.
+    /// The earlier of two deadlines, either of which may be absent.
     pub(crate) fn sooner(one: Option<Mono>, other: Option<Mono>) -> Option<Mono> {
-        if let (Some(one), Some(other)) = (one, other) { Some(one.min(other)) } else { one.or(other) }
+        match (one, other) {
+            (Some(one), Some(other)) => Some(one.min(other)),
+            _ => one.or(other),
+        }
     }
 
-    /// What a clock with this lead shows now.
+    /// The time that a clock with this lead shows at this monotonic time.
     pub(crate) fn shown_with(self, lead: Span) -> EventTime {
         EventTime(self.0) + lead
     }
 }
 
 impl Wall {
-    /// The same time, as that of a reading.
+    /// The same instant, as an event time.
     pub fn as_event_time(self) -> EventTime {
         EventTime(self.0)
     }
 }
 
-/// One look at the machine's clocks.
+/// A snapshot of the machine's clocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[doc(hidden)]
 pub struct Moment {
     /// The wall clock.
     pub wall: Wall,
-    /// Counted from any origin that holds until the next reboot.
+    /// The monotonic clock. Its origin is arbitrary, and fixed until the next reboot.
     pub mono: Mono,
     /// Whether the kernel calls the wall clock synchronised.
     pub synced: bool,

@@ -1,7 +1,7 @@
 //! Watermark strategies: how far a device's readings are taken to be complete.
 //!
-//! A source's `clock.watermark` picks one of those here. A program that uses the library can bring its own, and its
-//! own way to find a reading's time:
+//! A source's `clock.watermark` picks one of the strategies here. A program that uses the library can bring its own
+//! strategy, and its own way to find a reading's time:
 //!
 //! ```
 //! use std::rc::Rc;
@@ -25,7 +25,7 @@
 //!     }
 //! }
 //!
-//! /// Whatever it sent is complete once it has been quiet for two seconds.
+//! /// Everything that a device sent is complete once the device has been quiet for two seconds.
 //! struct AfterAPause;
 //!
 //! impl WatermarkGenerator for AfterAPause {
@@ -67,7 +67,7 @@
 use super::reading::Reading;
 use super::time::{EventTime, Span};
 
-/// Moves the watermarks of one source's devices. It keeps nothing itself: what it must remember goes in the
+/// Moves the watermarks of one source's devices. A generator has no state: what it must remember goes in the
 /// device's [`memo`](DeviceTime::memo), which is stored with the watermark.
 pub trait WatermarkGenerator {
     /// Called for each reading once it has its time. The reading is judged by the watermark from before this call.
@@ -117,7 +117,7 @@ impl DeviceTime<'_> {
     }
 }
 
-/// Readings come at most this far out of order. At zero, they ascend.
+/// Readings arrive at most this far out of order. A bound of zero means that they arrive in order.
 pub struct Bounded(pub Span);
 
 impl WatermarkGenerator for Bounded {
@@ -126,7 +126,7 @@ impl WatermarkGenerator for Bounded {
     }
 }
 
-/// The device itself says how far it is complete.
+/// The device's own markers say up to which time it has sent everything.
 pub struct Punctuated;
 
 impl WatermarkGenerator for Punctuated {

@@ -98,7 +98,8 @@ struct Walk<'a, 'e> {
     fields: &'a mut Fields,
     list_path: Option<&'a str>,
     pass: Pass,
-    /// A map may have one key twice, and then the later list counts. The first pass counts up, and the second down.
+    /// The number of lists of readings. A map may repeat a key, and then the last list wins. The first pass counts up,
+    /// and the second counts down to find that list.
     lists: usize,
     list_length: usize,
     is_too_deep: bool,
@@ -106,6 +107,7 @@ struct Walk<'a, 'e> {
 }
 
 impl Walk<'_, '_> {
+    /// Checks the syntax of the list's remaining items, and returns their number.
     fn check_list<'de, A: SeqAccess<'de>>(&mut self, items: &mut A) -> Result<usize, A::Error> {
         let pass = std::mem::replace(&mut self.pass, Pass::Check);
         let mut length = 0;
@@ -116,21 +118,23 @@ impl Walk<'_, '_> {
         Ok(length)
     }
 
-    /// Hands over the readings of the list, until `each` wants no more.
+    /// Emits the readings of the list, until `each` returns false.
     fn read_list<'de, A: SeqAccess<'de>>(&mut self, items: &mut A) -> Result<(), A::Error> {
         if self.list_length == 0 {
             (self.each)(Some("[]"), Err(EMPTY_LIST.into()));
         }
         let list_path = std::mem::take(&mut self.path);
-        let mut holds_samples = false;
+        let mut allows_bare_values = false;
         self.pass = Pass::Reading;
         for index in 0.. {
             self.fields.clear_reading();
             self.is_too_deep = false;
             let Some(shape) = items.next_element_seed(Item(Element(self)))? else { break };
-            holds_samples |= index == 0 && shape != Shape::Map && self.list_path.is_some();
+            if index == 0 {
+                allows_bare_values = shape != Shape::Map && self.list_path.is_some();
+            }
             self.fields.position = Some((index, self.list_length));
-            let reading = if shape != Shape::Map && !holds_samples {
+            let reading = if shape != Shape::Map && !allows_bare_values {
                 Err("a reading must be a CBOR map".into())
             } else if self.is_too_deep {
                 Err(too_deep())
@@ -166,7 +170,9 @@ impl Step<'_, '_, '_> {
 
     /// Goes into a map or an array.
     fn descend(&mut self) {
-        self.walk.is_too_deep |= self.makes_fields() && self.depth >= limits::NESTING;
+        if self.makes_fields() && self.depth >= limits::NESTING {
+            self.walk.is_too_deep = true;
+        }
         self.depth += 1;
     }
 }
@@ -197,11 +203,11 @@ impl<'de> TakeItem<'de> for Step<'_, '_, '_> {
         }
 
         self.descend();
-        let parent = self.walk.path.len();
+        let parent_len = self.walk.path.len();
         for index in 0usize.. {
             _ = write!(self.walk.path, ".{index}");
             let item = items.next_element_seed(Item(Step { walk: self.walk, depth: self.depth }))?;
-            self.walk.path.truncate(parent);
+            self.walk.path.truncate(parent_len);
             if item.is_none() {
                 break;
             }
@@ -210,17 +216,17 @@ impl<'de> TakeItem<'de> for Step<'_, '_, '_> {
     }
 
     fn map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Shape, A::Error> {
-        let parent = self.walk.path.len();
+        let parent_len = self.walk.path.len();
         if self.depth > 0 {
             self.walk.path.push('.');
         }
-        let prefix = self.walk.path.len();
+        let prefix_len = self.walk.path.len();
         self.descend();
         while next_key(&mut entries, &mut self.walk.path)? {
             entries.next_value_seed(Item(Step { walk: self.walk, depth: self.depth }))?;
-            self.walk.path.truncate(prefix);
+            self.walk.path.truncate(prefix_len);
         }
-        self.walk.path.truncate(parent);
+        self.walk.path.truncate(parent_len);
         Ok(Shape::Map)
     }
 }
@@ -229,7 +235,7 @@ impl<'de> TakeItem<'de> for Step<'_, '_, '_> {
 struct Element<'w, 'a, 'e>(&'w mut Walk<'a, 'e>);
 
 impl<'w, 'a, 'e> Element<'w, 'a, 'e> {
-    fn at(self, path: &str, depth: usize) -> Step<'w, 'a, 'e> {
+    fn step_at(self, path: &str, depth: usize) -> Step<'w, 'a, 'e> {
         path.clone_into(&mut self.0.path);
         Step { walk: self.0, depth }
     }
@@ -239,14 +245,14 @@ impl<'de> TakeItem<'de> for Element<'_, '_, '_> {
     type Output = Shape;
 
     fn value(self, value: Option<Value>) -> Shape {
-        self.at(BARE_FIELD, 1).value(value)
+        self.step_at(BARE_FIELD, 1).value(value)
     }
 
     fn array<A: SeqAccess<'de>>(self, items: A) -> Result<Shape, A::Error> {
-        self.at(BARE_FIELD, 1).array(items)
+        self.step_at(BARE_FIELD, 1).array(items)
     }
 
     fn map<A: MapAccess<'de>>(self, entries: A) -> Result<Shape, A::Error> {
-        self.at("", 0).map(entries)
+        self.step_at("", 0).map(entries)
     }
 }

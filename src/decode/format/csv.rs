@@ -24,9 +24,9 @@ pub(super) struct CsvKeys {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Csv {
-    /// Absent if a header names them.
+    /// Absent if a header names the columns.
     columns: Option<Vec<String>>,
-    /// Columns that the settings need, by which a header is told from a title or a row of units.
+    /// Columns that the settings refer to. They distinguish a header from a title or a row of units.
     needed: Vec<String>,
     /// Columns that are text, however they look.
     verbatim: Vec<String>,
@@ -59,8 +59,8 @@ impl Format for Csv {
     }
 }
 
-/// So many lines above a header are taken for its title.
-const TITLE_LINES: usize = 20;
+/// The maximum number of lines above a header that are skipped as a title.
+const MAX_TITLE_LINES: usize = 20;
 
 /// The cells of one line.
 struct Row {
@@ -75,10 +75,13 @@ impl Row {
         self.reader.reset();
         self.bytes.resize(line.len() + 1, 0);
         self.ends.resize(line.len().min(limits::PAYLOAD_FIELDS) + 1, 0);
-        let (result, _, bytes, ended) = self.reader.read_record(line.as_bytes(), &mut self.bytes, &mut self.ends);
-        let (end, _, _, last) = self.reader.read_record(b"\n", &mut self.bytes[bytes..], &mut self.ends[ended..]);
-        self.count = ended + last;
-        match (result, end) {
+        let (after_line, _, bytes_written, cells) =
+            self.reader.read_record(line.as_bytes(), &mut self.bytes, &mut self.ends);
+        // The reader completes the last cell only when it sees a line end.
+        let (after_newline, _, _, last_cells) =
+            self.reader.read_record(b"\n", &mut self.bytes[bytes_written..], &mut self.ends[cells..]);
+        self.count = cells + last_cells;
+        match (after_line, after_newline) {
             (ReadRecordResult::InputEmpty, ReadRecordResult::Record) => Ok(()),
             (ReadRecordResult::InputEmpty, ReadRecordResult::InputEmpty) => {
                 Err("the line ends inside a quoted value".into())
@@ -87,17 +90,18 @@ impl Row {
         }
     }
 
-    fn cell(&self, at: usize) -> &str {
-        let start = at.checked_sub(1).map_or(0, |before| self.ends[before]);
-        let text = str::from_utf8(&self.bytes[start..self.ends[at]]).unwrap_or_default();
+    fn cell(&self, index: usize) -> &str {
+        let start = if index == 0 { 0 } else { self.ends[index - 1] };
+        let text = str::from_utf8(&self.bytes[start..self.ends[index]]).unwrap_or_default();
         text.trim_matches(|c: char| c.is_whitespace() || c == '\0')
     }
 
     fn cells(&self) -> impl DoubleEndedIterator<Item = &str> + ExactSizeIterator {
-        (0..self.count).map(|at| self.cell(at))
+        (0..self.count).map(|index| self.cell(index))
     }
 
-    /// Without the empty cells at its end, with which spreadsheets pad and loggers end a line.
+    /// The number of cells, not counting trailing empty ones. Spreadsheets pad rows with those, and loggers often end
+    /// a line with a delimiter.
     fn width(&self) -> usize {
         self.cells().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
     }
@@ -115,7 +119,7 @@ pub(super) struct CsvParser {
     /// Why the rows below the last header would be misread.
     bad_header: Option<String>,
     has_data: bool,
-    /// Lines that are a title if a header follows, and else are rejected for these reasons.
+    /// Lines that may be a title, each with the reason to reject it if no header follows.
     title: Vec<(String, String)>,
 }
 
@@ -138,16 +142,17 @@ impl CsvParser {
     }
 
     fn is_all_words(&self) -> bool {
-        self.row.cells().all(|cell| {
-            parse_float(cell).is_none() && (!cell.contains(',') || parse_float(&cell.replace(',', ".")).is_none())
-        })
+        let is_number = |cell: &str| {
+            parse_float(cell).is_some() || (cell.contains(',') && parse_float(&cell.replace(',', ".")).is_some())
+        };
+        !self.row.cells().any(is_number)
     }
 
     fn is_header(&self) -> bool {
         match &self.dialect.columns {
             Some(columns) => columns.iter().all(|column| self.row.has(column)),
             None if !self.dialect.needed.is_empty() => self.dialect.needed.iter().all(|name| self.row.has(name)),
-            // Among the data, words are more likely a sensor's complaint.
+            // After data rows, a line of words is more likely a sensor's error message, unless it has a column name.
             None if self.has_data => {
                 self.is_all_words() && self.columns.iter().any(|name| !name.is_empty() && self.row.has(name))
             }
@@ -162,20 +167,23 @@ impl CsvParser {
         self.title.clear();
         if let Some(columns) = &self.dialect.columns {
             let is_same = columns.len() == names.len()
-                && columns.iter().zip(names).all(|(own, name)| own.eq_ignore_ascii_case(name));
+                && columns.iter().zip(names).all(|(column, name)| column.eq_ignore_ascii_case(name));
             self.bad_header = (!is_same).then(|| "the header has another order than `columns`, or more of them".into());
             return;
         }
-        let twice = (0..names.len()).find(|&at| !names[at].is_empty() && names[..at].contains(&names[at]));
-        self.bad_header = twice.map(|at| format!("the header has `{:.40}` twice", names[at]));
-        let as_needed = |name: &str| {
+        let repeated =
+            (0..names.len()).find(|&index| !names[index].is_empty() && names[..index].contains(&names[index]));
+        self.bad_header = repeated.map(|index| format!("the header has `{:.40}` twice", names[index]));
+        // A column that the settings refer to takes their spelling, whatever its case in the header.
+        let respell = |name: &str| {
             self.dialect.needed.iter().find(|needed| needed.eq_ignore_ascii_case(name)).cloned().unwrap_or(name.into())
         };
-        self.columns = names.into_iter().map(as_needed).collect();
+        self.columns = names.into_iter().map(respell).collect();
     }
 
     fn check_shape(&self) -> Result<(), String> {
-        let (wanted, found) = (self.columns.len(), self.row.count);
+        let wanted = self.columns.len();
+        let found = self.row.count;
         let hint = if self.row.cells().any(|cell| cell.contains([';', '\t', '|'])) || found == 1 {
             "; is `delimiter` right?"
         } else {
@@ -196,24 +204,48 @@ impl CsvParser {
     }
 
     fn fill(&self, fields: &mut Fields) -> Result<(), String> {
-        self.bad_header.clone().map_or(Ok(()), Err)?;
+        if let Some(reason) = &self.bad_header {
+            return Err(reason.clone());
+        }
         fields.clear();
-        for (column, cell) in self.columns.iter().zip(self.row.cells()).filter(|(column, _)| !column.is_empty()) {
-            let plain = if self.dialect.verbatim.contains(column) {
-                Ok(cell.into())
-            } else {
-                plain_number(cell, self.dialect.decimal_comma)
-            };
-            fields
-                .push(column, &plain.map_err(|why| format!("`{column}` {why}; or else list the column under `text`"))?);
+        for (column, cell) in self.columns.iter().zip(self.row.cells()) {
+            if column.is_empty() {
+                continue;
+            }
+            if self.dialect.verbatim.contains(column) {
+                fields.push(column, cell);
+                continue;
+            }
+            let plain = plain_number(cell, self.dialect.decimal_comma)
+                .map_err(|why| format!("`{column}` {why}; or else list the column under `text`"))?;
+            fields.push(column, &plain);
         }
         Ok(())
     }
 
+    /// Rejects the lines that were held as a possible title. Returns whether to go on.
     fn reject_title(&mut self, each: &mut Each) -> bool {
-        self.title.drain(..).all(|(line, reason)| each(Some(&line), Err(reason)))
+        for (line, reason) in self.title.drain(..) {
+            if !each(Some(&line), Err(reason)) {
+                return false;
+            }
+        }
+        true
     }
 
+    /// Whether the current row may be part of a title above the header.
+    fn may_be_title(&self, fits_columns: bool) -> bool {
+        if self.has_data || self.title.len() >= MAX_TITLE_LINES || !self.is_all_words() {
+            return false;
+        }
+        if !fits_columns {
+            return true;
+        }
+        // A spreadsheet pads a title with empty cells, so that it fits the columns.
+        self.row.width() == 1 && self.columns.len() > 1
+    }
+
+    /// Parses one line. Returns whether to go on.
     fn line(&mut self, line: &str, fields: &mut Fields, each: &mut Each) -> bool {
         if let Err(reason) = self.row.read(line) {
             return each(Some(line), Err(reason));
@@ -223,22 +255,26 @@ impl CsvParser {
         }
         if self.is_header() {
             self.take_header();
-            return self.bad_header.clone().is_none_or(|reason| each(Some(line), Err(reason)));
+            return match &self.bad_header {
+                Some(reason) => each(Some(line), Err(reason.clone())),
+                None => true,
+            };
         }
         let shape = self.check_shape();
-        if !self.has_data
-            && self.title.len() < TITLE_LINES
-            && self.is_all_words()
-            && (shape.is_err() || self.row.width() == 1 && self.columns.len() > 1)
-        {
-            self.title.push((
-                line.chars().take(limits::QUOTED_BYTES).collect(),
-                shape.err().unwrap_or("no number or boolean in it".into()),
-            ));
+        if self.may_be_title(shape.is_ok()) {
+            let quoted = line.chars().take(limits::QUOTED_BYTES).collect();
+            let reason = shape.err().unwrap_or("no number or boolean in it".into());
+            self.title.push((quoted, reason));
             return true;
         }
-        self.has_data |= shape.is_ok();
-        self.reject_title(each) && each(Some(line), shape.and_then(|()| self.fill(fields)).map(|()| fields))
+        if shape.is_ok() {
+            self.has_data = true;
+        }
+        if !self.reject_title(each) {
+            return false;
+        }
+        let filled = shape.and_then(|()| self.fill(fields));
+        each(Some(line), filled.map(|()| fields))
     }
 }
 
@@ -255,6 +291,7 @@ impl Parser for CsvParser {
                 each(Some(&names), Err("a header came, and no row that fits it".into()));
             }
         }
-        (self.bad_header, self.has_data) = (None, false);
+        self.bad_header = None;
+        self.has_data = false;
     }
 }

@@ -1,4 +1,4 @@
-//! The `influx` format: InfluxDB's line protocol. The measurement and the tags can be named, and are no values.
+//! The `influx` format: InfluxDB's line protocol. The measurement and the tags can be referred to, but are not values.
 
 use influxdb_line_protocol::{FieldValue, ParsedLine, parse_lines, split_lines};
 
@@ -46,18 +46,20 @@ impl Influx {
         }
         fields.close_envelope();
         fields.own_time = line.timestamp.map(OwnTime::InAnyUnit);
-        for (own_name, value) in &line.field_set {
+        for (field_key, value) in &line.field_set {
             let mut name = String::new();
             match &self.field {
-                Some(template) => template
-                    .fill(
-                        &mut name,
-                        |variable| if variable == "field" { Some(own_name.as_str()) } else { fields.get(variable) },
-                    )
-                    .map_err(|tag| format!("no field name: the line has no tag `{tag}`"))?,
-                // Such lines name their quantity in the measurement.
-                None if *own_name == BARE_FIELD => name.push_str(&line.series.measurement),
-                None => name.push_str(own_name),
+                Some(template) => {
+                    let lookup = |variable: &str| {
+                        if variable == "field" { Some(field_key.as_str()) } else { fields.get(variable) }
+                    };
+                    template
+                        .fill(&mut name, lookup)
+                        .map_err(|tag| format!("no field name: the line has no tag `{tag}`"))?;
+                }
+                // A line whose field is called `value` names its quantity in the measurement.
+                None if *field_key == BARE_FIELD => name.push_str(&line.series.measurement),
+                None => name.push_str(field_key),
             }
             let value = match value {
                 FieldValue::I64(integer) => Some(Value::Integer((*integer).into())),

@@ -45,7 +45,7 @@ enum JsonError {
     Bare,
 }
 
-/// Where the list of readings lies in a payload, and how many it has.
+/// Where the list of readings lies in a payload, and the number of readings.
 type List = (Range<usize>, usize);
 
 impl From<JiterError> for JsonError {
@@ -69,7 +69,7 @@ impl JsonParser {
         JsonParser { each, path: String::new(), stencil: Stencil::default() }
     }
 
-    /// Fills `fields` with all but the list of readings.
+    /// Fills `fields` with everything except the list of readings, and returns where that list is.
     fn flatten(&mut self, payload: &str, fields: &mut Fields) -> Result<Option<List>, JsonError> {
         fields.clear();
         self.stencil.forget();
@@ -84,11 +84,12 @@ impl JsonParser {
         Ok(walk.list)
     }
 
-    /// Reports the readings of a list that has been checked for syntax.
-    fn list(&mut self, list: &str, count: usize, fields: &mut Fields, each: &mut Each) -> Result<(), JsonError> {
+    /// Emits the readings of a list that has been checked for syntax.
+    fn read_list(&mut self, list: &str, count: usize, fields: &mut Fields, each: &mut Each) -> Result<(), JsonError> {
         let mut walk = Walk::new(list, &mut self.path, fields, None);
-        let (mut element, mut index) = (walk.json.next_array()?, 0);
-        let holds_samples = self.each.is_some() && element != Some(Peek::Object);
+        let mut element = walk.json.next_array()?;
+        let mut index = 0;
+        let allows_bare_values = self.each.is_some() && element != Some(Peek::Object);
         if element.is_none() {
             each(Some(list), Err(EMPTY_LIST.into()));
         }
@@ -99,11 +100,11 @@ impl JsonParser {
             walk.fields.clear_reading();
             let parsed = match peek {
                 Peek::Object => Walk::new(text, walk.path, walk.fields, None).value(peek, 0).map_err(String::from),
-                _ if !holds_samples => Err("a reading must be a JSON object".into()),
+                _ if !allows_bare_values => Err("a reading must be a JSON object".into()),
                 _ => {
-                    let mut sample = Walk::new(text, walk.path, walk.fields, None);
-                    sample.path.push_str(BARE_FIELD);
-                    sample.value(peek, 1).map_err(String::from)
+                    let mut bare = Walk::new(text, walk.path, walk.fields, None);
+                    bare.path.push_str(BARE_FIELD);
+                    bare.value(peek, 1).map_err(String::from)
                 }
             };
             walk.fields.position = Some((index, count));
@@ -117,19 +118,19 @@ impl JsonParser {
     }
 
     fn parse_whole(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
-        let mended;
+        let repaired;
         let (payload, list) = match self.flatten(payload, fields) {
             Ok(list) => (payload, list),
             Err(_) => {
-                mended = without_c_floats(payload);
-                (mended.as_str(), self.flatten(&mended, fields)?)
+                repaired = without_c_floats(payload);
+                (repaired.as_str(), self.flatten(&repaired, fields)?)
             }
         };
         match (list, &self.each) {
             (Some((list, count)), _) => {
                 fields.within_limits()?;
                 fields.close_envelope();
-                self.list(payload.get(list).unwrap_or_default(), count, fields, each)?;
+                self.read_list(payload.get(list).unwrap_or_default(), count, fields, each)?;
             }
             (None, Some(path)) => return Err(no_list_at(path)),
             (None, None) => {
@@ -152,19 +153,28 @@ impl Parser for JsonParser {
     }
 }
 
-/// Firmware prints a failed measurement as C does, in lower case, which no JSON parser takes. These become `null`.
+/// Replaces unquoted `nan` and `inf` with `null`. Firmware prints a failed measurement as C does, in lower case, which
+/// no JSON parser accepts.
 fn without_c_floats(payload: &str) -> String {
     const WORDS: [&str; 4] = ["-nan", "-inf", "nan", "inf"];
-    let (mut mended, mut rest) = (String::with_capacity(payload.len()), payload);
-    let (mut is_quoted, mut is_escaped) = (false, false);
+    let mut repaired = String::with_capacity(payload.len());
+    let mut rest = payload;
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     while let Some(next) = rest.chars().next() {
-        let word = WORDS.into_iter().find(|word| !is_quoted && rest.starts_with(word));
-        let (taken, after) = rest.split_at(word.map_or(next.len_utf8(), str::len));
-        mended.push_str(if word.is_some() { "null" } else { taken });
-        is_quoted ^= next == '"' && !is_escaped;
-        (is_escaped, rest) = (next == '\\' && !is_escaped, after);
+        if !is_quoted && let Some(after) = WORDS.into_iter().find_map(|word| rest.strip_prefix(word)) {
+            repaired.push_str("null");
+            rest = after;
+        } else {
+            repaired.push(next);
+            rest = &rest[next.len_utf8()..];
+        }
+        if next == '"' && !is_escaped {
+            is_quoted = !is_quoted;
+        }
+        is_escaped = next == '\\' && !is_escaped;
     }
-    mended
+    repaired
 }
 
 /// Flattens one JSON value into fields.
@@ -195,10 +205,12 @@ impl<'a> Walk<'a> {
 
     fn skip_list(&mut self) -> Result<(), JsonError> {
         let start = self.json.current_index();
-        let (mut element, mut count) = (self.json.known_array()?, 0);
+        let mut element = self.json.known_array()?;
+        let mut count = 0;
         while let Some(peek) = element {
             self.json.known_skip(peek)?;
-            (element, count) = (self.json.array_step()?, count + 1);
+            element = self.json.array_step()?;
+            count += 1;
         }
         self.list = Some((start..self.json.current_index(), count));
         Ok(())
@@ -219,23 +231,29 @@ impl<'a> Walk<'a> {
         let start = self.json.current_index();
         match peek {
             Peek::String => self.fields.push_written(self.path, self.json.known_str()?, Written::Quoted),
-            Peek::Null => self.json.known_null().map(|()| self.fields.push(self.path, ""))?,
+            Peek::Null => {
+                self.json.known_null()?;
+                self.fields.push(self.path, "");
+            }
             _ => {
-                match peek {
-                    Peek::True | Peek::False => _ = self.json.known_bool(peek)?,
-                    _ => _ = self.json.known_number_bytes(peek)?,
+                if matches!(peek, Peek::True | Peek::False) {
+                    self.json.known_bool(peek)?;
+                } else {
+                    self.json.known_number_bytes(peek)?;
                 }
                 self.fields.push(self.path, self.text.get(start..self.json.current_index()).unwrap_or_default());
             }
         }
-        if let Some(holes) = self.holes.as_mut().filter(|holes| holes.len() < limits::PAYLOAD_FIELDS) {
+        if let Some(holes) = &mut self.holes
+            && holes.len() < limits::PAYLOAD_FIELDS
+        {
             holes.push(start..self.json.current_index());
         }
         Ok(())
     }
 
     fn object(&mut self, depth: usize) -> Result<(), JsonError> {
-        let parent = self.path.len();
+        let parent_len = self.path.len();
         let mut key = self.json.known_object()?;
         while let Some(name) = key {
             if depth > 0 {
@@ -244,20 +262,20 @@ impl<'a> Walk<'a> {
             self.path.push_str(name);
             let peek = self.json.peek()?;
             self.value(peek, depth + 1)?;
-            self.path.truncate(parent);
+            self.path.truncate(parent_len);
             key = self.json.next_key()?;
         }
         Ok(())
     }
 
     fn array(&mut self, depth: usize) -> Result<(), JsonError> {
-        let parent = self.path.len();
+        let parent_len = self.path.len();
         let mut element = self.json.known_array()?;
         for index in 0usize.. {
             let Some(peek) = element else { break };
             _ = write!(self.path, ".{index}");
             self.value(peek, depth + 1)?;
-            self.path.truncate(parent);
+            self.path.truncate(parent_len);
             element = self.json.array_step()?;
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The payload formats: what each must do, and the list of them.
+//! The payload formats: the trait that each implements, and the list of all formats.
 
 mod cbor;
 mod csv;
@@ -30,7 +30,7 @@ pub(super) use parser::{Each, Parser};
 pub(crate) use table::FormatKey;
 pub(crate) use table::{FormatSetup, FormatTable};
 
-/// The name of a value that has none of its own.
+/// The field name given to a value that has no name in the payload.
 pub(crate) const BARE_FIELD: &str = "value";
 
 /// Every format. The first is the default.
@@ -66,7 +66,7 @@ pub trait Format: DynEq {
         None
     }
 
-    /// The names of its fields, unless the payload gives them.
+    /// The format's field names. Absent if the names come from the payload.
     fn fields(&self) -> Option<Vec<&str>> {
         None
     }
@@ -124,7 +124,7 @@ impl FormatType {
     }
 }
 
-/// The format of a source that brings values. A capture has those values as JSON.
+/// The format of a source that supplies typed values in place of payloads. A capture stores those values as JSON.
 pub(crate) fn typed_format() -> Rc<dyn Format> {
     Rc::new(json::Json::default())
 }

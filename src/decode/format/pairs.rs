@@ -23,43 +23,53 @@ impl Format for Pairs {
     }
 }
 
-fn is_gap(character: char) -> bool {
+fn is_separator(character: char) -> bool {
     character.is_whitespace() || ",;\0".contains(character)
 }
 
 /// Whether a value holds the start of another pair. A colon between two pairs of digits is in a time or an address.
 fn is_run_together(value: &str) -> bool {
     let are_digits = |part: Option<&str>| part.is_some_and(|part| part.bytes().all(|byte| byte.is_ascii_hexdigit()));
-    let is_inside = |at: usize| {
-        are_digits(at.checked_sub(2).and_then(|from| value.get(from..at))) && are_digits(value.get(at + 1..at + 3))
+    let is_between_digits = |colon: usize| {
+        let before = colon.checked_sub(2).and_then(|start| value.get(start..colon));
+        are_digits(before) && are_digits(value.get(colon + 1..colon + 3))
     };
-    value.contains('=') || value.match_indices(':').any(|(at, _)| !is_inside(at))
+    value.contains('=') || value.match_indices(':').any(|(colon, _)| !is_between_digits(colon))
+}
+
+/// Splits a value off the start of `text`. Returns the value, whether it was quoted, and the rest.
+fn split_value(text: &str) -> Result<(&str, Written, &str), String> {
+    if let Some((value, rest)) = text.strip_prefix('"').and_then(|inner| inner.split_once('"')) {
+        return Ok((value, Written::Quoted, rest));
+    }
+    let end = text.find(is_separator).unwrap_or(text.len());
+    let (value, rest) = text.split_at(end);
+    if rest.is_empty() && (value.is_empty() || value.starts_with('"')) {
+        return Err("the line was cut short".into());
+    }
+    Ok((value, Written::Bare, rest))
 }
 
 impl LineFormat for Pairs {
     fn line(&self, line: &str, fields: &mut Fields) -> Result<(), String> {
-        let mut rest = line.trim_matches(is_gap);
+        let mut rest = line.trim_matches(is_separator);
         while !rest.is_empty() {
-            let (name, after) =
-                rest.split_at(rest.find(|next| is_gap(next) || ":=".contains(next)).unwrap_or(rest.len()));
-            let Some(after) =
-                after.trim_start().strip_prefix([':', '=']).filter(|_| !name.is_empty()).map(str::trim_start)
-            else {
+            let name_end = rest.find(|next| is_separator(next) || ":=".contains(next)).unwrap_or(rest.len());
+            let (name, after_name) = rest.split_at(name_end);
+            let after_sign = after_name.trim_start().strip_prefix([':', '=']);
+            let Some(after_sign) = after_sign.filter(|_| !name.is_empty()) else {
                 return Err(format!(
                     "{name:.40} is no pair such as t:21.5; for lines with other words, set format = \"regex\""
                 ));
             };
-            let quoted = after.strip_prefix('"').and_then(|inner| inner.split_once('"'));
-            let (value, after) = quoted.unwrap_or_else(|| after.split_at(after.find(is_gap).unwrap_or(after.len())));
-            if quoted.is_none() && (value.is_empty() || value.starts_with('"')) && after.is_empty() {
-                return Err("the line was cut short".into());
-            }
-            if quoted.is_none() && is_run_together(value) || fields.get(name).is_some() {
+            let (value, kind, after_value) = split_value(after_sign.trim_start())?;
+            let holds_another_pair = matches!(kind, Written::Bare) && is_run_together(value);
+            if holds_another_pair || fields.get(name).is_some() {
                 return Err("two lines have run together".into());
             }
-            fields.push_written(name, value, if quoted.is_some() { Written::Quoted } else { Written::Bare });
+            fields.push_written(name, value, kind);
             fields.within_limits()?;
-            rest = after.trim_start_matches(is_gap);
+            rest = after_value.trim_start_matches(is_separator);
         }
         Ok(())
     }

@@ -1,8 +1,9 @@
-//! What a parser does with a payload, and what the parsers of text share.
+//! The parser trait, and helpers that the text formats share.
 
 use crate::decode::fields::Fields;
 
-/// Takes each reading of a payload, as its fields or as why it has none. Answers whether to go on.
+/// The callback for each reading of a payload. It receives the fields or the reason for a rejection, and returns
+/// whether to go on.
 ///
 /// The first argument is the text that the reading came from, for a rejection to quote. A binary format has none.
 pub type Each<'a> = dyn FnMut(Option<&str>, Result<&mut Fields, String>) -> bool + 'a;
@@ -11,7 +12,7 @@ pub trait Parser {
     /// An error rejects the whole payload, so it comes before any call of `each`.
     fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String>;
 
-    /// Hands over what the parser has held back. What comes next owes nothing to earlier lines.
+    /// Emits whatever the parser has held back, and resets it so that later input is independent of earlier lines.
     fn finish(&mut self, _fields: &mut Fields, _each: &mut Each) {}
 }
 
@@ -21,15 +22,18 @@ pub(super) fn text_of(payload: &[u8]) -> Result<Option<&str>, String> {
     if payload.first().is_some_and(u8::is_ascii_graphic) && payload.last().is_some_and(u8::is_ascii_graphic) {
         return Ok(Some(text));
     }
-    // Firmware often sends the end of a C string along, and editors a byte order mark.
+    // Firmware often sends a C string's terminating NUL, and editors add a byte order mark.
     let text = text.trim_matches(['\0', '\u{feff}', ' ', '\r', '\n']);
     Ok(Some(text).filter(|text| !text.trim_ascii_start().is_empty()))
 }
 
-/// Shows `take` the lines that are not blank, for as long as it answers true.
+/// Calls `take` for each line that is not blank, until `take` returns false.
 pub(super) fn each_line(payload: &[u8], mut take: impl FnMut(&str) -> bool) -> Result<(), String> {
     for line in text_of(payload)?.unwrap_or_default().split(['\n', '\r']) {
-        if !line.trim_ascii().is_empty() && !take(line) {
+        if line.trim_ascii().is_empty() {
+            continue;
+        }
+        if !take(line) {
             break;
         }
     }

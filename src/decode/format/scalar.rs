@@ -1,4 +1,4 @@
-//! Reads the items of CBOR and JSON that are values, with serde. What to do with an array or a map is up to the caller.
+//! Reads scalar items of CBOR and JSON with serde. The caller decides what to do with an array or a map.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ const NEGATIVE_BIGNUM: u64 = 3;
 const DECIMAL_FRACTION: u64 = 4;
 const BIGFLOAT: u64 = 5;
 
-/// Takes one item.
+/// Receives one item: a scalar, an array or a map.
 pub(super) trait TakeItem<'de> {
     type Output;
 
@@ -84,7 +84,7 @@ impl<'de, T: TakeItem<'de>> Visitor<'de> for Item<T> {
         self.0.map(entries)
     }
 
-    /// A tagged item of CBOR. A time is its number of seconds, or its text.
+    /// Reads a tagged CBOR item. A tagged time is read as its number of seconds, or as its text.
     fn visit_newtype_struct<D: Deserializer<'de>>(self, item: D) -> Result<T::Output, D::Error> {
         match serde_cbor::tags::current_cbor_tag() {
             Some(tag @ (DECIMAL_FRACTION | BIGFLOAT)) => {
@@ -100,8 +100,8 @@ impl<'de, T: TakeItem<'de>> Visitor<'de> for Item<T> {
             }
             Some(tag @ (POSITIVE_BIGNUM | NEGATIVE_BIGNUM)) => {
                 let digits = serde_bytes::ByteBuf::deserialize(item)?;
-                match digits.iter().try_fold(0i128, |integer, byte| Some(integer.checked_mul(256)? | i128::from(*byte)))
-                {
+                let append = |integer: i128, byte: &u8| Some(integer.checked_mul(256)? | i128::from(*byte));
+                match digits.iter().try_fold(0, append) {
                     Some(integer) => self.visit_i128(if tag == POSITIVE_BIGNUM { integer } else { -1 - integer }),
                     None => self.visit_unit(),
                 }
@@ -111,7 +111,7 @@ impl<'de, T: TakeItem<'de>> Visitor<'de> for Item<T> {
     }
 }
 
-/// The exponent and the mantissa.
+/// Reads the exponent and the mantissa of a decimal fraction or a bigfloat.
 fn fraction<'de, D: Deserializer<'de>>(item: D) -> Option<(i32, i128)> {
     match <(i32, Scalar)>::deserialize(item).ok()? {
         (exponent, Scalar::Value(Value::Integer(mantissa))) => Some((exponent, mantissa)),
@@ -124,7 +124,7 @@ fn fraction<'de, D: Deserializer<'de>>(item: D) -> Option<(i32, i128)> {
 pub(super) enum Scalar {
     Value(Value),
     Null,
-    /// An array or a map, which has been passed over.
+    /// An array or a map, which has been skipped.
     Nested,
 }
 
@@ -152,7 +152,7 @@ impl<'de> TakeItem<'de> for TakeScalar {
     }
 }
 
-/// Appends the next key of a map to `name`. Says whether there was one.
+/// Appends the next key of a map to `name`. Returns false at the end of the map.
 pub(super) fn next_key<'de, A: MapAccess<'de>>(entries: &mut A, name: &mut String) -> Result<bool, A::Error> {
     match entries.next_key()? {
         None => return Ok(false),
@@ -167,6 +167,8 @@ pub(super) fn next_key<'de, A: MapAccess<'de>>(entries: &mut A, name: &mut Strin
 /// Reads a payload that is one item of CBOR.
 pub(super) fn read_cbor<'de, T: TakeItem<'de>>(payload: &'de [u8], take: T) -> Result<T::Output, String> {
     let mut reader = serde_cbor::Deserializer::from_slice(payload);
-    let output = Item(take).deserialize(&mut reader);
-    output.and_then(|output| reader.end().map(|()| output)).map_err(|error| format!("not valid CBOR: {error}"))
+    let syntax_error = |error: serde_cbor::Error| format!("not valid CBOR: {error}");
+    let output = Item(take).deserialize(&mut reader).map_err(syntax_error)?;
+    reader.end().map_err(syntax_error)?;
+    Ok(output)
 }

@@ -69,11 +69,11 @@ impl Format for SenmlCbor {
 }
 
 const BASE_NAME: &str = "bn";
-/// A time below this many seconds counts from now.
+/// A time below this many seconds is relative to the time of arrival.
 const ABSOLUTE_FROM: f64 = (1 << 28) as f64;
 const VERSION: f64 = 10.0;
 
-/// A label in JSON, and in CBOR.
+/// A label's name in JSON, and its number in CBOR.
 type Label = (&'static str, &'static str);
 
 /// The base fields, which hold for the records that follow.
@@ -85,6 +85,7 @@ struct Base {
     sum: Option<Number>,
 }
 
+/// One value, with the base fields applied.
 struct Resolved {
     device: Rc<str>,
     time: f64,
@@ -117,9 +118,9 @@ impl SenmlRecord {
         }
     }
 
-    /// Its `v`, `vs` or `vb`. The inner value is absent if it is too large for a float.
+    /// The record's `v`, `vs` or `vb`. The inner value is absent for a number too large for a float, or a nested `vb`.
     fn value(&self, base: Option<Number>) -> Result<Option<Option<Value>>, String> {
-        let number = self.number(("v", "2"))?.map(|number| on_base(number, base));
+        let number = self.number(("v", "2"))?.map(|number| add_base(number, base));
         let text = self.text(("vs", "3"))?.map(|text| Some(Value::Text(text.into())));
         let truth = self
             .get(("vb", "4"))
@@ -128,7 +129,7 @@ impl SenmlRecord {
     }
 }
 
-fn on_base(number: Number, base: Option<Number>) -> Option<Value> {
+fn add_base(number: Number, base: Option<Number>) -> Option<Value> {
     let Some(base) = base else { return Some(number.into()) };
     match (base.to_integer(), number.to_integer()) {
         (Some(base), Some(integer)) => Some(Number::from_integer(base + integer).into()),
@@ -136,7 +137,7 @@ fn on_base(number: Number, base: Option<Number>) -> Option<Value> {
     }
 }
 
-/// The values of a pack. Its records are resolved one at a time, since a parsed record takes many times its text.
+/// The values of a pack. Its records are resolved one at a time, since a parsed record is far larger than its text.
 #[derive(Default)]
 struct Pack {
     base: Base,
@@ -169,13 +170,13 @@ impl Pack {
                 device: base.name.clone(),
                 time,
                 name: format!("{name}.sum"),
-                value: on_base(sum, base.sum),
+                value: add_base(sum, base.sum),
             });
         }
         Ok(())
     }
 
-    fn hand_over(self, payload: Option<&str>, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+    fn emit(self, payload: Option<&str>, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
         if self.values.is_empty() {
             return Err("no number or boolean in it".into());
         }
@@ -196,10 +197,10 @@ impl Pack {
             fields.own_time = is_timed.then_some(time);
             fields.push_value(&first.name, first.value);
 
-            let joins = |next: &Resolved, fields: &Fields| {
+            let is_same_reading = |next: &Resolved, fields: &Fields| {
                 next.device == first.device && next.time == first.time && !fields.own_names().contains(&next.name)
             };
-            while let Some(next) = values.next_if(|next| joins(next, fields)) {
+            while let Some(next) = values.next_if(|next| is_same_reading(next, fields)) {
                 fields.push_value(&next.name, next.value);
             }
             if !each(payload, Ok(fields)) {
@@ -210,7 +211,7 @@ impl Pack {
     }
 }
 
-/// The outer error is one of syntax, and the inner one says why the item is no SenML.
+/// The outer error is a syntax error. The inner error says why a well-formed item is not SenML.
 impl<'de> TakeItem<'de> for Pack {
     type Output = Result<Pack, String>;
 
@@ -261,17 +262,16 @@ impl Parser for SenmlJson {
     fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String> {
         let Some(text) = text_of(payload)? else { return Ok(()) };
         let mut reader = serde_json::Deserializer::from_str(text);
-        let pack = Item(Pack::default()).deserialize(&mut reader).and_then(|pack| reader.end().map(|()| pack));
-        pack.map_err(|error| format!("not a SenML pack: {:.200}", error.to_string()))??.hand_over(
-            Some(text),
-            fields,
-            each,
-        )
+        let syntax_error = |error: serde_json::Error| format!("not a SenML pack: {:.200}", error.to_string());
+        let pack = Item(Pack::default()).deserialize(&mut reader).map_err(syntax_error)?;
+        reader.end().map_err(syntax_error)?;
+        pack?.emit(Some(text), fields, each)
     }
 }
 
 impl Parser for SenmlCbor {
     fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String> {
-        read_cbor(payload, Pack::default())??.hand_over(None, fields, each)
+        let pack = read_cbor(payload, Pack::default())?;
+        pack?.emit(None, fields, each)
     }
 }

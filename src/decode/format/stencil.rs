@@ -1,5 +1,5 @@
-//! The text around the values of a JSON payload. A device sends the same each time, and a payload that has the same
-//! text around its values has the same names, so only the values need to be parsed.
+//! A fast path for JSON. A stencil is the text around the values of a sample payload. A device usually sends the same
+//! text each time, and a payload that matches the stencil has the sample's names, so only its values need parsing.
 
 use std::ops::Range;
 
@@ -8,15 +8,15 @@ use jiter::{Jiter, Peek};
 use crate::decode::fields::{Fields, Naming, Written};
 use crate::model::compare::same;
 
-/// A listening source keeps one for each of its peers.
-const LONGEST_SAMPLE: usize = 4096;
+/// Samples are kept small, because a listening source has a stencil for each peer.
+const MAX_SAMPLE_BYTES: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Stencil {
     sample: Vec<u8>,
     /// Where the sample's values lie.
     pub holes: Vec<Range<usize>>,
-    /// What the sample made of the fields. Absent while `holes` are being noted.
+    /// The fingerprint of the sample's field names. Absent while `holes` are being recorded.
     naming: Option<Naming>,
 }
 
@@ -26,9 +26,9 @@ impl Stencil {
         self.holes.clear();
     }
 
-    /// The payload has just been parsed into `fields`, one for each of `holes`.
+    /// Makes `payload` the sample. The payload must have just been parsed into `fields`, with one field for each hole.
     pub fn cut(&mut self, payload: &str, fields: &Fields) {
-        if payload.len() > LONGEST_SAMPLE || fields.within_limits().is_err() {
+        if payload.len() > MAX_SAMPLE_BYTES || fields.within_limits().is_err() {
             self.holes = Vec::new();
             return;
         }
@@ -36,9 +36,13 @@ impl Stencil {
         self.naming = Some(fields.naming());
     }
 
-    /// Gives `fields` the payload's values, if it fits. If not, they are left in no useful state.
+    /// Fills `fields` with the payload's values. Returns `None` if the payload doesn't match the stencil, and then the
+    /// contents of `fields` are unspecified.
     pub fn fill(&self, payload: &str, fields: &mut Fields) -> Option<()> {
-        let naming = self.naming.filter(|_| payload.len() <= 2 * LONGEST_SAMPLE)?;
+        let naming = self.naming?;
+        if payload.len() > 2 * MAX_SAMPLE_BYTES {
+            return None;
+        }
         fields.clear();
         fields.copy_payload(payload);
         let bytes = payload.as_bytes();
@@ -55,14 +59,17 @@ impl Stencil {
             position = start + length;
             gap_start = hole.end;
         }
-        (same(bytes.get(position..)?, self.sample.get(gap_start..)?) && fields.naming() == naming).then_some(())
+        if !same(bytes.get(position..)?, self.sample.get(gap_start..)?) {
+            return None;
+        }
+        (fields.naming() == naming).then_some(())
     }
 }
 
-/// A JSON value that is no object or array.
+/// A JSON value that is not an object or an array.
 struct Scalar {
     length: usize,
-    /// Where its text lies, without quotes.
+    /// Where the value's text lies, without quotes.
     text: Range<usize>,
     kind: Written,
 }
@@ -78,7 +85,7 @@ fn scalar(text: &[u8]) -> Option<Scalar> {
             (inside[end] == b'"').then_some(Scalar { length: end + 2, text: 1..1 + end, kind: Written::Quoted })
         }
         [b'n', b'u', b'l', b'l', ..] => Some(Scalar { length: 4, text: 0..0, kind: Written::Bare }),
-        _ => other_length(text).map(|length| Scalar { length, text: 0..length, kind: Written::Bare }),
+        _ => literal_length(text).map(|length| Scalar { length, text: 0..length, kind: Written::Bare }),
     }
 }
 
@@ -86,35 +93,49 @@ fn scalar(text: &[u8]) -> Option<Scalar> {
 /// float holds them all. One division then gives the nearest float.
 fn short_decimal(text: &[u8]) -> Option<(usize, Written)> {
     const POWERS: [f64; 15] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
-    let (sign, mut digits) = (usize::from(*text.first()? == b'-'), 0i64);
-    let mut end_of_digits = |mut at: usize| {
-        while let Some(digit @ 0..10) = text.get(at).map(|byte| byte.wrapping_sub(b'0')) {
-            (digits, at) = (digits.wrapping_mul(10).wrapping_add(digit.into()), at + 1);
+    let is_negative = *text.first()? == b'-';
+    let mut mantissa = 0i64;
+    // Appends the digits from `index` on to the mantissa, and returns the index after them.
+    let mut read_digits = |mut index: usize| {
+        while let Some(digit @ 0..10) = text.get(index).map(|byte| byte.wrapping_sub(b'0')) {
+            mantissa = mantissa.wrapping_mul(10).wrapping_add(digit.into());
+            index += 1;
         }
-        at
+        index
     };
-    let point = end_of_digits(sign);
-    let end = if *text.get(point)? == b'.' { end_of_digits(point + 1) } else { point };
-    let (whole, fraction) = (point - sign, (end - point).saturating_sub(1));
-    let is_json = (whole == 1 || whole > 1 && text[sign] != b'0') && end != point + 1;
-    if !is_json || whole + fraction > POWERS.len() || matches!(text.get(end), Some(b'e' | b'E')) {
+    let start = usize::from(is_negative);
+    let point = read_digits(start);
+    let end = if *text.get(point)? == b'.' { read_digits(point + 1) } else { point };
+    let whole_digits = point - start;
+    let fraction_digits = (end - point).saturating_sub(1);
+
+    // JSON wants a digit on each side of a point, and no leading zero.
+    let has_leading_zero = whole_digits > 1 && text[start] == b'0';
+    let ends_in_point = end == point + 1;
+    if whole_digits == 0 || has_leading_zero || ends_in_point {
         return None;
     }
-    let digits = if sign == 1 { -digits } else { digits };
-    Some((
-        end,
-        if fraction == 0 { Written::Integer(digits) } else { Written::Float(digits as f64 / POWERS.get(fraction)?) },
-    ))
+    let has_exponent = matches!(text.get(end), Some(b'e' | b'E'));
+    if has_exponent || whole_digits + fraction_digits > POWERS.len() {
+        return None;
+    }
+
+    let mantissa = if is_negative { -mantissa } else { mantissa };
+    if fraction_digits == 0 {
+        return Some((end, Written::Integer(mantissa)));
+    }
+    Some((end, Written::Float(mantissa as f64 / POWERS.get(fraction_digits)?)))
 }
 
-/// Of the boolean or number that the text starts with.
-fn other_length(text: &[u8]) -> Option<usize> {
+/// The length of the boolean or number that the text starts with.
+fn literal_length(text: &[u8]) -> Option<usize> {
     let mut json = Jiter::new(text);
-    match Peek::new(*text.first()?) {
-        peek @ (Peek::True | Peek::False) => json.known_bool(peek).map(drop),
-        peek => json.known_number_bytes(peek).map(drop),
+    let peek = Peek::new(*text.first()?);
+    if matches!(peek, Peek::True | Peek::False) {
+        json.known_bool(peek).ok()?;
+    } else {
+        json.known_number_bytes(peek).ok()?;
     }
-    .ok()?;
     Some(json.current_index())
 }
 
@@ -125,15 +146,15 @@ mod tests {
     use super::*;
     use crate::model::value::Value;
 
-    /// Names, texts and values; or why there are none.
+    /// Each field's name, text and value, or the reason for the rejection.
     type Seen = Result<Vec<(String, String, Option<Value>)>, String>;
 
     fn parse(parser: &mut JsonParser, fields: &mut Fields, payload: &str) -> Seen {
         let mut seen = Vec::new();
         parser.parse(payload.as_bytes(), fields, &mut |_, fields| {
             let fields = fields.unwrap();
-            let number = |place| fields.own_value(place)?.number_or_text();
-            seen.extend(fields.iter().zip(0..).map(|((name, text), at)| (name.into(), text.into(), number(at))));
+            let number = |index| fields.own_value(index)?.number_or_text();
+            seen.extend(fields.iter().zip(0..).map(|((name, text), index)| (name.into(), text.into(), number(index))));
             true
         })?;
         Ok(seen)
@@ -156,7 +177,8 @@ mod tests {
     #[test]
     fn a_payload_reads_the_same_whatever_came_before() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut parsers, mut fields) = ([JsonParser::new(None), JsonParser::new(None)], Fields::default());
+        let mut parsers = [JsonParser::new(None), JsonParser::new(None)];
+        let mut fields = Fields::default();
         for _ in 0..30_000 {
             let [a, b, c] = [(); 3].map(|()| value(&mut random));
             let payload = match random.u8(..12) {
@@ -165,14 +187,15 @@ mod tests {
                 _ => format!(r#"{{"a":{a},"b":{{"d": {b}}},"é":[{c}]}}"#),
             };
             // The peers of one source have a parser each, and share their fields.
-            let seasoned = parse(&mut parsers[random.usize(..2)], &mut fields, &payload);
-            assert_eq!(seasoned, parse(&mut JsonParser::new(None), &mut Fields::default(), &payload), "{payload}");
+            let with_history = parse(&mut parsers[random.usize(..2)], &mut fields, &payload);
+            assert_eq!(with_history, parse(&mut JsonParser::new(None), &mut Fields::default(), &payload), "{payload}");
         }
     }
 
     #[test]
     fn a_payload_with_other_values_fits() {
-        let (mut stencil, mut fields) = (Stencil::default(), Fields::default());
+        let mut stencil = Stencil::default();
+        let mut fields = Fields::default();
         fields.push("a", "1");
         stencil.holes.push(5..6);
         stencil.cut(r#"{"a":1}"#, &fields);

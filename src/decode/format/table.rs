@@ -9,7 +9,7 @@ use crate::decode::Framing;
 use crate::model::template::Template;
 use crate::settings::{Diagnostic, Result, Setting, Spanned, Table, error_at};
 
-/// What a format's settings need to know of the source, and what they tell it.
+/// What a format and its source tell each other while the format's settings are compiled.
 #[derive(Default)]
 pub(crate) struct FormatSetup {
     /// Where the table names the format.
@@ -60,13 +60,11 @@ impl<'i> FormatTable<'i> {
 
     fn format_type(&self) -> Result<&'static FormatType> {
         let Some(name) = &self.name else { return Ok(&TYPES[0]) };
-        TYPES.iter().find(|format| format.name == name.get_ref()).map_or_else(
-            || {
-                let known = Vec::from_iter(TYPES.iter().map(|format| format.name)).join("`, `");
-                error_at(name, format!("unknown value `{}`, expected one of `{known}`", name.get_ref()))
-            },
-            Ok,
-        )
+        if let Some(format_type) = TYPES.iter().find(|format| format.name == name.get_ref()) {
+            return Ok(format_type);
+        }
+        let known = Vec::from_iter(TYPES.iter().map(|format| format.name)).join("`, `");
+        error_at(name, format!("unknown value `{}`, expected one of `{known}`", name.get_ref()))
     }
 
     fn refuse_keys_of_others(&self, format_type: &FormatType) -> Result<()> {

@@ -22,7 +22,7 @@ pub(super) enum Builtin {
     StartsWith,
 }
 
-/// Each as it is called.
+/// Each function's signature, as error messages show it.
 const FORMS: [(&str, Builtin); 17] = [
     ("abs(x)", Builtin::Abs),
     ("floor(x)", Builtin::Floor),
@@ -47,15 +47,15 @@ impl Builtin {
     pub fn find(name: &str, arguments: usize) -> Result<Builtin, String> {
         let name_of = |form: &'static str| form.split('(').next().unwrap_or_default();
         let named = || FORMS.iter().filter(|(form, _)| name_of(form) == name);
-        match (named().find(|(form, _)| form.split(',').count() == arguments), named().next_back()) {
-            (Some((_, builtin)), _) => Ok(*builtin),
-            (None, Some((form, _))) => Err(format!("`{name}` is called as {form}")),
-            (None, None) => {
-                let mut names = FORMS.map(|(form, _)| name_of(form)).to_vec();
-                names.dedup();
-                Err(format!("there is no function `{name}`; there are `{}`", names.join("`, `")))
-            }
+        if let Some((_, builtin)) = named().find(|(form, _)| form.split(',').count() == arguments) {
+            return Ok(*builtin);
         }
+        if let Some((form, _)) = named().next_back() {
+            return Err(format!("`{name}` is called as {form}"));
+        }
+        let mut names = FORMS.map(|(form, _)| name_of(form)).to_vec();
+        names.dedup();
+        Err(format!("there is no function `{name}`; there are `{}`", names.join("`, `")))
     }
 
     pub fn apply(self, [first, second, third]: [Operand; 3]) -> Operand {
@@ -78,19 +78,25 @@ impl Builtin {
             Builtin::Pow => pair.map(|(x, y)| x.powf(y)),
             Builtin::Min => return Operand::from_number(exact_pair.map(|(x, y)| if y < x { y } else { x })),
             Builtin::Max => return Operand::from_number(exact_pair.map(|(x, y)| if y > x { y } else { x })),
-            Builtin::Bit => exact_pair.map(|(x, place)| bit(x, place.to_float().floor())),
+            Builtin::Bit => exact_pair.map(|(x, position)| bit(x, position.to_float().floor())),
             Builtin::Has => Some(first.is_known().into()),
-            Builtin::If => return first.truth().map(|truth| if truth { second } else { third }).unwrap_or_default(),
+            Builtin::If => {
+                return match first.truth() {
+                    Some(true) => second,
+                    Some(false) => third,
+                    None => Operand::default(),
+                };
+            }
             Builtin::Contains => texts.map(|(text, part)| text.contains(part).into()),
             Builtin::StartsWith => texts.map(|(text, start)| text.starts_with(start).into()),
         })
     }
 }
 
-/// A negative number has the bits of its two's complement.
-fn bit(x: Number, place: f64) -> f64 {
+/// The bit of `x` at `position`. A negative number has the bits of its two's complement.
+fn bit(x: Number, position: f64) -> f64 {
     match x.to_integer() {
-        Some(integer) if place >= 0.0 => (integer >> place.min(127.0) as u32 & 1) as f64,
-        _ => (x.to_float() / place.exp2()).floor().rem_euclid(2.0),
+        Some(integer) if position >= 0.0 => (integer >> position.min(127.0) as u32 & 1) as f64,
+        _ => (x.to_float() / position.exp2()).floor().rem_euclid(2.0),
     }
 }

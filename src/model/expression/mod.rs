@@ -37,14 +37,14 @@ impl Operator {
             Operand::from_float(left.float().zip(right.float()).map(|(left, right)| apply(left, right)))
         };
         let order = |holds: fn(Ordering) -> bool| Operand::from_truth(left.compare(right).map(holds));
-        // One side that has the deciding truth settles it, even if the other is unknown.
+        // Three-valued logic: one side equal to `deciding` settles the result, even if the other side is unknown.
         let logic = |deciding: bool| {
-            let truths = [left.truth(), right.truth()];
-            Operand::from_truth(if truths.contains(&Some(deciding)) {
-                Some(deciding)
-            } else {
-                truths[0].and(truths[1])
-            })
+            let truth = match (left.truth(), right.truth()) {
+                (Some(truth), _) | (_, Some(truth)) if truth == deciding => Some(deciding),
+                (Some(_), Some(_)) => Some(!deciding),
+                _ => None,
+            };
+            Operand::from_truth(truth)
         };
         let is_equal = || (left.is_known() && right.is_known()).then(|| left.compare(right) == Some(Ordering::Equal));
         match self {
@@ -88,7 +88,8 @@ impl Node {
             Node::Not(inner) => Operand::from_truth(inner.evaluate(lookup).truth().map(|truth| !truth)),
             Node::Binary(operator, sides) => operator.apply(sides[0].evaluate(lookup), sides[1].evaluate(lookup)),
             Node::Call(builtin, arguments) => {
-                let argument = |at: usize| arguments.get(at).map(|node| node.evaluate(lookup)).unwrap_or_default();
+                let argument =
+                    |index: usize| arguments.get(index).map(|node| node.evaluate(lookup)).unwrap_or_default();
                 builtin.apply([0, 1, 2].map(argument))
             }
         }
@@ -99,8 +100,16 @@ impl Node {
             Node::Unknown | Node::Number(_) | Node::Text(_) => {}
             Node::Name(name) => names.push(name),
             Node::Not(inner) => inner.collect_names(names),
-            Node::Binary(_, sides) => sides.iter().for_each(|node| node.collect_names(names)),
-            Node::Call(_, arguments) => arguments.iter().for_each(|node| node.collect_names(names)),
+            Node::Binary(_, sides) => {
+                for side in sides.iter() {
+                    side.collect_names(names);
+                }
+            }
+            Node::Call(_, arguments) => {
+                for argument in arguments {
+                    argument.collect_names(names);
+                }
+            }
         }
     }
 }
@@ -112,7 +121,7 @@ pub struct Expression {
     root: Node,
 }
 
-/// However they are spaced.
+/// Compares the parsed trees, so spacing makes no difference.
 impl PartialEq for Expression {
     fn eq(&self, other: &Expression) -> bool {
         self.root == other.root
@@ -143,7 +152,7 @@ impl Expression {
         self.root.evaluate(&lookup)
     }
 
-    /// The fields and variables that it reads.
+    /// The fields and variables that the expression reads.
     pub fn names(&self) -> Vec<&str> {
         let mut names = Vec::new();
         self.root.collect_names(&mut names);

@@ -4,13 +4,13 @@ use super::builtin::Builtin;
 use super::{Node, Operator};
 use crate::model::value::{Number, Value};
 
-/// It bounds the depth of the tree too, and so the stack.
+/// This limit also bounds the depth of the tree, and so the use of the stack.
 const MAX_OPERANDS: usize = 200;
 
 const NOT: u8 = 3;
 const COMPARISON: u8 = 4;
 const SIGN: u8 = 8;
-/// With how tightly each binds. One that starts another comes after it.
+/// Each operator's token and precedence. A token that is a prefix of another, as `<` is of `<=`, is listed after it.
 const OPERATORS: [(&str, Operator, u8); 16] = [
     ("||", Operator::Or, 1),
     ("or", Operator::Or, 1),
@@ -36,21 +36,22 @@ pub(super) fn parse(text: &str) -> Result<Node, String> {
     if parser.rest.is_empty() { Ok(root) } else { Err(parser.unexpected("an operator")) }
 }
 
-fn is_in_name(character: char) -> bool {
+fn is_name_char(character: char) -> bool {
     character.is_alphanumeric() || "_.".contains(character)
 }
 
 struct Parser<'a> {
-    /// It never starts with a space.
+    /// The unparsed text, which never starts with a space.
     rest: &'a str,
     operands: usize,
 }
 
 impl<'a> Parser<'a> {
-    fn sees(&self, token: &str) -> bool {
-        self.rest
-            .strip_prefix(token)
-            .is_some_and(|after| !(token.ends_with(is_in_name) && after.starts_with(is_in_name)))
+    /// Whether `token` comes next. A word such as `or` doesn't match the start of a longer name.
+    fn is_next(&self, token: &str) -> bool {
+        let Some(after) = self.rest.strip_prefix(token) else { return false };
+        let continues_name = token.ends_with(is_name_char) && after.starts_with(is_name_char);
+        !continues_name
     }
 
     fn take(&mut self, bytes: usize) -> &'a str {
@@ -60,10 +61,14 @@ impl<'a> Parser<'a> {
     }
 
     fn accept(&mut self, token: &str) -> bool {
-        self.sees(token) && !self.take(token.len()).is_empty()
+        if !self.is_next(token) {
+            return false;
+        }
+        self.take(token.len());
+        true
     }
 
-    fn close(&mut self) -> Result<(), String> {
+    fn expect_closing_paren(&mut self) -> Result<(), String> {
         if self.accept(")") { Ok(()) } else { Err(self.unexpected("`)`")) }
     }
 
@@ -80,17 +85,21 @@ impl<'a> Parser<'a> {
         format!("expected {wanted} at {:?}{advice}", self.rest.chars().take(20).collect::<String>())
     }
 
-    /// Takes operators that bind tighter than `floor`.
+    /// Parses an expression whose operators all have a precedence above `floor`.
     fn expression(&mut self, floor: u8) -> Result<Node, String> {
-        let (mut left, mut last) = (self.operand()?, 0);
-        while let Some(&(token, operator, binding)) =
-            OPERATORS.iter().find(|(token, ..)| self.sees(token)).filter(|(.., binding)| *binding > floor)
-        {
-            if (std::mem::replace(&mut last, binding), binding) == (COMPARISON, COMPARISON) {
+        let mut left = self.operand()?;
+        let mut previous = 0;
+        while let Some(&(token, operator, precedence)) = OPERATORS.iter().find(|(token, ..)| self.is_next(token)) {
+            if precedence <= floor {
+                break;
+            }
+            if precedence == COMPARISON && previous == COMPARISON {
                 return Err("comparisons don't chain; write `1 < x && x < 5`".into());
             }
+            previous = precedence;
             self.take(token.len());
-            left = Node::Binary(operator, Box::new([left, self.expression(binding)?]));
+            let right = self.expression(precedence)?;
+            left = Node::Binary(operator, Box::new([left, right]));
         }
         Ok(left)
     }
@@ -108,7 +117,8 @@ impl<'a> Parser<'a> {
         }
         if self.accept("(") {
             let inner = self.expression(0)?;
-            return self.close().map(|()| inner);
+            self.expect_closing_paren()?;
+            return Ok(inner);
         }
         match self.rest.chars().next() {
             Some(quote @ ('\'' | '"' | '`')) => {
@@ -117,16 +127,17 @@ impl<'a> Parser<'a> {
                 Ok(if quote == '`' { Node::Name(quoted) } else { Node::Text(quoted) })
             }
             Some('0'..='9' | '.') => self.number(),
-            Some(first) if is_in_name(first) => self.name(),
+            Some(first) if is_name_char(first) => self.name(),
             _ => Err(self.unexpected("a field, a number or 'text'")),
         }
     }
 
     fn number(&mut self) -> Result<Node, String> {
         let is_hex = self.rest.starts_with("0x");
-        let is_sign = |at: usize, next: char| !is_hex && "+-".contains(next) && self.rest[..at].ends_with(['e', 'E']);
-        let end = self.rest.char_indices().find(|&(at, next)| !is_in_name(next) && !is_sign(at, next));
-        let written = self.take(end.map_or(self.rest.len(), |(at, _)| at));
+        let is_exponent_sign =
+            |index: usize, next: char| !is_hex && "+-".contains(next) && self.rest[..index].ends_with(['e', 'E']);
+        let end = self.rest.char_indices().find(|&(index, next)| !is_name_char(next) && !is_exponent_sign(index, next));
+        let written = self.take(end.map_or(self.rest.len(), |(index, _)| index));
         let number = match written.strip_prefix("0x") {
             Some(digits) => u64::from_str_radix(digits, 16).ok().map(|integer| Number::from_integer(integer.into())),
             None => Value::parse_number(written).and_then(|value| value.number()),
@@ -137,7 +148,7 @@ impl<'a> Parser<'a> {
     }
 
     fn name(&mut self) -> Result<Node, String> {
-        let name = self.take(self.rest.find(|next| !is_in_name(next)).unwrap_or(self.rest.len()));
+        let name = self.take(self.rest.find(|next| !is_name_char(next)).unwrap_or(self.rest.len()));
         if !self.accept("(") {
             return Ok(match name {
                 "true" => Node::Number(true.into()),
@@ -150,12 +161,12 @@ impl<'a> Parser<'a> {
         while self.accept(",") {
             arguments.push(self.expression(0)?);
         }
-        self.close()?;
+        self.expect_closing_paren()?;
         Ok(Node::Call(Builtin::find(name, arguments.len())?, arguments))
     }
 }
 
-/// The sign of an integer is no arithmetic, so it costs no digit.
+/// Negates a node. An integer literal is negated directly, since float arithmetic could lose a digit.
 fn negated(node: Node) -> Node {
     if let Node::Number(number) = node
         && let Some(integer) = number.to_integer()

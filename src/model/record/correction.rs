@@ -8,24 +8,24 @@ use serde_json::Value;
 use super::{Body, Record, UnsyncedPeriod};
 use crate::model::time::{EventTime, Span};
 
-/// How far off the clock turned out to be in one stretch of doubt.
+/// How far off the clock turned out to be in one unsynced period.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Correction {
     pub unsynced_period: UnsyncedPeriod,
     pub step: Span,
-    /// Records before this one may have left the gateway, so they stay as they are.
+    /// Records with a lower sequence number may have left the gateway, so they stay as they are.
     pub from: u64,
-    /// So may these, which were sent ahead of their turn.
+    /// Records that were sent ahead of their turn, and so also stay as they are.
     pub except: Vec<u64>,
 }
 
-/// What it takes to move a record once the clock that gave it its times is set.
+/// The mark on a record whose times came from an unsynced clock. It holds what is needed to correct them later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unsynced {
     pub unsynced_period: UnsyncedPeriod,
-    /// The first record of the same window. All revisions move, or none does.
+    /// The sequence number of the window's first record. All revisions move, or none does.
     pub first: u64,
-    /// The stretch in which the record was made, which may be a later one.
+    /// The unsynced period in which the record was made, which may be later than `unsynced_period`.
     pub made_in: Option<UnsyncedPeriod>,
 }
 
@@ -40,7 +40,9 @@ impl Unsynced {
         if self.first < correction.from || correction.except.contains(&self.first) {
             return Ok(());
         }
-        if let Some(made_in) = self.made_in.map(find).transpose()?.flatten() {
+        if let Some(period) = self.made_in
+            && let Some(made_in) = find(period)?
+        {
             record.at = record.at + made_in.step;
         }
         record.unsynced = false;
@@ -57,7 +59,7 @@ fn move_times(body: &mut Body, step: Span) {
             for bounds in &mut window.replaces {
                 *bounds = (bounds.0 + step, bounds.1 + step);
             }
-            // The engine's epochs are even, so a moved window can't land on one that stayed.
+            // The engine's epochs are even, so a moved window can't collide with a window that was not moved.
             if step != Span::ZERO {
                 window.epoch |= 1;
             }

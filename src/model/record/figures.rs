@@ -1,4 +1,4 @@
-//! The figures of a window's record.
+//! The aggregate values in a window's record.
 
 use std::fmt;
 
@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::model::reading::FieldName;
 use crate::model::value::{Number, Value};
 
-/// By field, and then by aggregate.
+/// A window's values, keyed by field and then by aggregate.
 pub type WindowFields = OrderedMap<FieldName, OrderedMap<FieldName, AggregateValue>>;
 
 /// The value of one aggregate.
@@ -91,10 +91,10 @@ impl Visitor<'_> for AggregateValueVisitor {
 
 impl WindowFields {
     pub fn to_json(&self) -> serde_json::Value {
-        let figures = |figures: &OrderedMap<FieldName, AggregateValue>| {
-            serde_json::Value::from_iter(figures.0.iter().map(|(name, value)| (&**name, value.to_json())))
+        let to_object = |aggregates: &OrderedMap<FieldName, AggregateValue>| {
+            serde_json::Value::from_iter(aggregates.0.iter().map(|(name, value)| (&**name, value.to_json())))
         };
-        self.0.iter().map(|(field, of_field)| (&**field, figures(of_field))).collect()
+        self.0.iter().map(|(field, aggregates)| (&**field, to_object(aggregates))).collect()
     }
 }
 

@@ -50,7 +50,7 @@ impl Serialize for Publication {
     }
 }
 
-/// For records that come from another process, or from a file of format 1. Writing one again gives the same JSON.
+/// Reads a record from another process, or from a file of format 1. Serializing the result gives the same JSON.
 impl<'de> Deserialize<'de> for Publication {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Publication, D::Error> {
         let Json { id, gateway, at, body, labels, corrected, unsynced } = Json::deserialize(deserializer)?;

@@ -1,4 +1,4 @@
-//! Records: all that leaves the engine. They keep these types until a sink encodes them.
+//! Records: everything that leaves the engine. They keep these types until a sink encodes them.
 //!
 //! The serde attributes here give the JSON that users see. The stored form is in the gateway's schema.
 
@@ -22,20 +22,20 @@ pub const TYPES: [&str; 8] = ["window", "event", "data", "late", "outlier", "rea
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
-    /// Counts the records of one store. It is the second half of the `id`.
+    /// The record's number within its store, and the second half of its `id`.
     pub sequence: u64,
     pub at: Wall,
-    /// Its times were moved onto the gateway's clock.
+    /// The record's times were moved onto the gateway's clock.
     pub corrected: bool,
-    /// Its times come from a gateway clock that was not set.
+    /// The record's times come from a gateway clock that was not set.
     pub unsynced: bool,
-    /// The labels of its device.
+    /// The device's labels.
     pub labels: Labels,
     pub body: Body,
 }
 
 impl Record {
-    /// The time by which a store files it: the start of a window, or the time of a reading or an event.
+    /// The time by which a store files the record: the start of a window, or the time of a reading or an event.
     pub fn filed_under(&self) -> EventTime {
         match &self.body {
             Body::Window(window) => window.start,
@@ -47,7 +47,7 @@ impl Record {
     }
 }
 
-/// A record and who made it: all that goes upstream.
+/// A record with its origin, as it is sent upstream.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Publication {
     pub origin: Origin,
@@ -77,7 +77,7 @@ pub enum Body {
     Health(FunctionOutput),
 }
 
-/// What a function, or the gateway itself, has to say.
+/// The output of a function, or a report from the gateway itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FunctionOutput {
     pub rule: String,
@@ -88,7 +88,7 @@ pub struct FunctionOutput {
     pub data: serde_json::Value,
 }
 
-/// The type of a note's record.
+/// The record type of a [`FunctionOutput`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
     Event,
@@ -102,7 +102,7 @@ pub struct Rejection {
     pub source: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topic: Option<String>,
-    /// As far as it can be told.
+    /// The device, if it can be identified.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -114,7 +114,7 @@ pub struct Rejection {
 }
 
 impl Rejection {
-    /// As much of something as a rejection holds.
+    /// The start of a payload as text, cut to [`limits::QUOTED_BYTES`].
     pub fn quote(bytes: &[u8]) -> String {
         String::from_utf8_lossy(&bytes[..bytes.len().min(limits::QUOTED_BYTES)]).into_owned()
     }
@@ -139,7 +139,7 @@ impl Body {
         }
     }
 
-    /// The source and the device that it is about, as far as it has them. A group stands in for a device.
+    /// The source and the device that the record is about, where it has them. A group stands in for a device.
     pub fn sender(&self) -> (Option<&str>, Option<&str>) {
         match self {
             Body::Window(Window { source, key, .. })
@@ -155,7 +155,7 @@ impl Body {
         }
     }
 
-    /// The key of its rule's instance, or else its device.
+    /// The key of the rule instance that made the record, or else the record's device.
     pub fn key(&self) -> Option<&str> {
         match self {
             Body::Rejected(rejection) => rejection.key.as_deref().or(rejection.device.as_deref()),
@@ -163,7 +163,7 @@ impl Body {
         }
     }
 
-    /// The rule and key that place it in a topic. A record that no rule made has its source for a rule.
+    /// The rule and key for the record's topic. If no rule made the record, its source stands in for the rule.
     pub fn address(&self) -> (&str, &str) {
         match self {
             Body::Window(Window { rule, key, .. })
@@ -171,9 +171,7 @@ impl Body {
             | Body::Data(FunctionOutput { rule, key, .. })
             | Body::Health(FunctionOutput { rule, key, .. })
             | Body::Late { rule, key, .. } => (rule, key),
-            Body::Outlier(reading_record) | Body::Reading(reading_record) => {
-                (&reading_record.source, &reading_record.device)
-            }
+            Body::Outlier(reading) | Body::Reading(reading) => (&reading.source, &reading.device),
             Body::Rejected(rejection) => (rejection.subject(), rejection.key.as_deref().unwrap_or(rejection.subject())),
         }
     }
@@ -223,7 +221,7 @@ pub enum Pane {
     Late,
 }
 
-/// Who made a record.
+/// The gateway and store that made a record.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Origin {
     pub gateway: String,

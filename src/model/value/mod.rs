@@ -13,11 +13,11 @@ pub use number::Number;
 pub enum Value {
     /// Counts as 0 or 1 where a number is wanted.
     Boolean(bool),
-    /// It fits into 64 bits, with or without a sign.
+    /// Within the range of `i64` or `u64`.
     Integer(i128),
     /// Always finite.
     Float(f64),
-    /// Text that is no number, or that the source's settings call text.
+    /// Text that is not a number, or that the source's settings call text.
     Text(Box<str>),
     /// A long id, such as that of a SIM card: an integer that was quoted, or is over 64 bits. It is forwarded as text, and
     /// is still a number to a window.
@@ -27,7 +27,7 @@ pub enum Value {
 }
 
 impl Value {
-    /// Reads a number or a boolean. Anything else, NaN and the infinities included, is none.
+    /// Reads a number or a boolean. Anything else, NaN and the infinities included, gives `None`.
     pub(crate) fn parse_number(text: &str) -> Option<Value> {
         let text = text.trim_ascii();
         if let Some(integer) = text.parse().ok().and_then(Value::from_integer) {
@@ -51,7 +51,8 @@ impl Value {
         Number::from_float(float).map(|number| Value::Float(number.to_float()))
     }
 
-    /// A device that sends 21.37 in four bytes means that, and not 21.3700008. A whole number means every digit.
+    /// Widens an `f32` by way of its shortest decimal form, since a device that sends 21.37 doesn't mean 21.3700008.
+    /// A whole number is widened exactly.
     pub(crate) fn from_single(single: f32) -> Option<Value> {
         if single.fract() == 0.0 {
             Value::from_float(single.into())
@@ -73,7 +74,7 @@ impl Value {
         }
     }
 
-    /// The value where a number is wanted.
+    /// The value as a number. Absent for text and bytes.
     pub fn number(&self) -> Option<Number> {
         match self {
             Value::Boolean(truth) => Some(Number::from(*truth)),
@@ -92,7 +93,8 @@ impl Value {
         }
     }
 
-    /// The value as records have it. A number or a boolean is a float there, unless that could cost an integer a digit.
+    /// The value as it appears in records. A number or a boolean becomes a float, except for an integer so large that
+    /// a float could lose a digit.
     pub fn to_json(&self) -> serde_json::Value {
         match self {
             Value::Text(_) | Value::Digits(_) | Value::Bytes(_) => self.to_string().into(),
@@ -108,7 +110,7 @@ impl From<Number> for Value {
     }
 }
 
-/// The value as an id or a label has it.
+/// The value as it appears in an id or a label.
 impl std::fmt::Display for Value {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
@@ -118,7 +120,10 @@ impl std::fmt::Display for Value {
             Value::Text(text) | Value::Digits(text) => f.write_str(text),
             Value::Bytes(bytes) => {
                 f.write_str("0x")?;
-                bytes.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+                for byte in bytes {
+                    write!(f, "{byte:02x}")?;
+                }
+                Ok(())
             }
         }
     }
@@ -135,7 +140,8 @@ pub(crate) fn is_missing(text: &str) -> bool {
     ["", "nan", "inf", "infinity"].iter().any(|missing| word.eq_ignore_ascii_case(missing))
 }
 
-/// Rounds to 15 digits. That takes the noise off a product or a sum of decimals: 215 × 0.1 is then 21.5.
+/// Rounds to 15 significant digits, to remove the rounding noise from a product or a sum of decimals: 215 × 0.1
+/// becomes 21.5.
 pub(crate) fn tidy(value: f64) -> f64 {
     format!("{value:.14e}").parse().unwrap_or(value)
 }

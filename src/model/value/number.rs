@@ -6,7 +6,7 @@ use std::fmt;
 use serde::de::Visitor;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-/// From here on, a float no longer tells neighbouring integers apart.
+/// At and above this magnitude, a float can't tell neighbouring integers apart.
 const EXACT_BELOW: u64 = 1 << 53;
 
 /// A number as aggregates and expressions take it: a float, unless it is an integer that a float may not hold.
@@ -54,7 +54,11 @@ impl Number {
     /// Absent if the number has a fraction, or is a float so large that it may have lost a digit.
     pub fn to_integer(self) -> Option<i128> {
         match self.0 {
-            Repr::Float(float) => (!self.is_large() && float as i64 as f64 == float).then(|| i128::from(float as i64)),
+            Repr::Float(_) if self.is_large() => None,
+            Repr::Float(float) => {
+                let truncated = float as i64;
+                (truncated as f64 == float).then_some(truncated.into())
+            }
             Repr::Positive(integer) => Some(integer.into()),
             Repr::Negative(integer) => Some(integer.into()),
         }
@@ -65,7 +69,7 @@ impl Number {
         self.to_float().abs() >= EXACT_BELOW as f64
     }
 
-    /// The nearest float, and exactly what that leaves out.
+    /// The nearest float, and the exact remainder.
     pub(crate) fn parts(self) -> (f64, f64) {
         let split = |integer: i128| (integer as f64, (integer - integer as f64 as i128) as f64);
         match self.0 {
@@ -75,7 +79,7 @@ impl Number {
         }
     }
 
-    /// The difference. That of two large integers close together is exact.
+    /// The difference, which is exact for two large integers that are close together.
     pub(crate) fn minus(self, other: Number) -> f64 {
         let (rounded, rest) = self.parts();
         let (other_rounded, other_rest) = other.parts();

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use super::{Number, Value, is_missing};
 
-/// A field can be both a number and the text that it was written as. A missing one is neither.
+/// A field can be both a number and the text that it was written as. A missing field is neither.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Operand<'a> {
     pub number: Option<Number>,
@@ -43,7 +43,7 @@ impl<'a> Operand<'a> {
         self.number.map(|number| number != Number::ZERO)
     }
 
-    /// Two numbers compare by value, and else two texts by their characters.
+    /// Compares by value if both operands are numbers, or else by characters if both have text.
     pub fn compare(self, other: Operand) -> Option<Ordering> {
         match (self.number, other.number) {
             (Some(left), Some(right)) => left.partial_cmp(&right),
