@@ -7,6 +7,7 @@
 mod catalog;
 mod clock;
 mod counters;
+mod filling;
 mod inspect;
 mod io;
 mod rule;

@@ -118,11 +118,35 @@ impl LoadContext {
 
     /// Redacts the substituted values from an error message, which may quote them plainly or with escapes.
     pub fn without_secrets(&self, message: &str) -> String {
-        let mut message = message.to_owned();
+        // Every occurrence is marked before any is replaced, because one secret may overlap another.
+        let mut is_secret = vec![false; message.len()];
         for secret in self.substituted.borrow().iter().filter(|value| value.len() > 3) {
-            message = message.replace(secret, "${…}");
-            message = message.replace(&secret.escape_debug().to_string(), "${…}");
+            for form in [secret.clone(), secret.escape_debug().to_string()] {
+                for (start, _) in message.match_indices(&form) {
+                    is_secret[start..start + form.len()].fill(true);
+                }
+            }
         }
-        message
+        let mut redacted = String::new();
+        for (index, character) in message.char_indices() {
+            if !is_secret[index] {
+                redacted.push(character);
+            } else if index == 0 || !is_secret[index - 1] {
+                redacted.push_str("${…}");
+            }
+        }
+        redacted
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_that_overlap_are_hidden_whole() {
+        let context = LoadContext::new(Path::new("."), true);
+        context.substituted.replace(["admin", "admin-xyz", "xyz-éa\"b"].map(String::from).into());
+        assert_eq!(context.without_secrets("é admin-xyz, admin-xyz-éa\\\"b."), "é ${…}, ${…}.");
     }
 }

@@ -96,12 +96,7 @@ impl Diagnostic {
         let line = text[line_start..].lines().next().unwrap_or_default();
         let number = text[..line_start].matches('\n').count() + 1;
         if may_hold_a_secret(line, &text[..line_start]) {
-            // The parser's own message may quote the value.
-            let message = if self.message.starts_with("invalid type") {
-                "this is the wrong kind of value; text goes in quotes"
-            } else {
-                &self.message
-            };
+            let message = without_quoted_value(&self.message);
             return ConfigError(format!("error: {message}\n --> {file}:{number} (not shown: it may hold a secret)"));
         }
         // An unknown key may be a misspelt `password`, so the line is cut off before the value.
@@ -112,5 +107,32 @@ impl Diagnostic {
         let report = Group::with_title(Level::ERROR.primary_title(&self.message))
             .element(snippet.annotation(AnnotationKind::Primary.span(marked)));
         ConfigError(Renderer::plain().render(&[report]))
+    }
+}
+
+/// Rewords those of the parser's messages that quote the value.
+fn without_quoted_value(message: &str) -> String {
+    if message.starts_with("invalid type") {
+        return "this is the wrong kind of value; text goes in quotes".into();
+    }
+    if ["invalid value", "unknown value"].iter().any(|start| message.starts_with(start)) {
+        let expected = message.rsplit_once(", expected ").map_or("another", |(_, expected)| expected);
+        return format!("this value is not allowed; expected {expected}");
+    }
+    message.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_on_a_line_with_a_secret_is_not_quoted() {
+        for message in
+            ["unknown value `hunter2`, expected `a` or `b`", "invalid value: string \"hunter2\", expected `a` or `b`"]
+        {
+            let shown = Diagnostic::at(7..16, message).show("site.toml", "auth = \"hunter2\"").0;
+            assert!(shown.contains("expected `a` or `b`") && !shown.contains("hunter2"), "{shown}");
+        }
     }
 }

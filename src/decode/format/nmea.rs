@@ -68,8 +68,8 @@ fn two_digits(text: &str, index: usize) -> Option<i8> {
 
 fn time_of_day(text: &str) -> Option<Span> {
     let seconds = parse_float(text.get(4..)?).filter(|seconds| (0.0..61.0).contains(seconds))?;
-    let hours = two_digits(text, 0)?;
-    let minutes = two_digits(text, 2)?;
+    let hours = two_digits(text, 0).filter(|hours| *hours < 24)?;
+    let minutes = two_digits(text, 2).filter(|minutes| *minutes < 60)?;
     Some(Span::HOUR * hours.into() + Span::MINUTE * minutes.into() + Span((seconds * 1000.0).round() as i64))
 }
 
@@ -263,5 +263,16 @@ impl Parser for NmeaParser {
     fn finish(&mut self, fields: &mut Fields, each: &mut Each) {
         self.emit(fields, each);
         *self = NmeaParser::default();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_of_day_must_exist() {
+        assert_eq!(["240000", "126000", "120061"].map(time_of_day), [None; 3]);
+        assert_eq!(time_of_day("235960.5"), Some(Span(86_400_500)));
     }
 }

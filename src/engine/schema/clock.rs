@@ -9,7 +9,7 @@ use crate::storage::codec::is_default;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct GatewayClock {
     pub mono: Mono,
-    /// Never goes back within an era.
+    /// Never goes back within a clock epoch.
     pub wall: Wall,
     /// The machine's wall clock less `mono`.
     pub offset: Span,
@@ -21,12 +21,12 @@ pub struct GatewayClock {
     pub clock_epoch: ClockEpoch,
     pub unsynced_period: Option<UnsyncedPeriod>,
     pub unsynced_periods: u32,
-    /// Earlier stretches of doubt in this boot, with their offsets. The true offset will correct them all.
+    /// Earlier unsynced periods of this boot, with their offsets. The true offset will correct them all.
     pub uncorrected: Vec<(UnsyncedPeriod, Span)>,
     pub unsynced_epochs: Vec<(ClockEpoch, UnsyncedPeriod)>,
 }
 
-/// A stretch in which times from the gateway's clock belong together. Keys with such times start an epoch after it.
+/// A period in which the gateway's clock is continuous. When it ends, keys that use that clock start a new epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct ClockEpoch(pub u32);

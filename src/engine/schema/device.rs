@@ -27,7 +27,7 @@ pub struct Device {
     /// The gateway's count of boots when the device was last looked at.
     pub boots: u32,
     pub wake: Option<Mono>,
-    /// The numbers of its held readings.
+    /// The numbers of the device's held readings.
     #[serde(default, skip_serializing_if = "is_default", with = "codec::range")]
     pub held: Range<u64>,
     #[serde(default, skip_serializing_if = "is_default")]

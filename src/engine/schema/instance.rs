@@ -7,16 +7,17 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::aggregate::Merges;
+use crate::engine::filling::Filling;
 use crate::model::time::{EventTime, Mono};
 use crate::storage::codec::is_default;
-use crate::storage::{Shortcut, Stored, json};
+use crate::storage::{Stored, json};
 
 /// An instance without timers and state has no row.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Instance {
     pub timers: Vec<Timer>,
     pub wake: Option<Mono>,
-    /// Its last input, if it can expire and its device's row doesn't tell.
+    /// The time of the last input, if the instance can expire and its device's row doesn't have that time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub active: Option<Mono>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -31,17 +32,7 @@ pub struct Instance {
     pub next_event: Cell<Option<EventTime>>,
 }
 
-/// The slice that took a window's last reading. Its timers are set, so another reading only has to be added.
-#[derive(Clone, Copy)]
-pub struct Filling {
-    /// Where it starts and ends on the window's axis.
-    pub places: (i64, i64),
-    /// The last millisecond of the first window that holds it.
-    pub closes: EventTime,
-    pub row: Shortcut,
-}
-
-/// Its name, when it fires, and the hops of the call that it makes.
+/// A timer's name, when it fires, and the hop count of the call that it makes.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Timer(pub Cow<'static, str>, pub Due, #[serde(default, skip_serializing_if = "is_default")] pub u16);
 
@@ -57,12 +48,12 @@ pub enum Due {
     Either(EventTime),
 }
 
-/// What an instance's state amounts to.
+/// The size of an instance's state.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct StateUsage {
     pub entries: u64,
     pub bytes: u64,
-    /// Numbers the items of its lists.
+    /// How many items have been appended to its lists. This gives each item its number.
     #[serde(default, skip_serializing_if = "is_default")]
     pub appended: i64,
 }
@@ -71,13 +62,13 @@ pub struct StateUsage {
 pub struct Entry {
     #[serde(deserialize_with = "json::read")]
     pub value: Value,
-    /// About what it takes on disk.
+    /// The approximate size on disk.
     pub bytes: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<Mono>,
 }
 
-/// An entry, and the time at which the wake index has it.
+/// An entry, and the time under which it is in the timer index.
 #[derive(Default, Serialize, Deserialize)]
 pub struct EntryRow(pub Entry, #[serde(default, skip_serializing_if = "Option::is_none")] pub Option<Mono>);
 

@@ -13,10 +13,10 @@ pub struct Message {
     pub to: Address,
     #[serde(deserialize_with = "json::read")]
     pub body: Value,
-    /// About what the body takes.
+    /// The approximate size of the body.
     pub bytes: usize,
     pub hops: u16,
-    /// Its sender's, unless it was delayed.
+    /// The sender's timing, unless the message was delayed.
     pub timing: Option<Timing>,
 }
 

@@ -18,7 +18,7 @@ pub struct StoredPlan<K = StoredKind> {
     pub generation: i64,
     /// A source's id is its position here, from one. A removed source stays, until timers have wound its devices up.
     pub sources: Vec<(String, StoredClock)>,
-    /// Those of the plan come first, in its order.
+    /// The running rules in the plan's order, and then the retired ones.
     pub rules: Vec<StoredRule<K>>,
     /// Some devices or instances may be due before their next call.
     pub needs_rescheduling: bool,
@@ -93,7 +93,7 @@ pub struct StoredSilence {
 pub struct StoredFunction {
     pub kind: String,
     pub is_registered: bool,
-    /// A built-in function's are in its own schema.
+    /// A built-in function defines the form of its settings in its own schema module.
     #[serde(deserialize_with = "json::read")]
     pub settings: Value,
     // These two say which rows its keys have, even if the function can no longer be made.

@@ -28,7 +28,8 @@ pub type Bounds = (EventTime, EventTime);
 #[derive(Default, Serialize, Deserialize)]
 pub struct Slice {
     pub summary: Summary,
-    /// Of the window that starts here. It is the last to hold this slice, so the two are deleted together.
+    /// What was sent of the window that starts here. That is the last window to hold this slice, so the two are deleted
+    /// together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sent: Option<Sent>,
 }
@@ -53,21 +54,21 @@ pub struct Sent {
     pub revision: u64,
     pub digest: u64,
     pub lineage: Lineage,
-    /// The rules further down have these figures too.
+    /// The chained rules have these figures too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_passed: bool,
 }
 
-/// The first record that told of a window's readings, the doubt about its times, and whether the rules further
-/// down have had them.
+/// The first record that reported a window's readings, the unsynced period of its times, and whether chained rules
+/// have had those readings.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Lineage(pub u64, pub Option<UnsyncedPeriod>, #[serde(default, skip_serializing_if = "is_default")] pub bool);
 
 #[derive(Serialize, Deserialize)]
 pub struct FieldNames {
-    /// Those of deleted slices stay until their room is needed.
+    /// The names from deleted slices stay until their room is needed.
     pub all: BTreeSet<FieldName>,
-    /// The places of the slices that it speaks for.
+    /// The positions of the slices whose names these are.
     #[serde(with = "codec::range")]
     pub covers: Range<i64>,
 }

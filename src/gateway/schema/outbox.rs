@@ -19,7 +19,7 @@ pub struct OutboxState {
     pub offset: u64,
     pub level: FillLevel,
     pub unsealed: Unsealed,
-    /// Those of the plan's sinks come first, in its order.
+    /// The cursors of the plan's sinks in its order, and then those of removed sinks.
     pub cursors: Vec<Cursor>,
 }
 
@@ -39,7 +39,7 @@ pub struct Unsealed {
     /// When the first of them was made.
     pub oldest: Option<Wall>,
     pub events: Vec<u64>,
-    /// So many of those events may have been sent ahead.
+    /// How many of those events may have been sent ahead of other records.
     pub events_ahead: usize,
 }
 
@@ -51,10 +51,10 @@ pub struct Cursor {
     pub owed: Vec<Range<u64>>,
     /// What upstream has yet to be told was dropped.
     pub dropped: Option<Dropped>,
-    /// The event that is telling it, which could be dropped in its turn.
+    /// The event that is reporting a drop. It could be dropped in its turn.
     pub notice: Option<(u64, Dropped)>,
     pub selection: StoredSelection,
-    /// What it took before each of these sequence numbers. A record stays for the sinks that it was made for.
+    /// The selection that held before each of these sequence numbers. A record stays for the sinks that it was made for.
     pub earlier: Vec<(u64, StoredSelection)>,
 }
 

@@ -8,6 +8,7 @@ pub(super) enum Builtin {
     Floor,
     Ceil,
     Round,
+    RoundTo,
     Sqrt,
     Ln,
     Log10,
@@ -28,7 +29,7 @@ const FORMS: [(&str, Builtin); 17] = [
     ("floor(x)", Builtin::Floor),
     ("ceil(x)", Builtin::Ceil),
     ("round(x)", Builtin::Round),
-    ("round(x, decimals)", Builtin::Round),
+    ("round(x, decimals)", Builtin::RoundTo),
     ("sqrt(x)", Builtin::Sqrt),
     ("ln(x)", Builtin::Ln),
     ("log10(x)", Builtin::Log10),
@@ -67,10 +68,11 @@ impl Builtin {
             Builtin::Abs => x.map(f64::abs),
             Builtin::Floor => x.map(f64::floor),
             Builtin::Ceil => x.map(f64::ceil),
-            Builtin::Round => {
-                let scale = 10f64.powi(second.float().unwrap_or(0.0) as i32);
-                x.map(|x| (x * scale).round() / scale)
-            }
+            Builtin::Round => x.map(f64::round),
+            Builtin::RoundTo => pair.map(|(x, decimals)| {
+                let scale = 10f64.powi(decimals as i32);
+                (x * scale).round() / scale
+            }),
             Builtin::Sqrt => x.map(f64::sqrt),
             Builtin::Ln => x.map(f64::ln),
             Builtin::Log10 => x.map(f64::log10),

@@ -197,9 +197,17 @@ mod tests {
 
     #[test]
     fn a_missing_field_is_unknown_unless_the_rest_decides() {
-        for text in
-            ["gone + 1", "gone != 1", "!(gone > 1)", "gone || false", "1 / 0", "sqrt(-1)", "state * 2", "state > 1"]
-        {
+        for text in [
+            "gone + 1",
+            "round(1.25, gone)",
+            "gone != 1",
+            "!(gone > 1)",
+            "gone || false",
+            "1 / 0",
+            "sqrt(-1)",
+            "state * 2",
+            "state > 1",
+        ] {
             assert_eq!(value_of(text), None, "{text}");
         }
         assert_eq!(["gone > 1 || on", "gone && false", "has(gone)"].map(value_of), [Some(1.0), Some(0.0), Some(0.0)]);

@@ -27,15 +27,15 @@ pub(super) struct Archive {
     folders_past_repeats: hashbrown::HashSet<PathBuf>,
 }
 
-/// Calls `on_file` for each of the sink's files in and below `folder`.
-fn walk(folder: &Path, on_file: &mut impl FnMut(PathBuf, Metadata) -> io::Result<()>) -> io::Result<()> {
-    for entry in fs::read_dir(folder)? {
+/// Calls `on_file` for each of the sink's files among a folder's entries, and below them.
+fn walk(entries: fs::ReadDir, on_file: &mut impl FnMut(PathBuf, Metadata) -> io::Result<()>) -> io::Result<()> {
+    for entry in entries {
         let entry = entry?;
         match entry.file_type()? {
-            kind if kind.is_dir() => match walk(&entry.path(), on_file) {
+            kind if kind.is_dir() => match fs::read_dir(entry.path()) {
                 // Unreadable folders, such as `lost+found`, are skipped.
                 Err(error) if error.kind() == ErrorKind::PermissionDenied => {}
-                outcome => outcome?,
+                entries => walk(entries?, on_file)?,
             },
             kind if kind.is_file() && entry.file_name() == FILE_NAME => on_file(entry.path(), entry.metadata()?)?,
             _ => {}
@@ -81,7 +81,7 @@ impl Archive {
             _ => error,
         })?;
         let mut bytes = 0;
-        walk(&settings.path, &mut |path, file| {
+        walk(fs::read_dir(&settings.path)?, &mut |path, file| {
             bytes += truncate_partial_line(&path, file.len())?;
             Ok(())
         })?;
@@ -123,7 +123,7 @@ impl Archive {
     fn rescan(&mut self) -> io::Result<Vec<(PathBuf, u64)>> {
         let mut oldest = BinaryHeap::new();
         self.bytes = 0;
-        walk(&self.settings.path, &mut |path, file| {
+        walk(fs::read_dir(&self.settings.path)?, &mut |path, file| {
             self.bytes += file.len();
             oldest.push((file.modified()?, path, file.len()));
             if oldest.len() > OLDEST_FILES_PER_SCAN {

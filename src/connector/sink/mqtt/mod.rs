@@ -129,13 +129,13 @@ impl Publisher {
             client.version(),
             self.client_id
         ));
-        self.context.report(Report::Connected(true)).await;
         self.sent = 0;
         if let Some(topic) = status
             && let Err(error) = client.framed.queue(Outgoing::Online { id: STATUS_ID, topic })
         {
             return error.to_string();
         }
+        self.context.report(Report::Connected(true)).await;
         let mut probe_was_accepted = false;
         let Err(error) = match self.send_probe(&mut client).await {
             Ok(was_accepted) => {

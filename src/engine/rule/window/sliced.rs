@@ -6,9 +6,10 @@ use super::grid::Grid;
 use super::panes::{PaneDraft, Panes};
 use super::{Added, Assigner, MAX_SHOWN, names, series};
 use crate::aggregate::{Look, Merges, Slices, Summary};
+use crate::engine::filling::Filling;
 use crate::engine::runtime::context::Context;
 use crate::engine::runtime::operator::Element;
-use crate::engine::schema::{Bounds, Filling, RowKind, Slice};
+use crate::engine::schema::{Bounds, RowKind, Slice};
 use crate::model::reading::Field;
 use crate::model::record::Pane;
 use crate::model::time::EventTime;
@@ -85,7 +86,7 @@ impl Sliced {
             let end = grid.last_time(window);
             if end > context.watermark {
                 if window == first_window {
-                    context.set_filling(Filling { places: (slice, slice_end), closes: end, row: shortcut });
+                    context.set_filling(Filling { bounds: (slice, slice_end), closes: end, row: shortcut });
                 }
                 return Ok(Added::Taken { open: Some(end), last });
             }
@@ -142,7 +143,7 @@ impl Sliced {
 impl Assigner for Sliced {
     fn add(&self, context: &mut Context, panes: &Panes, element: &Element, fields: &[Field]) -> Result<Added> {
         let position = self.0.position(element.sample.time());
-        if let Some(Filling { places: (slice, end), closes, row }) = context.filling()
+        if let Some(Filling { bounds: (slice, end), closes, row }) = context.filling()
             && (slice..end).contains(&position)
             && closes > context.watermark
             && let Some(row) = context.state().lease_again::<Slice>(row)?
