@@ -47,6 +47,7 @@ impl AccumulatorParts {
 }
 
 /// Widens `bounds` to include the range from `low` to `high`.
+#[inline(always)]
 fn widen<T: Copy + PartialOrd>(bounds: &mut Option<(T, T)>, (low, high): (T, T)) {
     let (lowest, highest) = bounds.get_or_insert((low, high));
     if low < *lowest {
@@ -58,6 +59,7 @@ fn widen<T: Copy + PartialOrd>(bounds: &mut Option<(T, T)>, (low, high): (T, T))
 }
 
 impl Accumulator {
+    #[inline(always)]
     pub fn add(&mut self, field: &Field, time: EventTime, parts: AccumulatorParts) {
         if parts.distinct {
             let rare = self.rare.get_or_insert_default();

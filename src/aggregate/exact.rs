@@ -28,6 +28,7 @@ fn two_sum(a: f64, b: f64) -> (f64, f64) {
 }
 
 impl ExactSum {
+    #[inline(always)]
     pub fn add(&mut self, term: f64) {
         let (rounded, error) = two_sum(self.rounded, term);
         let (error, rest) = two_sum(self.error, error);
@@ -52,6 +53,7 @@ impl ExactSum {
         [self.rounded, self.error].into_iter().chain(rest).filter(|term| *term != 0.0)
     }
 
+    #[inline(always)]
     pub fn add_number(&mut self, number: Number) {
         let (rounded, rest) = number.parts();
         self.add(rounded);

@@ -28,6 +28,7 @@ impl Summary {
         fields.iter().all(|field| self.find(&field.name).is_ok())
     }
 
+    #[inline]
     pub fn has_room_for(&self, fields: &[Field]) -> bool {
         let room = limits::FIELDS.saturating_sub(self.fields.len());
         if fields.len() <= room {
@@ -37,6 +38,7 @@ impl Summary {
         new_fields <= room
     }
 
+    #[inline]
     pub fn add(&mut self, fields: &[Field], time: EventTime, corrected: bool, parts: AccumulatorParts) {
         self.readings += 1;
         self.corrected |= corrected;

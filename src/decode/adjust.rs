@@ -6,6 +6,7 @@ use super::fields::Fields;
 use super::scope::{Route, Scope};
 use crate::model::value::{Operand, Value};
 
+#[inline]
 pub(super) fn adjust(decoding: &Decoding, route: Route, fields: &mut Fields) {
     if !decoding.missing.is_empty() {
         drop_missing(decoding, fields);

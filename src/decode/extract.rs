@@ -68,6 +68,7 @@ impl Extractor {
     }
 
     /// Reads the stamp, marker, sequence number and labels. Fails if the reading has neither values nor a marker.
+    #[inline(always)]
     fn read_metadata(&mut self, scope: &Scope, arrival: Arrival) -> Result<(), String> {
         let decoding = scope.decoding;
         self.read_time(scope, arrival)?;
@@ -162,6 +163,7 @@ impl Extractor {
         Ok(())
     }
 
+    #[inline(always)]
     fn read_time(&mut self, scope: &Scope, arrival: Arrival) -> Result<(), String> {
         self.reading.complete = None;
         self.marker_ahead = None;
@@ -202,11 +204,13 @@ impl Extractor {
     }
 }
 
+#[inline(always)]
 fn sequence(scope: &Scope) -> Option<u64> {
     let field = scope.decoding.sequence.as_ref()?;
     scope.variable(field)?.trim_ascii().parse().ok()
 }
 
+#[inline(always)]
 fn stamp(scope: &Scope, arrival: Arrival) -> Result<Stamp, String> {
     let Some(time) = &scope.decoding.time else { return Ok(Stamp::Arrival) };
     let mut stamp = time.stamp(scope.fields, arrival)?;

@@ -76,6 +76,7 @@ pub(super) enum RawValue<'a> {
 }
 
 impl<'a> RawValue<'a> {
+    #[inline(always)]
     pub fn text(self) -> &'a str {
         match self {
             RawValue::Written(text, _) => text,
@@ -88,6 +89,7 @@ impl<'a> RawValue<'a> {
     }
 
     /// The field's number or boolean.
+    #[inline(always)]
     pub fn numeric(self) -> Option<Value> {
         match self {
             RawValue::Written(_, Written::Integer(integer)) => Some(Value::Integer(integer.into())),
@@ -165,17 +167,24 @@ impl Fields {
         self.in_range(self.envelope..self.values.len() - self.computed).map(|(name, value)| (name, value.text()))
     }
 
+    #[inline(always)]
     pub(super) fn value(&self, name: &str) -> Option<RawValue<'_>> {
         let names = self.names.get(..self.values.len())?;
-        let index = names.iter().rposition(|other| same(other.as_bytes(), name.as_bytes()))?;
-        self.resolve(*self.values.get(index)?)
+        for index in (0..names.len()).rev() {
+            if same(names[index].as_bytes(), name.as_bytes()) {
+                return self.resolve(self.values[index]);
+            }
+        }
+        None
     }
 
     /// The value at `index` in [`own_names`](Self::own_names).
+    #[inline(always)]
     pub(super) fn own_value(&self, index: usize) -> Option<RawValue<'_>> {
         self.resolve(*self.values.get(self.envelope + index)?)
     }
 
+    #[inline(always)]
     fn resolve(&self, slot: FieldSlot) -> Option<RawValue<'_>> {
         match slot {
             FieldSlot::Written { start, end, kind } => Some(RawValue::Written(self.text.get(start..end)?, kind)),
@@ -276,6 +285,7 @@ impl Fields {
     }
 
     /// Adds a part of the [copied](Self::copy_payload) payload, under the name already stored at that index.
+    #[inline(always)]
     pub(super) fn push_part(&mut self, text: Range<usize>, kind: Written) {
         self.values.push(FieldSlot::Written { start: text.start, end: text.end, kind });
     }
@@ -306,6 +316,7 @@ impl Fields {
         true
     }
 
+    #[inline(always)]
     pub(super) fn within_limits(&self) -> Result<(), String> {
         match &self.limit_error {
             Some(reason) => Err(reason.clone()),
@@ -313,6 +324,7 @@ impl Fields {
         }
     }
 
+    #[inline(always)]
     pub(super) fn clear(&mut self) {
         self.envelope = 0;
         self.envelope_text_len = 0;
@@ -327,6 +339,7 @@ impl Fields {
         self.envelope_typed_len = self.typed.len();
     }
 
+    #[inline(always)]
     pub(super) fn clear_reading(&mut self) {
         self.values.truncate(self.envelope);
         self.text.truncate(self.envelope_text_len);

@@ -49,6 +49,7 @@ pub(super) struct Layouts {
 impl Layouts {
     /// The candidates, sorted by name. Of two fields with one name, the later comes first. `renamed` is the name of a
     /// bare value.
+    #[inline(always)]
     pub fn candidates(&mut self, decoding: &Decoding, fields: &Fields, renamed: Option<&str>) -> &[Candidate] {
         let fits = |(naming, layout): &(Naming, Rc<Layout>)| {
             *naming == fields.naming() && layout.renamed.as_deref() == renamed

@@ -155,6 +155,7 @@ fn reject<E>(scope: &Scope, reason: String, text: Option<&str>, count: usize, ta
     take(Decoded::Rejected { reason, payload: payload.as_bytes(), device })
 }
 
+#[inline(always)]
 fn emit<E>(extracted: Extracted, extractor: &mut Extractor, take: &mut Take<E>) -> Result<(), E> {
     match extracted {
         Extracted::Reading => emit_reading(extractor, take),
@@ -170,6 +171,7 @@ fn emit<E>(extracted: Extracted, extractor: &mut Extractor, take: &mut Take<E>) 
 }
 
 /// Emits the reading, and then its marker if the marker is ahead of the reading.
+#[inline(always)]
 fn emit_reading<E>(extractor: &mut Extractor, take: &mut Take<E>) -> Result<(), E> {
     let reading = &mut extractor.reading;
     take(Decoded::Reading(reading))?;

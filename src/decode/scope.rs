@@ -1,7 +1,7 @@
 //! Resolves the names that a source's templates and expressions use.
 
 use super::Decoding;
-use super::fields::{Fields, RawValue};
+use super::fields::Fields;
 use super::format::BARE_FIELD;
 use super::topic::TopicFilter;
 use crate::model::limits;
@@ -26,13 +26,17 @@ pub(super) struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
+    #[inline(always)]
     pub fn variable(&self, name: &str) -> Option<&'a str> {
         let from_route = match self.route {
             Route::Topic(topic, filter) => filter.variable(name, topic),
             Route::Stream(peer) if name == PEER => peer.rsplit_once(':').map(|(address, _)| address),
             Route::Stream(_) => None,
         };
-        from_route.or_else(|| self.fields.value(name).map(RawValue::text))
+        match from_route {
+            Some(text) => Some(text),
+            None => Some(self.fields.value(name)?.text()),
+        }
     }
 
     /// The text of a variable, or of a field looked up by the name that it has in the reading.
@@ -72,6 +76,7 @@ impl<'a> Scope<'a> {
         Some(self.decoding.known.with_id(&id).map_or(id, |known| known.name.clone()))
     }
 
+    #[inline]
     pub fn device_id(&self, id: &mut String) -> Result<(), String> {
         id.clear();
         match &self.decoding.device {

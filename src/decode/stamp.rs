@@ -157,6 +157,7 @@ impl TimeField {
     }
 
     /// Absent if the format is not a count of units.
+    #[inline(always)]
     fn stamp_from_count(&self, number: Count, arrival: Arrival) -> Option<Result<Stamp, String>> {
         Some(match self.format {
             TimeFormat::Pattern(_) => return None,
@@ -203,6 +204,7 @@ fn looks_like_a_date(text: &str) -> bool {
 
 const OUT_OF_RANGE: &str = "is outside the years 1 to 9000; check the unit in `time.format`";
 
+#[inline(always)]
 fn plausible(time: EventTime) -> Result<EventTime, String> {
     if EventTime::PLAUSIBLE.contains(&time) { Ok(time) } else { Err(OUT_OF_RANGE.into()) }
 }
@@ -259,6 +261,7 @@ impl Count {
         }
     }
 
+    #[inline(always)]
     fn in_units_of(self, nanos: i64) -> EventTime {
         EventTime(match self {
             Count::Whole(number) if nanos >= 1_000_000 => number.saturating_mul(nanos / 1_000_000),

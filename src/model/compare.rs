@@ -1,6 +1,7 @@
 //! Compares the short names and keys that every reading brings.
 
 /// The same as `==`, which calls the C library. For a few bytes, that call costs more than the comparison.
+#[inline(always)]
 pub fn same(a: &[u8], b: &[u8]) -> bool {
     if a.len() != b.len() {
         return false;
@@ -15,6 +16,7 @@ pub fn same(a: &[u8], b: &[u8]) -> bool {
 }
 
 /// Compares the first and the last `N` bytes, which cover a slice of `N` to `2 * N` bytes.
+#[inline(always)]
 fn same_ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
     a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
 }

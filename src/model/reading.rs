@@ -39,6 +39,7 @@ pub struct Field {
 
 impl Field {
     /// See [`Value::number`].
+    #[inline]
     pub fn number(&self) -> Option<Number> {
         self.value.number()
     }
@@ -104,6 +105,7 @@ impl Reading {
 
 /// The order of fields. Equal names usually share a pointer and different names usually differ in the first byte, so
 /// a full comparison is rare.
+#[inline]
 pub(crate) fn by_name(a: &FieldName, b: &FieldName) -> Ordering {
     if Arc::ptr_eq(a, b) {
         return Ordering::Equal;

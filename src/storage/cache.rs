@@ -107,6 +107,7 @@ impl Cache {
         }
     }
 
+    #[inline(always)]
     fn lend<T: Row>(&mut self, index: usize) -> Result<Lease<T>> {
         let Some(row) = self.slots[index].row.take() else { return Err(misused()) };
         let Ok(row) = (row as Box<dyn Any>).downcast() else { return Err(misused()) };
@@ -313,6 +314,7 @@ impl CachedRows<'_> {
     }
 
     /// Returns `None` if the row has left the cache since the shortcut was made, though the row may still be stored.
+    #[inline(always)]
     pub fn lease_again<T: Row>(&mut self, Shortcut { index, generation }: Shortcut) -> Result<Option<Lease<T>>> {
         match self.cache.slots.get(index) {
             Some(slot) if slot.generation == generation => self.cache.lend(index).map(Some),
@@ -320,6 +322,7 @@ impl CachedRows<'_> {
         }
     }
 
+    #[inline(always)]
     pub fn release<T: Row>(&mut self, lease: Lease<T>) -> Result<()> {
         let Lease { row, index, changed, stored } = lease;
         let slot = &mut self.cache.slots[index];

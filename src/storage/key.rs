@@ -8,7 +8,7 @@ use tinyvec::TinyVec;
 use super::{Result, Space, StateError};
 
 /// The byte that ends a text. UTF-8 never holds this byte, so one name's key is never a prefix of another's.
-const TEXT_END: u8 = 0xFF;
+pub const TEXT_END: u8 = 0xFF;
 
 /// A row's key. Every reading builds several keys, so a short key needs no allocation and is built in place.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,6 +28,17 @@ impl Key {
         self
     }
 
+    /// Joins parts in one buffer. A chain of the other methods copies the key at each step.
+    #[inline]
+    pub fn of<const N: usize>(parts: [&[u8]; N]) -> Key {
+        let mut key = Key::default();
+        for part in parts {
+            key.append(part);
+        }
+        key
+    }
+
+    #[inline(always)]
     fn append(&mut self, bytes: &[u8]) {
         match &mut self.0 {
             // Only this case is small enough to be inlined.

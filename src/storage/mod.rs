@@ -17,7 +17,7 @@ use std::ops::Range;
 pub use cache::{Cache, CachedRows, Lease, NextUse, Peek, Row, Shortcut};
 pub use codec::Stored;
 pub use error::{Incompatibility, Result, StateError};
-pub use key::{Key, KeyReader};
+pub use key::{Key, KeyReader, TEXT_END};
 pub use memory::MemoryRows;
 pub(crate) use memory::walk;
 pub use schema::Space;

@@ -17,6 +17,7 @@ pub trait Parser {
 }
 
 /// A payload as text. Absent if it is blank.
+#[inline]
 pub(super) fn text_of(payload: &[u8]) -> Result<Option<&str>, String> {
     let Ok(text) = str::from_utf8(payload) else { return Err("it is not UTF-8 text".into()) };
     if payload.first().is_some_and(u8::is_ascii_graphic) && payload.last().is_some_and(u8::is_ascii_graphic) {

@@ -1,7 +1,7 @@
 //! Builds and reads the keys of devices, groups and instances.
 
 use crate::engine::schema::{RowPart, RuleId, SourceId};
-use crate::storage::{Key, Result, Space};
+use crate::storage::{Key, Result, Space, TEXT_END};
 
 /// A device, or a group.
 #[derive(Clone, Copy)]
@@ -30,7 +30,8 @@ impl<'a> Owner<'a> {
     }
 
     pub fn instance(self, rule: RuleId) -> Key {
-        self.prefix().id(rule.0)
+        let source = self.source.map_or(0, |source| source.0).to_be_bytes();
+        Key::of([&[Space::Keyed as u8], &source, self.name.as_bytes(), &[TEXT_END], &rule.0.to_be_bytes()])
     }
 }
 

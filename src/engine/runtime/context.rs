@@ -93,6 +93,7 @@ impl<'a, 'w> Context<'a, 'w> {
         Ok(context)
     }
 
+    #[inline(always)]
     pub(in crate::engine) fn at_device(
         runtime: &'a mut Runtime<'w>,
         rule: &'a Rule,
@@ -255,6 +256,7 @@ impl<'a, 'w> Context<'a, 'w> {
 
     /// Runs `input` at the watermark from before the reading, and then advances to the watermark that the reading
     /// causes. Only `release` may be called afterwards.
+    #[inline(always)]
     pub(in crate::engine) fn process_reading(
         &mut self,
         incoming: IncomingReading,
@@ -277,6 +279,7 @@ impl<'a, 'w> Context<'a, 'w> {
     }
 
     /// Calls the rule at the present watermark.
+    #[inline(always)]
     pub(in crate::engine) fn call(&mut self, hops: u16, handler: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.fire_event_timers()?;
         self.hops = hops;
@@ -301,6 +304,7 @@ impl<'a, 'w> Context<'a, 'w> {
         self.release()
     }
 
+    #[inline(always)]
     fn conclude(&mut self, incoming: Option<&IncomingReading>) -> Result<()> {
         if self.is_deserted() {
             self.lose_key()?;

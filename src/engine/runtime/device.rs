@@ -113,6 +113,7 @@ impl<'a> DeviceHandle<'a> {
         self.device.labels_at(self.source, self.name)
     }
 
+    #[inline]
     pub fn note_labels(&mut self, reading: &Reading) {
         for name in &self.source.labels {
             let Some(text) = reading.label(name) else { continue };
@@ -137,6 +138,7 @@ impl<'a> DeviceHandle<'a> {
 
 impl Runtime<'_> {
     /// Loads or creates a device, and catches up with any step of the gateway's clock or reboot since its last use.
+    #[inline(always)]
     pub fn open_device<'a>(&mut self, source: &'a Source, name: &'a str) -> Result<DeviceHandle<'a>> {
         let key = Owner { source: Some(source.id), name }.device();
         let device = self.state.lease_or(&key, || Device::new(&self.meta.clock))?;
@@ -164,6 +166,7 @@ impl Runtime<'_> {
         Ok(())
     }
 
+    #[inline(always)]
     pub(in crate::engine) fn instance_at(&mut self, handle: &DeviceHandle, rule: &Rule) -> Result<Lease<Instance>> {
         let cached = &handle.device.shortcuts[rule.index % handle.device.shortcuts.len()];
         if let (id, shortcut) = cached.get()
@@ -178,6 +181,7 @@ impl Runtime<'_> {
     }
 
     /// Releases a device's row, and schedules a wake-up for its next deadline. An unknown device is not stored.
+    #[inline(always)]
     pub fn close_device(&mut self, mut handle: DeviceHandle) -> Result<()> {
         if !handle.is_known() {
             return self.state.remove(handle.device).map(drop);

@@ -14,6 +14,7 @@ impl Row for Instance {
 
 impl Instance {
     /// Releases the row, or deletes it if the instance has no timers, state or wake-up.
+    #[inline(always)]
     pub fn put_back(lease: Lease<Instance>, state: &mut CachedRows) -> Result<()> {
         if lease.wake.is_none() && lease.is_empty() { state.remove(lease).map(drop) } else { state.release(lease) }
     }
@@ -34,6 +35,7 @@ impl Instance {
     }
 
     /// The lowest watermark that fires a timer.
+    #[inline(always)]
     pub fn next_event(&self) -> EventTime {
         self.next_event.get().unwrap_or_else(|| self.find_next_event())
     }

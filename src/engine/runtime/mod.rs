@@ -61,6 +61,7 @@ impl Runtime<'_> {
     /// Makes sure that the timer index wakes `address` no later than `due`. `scheduled` is the time of the address's
     /// present entry, and the result is the time of its entry afterwards. A replay of a plain file has no gateway time,
     /// so nothing is scheduled.
+    #[inline]
     pub fn schedule_wake(
         &mut self,
         address: impl FnOnce() -> Key,

@@ -76,6 +76,7 @@ impl Context<'_, '_> {
         candidates.min().map(|(.., index)| index)
     }
 
+    #[inline(always)]
     pub(in crate::engine) fn fire_event_timers(&mut self) -> Result<()> {
         if self.watermark < self.instance.next_event() { Ok(()) } else { self.fire_passed_timers() }
     }
@@ -125,6 +126,7 @@ impl Context<'_, '_> {
     }
 
     /// Fires the timers that the watermark or the projected event time has reached, and returns the next deadline.
+    #[inline(always)]
     pub(in crate::engine) fn fire_timers(&mut self) -> Result<Option<Mono>> {
         self.fire_event_timers()?;
         if self.runtime.options.has_clock { self.fire_overdue_timers() } else { Ok(None) }

@@ -47,6 +47,7 @@ impl Value {
     }
 
     /// Absent for NaN and the infinities.
+    #[inline]
     pub(crate) fn from_float(float: f64) -> Option<Value> {
         Number::from_float(float).map(|number| Value::Float(number.to_float()))
     }
@@ -75,13 +76,20 @@ impl Value {
     }
 
     /// The value as a number. Absent for text and bytes.
+    #[inline(always)]
     pub fn number(&self) -> Option<Number> {
         match self {
-            Value::Boolean(truth) => Some(Number::from(*truth)),
-            Value::Integer(integer) => Some(Number::from_integer(*integer)),
             Value::Float(float) => Number::from_float(*float),
+            Value::Integer(integer) => Some(Number::from_integer(*integer)),
+            _ => self.number_of_other_type(),
+        }
+    }
+
+    fn number_of_other_type(&self) -> Option<Number> {
+        match self {
+            Value::Boolean(truth) => Some(Number::from(*truth)),
             Value::Digits(digits) => Value::parse_number(digits)?.number(),
-            Value::Text(_) | Value::Bytes(_) => None,
+            _ => None,
         }
     }
 

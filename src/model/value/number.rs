@@ -27,12 +27,14 @@ impl Number {
     pub const ZERO: Number = Number(Repr::Float(0.0));
 
     /// Absent for NaN and the infinities.
+    #[inline(always)]
     pub fn from_float(float: f64) -> Option<Number> {
         // Adding zero turns -0 into 0, so that equal values have equal bits.
         float.is_finite().then_some(Number(Repr::Float(float + 0.0)))
     }
 
     /// An integer beyond 64 bits is rounded.
+    #[inline(always)]
     pub fn from_integer(integer: i128) -> Number {
         Number(match (i64::try_from(integer), u64::try_from(integer)) {
             (Ok(small), _) if small.unsigned_abs() < EXACT_BELOW => Repr::Float(small as f64),
@@ -70,6 +72,7 @@ impl Number {
     }
 
     /// The nearest float, and the exact remainder.
+    #[inline(always)]
     pub(crate) fn parts(self) -> (f64, f64) {
         let split = |integer: i128| (integer as f64, (integer - integer as f64 as i128) as f64);
         match self.0 {
@@ -84,6 +87,11 @@ impl Number {
         let (rounded, rest) = self.parts();
         let (other_rounded, other_rest) = other.parts();
         (rounded - other_rounded) + (rest - other_rest)
+    }
+
+    #[cold]
+    fn compare_exactly(self, other: Number) -> Option<Ordering> {
+        self.parts().partial_cmp(&other.parts())
     }
 
     pub(crate) fn to_json(self) -> serde_json::Value {
@@ -108,10 +116,11 @@ impl PartialEq for Number {
 }
 
 impl PartialOrd for Number {
+    #[inline(always)]
     fn partial_cmp(&self, other: &Number) -> Option<Ordering> {
         match (self.0, other.0) {
             (Repr::Float(left), Repr::Float(right)) => left.partial_cmp(&right),
-            _ => self.parts().partial_cmp(&other.parts()),
+            _ => self.compare_exactly(*other),
         }
     }
 }

@@ -82,6 +82,7 @@ impl Window {
         Window { assigner, panes: Panes::new(spec), early: spec.early, fields: spec.fields.clone(), keys }
     }
 
+    #[inline(always)]
     fn takes(&self, field: &Field) -> bool {
         let is_listed_in = |names: &[String]| names.iter().any(|name| **name == *field.name);
         match &self.fields {

@@ -117,6 +117,7 @@ impl Sliced {
     }
 
     /// Adds a reading to a slice, and returns whether the slice had room for the reading's fields.
+    #[inline(always)]
     fn fill(
         &self,
         context: &mut Context,
