@@ -16,6 +16,8 @@ pub struct AccumulatorParts {
     ends: bool,
     histogram: bool,
     distinct: bool,
+    directions: bool,
+    buckets: bool,
 }
 
 impl AccumulatorParts {
@@ -29,13 +31,20 @@ impl AccumulatorParts {
                     parts.sum = true;
                     parts.squares = true;
                 }
-                Aggregate::First | Aggregate::Last => parts.ends = true,
+                Aggregate::First | Aggregate::Last | Aggregate::Change => parts.ends = true,
                 Aggregate::Percentile(_) => {
                     parts.histogram = true;
                     parts.extremes = true;
                 }
                 Aggregate::Distinct => parts.distinct = true,
-                Aggregate::Count | Aggregate::TimeWeightedMean | Aggregate::Increase => {}
+                Aggregate::CircularMean => parts.directions = true,
+                Aggregate::Histogram => parts.buckets = true,
+                Aggregate::Count
+                | Aggregate::TimeWeightedMean
+                | Aggregate::Increase
+                | Aggregate::InterpolatedIncrease
+                | Aggregate::Integral
+                | Aggregate::Coverage => {}
             }
         }
         parts
@@ -58,6 +67,41 @@ fn widen<T: Copy + PartialOrd>(bounds: &mut Option<(T, T)>, (low, high): (T, T))
     }
 }
 
+impl Rare {
+    fn add(&mut self, point: Point, parts: AccumulatorParts) {
+        let Point(_, value) = point;
+        if parts.squares {
+            self.squares.add_square(value);
+        }
+        if parts.ends {
+            widen(&mut self.ends, (point, point));
+        }
+        if parts.histogram {
+            self.histogram.add(value.to_float());
+        }
+        if parts.directions {
+            let (sine, cosine) = (value.to_float() % 360.0).to_radians().sin_cos();
+            self.directions.0.add(sine);
+            self.directions.1.add(cosine);
+        }
+        if parts.buckets {
+            self.buckets.add(value.to_float());
+        }
+    }
+
+    /// The mean direction of `count` values, in degrees. Absent if they cancel out, as north and south do.
+    fn circular_mean(&self, count: u64) -> Option<f64> {
+        // Rounding hides the error of the sines, which would turn north into 359.99999999999994.
+        const PRECISION: f64 = 1e9;
+        let sine = self.directions.0.value();
+        let cosine = self.directions.1.value();
+        if sine.hypot(cosine) * PRECISION < count as f64 {
+            return None;
+        }
+        Some((sine.atan2(cosine).to_degrees() * PRECISION).round().rem_euclid(360.0 * PRECISION) / PRECISION)
+    }
+}
+
 impl Accumulator {
     #[inline(always)]
     pub fn add(&mut self, field: &Field, time: EventTime, parts: AccumulatorParts) {
@@ -74,15 +118,8 @@ impl Accumulator {
         if parts.extremes {
             widen(&mut self.extremes, (value, value));
         }
-        if parts.squares {
-            self.rare.get_or_insert_default().squares.add_square(value);
-        }
-        if parts.ends {
-            let point = Point(time, value);
-            widen(&mut self.rare.get_or_insert_default().ends, (point, point));
-        }
-        if parts.histogram {
-            self.rare.get_or_insert_default().histogram.add(value.to_float());
+        if parts.squares || parts.ends || parts.histogram || parts.directions || parts.buckets {
+            self.rare.get_or_insert_default().add(Point(time, value), parts);
         }
     }
 
@@ -101,15 +138,24 @@ impl Accumulator {
         }
         rare.histogram.merge(&other.histogram);
         rare.distinct.merge(&other.distinct);
+        rare.directions.0.merge(&other.directions.0);
+        rare.directions.1.merge(&other.directions.1);
+        rare.buckets.merge(&other.buckets);
     }
 
-    /// The value of one aggregate. The aggregates that need order take their value from `series`.
+    /// The value of one aggregate. The aggregates that need order take their value from `series`, and so does `change`
+    /// if there is one.
     pub fn figure(&self, aggregate: Aggregate, series: Option<&SeriesAggregate>) -> AggregateValue {
         let rare = self.rare.as_deref();
         let ends = rare.and_then(|rare| rare.ends);
         match aggregate {
             Aggregate::Count => AggregateValue::Count(self.numbers + rare.map_or(0, |rare| rare.texts)),
             Aggregate::Distinct => AggregateValue::Count(rare.map_or(0, |rare| rare.distinct.count())),
+            Aggregate::TimeWeightedMean => series.map(SeriesAggregate::mean).into(),
+            Aggregate::Integral => series.map(SeriesAggregate::integral).into(),
+            Aggregate::Coverage => series.map(SeriesAggregate::coverage).into(),
+            Aggregate::Increase => series.map(SeriesAggregate::increase).into(),
+            Aggregate::InterpolatedIncrease => series.map(SeriesAggregate::interpolated_increase).into(),
             _ if self.numbers == 0 => AggregateValue::Undefined,
             Aggregate::Sum => Some(self.sum.value()).into(),
             Aggregate::Mean => Some(self.sum.divided_by(self.numbers as f64)).into(),
@@ -119,8 +165,15 @@ impl Accumulator {
             Aggregate::Last => ends.map(|(_, last)| last.1).into(),
             Aggregate::Stddev => rare.map(|rare| self.deviation(&rare.squares)).into(),
             Aggregate::Percentile(thousandths) => self.percentile(thousandths).into(),
-            Aggregate::TimeWeightedMean => series.map(SeriesAggregate::mean).into(),
-            Aggregate::Increase => series.map(SeriesAggregate::increase).into(),
+            Aggregate::Change => match series {
+                Some(series) => Some(series.change()).into(),
+                None => ends.map(|(first, last)| last.1.minus(first.1)).into(),
+            },
+            Aggregate::CircularMean => rare.and_then(|rare| rare.circular_mean(self.numbers)).into(),
+            Aggregate::Histogram => match rare.and_then(|rare| rare.buckets.histogram()) {
+                Some(histogram) => AggregateValue::Histogram(histogram.into()),
+                None => AggregateValue::Undefined,
+            },
         }
     }
 
@@ -141,6 +194,6 @@ impl Accumulator {
 
     pub fn heap_bytes(&self) -> usize {
         let Some(rare) = &self.rare else { return 0 };
-        size_of::<Rare>() + rare.histogram.heap_bytes() + rare.distinct.heap_bytes()
+        size_of::<Rare>() + rare.histogram.heap_bytes() + rare.distinct.heap_bytes() + rare.buckets.heap_bytes()
     }
 }

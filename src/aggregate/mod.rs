@@ -1,23 +1,30 @@
 //! The aggregates that a window computes for a field.
 //!
 //! An [`Accumulator`] can be merged, is bounded in size, and ignores arrival order. A [`Segment`] is for the aggregates
-//! that need order: it keeps its points sorted until the watermark has passed them.
+//! that need order: it keeps its points sorted until the watermark has passed them, and a [`Series`] then takes them one
+//! by one.
 
 mod accumulator;
+mod buckets;
+mod counter;
 mod distinct;
 mod exact;
+pub(crate) mod format1;
 mod histogram;
 mod rolling;
 mod schema;
 mod segment;
+mod series;
 mod summary;
 
 use serde::Deserialize;
 
 pub use accumulator::AccumulatorParts;
+pub use counter::Incident;
 pub(crate) use rolling::{Look, Mergeable, Merges, Slices};
-pub use schema::{Accumulator, Point, Segment, SegmentSummary, Summary};
+pub use schema::{Accumulator, Point, Segment, SegmentSummary, Series, Step, Summary};
 pub use segment::SeriesAggregate;
+pub use series::{Findings, SeriesSettings};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "String"))]
@@ -36,9 +43,15 @@ pub enum Aggregate {
     Distinct,
     TimeWeightedMean,
     Increase,
+    InterpolatedIncrease,
+    Change,
+    Integral,
+    Coverage,
+    CircularMean,
+    Histogram,
 }
 
-const NAMES: [(&str, Aggregate); 11] = [
+const NAMES: [(&str, Aggregate); 17] = [
     ("count", Aggregate::Count),
     ("sum", Aggregate::Sum),
     ("min", Aggregate::Min),
@@ -50,6 +63,12 @@ const NAMES: [(&str, Aggregate); 11] = [
     ("distinct", Aggregate::Distinct),
     ("time_weighted_mean", Aggregate::TimeWeightedMean),
     ("increase", Aggregate::Increase),
+    ("interpolated_increase", Aggregate::InterpolatedIncrease),
+    ("change", Aggregate::Change),
+    ("integral", Aggregate::Integral),
+    ("coverage", Aggregate::Coverage),
+    ("circular_mean", Aggregate::CircularMean),
+    ("histogram", Aggregate::Histogram),
 ];
 
 impl Aggregate {
@@ -62,7 +81,16 @@ impl Aggregate {
 
     /// Whether the aggregate needs each device's readings in time order.
     pub fn needs_order(&self) -> bool {
-        matches!(self, Aggregate::TimeWeightedMean | Aggregate::Increase)
+        self.is_of_counter() || self.is_of_held_values()
+    }
+
+    pub fn is_of_counter(&self) -> bool {
+        matches!(self, Aggregate::Increase | Aggregate::InterpolatedIncrease)
+    }
+
+    /// Whether the aggregate takes each value to hold until the next.
+    pub fn is_of_held_values(&self) -> bool {
+        matches!(self, Aggregate::TimeWeightedMean | Aggregate::Integral | Aggregate::Coverage)
     }
 }
 

@@ -89,6 +89,10 @@ struct Newer<T> {
 }
 
 impl<T: Mergeable> Rolling<T> {
+    pub fn has_seen(&self, position: i64) -> bool {
+        position < self.window.end
+    }
+
     /// The merge of a window's slices. This is cheap if the window is a little later than the previous window.
     pub fn slide_to(&mut self, window: Range<i64>, slices: &mut impl Slices<T>) -> Result<T> {
         if !self.window.contains(&window.start) || window.end < self.window.end {
@@ -211,7 +215,7 @@ pub struct Merges {
 
 impl Merges {
     pub fn has_seen(&self, position: i64) -> bool {
-        position < self.slices.window.end
+        self.slices.has_seen(position)
     }
 
     pub fn summary(&mut self, window: Range<i64>, slices: &mut impl Slices<Summary>) -> Result<Summary> {
@@ -226,6 +230,15 @@ impl Merges {
     pub fn take_series(&mut self) -> BTreeMap<Key, Rolling<SegmentSummary>> {
         self.series_bytes = 0;
         std::mem::take(&mut self.series)
+    }
+
+    /// Whether the merges of a series include its segment at this position.
+    pub fn has_seen_segment(&self, prefix: &Key, position: i64) -> bool {
+        self.series.get(prefix).is_some_and(|series| series.has_seen(position))
+    }
+
+    pub fn forget_series(&mut self, prefix: &Key) {
+        self.series.remove(prefix);
     }
 
     /// Keeps a series' merges if the memory budget allows. Otherwise the series is merged anew for each window.

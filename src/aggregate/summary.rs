@@ -24,6 +24,13 @@ impl Summary {
         &mut self.fields[index].1
     }
 
+    /// Adds a field without a value, unless it is there already.
+    pub fn mention(&mut self, name: &str) {
+        if self.fields.len() < limits::FIELDS {
+            self.accumulator(&name.into());
+        }
+    }
+
     pub fn has_all(&self, fields: &[Field]) -> bool {
         fields.iter().all(|field| self.find(&field.name).is_ok())
     }

@@ -11,6 +11,7 @@ use super::table::Table;
 use crate::config;
 use crate::function::Registry;
 use crate::replay::{self, Options, ReplayError};
+use crate::util::readable::harmless;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -55,6 +56,9 @@ pub(super) fn run(config: &Path, registry: Registry, options: Options, input: &P
     let rules = plan.rules.iter().map(|rule| rule.name.as_str()).zip(summary.rules);
     _ = Table::of_counters(sources, rules).print(&mut io::stderr());
     _ = writeln!(io::stderr(), "readings: {}. Records: {}", summary.counters, summary.records);
+    for notice in &summary.notices {
+        _ = writeln!(io::stderr(), "warning: {}", harmless(&notice.to_string()));
+    }
     match summary.first_bad_line {
         Some((number, fault)) => {
             Err(format!("{name}:{number}: {fault}\nlines passed over: {}", summary.bad_lines).into())

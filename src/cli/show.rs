@@ -39,6 +39,9 @@ pub(super) fn status(args: &ClientArgs) -> Result<(), CliError> {
     let Some(status) = client.next::<Status>()? else { return Ok(()) };
     let out = &mut io::stdout().lock();
     print_overview(&status, out)?;
+    for notice in &status.notices {
+        writeln!(out, "warning  {}\n", harmless(&notice.to_string()))?;
+    }
     Ok(print_tables(&status, out)?)
 }
 
@@ -79,7 +82,7 @@ fn print_tables(status: &Status, out: &mut impl Write) -> io::Result<()> {
     Table::of_counters(sources, rules).print(out)
 }
 
-const DEVICE_COLUMNS: [&str; 12] = [
+const DEVICE_COLUMNS: [&str; 15] = [
     "device",
     "source",
     ">heard",
@@ -92,9 +95,12 @@ const DEVICE_COLUMNS: [&str; 12] = [
     ">late",
     ">outliers",
     ">rejected",
+    ">glitches",
+    ">restarts",
+    ">replaced",
 ];
 
-fn device_cells(device: &DeviceView) -> [String; 12] {
+fn device_cells(device: &DeviceView) -> [String; 15] {
     let time_from = match device.time_from {
         Some(TimeFrom::Own) => "own",
         Some(TimeFrom::Corrected) => "corrected",
@@ -116,6 +122,9 @@ fn device_cells(device: &DeviceView) -> [String; 12] {
         device.counters.late.to_string(),
         device.counters.outliers.to_string(),
         device.counters.rejected.to_string(),
+        device.counters.glitches.to_string(),
+        device.counters.restarts.to_string(),
+        device.counters.meter_changes.to_string(),
     ]
 }
 

@@ -168,7 +168,7 @@ fn compile(mut root: DeTable, context: &LoadContext, registry: Registry) -> Resu
     };
     plan.sinks = sinks.into_iter().map(|table| sink::compile(table, &plan, context)).collect::<Result<_>>()?;
     for draft in &drafts {
-        draft.check_names(&plan.sources)?;
+        draft.check_names(&plan.sources, &plan.rules)?;
     }
     conflicts::check_claims(source_names.iter().chain(&sink_names), &plan)?;
     conflicts::prevent_echo(&sink_names, &mut plan)?;

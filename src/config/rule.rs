@@ -134,9 +134,7 @@ impl RuleDraft {
                     return Ok(());
                 }
             }
-            (_, RuleKind::Window(upstream_window)) => {
-                window::check_aggregate_names(&self.named, upstream, upstream_window)?
-            }
+
             _ => {}
         }
         if group_by.is_some() {
@@ -160,7 +158,7 @@ impl RuleDraft {
     }
 
     /// Checks the names in the rule against the names that its sources are known to have.
-    pub fn check_names(&self, sources: &[SourcePlan]) -> Result<()> {
+    pub fn check_names(&self, sources: &[SourcePlan], rules: &[RuleSpec]) -> Result<()> {
         let names_by_source = || {
             sources.iter().filter(|source| self.spec.takes(&source.name)).map(|source| KnownNames::of(&source.decoding))
         };
@@ -171,8 +169,12 @@ impl RuleDraft {
                 names.check_template(template.get_ref()).or_else(|message| error_at(template, message + advice))?;
             }
         }
-        if self.spec.from.is_some() {
-            return Ok(());
+        if let Some(from) = &self.spec.from {
+            let Some(upstream) = rules.iter().find(|rule| rule.name == *from) else { return Ok(()) };
+            let RuleKind::Window(upstream_window) = &upstream.kind else { return Ok(()) };
+            let is_label = |name: &str| sources.iter().any(|source| source.has_label(name));
+            let named = self.named.iter().filter(|name| !is_label(name.get_ref()));
+            return window::check_aggregate_names(named, upstream, upstream_window);
         }
         for name in &self.named {
             // A name is a mistake only if every source lacks it.

@@ -8,7 +8,8 @@ use crate::model::limits;
 use crate::model::time::Span;
 use crate::plan::{Length, RuleSpec, Shape, WindowSpec};
 use crate::settings::{
-    FromText, Offset, Result, Setting, Spanned, Table, Text, at_least, distinct, error_at, required, value,
+    Finite, FromText, Offset, Result, Setting, Spanned, Table, Text, at_least, distinct, error_at, only_for, plain,
+    required, value,
 };
 
 #[derive(Deserialize)]
@@ -22,6 +23,10 @@ pub(super) struct WindowKeys {
     allowed_lateness: Setting<Text<Span>>,
     /// Also send open windows that have changed, at this interval.
     early: Setting<Text<Span>>,
+    /// How long a value [holds](windows.md#values-that-hold) at most, for `time_weighted_mean`, `integral` and `coverage`. Default: until the next.
+    hold: Setting<Text<Span>>,
+    /// The value at which a [counter](windows.md#counters) goes back to 0, such as `100000` for five digits. 2¹⁶ and 2³² need no setting.
+    wraps_at: Setting<Finite>,
 }
 
 #[derive(Deserialize)]
@@ -69,13 +74,50 @@ pub(super) fn compile(table: &mut Table, named: &mut Vec<Spanned<String>>) -> Re
     };
     named.extend(keys.fields.iter().flat_map(Spanned::get_ref).cloned());
     let default_aggregates = || vec![Aggregate::Count, Aggregate::Min, Aggregate::Max, Aggregate::Mean];
+    let aggregates = distinct(&keys.aggregates)?.unwrap_or_else(default_aggregates);
+    keys.check(&shape, &aggregates)?;
     Ok(WindowSpec {
         shape,
         allowed_lateness: value(&keys.allowed_lateness).unwrap_or(Span::ZERO),
         early: at_least(&keys.early, Span(100))?,
         fields: distinct(&keys.fields)?,
-        aggregates: distinct(&keys.aggregates)?.unwrap_or_else(default_aggregates),
+        aggregates,
+        hold: at_least(&keys.hold, Span::MILLI)?,
+        wraps_at: plain(&keys.wraps_at).map(|size| size.0),
     })
+}
+
+impl WindowKeys {
+    /// Refuses the keys that don't go with the window's shape or aggregates.
+    fn check(&self, shape: &Shape, aggregates: &[Aggregate]) -> Result<()> {
+        let holds_values = aggregates.iter().any(Aggregate::is_of_held_values);
+        only_for(&self.hold, holds_values, "the aggregate `time_weighted_mean`, `integral` or `coverage`")?;
+        let has_counters = aggregates.iter().any(Aggregate::is_of_counter);
+        only_for(&self.wraps_at, has_counters, "the aggregate `increase` or `interpolated_increase`")?;
+        if let Some(size) = self.wraps_at.as_ref().filter(|size| size.get_ref().0 <= 0.0) {
+            return error_at(size, "this must be above zero");
+        }
+        match (shape, &self.hold) {
+            (Shape::Grid { every: Length::Fixed(every), .. }, Some(hold))
+                if hold.get_ref().0.0 / every.0 > limits::EMPTY_WINDOWS =>
+            {
+                error_at(
+                    hold,
+                    format!("one value would fill over {} windows; make this shorter", limits::EMPTY_WINDOWS),
+                )
+            }
+            (Shape::Session { .. }, _) => {
+                let mut listed = self.aggregates.iter().flat_map(Spanned::get_ref);
+                match listed.find(|aggregate| *aggregate.get_ref() == Aggregate::InterpolatedIncrease) {
+                    Some(aggregate) => {
+                        error_at(aggregate, "the rise between two sessions would be in neither; use `increase`")
+                    }
+                    None => Ok(()),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// The field in a name such as `temp.mean`, if the name ends in one of the window's aggregates. Both the field and the
@@ -89,12 +131,16 @@ fn has_field(window: &WindowSpec, name: &str) -> bool {
 }
 
 /// Checks the names in a function that takes a window's records. They must be aggregates, such as `temp.mean`.
-pub(super) fn check_aggregate_names(named: &[Spanned<String>], upstream: &RuleSpec, window: &WindowSpec) -> Result<()> {
+pub(super) fn check_aggregate_names<'a>(
+    mut named: impl Iterator<Item = &'a Spanned<String>>,
+    upstream: &RuleSpec,
+    window: &WindowSpec,
+) -> Result<()> {
     let is_known = |name: &str| {
         ["key", "device"].contains(&name)
             || aggregated_field(name, window).is_some_and(|field| has_field(window, field))
     };
-    let Some(unknown) = named.iter().find(|name| !is_known(name.get_ref())) else { return Ok(()) };
+    let Some(unknown) = named.find(|name| !is_known(name.get_ref())) else { return Ok(()) };
     let fields = window.fields.as_ref().map_or("FIELD".into(), |fields| fields.join("|"));
     let aggregates: Vec<String> =
         window.aggregates.iter().map(|aggregate| format!("{fields}.{}", aggregate.name())).collect();

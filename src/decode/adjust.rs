@@ -32,10 +32,10 @@ pub(super) fn adjust(decoding: &Decoding, route: Route, fields: &mut Fields) {
         None if has_id => Some(id.as_str()),
         None => None,
     };
-    let device = Operand::written(device_name);
+
     for (name, expression) in &decoding.computed {
         let scope = Scope { decoding, route, fields };
-        let result = expression.evaluate(|name| if name == "device" { device } else { scope.operand(name) });
+        let result = expression.evaluate(|name| scope.operand_of_device(name, device_name));
         let value = match result {
             Operand { text: Some(text), .. } => Some(Value::Text(text.into())),
             Operand { number, .. } => number.map(Value::from),

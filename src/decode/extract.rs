@@ -7,9 +7,9 @@ use super::scope::Scope;
 use super::{Arrival, Marker};
 use crate::model::expression::Expression;
 use crate::model::limits;
-use crate::model::reading::{Field, Reading, Stamp};
+use crate::model::reading::{Field, FieldName, Reading, Stamp};
 use crate::model::time::{EventTime, Span};
-use crate::model::value::{Operand, parse_float};
+use crate::model::value::{Value, parse_float};
 
 pub(super) enum Extracted {
     Reading,
@@ -25,17 +25,20 @@ pub(super) struct Extractor {
     pub marker_ahead: Option<Stamp>,
     /// The most recent stamp that could be parsed.
     pub last_stamp: Stamp,
+    /// The index and the name of each field that has text with a digit where a rule wants a number.
+    pub texts: Vec<(usize, FieldName)>,
     layouts: Layouts,
     scratch: String,
 }
 
 impl Extractor {
     pub(super) fn extract(&mut self, scope: &Scope, arrival: Arrival) -> Result<Extracted, String> {
+        self.texts.clear();
         let identified = self.read_device(scope);
         if let Some(filter) = &scope.decoding.filter {
             let has_device = identified.is_ok();
             let device = has_device.then_some(self.reading.device.as_str());
-            let operand = |name: &str| if name == "device" { Operand::written(device) } else { scope.operand(name) };
+            let operand = |name: &str| scope.operand_of_device(name, device);
             if filter.evaluate(operand).truth() != Some(true) {
                 return Ok(self.extract_filtered(scope, arrival, has_device));
             }
@@ -91,6 +94,11 @@ impl Extractor {
             if self.reading.label(name).is_some() {
                 continue;
             }
+            let known = &scope.decoding.known;
+            if **name == *"device" && known.named(&self.reading.device).is_some_and(|known| known.name != known.id) {
+                self.reading.labels.push((name.clone(), self.reading.device.clone()));
+                continue;
+            }
             let written = scope.variable(name).or_else(|| scope.text(name));
             if let Some(text) = written
                 && !text.is_empty()
@@ -118,7 +126,7 @@ impl Extractor {
 
     fn read_values(&mut self, scope: &Scope) -> Result<(), String> {
         let decoding = scope.decoding;
-        let Extractor { reading, layouts, scratch, .. } = self;
+        let Extractor { reading, texts, layouts, scratch, .. } = self;
         let mut renamed = None;
         if let Some(template) = decoding.format.bare_name() {
             scratch.clear();
@@ -143,6 +151,10 @@ impl Extractor {
                 (false, true) => raw.as_text(),
                 (false, false) => None,
             };
+            if matches!(value, None | Some(Value::Text(_))) && candidate.is_wanted_as_number && raw.is_text_with_digit()
+            {
+                texts.push((candidate.index, candidate.name.clone()));
+            }
             let Some(value) = value else { continue };
             // The previous reading usually had the same field at this index, which saves cloning the name.
             match reading.fields.get_mut(count) {
@@ -221,7 +233,8 @@ fn stamp(scope: &Scope, arrival: Arrival) -> Result<Stamp, String> {
 }
 
 fn shifted(stamp: Stamp, offset: &Expression, scope: &Scope) -> Result<Stamp, String> {
-    let millis = offset.evaluate(|name| scope.operand(name)).float();
+    let device = scope.device_name();
+    let millis = offset.evaluate(|name| scope.operand_of_device(name, device.as_deref())).float();
     let shift = |time: EventTime| {
         let millis = millis.ok_or("no time: a field in `time.offset_ms` is missing")?;
         let shifted = time + Span(millis.round() as i64);

@@ -88,13 +88,17 @@ impl<'a> RawValue<'a> {
         matches!(self, RawValue::Written("", _))
     }
 
-    /// The field's number or boolean.
+    pub fn is_text_with_digit(self) -> bool {
+        matches!(self, RawValue::Written(text, _) if text.bytes().any(|byte| byte.is_ascii_digit()))
+    }
+
+    /// The field's number, boolean or switch.
     #[inline(always)]
     pub fn numeric(self) -> Option<Value> {
         match self {
             RawValue::Written(_, Written::Integer(integer)) => Some(Value::Integer(integer.into())),
             RawValue::Written(_, Written::Float(float)) => Value::from_float(float),
-            RawValue::Written(text, _) => Value::parse_number(text),
+            RawValue::Written(text, _) => Value::parse_number(text).or_else(|| Value::parse_switch(text)),
             RawValue::Typed(Value::Bytes(_), _) => None,
             RawValue::Typed(value, _) => Some(value.clone()),
         }
@@ -201,6 +205,11 @@ impl Fields {
         self.computed
     }
 
+    /// The names of all fields, those of the envelope included.
+    pub(super) fn all_names(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().take(self.values.len()).map(String::as_str)
+    }
+
     pub(super) fn naming(&self) -> Naming {
         Naming { renames: self.renames, envelope: self.envelope, count: self.values.len(), computed: self.computed }
     }
@@ -270,7 +279,9 @@ impl Fields {
     pub(super) fn push_value(&mut self, name: &str, value: Option<Value>) {
         match value {
             None => self.push(name, ""),
-            Some(Value::Text(text) | Value::Digits(text)) => self.push_written(name, &text, Written::Quoted),
+            Some(Value::Text(text) | Value::Digits(text) | Value::Switch(text)) => {
+                self.push_written(name, &text, Written::Quoted)
+            }
             Some(value) if self.name_next(name) => {
                 self.values.push(FieldSlot::Typed(self.typed.len()));
                 self.typed.push((value, OnceCell::new()));

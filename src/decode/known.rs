@@ -37,6 +37,12 @@ pub struct KnownDevice {
     pub clock: ClockSpec,
 }
 
+impl KnownDevice {
+    pub fn label(&self, name: &str) -> Option<&str> {
+        self.labels.iter().find(|(label, _)| **label == *name).map(|(_, text)| text.as_str())
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct KnownDevices {
     by_id: HashMap<String, Rc<KnownDevice>>,

@@ -25,6 +25,8 @@ pub(super) struct Candidate {
     pub is_second_choice: bool,
     pub may_be_number: bool,
     pub may_be_text: bool,
+    /// Some rule wants the field as a number, and would miss a text.
+    pub is_wanted_as_number: bool,
 }
 
 /// The candidates for one list of names. They depend only on the source's settings and on the cache key: `names`,
@@ -92,12 +94,14 @@ fn candidates(decoding: &Decoding, fields: &Fields, renamed: Option<&str>) -> Ve
             computed_value_name(decoding, path, renamed)
         };
         let Some(name) = name else { continue };
+        let may_be_number = decoding.not_numbers.iter().all(|text_field| text_field != name);
         candidates.push(Candidate {
             index,
             name: name.into(),
             is_second_choice: false,
-            may_be_number: decoding.not_numbers.iter().all(|text_field| text_field != name),
+            may_be_number,
             may_be_text: decoding.texts.include(name),
+            is_wanted_as_number: may_be_number && decoding.wants_number(name),
         });
     }
     candidates.sort_unstable_by(|a, b| by_name(&a.name, &b.name).then(b.index.cmp(&a.index)));

@@ -3,6 +3,7 @@
 //! A program can bring its own [`TimestampAssigner`]; see [`watermark`](crate::watermark) for an example.
 
 mod adjust;
+mod derivation;
 mod extract;
 mod fields;
 pub(crate) mod format;
@@ -14,6 +15,7 @@ mod scope;
 mod settings;
 mod stamp;
 mod topic;
+mod watch;
 
 use std::collections::BTreeMap;
 
@@ -25,6 +27,7 @@ use crate::model::reading::Reading;
 use crate::model::time::Wall;
 use crate::model::value::Value;
 
+pub(crate) use derivation::Derivations;
 pub use fields::Fields;
 pub(crate) use format::{FormatSetup, FormatTable, typed_format};
 pub(crate) use framing::Framing;
@@ -35,6 +38,7 @@ pub(crate) use settings::{ClockSpec, Marker, Texts};
 pub use stamp::{Arrival, TimestampAssigner};
 pub(crate) use stamp::{FormatTime, TimeField, TimeFormat};
 pub(crate) use topic::TopicFilter;
+pub(crate) use watch::{AwaitedName, Uses, Watch};
 
 /// What became of one payload, or of one reading in it.
 pub(crate) enum Decoded<'a> {
@@ -71,6 +75,14 @@ impl Decoder {
         Decoder { parser: decoding.format.parser(), streams: BTreeMap::new(), payloads: Payloads::new(decoding) }
     }
 
+    pub fn watch(&self) -> &Watch {
+        &self.payloads.watch
+    }
+
+    pub fn watch_mut(&mut self) -> &mut Watch {
+        &mut self.payloads.watch
+    }
+
     /// Decodes one MQTT message.
     pub fn message<E>(&mut self, message: &TopicMessage, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
         let TopicMessage { topic, payload, retained } = *message;
@@ -86,9 +98,11 @@ impl Decoder {
             let reason = "the topic matches none of the source's `topics`".into();
             return take(Decoded::Rejected { reason, payload, device: None });
         }
+        let max_payload = decoding.max_payload;
+        self.payloads.watch.note_message(filter);
         let via = Via { name: topic, filter, arrival };
-        if payload.len() > decoding.max_payload {
-            return take(self.payloads.rejected(via, too_large(decoding.max_payload), payload));
+        if payload.len() > max_payload {
+            return take(self.payloads.rejected(via, too_large(max_payload), payload));
         }
         if payload.trim_ascii().is_empty() {
             return take(self.payloads.rejected(via, "the payload is empty".into(), payload));

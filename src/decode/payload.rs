@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::extract::{Extracted, Extractor};
 use super::format::{Each, Parser};
 use super::scope::{Route, Scope};
+use super::watch::Watch;
 use super::{Arrival, Decoded, Decoding, Fields, Take, adjust};
 use crate::model::limits;
 use crate::model::time::{Span, Wall};
@@ -34,11 +35,12 @@ pub(super) struct Payloads {
     decoding: Decoding,
     fields: Fields,
     extractor: Extractor,
+    pub watch: Watch,
 }
 
 impl Payloads {
     pub(super) fn new(decoding: Decoding) -> Payloads {
-        Payloads { decoding, fields: Fields::default(), extractor: Extractor::default() }
+        Payloads { decoding, fields: Fields::default(), extractor: Extractor::default(), watch: Watch::default() }
     }
 
     pub(super) fn decoding(&self) -> &Decoding {
@@ -102,7 +104,7 @@ impl Payloads {
 
     /// Turns each item that `parse` finds into a reading or a rejection.
     fn read<E>(&mut self, via: Via, take: &mut Take<E>, parse: impl FnOnce(&mut Fields, &mut Each)) -> Result<(), E> {
-        let Payloads { decoding, fields, extractor } = self;
+        let Payloads { decoding, fields, extractor, watch } = self;
         let route = via.route(decoding);
         let mut rejections = 0;
         let mut outcome = Ok(());
@@ -123,7 +125,10 @@ impl Payloads {
                     };
                     adjust::adjust(decoding, route, fields);
                     let scope = Scope { decoding, route, fields };
-                    match fields.within_limits().and_then(|()| extractor.extract(&scope, arrival)) {
+                    let extracted = fields.within_limits().and_then(|()| extractor.extract(&scope, arrival));
+                    let reading = matches!(extracted, Ok(Extracted::Reading)).then_some(&extractor.reading);
+                    watch.observe(&scope, reading, &extractor.texts, via.arrival);
+                    match extracted {
                         Ok(extracted) => emit(extracted, extractor, take),
                         Err(reason) => reject(reason, fields, take),
                     }

@@ -63,6 +63,18 @@ impl<'a> Scope<'a> {
         }
     }
 
+    /// What a name stands for in one of the source's expressions. `device` is the device's name, if it has an id.
+    pub fn operand_of_device(&self, name: &str, device: Option<&'a str>) -> Operand<'a> {
+        if name == "device" {
+            return Operand::written(device);
+        }
+        let known = device.and_then(|device| self.decoding.known.named(device));
+        match known.and_then(|known| known.label(name)) {
+            Some(label) if self.fields.value(name).is_none() => Operand::written(Some(label)),
+            _ => self.operand(name),
+        }
+    }
+
     pub fn fill(&self, template: &Template, what: &str, out: &mut String) -> Result<(), String> {
         template
             .fill(out, |name| self.variable(name).filter(|value| !value.is_empty()))

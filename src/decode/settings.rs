@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use super::format::Format;
 use super::topic::TopicFilter;
-use super::{Framing, KnownDevices, TimeField, TimestampAssigner};
+use super::{Framing, KnownDevices, TimeField, TimestampAssigner, Uses};
 use crate::model::expression::Expression;
 use crate::model::reading::FieldName;
 use crate::model::template::Template;
@@ -45,9 +45,12 @@ pub struct Decoding {
     /// Values that mean "no reading".
     pub(crate) missing: Vec<f64>,
     pub(crate) known: Rc<KnownDevices>,
+    /// The fields that the source itself works out, each with a text that says how.
+    pub(crate) definitions: Vec<(String, String)>,
+    pub(crate) uses: Uses,
 }
 
-/// The fields whose text a rule needs.
+/// A choice of fields, such as those whose text a rule needs.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Texts {
     All,
@@ -60,6 +63,18 @@ impl Texts {
             Texts::All => true,
             Texts::Of(names) => names.iter().any(|listed| listed == name),
         }
+    }
+
+    /// The fields that are in any of the choices.
+    pub(crate) fn union(choices: impl Iterator<Item = Texts>) -> Texts {
+        let mut all = Vec::new();
+        for choice in choices {
+            match choice {
+                Texts::All => return Texts::All,
+                Texts::Of(names) => all.extend(names),
+            }
+        }
+        Texts::Of(all)
     }
 }
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::fields::{Fields, OwnTime};
 use crate::model::reading::Stamp;
 use crate::model::time::{EventTime, NEVER_SET, Span, Wall};
-use crate::model::value::Value;
+use crate::model::value::{Number, Value};
 
 /// When a reading arrived, which helps to interpret its stamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -193,6 +193,19 @@ impl TimeField {
         };
         Ok(if is_later { later } else { earlier })
     }
+
+    /// Whether a stamp is a date alone.
+    pub(super) fn lacks_time_of_day(&self, text: &str) -> bool {
+        let text = text.trim_ascii();
+        match &self.format {
+            TimeFormat::Auto => {
+                Count::parse(text).is_none() && Pieces::parse(text).is_ok_and(|pieces| pieces.time().is_none())
+            }
+            TimeFormat::Pattern(pattern) => strtime::parse(pattern, text)
+                .is_ok_and(|parsed| parsed.hour().is_none() && parsed.timestamp().is_none()),
+            TimeFormat::Unix(_) | TimeFormat::Uptime(_) => false,
+        }
+    }
 }
 
 /// The length of a date such as 20261123150000.
@@ -277,4 +290,9 @@ impl Count {
         let date = |unit| Some(self.in_units_of(unit)).filter(|time| dates.contains(time));
         date(1_000_000).or_else(|| [NANOS_PER_SECOND, 1000, 1].into_iter().find_map(date))
     }
+}
+
+/// The date that a number is in seconds, milliseconds, microseconds or nanoseconds since 1970, if any.
+pub(super) fn date_in_any_unit(number: Number) -> Option<EventTime> {
+    Count::Fractional(number.to_float()).in_inferred_unit()
 }

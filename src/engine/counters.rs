@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::schema::{StoredCounters, StoredDeviceCounters};
+use super::schema::{Incidents, StoredCounters, StoredDeviceCounters};
 
 /// For a source or a rule, each reading is in exactly one counter. In the total, a reading that a rule finds late,
 /// rejects or fails on is counted as `accepted` too.
@@ -32,7 +32,7 @@ pub struct Counters {
     pub failed: u64,
 }
 
-/// A device's readings that some rule did not count.
+/// A device's readings that some rule did not count, and what has happened to its counters.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct DeviceCounters {
     /// Readings that came after a window had been deleted.
@@ -41,6 +41,12 @@ pub struct DeviceCounters {
     pub outliers: u32,
     /// Readings that a source or a rule could not take, or on which a call failed.
     pub rejected: u32,
+    /// Falls and spikes of a counter that did not last.
+    pub glitches: u32,
+    /// Times that a counter started again from zero.
+    pub restarts: u32,
+    /// Times that a counter became another meter's, or lost its total.
+    pub meter_changes: u32,
 }
 
 impl Counters {
@@ -87,9 +93,10 @@ impl From<StoredCounters> for Counters {
     }
 }
 
-impl From<StoredDeviceCounters> for DeviceCounters {
-    fn from(stored: StoredDeviceCounters) -> DeviceCounters {
+impl DeviceCounters {
+    pub(super) fn new(stored: StoredDeviceCounters, incidents: &Incidents) -> DeviceCounters {
         let StoredDeviceCounters { late, outliers, rejected } = stored;
-        DeviceCounters { late, outliers, rejected }
+        let Incidents { glitches, restarts, meter_changes, .. } = *incidents;
+        DeviceCounters { late, outliers, rejected, glitches, restarts, meter_changes }
     }
 }

@@ -8,7 +8,7 @@ use super::counters::{Counters, DeviceCounters};
 use super::runtime::address::Owner;
 use super::runtime::entries;
 use super::runtime::operator::OpenWindow;
-use super::schema::{Basis, Device, Due, EntryRow, Group, Instance, RowPart, Timer};
+use super::schema::{Basis, Device, Due, EntryRow, Group, Incidents, Instance, RowPart, Timer};
 use super::{Engine, EngineState};
 use crate::model::time::{EventTime, Mono, NEVER_SET, Span, Wall};
 use crate::storage::{Key, Peek, Result, Rows, Space};
@@ -247,7 +247,9 @@ impl EngineState {
                 Basis::Arrival(_) => TimeFrom::Arrival,
             })
         };
-        Peek { cache: &self.cache, rows }.read(&key, |device: &Device| DeviceView {
+        let peek = Peek { cache: &self.cache, rows };
+        let incidents = peek.read(&key.part(RowPart::Incidents), Incidents::clone)?.unwrap_or_default();
+        peek.read(&key, |device: &Device| DeviceView {
             source: source.name.clone(),
             device: name.into(),
             heard: self.wall_at(device.heard),
@@ -257,7 +259,7 @@ impl EngineState {
             watermark: if_plausible(device.watermark_now(clock)),
             epoch: device.epoch,
             held: device.held.end - device.held.start,
-            counters: device.counters.into(),
+            counters: DeviceCounters::new(device.counters, &incidents),
             labels: device.labels_at(source, name).into_iter().map(|(name, text)| (name.to_string(), text)).collect(),
         })
     }

@@ -10,6 +10,8 @@ mod counters;
 mod filling;
 mod inspect;
 mod io;
+mod migration;
+mod notices;
 mod rule;
 mod runtime;
 pub(crate) mod schema;
@@ -17,6 +19,7 @@ mod sweep;
 
 use catalog::{Catalog, Source};
 use clock::TOLERANCE;
+use notices::Notices;
 use runtime::Runtime;
 use runtime::counters::Disposition;
 use runtime::messages::MessageQueue;
@@ -33,6 +36,7 @@ use crate::storage::{Cache, CachedRows, Key, Result, Rows, Space, StateError};
 pub use counters::{Counters, DeviceCounters};
 pub use inspect::{Bookmark, DeviceView, Page, StateItem, TimeFrom};
 pub use io::{Input, Output};
+pub(crate) use migration::migrate_series;
 
 /// One call of [`Engine::work`] ends after this many timers or keys, or once this many records wait to be taken.
 const BUDGET: usize = 256;
@@ -69,6 +73,7 @@ struct EngineState {
     sweep: Option<Sweep>,
     output: Vec<Output>,
     messages: MessageQueue,
+    notices: Notices,
 }
 
 impl Engine {
@@ -77,7 +82,9 @@ impl Engine {
         let catalog = Catalog::open(plan, rows, |spec| rule::compile(spec, plan))?;
         let mut meta: EngineMeta = rows.load(&Key::new(Space::EngineMeta))?.unwrap_or_default();
         meta.counters.arrange(plan, catalog.sources.len());
+        let mut decoders = Vec::from_iter(plan.sources.iter().map(|source| Decoder::new(source.decoding.clone())));
         let state = EngineState {
+            notices: Notices::open(plan, &catalog, &mut decoders, rows)?,
             cache: Cache::new(options.cache_bytes),
             meta,
             timer_index: TimerIndex::load(rows)?,
@@ -87,10 +94,7 @@ impl Engine {
             catalog,
             options,
         };
-        Ok(Engine {
-            decoders: plan.sources.iter().map(|source| Decoder::new(source.decoding.clone())).collect(),
-            state,
-        })
+        Ok(Engine { decoders, state })
     }
 
     /// Switches to another plan. For each of the plan's sources, `kept` has the index of the old source whose streams
@@ -103,6 +107,7 @@ impl Engine {
                 decoder.take_streams_of(old_decoder);
             }
         }
+        self.state.notices.note_input(None, self.state.meta.clock.mono());
         let mut runtime = self.state.runtime(rows);
         runtime.review_sources()?;
         runtime.await_expected()
@@ -165,6 +170,11 @@ impl Engine {
         self.state.observe(now);
         let arrival = self.state.options.has_clock.then(|| self.state.meta.clock.wall());
         let Engine { decoders, state } = self;
+        let fed = match input {
+            Input::Message { source, .. } | Input::Polled { source, .. } | Input::Bytes { source, .. } => Some(source),
+            _ => None,
+        };
+        state.notices.note_input(fed, state.meta.clock.mono());
         match input {
             Input::Start { paused, .. } => {
                 if was_down || paused != state.meta.availability.is_paused() {
@@ -246,6 +256,7 @@ impl Engine {
     pub fn flush(&mut self, rows: &mut dyn Rows) -> Result<()> {
         self.state.meta.changed = false;
         rows.save(&Key::new(Space::EngineMeta), &self.state.meta)?;
+        self.store_seen_names(rows)?;
         self.state.cache.flush(rows)
     }
 }
@@ -258,8 +269,8 @@ impl EngineState {
     }
 
     fn runtime<'a>(&'a mut self, rows: &'a mut dyn Rows) -> Runtime<'a> {
-        let EngineState { catalog, options, cache, meta, timer_index, output, messages, .. } = self;
-        Runtime { catalog, options, state: CachedRows { cache, rows }, meta, timer_index, output, messages }
+        let EngineState { catalog, options, cache, meta, timer_index, output, messages, notices, .. } = self;
+        Runtime { catalog, options, state: CachedRows { cache, rows }, meta, timer_index, output, messages, notices }
     }
 
     fn at_source<'a, 'd>(

@@ -21,7 +21,7 @@ pub(super) enum SweepKind {
     /// Changed and removed rules send what they hold.
     Retire { round: usize },
     /// A setting that deadlines depend on has changed: a clock setting, an `expire_after`, or a setting of a `silence`
-    /// rule.
+    /// rule. Or a function has other settings or inputs.
     Reschedule,
     /// The gateway's clock has stepped. Windows that follow that clock may have ended, or belong to a clock epoch that
     /// has ended.
@@ -108,10 +108,14 @@ impl Sweep {
             if rule.spec.is_per_device() != is_device || !self.kind.concerns(rule) {
                 continue;
             }
-            let instance = runtime.enter(rule, key)?;
+            let mut instance = runtime.enter(rule, key)?;
             match self.kind {
                 SweepKind::Retire { .. } => instance.expire(Expiry::Removed)?,
                 SweepKind::ExpireAll { .. } => instance.expire(Expiry::EndOfInput)?,
+                SweepKind::Reschedule => {
+                    instance.apply_changes()?;
+                    instance.finish()?
+                }
                 _ => instance.finish()?,
             }
         }

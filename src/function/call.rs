@@ -63,6 +63,8 @@ pub trait Call {
     fn watermark(&self) -> Option<EventTime>;
     /// The epoch of the instance's device or group. The epoch changes when their times start afresh.
     fn epoch(&self) -> i64;
+    /// How long the gateway has been able to hear the instance's sources without a break, or `None` while it can't.
+    fn listening_for(&self) -> Option<Span>;
 
     /// Reads a value. Returns `None` if the slot is empty or its value has expired.
     fn get(&mut self, slot: Slot) -> Outcome<Option<Value>>;
@@ -101,7 +103,12 @@ pub trait Call {
     /// Emits a `data` record, which waits for the ordinary commit. `data` is an object.
     fn emit_at(&mut self, timing: Timing, data: Value) -> Outcome;
     /// Emits an `event` record, which is committed and sent at once.
-    fn alarm(&mut self, data: Value) -> Outcome;
+    fn alarm_at(&mut self, timing: Timing, data: Value) -> Outcome;
+
+    /// As [`alarm_at`](Call::alarm_at), with the time of this call.
+    fn alarm(&mut self, data: Value) -> Outcome {
+        self.alarm_at(self.timing(), data)
+    }
 
     /// As [`emit_at`](Call::emit_at), with the time of this call.
     fn emit(&mut self, data: Value) -> Outcome {

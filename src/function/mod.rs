@@ -105,7 +105,7 @@ pub type Outcome<T = ()> = Result<T, Failure>;
 pub enum Expiry {
     /// The instance has had no input for its `expire_after`.
     Idle,
-    /// The function was removed from the configuration, or is keyed differently now.
+    /// The function was removed from the configuration or is keyed differently now, or an alarm's device is left out.
     Removed,
     /// A replay is over.
     EndOfInput,
@@ -137,6 +137,11 @@ pub trait Function {
 
     /// Called when the timer of this name is due.
     fn on_timer(&self, _call: &mut dyn Call, _name: &str) -> Outcome {
+        Ok(())
+    }
+
+    /// Called for each instance with state when the function's settings have changed.
+    fn on_reconfigured(&self, _call: &mut dyn Call) -> Outcome {
         Ok(())
     }
 

@@ -67,6 +67,12 @@ pub struct Needs {
     pub texts: Texts,
     /// The names whose exact text the function needs from each reading.
     pub variables: Vec<String>,
+    /// The names in the function's settings that some reading ought to have.
+    pub required: Vec<String>,
+    /// The fields that are of use to the function only as numbers.
+    pub numbers: Vec<String>,
+    /// The function's state is an alarm, which must end when the readings that could clear it no longer come.
+    pub raises_alarms: bool,
 }
 
 impl Default for Needs {
@@ -77,6 +83,9 @@ impl Default for Needs {
             one_clock: true,
             texts: Texts::Of(Vec::new()),
             variables: Vec::new(),
+            required: Vec::new(),
+            numbers: Vec::new(),
+            raises_alarms: false,
         }
     }
 }

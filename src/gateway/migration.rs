@@ -7,6 +7,7 @@
 use serde_json::json;
 
 use super::schema::{DeadLetter, MigrationStep, OutboxEntry, StoredPublication, format1};
+use crate::engine;
 use crate::engine::schema::{StoredFunction, StoredKind, StoredPlan, StoredRule, StoredSpec};
 use crate::storage::redb::Store;
 use crate::storage::schema::FORMAT;
@@ -29,10 +30,18 @@ pub(super) fn run(store: &mut Store) -> Result<()> {
 
     tracing::info!("migrating the state to format {FORMAT}; with a large backlog this takes a while");
     while let Some(step) = next {
-        // A checkpoint needs room, and only rewritten dead letters would fill the memory without one.
-        let may_checkpoint = matches!(&step, MigrationStep::DeadLetters(from) if *from != Key::new(Space::DeadLetter));
+        // A checkpoint needs room, so there is none unless a long run of rewritten rows would fill the memory.
+        let may_checkpoint = match &step {
+            MigrationStep::Series(from) => *from != Key::new(Space::Keyed),
+            MigrationStep::DeadLetters(from) => *from != Key::new(Space::DeadLetter),
+            MigrationStep::Plan | MigrationStep::Outbox(_) => false,
+        };
         next = match step {
             MigrationStep::Plan => migrate_plan(store)?,
+            MigrationStep::Series(from) => Some(match engine::migrate_series(store, from, STEP_BYTES)? {
+                Some(from) => MigrationStep::Series(from),
+                None => MigrationStep::DeadLetters(Key::new(Space::DeadLetter)),
+            }),
             MigrationStep::DeadLetters(from) => migrate_dead_letters(store, from)?,
             MigrationStep::Outbox(from) => migrate_outbox(store, from)?,
         };
@@ -49,17 +58,17 @@ pub(super) fn run(store: &mut Store) -> Result<()> {
 fn migrate_plan(rows: &mut dyn Rows) -> Result<Option<MigrationStep>> {
     let key = Key::new(Space::Catalog);
     if let Some(old) = rows.load::<StoredPlan<format1::RuleKind>>(&key)? {
-        let StoredPlan { generation, sources, rules, needs_rescheduling, device_clocks } = old;
+        let StoredPlan { generation, sources, rules, needs_rescheduling, device_clocks, admissions } = old;
         let rules = rules.into_iter().map(convert_rule).collect();
-        rows.save(&key, &StoredPlan { generation, sources, rules, needs_rescheduling, device_clocks })?;
+        rows.save(&key, &StoredPlan { generation, sources, rules, needs_rescheduling, device_clocks, admissions })?;
     }
-    Ok(Some(MigrationStep::DeadLetters(Key::new(Space::DeadLetter))))
+    Ok(Some(MigrationStep::Series(Key::new(Space::Keyed))))
 }
 
 fn convert_rule(old: StoredRule<format1::RuleKind>) -> StoredRule {
     let StoredSpec { name, sources, group_by, kind, filters, from, regroup, expire_after } = old.spec;
     let spec = StoredSpec { name, sources, group_by, kind: convert_kind(kind), filters, from, regroup, expire_after };
-    StoredRule { id: old.id, generation: old.generation, spec, retired: old.retired }
+    StoredRule { id: old.id, generation: old.generation, spec, retired: old.retired, changes: old.changes }
 }
 
 fn convert_kind(old: format1::RuleKind) -> StoredKind {

@@ -14,6 +14,8 @@ pub const NAME_BYTES: usize = 256;
 pub const HELD_READINGS: u64 = 10_000;
 /// Windows that a sliding window may put one reading into.
 pub const OVERLAP: i64 = 10_000;
+/// Windows without readings that one held value, or one gap of a counter, may fill.
+pub const EMPTY_WINDOWS: i64 = 10_000;
 /// Bytes of a rejected payload that its record quotes.
 pub const QUOTED_BYTES: usize = 512;
 /// Rejected readings of one payload that get a record. All are counted.

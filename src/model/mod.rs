@@ -3,6 +3,7 @@
 pub(crate) mod compare;
 pub mod expression;
 pub mod limits;
+pub mod notice;
 pub mod reading;
 #[doc(hidden)]
 pub mod record;

@@ -49,6 +49,15 @@ impl RuleKind {
         !matches!(self, RuleKind::Window(_))
     }
 
+    /// Whether the rule's state is an alarm, which must end when the readings that could clear it no longer come.
+    pub fn raises_alarms(&self) -> bool {
+        match self {
+            RuleKind::Window(_) => false,
+            RuleKind::Silence(_) => true,
+            RuleKind::Function(function) => function.needs.raises_alarms,
+        }
+    }
+
     /// Whether the rule is a script or a registered function.
     pub fn takes_messages(&self) -> bool {
         matches!(self, RuleKind::Function(function) if function.needs.is_user_code)
@@ -111,6 +120,45 @@ impl RuleSpec {
         variables
     }
 
+    /// The names that some input of the rule ought to have, each with the setting that names it.
+    pub fn required_names(&self) -> Vec<(&'static str, &str)> {
+        let mut names = Vec::new();
+        match &self.kind {
+            RuleKind::Window(window) => {
+                names.extend(window.fields.iter().flatten().map(|name| ("`fields`", name.as_str())))
+            }
+            RuleKind::Function(function) => {
+                names.extend(function.needs.required.iter().map(|name| ("a setting", name.as_str())))
+            }
+            RuleKind::Silence(_) => {}
+        }
+        names.extend(self.filters.iter().flat_map(Expression::required_names).map(|name| ("`where`", name)));
+        let template = if self.from.is_some() { &self.regroup } else { &self.group_by };
+        names.extend(template.iter().flat_map(Template::variables).map(|name| ("`group_by`", name)));
+        names
+    }
+
+    /// The fields of a reading that are of use to the rule only as numbers.
+    pub fn number_fields(&self) -> Texts {
+        match &self.kind {
+            _ if self.from.is_some() => Texts::Of(Vec::new()),
+            RuleKind::Window(WindowSpec { fields: None, .. }) => Texts::All,
+            RuleKind::Window(WindowSpec { fields: Some(fields), .. }) if self.text_fields().is_empty() => {
+                Texts::Of(fields.clone())
+            }
+            RuleKind::Function(function) => Texts::Of(function.needs.numbers.clone()),
+            _ => Texts::Of(Vec::new()),
+        }
+    }
+
+    /// Whether the rule is a window that averages or adds up its fields.
+    pub fn averages(&self) -> bool {
+        let averages = |aggregate: &Aggregate| {
+            matches!(aggregate, Aggregate::Mean | Aggregate::Sum | Aggregate::TimeWeightedMean | Aggregate::Integral)
+        };
+        matches!(&self.kind, RuleKind::Window(window) if window.aggregates.iter().any(averages))
+    }
+
     pub fn takes_all_text(&self) -> bool {
         self.from.is_none() && matches!(&self.kind, RuleKind::Function(function) if function.needs.texts == Texts::All)
     }
@@ -164,6 +212,10 @@ pub struct WindowSpec {
     /// The fields to aggregate, or `None` for every number and boolean.
     pub fields: Option<Vec<String>>,
     pub aggregates: Vec<Aggregate>,
+    /// How long a value holds at most.
+    pub hold: Option<Span>,
+    /// Where the counters start again from zero.
+    pub wraps_at: Option<f64>,
 }
 
 impl WindowSpec {

@@ -33,6 +33,11 @@ impl SourcePlan {
         self.decoding.time.as_ref().is_some_and(|time| time.is_required())
     }
 
+    /// Whether the records of some of the source's devices may have this label.
+    pub(crate) fn has_label(&self, name: &str) -> bool {
+        self.labels.iter().any(|label| **label == *name) || self.decoding.known.label_names().any(|label| label == name)
+    }
+
     /// Whether a reload from one plan to the other can keep the source's connections and unfinished frames.
     pub(crate) fn connects_like(&self, other: &SourcePlan) -> bool {
         let ours = &self.decoding;

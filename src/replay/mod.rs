@@ -15,6 +15,7 @@ use crate::plan::Plan;
 use crate::storage::{MemoryRows, StateError};
 
 pub use crate::engine::Counters;
+pub use crate::model::notice::Notice;
 pub(crate) use recorder::Recorder;
 
 /// The largest payload, written with JSON's longest escapes, fits in a line of this length.
@@ -56,6 +57,8 @@ pub struct Summary {
     pub sources: Vec<Counters>,
     /// The counters of each rule.
     pub rules: Vec<Counters>,
+    /// The likely mistakes in the configuration that the input has shown.
+    pub notices: Vec<Notice>,
     /// How many records were written.
     pub records: u64,
     /// How many lines of the capture were invalid, and were skipped.
@@ -93,6 +96,7 @@ pub fn run(plan: &Plan, options: Options, input: impl BufRead, output: impl Writ
         sources: replay.engine.source_counters(),
         rules: replay.engine.rule_counters(),
         counters: replay.engine.counters(),
+        notices: replay.engine.notices(None),
         ..replay.summary
     })
 }

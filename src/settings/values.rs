@@ -38,6 +38,11 @@ impl<T> Spanned<T> {
     pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Spanned<U> {
         Spanned { span: self.span, value: convert(self.value) }
     }
+
+    /// Another value at the same position.
+    pub fn with<U>(&self, value: U) -> Spanned<U> {
+        Spanned { span: self.span(), value }
+    }
 }
 
 impl Spanned<Expression> {

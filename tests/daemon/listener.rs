@@ -115,3 +115,19 @@ fn garbage_ends_its_own_connection_and_a_flood_of_it_gives_a_few_lines() {
     daemon.expect_total(1, 3.0);
     assert!(daemon.read("log").lines().count() < 20);
 }
+
+#[test]
+fn a_quiet_mistake_is_logged_once_and_shown_by_status_until_it_is_mended() {
+    let configuration = |field: &str| format!("{LISTENER}field = \"temp\"\n{WINDOW}fields = [\"{field}\"]\n");
+    let daemon = Daemon::run(&configuration("tmep"));
+    let (mut device, _) = Peer::device(&daemon.listener(), 4, "d", true, 0);
+    (1..5).for_each(|id| device.publish_acknowledged(QOS_1, id, "a", "1"));
+    let status = || daemon.complete("status --config tidegate.toml").1;
+    let message = "names `tmep`, which no reading has had. The nearest name seen is `temp`";
+    assert!([status(), status()].iter().all(|status| status.contains(message)));
+    assert_eq!(daemon.read("log").matches(message).count(), 1);
+
+    daemon.configure(&configuration("temp"));
+    assert_eq!(daemon.complete("reload --config tidegate.toml").0, 0);
+    assert!(!status().contains("warning"));
+}

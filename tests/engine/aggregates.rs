@@ -103,7 +103,8 @@ fn a_value_holds_until_the_next_and_across_a_windows_edge() {
 fn a_counter_that_resets_or_is_read_once_a_window_still_counts() {
     let increases: Vec<f64> =
         ordered(MINUTES, &[(0, 100), (60, 130), (120, 5), (600, 12)]).iter().map(|found| found.1).collect();
-    assert_eq!(increases, [0.0, 30.0, 5.0, 7.0]);
+    // The restart counts once the next reading has borne it out.
+    assert_eq!(increases, [0.0, 30.0, 0.0, 12.0]);
 }
 
 #[test]

@@ -8,9 +8,12 @@ use tidegate::record::Origin;
 use tidegate::storage::MemoryRows;
 use tidegate::time::{Moment, Mono, Span, Wall};
 
-use crate::common::{T0, int, of_type, text};
+use crate::common::{T0, final_windows, int, of_type, text};
 
 pub const STAMPED: &str = "time = { field = \"ts\", format = \"unix_ms\" }\n";
+
+pub const SYNCHRONISED: &str = "time = { field = \"ts\", format = \"unix_ms\" }\nclock = { mode = \"device\" }\n";
+
 pub const CORRECTED: &str = "time = { field = \"ts\", format = \"unix_ms\" }\nclock = { mode = \"corrected\" }\n";
 pub const MINUTES: &str = "type = \"tumbling\"\nsize = \"60s\"\n";
 
@@ -184,6 +187,21 @@ impl Bench {
 
     pub fn notes(&self, rule: &str) -> Vec<String> {
         notes(&self.records, rule)
+    }
+
+    /// One aggregate of `n` in the final windows of `w`, by the second in which they start. Epochs and keys are added up.
+    pub fn figures(&self, aggregate: &str) -> Vec<(f64, f64)> {
+        let mut sums = std::collections::BTreeMap::<i64, f64>::new();
+        for window in final_windows(&self.records).into_iter().filter(|window| window["rule"] == "w") {
+            let figure =
+                window["fields"]["n"][aggregate].as_f64().unwrap_or_else(|| panic!("no {aggregate} in {window}"));
+            *sums.entry(int(&window["start"])).or_default() += figure;
+        }
+        sums.into_iter().map(|(start, sum)| (seconds(&start.into()), (sum * 1e6).round() / 1e6)).collect()
+    }
+
+    pub fn sum_of(&self, aggregate: &str) -> f64 {
+        (self.figures(aggregate).iter().map(|(_, figure)| figure).sum::<f64>() * 1e4).round() / 1e4
     }
 
     /// The reasons of the rejections.

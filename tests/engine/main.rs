@@ -2,6 +2,7 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
 mod aggregates;
+mod alarms;
 mod bench;
 mod chains;
 mod clocks;
@@ -16,6 +17,9 @@ mod fleets;
 mod formats;
 mod functions;
 mod groups;
+mod holds;
+mod meters;
+mod notices;
 mod plans;
 mod recipes;
 mod scripts;

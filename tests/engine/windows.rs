@@ -197,7 +197,8 @@ fn a_forgotten_device_leaves_no_rows_and_returns_in_a_new_epoch() {
     let silence = "[[function]]\nname = \"q\"\ntype = \"silence\"\nafter = \"1m\"";
     let mut bench = Bench::of(&(source(&settings) + &window(hours) + &groups + silence));
     let empty = bench.commit().rows.len();
-    assert_eq!(bench.live("a", [0, 1], 0.0).at(601.0).commit().rows.len(), empty);
+    // The one more row says that readings have had `site`.
+    assert_eq!(bench.live("a", [0, 1], 0.0).at(601.0).commit().rows.len(), empty + 1);
     bench.live("a", [700], 0.0).end();
     assert_eq!(
         (bench.epochs(), total(&bench.records, "w", "n"), total(&bench.records, "g", "n")),

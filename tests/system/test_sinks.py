@@ -105,8 +105,8 @@ class Sinks(SinkTest):
         recipes = Path(__file__).parents[2] / "config/recipes"
         shutil.copy(recipes / "enrichment.rhai", self.folder)
         recipe = (recipes / "enrichment.toml").read_text().replace("http://127.0.0.1:8080", self.server(answer))
-        own = f'listen = "127.0.0.1:{self.port}"\nformat = "value"\ntopics'
-        self.configure(recipe.replace("topics", own).replace('"30s"', '"1s"'))
+        own = f'127.0.0.1:{self.port}"\nformat = "value"'
+        self.configure(recipe.replace('127.0.0.1:1887"', own).replace('"30s"', '"1s"'))
         daemon, chance = self.daemon(), random.Random(1)
         for start in range(0, 1020, 170):
             self.send(range(start, start + 170), "sensors/d")
@@ -172,6 +172,19 @@ class Sinks(SinkTest):
     def table(self, sql, levels="*/*"):
         files = f"read_json('{self.folder}/records/{levels}/*.jsonl', hive_partitioning = true, union_by_name = true)"
         return duckdb.sql(sql.replace("FILES", files)).fetchall()
+
+    def test_the_documented_query_takes_figures_for_numbers_beside_a_late_record(self):
+        window = '[[window]]\nname = "w"\ntype = "tumbling"\nsize = "1s"\nallowed_lateness = "0s"\n'
+        self.configure(listener(self.port, STAMPED) + window + sink("file", 'path = "records"'))
+        self.daemon()
+        hour = (int(time.time()) // 3600 - 1) * 3_600_000
+        readings = ((0, 9.5), (1, 105), (8, 1), (0, 2))
+        self.send({"ts": hour + second * 1000, "temp": temp} for second, temp in readings)
+        files = self.folder / "records"
+        until("a late record", lambda: any('"late"' in file.read_text() for file in files.glob("*/*/*.jsonl")))
+        manual = (Path(__file__).parents[2] / "docs/sinks.md").read_text()
+        query = manual.split("-- DuckDB")[1].split("```")[0].replace("'records/", f"'{files}/")
+        self.assertEqual([row[-1] for row in duckdb.sql(query).fetchall()], [105])
 
     def test_duckdb_reads_each_record_once_after_kills_and_a_torn_line(self):
         source = listener(self.port, STAMPED + 'clock.out_of_order = "1d"')

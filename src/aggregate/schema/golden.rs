@@ -24,6 +24,7 @@ fn summaries_and_segments_have_their_golden_bytes() {
         ends: Some((point(3, 4.0), point(5, 6.0))),
         histogram: Histogram { dropped_bits: 7, bins: vec![(8, 9)] },
         distinct: Distinct(vec![10, 11]),
+        ..Rare::default()
     };
     let whole = Accumulator {
         numbers: 12,
@@ -39,9 +40,47 @@ fn summaries_and_segments_have_their_golden_bytes() {
     golden
         .row("summary of large integers", Summary { readings: 1, fields: vec![("a".into(), large)], corrected: false });
 
-    let stretch =
-        Stretch { first: point(1, 2.0), last: point(3, 4.0), area: vec![5.0].into(), increase: vec![6.0].into() };
+    let stretch = Stretch {
+        first: point(1, 2.0),
+        last: point(3, 4.0),
+        area: vec![5.0].into(),
+        increase: vec![6.0].into(),
+        expires: None,
+        gaps: Span::ZERO,
+    };
+    let held = Stretch { expires: Some(EventTime(7)), gaps: Span(8), ..stretch.clone() };
+    golden.row("segment with a hold", Segment { settled: SegmentSummary(Some(held)), waiting: Vec::new() });
     golden.row("segment", Segment { settled: SegmentSummary(Some(stretch)), waiting: vec![point(7, 8.0)] });
+
+    let counter =
+        Counter { level: Some(point(7, 8.0)), rate: Some(9.0), interval: Span(10), doubtful: vec![point(11, 12.0)] };
+    golden.row(
+        "series",
+        Series {
+            settled: Some(EventTime(1)),
+            next: Some(EventTime(2)),
+            newest: Some(EventTime(3)),
+            segments: Some((EventTime(4), EventTime(5))),
+            meter: Some(6),
+            counter,
+            progress: Some(Progress { from: EventTime(13), to: EventTime(14), total: vec![15.0].into() }),
+        },
+    );
+    golden.row(
+        "step",
+        Step {
+            from: EventTime(1),
+            to: EventTime(2),
+            before: vec![3.0].into(),
+            rise: vec![4.0].into(),
+            is_instant: true,
+        },
+    );
+
+    let buckets = Buckets { zero: 3, positive: [(-4, 5)].into(), negative: [(6, 7)].into(), has_overflowed: true };
+    let rare = Rare { directions: (vec![1.0].into(), vec![2.0].into()), buckets, ..Rare::default() };
+    let fields = vec![("a".into(), Accumulator { rare: Some(rare.into()), ..Accumulator::default() })];
+    golden.row("summary of directions and buckets", Summary { readings: 1, fields, corrected: false });
 
     let mut distinct = Distinct::default();
     for value in [

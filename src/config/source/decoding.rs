@@ -10,7 +10,8 @@ use super::payload::{PayloadKeys, TimeTable};
 use crate::config::names::KnownNames;
 use crate::connector::source::Intake;
 use crate::decode::{
-    Decoding, FormatSetup, FormatTable, FormatTime, PEER, Texts, TimestampAssigner, TopicFilter, typed_format,
+    Decoding, FormatSetup, FormatTable, FormatTime, KnownDevices, PEER, Texts, TimestampAssigner, TopicFilter, Uses,
+    typed_format,
 };
 use crate::model::expression::Expression;
 use crate::model::template::Template;
@@ -54,6 +55,7 @@ impl DecodingKeys {
         computed
     }
 
+    /// `known` compiles the source's devices, and is told whether readings have stamps.
     pub(super) fn compile(
         &self,
         source: &Spanned<String>,
@@ -61,8 +63,9 @@ impl DecodingKeys {
         format: Option<FormatTable>,
         intake: Intake,
         rules: &[&RuleSpec],
+        known: impl FnOnce(bool) -> Result<KnownDevices>,
     ) -> Result<Decoding> {
-        let Intake { topics, exclude, takes_retained, framing, missing } = intake;
+        let Intake { topics, exclude, takes_retained, framing, missing, definitions } = intake;
         let time = keys.time.as_ref().map(TimeTable::compile);
         let device = plain(&self.device);
         let marker = self.clock.marker(time.as_ref())?;
@@ -94,11 +97,21 @@ impl DecodingKeys {
         }
         labels.sort_unstable();
         labels.dedup();
+        let uses = Uses {
+            numbers: if rules.is_empty() {
+                Texts::All
+            } else {
+                Texts::union(rules.iter().map(|rule| rule.number_fields()))
+            },
+            averaged: Texts::union(rules.iter().filter(|rule| rule.averages()).map(|rule| rule.number_fields())),
+            time: time.clone().filter(|_| !self.clock.ignores_stamps()),
+        };
         let assigner: Option<Rc<dyn TimestampAssigner>> = match time {
             _ if self.clock.ignores_stamps() => None,
             Some(time) => Some(Rc::new(time)),
             None => format.has_own_time().then(|| Rc::new(FormatTime) as _),
         };
+        let has_stamps = assigner.is_some();
         let texts = if rules.iter().any(|rule| rule.takes_all_text()) {
             Texts::All
         } else {
@@ -120,7 +133,7 @@ impl DecodingKeys {
             filter: plain(&self.filter),
             offset: keys.time.as_ref().and_then(|time| plain(&time.offset_ms)),
             missing,
-            known: Rc::default(),
+            known: Rc::new(known(has_stamps)?),
             format,
             topics,
             exclude,
@@ -128,6 +141,8 @@ impl DecodingKeys {
             device,
             marker,
             reserved,
+            definitions,
+            uses,
         };
         self.check_names(keys, &setup.templates, &KnownNames::of(&decoding))?;
         Ok(decoding)

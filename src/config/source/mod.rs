@@ -35,9 +35,10 @@ pub(super) fn compile(
     };
     let mut intake = Intake { missing: keys.missing(), ..Intake::default() };
     let transport = (source_type.compile)(&mut table, &mut intake, context)?;
-    let mut decoding = keys.compile(&name, &payload, format, intake, &rules)?;
-    let clock = keys.clock.compile(&name, &rules, decoding.time.is_some())?;
-    decoding.known = Rc::new(super::device::compile(devices, &keys.clock, clock, &rules)?);
+    let clock = |has_stamps| keys.clock.compile(&name, &rules, has_stamps);
+    let known = |has_stamps| super::device::compile(devices, &keys.clock, clock(has_stamps)?, &rules);
+    let decoding = keys.compile(&name, &payload, format, intake, &rules, known)?;
+    let clock = clock(decoding.time.is_some())?;
     Ok(SourcePlan {
         name: name.get_ref().clone(),
         watermarks: if decoding.marker.is_some() { Rc::new(Punctuated) } else { Rc::new(Bounded(clock.out_of_order)) },

@@ -61,6 +61,8 @@ pub(crate) struct Intake {
     pub framing: Option<Framing>,
     /// Values that mean "no reading". A source that filters them itself empties this list.
     pub missing: Vec<f64>,
+    /// The fields that the source itself works out, each with a text that changes when their meaning does.
+    pub definitions: Vec<(String, String)>,
 }
 
 /// A [`Source`] without its Rust type.

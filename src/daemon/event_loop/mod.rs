@@ -6,6 +6,7 @@
 mod drain;
 mod handle;
 mod meter;
+mod notices;
 mod reload;
 pub(crate) mod status;
 pub(crate) mod tap;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use handle::Command;
 use hashbrown::HashMap;
 use meter::{Meters, SAMPLE_EVERY};
+use notices::NoticeLog;
 use sd_notify::NotifyState;
 use tap::Tap;
 use tasks::Tasks;
@@ -47,6 +49,7 @@ pub(crate) struct Daemon {
     tasks: Tasks,
     started: Mono,
     meters: Meters,
+    notice_log: NoticeLog,
     next_sample_at: Instant,
     /// When the next `health` record is due.
     next_health_at: Mono,
@@ -72,6 +75,7 @@ impl Daemon {
             tasks: Tasks::new(events, ended),
             connections: HashMap::new(),
             meters: Meters::default(),
+            notice_log: NoticeLog::default(),
             next_sample_at: Instant::now(),
             next_health_at: started + SAMPLE_EVERY,
             gateway,
@@ -98,6 +102,8 @@ impl Daemon {
             _ = requester.send(outcome);
         };
         service::notify(NotifyState::Stopping);
+        // Taking the status logs the notices that have come up since the last sample.
+        self.status();
         if self.tasks.have_started() {
             self.wind_down().await?;
         }

@@ -8,6 +8,7 @@ use super::meter::CounterId;
 use crate::connector::task::{Condition, LastError};
 use crate::engine::Counters;
 use crate::gateway::{Backlog, Progress};
+use crate::model::notice::Notice;
 use crate::model::time::{Moment, Span, Wall};
 use crate::storage::redb::DATABASE_FILE;
 use crate::util::{liveness, readable};
@@ -26,6 +27,8 @@ pub(crate) struct Status {
     pub clock_set: bool,
     /// Why intake is paused.
     pub paused: Option<String>,
+    /// The likely mistakes in the configuration.
+    pub notices: Vec<Notice>,
     pub sources: Vec<SourceStatus>,
     pub rules: Vec<RuleStatus>,
     pub sinks: Vec<SinkStatus>,
@@ -116,10 +119,11 @@ impl Daemon {
         let now = self.gateway.now();
         let gateway = &self.gateway;
         let plan = gateway.plan();
-        let (source_counters, rule_counters) = match gateway.engine() {
-            Ok((engine, _)) => (engine.source_counters(), engine.rule_counters()),
+        let (source_counters, rule_counters, notices) = match gateway.engine() {
+            Ok((engine, _)) => (engine.source_counters(), engine.rule_counters(), engine.notices(Some(now))),
             Err(_) => Default::default(),
         };
+        self.notice_log.log_new(&notices);
         let stage = |role, name: &str, kind: &str, count: Option<u64>| Stage {
             name: name.into(),
             kind: kind.into(),
@@ -179,6 +183,7 @@ impl Daemon {
             uptime_ms: uptime,
             clock_set: now.synced,
             paused: gateway.is_paused().then_some(pause_reason),
+            notices,
             sources: sources.collect(),
             rules: rules.collect(),
             sinks,
@@ -244,6 +249,9 @@ impl Status {
         }
         if !self.clock_set {
             parts.push("the clock is not set".into());
+        }
+        if !self.notices.is_empty() {
+            parts.push("`tidegate status` has warnings".into());
         }
         let rate: f64 = self.sources.iter().map(|source| source.stage.per_second).sum();
         parts.push(format!("{} readings a second", readable::rate(rate)));

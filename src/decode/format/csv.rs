@@ -8,7 +8,7 @@ use super::spreadsheet::plain_number;
 use super::{Each, Format, FormatSettings, FormatSetup, Parser};
 use crate::decode::fields::Fields;
 use crate::model::limits;
-use crate::model::value::parse_float;
+use crate::model::value::{parse_float, switch_state};
 use crate::settings::{self, Delimiter, Setting, Spanned, Text, distinct, plain, value};
 
 #[derive(Deserialize)]
@@ -145,7 +145,12 @@ impl CsvParser {
         let is_number = |cell: &str| {
             parse_float(cell).is_some() || (cell.contains(',') && parse_float(&cell.replace(',', ".")).is_some())
         };
-        !self.row.cells().any(is_number)
+        // A header may call a column `on`, so only a row below the columns' names can hold switches.
+        let has_switch = || {
+            self.row.cells().any(|cell| switch_state(cell).is_some() && !self.columns.iter().any(|name| name == cell))
+        };
+        let fits_columns = self.row.width() == self.columns.len();
+        !(self.row.cells().any(is_number) || fits_columns && has_switch())
     }
 
     fn is_header(&self) -> bool {

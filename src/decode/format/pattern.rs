@@ -29,12 +29,12 @@ impl FormatSettings for Pattern {
 
     fn compile(keys: PatternKey, setup: &mut FormatSetup) -> settings::Result<Self> {
         let Some(text) = keys.pattern else {
-            let message = r"this needs one more key, such as: pattern = 'T=(?<temp>[-\d.]+)'".into();
+            let message = r"this needs one more key, such as: pattern = 'T=(?<temp>[-+]? *[\d.]+)'".into();
             return Err(Diagnostic { message, span: setup.name.as_ref().map(Spanned::span) });
         };
         match regex_lite::Regex::new(text.get_ref()) {
             Ok(regex) if regex.capture_names().flatten().next().is_some() => Ok(Pattern(regex)),
-            Ok(_) => error_at(&text, r"the pattern has no named group, such as (?<temp>[-\d.]+)"),
+            Ok(_) => error_at(&text, r"the pattern has no named group, such as (?<temp>[-+]? *[\d.]+)"),
             Err(error) => error_at(&text, format!("this is no regular expression: {error}")),
         }
     }

@@ -89,7 +89,7 @@ impl From<&StoredSpec> for RuleSpec {
 
 impl From<WindowSpec> for StoredWindow {
     fn from(window: WindowSpec) -> StoredWindow {
-        let WindowSpec { shape, allowed_lateness, early, fields, aggregates } = window;
+        let WindowSpec { shape, allowed_lateness, early, fields, aggregates, hold, wraps_at } = window;
         let length = |length| match length {
             Length::Fixed(span) => StoredLength::Fixed(span),
             Length::Months(months) => StoredLength::Months(months),
@@ -101,13 +101,13 @@ impl From<WindowSpec> for StoredWindow {
             Shape::Session { gap } => StoredShape::Session { gap },
         };
         let aggregates = aggregates.iter().map(Aggregate::name).collect();
-        StoredWindow { shape, allowed_lateness, early, fields, aggregates }
+        StoredWindow { shape, allowed_lateness, early, fields, aggregates, hold, wraps_at }
     }
 }
 
 impl From<StoredWindow> for WindowSpec {
     fn from(window: StoredWindow) -> WindowSpec {
-        let StoredWindow { shape, allowed_lateness, early, fields, aggregates } = window;
+        let StoredWindow { shape, allowed_lateness, early, fields, aggregates, hold, wraps_at } = window;
         let length = |length| match length {
             StoredLength::Fixed(span) => Length::Fixed(span),
             StoredLength::Months(months) => Length::Months(months),
@@ -119,6 +119,6 @@ impl From<StoredWindow> for WindowSpec {
             StoredShape::Session { gap } => Shape::Session { gap },
         };
         let aggregates = aggregates.into_iter().filter_map(|name| name.try_into().ok()).collect();
-        WindowSpec { shape, allowed_lateness, early, fields, aggregates }
+        WindowSpec { shape, allowed_lateness, early, fields, aggregates, hold, wraps_at }
     }
 }

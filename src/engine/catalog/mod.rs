@@ -7,8 +7,8 @@ use std::borrow::Cow;
 use std::rc::Rc;
 
 use super::runtime::operator::Operator;
-use super::schema::{RuleId, SourceId, StoredPlan};
-use crate::decode::{ClockSpec, KnownDevices, Texts};
+use super::schema::{Changes, RuleId, SourceId, StoredPlan};
+use crate::decode::{ClockSpec, Decoding, Derivations, KnownDevices, Texts};
 use crate::model::limits;
 use crate::model::reading::{FieldName, Reading};
 use crate::model::template::Template;
@@ -30,6 +30,9 @@ pub(crate) struct Source {
     pub labels: Vec<FieldName>,
     /// The source keeps all text fields, so a reading may have only text that no rule has asked for by name.
     pub takes_any_text: bool,
+    /// Absent if the source is no longer in the plan.
+    pub decoding: Option<Decoding>,
+    pub derivations: Derivations,
 }
 
 impl Source {
@@ -45,6 +48,8 @@ impl Source {
             known: planned.map(|source| source.decoding.known.clone()).unwrap_or_default(),
             labels: planned.map(|source| source.labels.clone()).unwrap_or_default(),
             takes_any_text: planned.is_some_and(|source| source.decoding.texts == Texts::All),
+            decoding: planned.map(|source| source.decoding.clone()),
+            derivations: planned.map(|source| Derivations::of(&source.decoding)).unwrap_or_default(),
         }
     }
 
@@ -56,6 +61,13 @@ impl Source {
     pub fn clock_of(&self, device: &str) -> &ClockSpec {
         self.known.named(device).map_or(&self.clock, |known| &known.clock)
     }
+
+    /// Whether `device` in a rule's expression is sure to be this device's name, and not a part of a longer id.
+    pub fn device_variable_is_name(&self, device: &str) -> bool {
+        let template = self.decoding.as_ref().and_then(|decoding| decoding.device.clone());
+        let is_renamed = self.known.named(device).is_some_and(|known| known.name != known.id);
+        is_renamed || template.is_none_or(|template| String::from(template) == "{device}")
+    }
 }
 
 pub(crate) struct Rule {
@@ -66,6 +78,7 @@ pub(crate) struct Rule {
     pub spec: RuleSpec,
     /// The rule was changed or removed, and only waits to send what it holds.
     pub retired: bool,
+    pub changes: Changes,
     pub operator: Box<dyn Operator>,
     /// The indexes in `Catalog::rules` of the rules that take this rule's records.
     pub followers: Vec<usize>,
@@ -171,6 +184,7 @@ impl Catalog {
                 index,
                 generation: rule.generation,
                 retired: rule.retired,
+                changes: rule.changes,
                 operator: compile(&spec),
                 followers: Vec::new(),
                 parent: None,
@@ -223,6 +237,10 @@ impl Catalog {
 
     pub fn note_rescheduled(&mut self, rows: &mut dyn Rows) -> Result<()> {
         self.stored.needs_rescheduling = false;
+        for (rule, stored) in self.rules.iter_mut().zip(&mut self.stored.rules) {
+            rule.changes = Changes::default();
+            stored.changes = Changes::default();
+        }
         rows.save(&Key::new(Space::Catalog), &self.stored)
     }
 

@@ -1,8 +1,8 @@
 //! Compares the stored plan with the configured one: which rules keep their state, and which retire.
 
-use crate::engine::schema::{RuleId, StoredClock, StoredPlan, StoredRule, device_clock_digest};
+use crate::engine::schema::{Changes, RuleId, StoredClock, StoredPlan, StoredRule, device_clock_digest};
 use crate::plan::{Plan, RuleKind, RuleSpec};
-use crate::storage::{Key, Result, Rows, Space, StateError};
+use crate::storage::{Key, Result, Rows, Space, StateError, codec};
 
 pub(super) fn out_of_ids() -> StateError {
     StateError::Bug("the state has run out of numbers for sources and rules".into())
@@ -18,6 +18,7 @@ pub(super) fn reconcile(plan: &Plan, rows: &mut dyn Rows) -> Result<StoredPlan> 
         rules: Vec::new(),
         needs_rescheduling: false,
         device_clocks: 0,
+        admissions: 0,
     };
     let mut stored = before.clone().unwrap_or(empty);
     take_sources(&mut stored, plan)?;
@@ -57,6 +58,8 @@ fn take_rules(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
     let mut used = Vec::from_iter(stored.rules.iter().map(|rule| rule.id));
     let mut old = Vec::from_iter(stored.rules.drain(..).map(|rule| (RuleSpec::from(&rule.spec), rule)));
     let generation = stored.generation;
+    let admissions = admissions_digest(plan)?;
+    let has_new_admissions = std::mem::replace(&mut stored.admissions, admissions) != admissions;
     for spec in &plan.rules {
         let kept = old.iter().position(|(old_spec, rule)| !rule.retired && spec.can_take_over(old_spec));
         if let Some(index) = kept {
@@ -64,12 +67,28 @@ fn take_rules(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
             if moves_deadlines(&old_spec, spec) {
                 stored.needs_rescheduling = true;
             }
-            stored.rules.push(StoredRule { spec: spec.into(), ..rule });
+            let mut changes = rule.changes;
+            if let (RuleKind::Function(old), RuleKind::Function(new)) = (&old_spec.kind, &spec.kind) {
+                // A script has no handler for new settings, so its instances need no visit.
+                changes.settings |= old.settings != new.settings && (new.is_registered || new.needs.raises_alarms);
+            }
+            if spec.kind.raises_alarms() {
+                changes.filter |= old_spec.filters != spec.filters;
+                changes.inputs |= has_new_admissions;
+            }
+            stored.needs_rescheduling |= changes != Changes::default();
+            stored.rules.push(StoredRule { spec: spec.into(), changes, ..rule });
         } else {
             let id = (1..=u16::MAX).map(RuleId).find(|id| !used.contains(id)).ok_or_else(out_of_ids)?;
             used.push(id);
             stored.generation = generation + 1;
-            stored.rules.push(StoredRule { id, generation, spec: spec.into(), retired: false });
+            stored.rules.push(StoredRule {
+                id,
+                generation,
+                spec: spec.into(),
+                retired: false,
+                changes: Changes::default(),
+            });
         }
     }
     stored.rules.extend(old.into_iter().map(|(_, rule)| StoredRule { retired: true, ..rule }));
@@ -79,4 +98,22 @@ fn take_rules(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
 fn moves_deadlines(old: &RuleSpec, new: &RuleSpec) -> bool {
     let silence_changed = matches!(old.kind, RuleKind::Silence(_)) && old.kind != new.kind;
     old.expire_after != new.expire_after || silence_changed
+}
+
+/// A digest of what decides which devices reach an alarm: each rule's inputs, each source's `where`, and the known devices.
+fn admissions_digest(plan: &Plan) -> Result<u64> {
+    if !plan.rules.iter().any(|rule| rule.kind.raises_alarms()) {
+        return Ok(0);
+    }
+    let mut digest = 0;
+    for rule in &plan.rules {
+        digest ^= codec::digest(&(&rule.name, &rule.sources, &rule.from, &rule.filters))?;
+    }
+    for source in &plan.sources {
+        digest ^= codec::digest(&(&source.name, &source.decoding.filter))?;
+        for device in source.decoding.known.all() {
+            digest ^= codec::digest(&(&source.name, &device.id, &device.name, &device.labels))?;
+        }
+    }
+    Ok(digest)
 }

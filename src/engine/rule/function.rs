@@ -10,6 +10,7 @@ use crate::engine::runtime::counters::Disposition;
 use crate::engine::runtime::operator::{Element, Operator};
 use crate::engine::schema::{Due, Message};
 use crate::function::{Call, Expiry, Failure, Function, Outcome, Timing};
+use crate::model::reading::Reading;
 use crate::model::time::Span;
 use crate::storage::Result;
 
@@ -46,8 +47,10 @@ impl Operator for FunctionOperator {
         context: &mut Context,
         &Element { ref sample, is_revision, .. }: &Element,
     ) -> Result<Disposition> {
+        let is_taken = self.takes(sample.reading);
+        context.note_use(is_taken);
         context.note_input();
-        if self.function.as_ref().is_ok_and(|function| !function.takes(sample.reading)) {
+        if !is_taken {
             return Ok(Disposition::Filtered);
         }
         let handler = |function: &dyn Function, call: &mut dyn Call| {
@@ -63,6 +66,15 @@ impl Operator for FunctionOperator {
         let handler =
             |function: &dyn Function, call: &mut dyn Call| function.on_message(call, &message.from, &message.body);
         self.run(context, cause, handler, || message.body.clone()).map(drop)
+    }
+
+    fn takes(&self, reading: &Reading) -> bool {
+        self.function.as_ref().map_or(true, |function| function.takes(reading))
+    }
+
+    fn on_reconfigured(&self, context: &mut Context) -> Result<()> {
+        let cause = Cause::Input(context.timing_now());
+        self.run(context, cause, |function, call| function.on_reconfigured(call), || "new settings".into()).map(drop)
     }
 
     fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()> {

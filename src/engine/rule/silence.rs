@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::engine::runtime::context::Context;
 use crate::engine::runtime::operator::Operator;
 use crate::engine::schema::{CHECK, Due, Entry, OFFLINE};
+use crate::function::Expiry;
 use crate::model::record::Urgency;
 use crate::model::time::Span;
 use crate::plan::SilenceSpec;
@@ -83,5 +84,13 @@ impl Operator for Silence {
     fn expires_after(&self, context: &Context) -> Option<Span> {
         let default = || context.rule.spec.expire_after.unwrap_or(context.forget_after());
         Some(if self.expects(context.key()) { Span(i64::MAX) } else { default() })
+    }
+
+    /// No `online` can follow for a device that the rule no longer watches, and upstream must not wait for one.
+    fn on_expire(&self, context: &mut Context, why: Expiry) -> Result<()> {
+        if why == Expiry::Removed && !context.usage().is_empty() {
+            report(context, "expired");
+        }
+        Ok(())
     }
 }

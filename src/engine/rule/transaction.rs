@@ -283,6 +283,10 @@ impl Call for Transaction<'_, '_, '_> {
         self.context.epoch()
     }
 
+    fn listening_for(&self) -> Option<Span> {
+        self.context.listening_for()
+    }
+
     fn get(&mut self, slot: Slot) -> Outcome<Option<Value>> {
         self.read(&self.context.slot_key(slot))
     }
@@ -440,7 +444,7 @@ impl Call for Transaction<'_, '_, '_> {
         self.output(Urgency::Data, timing, data)
     }
 
-    fn alarm(&mut self, data: Value) -> Outcome {
-        self.output(Urgency::Event, self.timing(), data)
+    fn alarm_at(&mut self, timing: Timing, data: Value) -> Outcome {
+        self.output(Urgency::Event, timing, data)
     }
 }

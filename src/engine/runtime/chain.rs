@@ -99,6 +99,9 @@ impl<'a> Context<'a, '_> {
         let key = self.instance_key();
         let records = self.passed.take().unwrap_or_default();
         for rule in self.runtime.catalog.followers_of(producer) {
+            for record in &records {
+                self.runtime.notices.observe(rule, &record.reading, self.runtime.meta.clock.mono());
+            }
             if rule.spec.regroup.is_some() {
                 for record in &records {
                     self.runtime.regroup(producer, rule, record)?;
@@ -145,7 +148,10 @@ impl<'a> Context<'a, '_> {
 
     fn receive_record(&mut self, element: &Element, hops: u16) -> Result<()> {
         let mut disposition = Disposition::Filtered;
-        if self.rule.wants(element.sample.reading) {
+        let reading = element.sample.reading;
+        let is_wanted = self.rule.wants(reading);
+        self.confirm(reading, is_wanted)?;
+        if is_wanted {
             self.call(hops, |context| {
                 disposition = context.rule.operator.on_reading(context, element)?;
                 Ok(())

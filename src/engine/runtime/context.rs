@@ -40,6 +40,24 @@ pub(crate) struct IncomingReading<'a> {
     pub is_wanted: bool,
 }
 
+/// Why an epoch ends.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum EpochEnd {
+    /// The key goes on with times from another clock.
+    NewClock,
+    /// The key is forgotten, or its rule is changed or removed.
+    KeyLost,
+    EndOfInput,
+}
+
+/// The end of an epoch, while its event time is run out.
+#[derive(Clone, Copy)]
+pub(crate) struct Ending {
+    /// The time that the key has reached.
+    pub present: EventTime,
+    pub is_end_of_input: bool,
+}
+
 /// An open instance: one rule at one key.
 pub(crate) struct Context<'a, 'w> {
     pub(super) runtime: &'a mut Runtime<'w>,
@@ -49,6 +67,7 @@ pub(crate) struct Context<'a, 'w> {
     pub hops: u16,
     /// The records of the present call replace earlier records.
     pub is_revising: bool,
+    pub ending: Option<Ending>,
     /// The watermark that the rule's followers may assume when they get its next record.
     pub(in crate::engine) hold: EventTime,
     /// How many timers have fired in this context.
@@ -114,6 +133,7 @@ impl<'a, 'w> Context<'a, 'w> {
             watermark: EventTime::MAX,
             hops: 0,
             is_revising: false,
+            ending: None,
             hold: EventTime::MIN,
             fired: 0,
             passed: None,
@@ -158,6 +178,12 @@ impl<'a, 'w> Context<'a, 'w> {
         self.instance.merges.as_deref()
     }
 
+    pub fn merges_mut(&mut self) -> Option<&mut Merges> {
+        // Borrowing the row mutably marks it as changed.
+        self.merges()?;
+        self.instance.merges.as_deref_mut()
+    }
+
     pub fn replace_merges(&mut self, new: Option<Box<Merges>>) -> Option<Box<Merges>> {
         std::mem::replace(&mut self.instance.merges, new)
     }
@@ -190,6 +216,18 @@ impl<'a, 'w> Context<'a, 'w> {
         }
     }
 
+    /// The time that the key's clock has reached by now.
+    fn present(&self) -> EventTime {
+        let reached = match self.time_source {
+            TimeSource::Device(handle) if self.runtime.options.has_clock && handle.device.basis.is_some() => {
+                self.runtime.now().shown_with(handle.device.projection)
+            }
+            TimeSource::Group(_) => self.watermark,
+            _ => EventTime::MIN,
+        };
+        reached.max(self.highest())
+    }
+
     pub fn skew(&self) -> Option<Span> {
         let TimeSource::Device(handle) = self.time_source else { return None };
         handle.device.clock.skew(self.runtime.now(), self.runtime.meta.clock.lead())
@@ -218,7 +256,7 @@ impl<'a, 'w> Context<'a, 'w> {
     }
 
     pub fn last_input(&self) -> Option<Mono> {
-        self.instance.active.max(self.device_heard())
+        self.instance.unused_since.or(self.instance.active.max(self.device_heard()))
     }
 
     /// Notes that the instance has had an input, which postpones its expiry.
@@ -307,7 +345,7 @@ impl<'a, 'w> Context<'a, 'w> {
     #[inline(always)]
     fn conclude(&mut self, incoming: Option<&IncomingReading>) -> Result<()> {
         if self.is_deserted() {
-            self.lose_key()?;
+            self.lose_key(EpochEnd::KeyLost)?;
         }
         let next_timer = self.fire_timers()?;
         let mut next = Mono::sooner(next_timer, self.next_review());
@@ -335,9 +373,12 @@ impl<'a, 'w> Context<'a, 'w> {
     }
 
     /// Lets event time run to its end. The key's times may then start again anywhere.
-    pub fn end_epoch(&mut self) -> Result<()> {
+    pub fn end_epoch(&mut self, why: EpochEnd) -> Result<()> {
         if self.has_time {
+            self.rule.operator.before_epoch_end(self, why != EpochEnd::NewClock)?;
+            self.ending = Some(Ending { present: self.present(), is_end_of_input: why == EpochEnd::EndOfInput });
             self.run_out_event_time()?;
+            self.ending = None;
             self.rule.operator.on_epoch_end(self)?;
         }
         self.pass_on_unreviewed()
@@ -354,8 +395,8 @@ impl<'a, 'w> Context<'a, 'w> {
     }
 
     /// Handles the instance's device or group being forgotten. A function keeps its state until its own expiry.
-    pub(in crate::engine) fn lose_key(&mut self) -> Result<()> {
-        self.end_epoch()?;
+    pub(in crate::engine) fn lose_key(&mut self, why: EpochEnd) -> Result<()> {
+        self.end_epoch(why)?;
         if !self.rule.spec.kind.is_function() {
             self.instance.timers_mut().clear();
             self.runtime.state.delete_range(&self.prefix(), &self.prefix().end())?;
@@ -366,19 +407,21 @@ impl<'a, 'w> Context<'a, 'w> {
     }
 
     /// Lets a function send what it holds, and then deletes its state and timers.
-    fn last_call(&mut self, why: Expiry) -> Result<()> {
+    pub(super) fn last_call(&mut self, why: Expiry) -> Result<()> {
         self.run_out_event_time()?;
         if !self.instance.is_empty() {
             self.call(0, |context| context.rule.operator.on_expire(context, why))?;
             self.instance.timers_mut().clear();
             self.delete_entries()?;
+            self.instance.is_unconfirmed = false;
+            self.instance.unused_since = None;
         }
         Ok(())
     }
 
     /// Ends the instance, whatever it waits for.
     pub fn expire(mut self, why: Expiry) -> Result<()> {
-        self.lose_key()?;
+        self.lose_key(if why == Expiry::EndOfInput { EpochEnd::EndOfInput } else { EpochEnd::KeyLost })?;
         self.last_call(why)?;
         self.finish()
     }

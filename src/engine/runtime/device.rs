@@ -2,7 +2,7 @@
 
 use super::Runtime;
 use super::address::Owner;
-use super::context::{Context, InstanceKey};
+use super::context::{Context, EpochEnd, InstanceKey};
 use crate::decode::ClockSpec;
 use crate::engine::catalog::{Rule, Source};
 use crate::engine::clock::{ClockContext, Ending};
@@ -267,7 +267,7 @@ impl Runtime<'_> {
     /// Closes the device's windows, so that its times may start again anywhere.
     pub fn start_epoch(&mut self, handle: &mut DeviceHandle) -> Result<()> {
         self.for_each_instance(handle, |mut instance| {
-            instance.end_epoch()?;
+            instance.end_epoch(EpochEnd::NewClock)?;
             instance.finish()
         })?;
         let device = &mut *handle.device;
@@ -282,7 +282,7 @@ impl Runtime<'_> {
     /// Closes the device's windows, and deletes its rows.
     fn forget(&mut self, handle: DeviceHandle) -> Result<()> {
         self.for_each_instance(&handle, |mut instance| {
-            instance.lose_key()?;
+            instance.lose_key(EpochEnd::KeyLost)?;
             instance.finish()
         })?;
         self.delete_device(handle)

@@ -5,7 +5,7 @@
 
 use super::Runtime;
 use super::address::Owner;
-use super::context::{Context, IncomingReading, TimeSource};
+use super::context::{Context, EpochEnd, IncomingReading, TimeSource};
 use super::device::{DeviceHandle, new_epoch};
 use crate::decode::ClockSpec;
 use crate::engine::catalog::Rule;
@@ -142,7 +142,7 @@ impl Context<'_, '_> {
         let clock_epoch_ended =
             group.clock_epoch.is_some_and(|clock_epoch| clock_epoch != self.runtime.meta.clock.clock_epoch());
         if clock_epoch_ended {
-            self.end_epoch()?;
+            self.end_epoch(EpochEnd::NewClock)?;
         }
         let TimeSource::Group(group) = &mut self.time_source else { return Ok(()) };
         let mut members = Members::of(self.owner, self.rule, self.runtime);

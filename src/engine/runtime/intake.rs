@@ -56,9 +56,13 @@ impl Runtime<'_> {
             || reading.is_marker()
             || reading.fields.iter().any(|field| field.number().is_some());
         for rule in self.rules_of(source) {
-            if rule.operator.watches_arrivals() && is_alive && rule.wants(reading) {
+            if rule.operator.watches_arrivals() && is_alive {
+                let is_wanted = rule.wants(reading);
                 let mut context = Context::open(self, rule, InstanceKey::Device(&handle))?;
-                context.call(0, |context| rule.operator.on_arrival(context))?;
+                context.confirm(reading, is_wanted)?;
+                if is_wanted {
+                    context.call(0, |context| rule.operator.on_arrival(context))?;
+                }
                 context.finish()?;
             }
         }
@@ -262,6 +266,7 @@ impl Runtime<'_> {
     /// Gives a reading to the first rule of a chain. Even a reading that the rule doesn't want advances its watermark.
     fn apply(&mut self, rule: &Rule, element: &Element, handle: &DeviceHandle) -> Result<Disposition> {
         let reading = element.sample.reading;
+        self.notices.observe(rule, reading, self.meta.clock.mono());
         let is_wanted = rule.wants(reading);
         let is_input = is_wanted && !reading.is_marker();
         let disposition = if is_input { Disposition::Accepted } else { Disposition::Filtered };
@@ -314,6 +319,7 @@ impl Context<'_, '_> {
     fn receive_reading(&mut self, incoming: IncomingReading) -> Result<Disposition> {
         let mut disposition = Disposition::Filtered;
         self.process_reading(incoming, |context| {
+            context.confirm(incoming.element.sample.reading, incoming.is_wanted)?;
             context.call(0, |context| {
                 if incoming.is_wanted && !incoming.element.sample.reading.is_marker() {
                     disposition = context.rule.operator.on_reading(context, incoming.element)?;

@@ -1,6 +1,7 @@
 //! Everything that one step of the engine may touch: the state, the time, the timer index and the output queue.
 
 pub(super) mod address;
+mod alarms;
 pub(super) mod availability;
 pub(super) mod chain;
 pub(super) mod context;
@@ -9,6 +10,7 @@ pub(super) mod device;
 mod emit;
 pub(super) mod entries;
 pub(super) mod group;
+mod incidents;
 pub(super) mod instance;
 mod intake;
 pub(super) mod messages;
@@ -25,6 +27,7 @@ use operator::Element;
 use timer_index::TimerIndex;
 
 use super::catalog::Catalog;
+use super::notices::Notices;
 use super::schema::EngineMeta;
 use super::{Options, Output};
 use crate::function::Timing;
@@ -51,6 +54,7 @@ pub(crate) struct Runtime<'a> {
     pub timer_index: &'a mut TimerIndex,
     pub output: &'a mut Vec<Output>,
     pub messages: &'a mut MessageQueue,
+    pub notices: &'a mut Notices,
 }
 
 impl Runtime<'_> {

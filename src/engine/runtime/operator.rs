@@ -4,6 +4,7 @@ use super::context::Context;
 use super::counters::Disposition;
 use crate::engine::schema::{Bounds, Due, Message, SourceId};
 use crate::function::{Expiry, Sample};
+use crate::model::reading::Reading;
 use crate::model::record::{ReadingRecord, WindowFields};
 use crate::model::time::{EventTime, Span};
 use crate::storage::{Key, Peek, Result};
@@ -62,6 +63,21 @@ pub(crate) trait Operator {
     }
 
     fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()>;
+
+    /// The key's epoch is about to end. `is_last` says that the key ends with it.
+    fn before_epoch_end(&self, _context: &mut Context, _is_last: bool) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether an input has what the rule is about, if it passes the rule's `where`.
+    fn takes(&self, _reading: &Reading) -> bool {
+        true
+    }
+
+    /// The rule has kept its state under new settings.
+    fn on_reconfigured(&self, _context: &mut Context) -> Result<()> {
+        Ok(())
+    }
 
     /// Every event-time timer has fired, and the key's times may start again anywhere.
     fn on_epoch_end(&self, _context: &mut Context) -> Result<()> {

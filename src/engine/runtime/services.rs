@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use super::Provenance;
-use super::context::Context;
+use super::context::{Context, InstanceKey};
 use super::counters::Disposition;
 use super::operator::Element;
 use crate::decode::ClockSpec;
+use crate::engine::catalog::Source;
 use crate::engine::schema::{Message, SourceId};
 use crate::function::{Address, Timing};
 use crate::model::reading::Labels;
@@ -25,6 +26,27 @@ impl<'w> Context<'_, 'w> {
 
     pub fn timing_now(&self) -> Timing {
         self.runtime.timing_now()
+    }
+
+    /// How long the gateway has been able to hear the key's sources without a break. Absent while it can't, and while the
+    /// device's readings are on hold.
+    pub fn listening_for(&self) -> Option<Span> {
+        if matches!(self.instance_key(), InstanceKey::Device(handle) if !handle.device.held.is_empty()) {
+            return None;
+        }
+        let catalog = self.runtime.catalog;
+        let availability = &self.runtime.meta.availability;
+        let head = catalog.head_of(self.rule);
+        let feeds_key =
+            |source: &&Source| self.source().map_or_else(|| head.spec.takes(&source.name), |own| own.id == source.id);
+        let heard = catalog.sources.iter().filter(feeds_key).filter(|source| availability.can_hear(source.id));
+        heard.map(|source| self.now() - availability.quiet_since(source.id, Mono::MIN)).max()
+    }
+
+    /// Reports a likely mistake in the rule's settings.
+    pub fn notice(&mut self, kind: &'static str, message: impl FnOnce() -> String) {
+        let now = self.now();
+        self.runtime.notices.report(self.rule, kind, now, message);
     }
 
     pub fn clock_of(&self, source: SourceId, device: &str) -> Result<&ClockSpec> {

@@ -82,6 +82,16 @@ pub struct StoredDeviceCounters {
     pub rejected: u32,
 }
 
+/// What has happened to a device's counters.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Incidents {
+    pub glitches: u32,
+    pub restarts: u32,
+    pub meter_changes: u32,
+    /// The latest incidents, each as a hash of its field's name and its time. Several windows may find the same one.
+    pub recent: Vec<(u32, EventTime)>,
+}
+
 /// A reading that waits for a jump of its clock to be explained.
 #[derive(Serialize, Deserialize)]
 pub struct HeldReading(pub Observation, #[serde(with = "StoredReading")] pub Reading);
@@ -132,5 +142,6 @@ pub fn content_digest(reading: &Reading) -> storage::Result<u32> {
 }
 
 impl Stored for Device {}
+impl Stored for Incidents {}
 impl Stored for HeldReading {}
 impl Stored for SequencePage {}

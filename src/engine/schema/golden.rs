@@ -18,6 +18,7 @@ fn every_row_of_the_engine_has_its_golden_bytes() {
     let mut golden = Golden::of("engine/schema");
     keys(&mut golden);
     meta(&mut golden);
+    golden.row("seen names", SeenNames([("a".into(), "b".into())].into()));
     devices(&mut golden);
     instances(&mut golden);
     messages(&mut golden);
@@ -32,6 +33,10 @@ fn keys(golden: &mut Golden) {
     golden.bytes("row parts", &parts.map(|part| part as u8));
     golden.bytes("entry kinds", &[EntryKind::Value, EntryKind::List, EntryKind::Map].map(|kind| kind as u8));
     golden.bytes("window rows", &[RowKind::Parts, RowKind::Segments, RowKind::FieldNames].map(|kind| kind as u8));
+    golden.bytes(
+        "rows of counters",
+        &[RowKind::Series as u8, RowKind::Steps as u8, RowKind::Retained as u8, RowPart::Incidents as u8],
+    );
     golden.bytes("message rows", &[MessageRow::Delayed, MessageRow::Sender].map(|kind| kind as u8));
     golden.bytes("key of an instance", &Owner { source: Some(SourceId(1)), name: "a" }.instance(RuleId(2)));
     golden.text("names of window timers", (FIRE, IDLE, PURGE, EARLY));
@@ -137,6 +142,7 @@ fn devices(golden: &mut Golden) {
             shortcuts: Default::default(),
         },
     );
+    golden.row("incidents", Incidents { glitches: 1, restarts: 2, meter_changes: 3, recent: vec![(4, EventTime(5))] });
     golden.row("sequence page", SequencePage { written: Mono(1), readings: vec![(2, 3)] });
 
     let stamps = [
@@ -176,6 +182,10 @@ fn instances(golden: &mut Golden) {
             usage: StateUsage { entries: 7, bytes: 8, appended: 9 },
             ..Instance::default()
         },
+    );
+    golden.row(
+        "instance of an alarm",
+        Instance { is_unconfirmed: true, unused_since: Some(Mono(1)), ..Instance::default() },
     );
     let value = json!({ "$serde_json::private::RawValue": [null, true, -1, u64::MAX, 2.5, "a"] });
     golden.row("entry", EntryRow(Entry { value, bytes: 3, expires: Some(Mono(4)) }, Some(Mono(5))));
@@ -225,6 +235,7 @@ fn windows(golden: &mut Golden) {
             inherited: Some(lineage(8)),
         },
     );
+    golden.row("retained", Retained(EventTime(1)));
     golden.row("field names", FieldNames { all: ["a".into()].into(), covers: 1..2 });
 
     let figures =
@@ -243,6 +254,8 @@ fn plans(golden: &mut Golden) {
             early: Some(Span(5)),
             fields: Some(vec!["a".into()]),
             aggregates: vec!["p99".into()],
+            hold: None,
+            wraps_at: None,
         })
     };
     let kinds = [
@@ -289,7 +302,7 @@ fn plans(golden: &mut Golden) {
             regroup: Some("{h}".into()),
             expire_after: Some(Span(6)),
         };
-        let rules = vec![StoredRule { id: RuleId(7), generation: 8, spec, retired: true }];
+        let rules = vec![StoredRule { id: RuleId(7), generation: 8, spec, retired: true, changes: Changes::default() }];
         golden.row(
             &format!("plan, {name}"),
             StoredPlan {
@@ -298,7 +311,46 @@ fn plans(golden: &mut Golden) {
                 rules,
                 needs_rescheduling: true,
                 device_clocks: 10,
+                admissions: 0,
             },
         );
     }
+
+    let window = StoredWindow {
+        shape: StoredShape::Session { gap: Span(1) },
+        allowed_lateness: Span(2),
+        early: None,
+        fields: None,
+        aggregates: Vec::new(),
+        hold: Some(Span(3)),
+        wraps_at: Some(4.0),
+    };
+    let spec = StoredSpec {
+        name: "a".into(),
+        sources: None,
+        group_by: None,
+        kind: StoredKind::Window(window),
+        filters: Vec::new(),
+        from: None,
+        regroup: None,
+        expire_after: None,
+    };
+    let rule = |settings, filter| StoredRule {
+        id: RuleId(5),
+        generation: 6,
+        spec: spec.clone(),
+        retired: false,
+        changes: Changes { settings, filter, inputs: false },
+    };
+    golden.row(
+        "plan with changes",
+        StoredPlan {
+            generation: 7,
+            sources: Vec::new(),
+            rules: vec![rule(true, false), rule(false, true)],
+            needs_rescheduling: true,
+            device_clocks: 0,
+            admissions: 8,
+        },
+    );
 }

@@ -22,6 +22,12 @@ pub struct Instance {
     pub active: Option<Mono>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage: StateUsage,
+    /// The rule's `where` has changed, and no reading has shown yet whether it leaves this alarm's key out.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_unconfirmed: bool,
+    /// Since when every input has lacked the field that this alarm is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unused_since: Option<Mono>,
     /// Not stored: it is made again from a sliding window's slices whenever it is missing.
     #[serde(skip)]
     pub merges: Option<Box<Merges>>,

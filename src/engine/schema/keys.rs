@@ -31,6 +31,8 @@ pub enum RowPart {
     MemberByWatermark = 5,
     /// What the rule itself keeps.
     State = 6,
+    /// What has happened to the device's counters.
+    Incidents = 7,
 }
 
 /// The kinds of row in a function's state.
@@ -48,6 +50,11 @@ pub enum RowKind {
     Parts = 1,
     Segments = 2,
     FieldNames = 3,
+    /// By source, device and field, as are segments and steps.
+    Series = 4,
+    /// The steps of a counter that cross the edge of a slice, by their end.
+    Steps = 5,
+    Retained = 6,
 }
 
 /// The kinds of row in `Space::Message`.

@@ -1,5 +1,7 @@
 //! The engine's row that belongs to no key.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::GatewayClock;
@@ -68,3 +70,11 @@ pub struct StoredCounters {
 }
 
 impl Stored for EngineMeta {}
+
+/// The names in the configuration that readings have had, each with the source or rule that names it. A restart must not
+/// make a rare field look misspelt.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct SeenNames(pub BTreeSet<(String, String)>);
+
+impl Stored for SeenNames {}

@@ -25,6 +25,9 @@ pub struct StoredPlan<K = StoredKind> {
     /// A digest of the clock settings that single devices have.
     #[serde(default, skip_serializing_if = "is_default")]
     pub device_clocks: u64,
+    /// A digest of the sources' settings that decide which devices reach a rule.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub admissions: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -41,6 +44,18 @@ pub struct StoredRule<K = StoredKind> {
     pub generation: i64,
     pub spec: StoredSpec<K>,
     pub retired: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub changes: Changes,
+}
+
+/// What has changed about a function that kept its state, and has yet to be applied to its instances.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Changes {
+    pub settings: bool,
+    /// The rule's own `where`.
+    pub filter: bool,
+    /// Anything else that could leave a device out.
+    pub inputs: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -69,6 +84,10 @@ pub struct StoredWindow {
     pub early: Option<Span>,
     pub fields: Option<Vec<String>>,
     pub aggregates: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hold: Option<Span>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wraps_at: Option<f64>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -81,3 +81,10 @@ pub fn figures_digest(readings: u64, fields: &WindowFields) -> storage::Result<u
 impl Stored for Slice {}
 impl Stored for Session {}
 impl Stored for FieldNames {}
+
+/// The last millisecond of the first window that has fired, and is kept until its counters have been interpolated.
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Retained(pub EventTime);
+
+impl Stored for Retained {}

@@ -62,7 +62,12 @@ impl BuiltIn for Batch {
     }
 
     fn needs(&self) -> Needs {
-        Needs { texts: self.fields.clone().map_or(Texts::All, Texts::Of), one_clock: false, ..Needs::default() }
+        Needs {
+            texts: self.fields.clone().map_or(Texts::All, Texts::Of),
+            required: self.fields.clone().unwrap_or_default(),
+            one_clock: false,
+            ..Needs::default()
+        }
     }
 
     fn into_function(self) -> Outcome<Rc<dyn Function>> {

@@ -16,7 +16,7 @@ pub(super) use schema::Deadband;
 impl Band {
     /// Whether `value` has left the band around `last`. A value that is not a number leaves it with any change.
     fn is_exceeded(self, last: &Value, value: &Value) -> bool {
-        let number = |json| value::Value::from_json(json)?.number();
+        let number = |json: &Value| if json.is_string() { None } else { value::Value::from_json(json)?.number() };
         let (Some(last), Some(value)) = (number(last), number(value)) else { return last != value };
         let min_distance = match self {
             Band::AnyChange => 0.0,

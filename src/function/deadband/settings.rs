@@ -51,7 +51,8 @@ impl BuiltIn for Deadband {
     }
 
     fn needs(&self) -> Needs {
-        Needs { texts: Texts::Of(self.fields.clone().unwrap_or_default()), ..Needs::default() }
+        let fields = self.fields.clone().unwrap_or_default();
+        Needs { texts: Texts::Of(fields.clone()), required: fields, ..Needs::default() }
     }
 
     fn into_function(self) -> Outcome<Rc<dyn Function>> {

@@ -22,11 +22,24 @@ fn the_settings_and_the_state_of_functions_have_their_golden_form() {
 
         golden.json(
             "threshold",
-            Threshold { field: "a".into(), above: Some(1.0), below: Some(2.0), hold: Span(3), hysteresis: 4.0 },
+            Threshold {
+                field: "a".into(),
+                above: Some(Limit::Fixed(1.0)),
+                below: Some(Limit::Fixed(2.0)),
+                hold: Span(3),
+                hysteresis: 4.0,
+            },
         );
-        let run = |side| Some(Run { side, since: EventTime(4), is_raised: true });
+        let run = |side| Some(Run { side, since: EventTime(4), is_raised: true, raised_ahead: None });
         golden.json::<[State; 2]>("threshold state", [(position, run(Side::Above)), (position, run(Side::Below))]);
         golden.text("threshold names", (STATE, ALARM));
+        golden.json("threshold limit", Limit::Computed("a ?? 1".to_owned().try_into().unwrap()));
+        golden.json(
+            "threshold run raised ahead",
+            run(Side::Above).map(|run| Run { raised_ahead: Some(EventTime(5)), ..run }),
+        );
+        golden.json("threshold excess", Excess { field: "a".into(), value: 1.0, limit: 2.0, timing });
+        golden.text("threshold names of a wait", (PENDING, TIMER));
     }
     {
         use crate::function::deadband::schema::*;

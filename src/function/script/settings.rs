@@ -1,6 +1,6 @@
 //! The keys of a `script`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use serde::Deserialize;
@@ -17,15 +17,19 @@ use crate::settings::reference::{Section, group, section};
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct ScriptKeys {
-    /// The Rhai file. A relative path starts at the configuration's folder. Required.
+    /// The Rhai file. A relative path starts at the configuration's folder, or else at its `conf.d`. Required.
     file: Setting<PathBuf>,
 }
 
 impl ScriptKeys {
     fn compile(self, kind: &Spanned<String>, params: Value, context: &LoadContext) -> Result<ScriptSource> {
         let file = required(&self.file, kind, "file = \"count.rhai\"")?;
-        let source =
-            ScriptSource { file: file.get_ref().display().to_string(), text: context.read_text(file)?, params };
+        // A recipe's script is often copied into `conf.d` along with the recipe.
+        let beside_recipe = file.with(Path::new("conf.d").join(file.get_ref()));
+        let is_beside_recipe =
+            !context.locate(file.get_ref()).exists() && context.locate(beside_recipe.get_ref()).exists();
+        let text = context.read_text(if is_beside_recipe { &beside_recipe } else { file })?;
+        let source = ScriptSource { file: file.get_ref().display().to_string(), text, params };
         Script::compile(&source).or_else(|failure| error_at(file, failure.0))?;
         Ok(source)
     }

@@ -53,6 +53,13 @@ impl BuiltIn for Snapshot {
             watermark: true,
             texts: self.fields.clone().map_or(Texts::All, Texts::Of),
             variables: self.when.names().into_iter().map(Into::into).collect(),
+            required: self
+                .when
+                .required_names()
+                .into_iter()
+                .map(Into::into)
+                .chain(self.fields.clone().unwrap_or_default())
+                .collect(),
             ..Needs::default()
         }
     }

@@ -1,73 +1,171 @@
 //! The `threshold` function: raises an alarm when a field stays beyond a limit, and clears the alarm when the field is
 //! back inside the limit by the hysteresis.
+//!
+//! A value holds until the next one. So a run that lasts for `for` raises the alarm at that time, whether a timer finds
+//! that out or a later reading does.
 
 pub(super) mod schema;
 mod settings;
 
-use schema::{ALARM, Run, STATE, Side, State};
+use schema::{ALARM, Excess, Limit, PENDING, Run, STATE, Side, State, TIMER};
 use serde_json::{Value, json};
 
-use super::{Call, Expiry, Function, Outcome, Sample, reaches};
+use super::{Call, Expiry, Function, Outcome, Sample, Timing, Wait, reaches};
 use crate::model::reading::Reading;
 use crate::model::time::{EventTime, Span};
 
 pub(super) use schema::Threshold;
 
+/// After an outage, the gateway listens this long at most before a timer raises an alarm. The reading that ended the run
+/// may be waiting at the broker.
+const CATCH_UP: Span = Span::seconds(30);
+
+/// The timer waits this much longer at most, so that a reading which is due at the same moment comes first.
+const JITTER: Span = Span(500);
+
 /// Emits an event about the stored alarm, if there is one.
-fn report(call: &mut dyn Call, state: &str, value: Option<f64>) -> Outcome {
+fn report(call: &mut dyn Call, timing: Timing, state: &str, value: Option<f64>) -> Outcome {
     let Some(Value::Object(mut data)) = call.get(ALARM)? else { return Ok(()) };
     data.extend([("state".into(), state.into()), ("value".into(), value.into())]);
-    call.alarm(data.into())
+    call.alarm_at(timing, data.into())
+}
+
+fn report_expired(call: &mut dyn Call) -> Outcome {
+    let now = call.timing();
+    report(call, now, "expired", None)
+}
+
+/// Stores the alarm's field, side and limit, for [`report`].
+fn save_alarm(call: &mut dyn Call, field: &str, side: Side, limit: f64) -> Outcome {
+    call.set(ALARM, json!({ "field": field, "side": side, "limit": limit }), None)
+}
+
+fn raise(call: &mut dyn Call, run: &mut Run, excess: &Excess) -> Outcome {
+    stop_waiting(call)?;
+    run.is_raised = true;
+    save_alarm(call, &excess.field, run.side, excess.limit)?;
+    report(call, excess.timing, "raised", Some(excess.value))
+}
+
+fn stop_waiting(call: &mut dyn Call) -> Outcome {
+    call.cancel_timer(TIMER);
+    call.remove(PENDING)
+}
+
+impl Side {
+    /// How far a value is beyond a limit on this side.
+    fn distance(self, value: f64, limit: f64) -> f64 {
+        match self {
+            Side::Above => value - limit,
+            Side::Below => limit - value,
+        }
+    }
 }
 
 impl Threshold {
-    /// The limit, and how far the value is beyond it.
-    fn excess(&self, side: Side, value: f64) -> Option<(f64, f64)> {
+    fn setting(&self, side: Side) -> Option<&Limit> {
         match side {
-            Side::Above => self.above.map(|limit| (limit, value - limit)),
-            Side::Below => self.below.map(|limit| (limit, limit - value)),
+            Side::Above => self.above.as_ref(),
+            Side::Below => self.below.as_ref(),
         }
     }
 
-    /// Stores the alarm's field, side and limit, for [`report`].
-    fn save_alarm(&self, call: &mut dyn Call, side: Side) -> Outcome {
-        let limit = self.excess(side, 0.0).map(|(limit, _)| limit);
-        call.set(ALARM, json!({ "field": self.field, "side": side, "limit": limit }), None)
+    /// Absent if the side has no limit, or its expression is unknown for this reading.
+    fn limit(&self, side: Side, reading: &Reading) -> Option<f64> {
+        match self.setting(side)? {
+            Limit::Fixed(limit) => Some(*limit),
+            Limit::Computed(expression) => expression.evaluate(|name| reading.operand(name)).float(),
+        }
+    }
+
+    /// The side and the limit that a value is beyond.
+    fn crossed_limit(&self, value: f64, reading: &Reading) -> Option<(Side, f64)> {
+        let mut limits =
+            [Side::Above, Side::Below].into_iter().filter_map(|side| Some((side, self.limit(side, reading)?)));
+        limits.find(|(side, limit)| side.distance(value, *limit) > 0.0)
+    }
+
+    /// Whether the settings still have the field and the side of the stored alarm.
+    fn can_clear(&self, call: &mut dyn Call, side: Side) -> Outcome<bool> {
+        Ok(self.setting(side).is_some() && call.get(ALARM)?.is_some_and(|alarm| alarm["field"] == self.field))
+    }
+
+    /// The last value of a waiting run, unless the settings have changed so that it is no longer beyond a limit.
+    fn pending(&self, call: &mut dyn Call, side: Side) -> Outcome<Option<Excess>> {
+        let Some(mut excess) = call.load::<Excess>(PENDING)? else { return Ok(None) };
+        match self.setting(side) {
+            None => return Ok(None),
+            Some(Limit::Fixed(limit)) => excess.limit = *limit,
+            Some(Limit::Computed(_)) => {}
+        }
+        Ok((excess.field == self.field && side.distance(excess.value, excess.limit) > 0.0).then_some(excess))
+    }
+
+    /// Raises the alarm of a run whose last value has held until the end of `for`.
+    fn raise_held(&self, call: &mut dyn Call, run: &mut Run) -> Outcome {
+        let Some(mut excess) = self.pending(call, run.side)? else { return Ok(()) };
+        excess.timing.time = excess.timing.time.max(run.since + self.hold);
+        raise(call, run, &excess)?;
+        run.raised_ahead = Some(excess.timing.time);
+        Ok(())
+    }
+
+    /// Sets the timer of a waiting run whose newest reading has this time.
+    fn wait(&self, call: &mut dyn Call, run: &Run, newest: EventTime) -> Outcome {
+        let left = (run.since + self.hold - newest).min(self.hold);
+        call.set_timer(TIMER, Wait::For(left + JITTER.min(self.hold / 10)))
+    }
+
+    /// Ends a raised alarm if the value is back by the hysteresis, and returns whether the alarm has ended.
+    fn try_clear(&self, call: &mut dyn Call, run: &Run, value: f64, sample: &Sample) -> Outcome<bool> {
+        // A timer can be ahead of a delayed reading, but an alarm must not end before it began.
+        let timing = Timing { time: sample.time().max(run.raised_ahead.unwrap_or(EventTime::MIN)), ..sample.timing };
+        if self.can_clear(call, run.side)? {
+            let limit = match self.limit(run.side, sample.reading) {
+                Some(limit) => limit,
+                None => call.get(ALARM)?.and_then(|alarm| alarm["limit"].as_f64()).unwrap_or(value),
+            };
+            if !reaches(-run.side.distance(value, limit), self.hysteresis, limit) {
+                return Ok(false);
+            }
+            save_alarm(call, &self.field, run.side, limit)?;
+            report(call, timing, "cleared", Some(value))?;
+        } else {
+            report(call, timing, "expired", None)?;
+        }
+        call.remove(ALARM)?;
+        Ok(true)
     }
 
     /// Raises or clears the alarm for the newest reading, and returns the run that the reading is part of.
-    fn judge(&self, call: &mut dyn Call, mut run: Option<Run>, value: f64, time: EventTime) -> Outcome<Option<Run>> {
-        if let Some(Run { side, is_raised: true, .. }) = run {
-            let is_same_field = call.get(ALARM)?.is_some_and(|alarm| alarm["field"] == self.field);
-            if is_same_field && let Some((limit, excess)) = self.excess(side, value) {
-                if !reaches(-excess, self.hysteresis, limit) {
-                    return Ok(run);
-                }
-                self.save_alarm(call, side)?;
-                report(call, "cleared", Some(value))?;
-            } else {
-                // The settings have changed, and don't have the alarm's field or limit.
-                report(call, "expired", None)?;
+    fn judge(&self, call: &mut dyn Call, mut run: Option<Run>, value: f64, sample: &Sample) -> Outcome<Option<Run>> {
+        let time = sample.time();
+        if let Some(waiting) = run.as_mut().filter(|run| !run.is_raised && time > run.since + self.hold) {
+            self.raise_held(call, waiting)?;
+        }
+        if let Some(raised) = run.filter(|run| run.is_raised) {
+            if !self.try_clear(call, &raised, value, sample)? {
+                return Ok(Some(Run { raised_ahead: raised.raised_ahead.filter(|raised| *raised > time), ..raised }));
             }
-            call.remove(ALARM)?;
             run = None;
         }
-        let Some(side) = self.side_of(value) else { return Ok(None) };
-        let since = match run {
-            Some(run) if run.side == side => run.since,
-            _ => time,
+        let Some((side, limit)) = self.crossed_limit(value, sample.reading) else {
+            if run.is_some() {
+                stop_waiting(call)?;
+            }
+            return Ok(None);
         };
-        let is_raised = (time - since).max(Span::ZERO) >= self.hold;
-        if is_raised {
-            self.save_alarm(call, side)?;
-            report(call, "raised", Some(value))?;
+        let since = run.filter(|run| run.side == side).map_or(time, |run| run.since);
+        let mut run = Run { side, since, is_raised: false, raised_ahead: None };
+        let excess = Excess { field: self.field.clone(), value, limit, timing: sample.timing };
+        if (time - since).max(Span::ZERO) >= self.hold {
+            raise(call, &mut run, &excess)?;
+        } else if sample.window.is_none() {
+            // A window's figure says nothing about the time after it, so only a reading's value holds.
+            call.save(PENDING, &excess)?;
+            self.wait(call, &run, time)?;
         }
-        Ok(Some(Run { side, since, is_raised }))
-    }
-
-    fn side_of(&self, value: f64) -> Option<Side> {
-        let is_beyond = |side: &Side| self.excess(*side, value).is_some_and(|(_, excess)| excess > 0.0);
-        [Side::Above, Side::Below].into_iter().find(is_beyond)
+        Ok(Some(run))
     }
 }
 
@@ -79,19 +177,23 @@ impl Function for Threshold {
     fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
         let Some(value) = sample.reading.number(&self.field) else { return Ok(()) };
         let position = sample.position();
-        let (newest, run) = call.load::<State>(STATE)?.unwrap_or((position, None));
+        let (newest, mut run) = call.load::<State>(STATE)?.unwrap_or((position, None));
         if sample.is_overtaken_in_group(call)? || position.is_behind(newest) {
             // An out-of-order reading neither raises nor clears the alarm, but may show that the run was interrupted.
-            let Some(run) = run else { return Ok(()) };
-            let is_interrupted = run.since <= position.time() && self.side_of(value) != Some(run.side);
-            if is_interrupted && !run.is_raised {
-                call.save(STATE, &(newest, Some(Run { since: newest.time(), ..run })))?;
+            let Some(run) = run.filter(|run| !run.is_raised && run.since <= position.time()) else { return Ok(()) };
+            if self.crossed_limit(value, sample.reading).is_none_or(|(side, _)| side != run.side) {
+                let run = Run { since: newest.time(), ..run };
+                call.save(STATE, &(newest, Some(run)))?;
+                self.wait(call, &run, newest.time())?;
             }
             return Ok(());
         }
         // Times of different epochs aren't comparable, so a new epoch ends a run that hasn't raised the alarm.
-        let run = run.filter(|run| run.is_raised || !position.is_new_epoch_since(newest));
-        let run = self.judge(call, run, value, position.time())?;
+        if position.is_new_epoch_since(newest) {
+            stop_waiting(call)?;
+            run = run.filter(|run| run.is_raised).map(|run| Run { raised_ahead: None, ..run });
+        }
+        let run = self.judge(call, run, value, sample)?;
         call.save(STATE, &(position, run))
     }
 
@@ -99,8 +201,39 @@ impl Function for Threshold {
         self.on_reading(call, sample)
     }
 
+    fn on_timer(&self, call: &mut dyn Call, _: &str) -> Outcome {
+        let Some((newest, Some(mut run))) = call.load::<State>(STATE)? else { return Ok(()) };
+        match call.listening_for() {
+            None => return call.set_timer(TIMER, Wait::For(CATCH_UP)),
+            Some(listened) if listened < CATCH_UP.min(self.hold) => {
+                return call.set_timer(TIMER, Wait::For(CATCH_UP.min(self.hold) - listened));
+            }
+            Some(_) => {}
+        }
+        self.raise_held(call, &mut run)?;
+        call.save(STATE, &(newest, Some(run)))
+    }
+
+    fn on_reconfigured(&self, call: &mut dyn Call) -> Outcome {
+        let Some((newest, Some(run))) = call.load::<State>(STATE)? else { return Ok(()) };
+        if run.is_raised {
+            if self.can_clear(call, run.side)? {
+                return Ok(());
+            }
+            report_expired(call)?;
+            call.remove(ALARM)?;
+        } else if call.get(PENDING)?.is_none() {
+            return Ok(());
+        } else if self.pending(call, run.side)?.is_some() {
+            // `for` may have changed.
+            return self.wait(call, &run, newest.time());
+        }
+        stop_waiting(call)?;
+        call.save(STATE, &(newest, None::<Run>))
+    }
+
     /// Reports a raised alarm as `expired`: no `cleared` can follow, and upstream must not wait for one.
     fn on_expire(&self, call: &mut dyn Call, why: Expiry) -> Outcome {
-        if why == Expiry::EndOfInput { Ok(()) } else { report(call, "expired", None) }
+        if why == Expiry::EndOfInput { Ok(()) } else { report_expired(call) }
     }
 }

@@ -2,23 +2,37 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::function::Slot;
 use crate::function::schema::Position;
+use crate::function::{Slot, Timing};
+use crate::model::expression::Expression;
 use crate::model::time::{EventTime, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Threshold {
     pub field: String,
-    pub above: Option<f64>,
-    pub below: Option<f64>,
+    pub above: Option<Limit>,
+    pub below: Option<Limit>,
     pub hold: Span,
     pub hysteresis: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Limit {
+    Fixed(f64),
+    Computed(Expression),
 }
 
 pub const STATE: Slot = Slot::Value("state");
 
 /// What the alarm that is raised is about. The settings may have changed by the time that it ends.
 pub const ALARM: Slot = Slot::Value("alarm");
+
+/// The [`Excess`] of a run that has yet to raise its alarm.
+pub const PENDING: Slot = Slot::Value("pending");
+
+/// Ends the wait of a run whose device sends nothing more.
+pub const TIMER: &str = "for";
 
 /// The newest reading, and the run that it is part of.
 pub type State = (Position, Option<Run>);
@@ -29,6 +43,9 @@ pub struct Run {
     pub side: Side,
     pub since: EventTime,
     pub is_raised: bool,
+    /// The alarm's time, if that is later than the newest reading's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub raised_ahead: Option<EventTime>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -36,4 +53,13 @@ pub struct Run {
 pub enum Side {
     Above,
     Below,
+}
+
+/// A value beyond a limit.
+#[derive(Serialize, Deserialize)]
+pub struct Excess {
+    pub field: String,
+    pub value: f64,
+    pub limit: f64,
+    pub timing: Timing,
 }

@@ -6,6 +6,7 @@ use super::*;
 use crate::engine::schema::{StoredShape, StoredSilence, StoredWindow};
 use crate::gateway::Hardware;
 use crate::model::reading::Field;
+use crate::model::record::ExponentialHistogram;
 use crate::model::record::*;
 use crate::model::time::{EventTime, Span, Wall};
 use crate::model::value::{Number, Value};
@@ -26,6 +27,7 @@ fn every_row_of_the_gateway_has_its_golden_bytes() {
     golden.row("migration, plan", MigrationStep::Plan);
     golden.row("migration, dead letters", MigrationStep::DeadLetters(Key::default().byte(1)));
     golden.row("migration, outbox", MigrationStep::Outbox(1));
+    golden.row("migration, series", MigrationStep::Series(Key::default().byte(1)));
     golden.check();
 }
 
@@ -136,6 +138,17 @@ fn records(golden: &mut Golden) {
         ("reading", Body::Reading(reading())),
         ("rejected", Body::Rejected(rejection)),
     ];
+    let histogram =
+        ExponentialHistogram { scale: 1, zero_count: 2, positive: [(-3, 4)].into(), negative: [(5, 6)].into() };
+    if let Body::Window(window) = window(Pane::OnTime) {
+        let figures = OrderedMap(vec![("histogram".into(), AggregateValue::Histogram(histogram.into()))]);
+        let body = Body::Window(Window { fields: OrderedMap(vec![("a".into(), figures)]), ..window });
+        let record = Record { sequence: 7, at: Wall(8), corrected: false, unsynced: false, labels: Vec::new(), body };
+        golden.row(
+            "record, histogram",
+            StoredPublication(Publication { origin: Origin { gateway: "x".into(), store: 9 }, record }),
+        );
+    }
     for ((name, body), index) in bodies.into_iter().zip(0..) {
         let record = Record {
             sequence: 21,
@@ -173,6 +186,8 @@ fn format_1(golden: &mut Golden) {
     let fields = || Some(vec!["a".to_owned()]);
     let deadband = |band| RuleKind::Deadband(Deadband { fields: fields(), band, every: Some(Span(2)) });
     let window = StoredWindow {
+        hold: None,
+        wraps_at: None,
         shape: StoredShape::Session { gap: Span(1) },
         allowed_lateness: Span(2),
         early: None,

@@ -12,6 +12,8 @@ pub enum MigrationStep {
     DeadLetters(Key),
     /// From this sequence number on.
     Outbox(u64),
+    /// From this key on.
+    Series(Key),
 }
 
 impl Stored for MigrationStep {}

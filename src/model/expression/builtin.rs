@@ -1,6 +1,6 @@
 //! The functions that an expression can call.
 
-use crate::model::value::{Number, Operand};
+use crate::model::value::{Number, Operand, leading_number};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Builtin {
@@ -13,6 +13,12 @@ pub(super) enum Builtin {
     Ln,
     Log10,
     Exp,
+    Sin,
+    Cos,
+    Atan2,
+    Radians,
+    Degrees,
+    Number,
     Pow,
     Min,
     Max,
@@ -24,7 +30,7 @@ pub(super) enum Builtin {
 }
 
 /// Each function's signature, as error messages show it.
-const FORMS: [(&str, Builtin); 17] = [
+const FORMS: [(&str, Builtin); 23] = [
     ("abs(x)", Builtin::Abs),
     ("floor(x)", Builtin::Floor),
     ("ceil(x)", Builtin::Ceil),
@@ -34,6 +40,12 @@ const FORMS: [(&str, Builtin); 17] = [
     ("ln(x)", Builtin::Ln),
     ("log10(x)", Builtin::Log10),
     ("exp(x)", Builtin::Exp),
+    ("sin(radians)", Builtin::Sin),
+    ("cos(radians)", Builtin::Cos),
+    ("atan2(y, x)", Builtin::Atan2),
+    ("radians(degrees)", Builtin::Radians),
+    ("degrees(radians)", Builtin::Degrees),
+    ("number(text)", Builtin::Number),
     ("pow(x, exponent)", Builtin::Pow),
     ("min(x, y)", Builtin::Min),
     ("max(x, y)", Builtin::Max),
@@ -77,6 +89,14 @@ impl Builtin {
             Builtin::Ln => x.map(f64::ln),
             Builtin::Log10 => x.map(f64::log10),
             Builtin::Exp => x.map(f64::exp),
+            Builtin::Sin => x.map(f64::sin),
+            Builtin::Cos => x.map(f64::cos),
+            Builtin::Atan2 => pair.map(|(y, x)| y.atan2(x)),
+            Builtin::Radians => x.map(f64::to_radians),
+            Builtin::Degrees => x.map(f64::to_degrees),
+            Builtin::Number => {
+                return Operand::from_number(first.number.or_else(|| Some(leading_number(first.text?)?.0)));
+            }
             Builtin::Pow => pair.map(|(x, y)| x.powf(y)),
             Builtin::Min => return Operand::from_number(exact_pair.map(|(x, y)| if y < x { y } else { x })),
             Builtin::Max => return Operand::from_number(exact_pair.map(|(x, y)| if y > x { y } else { x })),

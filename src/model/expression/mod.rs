@@ -97,19 +97,33 @@ impl Node {
 
     fn collect_names<'a>(&'a self, names: &mut Vec<&'a str>) {
         match self {
-            Node::Unknown | Node::Number(_) | Node::Text(_) => {}
             Node::Name(name) => names.push(name),
-            Node::Not(inner) => inner.collect_names(names),
-            Node::Binary(_, sides) => {
-                for side in sides.iter() {
-                    side.collect_names(names);
+            _ => {
+                for child in self.children() {
+                    child.collect_names(names);
                 }
             }
-            Node::Call(_, arguments) => {
-                for argument in arguments {
-                    argument.collect_names(names);
-                }
-            }
+        }
+    }
+
+    /// Collects the names that the expression itself allows to be missing.
+    fn collect_optional_names<'a>(&'a self, names: &mut Vec<&'a str>) {
+        if let Node::Binary(Operator::OrElse, _) | Node::Call(Builtin::Has, _) = self
+            && let Some(guarded) = self.children().first()
+        {
+            guarded.collect_names(names);
+        }
+        for child in self.children() {
+            child.collect_optional_names(names);
+        }
+    }
+
+    fn children(&self) -> &[Node] {
+        match self {
+            Node::Unknown | Node::Number(_) | Node::Text(_) | Node::Name(_) => &[],
+            Node::Not(inner) => std::slice::from_ref(inner),
+            Node::Binary(_, sides) => &sides[..],
+            Node::Call(_, arguments) => arguments,
         }
     }
 }
@@ -158,6 +172,19 @@ impl Expression {
         self.root.collect_names(&mut names);
         names
     }
+
+    /// The names that are not guarded by `has` or `??`.
+    pub fn required_names(&self) -> Vec<&str> {
+        let mut optional = Vec::new();
+        self.root.collect_optional_names(&mut optional);
+        let mut names = self.names();
+        names.retain(|name| !optional.contains(name));
+        names
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
 }
 
 #[cfg(test)]
@@ -181,6 +208,8 @@ mod tests {
             ("round(2 / 3, 2) + round(1.5)", 2.67),
             ("if(on, max(1, 2), 0) + bit(0x14, 2) + bit(-1, 40)", 4.0),
             ("2 * (gone ?? 3)", 6.0),
+            ("round(degrees(atan2(sin(radians(30)), cos(radians(30)))), 9)", 30.0),
+            ("number('-76 dBm') + number(t) + (number(state) ?? 1)", 137.0),
         ] {
             assert_eq!(value_of(text), Some(expected), "{text}");
         }
@@ -231,5 +260,11 @@ mod tests {
             let error = Expression::try_from(text.to_owned()).unwrap_err();
             assert!(error.contains(advice), "{text}: {error}");
         }
+    }
+
+    #[test]
+    fn a_guarded_name_is_not_required() {
+        let expression = Expression::try_from("has(a) && a > (b ?? c) || !d".to_owned()).unwrap();
+        assert_eq!(expression.required_names(), ["c", "d"]);
     }
 }

@@ -1,7 +1,9 @@
 //! The aggregate values in a window's record.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
+use serde::de::value::MapAccessDeserializer;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -12,33 +14,45 @@ use crate::model::value::{Number, Value};
 pub type WindowFields = OrderedMap<FieldName, OrderedMap<FieldName, AggregateValue>>;
 
 /// The value of one aggregate.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum AggregateValue {
     Count(u64),
     Number(Number),
     /// Written as `null`: the deviation of one value, the mean of texts, a sum beyond the range of a float.
     Undefined,
+    Histogram(Box<ExponentialHistogram>),
+}
+
+/// Counts by the index of their bucket, as OpenTelemetry defines it. The order of the fields is part of the stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExponentialHistogram {
+    pub scale: i32,
+    pub zero_count: u64,
+    pub positive: BTreeMap<i32, u64>,
+    pub negative: BTreeMap<i32, u64>,
 }
 
 impl AggregateValue {
-    pub fn value(self) -> Option<Value> {
+    /// Absent unless the aggregate is a single number.
+    pub fn value(&self) -> Option<Value> {
         match self {
-            AggregateValue::Count(count) => Some(Value::Integer(count.into())),
-            AggregateValue::Number(number) => Some(number.into()),
-            AggregateValue::Undefined => None,
+            AggregateValue::Count(count) => Some(Value::Integer((*count).into())),
+            AggregateValue::Number(number) => Some((*number).into()),
+            AggregateValue::Undefined | AggregateValue::Histogram(_) => None,
         }
     }
 
-    pub fn float(self) -> Option<f64> {
+    pub fn float(&self) -> Option<f64> {
         self.value()?.number().map(Number::to_float)
     }
 
-    pub fn to_json(self) -> serde_json::Value {
+    pub fn to_json(&self) -> serde_json::Value {
         match self {
-            AggregateValue::Count(count) => count.into(),
+            AggregateValue::Count(count) => (*count).into(),
             AggregateValue::Number(number) => number.to_json(),
             AggregateValue::Undefined => serde_json::Value::Null,
+            AggregateValue::Histogram(histogram) => serde_json::json!(histogram),
         }
     }
 }
@@ -63,7 +77,7 @@ impl<'de> Deserialize<'de> for AggregateValue {
 
 struct AggregateValueVisitor;
 
-impl Visitor<'_> for AggregateValueVisitor {
+impl<'de> Visitor<'de> for AggregateValueVisitor {
     type Value = AggregateValue;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -72,6 +86,10 @@ impl Visitor<'_> for AggregateValueVisitor {
 
     fn visit_unit<E>(self) -> Result<AggregateValue, E> {
         Ok(AggregateValue::Undefined)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<AggregateValue, A::Error> {
+        Box::deserialize(MapAccessDeserializer::new(entries)).map(AggregateValue::Histogram)
     }
 
     fn visit_f64<E>(self, float: f64) -> Result<AggregateValue, E> {

@@ -13,7 +13,7 @@ use super::reading::{Field, Labels, Reading};
 use super::time::{EventTime, Span, Wall};
 
 pub use correction::{Correction, Unsynced};
-pub use figures::{AggregateValue, OrderedMap, WindowFields};
+pub use figures::{AggregateValue, ExponentialHistogram, OrderedMap, WindowFields};
 
 /// The `rule` of events about the gateway itself. No configured rule may take this name.
 pub const GATEWAY_RULE: &str = "gateway";

@@ -2,8 +2,11 @@
 
 mod number;
 mod operand;
+mod text;
 
 pub(crate) use operand::Operand;
+use text::with_sign_joined;
+pub(crate) use text::{is_missing, leading_number, parse_float, switch_state};
 
 pub use number::Number;
 
@@ -24,6 +27,8 @@ pub enum Value {
     Digits(Box<str>),
     /// A byte string of a binary format. As text it is written like `0x01ab`.
     Bytes(Box<[u8]>),
+    /// `ON` or `OFF`, in any case. It is forwarded as text, and counts as 1 or 0 where a number is wanted.
+    Switch(Box<str>),
 }
 
 impl Value {
@@ -37,8 +42,13 @@ impl Value {
             Ok(float) => Value::from_float(float),
             Err(_) if text.eq_ignore_ascii_case("true") => Some(Value::Boolean(true)),
             Err(_) if text.eq_ignore_ascii_case("false") => Some(Value::Boolean(false)),
-            Err(_) => None,
+            Err(_) => Value::parse_number(&with_sign_joined(text)?),
         }
+    }
+
+    /// Absent unless the text is `ON` or `OFF`.
+    pub(crate) fn parse_switch(text: &str) -> Option<Value> {
+        switch_state(text).map(|_| Value::Switch(text.into()))
     }
 
     /// Absent beyond 64 bits.
@@ -70,7 +80,9 @@ impl Value {
                 Some(integer) => Value::from_integer(integer),
                 None => Value::from_float(number.as_f64()?),
             },
-            serde_json::Value::String(text) => Some(Value::Text(text.as_str().into())),
+            serde_json::Value::String(text) => {
+                Value::parse_switch(text).or_else(|| Some(Value::Text(text.as_str().into())))
+            }
             _ => None,
         }
     }
@@ -89,14 +101,15 @@ impl Value {
         match self {
             Value::Boolean(truth) => Some(Number::from(*truth)),
             Value::Digits(digits) => Value::parse_number(digits)?.number(),
+            Value::Switch(word) => switch_state(word).map(Number::from),
             _ => None,
         }
     }
 
-    /// Absent unless the value is [`Text`](Value::Text) or [`Digits`](Value::Digits).
+    /// Absent unless the value is [`Text`](Value::Text), [`Digits`](Value::Digits) or a [`Switch`](Value::Switch).
     pub fn text(&self) -> Option<&str> {
         match self {
-            Value::Text(text) | Value::Digits(text) => Some(text),
+            Value::Text(text) | Value::Digits(text) | Value::Switch(text) => Some(text),
             _ => None,
         }
     }
@@ -105,7 +118,7 @@ impl Value {
     /// a float could lose a digit.
     pub fn to_json(&self) -> serde_json::Value {
         match self {
-            Value::Text(_) | Value::Digits(_) | Value::Bytes(_) => self.to_string().into(),
+            Value::Text(_) | Value::Digits(_) | Value::Switch(_) | Value::Bytes(_) => self.to_string().into(),
             _ => self.number().map_or(serde_json::Value::Null, Number::to_json),
         }
     }
@@ -125,7 +138,7 @@ impl std::fmt::Display for Value {
             Value::Boolean(truth) => write!(f, "{truth}"),
             Value::Integer(integer) => write!(f, "{integer}"),
             Value::Float(float) => write!(f, "{}", serde_json::Value::from(*float)),
-            Value::Text(text) | Value::Digits(text) => f.write_str(text),
+            Value::Text(text) | Value::Digits(text) | Value::Switch(text) => f.write_str(text),
             Value::Bytes(bytes) => {
                 f.write_str("0x")?;
                 for byte in bytes {
@@ -135,17 +148,6 @@ impl std::fmt::Display for Value {
             }
         }
     }
-}
-
-/// The number or boolean in a text, as a float.
-pub(crate) fn parse_float(text: &str) -> Option<f64> {
-    Some(Value::parse_number(text)?.number()?.to_float())
-}
-
-/// Whether a text stands for no value at all.
-pub(crate) fn is_missing(text: &str) -> bool {
-    let word = text.trim_ascii().trim_start_matches(['+', '-']);
-    ["", "nan", "inf", "infinity"].iter().any(|missing| word.eq_ignore_ascii_case(missing))
 }
 
 /// Rounds to 15 significant digits, to remove the rounding noise from a product or a sum of decimals: 215 × 0.1

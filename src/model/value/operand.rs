@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::{Number, Value, is_missing};
+use super::{Number, Value, is_missing, switch_state};
 
 /// A field can be both a number and the text that it was written as. A missing field is neither.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -14,7 +14,10 @@ pub struct Operand<'a> {
 impl<'a> Operand<'a> {
     pub fn written(text: Option<&'a str>) -> Operand<'a> {
         let text = text.filter(|text| !is_missing(text));
-        let number = text.and_then(Value::parse_number).and_then(|value| value.number());
+        let number = text.and_then(|text| match Value::parse_number(text) {
+            Some(value) => value.number(),
+            None => switch_state(text).map(Number::from),
+        });
         Operand { number, text }
     }
 

@@ -40,6 +40,7 @@ fn keys_log_entries_and_fields_have_their_golden_bytes() {
         ("float", Value::Float(21.37)),
         ("text", Value::Text("on".into())),
         ("digits", Value::Digits("89014103211118510720".into())),
+        ("switch", Value::Switch("On".into())),
         ("bytes", Value::Bytes([1, 171].into())),
     ];
     for (name, value) in values {
@@ -47,5 +48,6 @@ fn keys_log_entries_and_fields_have_their_golden_bytes() {
         golden.row(&format!("field, {name}"), StoredField::from(&field));
         assert_eq!(StoredField::from(&field).into_field(), Some(field));
     }
+    golden.bytes("space of seen names", &[Space::SeenNames as u8]);
     golden.check();
 }

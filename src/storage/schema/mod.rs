@@ -39,6 +39,8 @@ pub enum Space {
     Message = 12,
     /// How far a migration has come.
     Migration = 13,
+    /// The names in the configuration that readings have had.
+    SeenNames = 14,
 }
 
 /// The rows that one commit changed: keys, each with its value unless the row was deleted.
@@ -48,7 +50,8 @@ pub struct LogEntry<'a>(pub Vec<(Cow<'a, Bytes>, Option<Cow<'a, Bytes>>)>);
 
 impl Stored for LogEntry<'_> {}
 
-/// A field of a reading or of a record. It has one of the values, or both `float` and `text` for a long id.
+/// A field of a reading or of a record. It has one of the values, or both `float` and `text` for a long id
+/// or a switch.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct StoredField {
@@ -75,9 +78,9 @@ impl From<&Field> for StoredField {
             Value::Integer(integer) => stored.integer = Some(*integer),
             Value::Float(float) => stored.float = Some(*float),
             Value::Text(text) => stored.text = Some(text.clone()),
-            Value::Digits(digits) => {
+            Value::Digits(text) | Value::Switch(text) => {
                 stored.float = field.number().map(Number::to_float);
-                stored.text = Some(digits.clone());
+                stored.text = Some(text.clone());
             }
             Value::Bytes(bytes) => stored.bytes = Some(ByteBuf::from(bytes.clone())),
         }
@@ -88,7 +91,9 @@ impl From<&Field> for StoredField {
 impl StoredField {
     fn into_field(self) -> Option<Field> {
         let value = match self {
-            StoredField { float: Some(_), text: Some(digits), .. } => Value::Digits(digits),
+            StoredField { float: Some(_), text: Some(text), .. } => {
+                Value::parse_switch(&text).unwrap_or(Value::Digits(text))
+            }
             StoredField { text: Some(text), .. } => Value::Text(text),
             StoredField { float: Some(float), .. } => Value::Float(float),
             StoredField { integer: Some(integer), .. } => Value::Integer(integer),

@@ -219,8 +219,11 @@ fn write_window(window: &Window, mut point: Point, measurement: &str, lines: &mu
     for (start, _) in window.replaces.iter().filter(|(start, _)| *start != window.start) {
         let mut emptied = Point { tags: point.tags.clone(), ..Point::default() };
         for (field, aggregates) in &window.fields.0 {
-            let additive =
-                aggregates.0.iter().map(|(name, _)| &**name).filter(|name| ["sum", "increase"].contains(name));
+            let additive = aggregates
+                .0
+                .iter()
+                .map(|(name, _)| &**name)
+                .filter(|name| ["sum", "increase", "integral", "change"].contains(name));
             for name in additive.chain(["count"]) {
                 emptied.field(&format!("{field}.{name}"), &0.into());
             }

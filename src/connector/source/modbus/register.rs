@@ -14,6 +14,20 @@ pub struct Register {
     pub calibration: Calibration,
 }
 
+impl Register {
+    /// Says where the value comes from and how it is scaled. A digest of this text is stored, so its form must stay.
+    pub fn definition(&self) -> String {
+        let Calibration { scale, offset } = self.calibration;
+        format!(
+            "{} {} {} {} {scale} {offset}",
+            self.table as u8,
+            self.address,
+            self.data_type.words(),
+            self.word_order as u8
+        )
+    }
+}
+
 /// Numbered by the function that reads it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

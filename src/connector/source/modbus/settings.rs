@@ -127,6 +127,10 @@ impl Source for Modbus {
             Ok((number, registers().map(RegisterKeys::compile).collect::<Result<_>>()?))
         };
         intake.topics = Vec::from_iter(TopicFilter::try_from("{unit}".to_owned()));
+        for keys in listed.get_ref() {
+            let register = keys.compile()?;
+            intake.definitions.push((register.name.clone(), register.definition()));
+        }
         Ok(Modbus {
             every: at_least(&keys.every, Span(10))?.unwrap_or(Span::seconds(10)),
             timeout: at_least(&keys.timeout, Span(10))?.unwrap_or(Span::SECOND),

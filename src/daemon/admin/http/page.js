@@ -63,7 +63,8 @@ async function showStatus() {
   document.title = `${status.gateway} · tidegate`;
   byId("gateway").textContent = status.gateway;
   byId("about").textContent = `tidegate ${status.version}, running for ${span(status.uptime_ms)}`;
-  warn([status.paused && `Intake is paused: ${status.paused}.`, !status.clock_set && "The gateway's clock is not set."]);
+  const notices = status.notices.map((notice) => `In ${notice.about}: ${notice.message}.`);
+  warn([status.paused && `Intake is paused: ${status.paused}.`, !status.clock_set && "The gateway's clock is not set.", ...notices]);
   const state = (own) => `${own.type}, ${own.state}`;
   const rule = (own) => card(own, `${own.type} of ${own.from.join(", ") || "messages"}`, counts(own.readings));
   const sink = (own) => {
@@ -149,6 +150,9 @@ async function showDevice() {
     { own: "its own times", corrected: "corrected times", arrival: "stamped on arrival", never_set: "its clock is not set" }[device.time_from],
     device.watermark !== null && `watermark ${clock(device.watermark)}`,
     device.drift_ppm !== null && `drift ${device.drift_ppm} ppm`,
+    device.glitches && `counter glitches ${device.glitches}`,
+    device.restarts && `counter restarts ${device.restarts}`,
+    device.meter_changes && `changes of meter ${device.meter_changes}`,
     ...Object.entries(device.labels).map(([name, text]) => `${name} ${text}`),
   ].filter(Boolean).join(", ");
 

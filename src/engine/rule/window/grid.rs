@@ -13,6 +13,7 @@ use crate::plan::Length;
 /// 1970 began on a Thursday, and weeks begin on Mondays.
 const FIRST_MONDAY: Span = Span(4 * Span::DAY.0);
 
+#[derive(Clone)]
 enum Axis {
     Utc,
     Local(TimeZone),
@@ -21,6 +22,7 @@ enum Axis {
 }
 
 /// Windows and slices are identified by the position of their start on the axis.
+#[derive(Clone)]
 pub(super) struct Grid {
     axis: Axis,
     size: i64,
@@ -87,6 +89,15 @@ impl Grid {
 
     pub fn is_tumbling(&self) -> bool {
         self.size == self.every
+    }
+
+    /// No window is longer than this.
+    pub fn max_size(&self) -> Span {
+        match self.axis {
+            Axis::Utc => Span(self.size),
+            Axis::Local(_) => Span(self.size) + Span::DAY,
+            Axis::Months(..) => Span::DAY * (32 * self.size),
+        }
     }
 
     /// The last window that holds a position.

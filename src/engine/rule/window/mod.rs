@@ -1,7 +1,8 @@
 //! Windows. This file decides when a window is sent and deleted. An [`Assigner`] decides which windows hold a reading.
 //!
 //! However many windows a key has open, the key has one timer of each kind, set for the earliest window that needs it.
-//! Only windows with readings are visited, so a jump of a clock can't cause a flood of calls.
+//! Only windows with readings are visited, and a bounded number in a gap, so a jump of a clock can't cause a flood of
+//! calls.
 
 mod grid;
 mod names;
@@ -12,6 +13,7 @@ mod sliced;
 
 use jiff::tz::TimeZone;
 use panes::Panes;
+use series::SeriesRule;
 
 use crate::aggregate::Summary;
 use crate::engine::runtime::context::Context;
@@ -72,18 +74,26 @@ pub(super) struct Window {
 
 impl Window {
     pub fn new(spec: &WindowSpec, group_by: Option<&Template>, zone: Option<TimeZone>) -> Window {
-        let assigner: Box<dyn Assigner> = match &spec.shape {
-            Shape::Session { gap } => Box::new(session::Sessions { gap: *gap }),
+        let (assigner, grid): (Box<dyn Assigner>, _) = match &spec.shape {
+            Shape::Session { gap } => (Box::new(session::Sessions { gap: *gap }), None),
             Shape::Grid { size, every, offset, .. } => {
-                Box::new(sliced::Sliced(grid::Grid::new(*size, *every, *offset, zone)))
+                let grid = grid::Grid::new(*size, *every, *offset, zone);
+                (Box::new(sliced::Sliced(grid.clone())), Some(grid))
             }
         };
+        let series = SeriesRule::new(spec, grid, group_by.is_some());
         let keys = group_by.into_iter().flat_map(Template::variables).map(Into::into).collect();
-        Window { assigner, panes: Panes::new(spec), early: spec.early, fields: spec.fields.clone(), keys }
+        Window {
+            assigner,
+            panes: Panes::new(spec, series, group_by.is_some()),
+            early: spec.early,
+            fields: spec.fields.clone(),
+            keys,
+        }
     }
 
     #[inline(always)]
-    fn takes(&self, field: &Field) -> bool {
+    fn takes_field(&self, field: &Field) -> bool {
         let is_listed_in = |names: &[String]| names.iter().any(|name| **name == *field.name);
         match &self.fields {
             Some(fields) => is_listed_in(fields) && (field.number().is_some() || self.panes.needs.takes_text()),
@@ -134,9 +144,59 @@ impl Window {
         let mut next = timer_time(context, IDLE);
         while let Some(window) = next {
             self.assigner.send(context, &self.panes, window, Pane::Early)?;
-            next = self.assigner.next(context, window)?;
+            next = self.next(context, window, context.highest())?;
         }
         Ok(())
+    }
+
+    /// The first window after `window` that has something to send. A held value is not taken beyond `present`.
+    fn next(&self, context: &mut Context, window: EventTime, present: EventTime) -> Result<Option<EventTime>> {
+        if let Some(series) = self.panes.series.as_ref().filter(|series| series.fills_gaps())
+            && let Some(next) = series.next_in_gap(context, window, present)?
+        {
+            return Ok(Some(next));
+        }
+        self.assigner.next(context, window)
+    }
+
+    /// Sends a window whose timer is due, and returns the next window.
+    fn send_due(&self, context: &mut Context, window: EventTime, pane: Pane) -> Result<Option<EventTime>> {
+        self.assigner.send(context, &self.panes, window, pane)?;
+        if self.panes.series.as_ref().is_some_and(SeriesRule::fills_gaps) {
+            // A window without readings has no timer to delete what was sent of it.
+            set_timer_by(context, PURGE, window + self.panes.lateness, Due::Event);
+        }
+        self.next(context, window, context.ending.map_or(EventTime::MAX, |ending| ending.present))
+    }
+
+    fn fire(&self, context: &mut Context, window: EventTime) -> Result<()> {
+        if let Some(series) = &self.panes.series
+            && !series.prepare_to_fire(context, window)?
+        {
+            return Ok(());
+        }
+        let next = self.send_due(context, window, Pane::OnTime)?;
+        context.set_timer(FIRE, next.map(Due::Event));
+        if timer_time(context, IDLE).is_some_and(|idle| idle <= window) {
+            context.set_timer(IDLE, next.map(Due::Projected));
+        }
+        Ok(())
+    }
+
+    /// Deletes the windows up to `window`, apart from those that are kept for a revision.
+    fn purge(&self, context: &mut Context, window: EventTime) -> Result<()> {
+        let last = match &self.panes.series {
+            Some(series) => series.release_windows(context, window)?,
+            None => window,
+        };
+        let (next, emptied) = self.assigner.purge(context, last)?;
+        // A kept window gets its timer again when it is revised.
+        let next = next.filter(|_| last == window);
+        context.set_timer(PURGE, next.map(|window| Due::Event(window + self.panes.lateness)));
+        match &self.panes.series {
+            Some(series) => series.purge(context, emptied),
+            None => Ok(()),
+        }
     }
 }
 
@@ -155,10 +215,10 @@ impl Operator for Window {
     fn on_reading(&self, context: &mut Context, element: &Element) -> Result<Disposition> {
         let reading = element.sample.reading;
         let chosen: Vec<Field>;
-        let fields = if reading.fields.iter().all(|field| self.takes(field)) {
+        let fields = if reading.fields.iter().all(|field| self.takes_field(field)) {
             &reading.fields
         } else {
-            chosen = reading.fields.iter().filter(|field| self.takes(field)).cloned().collect();
+            chosen = reading.fields.iter().filter(|field| self.takes_field(field)).cloned().collect();
             &chosen
         };
         self.add(context, element, fields)
@@ -177,34 +237,24 @@ impl Operator for Window {
 
     fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()> {
         match due {
-            Due::Gateway(_) => self.send_early(context)?,
+            Due::Gateway(_) => self.send_early(context),
             Due::Projected(window) => {
-                self.assigner.send(context, &self.panes, window, Pane::Idle)?;
-                let next = self.assigner.next(context, window)?;
+                let next = self.send_due(context, window, Pane::Idle)?;
                 context.set_timer(IDLE, next.map(Due::Projected));
+                Ok(())
             }
-            Due::Event(window) if name == FIRE => {
-                self.assigner.send(context, &self.panes, window, Pane::OnTime)?;
-                let next = self.assigner.next(context, window)?;
-                context.set_timer(FIRE, next.map(Due::Event));
-                if timer_time(context, IDLE).is_some_and(|idle| idle <= window) {
-                    context.set_timer(IDLE, next.map(Due::Projected));
-                }
-            }
-            Due::Event(time) | Due::Either(time) => {
-                let (next, emptied) = self.assigner.purge(context, time - self.panes.lateness)?;
-                context.set_timer(PURGE, next.map(|window| Due::Event(window + self.panes.lateness)));
-                if self.panes.needs_order {
-                    series::purge(context, emptied)?;
-                }
-            }
+            Due::Event(window) if name == FIRE => self.fire(context, window),
+            Due::Event(time) | Due::Either(time) => self.purge(context, time - self.panes.lateness),
         }
-        Ok(())
+    }
+
+    fn before_epoch_end(&self, context: &mut Context, is_last: bool) -> Result<()> {
+        self.panes.series.as_ref().map_or(Ok(()), |series| series.wind_up(context, is_last))
     }
 
     fn on_epoch_end(&self, context: &mut Context) -> Result<()> {
         context.set_timer(IDLE, None);
         context.replace_merges(None);
-        if self.panes.needs_order { series::carry_over(context) } else { Ok(()) }
+        self.panes.series.as_ref().map_or(Ok(()), |series| series.end_epoch(context))
     }
 }

@@ -1,13 +1,15 @@
 //! Makes a window's record, and sends it unless the same values have already been sent.
 
-use super::series;
+use std::borrow::Cow;
+
+use super::series::{SeriesFigures, SeriesRule};
 use crate::aggregate::{AccumulatorParts, Aggregate, SeriesAggregate, Summary};
 use crate::engine::runtime::Provenance;
 use crate::engine::runtime::context::Context;
 use crate::engine::schema::{Bounds, Lineage, RowKind, Sent, figures_digest};
 use crate::function::{Timing, WindowMark};
 use crate::model::reading::{Field, FieldName};
-use crate::model::record::{self, Body, OrderedMap, Pane, WindowFields};
+use crate::model::record::{self, AggregateValue, Body, OrderedMap, Pane, WindowFields};
 use crate::model::time::{EventTime, Span};
 use crate::plan::WindowSpec;
 use crate::storage::{Key, Result};
@@ -40,19 +42,27 @@ pub(super) struct PaneDraft<'a> {
     pub inherited: Option<Lineage>,
 }
 
+struct Figures {
+    fields: WindowFields,
+    /// The window is kept beyond its time, for a revision.
+    is_retained: bool,
+}
+
 pub(super) struct Panes {
     aggregates: Vec<(FieldName, Aggregate)>,
     pub needs: AccumulatorParts,
-    pub needs_order: bool,
+    pub series: Option<SeriesRule>,
+    is_group: bool,
     pub lateness: Span,
 }
 
 impl Panes {
-    pub fn new(spec: &WindowSpec) -> Panes {
+    pub fn new(spec: &WindowSpec, series: Option<SeriesRule>, is_group: bool) -> Panes {
         Panes {
             aggregates: spec.aggregates.iter().map(|aggregate| (aggregate.name().into(), *aggregate)).collect(),
             needs: AccumulatorParts::of(&spec.aggregates),
-            needs_order: spec.aggregates.iter().any(Aggregate::needs_order),
+            series,
+            is_group,
             lateness: spec.allowed_lateness,
         }
     }
@@ -69,35 +79,71 @@ impl Panes {
     ) -> WindowFields {
         let fields = summary.fields().iter().map(|(name, accumulator)| {
             let value = |(label, aggregate): &(FieldName, Aggregate)| {
-                (label.clone(), accumulator.figure(*aggregate, series(name)))
+                let figure = match (aggregate, series(name)) {
+                    // Only the series can tell a group's devices apart.
+                    (Aggregate::Change, None) if self.is_group => AggregateValue::Undefined,
+                    (Aggregate::Change, _) if !self.is_group => accumulator.figure(*aggregate, None),
+                    (_, series) => accumulator.figure(*aggregate, series),
+                };
+                (label.clone(), figure)
             };
             (name.clone(), OrderedMap(self.aggregates.iter().map(value).collect()))
         });
         OrderedMap(fields.collect())
     }
 
+    /// Absent if the window has no readings, and neither a held value nor a counter's gap reaches it.
+    fn figures(
+        &self,
+        context: &mut Context,
+        (start, end): Bounds,
+        summary: &Summary,
+        pane: Pane,
+    ) -> Result<Option<Figures>> {
+        if summary.readings == 0 && !self.series.as_ref().is_some_and(SeriesRule::fills_gaps) {
+            return Ok(None);
+        }
+        let Some(series) = &self.series else {
+            return Ok(Some(Figures { fields: self.aggregate_values(summary, |_| None), is_retained: false }));
+        };
+        let until = match context.ending {
+            // An early pane covers only the time so far.
+            _ if pane == Pane::Early => context.highest(),
+            // The rest of the window belongs to the next epoch.
+            Some(ending) if !ending.is_end_of_input => ending.present,
+            _ => end,
+        };
+        let SeriesFigures { fields, is_unsettled } = series.figures(context, (start, end), until.min(end))?;
+        let is_retained = series.retain(context, end - Span::MILLI, is_unsettled)?;
+        let mut summary = Cow::Borrowed(summary);
+        if series.fills_gaps() {
+            for (name, _) in fields.iter().filter(|(_, aggregate)| aggregate.is_reached) {
+                summary.to_mut().mention(name);
+            }
+        }
+        if summary.fields().is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Figures { fields: self.aggregate_values(&summary, |name| fields.get(name)), is_retained }))
+    }
+
     /// Sends a pane, and passes it to the rule's followers. Returns what to remember about the window, or `None` if
     /// nothing was sent or passed, or if the window is about to be deleted.
     pub fn send(&self, context: &mut Context, draft: PaneDraft, pane: Pane) -> Result<Option<Sent>> {
         let PaneDraft { bounds: (start, end), summary, sent, replaces, inherited } = draft;
-        if summary.readings == 0 {
+        let Some(Figures { fields, is_retained }) = self.figures(context, (start, end), summary, pane)? else {
             return Ok(None);
-        }
-        // An early pane covers only the time so far.
-        let until = if pane == Pane::Early { end.min(context.highest()) } else { end };
-        let series_aggregates = if self.needs_order {
-            series::series_aggregates(context, (start, end), until)?
-        } else {
-            Default::default()
         };
-        let fields = self.aggregate_values(summary, |name| series_aggregates.get(name));
-        let stays = !self.is_gone(context, end - Span::MILLI);
+        let stays = is_retained || !self.is_gone(context, end - Span::MILLI);
+        let is_short = self.series.as_ref().is_some_and(|series| series.awaits_reading(context, end));
+        let pane = if is_short && pane == Pane::OnTime { Pane::Idle } else { pane };
         let digest = if stays || sent.is_some() { figures_digest(summary.readings, &fields)? } else { 0 };
         let unchanged = sent.filter(|sent| sent.digest == digest);
         let earlier = sent.map(|sent| sent.lineage).or(inherited);
         let revision = sent.map_or(0, |sent| sent.revision + 1);
-        // An early pane is not yet a result, so followers don't get it.
-        let is_passed = context.has_followers() && pane != Pane::Early && !unchanged.is_some_and(|sent| sent.is_passed);
+        // Followers get only results, and not a pane that is sure to be revised.
+        let is_result = pane != Pane::Early && !is_short;
+        let is_passed = context.has_followers() && is_result && !unchanged.is_some_and(|sent| sent.is_passed);
         if is_passed {
             let revision = unchanged.map_or(revision, |sent| sent.revision);
             context.is_revising = earlier.is_some_and(|Lineage(_, _, was_passed)| was_passed);

@@ -1,7 +1,7 @@
 //! Session windows. Each reading opens a session of its own, which merges with every session that it touches.
 
 use super::panes::{PaneDraft, Panes};
-use super::{Added, Assigner, MAX_SHOWN, series};
+use super::{Added, Assigner, MAX_SHOWN};
 use crate::aggregate::Summary;
 use crate::engine::runtime::context::Context;
 use crate::engine::runtime::operator::Element;
@@ -115,8 +115,8 @@ impl Assigner for Sessions {
         }
         session.summary.add(fields, element.sample.time(), element.sample.timing.corrected, panes.needs);
         context.state().release(session)?;
-        if panes.needs_order {
-            series::add(context, element, fields, start)?;
+        if let Some(series) = &panes.series {
+            series.add(context, element, fields, start)?;
         }
         if last <= context.watermark {
             send_session(context, panes, start, Pane::Late)?;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::grid::Grid;
 use super::panes::{PaneDraft, Panes};
-use super::{Added, Assigner, MAX_SHOWN, names, series};
+use super::{Added, Assigner, MAX_SHOWN, names};
 use crate::aggregate::{Look, Merges, Slices, Summary};
 use crate::engine::filling::Filling;
 use crate::engine::runtime::context::Context;
@@ -129,8 +129,8 @@ impl Sliced {
         let has_room = row.summary.has_room_for(fields);
         if has_room {
             row.summary.add(fields, element.sample.time(), element.sample.timing.corrected, panes.needs);
-            if panes.needs_order {
-                series::add(context, element, fields, self.0.slice_start(slice))?;
+            if let Some(series) = &panes.series {
+                series.add(context, element, fields, self.0.slice_start(slice))?;
             }
             if context.merges().is_some_and(|merges| merges.has_seen(slice)) {
                 context.replace_merges(None);

@@ -1,0 +1,213 @@
+//! Looks for signs that a source's settings don't fit its payloads, though every reading is accepted.
+//!
+//! Nothing here changes a reading. All of it is bounded, and most checks see only a sample of the readings.
+
+mod dropped;
+mod stamps;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use dropped::{DroppedValues, Flaw};
+
+use super::scope::{Route, Scope};
+use super::{Decoding, Texts, TimeField};
+use crate::model::expression::Expression;
+use crate::model::notice::Notice;
+use crate::model::reading::{FieldName, Reading};
+use crate::model::time::{Span, Wall};
+
+const MAX_NAMES: usize = 512;
+const MAX_FINDINGS: usize = 32;
+const MAX_IDS: usize = 256;
+/// All of the first readings are sampled, and then one in so many. It is a prime, so as not to fall in step with a fleet.
+const FIRST_SAMPLES: u64 = 1000;
+const SAMPLE_EVERY: u64 = 251;
+/// A mistake that has not shown for this long counts as mended.
+const RECENT: Span = Span::DAY;
+
+/// What the rules make of a source's fields.
+#[derive(Clone)]
+pub(crate) struct Uses {
+    /// The fields that some rule wants as numbers.
+    pub numbers: Texts,
+    /// The fields that some window averages or adds up.
+    pub averaged: Texts,
+    /// The source's `time` setting, unless stamps are ignored.
+    pub time: Option<TimeField>,
+}
+
+/// A name in the configuration that has yet to be seen.
+#[derive(Clone)]
+pub(crate) struct AwaitedName {
+    /// The setting that has the name, as a message shows it.
+    pub setting: &'static str,
+    pub name: String,
+}
+
+struct Finding {
+    kind: &'static str,
+    name: String,
+    message: String,
+    seen: Option<Wall>,
+}
+
+fn is_recent(seen: Option<Wall>, now: Option<Wall>) -> bool {
+    seen.zip(now).is_none_or(|(seen, now)| now - seen < RECENT)
+}
+
+#[derive(Default)]
+pub(crate) struct Watch {
+    /// How many readings have been parsed.
+    pub readings: u64,
+    pub awaited: Vec<AwaitedName>,
+    /// The topic filters that have yet to bring a message, each with its index among the source's.
+    pub silent_filters: Vec<(usize, String)>,
+    /// The names of some of the fields and variables that readings have had.
+    pub names: BTreeSet<String>,
+    numeric: BTreeSet<FieldName>,
+    dropped: DroppedValues,
+    findings: Vec<Finding>,
+    /// The first topic and the fields of each id that came from a payload's `device`.
+    ids: BTreeMap<String, (String, Vec<FieldName>)>,
+    last_date: Option<(String, String)>,
+}
+
+impl Decoding {
+    /// The names in the source's own settings that some payload ought to have.
+    pub(crate) fn required_names(&self) -> Vec<AwaitedName> {
+        let in_expression = |setting, expression: &'_ Expression| {
+            Vec::from_iter(expression.required_names().into_iter().map(|name| (setting, name.to_owned())))
+        };
+        let mut names = Vec::from_iter(self.sequence.clone().map(|name| ("`sequence`", name)));
+        names.extend(self.marker.as_ref().map(|marker| ("`marker`", marker.field.clone())));
+        names.extend(self.filter.iter().flat_map(|filter| in_expression("`where`", filter)));
+        names.extend(self.computed.iter().flat_map(|(_, expression)| in_expression("`compute`", expression)));
+        let mut listed = BTreeSet::from_iter(self.known.label_names().chain(["device"]).map(String::from));
+        names.retain(|(_, name)| listed.insert(name.clone()));
+        names.into_iter().map(|(setting, name)| AwaitedName { setting, name }).collect()
+    }
+
+    /// Whether a text in this field is a loss to some rule.
+    pub(super) fn wants_number(&self, field: &str) -> bool {
+        let is_converted = |(_, expression): &(String, Expression)| {
+            expression.text().contains("number") && expression.names().contains(&field)
+        };
+        self.uses.numbers.include(field) && !self.computed.iter().any(is_converted)
+    }
+}
+
+impl Watch {
+    #[inline]
+    pub(super) fn note_message(&mut self, filter: Option<usize>) {
+        if !self.silent_filters.is_empty() {
+            self.silent_filters.retain(|(index, _)| Some(*index) != filter);
+        }
+    }
+
+    /// Looks at one parsed item. `reading` is absent if the item was filtered or rejected. `texts` has the index and the
+    /// name of each field that is text where a rule wants a number.
+    #[inline]
+    pub(super) fn observe(
+        &mut self,
+        scope: &Scope,
+        reading: Option<&Reading>,
+        texts: &[(usize, FieldName)],
+        arrival: Option<Wall>,
+    ) {
+        self.readings += 1;
+        let is_sample = self.readings <= FIRST_SAMPLES || self.readings.is_multiple_of(SAMPLE_EVERY);
+        if is_sample {
+            self.sample(scope, reading, arrival);
+        }
+        if !self.awaited.is_empty() {
+            self.awaited.retain(|awaited| !scope.operand(&awaited.name).is_known());
+        }
+        if !texts.is_empty() || !self.dropped.is_empty() {
+            self.count_dropped(scope, reading, texts, arrival);
+        }
+    }
+
+    fn count_dropped(
+        &mut self,
+        scope: &Scope,
+        reading: Option<&Reading>,
+        texts: &[(usize, FieldName)],
+        arrival: Option<Wall>,
+    ) {
+        if let Some(reading) = reading {
+            self.dropped.note_numbers(reading);
+        }
+        for (index, name) in texts {
+            let Some(text) = scope.fields.own_value(*index).map(|value| value.text()) else { continue };
+            let in_numeric_field = || self.numeric.contains(name).then_some(Flaw::Words);
+            if let Some(flaw) = dropped::flaw_of(text).or_else(in_numeric_field) {
+                self.dropped.count(name, text, flaw, &scope.device_name().unwrap_or_default(), arrival);
+            }
+        }
+    }
+
+    #[cold]
+    fn sample(&mut self, scope: &Scope, reading: Option<&Reading>, arrival: Option<Wall>) {
+        let variables = scope.decoding.topics.iter().flat_map(|filter| filter.variables());
+        let values = reading.iter().flat_map(|reading| &reading.fields).map(|field| &*field.name);
+        for name in values.chain(scope.fields.all_names()).chain(variables) {
+            if self.names.len() < MAX_NAMES && !self.names.contains(name) {
+                self.names.insert(name.into());
+            }
+        }
+        let Some(reading) = reading else { return };
+        for field in reading.fields.iter().filter(|field| field.value.text().is_none()) {
+            if self.numeric.len() < MAX_NAMES {
+                self.numeric.insert(field.name.clone());
+            }
+        }
+        self.check_averaged_stamps(scope, reading, arrival);
+        self.check_time_of_day(scope, reading, arrival);
+        self.check_shared_id(scope, reading, arrival);
+    }
+
+    fn report(&mut self, kind: &'static str, name: &str, seen: Option<Wall>, message: impl FnOnce() -> String) {
+        if let Some(finding) = self.findings.iter_mut().find(|finding| finding.kind == kind && finding.name == name) {
+            finding.seen = seen;
+        } else if self.findings.len() < MAX_FINDINGS {
+            self.findings.push(Finding { kind, name: name.into(), message: message(), seen });
+        }
+    }
+
+    /// A payload's `device` is the default id, but some bridges put their own name there.
+    fn check_shared_id(&mut self, scope: &Scope, reading: &Reading, arrival: Option<Wall>) {
+        let Route::Topic(topic, filter) = scope.route else { return };
+        let is_from_payload = scope.decoding.device.is_none()
+            && scope.decoding.format.own_id().is_none()
+            && filter.variable("device", topic).is_none()
+            && scope.fields.get("device").is_some();
+        if !is_from_payload {
+            return;
+        }
+        let fields = Vec::from_iter(reading.fields.iter().map(|field| field.name.clone()));
+        let Some((other_topic, other_fields)) = self.ids.get(&reading.device) else {
+            if self.ids.len() < MAX_IDS && fields.len() <= MAX_NAMES / 4 && topic.len() <= MAX_NAMES {
+                self.ids.insert(reading.device.clone(), (topic.into(), fields));
+            }
+            return;
+        };
+        // One device may well send different things on different topics.
+        let shared = fields.iter().filter(|name| other_fields.contains(name)).count();
+        if other_topic != topic && 2 * shared > fields.len().min(other_fields.len()) {
+            let other_topic = other_topic.clone();
+            self.report("shared_id", &reading.device, arrival, || {
+                format!(
+                    "the payload's `device` is {:?} on both {other_topic:?} and {topic:?}, so their readings are mixed as one device's. Set `device` to what tells them apart, such as \"{{id}}\" or a variable of the topic, or to \"{{device}}\" if they are one",
+                    reading.device
+                )
+            });
+        }
+    }
+
+    /// The mistakes that still show at `now`. Without `now`, all that have been found.
+    pub fn notices(&self, about: &str, now: Option<Wall>) -> Vec<Notice> {
+        let findings = self.findings.iter().filter(|finding| is_recent(finding.seen, now));
+        let findings = findings.map(|finding| Notice::new(about, finding.kind, &finding.name, finding.message.clone()));
+        self.dropped.notices(about, now).chain(findings).collect()
+    }
+}

@@ -1,0 +1,284 @@
+//! The rows behind the aggregates that need order.
+//!
+//! Each field of each device is a [`Series`], with segments that are keyed by the time of their first point. A segment
+//! never crosses the edge of a slice or session. Points wait in their segments until the watermark has passed them, and
+//! are then settled in time order. When windows are deleted, the last segment before the remaining windows stays, to
+//! carry its value into the next window.
+
+mod figures;
+mod retention;
+mod settle;
+
+use std::ops::Range;
+
+use super::grid::Grid;
+use crate::aggregate::{Aggregate, Point, Segment, Series, SeriesSettings};
+use crate::engine::runtime::context::Context;
+use crate::engine::runtime::operator::Element;
+use crate::engine::schema::{RowKind, SourceId};
+use crate::model::limits;
+use crate::model::reading::Field;
+use crate::model::time::{EventTime, Span};
+use crate::plan::{Length, Shape, WindowSpec};
+use crate::storage::{Key, Lease, Result};
+
+pub(super) use figures::SeriesFigures;
+
+/// The keys of one field of one device.
+struct SeriesKeys<'a> {
+    /// Absent if the points are another rule's records.
+    source: Option<SourceId>,
+    device: &'a str,
+    field: &'a str,
+    /// The prefix of the instance's rows.
+    instance: &'a Key,
+    /// The prefix of the series' segments.
+    segments: Key,
+}
+
+impl<'a> SeriesKeys<'a> {
+    fn new(instance: &'a Key, source: Option<SourceId>, device: &'a str, field: &'a str) -> Self {
+        let mut keys = SeriesKeys { source, device, field, instance, segments: Key::default() };
+        keys.segments = keys.prefix(RowKind::Segments);
+        keys
+    }
+
+    fn prefix(&self, kind: RowKind) -> Key {
+        let source = self.source.map_or(0, |source| source.0);
+        Key::of([self.instance, &[kind as u8], &source.to_be_bytes()]).text(self.device).text(self.field)
+    }
+
+    fn segment(&self, time: EventTime) -> Key {
+        self.segments.clone().number(time.0)
+    }
+
+    fn time_of(&self, segment: Option<Key>) -> Result<Option<EventTime>> {
+        segment.map(|key| key.after(&self.segments).number().map(EventTime)).transpose()
+    }
+
+    /// The key time of the last segment that starts in a range.
+    fn last_segment(&self, context: &Context, times: Range<EventTime>) -> Result<Option<EventTime>> {
+        self.time_of(context.rows().last(&self.segment(times.start)..&self.segment(times.end))?)
+    }
+
+    /// The last point before the edge of a window.
+    fn point_before(&self, context: &mut Context, edge: EventTime) -> Result<Option<Point>> {
+        let Some(segment) = self.last_segment(context, EventTime::MIN..edge)? else { return Ok(None) };
+        Ok(context.state().read(&self.segment(segment), Segment::last)?.flatten())
+    }
+
+    fn delete(&self, context: &mut Context, kind: RowKind, before: EventTime) -> Result<()> {
+        let prefix = self.prefix(kind);
+        context.state().delete_range(&prefix, &prefix.clone().number(before.0))
+    }
+
+    fn forget_after(&self, context: &Context) -> Result<Span> {
+        match self.source {
+            Some(source) => Ok(context.clock_of(source, self.device)?.forget_after),
+            None => Ok(context.forget_after()),
+        }
+    }
+}
+
+/// Calls `action` for each series of the instance. The action must release or remove the series' row.
+fn for_each_series(
+    context: &mut Context,
+    mut action: impl FnMut(&mut Context, &SeriesKeys, Lease<Series>) -> Result<()>,
+) -> Result<()> {
+    let instance = context.prefix();
+    let prefix = RowKind::Series.prefix(context);
+    let mut from = prefix.clone();
+    while let Some(key) = context.rows().first_from(&prefix, &from)? {
+        let mut parts = key.after(&prefix);
+        let source = Some(parts.id()?).filter(|id| *id != 0).map(SourceId);
+        let keys = SeriesKeys::new(&instance, source, parts.text()?, parts.text()?);
+        let series = context.state().lease_or(&key, Series::default)?;
+        action(context, &keys, series)?;
+        from = key.successor();
+    }
+    Ok(())
+}
+
+/// The part of a window rule that keeps its series.
+pub(super) struct SeriesRule {
+    settings: SeriesSettings,
+    /// Absent for sessions.
+    grid: Option<Grid>,
+    lateness: Span,
+    has_coverage: bool,
+    /// Present if the rule adds up time without a `hold`: the size of its windows. A longer silence goes uncounted.
+    max_silence: Option<Span>,
+}
+
+impl SeriesRule {
+    /// Absent if none of the window's aggregates needs order.
+    pub fn new(spec: &WindowSpec, grid: Option<Grid>, is_group: bool) -> Option<SeriesRule> {
+        let has = |aggregate| spec.aggregates.contains(&aggregate);
+        // A group's first and last values may be those of different devices, so its `change` is worked out for each.
+        if !(spec.aggregates.iter().any(Aggregate::needs_order) || is_group && has(Aggregate::Change)) {
+            return None;
+        }
+        let span = |length| match length {
+            Length::Fixed(span) => span,
+            Length::Months(months) => Span::DAY * (31 * months),
+        };
+        let lengths = match spec.shape {
+            Shape::Grid { size, every, .. } => Some((span(size), span(every))),
+            Shape::Session { .. } => None,
+        };
+        let max_gap = lengths.map(|(_, every)| Span(every.0.saturating_mul(limits::EMPTY_WINDOWS)));
+        let adds_up_time = has(Aggregate::Integral) || has(Aggregate::Coverage);
+        let settings = SeriesSettings {
+            hold: spec.hold,
+            is_counter: spec.aggregates.iter().any(Aggregate::is_of_counter),
+            wraps_at: spec.wraps_at,
+            max_gap: max_gap.filter(|_| has(Aggregate::InterpolatedIncrease)),
+        };
+        Some(SeriesRule {
+            settings,
+            grid,
+            lateness: spec.allowed_lateness,
+            has_coverage: has(Aggregate::Coverage),
+            max_silence: lengths.map(|(size, _)| size).filter(|_| adds_up_time && spec.hold.is_none()),
+        })
+    }
+
+    fn interpolates(&self) -> bool {
+        self.settings.max_gap.is_some()
+    }
+
+    /// Whether a window without readings may be sent.
+    pub fn fills_gaps(&self) -> bool {
+        self.grid.is_some() && (self.settings.hold.is_some() || self.interpolates())
+    }
+
+    /// Adds a reading whose slice or session starts at `part_start`. A reading behind its device's watermark is too late
+    /// to be put in order, and is left out.
+    pub fn add(&self, context: &mut Context, element: &Element, fields: &[Field], part_start: EventTime) -> Result<()> {
+        let time = element.sample.time();
+        if time <= element.device_watermark {
+            return Ok(());
+        }
+        let instance = context.prefix();
+        for field in fields {
+            let Some(value) = field.number() else { continue };
+            let keys = SeriesKeys::new(&instance, element.source_id, &element.sample.reading.device, &field.name);
+            let mut series = context.state().lease_or(&keys.prefix(RowKind::Series), Series::default)?;
+            self.check_meter(context, &keys, &mut series, time)?;
+            if series.settled.is_none_or(|settled| settled <= time) {
+                self.check_silence(context, &keys, &series, part_start);
+                let previous = series.newest;
+                let overflow = insert(context, &keys, &mut series, Point(time, value), part_start)?;
+                match overflow {
+                    Some(oldest) => self.settle(context, &keys, &mut series, oldest.max(element.device_watermark))?,
+                    None => self.settle_patiently(context, &keys, &mut series, element.device_watermark)?,
+                }
+                if let Some(previous) = previous {
+                    self.revisit(context, previous.min(time))?;
+                }
+            }
+            context.state().release(series)?;
+        }
+        Ok(())
+    }
+
+    fn check_silence(&self, context: &mut Context, keys: &SeriesKeys, series: &Series, part_start: EventTime) {
+        let (Some(max_silence), Some(newest)) = (self.max_silence, series.newest) else { return };
+        if part_start - newest > max_silence {
+            context.notice("needs_hold", || {
+                format!(
+                    "{:?} sent no `{}` for a whole window, and no `integral` or `coverage` counts that time. Say how long a value holds, as in hold = \"1d\"",
+                    keys.device, keys.field
+                )
+            });
+        }
+    }
+
+    /// Deletes the segments before a time. Each series keeps the last of them, unless the series is due to be forgotten.
+    pub fn purge(&self, context: &mut Context, before: EventTime) -> Result<()> {
+        let reached = context.watermark.min(context.highest());
+        for_each_series(context, |context, keys, mut series| {
+            // A series from an earlier epoch has no time in this one, so its wait starts now.
+            if series.newest.is_none() {
+                series.newest = Some(reached);
+            }
+            let forget_after = keys.forget_after(context)?;
+            // Windows that wait for this series hold `before` back, so it can't be what lets the series go.
+            let limit =
+                if self.interpolates() { reached - self.lateness - self.max_size() } else { before.min(reached) };
+            if series.newest.is_some_and(|newest| limit - newest > forget_after) {
+                self.delete_parts(context, keys)?;
+                return context.state().remove(series).map(drop);
+            }
+            let first_waiting =
+                series.segments.filter(|_| series.next.is_some()).map_or(EventTime::MAX, |(first, _)| first);
+            if let Some(last) = keys.last_segment(context, EventTime::MIN..before)? {
+                keys.delete(context, RowKind::Segments, last.min(first_waiting))?;
+            }
+            if self.interpolates() {
+                keys.delete(context, RowKind::Steps, before)?;
+            }
+            context.state().release(series)
+        })
+    }
+
+    fn max_size(&self) -> Span {
+        self.grid.as_ref().map_or(Span::ZERO, Grid::max_size)
+    }
+
+    fn delete_parts(&self, context: &mut Context, keys: &SeriesKeys) -> Result<()> {
+        keys.delete(context, RowKind::Segments, EventTime::MAX)?;
+        keys.delete(context, RowKind::Steps, EventTime::MAX)
+    }
+
+    /// Settles every point, before the windows of an epoch are sent for the last time. If no epoch follows, what is in
+    /// doubt is decided too.
+    pub fn wind_up(&self, context: &mut Context, is_last_epoch: bool) -> Result<()> {
+        for_each_series(context, |context, keys, mut series| {
+            self.settle(context, keys, &mut series, EventTime::MAX)?;
+            if is_last_epoch {
+                self.conclude(context, keys, &mut series)?;
+            }
+            context.state().release(series)
+        })?;
+        self.revisit(context, EventTime::PLAUSIBLE.start)
+    }
+
+    /// Deletes all that has times of the epoch that has ended. Counters carry on in the next.
+    pub fn end_epoch(&self, context: &mut Context) -> Result<()> {
+        let retained = RowKind::Retained.prefix(context);
+        context.state().delete(&retained)?;
+        for_each_series(context, |context, keys, mut series| {
+            self.delete_parts(context, keys)?;
+            *series = series.in_next_epoch();
+            context.state().release(series)
+        })
+    }
+}
+
+/// Puts a point into its segment. If too many wait there, returns the time up to which they must be settled.
+fn insert(
+    context: &mut Context,
+    keys: &SeriesKeys,
+    series: &mut Series,
+    point: Point,
+    part_start: EventTime,
+) -> Result<Option<EventTime>> {
+    let Point(time, _) = point;
+    let existing = match series.segments {
+        Some((_, last)) if last <= time => Some(last).filter(|last| *last >= part_start),
+        Some(_) => keys.last_segment(context, part_start..time + Span::MILLI)?,
+        None => None,
+    };
+    let key = existing.unwrap_or(time);
+    let mut segment = context.state().lease_or(&keys.segment(key), Segment::default)?;
+    let overflow = segment.add(point);
+    context.state().release(segment)?;
+
+    let (first, last) = series.segments.unwrap_or((key, key));
+    let first = if series.next.is_some() { first.min(key) } else { key };
+    series.segments = Some((first, last.max(key)));
+    series.next = Some(series.next.map_or(time, |next| next.min(time)));
+    series.newest = series.newest.max(Some(time));
+    Ok(overflow)
+}

@@ -1,0 +1,86 @@
+//! Ends the alarms that no reading could clear any more.
+//!
+//! A function keeps its state when its `where` or its sources change. If the new settings leave a device out, its raised
+//! alarm would stay raised. Where the device's name and labels show that, the alarm ends at once. Otherwise the device's
+//! next reading decides.
+
+use super::context::{Context, TimeSource};
+use crate::engine::catalog::Source;
+use crate::function::Expiry;
+use crate::model::expression::Expression;
+use crate::model::reading::Reading;
+use crate::model::value::Operand;
+use crate::storage::Result;
+
+/// Whether a filter leaves out every reading of a device, whatever its fields and its topic.
+fn always_leaves_out(filter: &Expression, source: &Source, device: &str, is_chained: bool) -> bool {
+    let known = source.known.named(device);
+    let lookup = |name: &str| match name {
+        "device" if is_chained || source.device_variable_is_name(device) => Some(device),
+        "key" if is_chained => Some(device),
+        _ => known.and_then(|known| known.label(name)),
+    };
+    let is_decided = filter.names().into_iter().all(|name| lookup(name).is_some());
+    is_decided && filter.evaluate(|name| Operand::written(lookup(name))).truth() != Some(true)
+}
+
+impl Context<'_, '_> {
+    /// Applies a change of the rule's settings or inputs to this instance.
+    pub(in crate::engine) fn apply_changes(&mut self) -> Result<()> {
+        let changes = self.rule.changes;
+        if self.instance.is_empty() {
+            return Ok(());
+        }
+        if self.rule.spec.kind.raises_alarms() && (changes.filter || changes.inputs) {
+            if self.is_left_out() {
+                return self.last_call(Expiry::Removed);
+            }
+            self.instance.is_unconfirmed |= changes.filter;
+        }
+        if changes.settings {
+            self.call(0, |context| context.rule.operator.on_reconfigured(context))?;
+        }
+        Ok(())
+    }
+
+    fn is_left_out(&self) -> bool {
+        let TimeSource::Device(handle) = self.time_source else { return false };
+        let source = handle.source;
+        let device = handle.name;
+        let Some(decoding) = source.decoding.as_ref().filter(|_| self.rule.spec.takes(&source.name)) else {
+            return true;
+        };
+        let is_renamed = source.known.named(device).is_none() && source.known.with_id(device).is_some();
+        // A source's `where` means the device's name by `device`, as a chained rule's does.
+        if is_renamed
+            || decoding.filter.as_ref().is_some_and(|filter| {
+                !filter.names().contains(&"key") && always_leaves_out(filter, source, device, true)
+            })
+        {
+            return true;
+        }
+        let chain = std::iter::successors(Some(self.rule), |rule| self.runtime.catalog.parent_of(rule));
+        let mut filters =
+            chain.flat_map(|rule| rule.spec.filters.iter().map(|filter| (filter, rule.spec.from.is_some())));
+        filters.any(|(filter, is_chained)| always_leaves_out(filter, source, device, is_chained))
+    }
+
+    /// Lets the first input since a change of `where` show whether the key is left out.
+    #[inline]
+    pub(super) fn confirm(&mut self, input: &Reading, is_wanted: bool) -> Result<()> {
+        if !self.instance.is_unconfirmed || input.is_marker() || !self.rule.operator.takes(input) {
+            return Ok(());
+        }
+        self.instance.is_unconfirmed = false;
+        if is_wanted { Ok(()) } else { self.last_call(Expiry::Removed) }
+    }
+
+    /// Notes whether an input had what the rule is about. Other inputs can't clear an alarm, so they don't postpone its
+    /// expiry.
+    pub fn note_use(&mut self, is_used: bool) {
+        let is_lacking = !is_used && self.rule.spec.kind.raises_alarms() && !self.instance.is_empty();
+        if is_lacking != self.instance.unused_since.is_some() {
+            self.instance.unused_since = is_lacking.then(|| self.runtime.now());
+        }
+    }
+}

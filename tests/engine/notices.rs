@@ -1,0 +1,160 @@
+//! The messages about quiet mistakes, and that healthy set-ups get none.
+
+use serde_json::json;
+use tidegate::engine::Input;
+
+use crate::bench::*;
+use crate::common::*;
+
+fn shown(bench: &Bench) -> Vec<String> {
+    bench.engine.notices(Some(bench.now)).iter().map(ToString::to_string).collect()
+}
+
+fn publish_many(bench: &mut Bench, count: usize, topic: &str, payload: &str) {
+    for _ in 0..count {
+        bench.publish(topic, payload);
+    }
+}
+
+#[track_caller]
+fn assert_one(bench: &Bench, parts: &[&str]) {
+    let shown = shown(bench);
+    assert!(shown.len() == 1 && parts.iter().all(|part| shown[0].contains(part)), "{shown:#?}");
+}
+
+#[test]
+fn a_dropped_value_is_counted_for_its_field_until_it_is_mended() {
+    for (text, remedy) in [("-76 dBm", "number(`n`)"), ("12,5", "decimal point"), ("about 21.5", "number alone")] {
+        let mut bench = Bench::new("", MINUTES);
+        publish_many(&mut bench, 3, "north/a", &json!({ "ok": 1, "n": text }).to_string());
+        publish_many(&mut bench, 30, "north/b", r#"{"n":1}"#);
+        assert_one(&bench, &["source `in`", "`n`", text, "3 values", remedy]);
+        publish_many(&mut bench, 20, "north/a", r#"{"n":1}"#);
+        assert_eq!(shown(&bench), [""; 0]);
+    }
+}
+
+#[test]
+fn each_remedy_for_a_dropped_value_works() {
+    for (keys, sum) in [
+        ("compute = { \"n\" = \"number(`n`)\" }", -76.0),
+        ("compute = { dbm = \"number(n)\" }", 0.0),
+        ("text = [\"n\"]", 0.0),
+    ] {
+        let mut bench = Bench::new(keys, MINUTES);
+        bench.publish("north/a", r#"{"ok":1,"n":"-76 dBm"}"#).end();
+        assert_eq!((shown(&bench), total(&bench.records, "w", "n").1), (vec![], sum));
+    }
+}
+
+#[test]
+fn a_name_that_no_reading_has_had_is_reported_with_the_nearest() {
+    let payload = r#"{"ts":1767225600000,"seq":1,"done":0,"state":"ok","air":{"temperature":21}}"#;
+    for (configuration, wrong, nearest) in [
+        (
+            source(STAMPED) + &function("f", "threshold", "field = \"temperature\"\nabove = 1"),
+            "temperature",
+            "air.temperature",
+        ),
+        (
+            source(STAMPED) + &window(&format!("{MINUTES}fields = [\"air.temprature\"]")),
+            "air.temprature",
+            "air.temperature",
+        ),
+        (source(STAMPED) + &window(&format!("{MINUTES}where = \"staet == 'ok'\"")), "staet", "state"),
+        (source(SYNCHRONISED) + &window(&format!("{MINUTES}group_by = \"{{Site}}\"")), "Site", "site"),
+        (source(STAMPED) + &function("f", "deadband", "fields = [\"State\"]"), "State", "state"),
+        (source(&format!("{STAMPED}sequence = \"sq\"")), "sq", "seq"),
+        (source(&format!("{STAMPED}clock = {{ watermark = \"punctuated\", marker = \"Done\" }}")), "Done", "done"),
+        (source(&format!("{STAMPED}where = \"stat == 'ok'\"")), "stat", "state"),
+        (
+            source(STAMPED)
+                + &script("s", "", "fn on_reading(r) { emit(#{ power: 1 }); }")
+                + &function("f", "threshold", "from = \"s\"\nfield = \"powr\"\nabove = 1"),
+            "powr",
+            "power",
+        ),
+    ] {
+        let mut bench = Bench::of(&configuration);
+        publish_many(&mut bench, 3, "north/a", payload);
+        assert_one(&bench, &[&format!("names `{wrong}`"), &format!("nearest name seen is `{nearest}`")]);
+    }
+}
+
+#[test]
+fn a_rare_field_is_given_time_and_is_remembered_through_a_restart() {
+    let mut bench = Bench::of(&(source("") + &function("f", "threshold", "field = \"leak\"\nabove = 0")));
+    publish_many(&mut bench, 50, "north/a", r#"{"temp":21}"#);
+    assert_eq!(shown(bench.at(600.0)), [""; 0]);
+    assert_one(bench.at(1000.0), &["`leak`"]);
+    assert_eq!(shown(bench.publish("north/b", r#"{"leak":0}"#)), [""; 0]);
+    publish_many(bench.restart(), 50, "north/a", r#"{"temp":21}"#);
+    assert_eq!(shown(bench.at(9000.0)), [""; 0]);
+}
+
+#[test]
+fn a_subscription_that_brings_nothing_is_reported_while_its_source_is_up() {
+    let mut bench = Bench::of(
+        "[[source]]\nname = \"in\"\ntype = \"mqtt\"\nurl = \"mqtt://broker\"\ntopics = [\"a/{device}\", \"b/{device}\"]",
+    );
+    bench.input(Input::SourceDown { source: 0 }).at(1000.0);
+    assert_eq!(shown(&bench), [""; 0]);
+    bench.input(Input::SourceUp { source: 0 }).publish("a/1", r#"{"n":1}"#).at(1500.0);
+    assert_eq!(shown(&bench), [""; 0]);
+    assert_one(bench.at(1600.0), &["\"b/+\" has brought nothing"]);
+    assert_eq!(shown(bench.publish("b/1", r#"{"n":1}"#).restart().at(9000.0)), [""; 0]);
+}
+
+#[test]
+fn a_timestamp_that_is_averaged_is_reported() {
+    for (name, stamp) in [("ts", T0), ("seen", T0 / 1000), ("time", 1_500_000_000)] {
+        let mut bench = Bench::new("", MINUTES);
+        bench.publish("north/a", json!({ name: stamp, "wh": 1_500_000_000 }).to_string());
+        assert_one(&bench, &[&format!("time = {{ field = \"{name}\" }}")]);
+    }
+}
+
+#[test]
+fn stamps_without_a_time_of_day_are_reported_unless_a_day_is_meant() {
+    let mut bench = Bench::new("time = { field = \"day\", zone = \"UTC\" }", MINUTES);
+    assert_one(bench.publish("north/a", r#"{"day":"2026-01-01","n":1}"#), &["`day`", "without a time of day"]);
+
+    let pattern = "time = { field = \"day\", format = \"%d.%m.%Y\", zone = \"UTC\" }";
+    let mut bench = Bench::new(pattern, MINUTES);
+    assert_eq!(shown(bench.publish("north/a", r#"{"day":"01.01.2026","n":1}"#)), [""; 0]);
+    assert_one(bench.publish("north/a", r#"{"day":"01.01.2026","n":2}"#), &["without a time of day"]);
+    let mut bench = Bench::new(pattern, MINUTES);
+    assert_one(bench.publish("north/a", r#"{"day":"01.01.2026","at":"00:00:10","n":1}"#), &["without a time of day"]);
+}
+
+#[test]
+fn one_default_id_on_several_topics_is_reported() {
+    let listener = "[[source]]\nname = \"in\"\ntype = \"mqtt_listener\"\n";
+    let meter = |total| json!({ "device": "rtlwmbus[1]", "id": "7", "total_m3": total }).to_string();
+    let mut bench = Bench::of(listener);
+    assert_one(
+        bench.publish("wmbus/cold", meter(100)).publish("wmbus/warm", meter(1800)),
+        &["rtlwmbus[1]", "wmbus/cold", "wmbus/warm"],
+    );
+
+    let mut bench = Bench::of(&format!("{listener}device = \"{{device}}\""));
+    assert_eq!(shown(bench.publish("wmbus/cold", meter(100)).publish("wmbus/warm", meter(1800))), [""; 0]);
+    let mut bench = Bench::of(listener);
+    bench
+        .publish("air", r#"{"device":"a","temp":1,"rssi":-70}"#)
+        .publish("power", r#"{"device":"a","watts":1,"rssi":-70}"#);
+    assert_eq!(shown(&bench), [""; 0]);
+}
+
+#[test]
+fn a_healthy_set_up_is_quiet() {
+    let rules = window(&format!("{MINUTES}where = \"!has(test) && (mode ?? 'on') != 'x'\""))
+        + &function("f", "threshold", "field = \"temp2\"\nabove = \"limit ?? 80\"");
+    let mut bench = Bench::of(&(source(STAMPED) + &rules));
+    let payload = |name: &str| {
+        json!({ "ts": T0, name: 21, "fw": "1.2.3", "ip": "10.0.0.7", "room": "Room 12", "up": "0T01:02:03", "state": "ON", "lux": "n/a" }).to_string()
+    };
+    publish_many(&mut bench, 50, "north/a", &payload("temp1"));
+    assert_eq!(shown(bench.at(30.0)), [""; 0]);
+    assert_eq!(bench.publish("north/a", payload("temp2")).at(90_000.0).engine.notices(None), []);
+}
