@@ -17,6 +17,8 @@ pub(super) const MAX_GLITCH: usize = 3;
 const SMALL_FALL: f64 = 0.1;
 /// Where the evidence is too short to decide, a rise of up to this much is taken to be real.
 const MODEST_RISE: f64 = 100.0;
+/// An implausible rise from exactly zero by more than this is a total that the device had yet to load.
+const LARGE_RISE: f64 = 1000.0;
 /// Readings that come in a burst would show a rate at which anything is plausible.
 const MIN_INTERVAL: Span = Span::SECOND;
 const REGISTER_SIZES: [f64; 2] = [(1u64 << 16) as f64, (1u64 << 32) as f64];
@@ -70,6 +72,13 @@ impl Counter {
     /// Whether the next step is the first, for which there is no rate to go by.
     pub(super) fn awaits_first_step(&self) -> bool {
         self.level.is_some() && self.rate.is_none() && self.doubtful.is_empty()
+    }
+
+    /// Whether the next few points are sure to decide something. A counter can stay at a doubtful value for any time.
+    pub(super) fn is_deciding(&self) -> bool {
+        let is_stuck = self.doubtful.len() == MAX_GLITCH
+            && self.doubtful.array_windows().all(|[earlier, later]| earlier.1 == later.1);
+        !self.doubtful.is_empty() && !is_stuck
     }
 
     fn is_plausible(&self, from: Point, to: Point) -> bool {
@@ -131,7 +140,8 @@ impl Counter {
     fn take_after_fall(&mut self, level: Point, latest: Point, point: Point, judge: &mut Judge) {
         let is_glitch = if has_fallen_far(level, latest) {
             // A device that reads 0 while it starts may then restore a total that is a little old.
-            !has_fallen_far(level, point) && !self.is_plausible(latest, point)
+            !has_fallen_far(level, point)
+                && (!self.is_plausible(latest, point) || self.has_only_been_away(level, latest, point))
         } else {
             point.1 >= level.1 && !self.doubtful.iter().any(|earlier| has_fallen_far(level, *earlier))
         };
@@ -146,6 +156,14 @@ impl Counter {
             return self.keep_doubting(point, judge);
         }
         self.take(point, &[], judge);
+    }
+
+    /// Whether a counter that fell and then went silent has more likely gone on from its level than started again. Almost
+    /// any step is plausible after a long silence.
+    fn has_only_been_away(&self, level: Point, latest: Point, point: Point) -> bool {
+        let at_full_pace = self.rate.unwrap_or(0.0) * millis(latest, point);
+        let is_long_silence = millis(latest, point) > MARGIN * self.interval.0 as f64;
+        is_long_silence && point.1 >= level.1 && rise(latest, point) > MODEST_RISE.max(2.0 * at_full_pace)
     }
 
     fn take_after_jump(&mut self, level: Point, jump: Point, point: Point, judge: &mut Judge) {
@@ -180,17 +198,20 @@ impl Counter {
         let (Some(level), Some((&first, later))) = (self.level, doubtful.split_first()) else { return };
         let known_rate = self.rate.filter(|rate| *rate > 0.0);
         let later_rate = slowest_rate(&doubtful);
-        let amount = if first.1 > level.1 {
-            // One huge step must not make every later glitch plausible, least of all the step up from a first 0.
-            let rate = rise(level, first) / millis(level, first);
-            self.learn(match known_rate.into_iter().chain(later_rate).max_by(f64::total_cmp) {
-                Some(shown) => rate.min(MARGIN * shown),
-                None if level.1 == Number::ZERO => 0.0,
-                None => rate,
-            });
-            difference(level.1, first.1)
-        } else {
+        let shown_rate = known_rate.into_iter().chain(later_rate).max_by(f64::total_cmp);
+        let rate = rise(level, first) / millis(level, first);
+        let amount = if first.1 < level.1 {
             rise_across_fall(level, first, known_rate.or(later_rate), judge)
+        } else if level.1 == Number::ZERO
+            && rise(level, first) > LARGE_RISE
+            && rate > MARGIN * shown_rate.unwrap_or(0.0)
+        {
+            (judge.report)(Verdict::Incident(first.0, Incident::MeterChange));
+            ExactSum::default()
+        } else {
+            // One huge step must not make every later glitch plausible.
+            self.learn(shown_rate.map_or(rate, |shown| rate.min(MARGIN * shown)));
+            difference(level.1, first.1)
         };
         self.believe(first, amount, judge);
         for point in later {

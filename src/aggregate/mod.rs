@@ -21,7 +21,7 @@ use serde::Deserialize;
 
 pub use accumulator::AccumulatorParts;
 pub use counter::Incident;
-pub(crate) use rolling::{Look, Mergeable, Merges, Slices};
+pub(crate) use rolling::{Look, Mergeable, Merges, Rolling, Slices};
 pub use schema::{Accumulator, Point, Segment, SegmentSummary, Series, Step, Summary};
 pub use segment::SeriesAggregate;
 pub use series::{Findings, SeriesSettings};

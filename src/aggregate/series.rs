@@ -40,6 +40,14 @@ impl Series {
         if self.counter.awaits_first_step() { MAX_GLITCH } else { 0 }
     }
 
+    pub fn has_stepped(&self) -> bool {
+        self.counter.rate.is_some()
+    }
+
+    pub fn is_deciding(&self) -> bool {
+        self.counter.is_deciding()
+    }
+
     /// Adds the next point to `summary`. A rise counts at the point that bears it out.
     pub fn settle(
         &mut self,

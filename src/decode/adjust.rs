@@ -4,10 +4,16 @@
 use super::Decoding;
 use super::fields::Fields;
 use super::scope::{Route, Scope};
+use crate::model::expression::Expression;
 use crate::model::value::{Operand, Value};
 
 #[inline]
-pub(super) fn adjust(decoding: &Decoding, route: Route, fields: &mut Fields) {
+pub(super) fn adjust(
+    decoding: &Decoding,
+    route: Route,
+    fields: &mut Fields,
+    mut on_unknown: impl FnMut(&Scope, &Expression),
+) {
     if !decoding.missing.is_empty() {
         drop_missing(decoding, fields);
     }
@@ -36,6 +42,9 @@ pub(super) fn adjust(decoding: &Decoding, route: Route, fields: &mut Fields) {
     for (name, expression) in &decoding.computed {
         let scope = Scope { decoding, route, fields };
         let result = expression.evaluate(|name| scope.operand_of_device(name, device_name));
+        if !result.is_known() {
+            on_unknown(&scope, expression);
+        }
         let value = match result {
             Operand { text: Some(text), .. } => Some(Value::Text(text.into())),
             Operand { number, .. } => number.map(Value::from),

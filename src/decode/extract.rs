@@ -94,8 +94,7 @@ impl Extractor {
             if self.reading.label(name).is_some() {
                 continue;
             }
-            let known = &scope.decoding.known;
-            if **name == *"device" && known.named(&self.reading.device).is_some_and(|known| known.name != known.id) {
+            if **name == *"device" && scope.decoding.known.is_renamed(&self.reading.device) {
                 self.reading.labels.push((name.clone(), self.reading.device.clone()));
                 continue;
             }

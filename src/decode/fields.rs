@@ -205,9 +205,9 @@ impl Fields {
         self.computed
     }
 
-    /// The names of all fields, those of the envelope included.
+    /// The names of the parsed fields, those of the envelope included.
     pub(super) fn all_names(&self) -> impl Iterator<Item = &str> {
-        self.names.iter().take(self.values.len()).map(String::as_str)
+        self.names.iter().take(self.values.len() - self.computed).map(String::as_str)
     }
 
     pub(super) fn naming(&self) -> Naming {

@@ -64,6 +64,12 @@ impl KnownDevices {
         if self.is_empty() { None } else { self.by_name.get(name).map(Rc::as_ref) }
     }
 
+    /// Whether a device has this name in place of its id.
+    #[inline]
+    pub fn is_renamed(&self, name: &str) -> bool {
+        self.named(name).is_some_and(|known| known.name != known.id)
+    }
+
     /// The devices, in arbitrary order.
     pub fn all(&self) -> impl Iterator<Item = &KnownDevice> {
         self.by_id.values().map(Rc::as_ref)

@@ -123,11 +123,18 @@ impl Payloads {
                         Some(now) => Arrival::At(now),
                         None => Arrival::InFile { after: extractor.last_stamp },
                     };
-                    adjust::adjust(decoding, route, fields);
+                    // A computed field may replace the field that it is made of.
+                    watch.note_names(&Scope { decoding, route, fields });
+                    adjust::adjust(decoding, route, fields, |scope, expression| {
+                        watch.note_unknown(scope, expression, via.arrival)
+                    });
                     let scope = Scope { decoding, route, fields };
                     let extracted = fields.within_limits().and_then(|()| extractor.extract(&scope, arrival));
                     let reading = matches!(extracted, Ok(Extracted::Reading)).then_some(&extractor.reading);
                     watch.observe(&scope, reading, &extractor.texts, via.arrival);
+                    if let Ok(Extracted::Filtered | Extracted::FilteredMarker) = extracted {
+                        watch.note_filtered(&scope, via.arrival);
+                    }
                     match extracted {
                         Ok(extracted) => emit(extracted, extractor, take),
                         Err(reason) => reject(reason, fields, take),

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::schema::StoredAddress;
 use super::{Outcome, Timing};
-use crate::model::time::{EventTime, Span, Wall};
+use crate::model::time::{EventTime, Mono, Span, Wall};
 
 /// One instance of a function. Every address always exists.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +49,17 @@ pub enum Wait {
     WatermarkOrIdle(EventTime),
 }
 
+/// How an instance's readings reach the gateway, for the built-in functions.
+#[doc(hidden)]
+#[derive(Clone, Copy)]
+pub struct Reception {
+    pub now: Mono,
+    /// The device's clock less the gateway's.
+    pub skew: Span,
+    /// How long the gateway has been able to hear the instance's sources without a break. Absent while it can't.
+    pub listening_for: Option<Span>,
+}
+
 /// A function's access to its state, its timers, other instances and upstream.
 ///
 /// A time to live (`ttl`) runs in gateway time from the write, and belongs to that one value, item or entry.
@@ -63,8 +74,11 @@ pub trait Call {
     fn watermark(&self) -> Option<EventTime>;
     /// The epoch of the instance's device or group. The epoch changes when their times start afresh.
     fn epoch(&self) -> i64;
-    /// How long the gateway has been able to hear the instance's sources without a break, or `None` while it can't.
-    fn listening_for(&self) -> Option<Span>;
+    /// Absent where there is no gateway time.
+    #[doc(hidden)]
+    fn reception(&self) -> Option<Reception> {
+        None
+    }
 
     /// Reads a value. Returns `None` if the slot is empty or its value has expired.
     fn get(&mut self, slot: Slot) -> Outcome<Option<Value>>;

@@ -76,7 +76,7 @@ use serde_json::Value;
 
 use crate::model::reading::Reading;
 
-pub use call::{Address, Call, Collection, Slot, Wait};
+pub use call::{Address, Call, Collection, Reception, Slot, Wait};
 pub use sample::{Sample, Timing, WindowMark};
 pub(crate) use spec::{FunctionSpec, Needs};
 
@@ -137,6 +137,12 @@ pub trait Function {
 
     /// Called when the timer of this name is due.
     fn on_timer(&self, _call: &mut dyn Call, _name: &str) -> Outcome {
+        Ok(())
+    }
+
+    /// Tells a built-in alarm about a reading that its `where` has left out.
+    #[doc(hidden)]
+    fn on_passed_over(&self, _call: &mut dyn Call, _sample: &Sample) -> Outcome {
         Ok(())
     }
 

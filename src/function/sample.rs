@@ -125,6 +125,11 @@ impl Position {
         self.device_hash() == other.device_hash() && self.epoch() == other.epoch() && self.time() < other.time()
     }
 
+    /// Whether `other` is an earlier time of the same device and epoch, or the same time.
+    pub fn follows(self, other: Position) -> bool {
+        self.device_hash() == other.device_hash() && self.epoch() == other.epoch() && self.time() >= other.time()
+    }
+
     /// Whether the device's times have started afresh since `other`.
     pub fn is_new_epoch_since(self, other: Position) -> bool {
         self.device_hash() == other.device_hash() && self.epoch() != other.epoch()

@@ -67,8 +67,8 @@ pub struct Needs {
     pub texts: Texts,
     /// The names whose exact text the function needs from each reading.
     pub variables: Vec<String>,
-    /// The names in the function's settings that some reading ought to have.
-    pub required: Vec<String>,
+    /// The names that some reading ought to have, each with the setting that names it.
+    pub required: Vec<(&'static str, String)>,
     /// The fields that are of use to the function only as numbers.
     pub numbers: Vec<String>,
     /// The function's state is an alarm, which must end when the readings that could clear it no longer come.
@@ -93,6 +93,11 @@ impl Default for Needs {
 impl Needs {
     pub(super) fn of_user_code() -> Needs {
         Needs { is_user_code: true, texts: Texts::All, ..Needs::default() }
+    }
+
+    /// The entries of [`required`](Self::required) for the setting `fields`.
+    pub(super) fn required_fields(fields: &Option<Vec<String>>) -> Vec<(&'static str, String)> {
+        fields.iter().flatten().map(|name| ("`fields`", name.clone())).collect()
     }
 }
 

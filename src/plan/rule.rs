@@ -128,7 +128,7 @@ impl RuleSpec {
                 names.extend(window.fields.iter().flatten().map(|name| ("`fields`", name.as_str())))
             }
             RuleKind::Function(function) => {
-                names.extend(function.needs.required.iter().map(|name| ("a setting", name.as_str())))
+                names.extend(function.needs.required.iter().map(|(setting, name)| (*setting, name.as_str())))
             }
             RuleKind::Silence(_) => {}
         }

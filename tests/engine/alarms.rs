@@ -60,6 +60,25 @@ fn an_alarm_never_ends_before_it_began() {
 }
 
 #[test]
+fn a_clock_that_steps_forward_does_not_end_the_wait() {
+    let mut bench = tank("", "");
+    bench
+        .send("a", 0.0, 97.0)
+        .send("b", 0.0, 97.0)
+        .at(5.0)
+        .step_clock(3600.0)
+        .at(10.0)
+        .send("a", 0.0, 50.0)
+        .send("b", 0.0, 97.0);
+    assert_eq!(events(&bench.at(119.0).records), [""; 0]);
+    assert_eq!(events(&bench.at(121.0).records), ["b raised"]);
+
+    let mut bench = tank(STAMPED, "");
+    bench.live("a", 0..100, 0.0).at(100.0).send("a", 100.0, 97.0).live("a", 101..400, 3600.0);
+    assert_eq!(events(&bench.records), [""; 0]);
+}
+
+#[test]
 fn a_waiting_run_follows_new_settings() {
     for (settings, expected) in
         [("above = 95\nfor = \"10s\"", 1), ("above = 99\nfor = \"2m\"", 0), ("above = 90\nfor = \"1h\"", 0)]
@@ -67,6 +86,32 @@ fn a_waiting_run_follows_new_settings() {
         let mut bench = tank(STAMPED, "");
         bench.send("a", 0.0, 97.0).at(5.0).reconfigure(&(source(STAMPED) + &alarm(settings))).at(600.0);
         assert_eq!(bench.notes("f").len(), expected, "{settings}");
+    }
+}
+
+#[test]
+fn a_value_stops_holding_when_where_leaves_out_its_successor_unless_that_is_for_its_topic() {
+    let mut bench = tank("", "where = \"mode == 'run'\"");
+    bench.publish("north/a", r#"{"mode":"run","n":97}"#).at(10.0).publish("north/a", r#"{"mode":"idle","n":20}"#);
+    assert_eq!(events(&bench.at(600.0).records), [""; 0]);
+
+    let mut bench = tank("", "where = \"site == 'north'\"");
+    bench.publish("north/a", r#"{"n":97}"#).at(10.0).publish("south/a", r#"{"n":20}"#);
+    assert_eq!(events(&bench.at(600.0).records), ["a raised"]);
+}
+
+#[test]
+fn a_limit_that_is_text_is_reported() {
+    let mut bench = Bench::of(&(source("") + &BOILER.replace("90", "7,5") + &alarm("above = \"limit ?? 80\"")));
+    assert_eq!(bench.send("a", 0.0, 9.0).reasons(), ["the limit `limit ?? 80` is \"7,5\", which is no number"]);
+}
+
+#[test]
+fn an_alarm_ends_when_its_device_gets_another_name_or_loses_it() {
+    for table in [&BOILER.replace("boiler", "kettle"), ""] {
+        let mut bench = Bench::of(&(source("") + BOILER + &alarm("above = 5")));
+        bench.send("a", 0.0, 9.0).reconfigure(&(source("") + table + &alarm("above = 5")));
+        assert_eq!(events(&bench.records), ["boiler raised", "boiler expired"]);
     }
 }
 

@@ -55,6 +55,47 @@ fn a_dead_member_lowers_its_groups_coverage() {
 }
 
 #[test]
+fn a_late_members_value_revises_each_window_that_it_holds_in() {
+    let settings = hours("hold = \"3h\"\nallowed_lateness = \"1d\"\ngroup_by = \"{site}\"");
+    let mut bench = Bench::new(SYNCHRONISED, &settings);
+    bench.live("a", (0..=15_000).step_by(600), 0.0).send("b", 0.0, 1.0);
+    assert_eq!(
+        bench.at(15_100.0).figures("integral")[..4],
+        [(0.0, 2.0), (HOUR, 2.0), (2.0 * HOUR, 2.0), (3.0 * HOUR, 1.0)]
+    );
+}
+
+#[test]
+fn no_hour_counts_twice_when_a_devices_clock_steps_back() {
+    for size in ["1h", "12h"] {
+        let mut bench = Bench::new(STAMPED, &format!("type = \"tumbling\"\nsize = \"{size}\"\nhold = \"3h\"\n{HELD}"));
+        for hour in (0..10).map(f64::from) {
+            bench.at(hour * HOUR).send("a", (hour - if hour < 4.0 { 0.0 } else { 3.0 }) * HOUR, f64::from(hour < 9.0));
+        }
+        assert_eq!((bench.end().epochs(), bench.sum_of("integral")), (2, 9.0), "{size}");
+    }
+}
+
+#[test]
+fn early_panes_follow_a_held_value() {
+    let mut bench = Bench::new("", &hours("hold = \"1d\"\nearly = \"15m\""));
+    assert_eq!(bench.live("a", [0], 0.0).at(1.6 * HOUR).figures("integral"), [(0.0, 1.0), (HOUR, 0.5)]);
+}
+
+#[test]
+fn the_hour_that_a_zone_skips_is_no_window() {
+    let settings =
+        "type = \"tumbling\"\nsize = \"1h\"\nzone = \"Europe/Berlin\"\naggregates = [\"interpolated_increase\"]";
+    let spring = 87.0 * 24.0 * HOUR;
+    let mut bench = Bench::new(STAMPED, settings);
+    bench.at(spring).send("a", spring, 0.0).at(spring + 3.0 * HOUR).send("a", spring + 3.0 * HOUR, 3.0).end();
+    assert_eq!(
+        Vec::from_iter(final_windows(&bench.records).iter().map(|window| int(&window["end"]) - int(&window["start"]))),
+        [3_600_000; 4]
+    );
+}
+
+#[test]
 fn a_silent_window_without_a_hold_is_reported() {
     let mut bench = Bench::new(STAMPED, &hours(""));
     assert_eq!(bench.live("a", [0, 3000, 7000], 0.0).engine.notices(None), []);

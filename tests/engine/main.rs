@@ -31,5 +31,7 @@ mod windows;
 /// Property tests are seeded, so a failure repeats.
 fn cases(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    // `MORE_CASES=50` runs fifty times as many.
+    let cases = cases * std::env::var("MORE_CASES").map_or(1, |factor| factor.parse().unwrap());
     proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, ..Default::default() }
 }

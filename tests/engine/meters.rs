@@ -28,7 +28,7 @@ fn incidents(bench: &Bench, device: &str) -> [u32; 3] {
 
 #[test]
 fn each_kind_of_step_counts_as_documented_in_windows_of_any_size() {
-    let cases: [(&str, &[f64], f64); 18] = [
+    let cases: [(&str, &[f64], f64); 21] = [
         ("a zero", &[184_000.0, 184_000.5, 0.0, 184_001.0], 1.0),
         ("zeros", &[500.0, 501.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 508.0], 8.0),
         ("three wild values", &[500.0, 501.0, 3.0, 77.0, 20.0, 505.0], 5.0),
@@ -41,6 +41,9 @@ fn each_kind_of_step_counts_as_documented_in_windows_of_any_size() {
         ("a burst", &[10.0, 11.0, 5000.0, 5001.0], 4991.0),
         ("a burst before a restart", &[0.0, 1.0, 2.0, 40.0, 0.0, 1.0], 41.0),
         ("a daily restart", &[0.0, 2.0, 5.0, 0.0, 1.0, 4.9, 5.1], 10.1),
+        ("a first zero", &[0.0, 0.0, 184_000.0, 184_001.0, 184_002.0], 2.0),
+        ("a zero, then another meter", &[9000.0, 9001.0, 0.0, 3500.0, 3501.0], 2.0),
+        ("one step a day", &[0.0, 0.0, 2.0, 2.0, 2.0, 2.0, 0.0, 0.0, 0.0, 0.0, 2.0, 2.0], 4.0),
         ("a restart", &[500.0, 501.0, 2.0, 3.0], 4.0),
         ("a rollback", &[1000.0, 1001.0, 960.0, 961.0, 962.0, 963.0, 964.0], 5.0),
         ("another meter", &[12_000.0, 12_001.0, 350.0, 351.0], 2.0),
@@ -73,6 +76,70 @@ fn a_first_zero_does_not_make_later_zeros_plausible() {
     play(&mut bench, 0, &[0.0, 9000.0, 9000.0, 9000.0, 9000.0]);
     play(&mut bench, 10, &[9001.0, 0.0, 9002.0]);
     assert_eq!(bench.end().figures("increase")[1], (600.0, 2.0));
+}
+
+#[test]
+fn a_zero_before_a_long_silence_is_a_glitch() {
+    let mut bench = Bench::new(STAMPED, &tumbling("1h", ""));
+    play(&mut bench, 0, &[5000.0, 5001.0, 5002.0, 0.0]);
+    play(&mut bench, 603, &[5603.0, 5604.0]);
+    assert_eq!(bench.end().sum_of("increase"), 604.0);
+}
+
+#[test]
+fn no_pane_is_absurd_while_many_readings_wait_to_be_put_in_order() {
+    let mut bench = Bench::new(&format!("{STAMPED}clock.out_of_order = \"1h\""), &tumbling("5m", ""));
+    play(
+        &mut bench,
+        0,
+        &Vec::from_iter((0..60).map(|minute| if (20..40).contains(&minute) { 0.0 } else { 900.0 + f64::from(minute) })),
+    );
+    assert!(of_type(&bench.records, "window").all(|window| window["fields"]["n"]["increase"].as_f64() <= Some(25.0)));
+    assert_eq!(bench.end().sum_of("increase"), 59.0);
+}
+
+#[test]
+fn a_groups_revisions_do_not_grow_with_its_members() {
+    let mut bench = Bench::new("", &tumbling("15m", "group_by = \"{site}\""));
+    for index in 0..1000 {
+        bench.at(f64::from(index) * 4.5).send(&format!("d{}", index % 200), 0.0, f64::from(index / 200));
+    }
+    assert_eq!(bench.end().figures("interpolated_increase")[1..4], [(900.0, 200.0), (1800.0, 200.0), (2700.0, 200.0)]);
+    assert!(of_type(&bench.records, "window").count() < 50);
+}
+
+#[test]
+fn an_alarm_on_an_interpolated_rise_waits_for_the_counter_and_not_for_another_field() {
+    let low = function("f", "threshold", "from = \"w\"\nfield = \"n.interpolated_increase\"\nbelow = 50");
+    let mut bench = Bench::of(&(source("") + &window(&format!("{MINUTES}{BOTH}")) + &low));
+    for time in (0..600).step_by(10) {
+        let payload = if time % 40 == 0 { json!({ "n": time, "other": 1 }) } else { json!({ "other": 1 }) };
+        bench.at(time.into()).publish("north/a", payload.to_string());
+    }
+    assert_eq!((events(&bench.records), bench.engine.rule_counters()[1].accepted), (vec![], 9));
+}
+
+#[test]
+fn the_order_of_readings_within_out_of_order_changes_no_share() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let shares = |readings: &[(f64, f64, f64)]| {
+        let mut bench = Bench::new(&format!("{STAMPED}clock.out_of_order = \"9s\""), &tumbling("5s", ""));
+        for &(arrival, time, value) in readings {
+            bench.at(arrival).send("a", time, value);
+        }
+        bench.end().figures("interpolated_increase")
+    };
+    for _ in 0..30 {
+        let mut readings = Vec::from_iter(
+            (0..60).map(|step| f64::from(step * 3)).map(|time| (time + 1.0, time + 1.0, time + random.f64() * 2.0)),
+        );
+        let in_order = shares(&readings);
+        for (arrival, ..) in readings.iter_mut().skip(5).step_by(3) {
+            *arrival += f64::from(random.u8(..8));
+        }
+        readings.sort_by(|a, b| a.0.total_cmp(&b.0));
+        assert_eq!(shares(&readings), in_order);
+    }
 }
 
 #[test]
@@ -209,7 +276,8 @@ fn a_large_counter_rises_exactly() {
 fn faulty_meter(random: &mut fastrand::Rng) -> (Vec<(f64, f64)>, f64) {
     let mut readings = Vec::new();
     let mut time = random.f64() * 10.0;
-    let mut level = f64::from(random.u32(1000..200_000));
+    // A restart just below 65,536 could not be told from a wrap.
+    let mut level = f64::from(random.u32(70_000..200_000));
     let mut rise = 0.0;
     let mut healthy = 0;
     readings.push((time, level));
@@ -255,7 +323,7 @@ proptest! {
         let size = every * overlap;
         let shape = format!("type = \"sliding\"\nsize = \"{size}s\"\nevery = \"{every}s\"\nallowed_lateness = \"{lateness}s\"");
         let clock = format!("{STAMPED}clock = {{ mode = \"device\", out_of_order = \"{disorder}s\" }}");
-        let mut bench = Bench::new(if is_stamped { &clock } else { "" }, &format!("{shape}\n{BOTH}\n{group}"));
+        let mut bench = Bench::new(if is_stamped { &clock } else { "" }, &format!("{shape}\nfields = [\"n\"]\n{BOTH}\n{group}"));
 
         // A few equal readings at the end decide what is in doubt.
         let meters = [faulty_meter(&mut random), faulty_meter(&mut random)];

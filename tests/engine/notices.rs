@@ -24,7 +24,7 @@ fn assert_one(bench: &Bench, parts: &[&str]) {
 
 #[test]
 fn a_dropped_value_is_counted_for_its_field_until_it_is_mended() {
-    for (text, remedy) in [("-76 dBm", "number(`n`)"), ("12,5", "decimal point"), ("about 21.5", "number alone")] {
+    for (text, remedy) in [("-76 dBm", "number(`n`)"), ("12,5", "without a comma"), ("about 21.5", "number alone")] {
         let mut bench = Bench::new("", MINUTES);
         publish_many(&mut bench, 3, "north/a", &json!({ "ok": 1, "n": text }).to_string());
         publish_many(&mut bench, 30, "north/b", r#"{"n":1}"#);
@@ -48,6 +48,32 @@ fn each_remedy_for_a_dropped_value_works() {
 }
 
 #[test]
+fn a_text_that_spoils_an_expression_is_reported_and_nothing_else_is_blamed() {
+    let only_ok = |more: &str| window(&format!("{MINUTES}fields = [\"ok\"]\n{more}"));
+    for (configuration, text) in [
+        (source("where = \"n > -90\"") + &only_ok(""), "-76 dBm"),
+        (source("") + &only_ok("where = \"n > 5\""), "21.5C"),
+        (source("compute = { f = \"n * 1.8\" }") + &only_ok(""), "21.5C"),
+        (source("compute = { n = \"number(n)\" }") + &only_ok(""), "12,5"),
+    ] {
+        let mut bench = Bench::of(&configuration);
+        publish_many(&mut bench, 5, "north/a", &json!({ "ok": 1, "n": text }).to_string());
+        assert_one(&bench, &["`n` is text", text, "5 values"]);
+    }
+}
+
+#[test]
+fn a_rule_that_no_sink_takes_or_that_asks_for_a_replaced_id_is_reported() {
+    let sink = "[[sink]]\nname = \"out\"\ntype = \"stdout\"\nrules = [\"gateway\"]\n";
+    assert_one(&Bench::of(&(source("") + &window(MINUTES) + sink)), &["rule `w`: no sink takes"]);
+    let device = "[[device]]\nid = \"a\"\nname = \"boiler\"\n";
+    assert_one(
+        &Bench::of(&(source("") + device + &window(&format!("{MINUTES}where = \"device == 'a'\"")))),
+        &["by its name, \"boiler\""],
+    );
+}
+
+#[test]
 fn a_name_that_no_reading_has_had_is_reported_with_the_nearest() {
     let payload = r#"{"ts":1767225600000,"seq":1,"done":0,"state":"ok","air":{"temperature":21}}"#;
     for (configuration, wrong, nearest) in [
@@ -64,6 +90,8 @@ fn a_name_that_no_reading_has_had_is_reported_with_the_nearest() {
         (source(STAMPED) + &window(&format!("{MINUTES}where = \"staet == 'ok'\"")), "staet", "state"),
         (source(SYNCHRONISED) + &window(&format!("{MINUTES}group_by = \"{{Site}}\"")), "Site", "site"),
         (source(STAMPED) + &function("f", "deadband", "fields = [\"State\"]"), "State", "state"),
+        (source(&format!("{STAMPED}labels = [\"stie\"]")), "stie", "site"),
+        (source(STAMPED) + "[[device]]\nid = \"a\"\ncalibration = { Seq = { scale = 2 } }", "Seq", "seq"),
         (source(&format!("{STAMPED}sequence = \"sq\"")), "sq", "seq"),
         (source(&format!("{STAMPED}clock = {{ watermark = \"punctuated\", marker = \"Done\" }}")), "Done", "done"),
         (source(&format!("{STAMPED}where = \"stat == 'ok'\"")), "stat", "state"),

@@ -64,6 +64,7 @@ fn summaries_and_segments_have_their_golden_bytes() {
             meter: Some(6),
             counter,
             progress: Some(Progress { from: EventTime(13), to: EventTime(14), total: vec![15.0].into() }),
+            foreseen: Some(EventTime(16)),
         },
     );
     golden.row(

@@ -132,6 +132,9 @@ pub struct Series {
     pub(super) counter: Counter,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) progress: Option<Progress>,
+    /// The windows that end by this time were sent with the rise that the waiting points will give.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub foreseen: Option<EventTime>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

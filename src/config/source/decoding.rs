@@ -97,11 +97,13 @@ impl DecodingKeys {
         }
         labels.sort_unstable();
         labels.dedup();
+        let filters = rules.iter().filter(|rule| rule.from.is_none()).flat_map(|rule| &rule.filters);
+        let compared = Texts::Of(filters.flat_map(Expression::numeric_names).map(Into::into).collect());
         let uses = Uses {
             numbers: if rules.is_empty() {
                 Texts::All
             } else {
-                Texts::union(rules.iter().map(|rule| rule.number_fields()))
+                Texts::union(rules.iter().map(|rule| rule.number_fields()).chain([compared]))
             },
             averaged: Texts::union(rules.iter().filter(|rule| rule.averages()).map(|rule| rule.number_fields())),
             time: time.clone().filter(|_| !self.clock.ignores_stamps()),

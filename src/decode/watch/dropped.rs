@@ -57,7 +57,7 @@ pub(super) fn flaw_of(text: &str) -> Option<Flaw> {
             number.split(',').skip(1).all(|group| group.split('.').next().is_some_and(|digits| digits.len() == 3));
         return (groups == 1 || is_thousands).then_some(Flaw::Comma);
     }
-    let is_symbol = words.trim().chars().all(|next| "~≈<>=≤≥".contains(next));
+    let is_symbol = words.trim().chars().all(|next| "~≈<>=≤≥$€£".contains(next));
     let is_phrase =
         words.ends_with(' ') && words.len() > 3 && !words.contains(char::is_uppercase) && !words.starts_with("ver");
     let points = number.matches(['.', ',']).count();
@@ -119,8 +119,8 @@ impl DroppedValues {
             let DroppedField { name, count, example, device, .. } = field;
             let remedy = match field.flaw {
                 Flaw::Unit => format!("To read the number, set compute = {{ {name:?} = \"number(`{name}`)\" }}"),
-                Flaw::Comma => "Have the device write a decimal point, and no comma; for CSV, set decimal_comma = true".into(),
-                Flaw::Words => "Have the device send the number alone, or pick it out with format = \"regex\"".into(),
+                Flaw::Comma => "Have the device write it without a comma. In CSV, decimal_comma = true reads a decimal comma".into(),
+                Flaw::Words => "Have the device send the number alone, or read all its fields with format = \"regex\"".into(),
             };
             let values = if *count == 1 { "1 value was".into() } else { format!("{count} values were") };
             let message = format!(

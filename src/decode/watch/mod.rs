@@ -15,6 +15,7 @@ use crate::model::expression::Expression;
 use crate::model::notice::Notice;
 use crate::model::reading::{FieldName, Reading};
 use crate::model::time::{Span, Wall};
+use crate::model::value::Operand;
 
 const MAX_NAMES: usize = 512;
 const MAX_FINDINGS: usize = 32;
@@ -59,6 +60,8 @@ fn is_recent(seen: Option<Wall>, now: Option<Wall>) -> bool {
 pub(crate) struct Watch {
     /// How many readings have been parsed.
     pub readings: u64,
+    /// How many of them the source's `where` has left out.
+    pub filtered: u64,
     pub awaited: Vec<AwaitedName>,
     /// The topic filters that have yet to bring a message, each with its index among the source's.
     pub silent_filters: Vec<(usize, String)>,
@@ -74,7 +77,7 @@ pub(crate) struct Watch {
 
 impl Decoding {
     /// The names in the source's own settings that some payload ought to have.
-    pub(crate) fn required_names(&self) -> Vec<AwaitedName> {
+    pub(crate) fn required_names(&self, labels: &[FieldName]) -> Vec<AwaitedName> {
         let in_expression = |setting, expression: &'_ Expression| {
             Vec::from_iter(expression.required_names().into_iter().map(|name| (setting, name.to_owned())))
         };
@@ -82,17 +85,19 @@ impl Decoding {
         names.extend(self.marker.as_ref().map(|marker| ("`marker`", marker.field.clone())));
         names.extend(self.filter.iter().flat_map(|filter| in_expression("`where`", filter)));
         names.extend(self.computed.iter().flat_map(|(_, expression)| in_expression("`compute`", expression)));
+        let calibrated =
+            BTreeSet::from_iter(self.known.all().flat_map(|device| &device.calibration).map(|(name, _)| name));
+        names.extend(calibrated.into_iter().map(|name| ("a device's `calibration`", name.clone())));
+        names.extend(labels.iter().map(|name| ("`labels`", name.to_string())));
         let mut listed = BTreeSet::from_iter(self.known.label_names().chain(["device"]).map(String::from));
         names.retain(|(_, name)| listed.insert(name.clone()));
         names.into_iter().map(|(setting, name)| AwaitedName { setting, name }).collect()
     }
 
-    /// Whether a text in this field is a loss to some rule.
+    /// Whether a text in this field is a loss to some rule. An expression that reads the field is watched by itself.
     pub(super) fn wants_number(&self, field: &str) -> bool {
-        let is_converted = |(_, expression): &(String, Expression)| {
-            expression.text().contains("number") && expression.names().contains(&field)
-        };
-        self.uses.numbers.include(field) && !self.computed.iter().any(is_converted)
+        self.uses.numbers.include(field)
+            && !self.computed.iter().any(|(_, expression)| expression.names().contains(&field))
     }
 }
 
@@ -101,6 +106,14 @@ impl Watch {
     pub(super) fn note_message(&mut self, filter: Option<usize>) {
         if !self.silent_filters.is_empty() {
             self.silent_filters.retain(|(index, _)| Some(*index) != filter);
+        }
+    }
+
+    /// Stops waiting for the names that an item has.
+    #[inline]
+    pub(super) fn note_names(&mut self, scope: &Scope) {
+        if !self.awaited.is_empty() {
+            self.awaited.retain(|awaited| !scope.operand(&awaited.name).is_known());
         }
     }
 
@@ -119,9 +132,7 @@ impl Watch {
         if is_sample {
             self.sample(scope, reading, arrival);
         }
-        if !self.awaited.is_empty() {
-            self.awaited.retain(|awaited| !scope.operand(&awaited.name).is_known());
-        }
+        self.note_names(scope);
         if !texts.is_empty() || !self.dropped.is_empty() {
             self.count_dropped(scope, reading, texts, arrival);
         }
@@ -143,6 +154,29 @@ impl Watch {
             if let Some(flaw) = dropped::flaw_of(text).or_else(in_numeric_field) {
                 self.dropped.count(name, text, flaw, &scope.device_name().unwrap_or_default(), arrival);
             }
+        }
+    }
+
+    /// Looks for the text that may have made one of the source's expressions unknown.
+    #[cold]
+    pub(super) fn note_unknown(&mut self, scope: &Scope, expression: &Expression, arrival: Option<Wall>) {
+        let numeric = expression.numeric_names();
+        let names = BTreeSet::from_iter(expression.names());
+        for name in names {
+            let Operand { number: None, text: Some(text) } = scope.operand(name) else { continue };
+            // A unit is no obstacle to `number`.
+            if let Some(flaw) = dropped::flaw_of(text).filter(|flaw| *flaw != Flaw::Unit || numeric.contains(&name)) {
+                self.dropped.count(&name.into(), text, flaw, &scope.device_name().unwrap_or_default(), arrival);
+            }
+        }
+    }
+
+    /// Notes an item that the source's `where` has left out.
+    pub(super) fn note_filtered(&mut self, scope: &Scope, arrival: Option<Wall>) {
+        self.filtered += 1;
+        let Some(filter) = &scope.decoding.filter else { return };
+        if filter.evaluate(|name| scope.operand(name)).truth().is_none() {
+            self.note_unknown(scope, filter, arrival);
         }
     }
 

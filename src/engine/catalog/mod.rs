@@ -65,8 +65,7 @@ impl Source {
     /// Whether `device` in a rule's expression is sure to be this device's name, and not a part of a longer id.
     pub fn device_variable_is_name(&self, device: &str) -> bool {
         let template = self.decoding.as_ref().and_then(|decoding| decoding.device.clone());
-        let is_renamed = self.known.named(device).is_some_and(|known| known.name != known.id);
-        is_renamed || template.is_none_or(|template| String::from(template) == "{device}")
+        self.known.is_renamed(device) || template.is_none_or(|template| String::from(template) == "{device}")
     }
 }
 

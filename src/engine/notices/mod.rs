@@ -4,6 +4,7 @@
 //! stored. All else is found again after a restart or a reload, if it is still so.
 
 mod names;
+mod settings;
 
 use std::collections::BTreeSet;
 
@@ -50,6 +51,7 @@ pub(crate) struct Notices {
     /// When each source of the plan first had an input.
     first_inputs: Vec<Option<Mono>>,
     opened: Option<Mono>,
+    of_settings: Vec<Notice>,
     /// Every name that is waited for, and how many of them were still awaited when [`SeenNames`] was last stored.
     required: BTreeSet<(String, String)>,
     awaited_when_stored: usize,
@@ -68,7 +70,7 @@ impl Notices {
         for (source, decoder) in plan.sources.iter().zip(decoders.iter_mut()) {
             let about = about_source(&source.name);
             let watch = decoder.watch_mut();
-            watch.awaited = source.decoding.required_names();
+            watch.awaited = source.decoding.required_names(&source.labels);
             watch.awaited.retain(|awaited| is_awaited(&about, &awaited.name));
             if let Some(MqttRole::Subscriber { .. }) = source.transport.mqtt_role() {
                 let filters = source.decoding.topics.iter().map(|filter| filter.subscription());
@@ -84,7 +86,13 @@ impl Notices {
             let awaited = names.into_iter().map(|(setting, name)| AwaitedName { setting, name: name.into() }).collect();
             rules.push(RuleWatch { awaited, ..RuleWatch::default() });
         }
-        let mut notices = Notices { rules, first_inputs: vec![None; decoders.len()], required, ..Notices::default() };
+        let mut notices = Notices {
+            rules,
+            first_inputs: vec![None; decoders.len()],
+            required,
+            of_settings: settings::notices(plan),
+            ..Notices::default()
+        };
         notices.awaited_when_stored = notices.awaited_count(decoders);
         Ok(notices)
     }
@@ -138,7 +146,7 @@ impl RuleWatch {
 impl Engine {
     /// The likely mistakes that show at `now`. Without `now`, the input has ended, and all that were found are given.
     pub fn notices(&self, now: Option<Moment>) -> Vec<Notice> {
-        let mut notices = Vec::new();
+        let mut notices = self.state.notices.of_settings.clone();
         for (index, source) in self.planned_sources() {
             self.add_source_notices(index, source, now, &mut notices);
         }
@@ -197,7 +205,10 @@ impl Engine {
         let feeds_rule = |(_, source): &(usize, &Source)| rule.spec.from.is_none() && rule.spec.takes(&source.name);
         let sources = Vec::from_iter(self.planned_sources().filter(feeds_rule).map(|(index, _)| index));
         let decoded = sources.iter().map(|index| self.decoders[*index].watch());
-        let inputs = watch.inputs.max(decoded.clone().map(|source| source.readings).sum());
+        let inputs = watch.inputs.max(decoded.clone().map(|source| source.readings - source.filtered).sum());
+        if inputs == 0 {
+            return;
+        }
         let first_input =
             sources.iter().filter_map(|index| self.state.notices.first_inputs[*index]).chain(watch.first_input).min();
         let evidence = now.map(|now| Evidence { inputs, waited: now - first_input.unwrap_or(now) });

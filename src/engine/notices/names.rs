@@ -68,11 +68,16 @@ pub(super) fn notice<'a>(
     }
     let message = if nearest == name {
         format!(
-            "{setting} names `{name}`, which readings have had, but never as a value. It is empty or text, lies outside `values`, or gives the id, the time or a label"
+            "{setting} names `{name}`, which readings have had, but never as a value. It is empty or text, lies outside `values`, is left out by the source's `where`, or gives the id, the time or a label"
         )
     } else {
+        let quotes = if *setting == "`where`" {
+            format!(". For the text itself, write '{name}' in quotes")
+        } else {
+            String::new()
+        };
         format!(
-            "{setting} names `{name}`, which no reading has had. The nearest name seen is `{nearest}`; mend the name, unless the field is only rare"
+            "{setting} names `{name}`, which no reading has had. The nearest name seen is `{nearest}`; mend the name, unless the field is only rare{quotes}"
         )
     };
     Some(Notice::new(about, "unknown_name", name, message))

@@ -72,6 +72,11 @@ impl Operator for FunctionOperator {
         self.function.as_ref().map_or(true, |function| function.takes(reading))
     }
 
+    fn on_passed_over(&self, context: &mut Context, Element { sample, .. }: &Element) -> Result<()> {
+        let handler = |function: &dyn Function, call: &mut dyn Call| function.on_passed_over(call, sample);
+        self.run(context, Cause::Input(sample.timing), handler, || sample.to_item(None).into()).map(drop)
+    }
+
     fn on_reconfigured(&self, context: &mut Context) -> Result<()> {
         let cause = Cause::Input(context.timing_now());
         self.run(context, cause, |function, call| function.on_reconfigured(call), || "new settings".into()).map(drop)

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::engine::runtime::context::Context;
 use crate::engine::schema::{Due, Entry, Message, Timer};
-use crate::function::{Address, Call, Collection, Failure, Outcome, Slot, Timing, Wait};
+use crate::function::{Address, Call, Collection, Failure, Outcome, Reception, Slot, Timing, Wait};
 use crate::model::limits;
 use crate::model::record::Urgency;
 use crate::model::time::{EventTime, Mono, Span, Wall};
@@ -283,8 +283,8 @@ impl Call for Transaction<'_, '_, '_> {
         self.context.epoch()
     }
 
-    fn listening_for(&self) -> Option<Span> {
-        self.context.listening_for()
+    fn reception(&self) -> Option<Reception> {
+        self.context.reception()
     }
 
     fn get(&mut self, slot: Slot) -> Outcome<Option<Value>> {

@@ -5,6 +5,7 @@
 //! next reading decides.
 
 use super::context::{Context, TimeSource};
+use super::operator::Element;
 use crate::engine::catalog::Source;
 use crate::function::Expiry;
 use crate::model::expression::Expression;
@@ -50,7 +51,8 @@ impl Context<'_, '_> {
         let Some(decoding) = source.decoding.as_ref().filter(|_| self.rule.spec.takes(&source.name)) else {
             return true;
         };
-        let is_renamed = source.known.named(device).is_none() && source.known.with_id(device).is_some();
+        let has_other_name = handle.device.is_renamed || source.known.with_id(device).is_some();
+        let is_renamed = has_other_name && source.known.named(device).is_none();
         // A source's `where` means the device's name by `device`, as a chained rule's does.
         if is_renamed
             || decoding.filter.as_ref().is_some_and(|filter| {
@@ -73,6 +75,24 @@ impl Context<'_, '_> {
         }
         self.instance.is_unconfirmed = false;
         if is_wanted { Ok(()) } else { self.last_call(Expiry::Removed) }
+    }
+
+    /// Tells an alarm that waits about a reading which its `where` has left out for what the reading says. A reading that is
+    /// left out for its topic belongs to another series of values.
+    pub(super) fn pass_over(&mut self, element: &Element, source: &Source) -> Result<()> {
+        if !self.rule.spec.kind.raises_alarms() || self.timers().is_empty() {
+            return Ok(());
+        }
+        let topics = source.decoding.iter().flat_map(|decoding| &decoding.topics);
+        let is_in_topic = |name: &str| topics.clone().any(|filter| filter.variables().any(|variable| variable == name));
+        let reading = element.sample.reading;
+        let is_about_payload =
+            |filter: &Expression| filter.names().into_iter().any(|name| name != "device" && !is_in_topic(name));
+        let fails = |filter: &&Expression| filter.evaluate(|name| reading.operand(name)).truth() != Some(true);
+        if self.rule.operator.takes(reading) && self.rule.spec.filters.iter().filter(fails).any(is_about_payload) {
+            self.rule.operator.on_passed_over(self, element)?;
+        }
+        Ok(())
     }
 
     /// Notes whether an input had what the rule is about. Other inputs can't clear an alarm, so they don't postpone its

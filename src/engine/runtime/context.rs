@@ -216,11 +216,11 @@ impl<'a, 'w> Context<'a, 'w> {
         }
     }
 
-    /// The time that the key's clock has reached by now.
-    fn present(&self) -> EventTime {
+    /// The time that the key's clock has reached by now, or by the arrival of a held reading that is being delivered.
+    pub fn present(&self) -> EventTime {
         let reached = match self.time_source {
             TimeSource::Device(handle) if self.runtime.options.has_clock && handle.device.basis.is_some() => {
-                self.runtime.now().shown_with(handle.device.projection)
+                handle.arrival.unwrap_or(self.runtime.now()).shown_with(handle.device.projection)
             }
             TimeSource::Group(_) => self.watermark,
             _ => EventTime::MIN,

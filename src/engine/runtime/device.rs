@@ -56,6 +56,7 @@ impl Device {
             periodic: None,
             labels: Labels::new(),
             counters: StoredDeviceCounters::default(),
+            is_renamed: false,
             shortcuts: Default::default(),
         }
     }
@@ -94,6 +95,8 @@ pub(crate) struct DeviceHandle<'a> {
     pub device: Lease<Device>,
     /// The engine is processing a reading of this device.
     pub is_taking_reading: bool,
+    /// When the held reading arrived that is being delivered.
+    pub arrival: Option<Mono>,
 }
 
 impl<'a> DeviceHandle<'a> {
@@ -142,7 +145,14 @@ impl Runtime<'_> {
     pub fn open_device<'a>(&mut self, source: &'a Source, name: &'a str) -> Result<DeviceHandle<'a>> {
         let key = Owner { source: Some(source.id), name }.device();
         let device = self.state.lease_or(&key, || Device::new(&self.meta.clock))?;
-        let mut handle = DeviceHandle { source, name, clock: source.clock_of(name), device, is_taking_reading: false };
+        let mut handle = DeviceHandle {
+            source,
+            name,
+            clock: source.clock_of(name),
+            device,
+            is_taking_reading: false,
+            arrival: None,
+        };
 
         let clock_epoch = handle.device.basis.and_then(Basis::clock_epoch);
         if clock_epoch.is_some_and(|clock_epoch| clock_epoch != self.meta.clock.clock_epoch()) {

@@ -50,6 +50,7 @@ impl Runtime<'_> {
         let gap = self.now() - handle.device.heard;
         handle.device.clock.note_gap(gap);
         handle.device.heard = self.now();
+        handle.device.is_renamed = source.known.is_renamed(&reading.device);
         handle.is_taking_reading = true;
         // Text that is kept only for a batch or a script must not make a broken sensor look alive.
         let is_alive = !source.takes_any_text
@@ -163,7 +164,9 @@ impl Runtime<'_> {
             handle.device.held.start += 1;
             let count = u64::from(!reading.is_marker());
             self.counters().adjust(handle.source, |counters| counters.held = counters.held.saturating_sub(count));
+            handle.arrival = Some(observation.arrival);
             self.apply_fate(handle, &reading, observation, fate)?;
+            handle.arrival = None;
         }
         Ok(())
     }
@@ -323,6 +326,8 @@ impl Context<'_, '_> {
             context.call(0, |context| {
                 if incoming.is_wanted && !incoming.element.sample.reading.is_marker() {
                     disposition = context.rule.operator.on_reading(context, incoming.element)?;
+                } else if !incoming.is_wanted {
+                    context.pass_over(incoming.element, incoming.handle.source)?;
                 }
                 Ok(())
             })

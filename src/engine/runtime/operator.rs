@@ -74,6 +74,11 @@ pub(crate) trait Operator {
         true
     }
 
+    /// The rule's `where` has left out a reading that has what the rule is about.
+    fn on_passed_over(&self, _context: &mut Context, _element: &Element) -> Result<()> {
+        Ok(())
+    }
+
     /// The rule has kept its state under new settings.
     fn on_reconfigured(&self, _context: &mut Context) -> Result<()> {
         Ok(())

@@ -9,7 +9,7 @@ use super::operator::Element;
 use crate::decode::ClockSpec;
 use crate::engine::catalog::Source;
 use crate::engine::schema::{Message, SourceId};
-use crate::function::{Address, Timing};
+use crate::function::{Address, Reception, Timing};
 use crate::model::reading::Labels;
 use crate::model::record::Body;
 use crate::model::time::{Mono, Span, Wall};
@@ -28,9 +28,19 @@ impl<'w> Context<'_, 'w> {
         self.runtime.timing_now()
     }
 
+    pub fn has_clock(&self) -> bool {
+        self.runtime.options.has_clock
+    }
+
+    pub fn reception(&self) -> Option<Reception> {
+        let reception =
+            Reception { now: self.now(), skew: self.skew().unwrap_or_default(), listening_for: self.listening_for() };
+        self.has_clock().then_some(reception)
+    }
+
     /// How long the gateway has been able to hear the key's sources without a break. Absent while it can't, and while the
     /// device's readings are on hold.
-    pub fn listening_for(&self) -> Option<Span> {
+    fn listening_for(&self) -> Option<Span> {
         if matches!(self.instance_key(), InstanceKey::Device(handle) if !handle.device.held.is_empty()) {
             return None;
         }

@@ -44,6 +44,9 @@ pub struct Device {
     pub labels: Labels,
     #[serde(default, skip_serializing_if = "is_default")]
     pub counters: StoredDeviceCounters,
+    /// Its name was given by a `[[device]]` table, in place of its id.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_renamed: bool,
     /// Not stored: shortcuts to its instances. Rules beyond this many take turns.
     #[serde(skip)]
     pub shortcuts: [Cell<(RuleId, Shortcut)>; 4],

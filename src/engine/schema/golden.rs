@@ -118,6 +118,7 @@ fn device_clock() -> DeviceClock {
 
 fn devices(golden: &mut Golden) {
     let plain = |basis| Device { basis: Some(basis), ..Device::new(&GatewayClock::default()) };
+    golden.row("renamed device", Device { is_renamed: true, ..plain(Basis::Own) });
     golden.row("device on its own clock", plain(Basis::Own));
     golden.row("device stamped on arrival", plain(Basis::Arrival(ClockEpoch(1))));
     golden.row(
@@ -139,6 +140,7 @@ fn devices(golden: &mut Golden) {
             periodic: Some(Mono(17)),
             labels: vec![("a".into(), "b".into())],
             counters: StoredDeviceCounters { late: 18, outliers: 19, rejected: 20 },
+            is_renamed: false,
             shortcuts: Default::default(),
         },
     );
@@ -235,7 +237,8 @@ fn windows(golden: &mut Golden) {
             inherited: Some(lineage(8)),
         },
     );
-    golden.row("retained", Retained(EventTime(1)));
+    golden.row("retained", Retained { first: EventTime(1), changed: Some(EventTime(2)) });
+    golden.text("name of the timer for revisions", REVISE);
     golden.row("field names", FieldNames { all: ["a".into()].into(), covers: 1..2 });
 
     let figures =

@@ -23,6 +23,9 @@ pub const PURGE: &str = "purge";
 
 pub const EARLY: &str = "early";
 
+/// Sends the revisions that a group has gathered.
+pub const REVISE: &str = "revise";
+
 pub type Bounds = (EventTime, EventTime);
 
 #[derive(Default, Serialize, Deserialize)]
@@ -82,9 +85,13 @@ impl Stored for Slice {}
 impl Stored for Session {}
 impl Stored for FieldNames {}
 
-/// The last millisecond of the first window that has fired, and is kept until its counters have been interpolated.
-#[derive(Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Retained(pub EventTime);
+/// The windows that have fired, and are kept until their counters have been interpolated. Each is named by its last
+/// millisecond.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Retained {
+    pub first: EventTime,
+    /// The first window that has changed since it was sent, and waits for the `REVISE` timer.
+    pub changed: Option<EventTime>,
+}
 
 impl Stored for Retained {}

@@ -64,7 +64,7 @@ impl BuiltIn for Batch {
     fn needs(&self) -> Needs {
         Needs {
             texts: self.fields.clone().map_or(Texts::All, Texts::Of),
-            required: self.fields.clone().unwrap_or_default(),
+            required: Needs::required_fields(&self.fields),
             one_clock: false,
             ..Needs::default()
         }

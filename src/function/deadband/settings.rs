@@ -51,8 +51,11 @@ impl BuiltIn for Deadband {
     }
 
     fn needs(&self) -> Needs {
-        let fields = self.fields.clone().unwrap_or_default();
-        Needs { texts: Texts::Of(fields.clone()), required: fields, ..Needs::default() }
+        Needs {
+            texts: Texts::Of(self.fields.clone().unwrap_or_default()),
+            required: Needs::required_fields(&self.fields),
+            ..Needs::default()
+        }
     }
 
     fn into_function(self) -> Outcome<Rc<dyn Function>> {

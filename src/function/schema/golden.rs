@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::*;
 use crate::function::script::ScriptSource;
-use crate::model::time::Span;
+use crate::model::time::{Mono, Span};
 use crate::storage::golden::Golden;
 
 #[test]
@@ -38,7 +38,10 @@ fn the_settings_and_the_state_of_functions_have_their_golden_form() {
             "threshold run raised ahead",
             run(Side::Above).map(|run| Run { raised_ahead: Some(EventTime(5)), ..run }),
         );
-        golden.json("threshold excess", Excess { field: "a".into(), value: 1.0, limit: 2.0, timing });
+        golden.json(
+            "threshold excess",
+            Excess { field: "a".into(), value: 1.0, limit: 2.0, timing, measured: Some(Mono(3)) },
+        );
         golden.text("threshold names of a wait", (PENDING, TIMER));
     }
     {

@@ -57,8 +57,8 @@ impl BuiltIn for Snapshot {
                 .when
                 .required_names()
                 .into_iter()
-                .map(Into::into)
-                .chain(self.fields.clone().unwrap_or_default())
+                .map(|name| ("`when`", name.into()))
+                .chain(Needs::required_fields(&self.fields))
                 .collect(),
             ..Needs::default()
         }

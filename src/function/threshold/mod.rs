@@ -10,9 +10,10 @@ mod settings;
 use schema::{ALARM, Excess, Limit, PENDING, Run, STATE, Side, State, TIMER};
 use serde_json::{Value, json};
 
-use super::{Call, Expiry, Function, Outcome, Sample, Timing, Wait, reaches};
-use crate::model::reading::Reading;
-use crate::model::time::{EventTime, Span};
+use super::{Call, Expiry, Failure, Function, Outcome, Sample, Timing, Wait, reaches};
+use crate::model::reading::{Reading, Stamp};
+use crate::model::time::{EventTime, Mono, Span};
+use crate::model::value::Operand;
 
 pub(super) use schema::Threshold;
 
@@ -22,6 +23,9 @@ const CATCH_UP: Span = Span::seconds(30);
 
 /// The timer waits this much longer at most, so that a reading which is due at the same moment comes first.
 const JITTER: Span = Span(500);
+
+/// A smaller difference between two clocks may be delay.
+const MIN_STEP: Span = Span::seconds(5);
 
 /// Emits an event about the stored alarm, if there is one.
 fn report(call: &mut dyn Call, timing: Timing, state: &str, value: Option<f64>) -> Outcome {
@@ -50,6 +54,22 @@ fn raise(call: &mut dyn Call, run: &mut Run, excess: &Excess) -> Outcome {
 fn stop_waiting(call: &mut dyn Call) -> Outcome {
     call.cancel_timer(TIMER);
     call.remove(PENDING)
+}
+
+/// The earliest gateway time at which a reading with this time can have been measured.
+fn measured_at(call: &dyn Call, time: EventTime) -> Option<Mono> {
+    let reception = call.reception()?;
+    let age = call.now().as_event_time() - time + reception.skew.max(Span::ZERO);
+    Some(reception.now - age.max(Span::ZERO))
+}
+
+/// How far the clock has jumped forward since the pending value, if more time lies between that and `time` than can have
+/// passed.
+fn clock_step(call: &mut dyn Call, time: EventTime) -> Outcome<Option<Span>> {
+    let Some(Excess { timing, measured: Some(measured), .. }) = call.load(PENDING)? else { return Ok(None) };
+    let Some(reception) = call.reception() else { return Ok(None) };
+    let step = (time - timing.time) - (reception.now - measured);
+    Ok((step > MIN_STEP).then_some(step))
 }
 
 impl Side {
@@ -110,6 +130,32 @@ impl Threshold {
         Ok(())
     }
 
+    /// Raises the alarm of a waiting run if a reading shows that `for` has ended, before the timer could.
+    fn catch_up(&self, call: &mut dyn Call, run: &mut Run, sample: &Sample) -> Outcome {
+        if run.is_raised || sample.time() <= run.since + self.hold {
+            return Ok(());
+        }
+        match clock_step(call, sample.time())? {
+            None => self.raise_held(call, run)?,
+            Some(step) if sample.reading.stamp == Stamp::Arrival => run.since = run.since + step,
+            // A device's stamps may run ahead for other reasons, so they count, but no value is taken to hold across them.
+            Some(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Fails if a limit is text, such as a label with its unit. The alarm would never be raised.
+    fn check_limits(&self, reading: &Reading) -> Outcome {
+        for limit in [&self.above, &self.below] {
+            if let Some(Limit::Computed(expression)) = limit
+                && let Operand { number: None, text: Some(text) } = expression.evaluate(|name| reading.operand(name))
+            {
+                return Err(Failure(format!("the limit `{}` is {text:?}, which is no number", expression.text())));
+            }
+        }
+        Ok(())
+    }
+
     /// Sets the timer of a waiting run whose newest reading has this time.
     fn wait(&self, call: &mut dyn Call, run: &Run, newest: EventTime) -> Outcome {
         let left = (run.since + self.hold - newest).min(self.hold);
@@ -140,8 +186,8 @@ impl Threshold {
     /// Raises or clears the alarm for the newest reading, and returns the run that the reading is part of.
     fn judge(&self, call: &mut dyn Call, mut run: Option<Run>, value: f64, sample: &Sample) -> Outcome<Option<Run>> {
         let time = sample.time();
-        if let Some(waiting) = run.as_mut().filter(|run| !run.is_raised && time > run.since + self.hold) {
-            self.raise_held(call, waiting)?;
+        if let Some(run) = &mut run {
+            self.catch_up(call, run, sample)?;
         }
         if let Some(raised) = run.filter(|run| run.is_raised) {
             if !self.try_clear(call, &raised, value, sample)? {
@@ -157,7 +203,13 @@ impl Threshold {
         };
         let since = run.filter(|run| run.side == side).map_or(time, |run| run.since);
         let mut run = Run { side, since, is_raised: false, raised_ahead: None };
-        let excess = Excess { field: self.field.clone(), value, limit, timing: sample.timing };
+        let excess = Excess {
+            field: self.field.clone(),
+            value,
+            limit,
+            timing: sample.timing,
+            measured: measured_at(call, time),
+        };
         if (time - since).max(Span::ZERO) >= self.hold {
             raise(call, &mut run, &excess)?;
         } else if sample.window.is_none() {
@@ -176,6 +228,7 @@ impl Function for Threshold {
 
     fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
         let Some(value) = sample.reading.number(&self.field) else { return Ok(()) };
+        self.check_limits(sample.reading)?;
         let position = sample.position();
         let (newest, mut run) = call.load::<State>(STATE)?.unwrap_or((position, None));
         if sample.is_overtaken_in_group(call)? || position.is_behind(newest) {
@@ -201,9 +254,20 @@ impl Function for Threshold {
         self.on_reading(call, sample)
     }
 
+    /// The field has another value now, so the last one that counted no longer holds.
+    fn on_passed_over(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
+        let Some((newest, Some(mut run))) = call.load::<State>(STATE)? else { return Ok(()) };
+        if run.is_raised || !sample.position().follows(newest) {
+            return Ok(());
+        }
+        self.catch_up(call, &mut run, sample)?;
+        stop_waiting(call)?;
+        call.save(STATE, &(newest, Some(run)))
+    }
+
     fn on_timer(&self, call: &mut dyn Call, _: &str) -> Outcome {
         let Some((newest, Some(mut run))) = call.load::<State>(STATE)? else { return Ok(()) };
-        match call.listening_for() {
+        match call.reception().and_then(|reception| reception.listening_for) {
             None => return call.set_timer(TIMER, Wait::For(CATCH_UP)),
             Some(listened) if listened < CATCH_UP.min(self.hold) => {
                 return call.set_timer(TIMER, Wait::For(CATCH_UP.min(self.hold) - listened));

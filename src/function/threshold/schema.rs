@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::function::schema::Position;
 use crate::function::{Slot, Timing};
 use crate::model::expression::Expression;
-use crate::model::time::{EventTime, Span};
+use crate::model::time::{EventTime, Mono, Span};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Threshold {
@@ -62,4 +62,6 @@ pub struct Excess {
     pub value: f64,
     pub limit: f64,
     pub timing: Timing,
+    /// The earliest gateway time at which the value can have been measured.
+    pub measured: Option<Mono>,
 }

@@ -95,10 +95,10 @@ impl BuiltIn for Threshold {
             Some(Limit::Computed(expression)) => Some(expression),
             _ => None,
         });
-        let required = expressions.clone().flat_map(Expression::required_names).chain([self.field.as_str()]);
+        let required = expressions.clone().flat_map(Expression::required_names).map(|name| ("a limit", name.into()));
         Needs {
             variables: expressions.flat_map(Expression::names).map(Into::into).collect(),
-            required: required.map(Into::into).collect(),
+            required: required.chain([("`field`", self.field.clone())]).collect(),
             numbers: vec![self.field.clone()],
             raises_alarms: true,
             ..Needs::default()

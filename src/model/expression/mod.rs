@@ -96,26 +96,11 @@ impl Node {
     }
 
     fn collect_names<'a>(&'a self, names: &mut Vec<&'a str>) {
-        match self {
-            Node::Name(name) => names.push(name),
-            _ => {
-                for child in self.children() {
-                    child.collect_names(names);
-                }
+        self.walk(&mut |node| {
+            if let Node::Name(name) = node {
+                names.push(name);
             }
-        }
-    }
-
-    /// Collects the names that the expression itself allows to be missing.
-    fn collect_optional_names<'a>(&'a self, names: &mut Vec<&'a str>) {
-        if let Node::Binary(Operator::OrElse, _) | Node::Call(Builtin::Has, _) = self
-            && let Some(guarded) = self.children().first()
-        {
-            guarded.collect_names(names);
-        }
-        for child in self.children() {
-            child.collect_optional_names(names);
-        }
+        });
     }
 
     fn children(&self) -> &[Node] {
@@ -124,6 +109,14 @@ impl Node {
             Node::Not(inner) => std::slice::from_ref(inner),
             Node::Binary(_, sides) => &sides[..],
             Node::Call(_, arguments) => arguments,
+        }
+    }
+
+    /// Calls `visit` for this node and all below it.
+    fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Node)) {
+        visit(self);
+        for child in self.children() {
+            child.walk(visit);
         }
     }
 }
@@ -176,10 +169,50 @@ impl Expression {
     /// The names that are not guarded by `has` or `??`.
     pub fn required_names(&self) -> Vec<&str> {
         let mut optional = Vec::new();
-        self.root.collect_optional_names(&mut optional);
+        self.root.walk(&mut |node| {
+            if let Node::Binary(Operator::OrElse, _) | Node::Call(Builtin::Has, _) = node
+                && let Some(guarded) = node.children().first()
+            {
+                guarded.collect_names(&mut optional);
+            }
+        });
         let mut names = self.names();
         names.retain(|name| !optional.contains(name));
         names
+    }
+
+    /// The names that are compared with a number, or that arithmetic is done on.
+    pub fn numeric_names(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        self.root.walk(&mut |node| {
+            let Node::Binary(operator, sides) = node else { return };
+            let is_arithmetic = matches!(
+                operator,
+                Operator::Add | Operator::Subtract | Operator::Multiply | Operator::Divide | Operator::Remainder
+            );
+            let has_number = *operator != Operator::OrElse && sides.iter().any(|side| matches!(side, Node::Number(_)));
+            for side in sides.iter() {
+                if let Node::Name(name) = side
+                    && (is_arithmetic || has_number)
+                {
+                    names.push(name.as_str());
+                }
+            }
+        });
+        names
+    }
+
+    /// The texts that `name` is compared with.
+    pub fn texts_compared_with(&self, name: &str) -> Vec<&str> {
+        let mut texts = Vec::new();
+        self.root.walk(&mut |node| {
+            if let [Node::Name(other), Node::Text(text)] | [Node::Text(text), Node::Name(other)] = node.children()
+                && other == name
+            {
+                texts.push(text.as_str());
+            }
+        });
+        texts
     }
 
     pub fn text(&self) -> &str {

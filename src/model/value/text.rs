@@ -29,7 +29,7 @@ pub(super) fn with_sign_joined(text: &str) -> Option<String> {
 
 /// The number that a text starts with, and the rest of the text.
 ///
-/// A comma among its digits could be a decimal comma or could separate thousands, so `12,5` starts with no number.
+/// Half a number is no number. So there is none in `12,5`, `1.234,5`, `1 234` or `0x1F`.
 pub(crate) fn leading_number(text: &str) -> Option<(Number, &str)> {
     fn after_digits(text: &str) -> &str {
         text.trim_start_matches(|next: char| next.is_ascii_digit())
@@ -41,7 +41,12 @@ pub(crate) fn leading_number(text: &str) -> Option<(Number, &str)> {
     let text = text.trim_start();
     let unsigned = text.strip_prefix(['-', '+']).map_or(text, |rest| rest.trim_start_matches(' '));
     let mut rest = after_digits(unsigned);
-    if rest.strip_prefix(',').is_some_and(starts_with_digit) {
+    let is_group = |text: &str| text.len() - after_digits(text).len() == 3;
+    let has_thousands = rest.strip_prefix([' ', '\'', '\u{a0}', '\u{202f}']).is_some_and(is_group)
+        || rest.strip_prefix('.').is_some_and(|group| {
+            is_group(group) && after_digits(group).strip_prefix([',', '.']).is_some_and(starts_with_digit)
+        });
+    if has_thousands || unsigned.starts_with("0x") || rest.strip_prefix(',').is_some_and(starts_with_digit) {
         return None;
     }
     if let Some(fraction) = rest.strip_prefix('.').filter(|fraction| starts_with_digit(fraction)) {
@@ -77,5 +82,6 @@ mod tests {
         assert_eq!(found("3eV"), Some((3.0, "eV")));
         assert_eq!(found("21.5,40"), Some((21.5, ",40")));
         assert_eq!(["12,5", "about 21.5", "-", "", "e5", "°5", "1e999"].map(found), [None; 7]);
+        assert_eq!(["1.234,5 kWh", "1 234", "1'234", "1.234.567", "0x1F"].map(found), [None; 5]);
     }
 }

@@ -19,7 +19,7 @@ use crate::aggregate::Summary;
 use crate::engine::runtime::context::Context;
 use crate::engine::runtime::counters::Disposition;
 use crate::engine::runtime::operator::{Element, OpenWindow, Operator};
-use crate::engine::schema::{Bounds, Due, EARLY, FIRE, IDLE, PURGE, RowKind};
+use crate::engine::schema::{Bounds, Due, EARLY, FIRE, IDLE, PURGE, REVISE, RowKind};
 use crate::model::limits;
 use crate::model::reading::Field;
 use crate::model::record::{Body, Pane};
@@ -144,7 +144,12 @@ impl Window {
         let mut next = timer_time(context, IDLE);
         while let Some(window) = next {
             self.assigner.send(context, &self.panes, window, Pane::Early)?;
-            next = self.next(context, window, context.highest())?;
+            next = self.next(context, window, context.present())?;
+        }
+        // A held value changes its window without a reading.
+        let is_held = self.panes.series.as_ref().is_some_and(SeriesRule::has_hold) && context.timer(IDLE).is_some();
+        if let Some(interval) = self.early.filter(|_| is_held) {
+            context.set_timer(EARLY, Some(Due::Gateway(context.now() + interval)));
         }
         Ok(())
     }
@@ -237,6 +242,9 @@ impl Operator for Window {
 
     fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()> {
         match due {
+            Due::Gateway(_) if name == REVISE => {
+                self.panes.series.as_ref().map_or(Ok(()), |series| series.revise(context))
+            }
             Due::Gateway(_) => self.send_early(context),
             Due::Projected(window) => {
                 let next = self.send_due(context, window, Pane::Idle)?;

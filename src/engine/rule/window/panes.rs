@@ -46,6 +46,8 @@ struct Figures {
     fields: WindowFields,
     /// The window is kept beyond its time, for a revision.
     is_retained: bool,
+    /// The next readings are sure to revise the window.
+    is_short: bool,
 }
 
 pub(super) struct Panes {
@@ -93,49 +95,57 @@ impl Panes {
     }
 
     /// Absent if the window has no readings, and neither a held value nor a counter's gap reaches it.
-    fn figures(
-        &self,
-        context: &mut Context,
-        (start, end): Bounds,
-        summary: &Summary,
-        pane: Pane,
-    ) -> Result<Option<Figures>> {
-        if summary.readings == 0 && !self.series.as_ref().is_some_and(SeriesRule::fills_gaps) {
+    fn figures(&self, context: &mut Context, draft: &PaneDraft, pane: Pane) -> Result<Option<Figures>> {
+        let PaneDraft { bounds: (start, end), summary, sent, .. } = *draft;
+        // The hour that a zone skips is a window without any length.
+        let may_be_reached = start < end && self.series.as_ref().is_some_and(SeriesRule::fills_gaps);
+        if summary.readings == 0 && !may_be_reached {
             return Ok(None);
         }
         let Some(series) = &self.series else {
-            return Ok(Some(Figures { fields: self.aggregate_values(summary, |_| None), is_retained: false }));
+            return Ok(Some(Figures {
+                fields: self.aggregate_values(summary, |_| None),
+                is_retained: false,
+                is_short: false,
+            }));
         };
         let until = match context.ending {
             // An early pane covers only the time so far.
+            _ if pane == Pane::Early && series.has_hold() => context.present(),
             _ if pane == Pane::Early => context.highest(),
             // The rest of the window belongs to the next epoch.
             Some(ending) if !ending.is_end_of_input => ending.present,
             _ => end,
         };
-        let SeriesFigures { fields, is_unsettled } = series.figures(context, (start, end), until.min(end))?;
+        let SeriesFigures { fields, is_unsettled, is_short } = series.figures(context, (start, end), until.min(end))?;
         let is_retained = series.retain(context, end - Span::MILLI, is_unsettled)?;
         let mut summary = Cow::Borrowed(summary);
         if series.fills_gaps() {
-            for (name, _) in fields.iter().filter(|(_, aggregate)| aggregate.is_reached) {
+            // An epoch can turn out to have ended before a window that was sent with a held value.
+            let is_taken_back = sent.is_some() && summary.readings == 0 && until <= start;
+            for (name, _) in fields.iter().filter(|(_, aggregate)| aggregate.is_reached || is_taken_back) {
                 summary.to_mut().mention(name);
             }
         }
         if summary.fields().is_empty() {
             return Ok(None);
         }
-        Ok(Some(Figures { fields: self.aggregate_values(&summary, |name| fields.get(name)), is_retained }))
+        Ok(Some(Figures {
+            fields: self.aggregate_values(&summary, |name| fields.get(name)),
+            is_retained,
+            is_short: series.awaits_reading(context, end, is_short),
+        }))
     }
 
     /// Sends a pane, and passes it to the rule's followers. Returns what to remember about the window, or `None` if
     /// nothing was sent or passed, or if the window is about to be deleted.
     pub fn send(&self, context: &mut Context, draft: PaneDraft, pane: Pane) -> Result<Option<Sent>> {
         let PaneDraft { bounds: (start, end), summary, sent, replaces, inherited } = draft;
-        let Some(Figures { fields, is_retained }) = self.figures(context, (start, end), summary, pane)? else {
+        let Some(Figures { fields, is_retained, is_short }) = self.figures(context, &draft, pane)? else {
             return Ok(None);
         };
         let stays = is_retained || !self.is_gone(context, end - Span::MILLI);
-        let is_short = self.series.as_ref().is_some_and(|series| series.awaits_reading(context, end));
+
         let pane = if is_short && pane == Pane::OnTime { Pane::Idle } else { pane };
         let digest = if stays || sent.is_some() { figures_digest(summary.readings, &fields)? } else { 0 };
         let unchanged = sent.filter(|sent| sent.digest == digest);

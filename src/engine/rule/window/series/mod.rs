@@ -12,10 +12,11 @@ mod settle;
 use std::ops::Range;
 
 use super::grid::Grid;
+use super::set_timer_by;
 use crate::aggregate::{Aggregate, Point, Segment, Series, SeriesSettings};
 use crate::engine::runtime::context::Context;
 use crate::engine::runtime::operator::Element;
-use crate::engine::schema::{RowKind, SourceId};
+use crate::engine::schema::{Due, FIRE, RowKind, SourceId};
 use crate::model::limits;
 use crate::model::reading::Field;
 use crate::model::time::{EventTime, Span};
@@ -105,6 +106,7 @@ pub(super) struct SeriesRule {
     /// Absent for sessions.
     grid: Option<Grid>,
     lateness: Span,
+    is_group: bool,
     has_coverage: bool,
     /// Present if the rule adds up time without a `hold`: the size of its windows. A longer silence goes uncounted.
     max_silence: Option<Span>,
@@ -138,6 +140,7 @@ impl SeriesRule {
             settings,
             grid,
             lateness: spec.allowed_lateness,
+            is_group,
             has_coverage: has(Aggregate::Coverage),
             max_silence: lengths.map(|(size, _)| size).filter(|_| adds_up_time && spec.hold.is_none()),
         })
@@ -145,6 +148,10 @@ impl SeriesRule {
 
     fn interpolates(&self) -> bool {
         self.settings.max_gap.is_some()
+    }
+
+    pub fn has_hold(&self) -> bool {
+        self.settings.hold.is_some()
     }
 
     /// Whether a window without readings may be sent.
@@ -168,6 +175,9 @@ impl SeriesRule {
             if series.settled.is_none_or(|settled| settled <= time) {
                 self.check_silence(context, &keys, &series, part_start);
                 let previous = series.newest;
+                if previous >= Some(time) {
+                    series.foreseen = None;
+                }
                 let overflow = insert(context, &keys, &mut series, Point(time, value), part_start)?;
                 match overflow {
                     Some(oldest) => self.settle(context, &keys, &mut series, oldest.max(element.device_watermark))?,
@@ -178,6 +188,11 @@ impl SeriesRule {
                 }
             }
             context.state().release(series)?;
+        }
+        // A new member's reading can be behind its group's watermark, and hold into windows that have fired.
+        if let Some(grid) = self.grid.as_ref().filter(|_| self.settings.hold.is_some() && time <= context.watermark) {
+            let first_kept = grid.first_window_after(time.max(context.watermark - self.lateness));
+            set_timer_by(context, FIRE, grid.last_time(first_kept), Due::Event);
         }
         Ok(())
     }
@@ -241,7 +256,7 @@ impl SeriesRule {
             }
             context.state().release(series)
         })?;
-        self.revisit(context, EventTime::PLAUSIBLE.start)
+        self.revisit_all(context)
     }
 
     /// Deletes all that has times of the epoch that has ended. Counters carry on in the next.

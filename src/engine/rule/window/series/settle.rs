@@ -105,7 +105,7 @@ impl SeriesRule {
                 series.segments = Some((series.next.unwrap_or(last), last));
             }
         }
-        self.store(context, keys, findings)
+        self.store(context, keys, series, findings)
     }
 
     /// Decides what a counter has in doubt, and starts it afresh. No point may be waiting.
@@ -119,7 +119,7 @@ impl SeriesRule {
         series.conclude(&self.settings, &mut segment, &mut findings);
         context.state().release(segment)?;
         forget_merges(context, keys, last);
-        self.store(context, keys, findings)
+        self.store(context, keys, series, findings)
     }
 
     /// Starts the counter afresh if the point at `time` is from another meter, or is worked out in another way.
@@ -137,13 +137,14 @@ impl SeriesRule {
         if series.meter.replace(meter).is_none_or(|before| before == meter) {
             return Ok(());
         }
+        series.foreseen = None;
         self.settle(context, keys, series, EventTime::MAX)?;
         self.conclude(context, keys, series)?;
 
         context.count_incident(keys.source, keys.device, keys.field, time, Incident::MeterChange)
     }
 
-    fn store(&self, context: &mut Context, keys: &SeriesKeys, findings: Findings) -> Result<()> {
+    fn store(&self, context: &mut Context, keys: &SeriesKeys, series: &Series, findings: Findings) -> Result<()> {
         for (time, incident) in findings.incidents {
             context.count_incident(keys.source, keys.device, keys.field, time, incident)?;
         }
@@ -156,7 +157,7 @@ impl SeriesRule {
             });
         }
         let (Some(grid), Some(first)) = (&self.grid, findings.steps.first()) else { return Ok(()) };
-        self.revisit(context, first.from)?;
+        self.revisit(context, first.from.max(series.foreseen.unwrap_or(EventTime::MIN)))?;
         let slice = |time| grid.slice(grid.position(time));
         for step in findings.steps.into_iter().filter(|step| slice(step.from) != slice(step.to)) {
             let mut row = context.state().lease_or(&keys.prefix(RowKind::Steps).number(step.to.0), || step.clone())?;

@@ -1,0 +1,40 @@
+//! The likely mistakes that a plan shows by itself. They are allowed, so the configuration doesn't refuse them.
+
+use crate::model::notice::Notice;
+use crate::plan::{Plan, RuleSpec};
+
+/// A sink's `rules` can leave a rule without any reader, as when a recipe is added beside such a sink.
+fn unsent(plan: &Plan, rule: &RuleSpec) -> Option<String> {
+    let is_sent =
+        plan.sinks.iter().any(|sink| sink.selection.rules.as_ref().is_none_or(|rules| rules.contains(&rule.name)));
+    let is_followed = plan.rules.iter().any(|other| other.from.as_ref() == Some(&rule.name));
+    // A script may only send messages. A window over a window takes the same readings, so the plan has no link between them.
+    let is_window = |rule: &RuleSpec| !rule.kind.is_function();
+    let may_be_basis_of =
+        |other: &RuleSpec| other.name != rule.name && is_window(other) && other.sources == rule.sources;
+    let may_have_other_use = rule.kind.takes_messages() || is_window(rule) && plan.rules.iter().any(may_be_basis_of);
+    (!is_sent && !is_followed && !may_have_other_use)
+        .then(|| "no sink takes its records; add it to the `rules` of one".into())
+}
+
+/// A `where` that asks for a renamed device by its id never finds it.
+fn renamed_id(plan: &Plan, rule: &RuleSpec) -> Option<String> {
+    let sources = || plan.sources.iter().filter(|source| rule.takes(&source.name)).map(|source| &source.decoding.known);
+    let mut ids = rule.filters.iter().flat_map(|filter| filter.texts_compared_with("device"));
+    let device =
+        ids.find_map(|id| sources().find_map(|known| known.with_id(id).filter(|_| known.named(id).is_none())))?;
+    Some(format!(
+        "`where` compares `device` with {:?}, but rules know that device by its name, {:?}",
+        device.id, device.name
+    ))
+}
+
+pub(super) fn notices(plan: &Plan) -> Vec<Notice> {
+    let mut notices = Vec::new();
+    for rule in &plan.rules {
+        for (kind, message) in [("unsent", unsent(plan, rule)), ("renamed_id", renamed_id(plan, rule))] {
+            notices.extend(message.map(|message| Notice::new(&format!("rule `{}`", rule.name), kind, "", message)));
+        }
+    }
+    notices
+}
