@@ -170,8 +170,15 @@ impl Counter {
         if !self.is_back(level, jump, point) {
             return self.keep_doubting(point, judge);
         }
-        // A burst before a restart looks like a spike before a restart, so its size has to decide.
-        if self.is_modest(level, jump) && !Counter::is_modest_spike(level, jump, &self.doubtful, point) {
+        // A burst before a restart looks like a spike before a restart, unless it is small or the counter went on from it.
+        let has_counted_on =
+            self.doubtful.array_windows().any(|&[from, to]| to.1 > from.1 && self.is_plausible(from, to));
+        let is_real = if self.is_modest(level, jump) {
+            !Counter::is_modest_spike(level, jump, &self.doubtful, point)
+        } else {
+            has_counted_on && has_fallen_far(level, point)
+        };
+        if is_real {
             self.bear_out(judge);
         } else {
             self.drop_glitch(judge);

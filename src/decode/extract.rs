@@ -144,6 +144,15 @@ impl Extractor {
                 continue;
             }
             let Some(raw) = scope.fields.own_value(candidate.index) else { continue };
+            // The usual reading has a number where the last reading had the same field.
+            if candidate.may_be_number
+                && let Some(old) = reading.fields.get_mut(count)
+                && Arc::ptr_eq(&old.name, &candidate.name)
+                && raw.overwrite_number(&mut old.value)
+            {
+                count += 1;
+                continue;
+            }
             let value = match (candidate.may_be_number, candidate.may_be_text) {
                 (true, false) => raw.numeric(),
                 (true, true) => raw.number_or_text(),
@@ -155,7 +164,7 @@ impl Extractor {
                 texts.push((candidate.index, candidate.name.clone()));
             }
             let Some(value) = value else { continue };
-            // The previous reading usually had the same field at this index, which saves cloning the name.
+
             match reading.fields.get_mut(count) {
                 Some(old) if Arc::ptr_eq(&old.name, &candidate.name) => old.value = value,
                 _ => {

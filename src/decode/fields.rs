@@ -104,6 +104,20 @@ impl<'a> RawValue<'a> {
         }
     }
 
+    /// Replaces a number with this one, if the parser has read a number of the same type. Returns whether it has.
+    #[inline(always)]
+    pub fn overwrite_number(self, old: &mut Value) -> bool {
+        // Adding zero turns -0 into 0. A large integer may be an id, so it takes the general path.
+        match (self, old) {
+            (RawValue::Written(_, Written::Float(new)), Value::Float(old)) if new.is_finite() => *old = new + 0.0,
+            (RawValue::Written(_, Written::Integer(new)), Value::Integer(old)) if new.unsigned_abs() < 1 << 53 => {
+                *old = new.into()
+            }
+            _ => return false,
+        }
+        true
+    }
+
     pub fn number(self) -> Option<Number> {
         self.numeric()?.number()
     }

@@ -57,6 +57,7 @@ impl Payloads {
         self.read(via, take, |fields, each| parser.finish(fields, each))
     }
 
+    #[inline(always)]
     pub(super) fn decode<E>(
         &mut self,
         parser: &mut dyn Parser,
@@ -103,6 +104,7 @@ impl Payloads {
     }
 
     /// Turns each item that `parse` finds into a reading or a rejection.
+    #[inline(always)]
     fn read<E>(&mut self, via: Via, take: &mut Take<E>, parse: impl FnOnce(&mut Fields, &mut Each)) -> Result<(), E> {
         let Payloads { decoding, fields, extractor, watch } = self;
         let route = via.route(decoding);

@@ -81,6 +81,7 @@ impl Cache {
         !self.dirty.is_empty()
     }
 
+    #[inline(always)]
     fn find(&self, key: &[u8]) -> Option<usize> {
         let has_key = |&index: &u32| same(&self.slots[index as usize].key, key);
         self.table.find(self.hasher.hash_one(key), has_key).map(|&index| index as usize)
@@ -298,6 +299,7 @@ impl CachedRows<'_> {
     }
 
     /// A new row that is never changed is never stored.
+    #[inline(always)]
     pub fn lease_or<T: Row>(&mut self, key: &Key, new: impl FnOnce() -> T) -> Result<Lease<T>> {
         let (index, stored) = match self.cache.find(key) {
             Some(index) => (index, true),

@@ -28,7 +28,7 @@ fn incidents(bench: &Bench, device: &str) -> [u32; 3] {
 
 #[test]
 fn each_kind_of_step_counts_as_documented_in_windows_of_any_size() {
-    let cases: [(&str, &[f64], f64); 21] = [
+    let cases: [(&str, &[f64], f64); 22] = [
         ("a zero", &[184_000.0, 184_000.5, 0.0, 184_001.0], 1.0),
         ("zeros", &[500.0, 501.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 508.0], 8.0),
         ("three wild values", &[500.0, 501.0, 3.0, 77.0, 20.0, 505.0], 5.0),
@@ -44,6 +44,7 @@ fn each_kind_of_step_counts_as_documented_in_windows_of_any_size() {
         ("a first zero", &[0.0, 0.0, 184_000.0, 184_001.0, 184_002.0], 2.0),
         ("a zero, then another meter", &[9000.0, 9001.0, 0.0, 3500.0, 3501.0], 2.0),
         ("one step a day", &[0.0, 0.0, 2.0, 2.0, 2.0, 2.0, 0.0, 0.0, 0.0, 0.0, 2.0, 2.0], 4.0),
+        ("a large burst before a restart", &[10.0, 11.0, 200.0, 201.0, 0.0, 1.0], 192.0),
         ("a restart", &[500.0, 501.0, 2.0, 3.0], 4.0),
         ("a rollback", &[1000.0, 1001.0, 960.0, 961.0, 962.0, 963.0, 964.0], 5.0),
         ("another meter", &[12_000.0, 12_001.0, 350.0, 351.0], 2.0),

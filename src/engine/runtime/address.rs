@@ -25,10 +25,12 @@ impl<'a> Owner<'a> {
         Key::new(Space::Keyed).id(self.source.map_or(0, |source| source.0)).text(self.name)
     }
 
+    #[inline(always)]
     pub fn device(self) -> Key {
         self.instance(RuleId::DEVICE)
     }
 
+    #[inline(always)]
     pub fn instance(self, rule: RuleId) -> Key {
         let source = self.source.map_or(0, |source| source.0).to_be_bytes();
         Key::of([&[Space::Keyed as u8], &source, self.name.as_bytes(), &[TEXT_END], &rule.0.to_be_bytes()])

@@ -319,6 +319,7 @@ impl Runtime<'_> {
 }
 
 impl Context<'_, '_> {
+    #[inline]
     fn receive_reading(&mut self, incoming: IncomingReading) -> Result<Disposition> {
         let mut disposition = Disposition::Filtered;
         self.process_reading(incoming, |context| {
