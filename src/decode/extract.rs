@@ -233,11 +233,10 @@ fn sequence(scope: &Scope) -> Option<u64> {
 #[inline(always)]
 fn stamp(scope: &Scope, arrival: Arrival) -> Result<Stamp, String> {
     let Some(time) = &scope.decoding.time else { return Ok(Stamp::Arrival) };
-    let mut stamp = time.stamp(scope.fields, arrival)?;
-    if let Some(offset) = &scope.decoding.offset {
-        stamp = shifted(stamp, offset, scope)?;
+    match &scope.decoding.offset {
+        None => time.stamp(scope.fields, arrival),
+        Some(offset) => shifted(time.stamp(scope.fields, arrival)?, offset, scope),
     }
-    Ok(stamp)
 }
 
 fn shifted(stamp: Stamp, offset: &Expression, scope: &Scope) -> Result<Stamp, String> {

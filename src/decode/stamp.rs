@@ -1,5 +1,7 @@
 //! Reads a device's time from a field.
 
+use std::ops::Range;
+
 use jiff::civil::DateTime;
 use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
@@ -123,10 +125,18 @@ impl TimestampAssigner for TimeField {
         let value = value.ok_or_else(|| format!("no time in field `{}`", self.field))?;
         // Fast path: the parser has already read an integer, and its length rules out a date such as 20261123150000.
         if let Some(integer) = value.parsed_integer()
-            && integer.checked_ilog10() != Some(DIGITS_OF_A_DATE as u32 - 1)
-            && let Some(Ok(stamp)) = self.stamp_from_count(Count::Whole(integer), arrival)
+            && !FOURTEEN_DIGITS.contains(&integer)
         {
-            return Ok(stamp);
+            // Most stamps are recent milliseconds.
+            if self.format == TimeFormat::Auto
+                && DATES.contains(&EventTime(integer))
+                && !matches!(arrival, Arrival::At(now) if now.as_event_time() - EventTime(integer) > NEVER_SET)
+            {
+                return Ok(Stamp::Clock(EventTime(integer)));
+            }
+            if let Some(Ok(stamp)) = self.stamp_from_count(Count::Whole(integer), arrival) {
+                return Ok(stamp);
+            }
         }
         self.read(value.text(), arrival).map_err(|why| format!("the time in field `{}` {why}", self.field))
     }
@@ -211,6 +221,11 @@ impl TimeField {
 /// The length of a date such as 20261123150000.
 const DIGITS_OF_A_DATE: usize = 14;
 
+const FOURTEEN_DIGITS: Range<i64> = 10_000_000_000_000..100_000_000_000_000;
+
+/// The times that a count without a unit is taken for: 1998 to 2286.
+const DATES: Range<EventTime> = EventTime(900_000_000_000)..EventTime(10_000_000_000_000);
+
 fn looks_like_a_date(text: &str) -> bool {
     text.len() == DIGITS_OF_A_DATE && text.starts_with("20") && parse_pattern("%Y%m%d%H%M%S", text).is_ok()
 }
@@ -286,8 +301,7 @@ impl Count {
 
     /// The time in the one unit, if any, that makes the count a date from 1998 to 2286.
     fn in_inferred_unit(self) -> Option<EventTime> {
-        let dates = EventTime(900_000_000_000)..EventTime(10_000_000_000_000);
-        let date = |unit| Some(self.in_units_of(unit)).filter(|time| dates.contains(time));
+        let date = |unit| Some(self.in_units_of(unit)).filter(|time| DATES.contains(time));
         date(1_000_000).or_else(|| [NANOS_PER_SECOND, 1000, 1].into_iter().find_map(date))
     }
 }

@@ -8,12 +8,13 @@ use std::hash::BuildHasher;
 use std::ops::{Deref, DerefMut, Range};
 
 use hashbrown::{DefaultHashBuilder, HashTable};
+use tinyvec::TinyVec;
 
 use super::{End, Key, Result, Rows, StateError, Stored, codec};
 use crate::model::compare::same;
 
 /// The bytes that a slot, its table entry and its allocations take beside the row and key themselves.
-const SLOT_OVERHEAD: usize = 120;
+const SLOT_OVERHEAD: usize = 136;
 
 /// Up to this cache size, keeping a row that is far from its next use costs less than encoding and decoding the row.
 const SPARE_BYTES: usize = 8 << 20;
@@ -38,7 +39,8 @@ impl<T: Row> AnyRow for T {
 
 #[derive(Default)]
 struct CacheSlot {
-    key: Box<[u8]>,
+    /// The key of a device is mostly short enough to lie here, which spares each lookup a miss of the CPU's cache.
+    key: TinyVec<[u8; 28]>,
     /// Absent while the row is leased, and in a free slot.
     row: Option<Box<dyn AnyRow>>,
     bytes: usize,

@@ -3,16 +3,18 @@
 use std::ops::Deref;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use tinyvec::TinyVec;
+use tinyvec::{ArrayVec, TinyVec};
 
 use super::{Result, Space, StateError};
 
 /// The byte that ends a text. UTF-8 never holds this byte, so one name's key is never a prefix of another's.
 pub const TEXT_END: u8 = 0xFF;
 
+const INLINE_BYTES: usize = 60;
+
 /// A row's key. Every reading builds several keys, so a short key needs no allocation and is built in place.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key(TinyVec<[u8; 60]>);
+pub struct Key(TinyVec<[u8; INLINE_BYTES]>);
 
 impl Key {
     pub fn new(space: Space) -> Key {
@@ -29,13 +31,20 @@ impl Key {
     }
 
     /// Joins parts in one buffer. A chain of the other methods copies the key at each step.
-    #[inline]
+    #[inline(always)]
     pub fn of<const N: usize>(parts: [&[u8]; N]) -> Key {
-        let mut key = Key::default();
-        for part in parts {
-            key.append(part);
+        let length = parts.iter().map(|part| part.len()).sum();
+        if length > INLINE_BYTES {
+            return Key(TinyVec::Heap(parts.concat()));
         }
-        key
+        let mut key = ArrayVec::from_array_len([0; INLINE_BYTES], length);
+        let mut rest = key.as_mut_slice();
+        for part in parts {
+            let (filled, after) = rest.split_at_mut(part.len());
+            filled.copy_from_slice(part);
+            rest = after;
+        }
+        Key(TinyVec::Inline(key))
     }
 
     #[inline(always)]

@@ -118,11 +118,18 @@ class Benchmark(SystemTest):
         cases += [(300_000, sliding(overlap, "s") + ORDERED, overlap) for overlap in (10, 100)]
         in_turns(self.replay, cases, 5)
 
-    def slide(self, overlap, devices=100, seconds=3000, aggregates=""):
-        """The daemon's µs for a reading, and its MiB. Each reading is a slice, and makes a record."""
+    def test_aggregates(self):
+        names = ("mean", "change", "circular_mean", "histogram", "integral", "increase", "interpolated_increase")
+        lists = [f'aggregates = ["count", "{name}"]\n' + 'hold = "10m"' * (name == "integral") for name in names]
+        minutes = 'type = "tumbling"\nsize = "60s"\n'
+        in_turns(self.replay, [(300_000, minutes + aggregates, 1) for aggregates in lists], 5)
+        in_turns(self.slide, [(60, 100, 3000, aggregates, 60) for aggregates in lists], 3)
+
+    def slide(self, overlap, devices=100, seconds=3000, aggregates="", every=1):
+        """The daemon's µs for a reading, and its MiB. With `every` of 1, each reading is a slice and a record."""
         port, readings = unused_port(), devices * seconds
         tcp = f'[[source]]\nname = "in"\ntype = "tcp"\nlisten = "127.0.0.1:{port}"\ntime = {{ field = "ts" }}\n'
-        window = f'[[window]]\nname = "w"\ntype = "sliding"\nsize = "{overlap}s"\nevery = "1s"\n{aggregates}\n'
+        window = f'[[window]]\nname = "w"\ntype = "sliding"\nsize = "{overlap}s"\nevery = "{every}s"\n{aggregates}\n'
         self.configure(tcp + window + mqtt_sink(unused_port()), "", f"state-{port}")
         daemon = self.daemon()
         with connect(port) as wire:

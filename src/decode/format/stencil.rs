@@ -54,8 +54,17 @@ impl Stencil {
             if !same(bytes.get(position..start)?, gap) {
                 return None;
             }
-            let Scalar { length, text, kind } = scalar(&bytes[start..])?;
-            fields.push_part(start + text.start..start + text.end, kind);
+            let length = match short_decimal(&bytes[start..]) {
+                Some((length, kind)) => {
+                    fields.push_part(start..start + length, kind);
+                    length
+                }
+                None => {
+                    let Scalar { length, text, kind } = scalar(&bytes[start..])?;
+                    fields.push_part(start + text.start..start + text.end, kind);
+                    length
+                }
+            };
             position = start + length;
             gap_start = hole.end;
         }
@@ -76,9 +85,6 @@ struct Scalar {
 
 /// The value that the text starts with. Absent for a string with an escape, which only the full parser reads.
 fn scalar(text: &[u8]) -> Option<Scalar> {
-    if let Some((length, kind)) = short_decimal(text) {
-        return Some(Scalar { length, text: 0..length, kind });
-    }
     match text {
         [b'"', inside @ ..] => {
             let end = inside.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))?;

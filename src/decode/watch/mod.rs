@@ -138,6 +138,7 @@ impl Watch {
         }
     }
 
+    #[inline(never)]
     fn count_dropped(
         &mut self,
         scope: &Scope,

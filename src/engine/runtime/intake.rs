@@ -72,6 +72,7 @@ impl Runtime<'_> {
     }
 
     /// Counts a reading that the decoder filtered out. Its sequence number is still noted, so that it isn't missed.
+    #[inline(never)]
     fn skip_filtered(&mut self, source: &Source, numbered: Option<&Reading>) -> Result<()> {
         let mut is_repeat = false;
         if let Some(reading) = numbered {
@@ -117,6 +118,7 @@ impl Runtime<'_> {
         }
     }
 
+    #[inline(never)]
     fn enqueue(&mut self, handle: &mut DeviceHandle, reading: &Reading, observation: Observation) -> Result<()> {
         self.state.rows.save(&held_key(handle, handle.device.held.end), &HeldReading(observation, reading.clone()))?;
         handle.device.held.end += 1;
@@ -124,6 +126,7 @@ impl Runtime<'_> {
         Ok(())
     }
 
+    #[inline(never)]
     fn hold(&mut self, handle: &mut DeviceHandle, reading: &Reading, observation: Observation) -> Result<()> {
         self.enqueue(handle, reading, observation)?;
         // The device's groups must wait for the reading, or it would be late by the time that it is settled.
@@ -291,6 +294,7 @@ impl Runtime<'_> {
         }
     }
 
+    #[inline(never)]
     fn apply_at_group(&mut self, rule: &Rule, name: &str, incoming: IncomingReading) -> Result<Disposition> {
         let mut context = Context::open(self, rule, InstanceKey::Named(name))?;
         let disposition = context.receive_reading(incoming)?;
