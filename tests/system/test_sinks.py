@@ -175,11 +175,12 @@ class Sinks(SinkTest):
 
     def test_the_documented_query_takes_figures_for_numbers_beside_a_late_record(self):
         window = '[[window]]\nname = "w"\ntype = "tumbling"\nsize = "1s"\nallowed_lateness = "0s"\n'
-        self.configure(listener(self.port, STAMPED) + window + sink("file", 'path = "records"'))
+        source = listener(self.port, STAMPED + 'clock.out_of_order = "0s"')
+        self.configure(source + window + sink("file", 'path = "records"'))
         self.daemon()
         hour = (int(time.time()) // 3600 - 1) * 3_600_000
-        readings = ((0, 9.5), (1, 105), (8, 1), (0, 2))
-        self.send({"ts": hour + second * 1000, "temp": temp} for second, temp in readings)
+        readings = ((0, 9.5), (1, 105), (2.1, 1), (1.9, 2))
+        self.send({"ts": hour + int(second * 1000), "temp": temp} for second, temp in readings)
         files = self.folder / "records"
         until("a late record", lambda: any('"late"' in file.read_text() for file in files.glob("*/*/*.jsonl")))
         manual = (Path(__file__).parents[2] / "docs/sinks.md").read_text()
