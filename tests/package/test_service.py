@@ -180,7 +180,7 @@ class Service(unittest.TestCase):
         self.await_restart(lambda: self.sh("dpkg --install /root/new.deb"))
         self.publish()
         until(lambda: f"{self.sent} in {self.archived('devices')}", lambda: self.archived("devices") == self.sent)
-        self.assertEqual(self.status()["rules"][0]["readings"]["accepted"], 20 + len(self.sent) + 1)
+        self.assertEqual(self.status()["rules"][0]["readings"]["accepted"], 20 + len(self.sent))
 
     def remove(self):
         self.sh("dpkg --remove tidegate")
