@@ -89,7 +89,7 @@ impl<'a> RawValue<'a> {
     }
 
     pub fn is_text_with_digit(self) -> bool {
-        matches!(self, RawValue::Written(text, _) if text.bytes().any(|byte| byte.is_ascii_digit()))
+        matches!(self, RawValue::Written(text, _) if text.contains(char::is_numeric))
     }
 
     /// The field's number, boolean or switch.

@@ -35,6 +35,15 @@ fn a_dropped_value_is_counted_for_its_field_until_it_is_mended() {
 }
 
 #[test]
+fn any_digits_count_as_a_dropped_value_in_a_field_that_has_had_numbers() {
+    let mut bench = Bench::new("", MINUTES);
+    for n in [json!(21), json!("E 12"), json!("２１"), json!("n/a")] {
+        bench.publish("north/a", json!({ "ok": 1, "n": n }).to_string());
+    }
+    assert_one(&bench, &["E 12", "2 values"]);
+}
+
+#[test]
 fn each_remedy_for_a_dropped_value_works() {
     for (keys, sum) in [
         ("compute = { \"n\" = \"number(`n`)\" }", -76.0),

@@ -7,6 +7,7 @@ use super::Runtime;
 use super::address::Owner;
 use super::chain::ChainedRecord;
 use super::device::DeviceHandle;
+use super::ending::{Ending, EpochEnd};
 use super::operator::Element;
 use crate::aggregate::Merges;
 use crate::engine::catalog::{Rule, Source};
@@ -38,24 +39,6 @@ pub(crate) struct IncomingReading<'a> {
     pub handle: &'a DeviceHandle<'a>,
     /// The reading passed the `where` of the chain's first rule, so its device joins the group.
     pub is_wanted: bool,
-}
-
-/// Why an epoch ends.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum EpochEnd {
-    /// The key goes on with times from another clock.
-    NewClock,
-    /// The key is forgotten, or its rule is changed or removed.
-    KeyLost,
-    EndOfInput,
-}
-
-/// The end of an epoch, while its event time is run out.
-#[derive(Clone, Copy)]
-pub(crate) struct Ending {
-    /// The time that the key has reached.
-    pub present: EventTime,
-    pub is_end_of_input: bool,
 }
 
 /// An open instance: one rule at one key.
@@ -250,7 +233,7 @@ impl<'a, 'w> Context<'a, 'w> {
 
     /// When the device was last heard, if each of its readings is an input of this rule. The device's row then has the
     /// time of the last input, so readings need not rewrite the instance's row.
-    fn device_heard(&self) -> Option<Mono> {
+    pub(super) fn device_heard(&self) -> Option<Mono> {
         let TimeSource::Device(handle) = self.time_source else { return None };
         if self.has_time && self.rule.takes_every_reading_of(handle.source) { Some(handle.device.heard) } else { None }
     }
@@ -370,59 +353,5 @@ impl<'a, 'w> Context<'a, 'w> {
             self.runtime.state.release(group)?;
         }
         Instance::put_back(self.instance, &mut self.runtime.state)
-    }
-
-    /// Lets event time run to its end. The key's times may then start again anywhere.
-    pub fn end_epoch(&mut self, why: EpochEnd) -> Result<()> {
-        if self.has_time {
-            self.rule.operator.before_epoch_end(self, why != EpochEnd::NewClock)?;
-            self.ending = Some(Ending { present: self.present(), is_end_of_input: why == EpochEnd::EndOfInput });
-            self.run_out_event_time()?;
-            self.ending = None;
-            self.rule.operator.on_epoch_end(self)?;
-        }
-        self.pass_on_unreviewed()
-    }
-
-    fn run_out_event_time(&mut self) -> Result<()> {
-        let watermark = self.watermark;
-        let hold = self.hold;
-        self.watermark = EventTime::MAX;
-        self.fire_event_timers()?;
-        self.watermark = watermark;
-        self.hold = hold;
-        Ok(())
-    }
-
-    /// Handles the instance's device or group being forgotten. A function keeps its state until its own expiry.
-    pub(in crate::engine) fn lose_key(&mut self, why: EpochEnd) -> Result<()> {
-        self.end_epoch(why)?;
-        if !self.rule.spec.kind.is_function() {
-            self.instance.timers_mut().clear();
-            self.runtime.state.delete_range(&self.prefix(), &self.prefix().end())?;
-        } else if !self.instance.is_empty() && self.device_heard() > self.instance.active {
-            self.instance.active = self.device_heard();
-        }
-        self.disband()
-    }
-
-    /// Lets a function send what it holds, and then deletes its state and timers.
-    pub(super) fn last_call(&mut self, why: Expiry) -> Result<()> {
-        self.run_out_event_time()?;
-        if !self.instance.is_empty() {
-            self.call(0, |context| context.rule.operator.on_expire(context, why))?;
-            self.instance.timers_mut().clear();
-            self.delete_entries()?;
-            self.instance.is_unconfirmed = false;
-            self.instance.unused_since = None;
-        }
-        Ok(())
-    }
-
-    /// Ends the instance, whatever it waits for.
-    pub fn expire(mut self, why: Expiry) -> Result<()> {
-        self.lose_key(if why == Expiry::EndOfInput { EpochEnd::EndOfInput } else { EpochEnd::KeyLost })?;
-        self.last_call(why)?;
-        self.finish()
     }
 }

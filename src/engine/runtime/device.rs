@@ -2,7 +2,8 @@
 
 use super::Runtime;
 use super::address::Owner;
-use super::context::{Context, EpochEnd, InstanceKey};
+use super::context::{Context, InstanceKey};
+use super::ending::EpochEnd;
 use crate::decode::ClockSpec;
 use crate::engine::catalog::{Rule, Source};
 use crate::engine::clock::{ClockContext, Ending};

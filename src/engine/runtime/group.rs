@@ -5,8 +5,9 @@
 
 use super::Runtime;
 use super::address::Owner;
-use super::context::{Context, EpochEnd, IncomingReading, TimeSource};
+use super::context::{Context, IncomingReading, TimeSource};
 use super::device::{DeviceHandle, new_epoch};
+use super::ending::EpochEnd;
 use crate::decode::ClockSpec;
 use crate::engine::catalog::Rule;
 use crate::engine::schema::{Basis, Due, Goal, Group, Laggard, Member, RowPart, Slowest, SourceId};

@@ -8,6 +8,7 @@ pub(super) mod context;
 pub(super) mod counters;
 pub(super) mod device;
 mod emit;
+mod ending;
 pub(super) mod entries;
 pub(super) mod group;
 mod incidents;
