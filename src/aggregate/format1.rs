@@ -35,7 +35,7 @@ pub fn migrate(segments: &mut Vec<(EventTime, Segment)>) -> Series {
                 segment.settled.extend(&stretch);
             }
         }
-        let first_waiting = series.segments.filter(|_| series.next.is_some()).map_or(*key, |(first, _)| first);
+        let first_waiting = series.waiting_segments().map_or(*key, |(first, _)| first);
         series.segments = Some((first_waiting, *key));
         series.next = series.next.or(segment.waiting.first().map(|point| point.0));
         series.newest = segment.last().map(|point| point.0);

@@ -40,6 +40,11 @@ impl Series {
         if self.counter.awaits_first_step() { MAX_GLITCH } else { 0 }
     }
 
+    /// The keys of the first and the last segment with waiting points, if any point waits.
+    pub fn waiting_segments(&self) -> Option<(EventTime, EventTime)> {
+        self.next.and(self.segments)
+    }
+
     pub fn has_stepped(&self) -> bool {
         self.counter.rate.is_some()
     }

@@ -17,7 +17,7 @@ use crate::decode::{AwaitedName, Decoder};
 use crate::model::notice::Notice;
 use crate::model::reading::Reading;
 use crate::model::time::{Moment, Mono, Span};
-use crate::plan::{MqttRole, Plan};
+use crate::plan::{MqttRole, Plan, RuleSpec};
 use crate::storage::{Key, Result, Rows, Space};
 
 /// A subscription is reported when its source has been up this long without a message. Many devices report every five
@@ -29,8 +29,8 @@ fn about_source(name: &str) -> String {
     format!("source `{name}`")
 }
 
-fn about_rule(rule: &Rule) -> String {
-    format!("rule `{}`", rule.spec.name)
+fn about_rule(rule: &RuleSpec) -> String {
+    format!("rule `{}`", rule.name)
 }
 
 #[derive(Default)]
@@ -80,7 +80,7 @@ impl Notices {
         let labels = BTreeSet::from_iter(plan.sources.iter().flat_map(|source| source.decoding.known.label_names()));
         let mut rules = Vec::new();
         for rule in catalog.rules.iter().filter(|rule| !rule.retired) {
-            let about = about_rule(rule);
+            let about = about_rule(&rule.spec);
             let mut names = rule.spec.required_names();
             names.retain(|(_, name)| *name != "device" && !labels.contains(name) && is_awaited(&about, name));
             let awaited = names.into_iter().map(|(setting, name)| AwaitedName { setting, name: name.into() }).collect();
@@ -101,6 +101,11 @@ impl Notices {
         let of_sources =
             decoders.iter().map(|decoder| decoder.watch().awaited.len() + decoder.watch().silent_filters.len());
         of_sources.chain(self.rules.iter().map(|rule| rule.awaited.len())).sum()
+    }
+
+    /// Whether the configuration has this name anywhere.
+    fn is_named(&self, name: &str) -> bool {
+        self.required.iter().any(|(_, required)| required == name)
     }
 
     /// Notes an input of the engine, and of the source with this index if it has one.
@@ -171,7 +176,7 @@ impl Engine {
 
         let evidence = mono
             .map(|now| Evidence { inputs: watch.readings, waited: now - watched.first_inputs[index].unwrap_or(now) });
-        let is_named = |name: &str| watched.required.iter().any(|(_, required)| required == name);
+        let is_named = |name: &str| watched.is_named(name);
         notices.extend(
             watch
                 .awaited
@@ -192,7 +197,7 @@ impl Engine {
     }
 
     fn add_rule_notices(&self, rule: &Rule, watch: &RuleWatch, now: Option<Mono>, notices: &mut Vec<Notice>) {
-        let about = about_rule(rule);
+        let about = about_rule(&rule.spec);
         for (kind, message, seen) in &watch.reports {
             if now.is_none_or(|now| now - *seen < rule.forget_after) {
                 notices.push(Notice::new(&about, kind, "", message.clone()));
@@ -212,7 +217,7 @@ impl Engine {
         let first_input =
             sources.iter().filter_map(|index| self.state.notices.first_inputs[*index]).chain(watch.first_input).min();
         let evidence = now.map(|now| Evidence { inputs, waited: now - first_input.unwrap_or(now) });
-        let is_named = |name: &str| self.state.notices.required.iter().any(|(_, required)| required == name);
+        let is_named = |name: &str| self.state.notices.is_named(name);
         for awaited in &watch.awaited {
             let seen = decoded.clone().flat_map(|source| &source.names).chain(&watch.names);
             notices.extend(names::notice(&about, awaited, evidence, seen, is_named));
@@ -235,7 +240,7 @@ impl Engine {
         }
         for (rule, watch) in self.state.catalog.rules.iter().zip(&self.state.notices.rules) {
             for awaited in &watch.awaited {
-                seen.remove(&(about_rule(rule), awaited.name.clone()));
+                seen.remove(&(about_rule(&rule.spec), awaited.name.clone()));
             }
         }
         self.state.notices.awaited_when_stored = awaited_count;

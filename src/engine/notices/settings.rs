@@ -1,5 +1,6 @@
 //! The likely mistakes that a plan shows by itself. They are allowed, so the configuration doesn't refuse them.
 
+use super::about_rule;
 use crate::model::notice::Notice;
 use crate::plan::{Plan, RuleSpec};
 
@@ -33,7 +34,7 @@ pub(super) fn notices(plan: &Plan) -> Vec<Notice> {
     let mut notices = Vec::new();
     for rule in &plan.rules {
         for (kind, message) in [("unsent", unsent(plan, rule)), ("renamed_id", renamed_id(plan, rule))] {
-            notices.extend(message.map(|message| Notice::new(&format!("rule `{}`", rule.name), kind, "", message)));
+            notices.extend(message.map(|message| Notice::new(&about_rule(rule), kind, "", message)));
         }
     }
     notices

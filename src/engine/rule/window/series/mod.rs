@@ -156,7 +156,7 @@ impl SeriesRule {
 
     /// Whether a window without readings may be sent.
     pub fn fills_gaps(&self) -> bool {
-        self.grid.is_some() && (self.settings.hold.is_some() || self.interpolates())
+        self.grid.is_some() && (self.has_hold() || self.interpolates())
     }
 
     /// Adds a reading whose slice or session starts at `part_start`. A reading behind its device's watermark is too late
@@ -181,7 +181,7 @@ impl SeriesRule {
                 let overflow = insert(context, &keys, &mut series, Point(time, value), part_start)?;
                 match overflow {
                     Some(oldest) => self.settle(context, &keys, &mut series, oldest.max(element.device_watermark))?,
-                    None => self.settle_patiently(context, &keys, &mut series, element.device_watermark)?,
+                    None => self.settle_while(context, &keys, &mut series, element.device_watermark, true)?,
                 }
                 if let Some(previous) = previous {
                     self.revisit(context, previous.min(time))?;
@@ -225,8 +225,7 @@ impl SeriesRule {
                 self.delete_parts(context, keys)?;
                 return context.state().remove(series).map(drop);
             }
-            let first_waiting =
-                series.segments.filter(|_| series.next.is_some()).map_or(EventTime::MAX, |(first, _)| first);
+            let first_waiting = series.waiting_segments().map_or(EventTime::MAX, |(first, _)| first);
             if let Some(last) = keys.last_segment(context, EventTime::MIN..before)? {
                 keys.delete(context, RowKind::Segments, last.min(first_waiting))?;
             }

@@ -26,7 +26,7 @@ impl SeriesKeys<'_> {
         mut extra: usize,
     ) -> Result<Vec<Point>> {
         let mut points = Vec::new();
-        let Some((first, last)) = series.segments.filter(|_| series.next.is_some()) else { return Ok(points) };
+        let Some((first, last)) = series.waiting_segments() else { return Ok(points) };
         let mut next = Some(first);
         while let Some(segment) = next {
             let is_complete = context.state().read(&self.segment(segment), |segment: &Segment| {
@@ -43,17 +43,6 @@ impl SeriesKeys<'_> {
 }
 
 impl SeriesRule {
-    /// As [`settle`](Self::settle), but a counter's first step waits for the points that could show it to be a spike.
-    pub(super) fn settle_patiently(
-        &self,
-        context: &mut Context,
-        keys: &SeriesKeys,
-        series: &mut Series,
-        up_to: EventTime,
-    ) -> Result<()> {
-        self.settle_while(context, keys, series, up_to, true)
-    }
-
     /// Settles the points up to a time.
     pub(super) fn settle(
         &self,
@@ -65,7 +54,9 @@ impl SeriesRule {
         self.settle_while(context, keys, series, up_to, false)
     }
 
-    fn settle_while(
+    /// Settles the points up to a time. With `is_patient`, a counter's first step waits for the points that could show it
+    /// to be a spike.
+    pub(super) fn settle_while(
         &self,
         context: &mut Context,
         keys: &SeriesKeys,
