@@ -36,6 +36,8 @@ pub(super) enum Verdict {
     /// The point with this time is believed, and is so much above the last point that was.
     Believed(EventTime, ExactSum),
     Incident(EventTime, Incident),
+    /// A large rise from zero was not counted. It could have been real.
+    JumpFromZero,
 }
 
 /// The settings, and the receiver of the verdicts.
@@ -214,6 +216,7 @@ impl Counter {
             && rate > MARGIN * shown_rate.unwrap_or(0.0)
         {
             (judge.report)(Verdict::Incident(first.0, Incident::MeterChange));
+            (judge.report)(Verdict::JumpFromZero);
             ExactSum::default()
         } else {
             // One huge step must not make every later glitch plausible.

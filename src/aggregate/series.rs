@@ -24,6 +24,8 @@ pub struct Findings {
     pub incidents: Vec<(EventTime, Incident)>,
     /// A rise was not spread over its gap, because the gap was too long.
     pub has_long_gap: bool,
+    /// A large rise from zero was not counted.
+    pub has_jump_from_zero: bool,
 }
 
 impl Row for Series {
@@ -92,6 +94,7 @@ impl Series {
         let Series { counter, progress, .. } = self;
         let mut report = |verdict| match verdict {
             Verdict::Incident(time, incident) => findings.incidents.push((time, incident)),
+            Verdict::JumpFromZero => findings.has_jump_from_zero = true,
             Verdict::Believed(time, rise) => {
                 increase.merge(&rise);
                 if let (Some(progress), Some(max_gap)) = (progress.as_mut(), settings.max_gap) {

@@ -56,7 +56,21 @@ pub(crate) enum Decoded<'a> {
     /// A retained message or an excluded topic, which the configuration says to skip.
     Ignored,
     /// The source's `where` is not true of the reading. A reading with a sequence number is included, without values.
-    Filtered(Option<&'a Reading>),
+    Filtered(Option<&'a Reading>, LeftOut<'a>),
+}
+
+/// What is known of a reading that the source's `where` has left out.
+#[derive(Clone, Copy)]
+pub(crate) struct LeftOut<'a>(&'a scope::Scope<'a>);
+
+impl LeftOut<'_> {
+    pub fn device(self) -> Option<String> {
+        self.0.device_name()
+    }
+
+    pub fn has_number(self, field: &str) -> bool {
+        self.0.operand(field).number.is_some()
+    }
 }
 
 /// The callback that receives each result. An error from the callback stops the decoding.

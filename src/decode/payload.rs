@@ -6,7 +6,7 @@ use super::extract::{Extracted, Extractor};
 use super::format::{Each, Parser};
 use super::scope::{Route, Scope};
 use super::watch::Watch;
-use super::{Arrival, Decoded, Decoding, Fields, Take, adjust};
+use super::{Arrival, Decoded, Decoding, Fields, LeftOut, Take, adjust};
 use crate::model::limits;
 use crate::model::time::{Span, Wall};
 use crate::model::value::Value;
@@ -138,7 +138,7 @@ impl Payloads {
                         watch.note_filtered(&scope, via.arrival);
                     }
                     match extracted {
-                        Ok(extracted) => emit(extracted, extractor, take),
+                        Ok(extracted) => emit(extracted, &scope, extractor, take),
                         Err(reason) => reject(reason, fields, take),
                     }
                 }
@@ -170,15 +170,15 @@ fn reject<E>(scope: &Scope, reason: String, text: Option<&str>, count: usize, ta
 }
 
 #[inline(always)]
-fn emit<E>(extracted: Extracted, extractor: &mut Extractor, take: &mut Take<E>) -> Result<(), E> {
+fn emit<E>(extracted: Extracted, scope: &Scope, extractor: &mut Extractor, take: &mut Take<E>) -> Result<(), E> {
     match extracted {
         Extracted::Reading => emit_reading(extractor, take),
         Extracted::Filtered => {
             let has_sequence = extractor.reading.sequence.is_some();
-            take(Decoded::Filtered(has_sequence.then_some(&extractor.reading)))
+            take(Decoded::Filtered(has_sequence.then_some(&extractor.reading), LeftOut(scope)))
         }
         Extracted::FilteredMarker => {
-            take(Decoded::Filtered(None))?;
+            take(Decoded::Filtered(None, LeftOut(scope)))?;
             emit_reading(extractor, take)
         }
     }

@@ -68,7 +68,14 @@ fn migrate_plan(rows: &mut dyn Rows) -> Result<Option<MigrationStep>> {
 fn convert_rule(old: StoredRule<format1::RuleKind>) -> StoredRule {
     let StoredSpec { name, sources, group_by, kind, filters, from, regroup, expire_after } = old.spec;
     let spec = StoredSpec { name, sources, group_by, kind: convert_kind(kind), filters, from, regroup, expire_after };
-    StoredRule { id: old.id, generation: old.generation, spec, retired: old.retired, changes: old.changes }
+    StoredRule {
+        id: old.id,
+        generation: old.generation,
+        spec,
+        retired: old.retired,
+        changes: old.changes,
+        source_filters: None,
+    }
 }
 
 fn convert_kind(old: format1::RuleKind) -> StoredKind {

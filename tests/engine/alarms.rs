@@ -197,6 +197,15 @@ fn otherwise_the_next_reading_shows_whether_the_device_is_left_out() {
 }
 
 #[test]
+fn the_next_reading_also_shows_whether_a_sources_new_where_leaves_the_device_out() {
+    let mut bench =
+        after_reload(&(source(&format!("{STAMPED}where = \"site == 'north' && n < 100\"")) + &alarm("above = 5")));
+    bench.restart().publish("north/a", json!({ "ts": T0 + 1000, "battery": 90 }).to_string()).send("a", 1.0, 9.0);
+    bench.publish("south/b", json!({ "ts": T0 + 1000, "n": 9 }).to_string()).send("a", 2.0, 500.0).send("a", 3.0, 1.0);
+    assert_eq!(events(&bench.records), ["b expired", "a cleared"]);
+}
+
+#[test]
 fn an_alarm_expires_when_its_device_goes_on_without_the_field() {
     let mut bench = Bench::of(&(source("") + &alarm("above = 5\nexpire_after = \"1h\"")));
     bench.send("a", 0.0, 9.0);

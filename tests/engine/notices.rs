@@ -195,3 +195,19 @@ fn a_healthy_set_up_is_quiet() {
     assert_eq!(shown(bench.at(30.0)), [""; 0]);
     assert_eq!(bench.publish("north/a", payload("temp2")).at(90_000.0).engine.notices(None), []);
 }
+
+#[test]
+fn a_source_that_is_added_to_the_example_and_to_no_window_is_reported() {
+    let example = include_str!("../../config/tidegate.toml");
+    assert_eq!(shown(&Bench::of(example)), [""; 0]);
+    assert_one(&Bench::of(&format!("{example}{}", source(""))), &["source `in`: no rule takes"]);
+}
+
+#[test]
+fn a_jump_from_zero_that_is_not_counted_is_reported() {
+    let mut bench = Bench::new(STAMPED, &format!("{MINUTES}aggregates = [\"increase\"]"));
+    for (time, n) in [(0.0, 0.0), (1.0, 184_000.0), (2.0, 184_001.0)] {
+        bench.at(time).send("a", time, n);
+    }
+    assert_one(bench.end(), &["jumped from 0", "not counted"]);
+}

@@ -61,6 +61,7 @@ fn take_rules(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
     let admissions = admissions_digest(plan)?;
     let has_new_admissions = std::mem::replace(&mut stored.admissions, admissions) != admissions;
     for spec in &plan.rules {
+        let source_filters = source_filters_digest(plan, spec)?;
         let kept = old.iter().position(|(old_spec, rule)| !rule.retired && spec.can_take_over(old_spec));
         if let Some(index) = kept {
             let (old_spec, rule) = old.remove(index);
@@ -74,10 +75,11 @@ fn take_rules(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
             }
             if spec.kind.raises_alarms() {
                 changes.filter |= old_spec.filters != spec.filters;
+                changes.filter |= rule.source_filters.is_some() && rule.source_filters != source_filters;
                 changes.inputs |= has_new_admissions;
             }
             stored.needs_rescheduling |= changes != Changes::default();
-            stored.rules.push(StoredRule { spec: spec.into(), changes, ..rule });
+            stored.rules.push(StoredRule { spec: spec.into(), changes, source_filters, ..rule });
         } else {
             let id = (1..=u16::MAX).map(RuleId).find(|id| !used.contains(id)).ok_or_else(out_of_ids)?;
             used.push(id);
@@ -88,6 +90,7 @@ fn take_rules(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
                 spec: spec.into(),
                 retired: false,
                 changes: Changes::default(),
+                source_filters,
             });
         }
     }
@@ -116,4 +119,11 @@ fn admissions_digest(plan: &Plan) -> Result<u64> {
         }
     }
     Ok(digest)
+}
+
+/// Absent unless the rule raises alarms.
+fn source_filters_digest(plan: &Plan, rule: &RuleSpec) -> Result<Option<u64>> {
+    let sources = plan.sources.iter().filter(|source| rule.takes(&source.name));
+    let filters = Vec::from_iter(sources.filter_map(|source| source.decoding.filter.as_ref()));
+    rule.kind.raises_alarms().then(|| codec::digest(&filters)).transpose()
 }

@@ -1,8 +1,8 @@
 //! The likely mistakes that a plan shows by itself. They are allowed, so the configuration doesn't refuse them.
 
-use super::about_rule;
+use super::{about_rule, about_source};
 use crate::model::notice::Notice;
-use crate::plan::{Plan, RuleSpec};
+use crate::plan::{Plan, RuleKind, RuleSpec};
 
 /// A sink's `rules` can leave a rule without any reader, as when a recipe is added beside such a sink.
 fn unsent(plan: &Plan, rule: &RuleSpec) -> Option<String> {
@@ -30,12 +30,24 @@ fn renamed_id(plan: &Plan, rule: &RuleSpec) -> Option<String> {
     ))
 }
 
+/// A source that was added beside a window with `sources` gives no record at all. A `silence` of all sources is no sign
+/// that this one is meant to be only watched.
+fn is_unused(plan: &Plan, source: &str) -> bool {
+    let uses =
+        |rule: &RuleSpec| rule.takes(source) && (rule.sources.is_some() || !matches!(rule.kind, RuleKind::Silence(_)));
+    plan.rules.iter().any(|rule| !rule.kind.is_function()) && !plan.rules.iter().any(uses) && !plan.sends("reading")
+}
+
 pub(super) fn notices(plan: &Plan) -> Vec<Notice> {
     let mut notices = Vec::new();
     for rule in &plan.rules {
         for (kind, message) in [("unsent", unsent(plan, rule)), ("renamed_id", renamed_id(plan, rule))] {
             notices.extend(message.map(|message| Notice::new(&about_rule(rule), kind, "", message)));
         }
+    }
+    for source in plan.sources.iter().filter(|source| is_unused(plan, &source.name)) {
+        let message = "no rule takes its readings; add it to the `sources` of a window".into();
+        notices.push(Notice::new(&about_source(&source.name), "unused_source", "", message));
     }
     notices
 }

@@ -4,9 +4,13 @@
 //! alarm would stay raised. Where the device's name and labels show that, the alarm ends at once. Otherwise the device's
 //! next reading decides.
 
-use super::context::{Context, TimeSource};
+use super::Runtime;
+use super::address::Owner;
+use super::context::{Context, InstanceKey, TimeSource};
 use super::operator::Element;
+use crate::decode::{LeftOut, Texts};
 use crate::engine::catalog::Source;
+use crate::engine::schema::Instance;
 use crate::function::Expiry;
 use crate::model::expression::Expression;
 use crate::model::reading::Reading;
@@ -102,5 +106,30 @@ impl Context<'_, '_> {
         if is_lacking != self.instance.unused_since.is_some() {
             self.instance.unused_since = is_lacking.then(|| self.runtime.now());
         }
+    }
+}
+
+impl Runtime<'_> {
+    /// Ends a device's alarms if the first reading with their field since a change of `where` is left out by its source.
+    #[inline(never)]
+    pub(super) fn end_unconfirmed_alarms(&mut self, source: &Source, reading: LeftOut) -> Result<()> {
+        for rule in self.rules_of(source).filter(|rule| rule.spec.kind.raises_alarms() && rule.spec.is_per_device()) {
+            let has_fields = match self.catalog.head_of(rule).spec.number_fields() {
+                Texts::Of(fields) => fields.is_empty() || fields.iter().any(|field| reading.has_number(field)),
+                Texts::All => true,
+            };
+            let Some(name) = reading.device().filter(|_| has_fields) else { continue };
+            let address = Owner { source: Some(source.id), name: &name }.instance(rule.id);
+            if self.state.read(&address, |instance: &Instance| instance.is_unconfirmed)? != Some(true) {
+                continue;
+            }
+            let handle = self.open_device(source, &name)?;
+            let mut alarm = self.enter(rule, InstanceKey::Device(&handle))?;
+            alarm.last_call(Expiry::Removed)?;
+            alarm.finish()?;
+            self.close_device(handle)?;
+            self.deliver_messages(None)?;
+        }
+        Ok(())
     }
 }

@@ -36,7 +36,10 @@ impl Runtime<'_> {
                 self.count_rejection(source, device.as_deref())?;
             }
             Decoded::AlsoRejected { device } => self.count_rejection(source, device.as_deref())?,
-            Decoded::Filtered(numbered) => self.skip_filtered(source, numbered)?,
+            Decoded::Filtered(numbered, left_out) => {
+                self.skip_filtered(source, numbered)?;
+                self.end_unconfirmed_alarms(source, left_out)?;
+            }
             Decoded::Ignored => self.count(source, Disposition::Ignored, 1),
         }
         Ok(())

@@ -305,7 +305,14 @@ fn plans(golden: &mut Golden) {
             regroup: Some("{h}".into()),
             expire_after: Some(Span(6)),
         };
-        let rules = vec![StoredRule { id: RuleId(7), generation: 8, spec, retired: true, changes: Changes::default() }];
+        let rules = vec![StoredRule {
+            id: RuleId(7),
+            generation: 8,
+            spec,
+            retired: true,
+            changes: Changes::default(),
+            source_filters: None,
+        }];
         golden.row(
             &format!("plan, {name}"),
             StoredPlan {
@@ -344,6 +351,7 @@ fn plans(golden: &mut Golden) {
         spec: spec.clone(),
         retired: false,
         changes: Changes { settings, filter, inputs: false },
+        source_filters: Some(9),
     };
     golden.row(
         "plan with changes",

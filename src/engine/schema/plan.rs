@@ -46,13 +46,16 @@ pub struct StoredRule<K = StoredKind> {
     pub retired: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub changes: Changes,
+    /// For an alarm, a digest of the `where` of each of its sources.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_filters: Option<u64>,
 }
 
 /// What has changed about a function that kept its state, and has yet to be applied to its instances.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Changes {
     pub settings: bool,
-    /// The rule's own `where`.
+    /// The `where` of the rule, or of one of its sources.
     pub filter: bool,
     /// Anything else that could leave a device out.
     pub inputs: bool,

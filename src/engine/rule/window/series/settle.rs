@@ -139,6 +139,9 @@ impl SeriesRule {
         for (time, incident) in findings.incidents {
             context.count_incident(keys.source, keys.device, keys.field, time, incident)?;
         }
+        if findings.has_jump_from_zero {
+            context.notice("jump_from_zero", || format!("`{}` of {:?} jumped from 0 by far more than it ever rises. That was taken for the meter loading its total, and is not counted. If 0 means no reading, set missing = [0] on the source", keys.field, keys.device));
+        }
         if findings.has_long_gap {
             context.notice("long_gap", || {
                 format!(
