@@ -1,14 +1,18 @@
 //! The command line. A command's results go to standard output, and all else to standard error.
 
+mod backup;
 mod demo;
 mod follow;
+mod history;
 #[cfg(test)]
 mod manual;
 mod outbox;
 mod replay;
 mod show;
 mod table;
+mod time;
 
+use std::fs::File;
 use std::io::{self, ErrorKind, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -125,6 +129,15 @@ enum Command {
         #[command(subcommand)]
         action: Option<outbox::Action>,
     },
+    /// Print or export the readings that the gateway has kept
+    History(history::HistoryArgs),
+    /// Write a copy of the running daemon's state, backlog and history to one file
+    Backup {
+        #[command(flatten)]
+        config: Config,
+        /// A new file
+        file: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -173,12 +186,32 @@ enum CliError {
     Output(#[from] io::Error),
     #[error("error: {0}")]
     Other(String),
+    #[error("error: {0}")]
+    Usage(String),
 }
 
 impl From<String> for CliError {
     fn from(reason: String) -> CliError {
         CliError::Other(reason)
     }
+}
+
+fn folder_of(file: &Path) -> &Path {
+    file.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
+}
+
+/// Writes a file that only its owner can read. It gets its name once it is whole, and never replaces another.
+fn write_new_file<T>(path: &Path, write: impl FnOnce(&File) -> Result<T, CliError>) -> Result<T, CliError> {
+    let failed = |error: io::Error| CliError::Other(format!("can't create {}: {error}", path.display()));
+    if path.symlink_metadata().is_ok() {
+        return Err(format!("{} exists already; name a new file", path.display()).into());
+    }
+    let draft = tempfile::Builder::new().prefix(".tidegate").tempfile_in(folder_of(path)).map_err(failed)?;
+    let outcome = write(draft.as_file())?;
+    draft.as_file().sync_all()?;
+    draft.persist_noclobber(path).map_err(|error| failed(error.error))?;
+    File::open(folder_of(path))?.sync_all()?;
+    Ok(outcome)
 }
 
 /// Whether systemd has connected standard error to the journal.
@@ -246,9 +279,10 @@ pub fn main_with(registry: Registry) -> ExitCode {
         _ = writeln!(io::stderr(), "{failure}");
     }
     match failure {
-        CliError::Config(_) | CliError::Daemon(DaemonError::NoStateDir) | CliError::Replay(ReplayError::Usage(_)) => {
-            2.into()
-        }
+        CliError::Config(_)
+        | CliError::Usage(_)
+        | CliError::Daemon(DaemonError::NoStateDir)
+        | CliError::Replay(ReplayError::Usage(_)) => 2.into(),
         _ => ExitCode::FAILURE,
     }
 }
@@ -279,6 +313,8 @@ fn execute(command: Command, registry: Registry) -> Result<(), CliError> {
         }
         Command::Capture { config, file } => follow::capture(&config.config, &file),
         Command::Outbox { args, action } => outbox::run(&args, action),
+        Command::History(args) => history::run(args),
+        Command::Backup { config, file } => backup::run(&config.config, &file),
     }
 }
 

@@ -8,7 +8,7 @@ use crate::connector::sink::encode::text::describe;
 use crate::connector::task::LastError;
 use crate::daemon::admin::control::Request;
 use crate::daemon::admin::control::devices::MAX_SORTED;
-use crate::daemon::event_loop::status::{ConnectorState, Stage, Status};
+use crate::daemon::event_loop::status::{ConnectorState, HistoryStatus, Stage, Status};
 use crate::engine::{DeviceView, StateItem, TimeFrom};
 use crate::model::time::{Span, Wall};
 use crate::util::readable::{self, harmless, size, span, time};
@@ -39,6 +39,9 @@ pub(super) fn status(args: &ClientArgs) -> Result<(), CliError> {
     let Some(status) = client.next::<Status>()? else { return Ok(()) };
     let out = &mut io::stdout().lock();
     print_overview(&status, out)?;
+    for damage in &status.damage {
+        writeln!(out, "damage   {}: {}\n", time(damage.at.0), harmless(&damage.to_string()))?;
+    }
     for notice in &status.notices {
         writeln!(out, "warning  {}\n", harmless(&notice.to_string()))?;
     }
@@ -53,6 +56,19 @@ fn print_overview(status: &Status, out: &mut impl Write) -> io::Result<()> {
     let oldest = outbox.backlog.oldest.map(|oldest| format!(", the oldest from {}", ago(oldest))).unwrap_or_default();
     let full = outbox.full_in_ms.map(|wait| format!(", full in about {}", span(wait))).unwrap_or_default();
     writeln!(out, "backlog  {} of {}{oldest}{full}", size(outbox.backlog.bytes), size(outbox.limit))?;
+    match &status.history {
+        Some(HistoryStatus { since: Some(since), readings, bytes, max_bytes }) => writeln!(
+            out,
+            "history  {readings} readings since {} ({}), {} of {}",
+            time(since.0),
+            ago(*since),
+            size(*bytes),
+            size(*max_bytes)
+        )?,
+        Some(_) => writeln!(out, "history  empty")?,
+        None if status.paused.is_none() => writeln!(out, "history  off")?,
+        None => {}
+    }
     let wear = match disk.written_bytes_per_day {
         Some(bytes) => format!("{} a day", size(bytes)),
         None => format!("{} so far", size(disk.written_bytes)),

@@ -1,12 +1,14 @@
-//! `[gateway]`.
+//! `[gateway]` and `[history]`.
 
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use crate::gateway::Tuning;
 use crate::model::time::Span;
 use crate::plan::GatewayPlan;
 use crate::settings::{ByteSize, LoadContext, Result, Setting, Text, at_least, error_at, plain, value};
+use crate::storage::history::Retention;
 
 #[derive(Default, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -22,6 +24,34 @@ pub(super) struct GatewayTable {
     outbox_limit: Setting<Text<ByteSize>>,
     /// How often a sink with `"health"` among its `types` gets [such a record](records.md#health). Default: `"5m"`.
     health_interval: Setting<Text<Span>>,
+    /// The memory within which the caches may grow; see [Performance](performance.md#memory). Default: `"64MiB"`.
+    memory_limit: Setting<Text<ByteSize>>,
+}
+
+#[derive(Default, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, expecting = "one [history] table, with single brackets")]
+pub(super) struct HistoryTable {
+    /// How long a reading stays in the [history](history.md). `"0s"` turns the history off, and deletes it. Default: `"30d"`.
+    keep: Setting<Text<Span>>,
+    /// The most room that the history takes. Default: `"1GiB"`, or a tenth of the file system if that is less.
+    max_size: Setting<Text<ByteSize>>,
+}
+
+fn size_of_at_least(setting: &Setting<Text<ByteSize>>, least: u64, written: &str) -> Result<Option<u64>> {
+    match setting {
+        Some(size) if size.get_ref().0.0 < least => error_at(size, format!("this must be at least \"{written}\"")),
+        _ => Ok(value(setting).map(|size| size.0)),
+    }
+}
+
+impl HistoryTable {
+    pub fn compile(&self) -> Result<Retention> {
+        Ok(Retention {
+            keep: value(&self.keep).unwrap_or(Span::DAY * 30),
+            max_bytes: size_of_at_least(&self.max_size, 64 << 10, "64KiB")?,
+        })
+    }
 }
 
 pub(super) fn default_state_dir() -> Option<PathBuf> {
@@ -41,14 +71,13 @@ impl GatewayTable {
         if let Some(id) = self.id.as_ref().filter(|id| !(1..=128).contains(&id.get_ref().len())) {
             return error_at(id, "a gateway's id has 1 to 128 bytes; leave the key out for the host name");
         }
-        if let Some(limit) = self.outbox_limit.as_ref().filter(|limit| limit.get_ref().0.0 < 16 << 10) {
-            return error_at(limit, "this must be at least \"16KiB\"");
-        }
+
         Ok(GatewayPlan {
             id: plain(&self.id).unwrap_or_else(|| rustix::system::uname().nodename().to_string_lossy().into_owned()),
             state_dir: self.state_dir.as_ref().map(|dir| context.locate(dir)).or_else(default_state_dir),
             commit_interval: at_least(&self.commit_interval, Span::MILLI)?.unwrap_or(Span::seconds(5)),
-            outbox_limit: value(&self.outbox_limit).map_or(1 << 30, |size| size.0),
+            outbox_limit: size_of_at_least(&self.outbox_limit, 16 << 10, "16KiB")?.unwrap_or(1 << 30),
+            memory_limit: size_of_at_least(&self.memory_limit, 32 << 20, "32MiB")?.unwrap_or(Tuning::DEFAULT_MEMORY),
             health_interval: at_least(&self.health_interval, Span::seconds(5))?.unwrap_or(Span::MINUTE * 5),
         })
     }

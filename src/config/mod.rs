@@ -96,6 +96,8 @@ fn compile_files(files: &Files, context: &LoadContext, registry: Registry) -> Re
 struct Rest {
     #[serde(default)]
     gateway: GatewayTable,
+    #[serde(default)]
+    history: gateway::HistoryTable,
     status: Option<status::StatusTable>,
     #[serde(default)]
     device: Vec<DeviceTable>,
@@ -132,7 +134,7 @@ fn compile(mut root: DeTable, context: &LoadContext, registry: Registry) -> Resu
     let windows = Table::all(&mut root, "window")?;
     let functions = Table::all(&mut root, "function")?;
     let sinks = Table::all(&mut root, "sink")?;
-    let Rest { gateway, status, device: devices, .. } =
+    let Rest { gateway, history, status, device: devices, .. } =
         Rest::deserialize(Deserializer::from(toml::Spanned::new(0..0, root)))?;
     if sources.is_empty() {
         let example = "[[source]]\nname = \"devices\"\ntype = \"mqtt_listener\"";
@@ -160,6 +162,7 @@ fn compile(mut root: DeTable, context: &LoadContext, registry: Registry) -> Resu
     let sources = sources.into_iter().map(compile_source).collect::<Result<_>>()?;
     let mut plan = Plan {
         gateway: gateway.compile(context)?,
+        history: history.compile()?,
         status: status.map(|table| table.compile()).transpose()?,
         sources,
         rules,

@@ -98,9 +98,10 @@ fn groups_of<'a>(sections: &'a [Section], kind: &'a str) -> impl Iterator<Item =
 }
 
 /// The tables that have no `type`.
-fn plain_tables() -> [(&'static str, Group); 3] {
+fn plain_tables() -> [(&'static str, Group); 4] {
     [
         ("[gateway]", group::<gateway::GatewayTable>()),
+        ("[history]", group::<gateway::HistoryTable>()),
         ("[status]", group::<super::status::StatusTable>()),
         ("[[device]]", group::<device::DeviceTable>()),
     ]

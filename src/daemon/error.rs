@@ -46,9 +46,8 @@ fn explain(dir: &Path, error: &StateError) -> String {
             "tidegate has met a fault of its own ({what}). {file} passed its checks at the start, and has all that was \
              acknowledged, so keep it. Start again, and report this message"
         ),
-        StateError::Corrupt(damage) => format!(
-            "{file} is damaged ({damage}), and is left as it is. Restore it from a backup, or move it away to start with \
-             empty state, without its open windows and undelivered records"
-        ),
+        StateError::Corrupt(damage) => {
+            format!("the state in {dir} is damaged ({damage}). Start again, and tidegate saves what is legible")
+        }
     }
 }

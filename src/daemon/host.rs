@@ -4,11 +4,10 @@ use std::fs;
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use rustix::time::{ClockId, clock_gettime};
-
 use super::synced::Synced;
 use crate::gateway::{Hardware, Host};
-use crate::model::time::{Moment, Mono, Span, Wall};
+use crate::model::time::{Moment, Span, Wall};
+use crate::util::clock;
 
 /// Two clocks can't be read at one instant, so a difference this small is not a step of the wall clock.
 const JITTER: Span = Span(20);
@@ -36,9 +35,7 @@ fn read_id(path: impl AsRef<Path>) -> Option<String> {
 impl Host for Machine {
     fn now(&mut self) -> Moment {
         crate::util::liveness::note();
-        // This clock runs on through a suspend, as the devices' clocks do.
-        let since_boot = clock_gettime(ClockId::Boottime);
-        let mono = Mono(0) + Span(since_boot.tv_sec) * 1000 + Span((since_boot.tv_nsec / 1_000_000) as _);
+        let mono = clock::since_boot();
         let wall = Wall(SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64));
         let measured_offset = wall.as_event_time().lead_over(mono);
         let offset = self.offset.get_or_insert(measured_offset);
@@ -71,6 +68,10 @@ impl Host for Machine {
             machine_id: read_id("/etc/machine-id"),
             adapters,
         }
+    }
+
+    fn cpu_time(&self) -> Span {
+        clock::cpu_time()
     }
 
     fn random(&mut self) -> std::io::Result<u64> {

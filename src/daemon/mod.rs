@@ -4,10 +4,12 @@ pub(crate) mod admin;
 mod error;
 pub(crate) mod event_loop;
 mod host;
+mod reactor;
 mod service;
 mod synced;
 
 use std::path::Path;
+use std::rc::Rc;
 
 use admin::{control, http};
 use event_loop::{Daemon, LULL};
@@ -16,13 +18,13 @@ use tokio::sync::mpsc;
 
 use crate::gateway::{Gateway, Tuning};
 use crate::plan::Plan;
-use crate::storage::redb::StateDir;
+use crate::storage::StateDir;
 
 pub use error::DaemonError;
 
 /// Runs until SIGTERM or SIGINT, and then commits.
 ///
-/// A reload reads the file `config`; with `None` there is no reloading. The future `beside` runs on the daemon's thread
+/// A reload reads the file `config`; with `None` there is no reloading. The future `beside` runs beside the daemon's sources
 /// for as long as the daemon does.
 pub fn run(
     plan: &Plan,
@@ -33,11 +35,8 @@ pub fn run(
     let files = rustix::process::getrlimit(Resource::Nofile);
     _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(serve(plan, config, beside));
     // A name lookup or a write to a stalled pipe may never return.
-    runtime.shutdown_timeout(LULL);
-    outcome
+    reactor::run(serve(plan, config, beside), LULL)?
 }
 
 async fn serve(
@@ -51,7 +50,12 @@ async fn serve(
     service::feed_watchdog()?;
 
     let disk = StateDir::lock(dir).map_err(state_error)?;
-    let gateway = Gateway::new(plan.clone(), Box::new(disk), Box::new(host::Machine::new()), Tuning::default());
+    let gateway = Gateway::new(
+        plan.clone(),
+        Rc::new(disk),
+        Box::new(host::Machine::new()),
+        Tuning::for_memory(plan.gateway.memory_limit),
+    );
     let (ended, mut task_ends) = mpsc::unbounded_channel();
     let (mut daemon, handle) = Daemon::new(gateway, dir, config, ended);
 

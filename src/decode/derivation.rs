@@ -8,7 +8,8 @@ use std::rc::Rc;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::format::BARE_FIELD;
-use super::{Calibration, Decoding, KnownDevices};
+use super::{Calibration, KnownDevices};
+use crate::model::expression::Expression;
 
 /// What a field's value depends on.
 #[derive(Clone, Default)]
@@ -32,12 +33,17 @@ fn mix(digest: &mut u64, bytes: &[u8]) {
 }
 
 impl Derivations {
-    pub fn of(decoding: &Decoding) -> Derivations {
+    pub fn new(
+        definitions: &[(String, String)],
+        computed: &[(String, Expression)],
+        known: Rc<KnownDevices>,
+        is_renamed: bool,
+    ) -> Derivations {
         let mut recipes = BTreeMap::<String, Recipe>::new();
-        for (field, definition) in &decoding.definitions {
+        for (field, definition) in definitions {
             mix(&mut recipes.entry(field.clone()).or_default().digest, definition.as_bytes());
         }
-        for (field, expression) in &decoding.computed {
+        for (field, expression) in computed {
             let mut recipe = Recipe::default();
             mix(&mut recipe.digest, String::from_iter(expression.text().split_whitespace()).as_bytes());
             for name in expression.names() {
@@ -49,7 +55,7 @@ impl Derivations {
             }
             recipes.insert(field.clone(), recipe);
         }
-        Derivations { recipes, known: decoding.known.clone(), is_renamed: decoding.format.bare_name().is_some() }
+        Derivations { recipes, known, is_renamed }
     }
 
     /// The digest for one field of the device with this name.

@@ -214,7 +214,7 @@ impl Engine {
 }
 
 impl EngineState {
-    fn wall_at(&self, time: Mono) -> Wall {
+    pub(super) fn wall_at(&self, time: Mono) -> Wall {
         Wall(time.shown_with(self.meta.clock.lead()).0)
     }
 

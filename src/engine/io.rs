@@ -60,7 +60,7 @@ pub enum Input<'a> {
         to: Address,
         body: serde_json::Value,
     },
-    /// Intake was paused, or resumed.
+    /// The outbox is full, or has room again. Readings that come meanwhile go only to the alarms and the history.
     Paused(bool),
     /// An event about the gateway, to go upstream in order with the other records.
     Announcement {

@@ -10,33 +10,36 @@ mod counters;
 mod filling;
 mod inspect;
 mod io;
+mod journal;
 mod migration;
 mod notices;
+mod repair;
 mod rule;
 mod runtime;
 pub(crate) mod schema;
+mod steps;
 mod sweep;
 
-use catalog::{Catalog, Source};
-use clock::TOLERANCE;
+use catalog::Catalog;
+use journal::{JournalWriter, Step};
 use notices::Notices;
 use runtime::Runtime;
-use runtime::counters::Disposition;
 use runtime::messages::MessageQueue;
 use runtime::timer_index::TimerIndex;
-use schema::{EngineMeta, Message};
-use sweep::{Sweep, SweepKind};
+use schema::{EngineMeta, RareStep, SourceId, Sweep, SweepKind};
+use steps::Intake;
 
-use crate::decode::Decoder;
-use crate::model::record::Body;
-use crate::model::time::{Moment, Mono};
+use crate::decode::{Decoded, Decoder};
+use crate::model::time::{Moment, Mono, Wall};
 use crate::plan::Plan;
-use crate::storage::{Cache, CachedRows, Key, Result, Rows, Space, StateError};
+use crate::storage::{Cache, CachedRows, Key, Result, Rows, Space, Unflushed};
 
 pub use counters::{Counters, DeviceCounters};
 pub use inspect::{Bookmark, DeviceView, Page, StateItem, TimeFrom};
 pub use io::{Input, Output};
+pub use journal::JournalReader;
 pub(crate) use migration::migrate_series;
+pub(crate) use repair::repair;
 
 /// One call of [`Engine::work`] ends after this many timers or keys, or once this many records wait to be taken.
 const BUDGET: usize = 256;
@@ -70,47 +73,102 @@ struct EngineState {
     cache: Cache,
     meta: EngineMeta,
     timer_index: TimerIndex,
-    sweep: Option<Sweep>,
     output: Vec<Output>,
     messages: MessageQueue,
     notices: Notices,
+    journal: Option<JournalWriter>,
+    intake: Intake,
+    /// Reads the first row of deferred steps.
+    deferred_reader: Option<JournalReader>,
 }
 
 impl Engine {
     /// Opens an engine on the state in `rows`, under this plan.
     pub fn open(plan: &Plan, rows: &mut dyn Rows, options: Options) -> Result<Engine> {
-        let catalog = Catalog::open(plan, rows, |spec| rule::compile(spec, plan))?;
-        let mut meta: EngineMeta = rows.load(&Key::new(Space::EngineMeta))?.unwrap_or_default();
-        meta.counters.arrange(plan, catalog.sources.len());
-        let mut decoders = Vec::from_iter(plan.sources.iter().map(|source| Decoder::new(source.decoding.clone())));
+        let mut engine = Engine::load(rows, options)?;
+        engine.adopt(plan, rows)?;
+        Ok(engine)
+    }
+
+    /// Opens an engine under the plan that the state last ran under, for [`replay_step`](Self::replay_step) and then
+    /// [`adopt`](Self::adopt). `plan` supplies only a program's own functions and watermark generators.
+    pub fn resume(plan: &Plan, rows: &mut dyn Rows, options: Options) -> Result<Engine> {
+        let mut engine = Engine::load(rows, options)?;
+        engine.state.catalog = Catalog::stored(plan, rows, |spec| rule::compile(spec, plan))?;
+        Ok(engine)
+    }
+
+    fn load(rows: &dyn Rows, options: Options) -> Result<Engine> {
         let state = EngineState {
-            notices: Notices::open(plan, &catalog, &mut decoders, rows)?,
+            notices: Notices::default(),
             cache: Cache::new(options.cache_bytes),
-            meta,
+            meta: rows.load(&Key::new(Space::EngineMeta))?.unwrap_or_default(),
             timer_index: TimerIndex::load(rows)?,
-            sweep: catalog.has_retired().then(|| Sweep::new(SweepKind::Retire { round: 0 })),
             messages: MessageQueue::default(),
             output: Vec::new(),
-            catalog,
+            journal: None,
+            intake: Intake::default(),
+            deferred_reader: None,
+            catalog: Catalog::default(),
             options,
         };
-        Ok(Engine { decoders, state })
+        Ok(Engine { decoders: Vec::new(), state })
+    }
+
+    /// From here on, [`take_journal`](Self::take_journal) has every step.
+    pub fn start_journal(&mut self) {
+        self.state.journal = Some(JournalWriter::default());
+    }
+
+    /// Goes on under this plan.
+    pub fn adopt(&mut self, plan: &Plan, rows: &mut dyn Rows) -> Result<()> {
+        let state = &mut self.state;
+        let (rules, sources) = catalog::reconcile(plan, rows)?;
+        catalog::store(rows, rules.as_deref(), sources.as_ref())?;
+        state.note(&Step::Rare(RareStep::Plan(rules, sources)))?;
+        state.install(Catalog::configured(plan, rows, |spec| rule::compile(spec, plan))?);
+        self.decoders = plan.sources.iter().map(|source| Decoder::new(source.decoding.clone())).collect();
+        state.notices = Notices::open(plan, &state.catalog, &mut self.decoders, rows)?;
+        Ok(())
+    }
+
+    /// Takes the next step of a journal again, and returns false if there is none.
+    pub fn replay_step(&mut self, plan: &Plan, rows: &mut dyn Rows, journal: &mut JournalReader) -> Result<bool> {
+        let Some(step) = journal.next_step()? else { return Ok(false) };
+        let state = &mut self.state;
+        match step {
+            Step::Rare(RareStep::Plan(rules, sources)) => {
+                catalog::store(rows, rules.as_deref(), sources.as_ref())?;
+                state.install(Catalog::stored(plan, rows, |spec| rule::compile(spec, plan))?);
+            }
+            Step::Work { until, units } => {
+                for _ in 0..units {
+                    state.work_once(rows, until)?;
+                }
+            }
+            // Nothing is due here, unless another version of the program wrote the journal.
+            Step::Time(now) => {
+                while state.work_once(rows, now.mono)? {}
+                state.apply(rows, step)?;
+            }
+            _ => state.apply(rows, step)?,
+        }
+        Ok(true)
     }
 
     /// Switches to another plan. For each of the plan's sources, `kept` has the index of the old source whose streams
     /// it continues, if any.
     pub fn replan(&mut self, plan: &Plan, rows: &mut dyn Rows, kept: &[Option<usize>]) -> Result<()> {
-        self.flush(rows)?;
-        let mut old = std::mem::replace(self, Engine::open(plan, rows, self.state.options.clone())?);
+        self.store_seen_names(rows)?;
+        let mut old_decoders = std::mem::take(&mut self.decoders);
+        self.adopt(plan, rows)?;
         for (decoder, old_index) in self.decoders.iter_mut().zip(kept) {
-            if let Some(old_decoder) = old_index.and_then(|index| old.decoders.get_mut(index)) {
+            if let Some(old_decoder) = old_index.and_then(|index| old_decoders.get_mut(index)) {
                 decoder.take_streams_of(old_decoder);
             }
         }
         self.state.notices.note_input(None, self.state.meta.clock.mono());
-        let mut runtime = self.state.runtime(rows);
-        runtime.review_sources()?;
-        runtime.await_expected()
+        self.state.take_now(rows, Step::Rare(RareStep::Reloaded))
     }
 
     /// The names of the rules that were removed from the plan, and have yet to send what they hold.
@@ -120,186 +178,229 @@ impl Engine {
         rules.iter().map(|rule| rule.spec.name.as_str()).filter(|name| !is_planned(name)).collect()
     }
 
-    pub fn report_readings(&mut self, is_wanted: bool) {
-        self.state.options.reports_readings = is_wanted;
+    #[inline]
+    pub fn report_readings(&mut self, rows: &mut dyn Rows, is_wanted: bool) -> Result<()> {
+        if is_wanted == self.state.options.reports_readings {
+            return Ok(());
+        }
+        self.state.take_now(rows, Step::Rare(RareStep::ReportReadings(is_wanted)))
     }
 
-    /// Reserves a sequence number for a record that the engine doesn't make.
-    pub fn take_sequence(&mut self) -> u64 {
-        let meta = &mut self.state.meta;
-        meta.last_record += 1;
-        meta.changed = true;
-        meta.last_record
+    /// The sequence number of the last record.
+    pub fn last_record(&self) -> u64 {
+        self.state.meta.last_record
+    }
+
+    /// Gives no later record this sequence number, or a lower one.
+    pub fn skip_records(&mut self, rows: &mut dyn Rows, last: u64) -> Result<()> {
+        self.state.take_now(rows, Step::Rare(RareStep::SkipRecords(last)))
+    }
+
+    /// The engine's monotonic time, which runs on through restarts.
+    pub fn now(&self) -> Mono {
+        self.state.meta.clock.mono()
+    }
+
+    /// What the wall clock showed, or will show, at a time of the engine's.
+    pub fn wall_at(&self, time: Mono) -> Wall {
+        self.state.wall_at(time)
+    }
+
+    /// Whether an earlier input has yet to be worked off.
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.state.is_busy()
     }
 
     /// Does a bounded amount of the work that is due by `now`, and returns whether more may be due.
     /// [`handle`](Self::handle) does all due work first anyway, but a caller that takes the output and commits between
     /// calls of `work` keeps its memory bounded.
+    #[inline]
     pub fn work(&mut self, rows: &mut dyn Rows, now: Moment) -> Result<bool> {
-        let state = &mut self.state;
-        if state.sweep.is_none() && state.meta.has_stepped {
-            state.sweep = Some(Sweep::new(SweepKind::Review));
+        if !self.state.has_chores()
+            && self.state.timer_index.earliest().is_none_or(|due| due > self.state.meta.clock.carried(now.mono))
+        {
+            return Ok(false);
         }
-        if state.sweep.is_none() && state.catalog.needs_rescheduling() {
-            state.sweep = Some(Sweep::new(SweepKind::Reschedule));
+        self.state.work(rows, now.mono)
+    }
+
+    /// Takes an input. If that is a large one, [`work`](Self::work) has the rest of it to do.
+    pub fn handle(&mut self, rows: &mut dyn Rows, now: Moment, input: Input) -> Result<()> {
+        if !matches!(input, Input::Start { .. }) {
+            while self.work(rows, now)? {}
+            self.state.take_now(rows, Step::Time(now))?;
         }
-        if state.sweep.is_some() {
-            state.sweep(rows)?;
-            return Ok(true);
+        let fed = match input {
+            Input::Message { source, .. } | Input::Polled { source, .. } | Input::Bytes { source, .. } => Some(source),
+            _ => None,
+        };
+        self.take_input(rows, now, input)?;
+        self.state.notices.note_input(fed, self.state.meta.clock.mono());
+        self.state.end_input(rows)
+    }
+
+    #[inline(always)]
+    fn take_input(&mut self, rows: &mut dyn Rows, now: Moment, input: Input) -> Result<()> {
+        let Engine { decoders, state } = self;
+        let arrival = state.options.has_clock.then(|| state.meta.clock.wall());
+        let rare = match input {
+            Input::Tick => return Ok(()),
+            Input::Message { source, message } => {
+                let (id, decoder) = state.catalog.decoder(decoders, source)?;
+                return decoder.message(&message, arrival, &mut |decoded| {
+                    state.take_decoded(rows, id, Some(message.topic), decoded)
+                });
+            }
+            Input::Polled { source, topic, values } => {
+                let (id, decoder) = state.catalog.decoder(decoders, source)?;
+                return decoder
+                    .polled(topic, values, arrival, &mut |decoded| state.take_decoded(rows, id, Some(topic), decoded));
+            }
+            Input::Bytes { source, peer, bytes } => {
+                let (id, decoder) = state.catalog.decoder(decoders, source)?;
+                return decoder
+                    .stream(peer, bytes, arrival, &mut |decoded| state.take_decoded(rows, id, None, decoded));
+            }
+            Input::Refused { source, topic, payload, reason, count } => {
+                let (id, _) = state.catalog.decoder(decoders, source)?;
+                return state.take(rows, steps::rejection(id, topic, None, reason.into(), payload, count));
+            }
+            Input::Gap { source, peer } => {
+                state.catalog.decoder(decoders, source)?.1.skip_frame(peer);
+                return Ok(());
+            }
+            Input::HangUp { source, peer } => {
+                let (id, decoder) = state.catalog.decoder(decoders, source)?;
+                return decoder.end_stream(peer, arrival, &mut |decoded| state.take_unframed(rows, id, decoded));
+            }
+            Input::SourceUp { source } | Input::SourceDown { source } => {
+                let (id, decoder) = state.catalog.decoder(decoders, source)?;
+                decoder.end_streams(arrival, &mut |decoded| state.take_unframed(rows, id, decoded))?;
+                RareStep::SourceUp(id, matches!(input, Input::SourceUp { .. }))
+            }
+            Input::End => {
+                for source in 0..decoders.len() {
+                    let (id, decoder) = state.catalog.decoder(decoders, source)?;
+                    decoder.end_streams(arrival, &mut |decoded| state.take_unframed(rows, id, decoded))?;
+                }
+                RareStep::End
+            }
+            Input::Start { boot, paused } => {
+                RareStep::Start { wall: now.wall, mono: now.mono, synced: now.synced, boot: boot.into(), paused }
+            }
+            Input::FunctionMessage { from, to, body } => RareStep::Message(from, to, body),
+            Input::Paused(is_full) => RareStep::OutboxFull(is_full),
+            Input::Announcement { key, data } => RareStep::Announcement(key.into(), data),
+            Input::Health(data) => RareStep::Health(data),
+        };
+        state.take(rows, Step::Rare(rare))
+    }
+
+    /// When the engine next has work to do, on the machine's monotonic clock.
+    #[inline]
+    pub fn next_call(&self) -> Option<Mono> {
+        if self.state.has_chores() {
+            return Some(Mono::MIN);
         }
-        let now = state.meta.clock.carried(now.mono);
+        self.state.timer_index.earliest().map(|due| self.state.meta.clock.on_machine(due.max(self.now())))
+    }
+
+    /// Takes the output made since the last call. A record may leave the gateway only once a later commit is durable.
+    pub fn output(&mut self) -> std::vec::Drain<'_, Output> {
+        self.state.output.drain(..)
+    }
+
+    /// Whether anything has happened, since the last journal or flush, that is worth a commit.
+    pub fn has_changes(&self) -> bool {
+        self.state.meta.changed
+    }
+
+    #[inline]
+    pub fn journal_bytes(&self) -> usize {
+        self.state.journal.as_ref().map_or(0, JournalWriter::len)
+    }
+
+    /// The steps since the last call.
+    pub fn take_journal(&mut self, rows: &mut dyn Rows) -> Result<Vec<u8>> {
+        self.state.meta.changed = false;
+        self.store_seen_names(rows)?;
+        Ok(self.state.journal.as_mut().map(JournalWriter::take).unwrap_or_default())
+    }
+
+    pub fn unflushed(&self) -> Unflushed {
+        self.state.cache.unflushed()
+    }
+
+    /// Writes every change to `rows`, which then hold all that is needed to carry on without the journal so far.
+    pub fn flush(&mut self, rows: &mut dyn Rows) -> Result<()> {
+        self.take_journal(rows)?;
+        // A recovery starts without reports of readings.
+        let reports_readings = self.state.options.reports_readings;
+        if reports_readings {
+            self.state.note(&Step::Rare(RareStep::ReportReadings(reports_readings)))?;
+        }
+        rows.save(&Key::new(Space::EngineMeta), &self.state.meta)?;
+        self.state.cache.flush(rows)
+    }
+}
+
+impl EngineState {
+    #[inline(always)]
+    fn runtime<'a>(&'a mut self, rows: &'a mut dyn Rows) -> Runtime<'a> {
+        let EngineState { catalog, options, cache, meta, timer_index, output, messages, notices, .. } = self;
+        Runtime { catalog, options, state: CachedRows { cache, rows }, meta, timer_index, output, messages, notices }
+    }
+
+    fn install(&mut self, catalog: Catalog) {
+        self.meta.counters.arrange(&catalog);
+        self.meta.sweep = catalog.has_retired().then(|| Sweep::new(SweepKind::Retire { round: 0 }));
+        self.meta.changed = true;
+        self.catalog = catalog;
+    }
+
+    /// Takes what the end of a stream has left.
+    #[inline(never)]
+    fn take_unframed(&mut self, rows: &mut dyn Rows, source: SourceId, decoded: Decoded) -> Result<()> {
+        self.take_decoded(rows, source, None, decoded)
+    }
+
+    /// Whether there is work that waits for no time.
+    #[inline]
+    fn has_chores(&self) -> bool {
+        self.is_busy() || self.meta.sweep.is_some() || self.meta.has_stepped || self.catalog.needs_rescheduling()
+    }
+
+    fn work(&mut self, rows: &mut dyn Rows, until: Mono) -> Result<bool> {
         for _ in 0..BUDGET {
-            let Some((deadline, address)) = state.timer_index.take_due(rows, now)? else { return Ok(false) };
-            state.meta.clock.advance_to(deadline);
-            let mut runtime = state.runtime(rows);
-            runtime.wake_up(&address, deadline)?;
-            runtime.deliver_messages(None)?;
-            if state.is_output_full() {
+            if !self.work_once(rows, until)? {
+                return Ok(false);
+            }
+            self.meta.changed = true;
+            self.note(&Step::Work { until, units: 1 })?;
+            if self.is_output_full() {
                 break;
             }
         }
         Ok(true)
     }
 
-    pub fn handle(&mut self, rows: &mut dyn Rows, now: Moment, input: Input) -> Result<()> {
-        let mut was_down = false;
-        match input {
-            Input::Start { boot, .. } => was_down = self.state.meta.clock.start(now, boot),
-            _ => while self.work(rows, now)? {},
-        }
-        self.state.observe(now);
-        let arrival = self.state.options.has_clock.then(|| self.state.meta.clock.wall());
-        let Engine { decoders, state } = self;
-        let fed = match input {
-            Input::Message { source, .. } | Input::Polled { source, .. } | Input::Bytes { source, .. } => Some(source),
-            _ => None,
-        };
-        state.notices.note_input(fed, state.meta.clock.mono());
-        match input {
-            Input::Start { paused, .. } => {
-                if was_down || paused != state.meta.availability.is_paused() {
-                    state.runtime(rows).restart_availability(paused)?;
-                }
-                state.runtime(rows).await_expected()?;
-            }
-            Input::Tick => {}
-            Input::Message { source, message } => {
-                let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
-                decoder
-                    .message(&message, arrival, &mut |decoded| runtime.decoded(source, Some(message.topic), decoded))?;
-            }
-            Input::Polled { source, topic, values } => {
-                let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
-                decoder.polled(topic, values, arrival, &mut |decoded| runtime.decoded(source, Some(topic), decoded))?;
-            }
-            Input::Bytes { source, peer, bytes } => {
-                let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
-                decoder.stream(peer, bytes, arrival, &mut |decoded| runtime.decoded(source, None, decoded))?;
-            }
-            Input::Refused { source, topic, payload, reason, count } => {
-                let (mut runtime, source, _) = state.at_source(rows, decoders, source)?;
-                runtime.reject(&source.name, topic, None, reason.into(), payload);
-                runtime.count(source, Disposition::Rejected, count);
-            }
-            Input::SourceUp { source } | Input::SourceDown { source } => {
-                let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
-                decoder.end_streams(arrival, &mut |decoded| runtime.decoded(source, None, decoded))?;
-                runtime.set_source(source, matches!(input, Input::SourceUp { .. }))?;
-            }
-            Input::Gap { source, peer } => {
-                let (_, _, decoder) = state.at_source(rows, decoders, source)?;
-                decoder.skip_frame(peer);
-            }
-            Input::HangUp { source, peer } => {
-                let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
-                decoder.end_stream(peer, arrival, &mut |decoded| runtime.decoded(source, None, decoded))?;
-            }
-            Input::FunctionMessage { from, to, body } => {
-                state.messages.push(Message { from, to, body, bytes: 0, hops: 0, timing: None });
-                state.runtime(rows).deliver_messages(None)?;
-            }
-            Input::Paused(paused) => state.runtime(rows).set_paused(paused),
-            Input::Announcement { key, data } => state.runtime(rows).announce(key, data),
-            Input::Health(data) => state.runtime(rows).emit_gateway_record(Body::Health, "health", data),
-            Input::End => {
-                for source in 0..decoders.len() {
-                    let (mut runtime, source, decoder) = state.at_source(rows, decoders, source)?;
-                    decoder.end_streams(arrival, &mut |decoded| runtime.decoded(source, None, decoded))?;
-                }
-                state.sweep = Some(Sweep::new(SweepKind::SettleHolds));
-            }
-        }
-        Ok(())
-    }
-
-    /// When the engine next has work to do, on the machine's monotonic clock.
-    pub fn next_call(&self) -> Option<Mono> {
-        let EngineState { meta, timer_index, sweep, catalog, .. } = &self.state;
-        let due = if sweep.is_some() || meta.has_stepped || catalog.needs_rescheduling() {
-            Some(meta.clock.mono())
+    /// Does one unit of the work that is due by a time on the machine's clock, and returns false if there is none.
+    fn work_once(&mut self, rows: &mut dyn Rows, until: Mono) -> Result<bool> {
+        if let Some(settling) = self.meta.settling.take() {
+            self.runtime(rows).go_on_settling(settling)?;
+        } else if self.is_busy() {
+            self.take_deferred(rows)?;
+        } else if self.has_chores() {
+            self.sweep(rows)?;
         } else {
-            timer_index.earliest()
-        };
-        due.map(|due| meta.clock.on_machine(due))
-    }
-
-    /// Takes the output made since the last call. A record may leave the gateway only once a later flush is durable.
-    pub fn output(&mut self) -> std::vec::Drain<'_, Output> {
-        self.state.output.drain(..)
-    }
-
-    pub fn has_changes(&self) -> bool {
-        self.state.meta.changed || self.state.cache.has_changes()
-    }
-
-    /// Writes every change to `rows`, which then hold all that is needed to carry on.
-    pub fn flush(&mut self, rows: &mut dyn Rows) -> Result<()> {
-        self.state.meta.changed = false;
-        rows.save(&Key::new(Space::EngineMeta), &self.state.meta)?;
-        self.store_seen_names(rows)?;
-        self.state.cache.flush(rows)
-    }
-}
-
-impl EngineState {
-    /// Output is limited as well as keys, because one key of a sliding window can make a record for each overlapping
-    /// window.
-    fn is_output_full(&self) -> bool {
-        self.output.len() >= BUDGET
-    }
-
-    fn runtime<'a>(&'a mut self, rows: &'a mut dyn Rows) -> Runtime<'a> {
-        let EngineState { catalog, options, cache, meta, timer_index, output, messages, notices, .. } = self;
-        Runtime { catalog, options, state: CachedRows { cache, rows }, meta, timer_index, output, messages, notices }
-    }
-
-    fn at_source<'a, 'd>(
-        &'a mut self,
-        rows: &'a mut dyn Rows,
-        decoders: &'d mut [Decoder],
-        source: usize,
-    ) -> Result<(Runtime<'a>, &'a Source, &'d mut Decoder)> {
-        let runtime = self.runtime(rows);
-        let catalog = runtime.catalog;
-        let found = catalog.planned.get(source).zip(decoders.get_mut(source));
-        let (id, decoder) = found.ok_or_else(|| StateError::Bug(format!("the plan has no source {source}")))?;
-        Ok((runtime, catalog.source(*id)?, decoder))
-    }
-
-    fn observe(&mut self, now: Moment) {
-        let clock = &mut self.meta.clock;
-        let before = (clock.clock_epoch(), clock.unsynced_period());
-        let lead = clock.lead();
-        let steps = clock.observe(now);
-        if (clock.lead() - lead).abs() > TOLERANCE {
-            self.meta.has_stepped = true;
+            let now = self.meta.clock.carried(until);
+            let Some((deadline, address)) = self.timer_index.take_due(rows, now)? else { return Ok(false) };
+            self.meta.clock.advance_to(deadline);
+            let mut runtime = self.runtime(rows);
+            runtime.wake_up(&address, deadline)?;
+            runtime.deliver_messages(None)?;
         }
-        let after = (clock.clock_epoch(), clock.unsynced_period());
-        if self.meta.has_stepped || before != after {
-            self.meta.changed = true;
-        }
-        if !steps.is_empty() {
-            self.output.push(Output::ClockSet(steps));
-        }
+        Ok(true)
     }
 }

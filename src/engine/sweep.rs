@@ -1,12 +1,12 @@
 //! Work that has to visit every key. It is done a few keys at a time, so that memory stays bounded.
 
+use super::EngineState;
 use super::catalog::{Catalog, Rule};
 use super::clock::Ending;
 use super::runtime::Runtime;
 use super::runtime::address::Owner;
 use super::runtime::context::InstanceKey;
-use super::schema::{Basis, Device};
-use super::{BUDGET, EngineState};
+use super::schema::{Basis, Device, Sweep, SweepKind};
 use crate::function::Expiry;
 use crate::storage::{Key, Result, Rows, Space};
 
@@ -14,27 +14,9 @@ use crate::storage::{Key, Result, Rows, Space};
 /// rounds expire that state.
 const LAST_ROUNDS: usize = 3;
 
-/// Why the keys are visited. A rule's last records may go to a key that the sweep has already passed, so rules expire
-/// in rounds, by their depth in their chain.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum SweepKind {
-    /// Changed and removed rules send what they hold.
-    Retire { round: usize },
-    /// A setting that deadlines depend on has changed: a clock setting, an `expire_after`, or a setting of a `silence`
-    /// rule. Or a function has other settings or inputs.
-    Reschedule,
-    /// The gateway's clock has stepped. Windows that follow that clock may have ended, or belong to a clock epoch that
-    /// has ended.
-    Review,
-    /// At the end of input, held readings go to their rules...
-    SettleHolds,
-    /// ...and then every key expires.
-    ExpireAll { round: usize },
-}
-
 impl SweepKind {
     /// The round that follows this one.
-    pub fn next(self, catalog: &Catalog) -> Option<SweepKind> {
+    pub(super) fn next(self, catalog: &Catalog) -> Option<SweepKind> {
         let has_deeper =
             |round, is_retired| catalog.rules.iter().any(|rule| rule.retired == is_retired && rule.depth > round);
         match self {
@@ -63,18 +45,13 @@ impl SweepKind {
     }
 }
 
-pub(super) struct Sweep {
-    pub kind: SweepKind,
-    from: Key,
-}
-
 impl Sweep {
-    pub fn new(kind: SweepKind) -> Sweep {
+    pub(super) fn new(kind: SweepKind) -> Sweep {
         Sweep { kind, from: Key::new(Space::Keyed) }
     }
 
     /// Visits the next device or group. Returns false if none is left.
-    pub fn step(&mut self, runtime: &mut Runtime) -> Result<bool> {
+    pub(super) fn step(&mut self, runtime: &mut Runtime) -> Result<bool> {
         let Some(key) = runtime.state.rows.first_from(&Key::new(Space::Keyed), &self.from)? else { return Ok(false) };
         let (owner, _) = Owner::of(&key)?;
         self.from = owner.prefix().end();
@@ -124,29 +101,25 @@ impl Sweep {
 }
 
 impl EngineState {
-    /// Goes on with the sweep, for a bounded number of keys.
+    /// Takes the sweep to its next key. If none is under way, starts the one that is called for.
     pub(super) fn sweep(&mut self, rows: &mut dyn Rows) -> Result<()> {
-        let Some(mut sweep) = self.sweep.take() else { return Ok(()) };
-        for _ in 0..BUDGET {
-            let mut runtime = self.runtime(rows);
-            let found_key = sweep.step(&mut runtime)?;
-            runtime.deliver_messages(None)?;
-            if !found_key {
-                self.sweep = sweep.kind.next(&self.catalog).map(Sweep::new);
-                self.messages.is_closed = false;
-                match sweep.kind {
-                    SweepKind::Retire { .. } if self.sweep.is_none() => self.catalog.drop_retired(rows)?,
-                    SweepKind::Reschedule => self.catalog.note_rescheduled(rows)?,
-                    SweepKind::Review => self.meta.has_stepped = false,
-                    _ => {}
-                }
-                return Ok(());
-            }
-            if self.is_output_full() {
-                break;
-            }
+        let called_for = if self.meta.has_stepped { SweepKind::Review } else { SweepKind::Reschedule };
+        let mut sweep = self.meta.sweep.take().unwrap_or_else(|| Sweep::new(called_for));
+        let mut runtime = self.runtime(rows);
+        let found_key = sweep.step(&mut runtime)?;
+        runtime.deliver_messages(None)?;
+        if found_key {
+            self.meta.sweep = Some(sweep);
+            return Ok(());
         }
-        self.sweep = Some(sweep);
+        self.meta.sweep = sweep.kind.next(&self.catalog).map(Sweep::new);
+        self.messages.is_closed = false;
+        match sweep.kind {
+            SweepKind::Retire { .. } if self.meta.sweep.is_none() => self.catalog.drop_retired(rows)?,
+            SweepKind::Reschedule => self.catalog.note_rescheduled(rows)?,
+            SweepKind::Review => self.meta.has_stepped = false,
+            _ => {}
+        }
         Ok(())
     }
 }

@@ -95,6 +95,18 @@ impl Needs {
         Needs { is_user_code: true, texts: Texts::All, ..Needs::default() }
     }
 
+    /// The needs of a function in a stored plan. They are the default if this program can't read its settings.
+    pub(crate) fn of_stored(kind: &str, is_registered: bool, settings: &Value) -> Needs {
+        if is_registered {
+            return Needs::of_user_code();
+        }
+        TYPES
+            .iter()
+            .find(|built_in| built_in.name == kind)
+            .and_then(|built_in| (built_in.needs)(settings))
+            .unwrap_or_default()
+    }
+
     /// The entries of [`required`](Self::required) for the setting `fields`.
     pub(super) fn required_fields(fields: &Option<Vec<String>>) -> Vec<(&'static str, String)> {
         fields.iter().flatten().map(|name| ("`fields`", name.clone())).collect()
@@ -162,6 +174,7 @@ pub(crate) struct FunctionType {
     pub name: &'static str,
     compile: fn(&mut Table, &mut FunctionSetup) -> settings::Result<FunctionSpec>,
     make: fn(&Value) -> Outcome<Rc<dyn Function>>,
+    needs: fn(&Value) -> Option<Needs>,
     #[cfg(test)]
     pub reference: fn() -> Section,
 }
@@ -177,6 +190,7 @@ impl FunctionType {
                 Ok(FunctionSpec { kind: F::TYPE.into(), is_registered: false, settings, needs: function.needs() })
             },
             make: |settings| F::deserialize(settings)?.into_function(),
+            needs: |settings| F::deserialize(settings).ok().map(|function| function.needs()),
             #[cfg(test)]
             reference: F::reference,
         }

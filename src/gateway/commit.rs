@@ -3,13 +3,23 @@
 use super::Gateway;
 use super::durable::Durable;
 use crate::model::time::{Moment, Mono};
-use crate::storage::Result;
+use crate::storage::{Result, Scope};
 
 impl Gateway {
     /// Commits whatever has changed, without waiting.
     pub fn commit_now(&mut self) -> Result<()> {
-        let now = self.host.now();
-        let outcome = self.commit_if_changed(now);
+        let outcome = self.commit_if_changed(self.now);
+        self.survive(outcome)
+    }
+
+    /// Makes the last checkpoint, so that the next start has no log to apply. During a storage fault, this only commits.
+    pub fn close(&mut self) -> Result<()> {
+        self.commit_now()?;
+        if self.fault.is_some() {
+            return Ok(());
+        }
+        self.min_scope = Scope::LastCheckpoint;
+        let outcome = self.commit_and_ack(self.now);
         self.survive(outcome)
     }
 
@@ -42,9 +52,8 @@ impl Gateway {
     }
 
     pub(super) fn commit(&mut self) -> Result<()> {
-        let now = self.host.now();
-        self.catch_up(now)?;
-        self.commit_with_deliveries(now)
+        self.catch_up(self.now)?;
+        self.commit_with_deliveries(self.now)
     }
 
     pub(super) fn commit_with_deliveries(&mut self, now: Moment) -> Result<()> {
@@ -70,12 +79,26 @@ impl Gateway {
                 session.flush(&mut durable.store, now.wall)?;
             }
         }
-        let is_more_unwanted = durable.commit(self.fault.is_none())?;
+        let cpu_time = self.host.cpu_time();
+        let due_scope = match self.fault {
+            None => durable.due_scope(cpu_time)?,
+            // A full disk has no room for more than the log.
+            Some(_) if durable.store.is_over_memory() => Scope::Checkpoint,
+            Some(_) => Scope::Log,
+        };
+        // An event doesn't wait for a checkpoint, which follows it.
+        let is_urgent = durable.has_event && !durable.is_heavy();
+        let scope =
+            std::mem::replace(&mut self.min_scope, Scope::Log).max(if is_urgent { Scope::Log } else { due_scope });
+        durable.commit(scope, cpu_time)?;
+        if scope < due_scope {
+            self.min_scope = due_scope;
+        }
         self.committed = durable.store.commits();
         for source in &mut self.sources {
             source.unsaved = 0;
         }
-        self.due = is_more_unwanted.then_some(now.mono);
+        self.due = (scope < due_scope).then_some(now.mono);
         let done = self.host.now().mono;
         self.answer(now.mono, done);
         Ok(())

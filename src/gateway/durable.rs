@@ -4,17 +4,23 @@ use std::rc::Rc;
 
 use super::outbox::Outbox;
 use super::schema::Subscriptions;
-use super::{Host, Observer, Tuning, identity, migration};
+use super::{Host, Observer, identity, migration, replay};
 use crate::engine::{self, Engine, Input, Output};
 use crate::model::record::{Body, Origin, Publication, Rejection};
-use crate::model::time::Moment;
+use crate::model::time::{Moment, Span};
 use crate::plan::{MqttRole, Plan};
-use crate::storage::redb::{Disk, Store};
-use crate::storage::{Key, Result, Rows, Space};
+use crate::storage::{Commit, Key, Opening, Result, Rows, Scope, Space, Start, Store};
 use crate::util::throttle::{Throttle, throttled};
 
 /// Changes of this size are committed without waiting, to keep memory bounded.
-const HEAVY_BYTES: usize = 2 << 20;
+const HEAVY_BYTES: usize = 1 << 20;
+/// A checkpoint is due after this much work, so that a recovery takes no longer.
+const MAX_WORK_IN_LOG: Span = Span::MINUTE;
+/// A checkpoint is due after this many records.
+const MAX_RECORDS_IN_LOG: u64 = 250_000;
+/// After a crash, so many sequence numbers are skipped. Damage may have erased commits without a trace, and their records may have
+/// left, so this is well over what a log can hold.
+const SKIPPED_AFTER_CRASH: u64 = 1_000_000;
 
 pub(super) struct Durable {
     pub store: Store,
@@ -26,6 +32,10 @@ pub(super) struct Durable {
     pub old_filters: Vec<Vec<String>>,
     /// An event waits for the next commit.
     pub has_event: bool,
+    /// How many devices and groups had their windows rebuilt at the opening, if some had to.
+    pub rebuilt: Option<u64>,
+    /// The CPU time and the last record at the last checkpoint.
+    checkpointed: (Span, u64),
     sinks_take_readings: bool,
     observer: Option<Rc<dyn Observer>>,
     /// A log throttle for each source or function, so that one bad device doesn't hide the rejections of other sources.
@@ -35,29 +45,45 @@ pub(super) struct Durable {
 impl Durable {
     pub fn open(
         plan: &Plan,
-        disk: &mut dyn Disk,
+        opening: Opening,
         host: &mut dyn Host,
-        tuning: &Tuning,
+        cache_bytes: usize,
         observer: Option<Rc<dyn Observer>>,
     ) -> Result<Durable> {
-        let mut store = Store::open(disk.open()?, tuning.checkpoints.clone())?;
-        let is_restored = disk.is_behind_mark(store.commits());
-        let ids = identity::establish(&mut store, &host.hardware(), is_restored, host.random()?)?;
-        // A migration's commits would hide that the file is a backup, so the new id must go into its first commit.
+        let cpu_time = host.cpu_time();
+        let (mut store, start) = Store::open(opening)?;
+        // A checkpoint would hide that the file is a backup, so the new id must go into the first.
+        let ids = identity::establish(&mut store, &host.hardware(), start == Start::Restored, host.random()?)?;
+        let origin = Origin { gateway: plan.gateway.id.clone(), store: ids.records };
         migration::run(&mut store)?;
-        let options = engine::Options {
-            cache_bytes: tuning.cache_bytes,
-            reports_readings: plan.sends("reading"),
-            ..Default::default()
-        };
-        let engine = Engine::open(plan, &mut store, options)?;
+        let rebuilt = engine::repair(plan, &mut store)?;
+
+        let mut outbox = Outbox::recover(&mut store, &plan.sinks)?;
+        let mut engine = Engine::resume(plan, &mut store, engine::Options { cache_bytes, ..Default::default() })?;
+        let skipped = if start == Start::Crashed { SKIPPED_AFTER_CRASH } else { 0 };
+        let last_used = engine.last_record().max(outbox.state.head - 1) + skipped;
+        let new_records = replay::replay_log(plan, &mut store, &mut engine, &mut outbox, &origin, last_used)?;
+        if new_records > 0 {
+            tracing::warn!(
+                "the log gave {new_records} records that it had not given when it was written; they go out under new ids"
+            );
+        }
+        engine.start_journal();
+        let last_record = (engine.last_record() + skipped).max(last_used + new_records);
+        engine.skip_records(&mut store, last_record)?;
+        engine.adopt(plan, &mut store)?;
+        outbox.arrange(&store, &plan.sinks, &engine.removed_rules())?;
+        store.trim_history(engine.now())?;
+
         let mut durable = Durable {
-            outbox: Outbox::load(&mut store, &plan.sinks, &engine.removed_rules())?,
+            outbox,
             engine,
-            origin: Origin { gateway: plan.gateway.id.clone(), store: ids.records },
+            origin,
             sessions_id: ids.sessions,
             old_filters: old_filters(plan, &mut store)?,
             has_event: false,
+            rebuilt,
+            checkpointed: (cpu_time, last_record),
             sinks_take_readings: plan.sends("reading"),
             rejections: Default::default(),
             observer,
@@ -68,10 +94,12 @@ impl Durable {
     }
 
     pub fn input(&mut self, now: Moment, input: Input) -> Result<()> {
+        let mut reports_readings = self.sinks_take_readings;
         if let Some(observer) = &self.observer {
             observer.input(now, &input);
-            self.engine.report_readings(self.sinks_take_readings || observer.wants_readings());
+            reports_readings |= observer.wants_readings();
         }
+        self.engine.report_readings(&mut self.store, reports_readings)?;
         self.engine.handle(&mut self.store, now, input)?;
         self.take_output()
     }
@@ -80,9 +108,10 @@ impl Durable {
     pub fn replan(&mut self, plan: &Plan, kept: &[Option<usize>]) -> Result<()> {
         self.sinks_take_readings = plan.sends("reading");
         self.old_filters = old_filters(plan, &mut self.store)?;
-        self.engine.report_readings(self.sinks_take_readings);
+        self.store.history.set_retention(plan.history);
+        self.engine.report_readings(&mut self.store, self.sinks_take_readings)?;
         self.engine.replan(plan, &mut self.store, kept)?;
-        self.outbox = Outbox::load(&mut self.store, &plan.sinks, &self.engine.removed_rules())?;
+        self.outbox.arrange(&self.store, &plan.sinks, &self.engine.removed_rules())?;
         self.take_output()
     }
 
@@ -94,7 +123,7 @@ impl Durable {
     }
 
     pub fn is_heavy(&self) -> bool {
-        self.store.pending_bytes() > HEAVY_BYTES
+        self.store.pending_bytes() + self.engine.journal_bytes() > HEAVY_BYTES || self.store.is_over_memory()
     }
 
     pub fn has_changes(&self) -> bool {
@@ -118,12 +147,8 @@ impl Durable {
                     if let Body::Rejected(rejection) = &record.body {
                         log_rejection(rejection, self.rejections.entry_ref(rejection.subject()).or_default());
                     }
-                    // An event is always kept, since a cursor may wait for it.
-                    let is_event = matches!(record.body, Body::Event(_));
-                    if is_event {
-                        self.has_event = true;
-                    }
-                    if is_event || self.outbox.is_wanted(record.body.kind(), record.body.address().0) {
+                    self.has_event |= matches!(record.body, Body::Event(_));
+                    if self.outbox.keeps(&record) {
                         let publication = Publication { origin: self.origin.clone(), record: *record };
                         self.outbox.append(&mut self.store, publication, mark)?;
                     }
@@ -133,14 +158,26 @@ impl Durable {
         Ok(())
     }
 
-    /// Returns whether delivered records are left to delete.
-    pub fn commit(&mut self, may_checkpoint: bool) -> Result<bool> {
-        self.engine.flush(&mut self.store)?;
-        self.outbox.flush(&mut self.store)?;
-        let is_more_unwanted = self.store.commit(&self.outbox.unwanted(), may_checkpoint)?;
+    /// The scope that the next commit ought to have.
+    pub fn due_scope(&self, cpu_time: Span) -> Result<Scope> {
+        let (cpu_then, record_then) = self.checkpointed;
+        if cpu_time - cpu_then > MAX_WORK_IN_LOG || self.engine.last_record() - record_then > MAX_RECORDS_IN_LOG {
+            return Ok(Scope::Checkpoint);
+        }
+        self.store.due_scope(self.engine.now(), self.engine.unflushed())
+    }
+
+    pub fn commit(&mut self, scope: Scope, cpu_time: Span) -> Result<()> {
+        let Durable { store, engine, outbox, .. } = self;
+        let steps = &engine.take_journal(store)?;
+        outbox.flush(store)?;
+        let commit =
+            Commit { scope, now: engine.now(), steps, unwanted: &outbox.unwanted(), unflushed: engine.unflushed() };
+        if store.commit(commit, |rows| engine.flush(rows))? >= Scope::Checkpoint {
+            self.checkpointed = (cpu_time, self.engine.last_record());
+        }
         self.has_event = false;
-        self.outbox.measure(&self.store)?;
-        Ok(is_more_unwanted)
+        self.outbox.measure(&self.store)
     }
 }
 

@@ -105,7 +105,33 @@ pub enum Event {
     },
 }
 
+impl Packet {
+    /// Roughly the memory that the packet takes.
+    pub fn memory_bytes(&self) -> usize {
+        let heap_bytes = match self {
+            Packet::Publish(publish) => 32 + publish.topic.len() + publish.payload.len(),
+            Packet::Release(_) => 0,
+        };
+        size_of::<Packet>() + heap_bytes
+    }
+}
+
 impl Event {
+    /// Roughly the memory that the event owns.
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Event::Packets(_, packets) => {
+                packets.iter().map(Packet::memory_bytes).sum::<usize>()
+                    + (packets.capacity() - packets.len()) * size_of::<Packet>()
+            }
+            Event::Bytes { bytes, .. } | Event::Refused { payload: bytes, .. } => bytes.len(),
+            Event::Polled { values, .. } => values.iter().map(|value| size_of_val(value) + value.0.len()).sum(),
+            // A reply may be large, so few of them can wait.
+            Event::Sink { report: Report::Replied { .. }, .. } => 128 << 10,
+            _ => 0,
+        }
+    }
+
     /// The index of the event's source, if the event carries one.
     pub fn source_mut(&mut self) -> Option<&mut usize> {
         match self {

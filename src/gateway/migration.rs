@@ -1,7 +1,7 @@
 //! Brings a state file of an older format up to the present one, in place.
 //!
 //! Each step rewrites a bounded amount, and is committed together with a row that names the next step. So a power cut or
-//! a full disk only interrupts it, and the next opening goes on from there. The first commit also raises the file's
+//! a full disk only interrupts it, and the next opening goes on from there. The store has already raised the file's
 //! version, which keeps older programs from reading a file that is half done.
 
 use serde_json::json;
@@ -9,47 +9,36 @@ use serde_json::json;
 use super::schema::{DeadLetter, MigrationStep, OutboxEntry, StoredPublication, format1};
 use crate::engine;
 use crate::engine::schema::{StoredFunction, StoredKind, StoredPlan, StoredRule, StoredSpec};
-use crate::storage::redb::Store;
+use crate::storage::Store;
 use crate::storage::schema::FORMAT;
 use crate::storage::{Key, Result, Rows, Space, StateError, codec};
 
-/// What one step rewrites. Its copies of pages must fit into the reserve of a full disk.
-const STEP_BYTES: usize = 128 << 10;
-
 /// Returns when the file is of the present format. Changes that wait in the store go into the first commit.
 pub(super) fn run(store: &mut Store) -> Result<()> {
-    let key = Key::new(Space::Migration);
-    let mut next = (store as &dyn Rows).load(&key)?;
-    if store.format() < FORMAT {
-        store.upgrade_format();
-        next = Some(MigrationStep::Plan);
-    }
-    if next.is_none() {
+    if !store.is_migrating()? {
         return Ok(());
     }
-
     tracing::info!("migrating the state to format {FORMAT}; with a large backlog this takes a while");
+    let key = Key::new(Space::Migration);
+    let mut next = Some((store as &dyn Rows).load(&key)?.unwrap_or(MigrationStep::Plan));
     while let Some(step) = next {
-        // A checkpoint needs room, so there is none unless a long run of rewritten rows would fill the memory.
-        let may_checkpoint = match &step {
-            MigrationStep::Series(from) => *from != Key::new(Space::Keyed),
-            MigrationStep::DeadLetters(from) => *from != Key::new(Space::DeadLetter),
-            MigrationStep::Plan | MigrationStep::Outbox(_) => false,
-        };
+        let max_bytes = store.prepare_migration_step()?;
         next = match step {
             MigrationStep::Plan => migrate_plan(store)?,
-            MigrationStep::Series(from) => Some(match engine::migrate_series(store, from, STEP_BYTES)? {
+            MigrationStep::Series(from) => Some(match engine::migrate_series(store, from, max_bytes)? {
                 Some(from) => MigrationStep::Series(from),
                 None => MigrationStep::DeadLetters(Key::new(Space::DeadLetter)),
             }),
-            MigrationStep::DeadLetters(from) => migrate_dead_letters(store, from)?,
-            MigrationStep::Outbox(from) => migrate_outbox(store, from)?,
+            MigrationStep::DeadLetters(from) => migrate_dead_letters(store, from, max_bytes)?,
+            MigrationStep::Outbox(_) => migrate_outbox(store, max_bytes)?,
         };
         match &next {
             Some(step) => (store as &mut dyn Rows).save(&key, step)?,
             None => store.delete(&key)?,
         }
-        store.commit(&[], may_checkpoint)?;
+        store.commit_migration_step(
+            next.as_ref().map(|step| if let MigrationStep::Outbox(from) = step { *from } else { 0 }),
+        )?;
     }
     tracing::info!("the state has been migrated");
     Ok(())
@@ -111,9 +100,9 @@ fn convert_kind(old: format1::RuleKind) -> StoredKind {
     })
 }
 
-fn migrate_dead_letters(rows: &mut dyn Rows, mut from: Key) -> Result<Option<MigrationStep>> {
+fn migrate_dead_letters(rows: &mut dyn Rows, mut from: Key, max_bytes: usize) -> Result<Option<MigrationStep>> {
     let mut bytes = 0;
-    while bytes < STEP_BYTES {
+    while bytes < max_bytes {
         let Some(key) = rows.first_from(&Key::new(Space::DeadLetter), &from)? else {
             return Ok(Some(MigrationStep::Outbox(0)));
         };
@@ -126,17 +115,16 @@ fn migrate_dead_letters(rows: &mut dyn Rows, mut from: Key) -> Result<Option<Mig
     Ok(Some(MigrationStep::DeadLetters(from)))
 }
 
-fn migrate_outbox(store: &mut Store, from: u64) -> Result<Option<MigrationStep>> {
-    let mut converted = Vec::new();
-    let mut bytes = 0;
-    store.records(from..u64::MAX, |sequence, old| {
-        converted.push((sequence, codec::encode(&convert_entry(codec::decode(old)?)?)?));
-        bytes += old.len();
-        Ok(bytes < STEP_BYTES)
-    })?;
-    let next = converted.last().map(|(sequence, _)| MigrationStep::Outbox(sequence + 1));
-    for (sequence, entry) in converted {
-        store.append(sequence, entry);
+fn migrate_outbox(store: &mut Store, max_bytes: usize) -> Result<Option<MigrationStep>> {
+    let mut next = None;
+    for (sequence, old) in store.old_records(max_bytes)? {
+        match codec::decode(&old).and_then(convert_entry) {
+            Ok(entry) => store.records.append(sequence, codec::encode(&entry)?),
+            Err(error) => {
+                store.note_loss(sequence, format!("the undelivered record with the number {sequence} ({error})"))
+            }
+        }
+        next = Some(MigrationStep::Outbox(sequence + 1));
     }
     Ok(next)
 }

@@ -4,8 +4,10 @@
 //! released only by the commit that holds its reading, and a sink is handed only committed records.
 
 mod commit;
+mod damage;
 mod durable;
 mod event;
+mod export;
 mod host;
 mod identity;
 mod ingress;
@@ -13,6 +15,7 @@ mod migration;
 mod outbox;
 mod recovery;
 mod reload;
+mod replay;
 mod schema;
 
 use std::collections::VecDeque;
@@ -28,10 +31,10 @@ use recovery::StorageFault;
 use crate::engine::{Counters, Engine, Input};
 use crate::model::time::{Moment, Mono, Span};
 use crate::plan::Plan;
-use crate::storage::redb::Disk;
-use crate::storage::{Key, Result, Rows};
+use crate::storage::{DamageList, Disk, Key, Result, Rows, Scope, StateError};
 use crate::util::throttle::Throttle;
 
+pub use damage::DamageReport;
 pub use event::{Action, ConnectionId, Defect, Delivery, Event, OutboundRecord, Packet, Peer, Publish, Reply, Report};
 pub use host::{Host, Observer, Tuning};
 pub use identity::Hardware;
@@ -43,14 +46,17 @@ pub use reload::KeptTasks;
 pub const BROKER_WINDOW: u16 = 8192;
 /// The unacknowledged messages that a device is invited to send.
 pub const DEVICE_WINDOW: u16 = 1024;
-/// How often the inputs that are lost during a pause are counted.
+/// How often the inputs that are lost during a pause are counted, and the history is trimmed.
 const COUNT_LOST: Span = Span::seconds(10);
 
-/// The gateway's methods fail only on errors that waiting can't cure: a damaged or newer file, or a lack of permission.
+/// The gateway's methods fail only on errors that waiting can't cure: a newer file, or a lack of permission.
 pub struct Gateway {
     plan: Plan,
-    disk: Box<dyn Disk>,
+    disk: Rc<dyn Disk>,
     host: Box<dyn Host>,
+    /// The time that the input has reached. While the disk is slow, input waits, and this lags behind the host's.
+    now: Moment,
+    damage: DamageList,
     tuning: Tuning,
     observer: Option<Rc<dyn Observer>>,
     durable: Option<Durable>,
@@ -63,6 +69,8 @@ pub struct Gateway {
     committed: u64,
     /// When the next commit is due, not counting the deadlines of brokers' acks.
     due: Option<Mono>,
+    /// The next commit has at least this scope.
+    min_scope: Scope,
     actions: Vec<Action>,
 
     sources: Vec<SourceState>,
@@ -85,6 +93,8 @@ pub struct Gateway {
     delivered: usize,
     /// The outbox is at its limit, so intake is paused.
     is_full: bool,
+    /// The backlog at which the outbox was found full.
+    full_at: u64,
 
     has_warned_of_small_window: bool,
     failures: Throttle,
@@ -95,8 +105,11 @@ pub struct Gateway {
 
 impl Gateway {
     /// The first [`poll`](Self::poll) opens the store.
-    pub fn new(plan: Plan, disk: Box<dyn Disk>, host: Box<dyn Host>, tuning: Tuning) -> Gateway {
+    pub fn new(plan: Plan, disk: Rc<dyn Disk>, mut host: Box<dyn Host>, tuning: Tuning) -> Gateway {
         Gateway {
+            now: host.now(),
+            damage: DamageList::default(),
+            min_scope: Scope::Log,
             sources: vec![SourceState::default(); plan.sources.len()],
             sink_queues: plan.sinks.iter().map(SinkQueue::new).collect(),
             observer: None,
@@ -118,6 +131,7 @@ impl Gateway {
             collector_cursor: Key::default(),
             delivered: 0,
             is_full: false,
+            full_at: 0,
             has_warned_of_small_window: false,
             failures: Throttle::default(),
             pauses: Throttle::default(),
@@ -138,9 +152,25 @@ impl Gateway {
         self.host.now()
     }
 
+    /// Lets the input's time go on to `until`, or to the present.
+    fn advance_to(&mut self, until: Mono) -> Moment {
+        let present = self.host.now();
+        let mono = until.max(self.now.mono).min(present.mono);
+        self.now = Moment { wall: present.wall - (present.mono - mono), mono, ..present };
+        self.now
+    }
+
+    fn closed(&self) -> StateError {
+        std::io::Error::other(self.storage_fault().unwrap_or("it is still being opened")).into()
+    }
+
     fn opened(&self) -> Result<&Durable> {
-        let closed = || std::io::Error::other(self.storage_fault().unwrap_or("it is still being opened")).into();
-        self.durable.as_ref().ok_or_else(closed)
+        self.durable.as_ref().ok_or_else(|| self.closed())
+    }
+
+    fn opened_mut(&mut self) -> Result<&mut Durable> {
+        let closed = self.closed();
+        self.durable.as_mut().ok_or(closed)
     }
 
     /// The engine and its rows, for inspection.
@@ -180,9 +210,9 @@ impl Gateway {
         durable.old_filters.get(index).cloned().unwrap_or_default()
     }
 
-    /// Whether timers are overdue. [`handle`](Self::handle) would run them all before it returned.
-    pub fn is_behind(&mut self) -> bool {
-        self.next_timer().is_some_and(|due| due <= self.host.now().mono)
+    /// Whether there is work that must be done before the next event. [`handle`](Self::handle) would do it all before it returned.
+    pub fn is_behind(&self) -> bool {
+        self.next_timer().is_some_and(|due| due <= self.now.mono)
     }
 
     fn next_timer(&self) -> Option<Mono> {
@@ -205,8 +235,14 @@ impl Gateway {
         self.actions.drain(..)
     }
 
+    /// Takes an event that has just happened.
     pub fn handle(&mut self, event: Event) -> Result<()> {
-        let now = self.host.now();
+        self.handle_arrived(event, Mono::MAX)
+    }
+
+    /// Takes an event that has waited since `arrived`.
+    pub fn handle_arrived(&mut self, event: Event, arrived: Mono) -> Result<()> {
+        let now = self.advance_to(arrived);
         let caught_up = self.catch_up(now);
         self.survive(caught_up)?;
         let outcome = match event {
@@ -216,7 +252,7 @@ impl Gateway {
             }
             Event::Packets(connection, packets) => {
                 for packet in packets {
-                    let outcome = self.take_packet(connection, packet, now);
+                    let outcome = self.finish_input(now).and_then(|()| self.take_packet(connection, packet, now));
                     self.survive(outcome)?;
                 }
                 Ok(())
@@ -258,10 +294,19 @@ impl Gateway {
     /// Does what is due: timers, a commit, records for the sinks. Call it after any events, and again within the
     /// time that it returns.
     pub fn poll(&mut self) -> Result<Span> {
+        self.poll_until(Mono::MAX)
+    }
+
+    /// Like [`poll`](Self::poll), while an event that arrived at `until` has yet to be handled. No timer overtakes it.
+    pub fn poll_until(&mut self, until: Mono) -> Result<Span> {
+        self.advance_to(until);
         let outcome = self.recover().and_then(|()| self.advance());
         self.survive(outcome)?;
         let now = self.host.now().mono;
-        let has_work = self.must_resume || self.sink_queues.iter().any(|queue| queue.has_more_to_skip);
+        let has_found_damage =
+            self.fault.is_none() && self.durable.as_ref().is_some_and(|durable| durable.store.has_found_damage());
+        let has_work =
+            has_found_damage || self.must_resume || self.sink_queues.iter().any(|queue| queue.has_more_to_skip);
         let deadlines = [
             self.commit_due(),
             self.next_timer(),
@@ -284,6 +329,7 @@ impl Gateway {
 
     /// Gives the engine an input, unless a storage fault has stopped the engine.
     fn tell(&mut self, now: Moment, input: Input) -> Result<()> {
+        self.finish_input(now)?;
         let Some(durable) = self.durable.as_mut().filter(|_| self.fault.is_none()) else { return Ok(()) };
         durable.input(now, input)
     }
@@ -303,13 +349,29 @@ impl Gateway {
         Ok(has_more)
     }
 
+    /// Works off the rest of a large input, if there is one.
+    #[inline]
+    fn finish_input(&mut self, now: Moment) -> Result<()> {
+        if self.is_busy() { self.catch_up(now).and_then(|()| self.commit_if_heavy()) } else { Ok(()) }
+    }
+
+    /// Whether a large input has yet to be worked off.
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.durable.as_ref().is_some_and(|durable| durable.engine.is_busy())
+    }
+
     fn catch_up(&mut self, now: Moment) -> Result<()> {
         while self.work(now)? {}
         Ok(())
     }
 
+    fn trim_history(&mut self) -> Result<()> {
+        self.durable.as_mut().map_or(Ok(()), |durable| durable.store.trim_history(durable.engine.now()))
+    }
+
     fn advance(&mut self) -> Result<()> {
-        let now = self.host.now();
+        let now = self.now;
         if self.work(now)? {
             return Ok(());
         }
@@ -318,7 +380,10 @@ impl Gateway {
             self.counts_lost_at = now.mono + COUNT_LOST;
             self.count_lost(now)?;
             self.resume_connections(now)?;
+            self.trim_history()?;
+            self.catch_up(now)?;
         }
+        self.report_damage(now)?;
         self.settle_ambiguous(now)?;
         self.supply_sinks(now)?;
         self.schedule_commit(now.mono);

@@ -11,7 +11,7 @@ use super::Gateway;
 use super::durable::Durable;
 use crate::engine::Input;
 use crate::model::time::{Moment, Mono, Span};
-use crate::storage::{Result, StateError};
+use crate::storage::{Opening, Result, Scope, StateError, is_disk_full};
 use crate::util::throttle::throttled;
 
 const RETRY: std::ops::Range<Span> = Span(250)..Span::seconds(30);
@@ -45,10 +45,6 @@ impl StorageFault {
     }
 }
 
-fn is_disk_full(error: &io::Error) -> bool {
-    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
-}
-
 impl Gateway {
     /// Turns a step's I/O error into a storage fault, to be retried. An error that waiting can't cure is passed on.
     pub(super) fn survive(&mut self, outcome: Result<()>) -> Result<()> {
@@ -79,9 +75,9 @@ impl Gateway {
         }
         self.due = None;
         self.is_full = false;
+        self.min_scope = Scope::Log;
         for id in std::mem::take(&mut self.owed) {
-            let now = self.host.now();
-            self.drop_connection(id, now)?;
+            self.drop_connection(id, self.now)?;
         }
         Ok(())
     }
@@ -101,11 +97,22 @@ impl Gateway {
 
     /// Tries to end a storage fault, if a retry is due.
     pub(super) fn recover(&mut self) -> Result<()> {
-        let now = self.host.now();
-        let Some(fault) = self.fault.as_mut().filter(|fault| fault.retry_at <= now.mono) else { return Ok(()) };
+        let Some(fault) = &mut self.fault else { return Ok(()) };
+        if fault.retry_at > self.host.now().mono {
+            return Ok(());
+        }
         if self.durable.is_none() {
+            let opening = Opening {
+                disk: self.disk.clone(),
+                limits: self.tuning.store.clone(),
+                retention: self.plan.history,
+                seed: self.host.random()?,
+                is_after_fault: fault.cause.is_some(),
+                has_run: self.has_run,
+                damage: self.damage.clone(),
+            };
             let durable =
-                Durable::open(&self.plan, &mut *self.disk, &mut *self.host, &self.tuning, self.observer.clone())?;
+                Durable::open(&self.plan, opening, &mut *self.host, self.tuning.cache_bytes, self.observer.clone())?;
             self.sessions_id = durable.sessions_id;
             if !self.has_run {
                 durable.outbox.report_leftovers(&durable.store)?;
@@ -119,19 +126,19 @@ impl Gateway {
                 }
             }
             self.durable = Some(durable);
-            // The loaded state may only be in the kernel's cache. No record leaves before this commit has synced the
-            // state.
-            self.commit()?;
-            if !self.has_run {
-                self.has_run = true;
-                self.disk.mark(self.committed);
+            if !fault.is_disk_full {
+                self.min_scope = Scope::Checkpoint;
             }
+            self.advance_to(Mono::MAX);
+            self.commit()?;
+            self.has_run = true;
             // The sinks go first, since there may be room for nothing more than draining.
             if let Some(fault) = self.fault.as_mut().filter(|fault| fault.is_disk_full) {
                 fault.retry_at = self.host.now().mono + fault.backoff;
                 return Ok(());
             }
         }
+        self.trim_history()?;
         match self.disk.claim_reserve() {
             Ok(()) => self.resume(),
             Err(error) if is_disk_full(&error) => self.stay_drain_only(&error),
@@ -152,7 +159,7 @@ impl Gateway {
     /// The gateway's own data may be what fills the disk. So whenever the sinks have taken everything, a few more
     /// windows may close, and when no window is due the file shrinks.
     fn make_room(&mut self) -> Result<()> {
-        let now = self.host.now();
+        let now = self.now;
         let (Some(durable), Some(fault)) = (&mut self.durable, &mut self.fault) else { return Ok(()) };
         let is_drained = durable.outbox.backlog() == 0 && self.due.is_none();
         if !is_drained {
@@ -169,15 +176,16 @@ impl Gateway {
         let head = durable.outbox.state.head;
         if fault.compacted != Some(head) {
             fault.compacted = Some(head);
-            durable.store.shrink()?;
-            self.committed = durable.store.commits();
+            self.min_scope = Scope::Checkpoint;
+            self.commit_and_ack(now)?;
+            self.opened_mut()?.store.compact()?;
         }
         Ok(())
     }
 
     fn resume(&mut self) -> Result<()> {
         let fault = self.fault.take();
-        let now = self.host.now();
+        let now = self.advance_to(Mono::MAX);
         let cause = fault.as_ref().and_then(|fault| fault.cause.clone());
         let outcome = self.rejoin(cause.as_deref(), now);
         if outcome.is_err() {

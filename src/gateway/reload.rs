@@ -7,7 +7,7 @@ use super::{ConnectionId, Gateway};
 use crate::engine::Input;
 use crate::model::time::Moment;
 use crate::plan::Plan;
-use crate::storage::Result;
+use crate::storage::{Result, Scope};
 
 /// For each source and sink of a new plan, its index in the old plan, if its task can keep running.
 #[derive(Clone, Default)]
@@ -29,7 +29,7 @@ impl Gateway {
     /// Returns `None` during a storage fault, and then the old plan stays. Earlier actions must have been taken.
     pub fn reload(&mut self, plan: Plan) -> Result<Option<KeptTasks>> {
         let kept = KeptTasks::between(&self.plan, &plan);
-        let now = self.host.now();
+        let now = self.now;
         if self.fault.is_none() {
             let outcome = self.commit_before_reload(now);
             self.survive(outcome)?;
@@ -104,10 +104,12 @@ impl Gateway {
     fn adopt_plan(&mut self, kept: &KeptTasks, now: Moment) -> Result<()> {
         let Some(durable) = &mut self.durable else { return Ok(()) };
         // The cursors are measured against committed records only.
-        durable.commit(true)?;
+        durable.commit(Scope::Log, self.host.cpu_time())?;
         self.committed = durable.store.commits();
         // An input now would make the engine end the changed rules in one go, with all their records in memory.
         durable.replan(&self.plan, &kept.sources)?;
+        // A recovery judges the records in the log by the sinks of its last commit.
+        self.min_scope = Scope::Checkpoint;
         self.commit_by(now.mono);
         Ok(())
     }

@@ -38,6 +38,10 @@ pub const HOPS: u16 = 256;
 pub const REAL_WAIT: Span = Span(100);
 /// Steps of a script in one call.
 pub const SCRIPT_OPERATIONS: u64 = 200_000;
+/// Bytes of text and items of arrays that a script handles in one call.
+pub const SCRIPT_WORK: u64 = 128_000_000;
+/// Bytes in all values of a script together.
+pub const SCRIPT_BYTES: u64 = 24 << 20;
 /// Array items in one value of a script, including nested values.
 pub const SCRIPT_ITEMS: usize = 20_000;
 /// Map properties in one value of a script, including nested values.

@@ -80,6 +80,12 @@ pub trait WatermarkGenerator {
 
     /// Called for each device at every [`period`](Self::period).
     fn on_periodic(&self, _device: &mut DeviceTime) {}
+
+    /// Whether a source's settings say all that there is to say about the generator.
+    #[doc(hidden)]
+    fn is_built_in(&self) -> bool {
+        false
+    }
 }
 
 /// What a generator sees of one device.
@@ -124,6 +130,10 @@ impl WatermarkGenerator for Bounded {
     fn on_reading(&self, device: &mut DeviceTime, _: &Reading, time: EventTime) {
         device.advance_to(time - self.0 - Span::MILLI);
     }
+
+    fn is_built_in(&self) -> bool {
+        true
+    }
 }
 
 /// The device's own markers say up to which time it has sent everything.
@@ -134,5 +144,9 @@ impl WatermarkGenerator for Punctuated {
         if let Some(before) = reading.complete {
             device.advance_to(time - before);
         }
+    }
+
+    fn is_built_in(&self) -> bool {
+        true
     }
 }

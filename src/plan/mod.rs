@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use crate::function::Registry;
 use crate::model::time::Span;
 use crate::settings::Secret;
+use crate::storage::history::Retention;
 
 pub(crate) use rule::*;
 pub(crate) use sink::*;
@@ -25,6 +26,7 @@ pub struct Plan {
     /// The settings under `[gateway]`.
     pub gateway: GatewayPlan,
     pub(crate) status: Option<StatusPlan>,
+    pub(crate) history: Retention,
     /// In the order of the configuration.
     pub sources: Vec<SourcePlan>,
     /// Each rule comes after the rule that it takes its input from.
@@ -57,6 +59,7 @@ pub struct GatewayPlan {
     pub(crate) commit_interval: Span,
     pub(crate) outbox_limit: u64,
     pub(crate) health_interval: Span,
+    pub(crate) memory_limit: u64,
 }
 
 /// The read-only HTTP server.

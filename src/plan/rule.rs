@@ -58,6 +58,11 @@ impl RuleKind {
         }
     }
 
+    /// Whether the rule's records may be events.
+    pub fn may_raise_events(&self) -> bool {
+        self.raises_alarms() || self.takes_messages()
+    }
+
     /// Whether the rule is a script or a registered function.
     pub fn takes_messages(&self) -> bool {
         matches!(self, RuleKind::Function(function) if function.needs.is_user_code)
@@ -219,6 +224,16 @@ pub struct WindowSpec {
 }
 
 impl WindowSpec {
+    /// How long after a reading the windows that hold it may stay open. A session has no such bound, and is given a day.
+    pub fn longest_life(&self) -> Span {
+        let size = match self.shape {
+            Shape::Grid { size: Length::Fixed(size), .. } => size,
+            Shape::Grid { size: Length::Months(months), .. } => Span::DAY * 31 * months,
+            Shape::Session { gap } => gap + Span::DAY,
+        };
+        size + self.allowed_lateness + self.hold.unwrap_or_default()
+    }
+
     /// A copy without the differences that don't affect stored state: `early`, and the order of the lists.
     fn normalized(&self) -> WindowSpec {
         let mut spec = WindowSpec { early: None, ..self.clone() };

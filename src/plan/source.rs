@@ -65,7 +65,7 @@ pub trait Transport: DynEq {
         false
     }
 
-    /// Whether the sender waits while its bytes are not read.
+    /// Whether the sender can be kept waiting.
     fn has_back_pressure(&self) -> bool {
         true
     }

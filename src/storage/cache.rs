@@ -10,7 +10,7 @@ use std::ops::{Deref, DerefMut, Range};
 use hashbrown::{DefaultHashBuilder, HashTable};
 use tinyvec::TinyVec;
 
-use super::{End, Key, Result, Rows, StateError, Stored, codec};
+use super::{End, Key, Result, Rows, StateError, Stored, Unflushed, codec};
 use crate::model::compare::same;
 
 /// The bytes that a slot, its table entry and its allocations take beside the row and key themselves.
@@ -79,8 +79,10 @@ impl Cache {
         }
     }
 
-    pub fn has_changes(&self) -> bool {
-        !self.dirty.is_empty()
+    /// About how many rows, of how many bytes, a flush would write.
+    pub fn unflushed(&self) -> Unflushed {
+        let rows = self.dirty.len().min(self.table.len());
+        Unflushed { rows, bytes: self.bytes / self.table.len().max(1) * rows }
     }
 
     #[inline(always)]
@@ -160,6 +162,8 @@ impl Cache {
 
     /// Encodes every changed row into `rows`.
     pub fn flush(&mut self, rows: &mut dyn Rows) -> Result<()> {
+        // In the order of their keys, the rows of one page are written together.
+        self.dirty.sort_unstable_by(|one, other| self.slots[*other].key.cmp(&self.slots[*one].key));
         while let Some(index) = self.dirty.pop() {
             self.slots[index].listed = false;
             self.write_back(index, rows)?;

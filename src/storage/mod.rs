@@ -1,26 +1,43 @@
-//! The engine's only way to stored state: ordered rows of bytes, and a cache that holds them decoded.
+//! What a gateway stores. The engine sees ordered rows of bytes, a cache that holds them decoded, and the history.
 
 mod cache;
 pub mod codec;
+mod damage;
+mod disk;
 mod error;
+mod frame;
 #[cfg(test)]
 pub(crate) mod golden;
+pub mod history;
 pub(crate) mod json;
 mod key;
+mod log;
 mod memory;
+mod memory_disk;
+pub(crate) mod packed;
+mod parts;
+mod records;
 pub mod redb;
 pub mod schema;
+mod state_dir;
+mod store;
 
 use std::cmp::Ordering;
 use std::ops::Range;
 
 pub use cache::{Cache, CachedRows, Lease, NextUse, Peek, Row, Shortcut};
 pub use codec::Stored;
+pub use damage::{Damage, DamageList};
+pub use disk::{Disk, DiskFile, FileHandle, Room, is_disk_full};
 pub use error::{Incompatibility, Result, StateError};
 pub use key::{Key, KeyReader, TEXT_END};
 pub use memory::MemoryRows;
 pub(crate) use memory::walk;
+pub use memory_disk::MemoryDisk;
 pub use schema::Space;
+pub use state_dir::StateDir;
+pub(crate) use state_dir::plain_file;
+pub use store::{Backup, Commit, Opening, Scope, Start, Store, StoreLimits, Unflushed};
 
 /// The end of a range that a search starts from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,6 +67,11 @@ pub trait Rows {
     fn delete(&mut self, key: &[u8]) -> Result<()>;
     /// Visits the rows in a range, from one of its ends. Like `get`, a scan doesn't see changes that are in a cache.
     fn scan(&self, range: Range<&[u8]>, from: End, visit: Visitor) -> Result<()>;
+
+    /// The history that goes with these rows, if they have one.
+    fn history(&mut self) -> Option<&mut history::History> {
+        None
+    }
 }
 
 impl dyn Rows + '_ {

@@ -20,7 +20,7 @@ pub(crate) fn note_written(bytes: usize) {
     note();
 }
 
-/// The bytes written to the state file since the process began.
+/// The bytes written to the state directory since the process began.
 pub(crate) fn bytes_written() -> u64 {
     BYTES_WRITTEN.load(Ordering::Relaxed)
 }

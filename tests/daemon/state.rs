@@ -34,24 +34,43 @@ fn assert_refused_and_untouched(daemon: &Daemon, bytes: &[u8], complaint: &str) 
     fs::write(daemon.path("state/state.redb"), bytes).unwrap();
     let (status, _, error) = daemon.complete(RUN);
     assert!(status == 1 && error.contains(complaint), "{error}");
-    assert_eq!(error.contains("move it away"), complaint == "is damaged", "{error}");
+
     assert!(fs::read(daemon.path("state/state.redb")).unwrap() == bytes, "the file was changed: {error}");
 }
 
 #[test]
-fn a_damaged_file_is_refused_and_left_as_it_is() {
-    for signal in [Signal::TERM, Signal::KILL] {
-        let mut daemon = Daemon::run(&[LISTENER, WINDOW].concat());
+fn a_damaged_file_is_kept_as_it_is_and_the_gateway_goes_on_and_says_so() {
+    type Damage = fn(&[u8]) -> Vec<u8>;
+    let damages: [Damage; 6] = [
+        |_| Vec::new(),
+        |_| b"not a database".into(),
+        |whole| whole[..100].into(),
+        |whole| whole[..8192].into(),
+        |whole| [&whole[..4096], &vec![0; whole.len() - 4096]].concat(),
+        |whole| {
+            let mut flipped = whole.to_vec();
+            memchr::memmem::find_iter(whole, b"needle").for_each(|at| flipped[at] ^= 1);
+            flipped
+        },
+    ];
+    for (damage, signal) in damages.into_iter().zip([Signal::TERM, Signal::KILL].into_iter().cycle()) {
+        let mut daemon = Daemon::run(&[LISTENER, &WINDOW.replace("100ms", "12h")].concat());
         let (mut device, _) = Peer::device(&daemon.listener(), 4, "d", true, 0);
-        (1..4).for_each(|id| device.publish_acknowledged(QOS_1, id, "needle", "1"));
+        device.publish_acknowledged(QOS_1, 1, "needle", "1");
+        daemon.kill_and_start();
+        let (mut device, _) = Peer::device(&daemon.listener(), 4, "d", true, 0);
+        device.publish_acknowledged(QOS_1, 2, "needle", "2");
         daemon.stop(signal);
-        let whole = fs::read(daemon.path("state/state.redb")).unwrap();
-        let mut flipped = whole.clone();
-        memchr::memmem::find_iter(&whole, b"needle").for_each(|at| flipped[at] ^= 1);
-        let zeroed = [&whole[..4096], &vec![0; whole.len() - 4096]].concat();
-        for damaged in [&b""[..], b"not a database", &whole[..100], &whole[..8192], &zeroed, &flipped] {
-            assert_refused_and_untouched(&daemon, damaged, "is damaged");
-        }
+        let damaged = damage(&fs::read(daemon.path("state/state.redb")).unwrap());
+        fs::write(daemon.path("state/state.redb"), &damaged).unwrap();
+
+        // A changed rule sends what it holds.
+        daemon.configure(&[LISTENER, WINDOW].concat());
+        daemon.start();
+        daemon.expect_total(2, 3.0);
+        daemon.logged("damaged/1-state.redb");
+        assert!(fs::read(daemon.path("state/damaged/1-state.redb")).unwrap() == damaged);
+        assert!(daemon.complete("status --config tidegate.toml").1.contains("state.redb was damaged"));
     }
 }
 

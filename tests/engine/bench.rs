@@ -95,6 +95,9 @@ impl Bench {
 
     pub fn input(&mut self, input: Input) -> &mut Bench {
         self.engine.handle(&mut self.rows, self.now, input).unwrap();
+        while self.engine.is_busy() {
+            self.engine.work(&mut self.rows, self.now).unwrap();
+        }
         let origin = Origin { gateway: "test".into(), store: 1 };
         for output in self.engine.output() {
             if let Output::Record(record, _) = output {

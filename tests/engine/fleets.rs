@@ -140,7 +140,7 @@ proptest! {
         }
         let counters = bench.engine.counters();
         prop_assert_eq!((counters.accepted + counters.outliers, counters.held), (sent as u64, 0));
-        prop_assert_eq!(bench.commit().rows.len(), 3, "only the plan, the engine's own row and the seen names are left");
+        prop_assert_eq!(bench.commit().rows.len(), 4, "only the plan, its sources, the engine's own row and the seen names are left");
     }
 
     #[test]

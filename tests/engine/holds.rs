@@ -155,6 +155,13 @@ fn change_may_be_negative_and_is_worked_out_for_each_member_of_a_group() {
     assert_eq!(bench.end().figures("change"), [(0.0, -7.0)]);
 }
 
+#[test]
+fn no_value_holds_through_the_time_that_a_step_of_the_gateway_s_clock_skips() {
+    let mut bench = Bench::new("", &format!("type = \"tumbling\"\nsize = \"1h\"\nhold = \"6h\"\n{HELD}"));
+    bench.send("a", 0.0, HOUR).at(10.0).step_clock(3.0 * HOUR).at(20.0).send("a", 0.0, 0.0).at(30.0).end();
+    assert_eq!(bench.sum_of("integral"), 10.0);
+}
+
 proptest! {
     #![proptest_config(crate::cases(100))]
 

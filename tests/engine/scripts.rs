@@ -256,3 +256,47 @@ fn the_watermark_can_be_subtracted_at_a_first_reading() {
     let mut bench = Bench::of(&(source(STAMPED) + &script("f", "", code)));
     assert_eq!(bench.live("a", [1], 0.0).notes("f"), ["a 1: {ahead:true}"]);
 }
+
+#[test]
+fn no_call_can_take_much_memory_or_time_and_try_does_not_help_it() {
+    let text = "let s = \"\"; s.pad(100000, 'a');";
+    let array = "let a = []; a.pad(19000, 1);";
+    let cases = [
+        (format!("{text} s.replace(\"a\", s + \"\");"), "`replace` too large"),
+        (format!("{text} s.pad(4000000, 'a'); s.split(\"\");"), "`split` too large"),
+        (format!("{text} s.pad(4000000, 'a'); s.to_chars();"), "`to_chars` too large"),
+        (format!("{text} loop {{ try {{ s.to_upper(); }} catch {{}} }}"), "million bytes and items"),
+        (format!("{text} s.call(|| {{ loop {{ this.to_upper(); }} }});"), "million bytes and items"),
+        ("loop { blob(19000).to_array(); }".into(), "million bytes and items"),
+        (format!("{array} let b = a; a.map(|x| b + []);"), "take over 24 MiB"),
+        (format!("{array} let b = a; a.zip(b, |x, y| b);"), "take over 24 MiB"),
+        (format!("{array} let held = []; loop {{ held.push(Fn(\"f\").curry(a)); }}"), "the call"),
+        (format!("{array} deep(a);"), "take over 24 MiB"),
+        ("let a = []; loop { a = [a]; }".into(), "take over 24 MiB"),
+    ];
+    for (body, reason) in cases {
+        let mut bench = running(&format!(
+            "fn deep(a) {{ let b = a; let c = a; let d = a; let e = a; let f = a; let g = a; let h = a; let i = a; deep(a) }} fn on_reading(r) {{ {body} }}"
+        ));
+        let reasons = bench.send("a", 0.0, 1.0).reasons();
+        assert!(reasons.len() == 1 && reasons[0].contains(reason), "{body}: {reasons:?}");
+    }
+}
+
+#[test]
+fn the_guarded_functions_work_as_rhai_s_own_also_on_constants() {
+    let code = r#"
+const TEXT = "a,b c"; const LIST = [1, 2];
+fn on_reading(r) {
+    let s = "aXa"; s.replace("X", 'y'); s.replace('a', "bb"); s.pad(6, '.');
+    let a = [0]; a.pad(2, "p");
+    let long = []; for i in 0..5000 { long.push(i); }
+    let sum = 0; for i in 0..5000 { sum += long[i]; }
+    emit(#{ all: [s, a, TEXT.split(","), TEXT.split(), TEXT.split_rev(',', 1), "hi".to_chars().len(), blob(2, 7).len(), sum,
+        LIST.map(|x, i| x * i), LIST.zip([3, 4], |x, y| x + y), #{ k: 1 }.map(|k, v| v + 1), parse_json(`{"j":1}`)] });
+}"#;
+    let expected = "a 0: {all:[bbybb.,[0,p],[a,b c],[a,b,c],[a,b c],2,2,12497500,[0,2],[4,6],{k:2},{j:1}]}";
+    let mut bench = running(code);
+    bench.send("a", 0.0, 1.0);
+    assert_eq!((bench.notes("f"), bench.reasons()), (vec![expected.into()], vec![]));
+}

@@ -1,4 +1,4 @@
-//! Random runs with kills, power cuts, failing disks and failing links, compared with the same runs left in peace.
+//! Random runs with kills, power cuts, failing disks, damage, changed plans and failing links, compared with the same runs left in peace.
 //!
 //! `SEEDS=0..10000 cargo test --test simulation any_run` runs more of them, and `SEEDS=7..8` one again.
 
@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 use tidegate::gateway::{Event, Tuning};
-use tidegate::storage::redb::CheckpointLimits;
+use tidegate::storage::StoreLimits;
 use tidegate::time::Span;
 
 use crate::common::*;
@@ -26,7 +26,8 @@ const CONFIGURATION: &str = r#"
     window = [
         { name = "stamps", type = "tumbling", size = "10s", sources = ["stamped"], aggregates = ["count", "sum"] },
         { name = "arrivals", type = "tumbling", size = "3s", sources = ["bare", "direct"], aggregates = ["count", "sum"] },
-    ]
+    { name = "changing", type = "tumbling", size = "4s", sources = ["direct"], aggregates = ["count", "sum"] },
+]
     function = [{ name = "quiet", type = "silence", after = "8s" }]
     sink = [{ name = "a", type = "mqtt", url = "mqtt://a" }, { name = "b", type = "mqtt", url = "mqtt://b" }]
 "#;
@@ -35,14 +36,26 @@ const CONFIGURATION: &str = r#"
 enum Mode {
     Undisturbed,
     Faults,
+    /// Faults, and a byte that goes wrong in some files. All of that can be repaired.
+    Flips,
+    /// Faults, and pages that are erased. Readings may be lost, but not in silence.
+    Erasures,
     /// Faults, and a gateway whose acks leave before its commit.
     EarlyAcks,
     /// Faults, and commits that are not durable when their records leave.
-    EarlyRecords,
+    Unsynced,
 }
 
-/// The records that each upstream has in the end.
-fn run(seed: u64, mode: Mode) -> Outcome<Vec<Vec<Value>>> {
+/// How a run has ended.
+struct Ending {
+    /// The records that each upstream has.
+    upstreams: Vec<Vec<Value>>,
+    /// The count and the sum of each device's readings in the history.
+    history: BTreeMap<String, (i64, f64)>,
+    has_been_full: bool,
+}
+
+fn run(seed: u64, mode: Mode) -> Outcome<Ending> {
     let (mut script, mut chance) = (fastrand::Rng::with_seed(seed), fastrand::Rng::with_seed(!seed));
     let mut window = || [1, 3, 20, 1000][script.usize(..4)];
     let senders = vec![
@@ -54,18 +67,21 @@ fn run(seed: u64, mode: Mode) -> Outcome<Vec<Vec<Value>>> {
     let (interval, limit) = (["200ms", "5s"][script.usize(..2)], ["16KiB", "1GiB"][script.usize(..2)]);
     let configuration =
         format!("{CONFIGURATION}[gateway]\ncommit_interval = \"{interval}\"\noutbox_limit = \"{limit}\"");
-    let checkpoints = CheckpointLimits {
-        memory_bytes: chance.usize(..8000),
-        log_bytes: 0..chance.usize(1..50_000),
-        step: chance.usize(1..20),
+    let store = StoreLimits {
+        log_bytes: chance.u64(..300_000),
+        row_bytes: chance.usize(..20_000),
+        record_bytes: chance.usize(..10_000),
+        history_bytes: chance.usize(..10_000),
     };
     let tuning = if mode == Mode::Undisturbed {
         Tuning::default()
     } else {
-        Tuning { cache_bytes: chance.usize(..10_000), checkpoints }
+        Tuning { cache_bytes: chance.usize(..10_000), store }
     };
     let mut world = World::new(&configuration, senders, tuning, seed);
-    world.medium.state().syncs_late = (mode == Mode::EarlyRecords).then_some(0);
+    world.medium.state().skips_syncs = mode == Mode::Unsynced;
+    world.upstreams.iter_mut().for_each(|upstream| upstream.takes_any_order = mode == Mode::Erasures);
+    let mut damaged = Vec::new();
     let skews = [(); 3].map(|()| script.i64(-3_600_000..3_600_000));
 
     for step in 0..STEPS {
@@ -80,6 +96,11 @@ fn run(seed: u64, mode: Mode) -> Outcome<Vec<Vec<Value>>> {
         if mode != Mode::Undisturbed {
             disturb(&mut world, &mut chance)?;
         }
+        if mode != Mode::Undisturbed && chance.u8(..20) == 0 {
+            // These packets come during a slow commit.
+            let packets = Vec::from_iter(world.senders.iter_mut().filter_map(Sender::packets));
+            world.tell_after_stall(Span(chance.i64(100..1000)), (0..).step_by(25).map(Span).zip(packets))?;
+        }
         for sender in 0..4 {
             world.send(sender)?;
             if mode == Mode::EarlyAcks {
@@ -88,7 +109,11 @@ fn run(seed: u64, mode: Mode) -> Outcome<Vec<Vec<Value>>> {
         }
         (0..2).try_for_each(|sink| world.deliver(sink, chance.usize(..40), chance.u8(..4) > 0))?;
         if world.medium.state().struck.is_some() {
+            // The plan may have changed by the next start.
+            let size = ["\"4s\"", "\"6s\""][chance.usize(..2)];
+            world.plan = tidegate::config::parse(&configuration.replace("\"4s\"", size)).unwrap();
             world.crash(Fault::Kill, Span(chance.i64(0..5000)));
+            damage(&world, mode, &mut damaged, &mut chance);
         }
     }
     let mut medium = world.medium.state();
@@ -105,7 +130,40 @@ fn run(seed: u64, mode: Mode) -> Outcome<Vec<Vec<Value>>> {
         world.pass(Span::HOUR * 3);
         world.run_for(Span::seconds(15))?;
     }
-    Ok(world.upstreams.into_iter().map(|upstream| upstream.records).collect())
+    let mut history = BTreeMap::<String, (i64, f64)>::new();
+    for entry in world.history(Default::default()) {
+        let (count, sum) = history.entry(entry.reading.device.clone()).or_default();
+        *count += 1;
+        *sum += entry.reading.number("n").unwrap();
+    }
+    let has_been_full = world.medium.state().has_been_full;
+    Ok(Ending {
+        upstreams: world.upstreams.into_iter().map(|upstream| upstream.records).collect(),
+        history,
+        has_been_full,
+    })
+}
+
+/// Damages a file, at a place that is in use. A second flip in one file might be beyond repair.
+fn damage(world: &World, mode: Mode, damaged: &mut Vec<String>, chance: &mut fastrand::Rng) {
+    let mut medium = world.medium.state();
+    let files = medium.sizes().into_iter().filter(|(name, _)| !damaged.contains(name) && !name.starts_with("damaged/"));
+    let Some((name, _)) = chance.choice(Vec::from_iter(files)) else { return };
+    let (pick, change) = (chance.usize(..), 1 << chance.u8(..8));
+    let place = |bytes: &[u8]| {
+        let used = Vec::from_iter((0..bytes.len()).filter(|at| ![0, 0x55].contains(&bytes[*at])));
+        used.get(pick % used.len().max(1)).copied()
+    };
+    match mode {
+        Mode::Flips => medium.damage(&name, |bytes| place(bytes).into_iter().for_each(|at| bytes[at] ^= change)),
+        Mode::Erasures => medium.damage(&name, |bytes| {
+            place(bytes)
+                .into_iter()
+                .for_each(|at| bytes[at / 4096 * 4096..].iter_mut().take(4096).for_each(|byte| *byte = 0))
+        }),
+        _ => {}
+    }
+    damaged.push(name);
 }
 
 fn disturb(world: &mut World, chance: &mut fastrand::Rng) -> Outcome {
@@ -131,6 +189,7 @@ fn disturb(world: &mut World, chance: &mut fastrand::Rng) -> Outcome {
 fn results(records: &[Value]) -> BTreeMap<String, (i64, f64)> {
     let mut results = totals(records, "stamps", "n", |window| format!("{} from {}", window["key"], window["start"]));
     results.extend(totals(records, "arrivals", "n", |window| text(&window["key"])));
+    results.extend(totals(records, "changing", "n", |window| format!("{} under any plan", window["key"])));
     results
 }
 
@@ -151,20 +210,43 @@ fn check_timers(records: &[Value], devices: &[String]) -> Outcome {
 }
 
 fn compare(seed: u64, mode: Mode) -> Outcome {
-    let calm = run(seed, Mode::Undisturbed)?.remove(0);
-    let (expected, devices) =
-        (results(&calm), of_type(&calm, "window").map(|window| text(&window["key"])).collect::<Vec<_>>());
+    let calm = run(seed, Mode::Undisturbed)?;
+    let expected = results(&calm.upstreams[0]);
+    let devices = Vec::from_iter(of_type(&calm.upstreams[0], "window").map(|window| text(&window["key"])));
     assert!(
-        expected.values().map(|total| total.0).sum::<i64>() > STEPS,
+        calm.history.values().map(|total| total.0).sum::<i64>() > STEPS,
         "seed {seed} sends too little to show anything"
     );
-    let upstreams = run(seed, mode)?;
+    let Ending { upstreams, history, has_been_full } = run(seed, mode)?;
+    let reports_loss = events(&upstreams[0]).contains(&"disk damage_found".into());
+
+    // What a lost session has forgotten may come again, so after a loss a figure can be off either way.
+    if mode == Mode::Erasures && reports_loss {
+        return Ok(());
+    }
     let found = results(&upstreams[0]);
     if let Some(key) = expected.keys().chain(found.keys()).find(|key| expected.get(*key) != found.get(*key)) {
         return Err(format!(
             "readings were lost or counted twice: {key} has {:?}, not {:?}",
             found.get(key),
             expected.get(key)
+        ));
+    }
+    // The history gives way on a full disk, and its damage shows only when it is read.
+    let may_be_short = has_been_full || mode == Mode::Erasures;
+    let count = |totals: &BTreeMap<String, (i64, f64)>, device: &str| totals.get(device).map(|total| total.0);
+    let is_wrong = |device: &&String| {
+        if may_be_short {
+            count(&history, device) > count(&calm.history, device)
+        } else {
+            history.get(*device) != calm.history.get(*device)
+        }
+    };
+    if let Some(device) = devices.iter().find(is_wrong) {
+        return Err(format!(
+            "the history of {device} has {:?}, not {:?}",
+            history.get(device),
+            calm.history.get(device)
         ));
     }
     check_timers(&upstreams[0], &devices)?;
@@ -175,8 +257,9 @@ fn compare(seed: u64, mode: Mode) -> Outcome {
 fn any_run_ends_as_an_undisturbed_one_does() {
     let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "0..100".into());
     let (from, to) = seeds.split_once("..").expect("SEEDS is a range, such as 0..10000");
-    let failures = (from.parse().unwrap()..to.parse().unwrap()).filter_map(|seed| {
-        let outcome = std::panic::catch_unwind(|| compare(seed, Mode::Faults)).unwrap_or(Err("it panicked".into()));
+    let failures = (from.parse().unwrap()..to.parse().unwrap()).filter_map(|seed: u64| {
+        let mode = [Mode::Faults, Mode::Flips, Mode::Faults, Mode::Erasures][seed as usize % 4];
+        let outcome = std::panic::catch_unwind(|| compare(seed, mode)).unwrap_or(Err("it panicked".into()));
         Some(format!("seed {seed}: {}\n", outcome.err()?))
     });
     let failures: String = failures.take(10).collect();
@@ -184,7 +267,10 @@ fn any_run_ends_as_an_undisturbed_one_does() {
 }
 
 fn catches(mode: Mode, finding: &str) -> bool {
-    (0..50).any(|seed| compare(seed, mode).is_err_and(|error| error.contains(finding)))
+    // Lost state can also give windows that the helpers refuse to add up.
+    (0..50).any(|seed| {
+        std::panic::catch_unwind(|| compare(seed, mode).is_err_and(|error| error.contains(finding))).unwrap_or(false)
+    })
 }
 
 #[test]
@@ -193,6 +279,6 @@ fn it_catches_an_ack_that_leaves_before_its_commit() {
 }
 
 #[test]
-fn it_catches_a_record_that_leaves_before_its_commit() {
-    assert!(catches(Mode::EarlyRecords, "one id came with two contents"));
+fn it_catches_a_commit_that_is_not_durable() {
+    assert!(catches(Mode::Unsynced, "readings were lost"));
 }

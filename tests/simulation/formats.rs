@@ -11,7 +11,7 @@ use tidegate::gateway::Tuning;
 use tidegate::time::Span;
 
 use crate::common::*;
-use crate::medium::Fault;
+use crate::medium::{Fault, Image};
 use crate::peers::Sender;
 use crate::site::{self, Site};
 use crate::world::World;
@@ -50,6 +50,11 @@ fn unpack(path: &str) -> Vec<u8> {
     bytes
 }
 
+/// The state directory of a fixture of format 1. Its mark says that the file is no backup.
+pub fn format_1(folder: &str) -> Image {
+    [("state.redb".into(), unpack(&format!("{folder}/state.redb.gz"))), ("mark".into(), vec![0; 8])].into()
+}
+
 fn pack(path: &str, bytes: &[u8]) {
     let mut file = GzEncoder::new(File::create_new(path).unwrap(), Compression::best());
     file.write_all(bytes).unwrap();
@@ -61,7 +66,9 @@ fn pack(path: &str, bytes: &[u8]) {
 fn write_fixture() {
     let mut site = Site::at_the_cut();
     let image = site.world.medium.image();
-    pack(&format!("{}/state.redb.gz", site::FOLDER), &image);
+    for (name, bytes) in &image {
+        pack(&format!("{}/{}.gz", site::FOLDER, name.replace('/', "+")), bytes);
+    }
     site.restart_on(image);
     site.finish();
     for (upstream, sink) in site.world.upstreams.iter().zip(["cloud", "strict"]) {
@@ -72,7 +79,7 @@ fn write_fixture() {
 #[test]
 fn format_1_carries_on_with_its_windows_holds_timers_script_state_and_backlog() {
     let mut world = world("after");
-    world.medium.swap(unpack(&format!("{FOLDER}/state.redb.gz")), Fault::PowerCut);
+    world.medium.swap(format_1(FOLDER), Fault::PowerCut);
     world.crash(Fault::PowerCut, Span::seconds(CUT + 2));
     world.poll().unwrap();
     assert_eq!(
@@ -118,7 +125,16 @@ fn assert_ends_as_released(mut site: Site) {
         let released = parse_lines(&unpack(&format!("{}/{sink}.jsonl.gz", site::FOLDER)));
         let sent = parse_lines(&upstream.lines());
         for (sent, released) in sent.iter().zip(&released) {
-            assert_eq!(sent, released);
+            // After a crash, the numbers of new records jump by a million.
+            let id = |record: &Value| {
+                text(&record["id"])
+                    .split_once('-')
+                    .map(|(store, number)| (store.to_owned(), number.parse::<u64>().unwrap() % 1_000_000))
+            };
+            assert_eq!(id(sent), id(released));
+            let mut sent = sent.clone();
+            sent["id"] = released["id"].clone();
+            assert_eq!(&sent, released);
         }
         assert_eq!(sent.len(), released.len());
     }
@@ -126,7 +142,7 @@ fn assert_ends_as_released(mut site: Site) {
 
 fn site_on_format_1() -> Site {
     let mut site = Site::at_the_cut();
-    site.restart_on(unpack(&format!("{}/state.redb.gz", site::FOLDER)));
+    site.restart_on(format_1(site::FOLDER));
     site
 }
 
@@ -167,4 +183,23 @@ fn a_migration_that_is_interrupted_anywhere_loses_nothing() {
         println!("{fault:?} after {calls} of {all_calls} calls");
         assert_ends_as_released(interrupt_migration(fault, calls).unwrap());
     }
+}
+
+#[test]
+fn a_file_of_format_1_with_a_flipped_bit_migrates_whole() {
+    let mut chance = fastrand::Rng::with_seed(1);
+    let mut repairs = 0;
+    for _ in 0..6 {
+        let mut image = format_1(site::FOLDER);
+        let file = image.get_mut("state.redb").unwrap();
+        let records = Vec::from_iter(memchr::memmem::find_iter(file, b"\"rule\""));
+        file[chance.choice(records).unwrap()] ^= 1;
+        let mut site = Site::at_the_cut();
+        site.restart_on(image);
+        site.finish();
+        let mut sent = parse_lines(&site.world.upstreams[site::CLOUD].lines());
+        repairs += sent.extract_if(.., |record| record["data"]["state"] == "damage_repaired").count();
+        assert_eq!(sent.len(), parse_lines(&unpack(&format!("{}/cloud.jsonl.gz", site::FOLDER))).len());
+    }
+    assert!(repairs > 0);
 }

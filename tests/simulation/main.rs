@@ -1,10 +1,13 @@
 //! The gateway, engine and store on virtual time, with a disk and peers that fail.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod bursts;
 #[path = "../common/mod.rs"]
 mod common;
+mod damage;
 mod faults;
 mod formats;
+mod history;
 mod medium;
 mod peers;
 mod scenarios;

@@ -140,8 +140,11 @@ pub struct Upstream {
     pub is_connected: bool,
     /// What the sink holds. It goes with the process.
     pub queue: VecDeque<OutboundRecord>,
-    by_sequence: BTreeMap<u64, Vec<u8>>,
+    /// By the number in the outbox, and by the first half of the id.
+    by_sequence: BTreeMap<(u64, u64), Vec<u8>>,
     newest: u64,
+    /// A gateway that has lost its state numbers its records afresh.
+    pub takes_any_order: bool,
     pub records: Vec<Value>,
 }
 
@@ -156,7 +159,10 @@ impl Upstream {
         let count = most.min(self.queue.len());
         for outbound in self.queue.iter().take(count) {
             let json = String::from_utf8_lossy(&outbound.json);
-            match self.by_sequence.insert(outbound.sequence, outbound.json.to_vec()) {
+            match self
+                .by_sequence
+                .insert((outbound.sequence, outbound.publication.origin.store), outbound.json.to_vec())
+            {
                 Some(earlier) if earlier == outbound.json => {}
                 Some(earlier) => {
                     return Err(format!(
@@ -164,7 +170,7 @@ impl Upstream {
                         String::from_utf8_lossy(&earlier)
                     ));
                 }
-                None if outbound.sequence < self.newest && !outbound.ahead => {
+                None if outbound.sequence < self.newest && !outbound.ahead && !self.takes_any_order => {
                     return Err(format!("a record came out of order: {json}"));
                 }
                 None => self.records.push(serde_json::from_str(&json).unwrap()),

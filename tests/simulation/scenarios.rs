@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 use tidegate::gateway::{ConnectionId, Delivery, Event, Packet, Peer, Publish, RecordSelector, Report, Tuning};
+use tidegate::storage::history::Selection;
 use tidegate::time::Span;
 
 use crate::common::*;
@@ -65,16 +66,34 @@ fn a_dead_sink_holds_up_no_other() {
 }
 
 #[test]
-fn a_full_outbox_warns_then_pauses_intake_and_counts_what_cannot_be_paused() {
-    let mut world = world(&[A], SMALL);
+fn a_full_outbox_warns_then_pauses_intake_and_what_cannot_wait_still_raises_alarms_and_is_kept() {
+    let alarm =
+        "function = [{ name = \"hot\", type = \"threshold\", field = \"n\", above = 5, sources = [\"wire\"] }]\n";
+    let mut world = world(&[A, "name = \"local\"\ntypes = [\"event\"]"], &[SMALL, alarm].concat());
+    world.connect_sink(1, true).unwrap();
     (0..16).for_each(|_| world.round(10));
     assert!(!world.senders[0].is_done());
     world.print("5\n6\n7");
+    assert_eq!(events(world.drain(1)), ["outbox outbox_filling", "outbox outbox_full", "wire raised"]);
     world.drain(0);
     world.print("00\n8\n");
     let records = world.drain(0).to_vec();
-    assert_eq!(events(&records)[..3], ["outbox outbox_filling", "outbox outbox_full", "outbox outbox_drained"]);
-    assert_eq!((total(&records, "w", "n"), world.gateway.counters().unwrap().rejected), ((161, 168.0), 3));
+    assert_eq!(events(&records)[3..5], ["outbox readings_withheld", "outbox outbox_drained"]);
+    assert_eq!((total(&records, "w", "n"), world.gateway.counters().unwrap().rejected), ((162, 868.0), 0));
+    let kept = world.history(Selection { source: Some("wire".into()), ..Selection::default() });
+    assert_eq!(Vec::from_iter(kept.iter().filter_map(|entry| entry.reading.number("n"))), [5.0, 6.0, 700.0, 8.0]);
+}
+
+#[test]
+fn events_have_a_bounded_room_beyond_the_limit() {
+    let alarm = "function = [{ name = \"hot\", type = \"threshold\", field = \"n\", above = 5 }]\n";
+    let mut world = world(&[A], &[SMALL, alarm].concat());
+    world.poll().unwrap();
+    (0..200).for_each(|_| world.print(&"9\n1\n".repeat(50)));
+    world.run_for(Span::seconds(11)).unwrap();
+    let counters = world.gateway.counters().unwrap();
+    assert!(counters.rejected > 5000 && counters.accepted + counters.rejected == 20_000, "{counters}");
+    assert!((1 << 20..1_100_000).contains(&world.gateway.backlog(0).unwrap().bytes));
 }
 
 #[test]
@@ -82,16 +101,18 @@ fn a_pause_never_makes_a_reading_of_a_piece_of_a_line() {
     let mut world = world(&[A], SMALL);
     world.round(1);
     world.print("12");
-    (0..16).for_each(|_| world.round(10));
+    world.medium.state().is_full = true;
+    world.round(1);
     world.print("34\n5");
-    world.connect_sink(0, true).unwrap();
-    world.run_for(Span::SECOND).unwrap();
+    world.medium.state().is_full = false;
+    world.run_for(Span::seconds(10)).unwrap();
     for byte in ["6\n", "1", "0", "0", "0\n"] {
         world.print(byte);
         world.run_for(Span::seconds(11)).unwrap();
     }
     let found = total(world.drain(0), "w", "n");
-    assert_eq!((found, world.gateway.counters().unwrap().rejected), ((162, 1161.0), 2));
+    // The pieces are "12", which the fault cuts off, "34" and "56".
+    assert_eq!((found, world.gateway.counters().unwrap().rejected), ((3, 1002.0), 3));
 }
 
 #[test]

@@ -9,7 +9,7 @@ use tidegate::gateway::{Event, RecordSelector, Report, Tuning};
 use tidegate::time::Span;
 
 use crate::common::T0;
-use crate::medium::Fault;
+use crate::medium::{Fault, Image};
 use crate::peers::Sender;
 use crate::world::World;
 
@@ -135,8 +135,8 @@ impl Site {
         assert!(!self.world.loses_replies);
     }
 
-    /// Starts again on this state file, in the same boot.
-    pub fn restart_on(&mut self, image: Vec<u8>) {
+    /// Starts again on these files, in the same boot.
+    pub fn restart_on(&mut self, image: Image) {
         self.world.medium.swap(image, Fault::Kill);
         self.world.crash(Fault::Kill, Span(500));
     }

@@ -1,9 +1,12 @@
 //! The store against the simplest thing that could be right.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::rc::Rc;
 
-use tidegate::storage::redb::{CheckpointLimits, Disk, Store};
-use tidegate::storage::{End, MemoryRows, Rows};
+use tidegate::storage::history::Retention;
+use tidegate::storage::{Commit, End, MemoryRows, Opening, Rows, Scope, Space, Store, StoreLimits};
+use tidegate::time::{Mono, Span};
 
 use crate::medium::Medium;
 
@@ -17,23 +20,61 @@ fn scanned(rows: &dyn Rows, range: Range<&[u8]>, from: End, most: usize) -> Vec<
     found
 }
 
+fn open(medium: &Medium, limits: &StoreLimits, delivered: u64) -> Store {
+    let retention = Retention { keep: Span::DAY, max_bytes: None };
+    let opening = Opening {
+        disk: Rc::new(medium.clone()),
+        limits: limits.clone(),
+        retention,
+        seed: 1,
+        is_after_fault: false,
+        has_run: false,
+        damage: Default::default(),
+    };
+    let (mut store, _) = Store::open(opening).unwrap();
+    store.load_records(0, &Vec::from_iter(Some(0..delivered))).unwrap();
+    store.replay(|_, _| Ok(())).unwrap();
+    assert!(!store.has_found_damage());
+    store
+}
+
+fn commit(store: &mut Store, scope: Scope, delivered: u64) {
+    let commit = Commit {
+        scope,
+        now: Mono(0),
+        steps: &[],
+        unwanted: &Vec::from_iter(Some(0..delivered)),
+        unflushed: Default::default(),
+    };
+    store.commit(commit, |_| Ok(())).unwrap();
+}
+
+fn limits(chance: &mut fastrand::Rng) -> StoreLimits {
+    StoreLimits {
+        log_bytes: chance.u64(..200_000),
+        row_bytes: 1 << 20,
+        record_bytes: chance.usize(..300_000),
+        history_bytes: 1 << 20,
+    }
+}
+
+fn scope(chance: &mut fastrand::Rng) -> Scope {
+    [Scope::Log, Scope::Log, Scope::Seal, Scope::Seal, Scope::Checkpoint][chance.usize(..5)]
+}
+
 #[test]
-fn through_folds_and_reopening_it_holds_what_a_map_holds() {
+fn through_checkpoints_and_reopening_it_holds_the_rows_that_a_map_holds() {
     for seed in 0..30 {
-        let (mut chance, mut medium) = (fastrand::Rng::with_seed(seed), Medium::new(seed));
-        let limits = CheckpointLimits {
-            memory_bytes: chance.usize(..20_000),
-            log_bytes: 0..chance.usize(1..50_000),
-            step: chance.usize(1..9),
-        };
-        let mut store = Store::open(medium.open().unwrap(), limits.clone()).unwrap();
+        let (mut chance, medium) = (fastrand::Rng::with_seed(seed), Medium::new(seed));
+        let limits = limits(&mut chance);
+        let mut store = open(&medium, &limits, 0);
         let (mut model, mut committed) = (MemoryRows::default(), MemoryRows::default());
         for _ in 0..1500 {
-            let [key, other] = [(); 2].map(|()| vec![chance.u8(..12), chance.u8(..12)]);
+            let [key, other] = [(); 2].map(|()| vec![Space::Session as u8, chance.u8(..12), chance.u8(..12)]);
             match chance.u8(..100) {
                 0..45 => {
-                    // Now and then the entry in the log is about as long as one of its pieces.
-                    let length = if chance.u8(..20) == 0 { chance.usize(4000..4070) } else { chance.usize(..9) };
+                    // Now and then a commit is about as long as a page.
+                    let length = if chance.u8(..20) == 0 { chance.usize(3900..4070) } else { chance.usize(..9) };
                     let value: Vec<u8> = (0..length).map(|_| chance.u8(..)).collect();
                     store.put(&key, value.clone());
                     model.put(&key, value);
@@ -44,11 +85,14 @@ fn through_folds_and_reopening_it_holds_what_a_map_holds() {
                     }
                 }
                 46..80 => store.delete(&key).and(model.delete(&key)).unwrap(),
-                80 => committed = store.shrink().map(|()| model.clone()).unwrap(),
-                81..99 => committed = store.commit(&[], chance.u8(..9) > 0).map(|_| model.clone()).unwrap(),
+                80 => store.compact().unwrap(),
+                81..99 => {
+                    commit(&mut store, scope(&mut chance), 0);
+                    committed = model.clone();
+                }
                 _ => {
                     drop(store);
-                    (store, model) = (Store::open(medium.open().unwrap(), limits.clone()).unwrap(), committed.clone());
+                    (store, model) = (open(&medium, &limits, 0), committed.clone());
                 }
             }
             let most = chance.usize(1..30);
@@ -61,16 +105,43 @@ fn through_folds_and_reopening_it_holds_what_a_map_holds() {
 }
 
 #[test]
-fn shrinking_gives_back_the_room_of_rows_that_were_deleted_while_folding_had_to_wait() {
-    let mut medium = Medium::new(1);
-    let limits = CheckpointLimits { memory_bytes: 0, log_bytes: 0..1, step: usize::MAX };
-    let mut store = Store::open(medium.open().unwrap(), limits).unwrap();
-    let keys = Vec::from_iter((0..4000_u16).map(u16::to_be_bytes));
-    keys.iter().for_each(|key| store.put(key, vec![7; 1000]));
-    store.commit(&[], true).unwrap();
-    assert!(medium.image().len() > 4_000_000);
-    keys.iter().filter(|key| key[1] != 0).for_each(|key| store.delete(key).unwrap());
-    store.commit(&[], false).and_then(|_| store.shrink()).unwrap();
-    assert!(medium.image().len() < 1_200_000, "{}", medium.image().len());
-    assert_eq!(keys.iter().filter(|key| store.get(*key).unwrap().is_some()).count(), 16);
+fn through_seals_and_reopening_it_holds_the_records_that_a_map_holds_and_frees_the_delivered_ones() {
+    for seed in 0..10 {
+        let (mut chance, medium) = (fastrand::Rng::with_seed(seed), Medium::new(seed));
+        let limits = limits(&mut chance);
+        let mut store = open(&medium, &limits, 0);
+        let mut model = BTreeMap::<u64, Vec<u8>>::new();
+        let (mut head, mut delivered) = (1, 0);
+        for _ in 0..100 {
+            for _ in 0..chance.usize(..100) {
+                head += chance.u64(1..4);
+                let record = Vec::from_iter((0..chance.usize(..900)).map(|_| chance.u8(..4)));
+                store.records.append(head, record.clone());
+                model.insert(head, record);
+            }
+            delivered = chance.u64(delivered..=(delivered + 150).min(head));
+            commit(&mut store, scope(&mut chance), delivered);
+            if chance.u8(..5) == 0 {
+                drop(store);
+                store = open(&medium, &limits, delivered);
+            }
+            let from = chance.u64(delivered..=head);
+            let range = from..chance.u64(from..=head + 1);
+            let mut found = Vec::new();
+            store
+                .records
+                .each(range.clone(), |sequence, record| Ok((found.push((sequence, record.to_vec())), true).1))
+                .unwrap();
+            assert!(
+                found.iter().map(|(sequence, record)| (sequence, record)).eq(model.range(range.clone())),
+                "seed {seed}"
+            );
+            assert_eq!(
+                store.records.last(range).unwrap().map(|(sequence, _)| sequence),
+                found.last().map(|(sequence, _)| *sequence)
+            );
+        }
+        commit(&mut store, Scope::Log, head + 1);
+        assert!(medium.image().keys().all(|name| !name.starts_with("outbox/")));
+    }
 }

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use tidegate::gateway::{Action, ConnectionId, Event, Gateway, Hardware, Host, Report, Tuning};
 use tidegate::plan::Plan;
+use tidegate::storage::history::{Entry, Selection};
 use tidegate::time::{Moment, Mono, Span, Wall};
 
 use crate::common::T0;
@@ -35,6 +36,10 @@ impl Host for Machine {
     fn random(&mut self) -> std::io::Result<u64> {
         Ok(self.boots.into())
     }
+
+    fn cpu_time(&self) -> Span {
+        Span::ZERO
+    }
 }
 
 pub struct World {
@@ -55,7 +60,7 @@ impl World {
         let plan = tidegate::config::parse(configuration).unwrap_or_else(|error| panic!("{error}"));
         let now = Rc::new(Cell::new(Moment { wall: Wall(T0), mono: Mono(1000), synced: true }));
         let (medium, machine) = (Medium::new(seed), Machine { now, boots: 0 });
-        let gateway = Gateway::new(plan.clone(), Box::new(medium.clone()), Box::new(machine.clone()), tuning.clone());
+        let gateway = Gateway::new(plan.clone(), Rc::new(medium.clone()), Box::new(machine.clone()), tuning.clone());
         let upstreams = plan.sinks.iter().map(|_| Upstream::default()).collect();
         World { plan, tuning, medium, machine, gateway, senders, upstreams, loses_replies: false, links: 0 }
     }
@@ -78,7 +83,7 @@ impl World {
             self.machine.boots += 1;
             self.change_clock(|now| now.mono = Mono(1000));
         }
-        let (disk, host) = (Box::new(self.medium.clone()), Box::new(self.machine.clone()));
+        let (disk, host) = (Rc::new(self.medium.clone()), Box::new(self.machine.clone()));
         self.gateway = Gateway::new(self.plan.clone(), disk, host, self.tuning.clone());
         self.medium.state().revive();
         self.senders.iter_mut().for_each(|sender| sender.link = None);
@@ -90,6 +95,24 @@ impl World {
     pub fn tell(&mut self, event: Event) -> Outcome {
         self.gateway.handle(event).map_err(|error| format!("the gateway gave up: {error}"))?;
         self.poll().map(drop)
+    }
+
+    /// The disk stalls, and these events, each with its time from now, wait until it is back.
+    pub fn tell_after_stall(&mut self, stall: Span, events: impl IntoIterator<Item = (Span, Event)>) -> Outcome {
+        let began = self.machine.now.get().mono;
+        self.pass(stall);
+        for (after, event) in events {
+            let outcome =
+                self.gateway.poll_until(began + after).and_then(|_| self.gateway.handle_arrived(event, began + after));
+            outcome.map_err(|error| format!("the gateway gave up: {error}"))?;
+        }
+        self.poll().map(drop)
+    }
+
+    /// The readings in the history, oldest first.
+    pub fn history(&self, selection: Selection) -> Vec<Entry> {
+        let mut scan = self.gateway.scan_history(selection).unwrap();
+        std::iter::from_fn(|| scan.next_entry().unwrap().cloned()).collect()
     }
 
     /// Whatever the gateway released before a fault struck it gets out.

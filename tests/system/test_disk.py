@@ -7,7 +7,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from kit import WINDOW, SystemTest, listener, until, unused_port
+from kit import WINDOW, Device, SystemTest, listener, until, unused_port
 
 
 def run(*command):
@@ -130,3 +130,32 @@ class Disk(SystemTest):
         self.assertTrue(self.ask("status")[0]["paused"])
         self.assertEqual(self.complete("outbox", "drop", "up", "--yes").returncode, 0)
         device.flush()
+
+
+SLOW_CARD = """
+#include <unistd.h>
+int fsync(int file) { return usleep(access("slow", F_OK) ? 0 : 1500000); }
+int fdatasync(int file) { return fsync(file); }
+"""
+
+
+class SlowCard(SystemTest):
+    def test_a_stop_stores_all_that_has_arrived(self):
+        library, port = self.folder / "slow.so", unused_port()
+        source = SLOW_CARD.replace("slow", str(self.folder / "slow"))
+        subprocess.run(["cc", "-shared", "-fPIC", "-o", library, "-xc", "-"], input=source.encode(), check=True)
+        alarm = '[[function]]\nname = "hot"\ntype = "threshold"\nfield = "value"\nabove = 1\n'
+        self.configure(listener(port) + alarm)
+        daemon, device = self.daemon({"LD_PRELOAD": str(library)}), self.device(port)
+        device.publish("first", 0)
+        device.flush()
+        (self.folder / "slow").touch()
+        # Each of these raises or clears the alarm, and so asks for a commit.
+        for number in range(500):
+            device.exchange(Device.frame(0x30, Device.string("d"), b"20"[number % 2 :][:1]))
+            time.sleep(0.001)
+        daemon.process.terminate()
+        self.assertEqual(daemon.process.wait(), 0)
+        (self.folder / "slow").unlink()
+        daemon.start()
+        self.assertEqual(self.ask("status")[0]["sources"][0]["readings"]["accepted"], 501)

@@ -1,5 +1,6 @@
 """The commands that ask a running daemon, and reloading."""
 
+import itertools
 import json
 import os
 import pty
@@ -10,6 +11,7 @@ import subprocess
 import time
 import unittest
 
+import duckdb
 from kit import WINDOW, listener, until, unused_port
 from upstream import READINGS, STAMPED, SinkTest, sink
 
@@ -174,6 +176,51 @@ class Commands(SinkTest):
             daemon.start()
         first, second, third = (own["id"].split("-") for own in daemon.records())
         self.assertEqual((first[0] == second[0], second[0] == third[0], second[1] == third[1]), (True, False, True))
+
+    def test_after_kills_the_history_has_each_reading_once_and_duckdb_reads_it(self):
+        self.configure(listener(self.port, 'labels = ["site"]') + WINDOW)
+        daemon, device = self.daemon(), self.device(self.port)
+        for value in range(3000):
+            device.publish(f"d{value % 7}", json.dumps({"value": value, "big": 2**60 + value, "site": "=north"}))
+            if value % 700 == 699:
+                daemon.kill()
+                daemon.start()
+        device.flush()
+        lines = self.complete("history", "--device", "d3", "--from", "1h").stdout.splitlines()
+        self.assertEqual([json.loads(line)["fields"]["value"] for line in lines], list(range(3, 3000, 7)))
+        self.assertEqual(self.ask("status")[0]["history"]["readings"], 3000)
+        for kind, site in ("parquet", "=north"), ("csv", "'=north"):
+            file = self.folder / f"history.{kind}"
+            self.assertEqual(self.complete("history", "--format", kind, "--output", file).returncode, 0)
+            figures = "count(DISTINCT value), count(*), max(big), any_value(site), bool_and(year(time) > 2000)"
+            found = duckdb.sql(f"SELECT {figures} FROM '{file}'").fetchone()
+            self.assertEqual(found, (3000, 3000, 2**60 + 2999, site, True))
+        self.assertIn("exists already", self.complete("history", "--output", file).stderr)
+        self.assertIn("no reading matches", self.complete("history", "--to", "2020-01-01").stderr)
+
+    def test_a_backup_under_load_restores_its_backlog_its_windows_and_its_history(self):
+        down = f'[[sink]]\nname = "up"\ntype = "mqtt"\nurl = "mqtt://127.0.0.1:{unused_port()}"\n'
+        self.configure(listener(self.port) + WINDOW + down)
+        daemon, device, backup = self.daemon(), self.device(self.port), None
+        for number in itertools.count():
+            device.publish(f"d{number % 50}", 1)
+            time.sleep(0.001)
+            if number == 2000:
+                backup = subprocess.Popen(self.command("backup", self.folder / "copy"), stdout=subprocess.DEVNULL)
+            if backup and backup.poll() is not None:
+                break
+        self.assertEqual(backup.returncode, 0)
+        daemon.kill()
+
+        (self.folder / "elsewhere").mkdir()
+        shutil.copy(self.folder / "copy", self.folder / "elsewhere/state.redb")
+        self.configure(listener(self.port) + WINDOW + '[[sink]]\nname = "up"\ntype = "stdout"\n', state="elsewhere")
+        daemon.start()
+        status = self.ask("status")[0]
+        accepted = status["sources"][0]["readings"]["accepted"]
+        self.assertGreater(accepted, 1000)
+        self.assertEqual((len(self.complete("history").stdout.splitlines()), status["damage"]), (accepted, []))
+        self.assert_total(daemon, accepted, accepted)
 
     def test_a_sink_that_asks_gets_health_records(self):
         self.configure(listener(self.port) + STDOUT + 'types = ["health"]')

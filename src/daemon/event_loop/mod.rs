@@ -1,7 +1,6 @@
 //! The loop that carries events from the tasks to the gateway, and the gateway's actions back to the tasks.
 //!
-//! The gateway and the tasks take turns on one thread. While a commit waits for the disk, input waits in the kernel's
-//! buffers and is then taken as one batch. This is cheaper than passing every message between threads.
+//! The events that gather during a commit are taken as one batch, each at the time of its arrival, and share the next commit.
 
 mod drain;
 mod handle;
@@ -29,7 +28,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::service;
 use crate::connector::task::{EventSender, QueuedEvent};
 use crate::gateway::{Action, ConnectionId, Event, Gateway, KeptTasks, Reply};
-use crate::model::time::Mono;
+use crate::model::time::{Mono, Span};
 use crate::storage::StateError;
 
 pub(super) use drain::LULL;
@@ -43,7 +42,9 @@ pub(crate) struct Daemon {
     is_paused: tokio::sync::watch::Sender<bool>,
     /// Whether sockets are about to be closed. They are then read even during a pause.
     is_draining: bool,
-    inbox: mpsc::Receiver<QueuedEvent>,
+    inbox: mpsc::UnboundedReceiver<QueuedEvent>,
+    /// The first event that waits, taken from the inbox to see when it arrived.
+    next_event: Option<QueuedEvent>,
     commands: mpsc::Receiver<Command>,
     connections: HashMap<ConnectionId, mpsc::UnboundedSender<Vec<Reply>>>,
     tasks: Tasks,
@@ -83,6 +84,7 @@ impl Daemon {
             is_paused,
             is_draining: false,
             inbox,
+            next_event: None,
             commands,
             started,
         };
@@ -123,14 +125,14 @@ impl Daemon {
     async fn run_until_reload(&mut self) -> Result<tokio::sync::oneshot::Sender<Answer<String>>, StateError> {
         let mut timer = std::pin::pin!(sleep(Duration::ZERO));
         loop {
-            let wait = self.gateway.poll()?.to_duration();
+            let wait = self.poll()?.to_duration();
             if !self.tasks.have_started() && self.gateway.is_open() {
                 self.start_tasks().await;
             }
             self.dispatch();
             let mut is_behind = false;
-            if wait.is_zero() {
-                // Timers are behind. The tasks get a turn, to keep their connections alive, but their input waits.
+            if wait.is_zero() || self.next_event.is_some() {
+                // The tasks get a turn, to keep their connections alive. Their input waits for as long as timers are behind.
                 tokio::task::yield_now().await;
                 is_behind = self.gateway.is_behind();
             }
@@ -144,15 +146,19 @@ impl Daemon {
                 timer.set(sleep_until(now + wait));
             }
             tokio::select! {
-                biased;
-                Some(queued) = self.inbox.recv(), if !is_behind => self.handle_events(queued)?,
-                Some(command) = self.commands.recv() => match command {
-                    Command::Job(job) => job(self)?,
-                    Command::Reload(requester) => return Ok(requester),
-                },
-                () = async {}, if is_behind => {}
-                () = &mut timer => {}
+                            biased;
+                            Some(command) = self.commands.recv() => match command {
+            Command::Job(job) => job(self)?,
+            Command::Reload(requester) => return Ok(requester),
+            },
+            () = async {}, if is_behind => {}
+            () = async {}, if self.next_event.is_some() => self.handle_events()?,
+            Some(queued) = self.inbox.recv() => {
+            self.next_event = Some(queued);
+            self.handle_events()?;
             }
+                            () = &mut timer => {}
+                        }
         }
     }
 
@@ -168,7 +174,8 @@ impl Daemon {
         let plan = self.gateway.plan();
         if plan.sends("health") && now + SAMPLE_EVERY / 2 >= self.next_health_at {
             self.next_health_at = now + plan.gateway.health_interval;
-            self.gateway.handle(Event::Health(status.health()))?;
+            let until = self.next_arrival();
+            self.gateway.handle_arrived(Event::Health(status.health()), until)?;
         }
         Ok(())
     }
@@ -180,19 +187,34 @@ impl Daemon {
         }
     }
 
-    /// Passes `first` to the gateway, and then every other event that waits in the inbox.
-    fn handle_events(&mut self, first: QueuedEvent) -> Result<(), StateError> {
-        let mut next = Some(first);
-        while let Some(QueuedEvent { event, replies }) = next {
-            if let Some(event) = self.tasks.resolve_slot(event) {
-                match (&event, replies) {
+    /// When the first event that waits has arrived. Without one, this is the end of time.
+    fn next_arrival(&mut self) -> Mono {
+        if self.next_event.is_none() {
+            self.next_event = self.inbox.try_recv().ok();
+        }
+        self.next_event.as_ref().map_or(Mono::MAX, |queued| queued.arrived)
+    }
+
+    fn poll(&mut self) -> Result<Span, StateError> {
+        let until = self.next_arrival();
+        self.gateway.poll_until(until)
+    }
+
+    /// Passes the events that wait to the gateway, but not those that come meanwhile, nor any behind a large input.
+    fn handle_events(&mut self) -> Result<(), StateError> {
+        for _ in 0..=self.inbox.len() {
+            let Some(queued) = self.next_event.take().or_else(|| self.inbox.try_recv().ok()) else { break };
+            if let Some(event) = self.tasks.resolve_slot(queued.event) {
+                match (&event, queued.replies) {
                     (Event::Opened(connection, _), Some(replies)) => _ = self.connections.insert(*connection, replies),
                     (Event::Closed { connection, .. }, _) => _ = self.connections.remove(connection),
                     _ => {}
                 }
-                self.gateway.handle(event)?;
+                self.gateway.handle_arrived(event, queued.arrived)?;
             }
-            next = self.inbox.try_recv().ok();
+            if self.gateway.is_busy() {
+                break;
+            }
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ fn needing_restart(old: &Plan, new: &Plan) -> Vec<&'static str> {
     let settings = [
         ("`id` under [gateway]", old.gateway.id != new.gateway.id),
         ("`state_dir` under [gateway]", old.gateway.state_dir != new.gateway.state_dir),
+        ("`memory_limit` under [gateway]", old.gateway.memory_limit != new.gateway.memory_limit),
         ("[status]", old.status != new.status),
     ];
     settings.into_iter().filter_map(|(name, has_changed)| has_changed.then_some(name)).collect()
@@ -98,9 +99,7 @@ impl Daemon {
             self.gateway.commit_now()?;
             self.dispatch();
             tokio::task::yield_now().await;
-            if let Ok(queued) = self.inbox.try_recv() {
-                self.handle_events(queued)?;
-            }
+            self.handle_all_events()?;
         }
         self.dispatch();
         let old = self.gateway.plan().clone();

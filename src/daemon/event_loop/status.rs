@@ -7,10 +7,10 @@ use super::Daemon;
 use super::meter::CounterId;
 use crate::connector::task::{Condition, LastError};
 use crate::engine::Counters;
-use crate::gateway::{Backlog, Progress};
+use crate::gateway::{Backlog, DamageReport, Progress};
 use crate::model::notice::Notice;
 use crate::model::time::{Moment, Span, Wall};
-use crate::storage::redb::DATABASE_FILE;
+use crate::storage::history::Reach;
 use crate::util::{liveness, readable};
 
 /// The period for rates of readings.
@@ -34,6 +34,19 @@ pub(crate) struct Status {
     pub sinks: Vec<SinkStatus>,
     pub outbox: OutboxStatus,
     pub disk: DiskStatus,
+    /// Absent while the history is off, or the state can't be read.
+    pub history: Option<HistoryStatus>,
+    /// The damage to the state that was found in the last 30 days.
+    pub damage: Vec<DamageReport>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct HistoryStatus {
+    /// When its oldest reading came.
+    pub since: Option<Wall>,
+    pub readings: u64,
+    pub bytes: u64,
+    pub max_bytes: u64,
 }
 
 /// What sources, rules and sinks have in common.
@@ -98,7 +111,7 @@ pub(crate) struct OutboxStatus {
 pub(crate) struct DiskStatus {
     pub state_bytes: u64,
     pub free_bytes: Option<u64>,
-    /// The bytes written to the state file since the daemon started.
+    /// The bytes written to the state directory since the daemon started.
     pub written_bytes: u64,
     /// Absent in the first minute.
     pub written_bytes_per_day: Option<u64>,
@@ -189,14 +202,22 @@ impl Daemon {
             sinks,
             outbox,
             disk,
+            history: self.history_status(),
+            damage: gateway.damage(now.wall).unwrap_or_default(),
         }
+    }
+
+    fn history_status(&self) -> Option<HistoryStatus> {
+        let Reach { since, readings, bytes, max_bytes } = self.gateway.history_reach()?;
+        let (engine, _) = self.gateway.engine().ok()?;
+        Some(HistoryStatus { since: since.map(|since| engine.wall_at(since)), readings, bytes, max_bytes })
     }
 
     fn disk_status(&self, uptime: Span) -> DiskStatus {
         let written_bytes = liveness::bytes_written();
         let per_day = || (written_bytes as f64 * Span::DAY.0 as f64 / uptime.0 as f64) as u64;
         DiskStatus {
-            state_bytes: self.dir.join(DATABASE_FILE).metadata().map_or(0, |file| file.len()),
+            state_bytes: self.gateway.state_bytes().unwrap_or(0),
             free_bytes: rustix::fs::statvfs(&self.dir).ok().map(|space| space.f_bavail.saturating_mul(space.f_frsize)),
             written_bytes,
             written_bytes_per_day: (uptime >= Span::MINUTE).then(per_day),
@@ -213,7 +234,7 @@ impl Daemon {
             Some(age) if age >= LONG_PERIOD => self.meters.rate(now.mono, "outbox", "", backlog.bytes),
             _ => 0.0,
         };
-        // Free pages within the state file are not counted, so the estimate errs on the early side.
+        // The backlog is stored compressed, so the estimate errs on the early side.
         let room = limit.saturating_sub(backlog.bytes).min(disk.free_bytes.unwrap_or(u64::MAX));
         let full_in_ms = (growth_per_second > 0.0).then(|| Span((room as f64 / growth_per_second * 1000.0) as i64));
         OutboxStatus { backlog, limit, full_in_ms }
@@ -250,7 +271,7 @@ impl Status {
         if !self.clock_set {
             parts.push("the clock is not set".into());
         }
-        if !self.notices.is_empty() {
+        if !self.notices.is_empty() || !self.damage.is_empty() {
             parts.push("`tidegate status` has warnings".into());
         }
         let rate: f64 = self.sources.iter().map(|source| source.stage.per_second).sum();

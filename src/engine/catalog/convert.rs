@@ -4,13 +4,13 @@
 //! can't read is replaced by a value that no configuration has. The rule then counts as changed, and sends what it
 //! holds.
 
+use super::source::stored_expression;
 use crate::aggregate::Aggregate;
 use crate::decode::ClockSpec;
 use crate::engine::schema::{
     StoredClock, StoredFunction, StoredKind, StoredLength, StoredShape, StoredSilence, StoredSpec, StoredWindow,
 };
 use crate::function::{FunctionSpec, Needs};
-use crate::model::expression::Expression;
 use crate::model::template::Template;
 use crate::plan::{Length, RuleKind, RuleSpec, Shape, SilenceSpec, WindowSpec};
 
@@ -68,18 +68,19 @@ impl From<&StoredSpec> for RuleSpec {
                 RuleKind::Silence(SilenceSpec { after, expected })
             }
             StoredKind::Function(StoredFunction { kind, is_registered, settings, needs_watermark, is_user_code }) => {
-                let needs = Needs { watermark: needs_watermark, is_user_code, ..Needs::default() };
+                let needs = Needs::of_stored(&kind, is_registered, &settings);
+                let needs = Needs { watermark: needs_watermark, is_user_code, ..needs };
                 RuleKind::Function(FunctionSpec { kind, is_registered, settings, needs })
             }
         };
         let template = |text: String| Template::try_from(text.clone()).unwrap_or_else(|_| Template::literal(text));
-        let filter = |text: String| Expression::try_from(text.clone()).unwrap_or_else(|_| Expression::unknown(text));
+
         RuleSpec {
             name,
             sources,
             group_by: group_by.map(template),
             kind,
-            filters: filters.into_iter().map(filter).collect(),
+            filters: filters.into_iter().map(stored_expression).collect(),
             from,
             regroup: regroup.map(template),
             expire_after,

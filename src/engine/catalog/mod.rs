@@ -2,72 +2,23 @@
 
 mod convert;
 mod reconcile;
+mod source;
 
 use std::borrow::Cow;
-use std::rc::Rc;
 
 use super::runtime::operator::Operator;
-use super::schema::{Changes, RuleId, SourceId, StoredPlan};
-use crate::decode::{ClockSpec, Decoding, Derivations, KnownDevices, Texts};
+use super::schema::{Changes, RuleId, SourceId, StoredPlan, StoredSources};
+use crate::decode::Decoder;
 use crate::model::limits;
-use crate::model::reading::{FieldName, Reading};
+use crate::model::reading::Reading;
 use crate::model::template::Template;
 use crate::model::time::Span;
 use crate::model::value::Operand;
-use crate::model::watermark::{Bounded, WatermarkGenerator};
 use crate::plan::{Plan, RuleSpec};
 use crate::storage::{Key, Result, Rows, Space, StateError};
 
-pub(crate) struct Source {
-    pub id: SourceId,
-    pub name: String,
-    pub clock: ClockSpec,
-    pub watermarks: Rc<dyn WatermarkGenerator>,
-    /// The indexes in `Catalog::rules` of the rules that take this source's readings.
-    pub rules: Vec<usize>,
-    pub known: Rc<KnownDevices>,
-    /// The names of the labels that are taken from the source's readings.
-    pub labels: Vec<FieldName>,
-    /// The source keeps all text fields, so a reading may have only text that no rule has asked for by name.
-    pub takes_any_text: bool,
-    /// Absent if the source is no longer in the plan.
-    pub decoding: Option<Decoding>,
-    pub derivations: Derivations,
-}
-
-impl Source {
-    fn new(id: SourceId, name: &str, clock: ClockSpec, plan: &Plan, rules: &[Rule]) -> Source {
-        let planned = plan.sources.iter().find(|source| source.name == name);
-        Source {
-            id,
-            name: name.into(),
-            clock,
-            watermarks: planned
-                .map_or_else(|| Rc::new(Bounded(clock.out_of_order)) as _, |source| source.watermarks.clone()),
-            rules: rules.iter().filter(|rule| !rule.retired && rule.spec.takes(name)).map(|rule| rule.index).collect(),
-            known: planned.map(|source| source.decoding.known.clone()).unwrap_or_default(),
-            labels: planned.map(|source| source.labels.clone()).unwrap_or_default(),
-            takes_any_text: planned.is_some_and(|source| source.decoding.texts == Texts::All),
-            decoding: planned.map(|source| source.decoding.clone()),
-            derivations: planned.map(|source| Derivations::of(&source.decoding)).unwrap_or_default(),
-        }
-    }
-
-    /// The source's index in `Catalog::sources`.
-    pub fn index(&self) -> usize {
-        usize::from(self.id.0).saturating_sub(1)
-    }
-
-    pub fn clock_of(&self, device: &str) -> &ClockSpec {
-        self.known.named(device).map_or(&self.clock, |known| &known.clock)
-    }
-
-    /// Whether `device` in a rule's expression is sure to be this device's name, and not a part of a longer id.
-    pub fn device_variable_is_name(&self, device: &str) -> bool {
-        let template = self.decoding.as_ref().and_then(|decoding| decoding.device.clone());
-        self.known.is_renamed(device) || template.is_none_or(|template| String::from(template) == "{device}")
-    }
-}
+pub(super) use reconcile::{reconcile, store};
+pub(crate) use source::Source;
 
 pub(crate) struct Rule {
     pub id: RuleId,
@@ -162,6 +113,7 @@ fn link(rules: &mut [Rule]) {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct Catalog {
     stored: StoredPlan,
     pub sources: Vec<Source>,
@@ -171,12 +123,31 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    /// Brings the stored plan up to date with the configured one. `compile` makes a rule's operator.
-    pub fn open(plan: &Plan, rows: &mut dyn Rows, compile: impl Fn(&RuleSpec) -> Box<dyn Operator>) -> Result<Catalog> {
-        let stored = reconcile::reconcile(plan, rows)?;
+    /// The catalog of a plan that has been reconciled and stored. `compile` makes a rule's operator.
+    pub fn configured(
+        plan: &Plan,
+        rows: &dyn Rows,
+        compile: impl Fn(&RuleSpec) -> Box<dyn Operator>,
+    ) -> Result<Catalog> {
+        Catalog::load(plan, true, rows, compile)
+    }
+
+    /// The catalog of the stored plan, whatever `plan` says.
+    pub fn stored(plan: &Plan, rows: &dyn Rows, compile: impl Fn(&RuleSpec) -> Box<dyn Operator>) -> Result<Catalog> {
+        Catalog::load(plan, false, rows, compile)
+    }
+
+    fn load(
+        plan: &Plan,
+        is_current: bool,
+        rows: &dyn Rows,
+        compile: impl Fn(&RuleSpec) -> Box<dyn Operator>,
+    ) -> Result<Catalog> {
+        let stored: StoredPlan = rows.load(&Key::new(Space::Catalog))?.unwrap_or_default();
         let mut rules = Vec::new();
         for (index, rule) in stored.rules.iter().enumerate() {
-            let spec = plan.rules.get(index).cloned().unwrap_or_else(|| RuleSpec::from(&rule.spec));
+            let spec =
+                plan.rules.get(index).filter(|_| is_current).cloned().unwrap_or_else(|| RuleSpec::from(&rule.spec));
             let clocks = stored.sources.iter().map(|(name, clock)| (spec.takes(name), clock.forget_after));
             rules.push(Rule {
                 id: rule.id,
@@ -195,21 +166,41 @@ impl Catalog {
         link(&mut rules);
 
         let numbered = stored.sources.iter().zip(1..=u16::MAX);
-        let sources = Vec::from_iter(
-            numbered.map(|((name, clock), id)| Source::new(SourceId(id), name, (*clock).into(), plan, &rules)),
+        let mut sources = Vec::from_iter(
+            numbered.map(|((name, clock), id)| Source::removed(SourceId(id), name, (*clock).into(), &rules)),
         );
-        let id_of = |name: &str| sources.iter().find(|source| source.name == name).map(|source| source.id);
-        let planned = plan
-            .sources
-            .iter()
-            .map(|source| id_of(&source.name).ok_or_else(reconcile::out_of_ids))
-            .collect::<Result<_>>()?;
+        // Only damage can have cost the row, and the configuration is then the best guess.
+        let StoredSources(stored_sources) =
+            rows.load(&Key::new(Space::Sources))?.unwrap_or_else(|| reconcile::sources_of(plan));
+        let mut planned = Vec::new();
+        for stored in stored_sources {
+            let Some(source) = sources.iter_mut().find(|source| source.name == stored.name) else { continue };
+            planned.push(source.id);
+            let configured = plan.sources.iter().find(|configured| configured.name == stored.name);
+            source.plan(stored, configured, is_current);
+        }
         Ok(Catalog { stored, sources, rules, planned })
     }
 
     pub fn source(&self, id: SourceId) -> Result<&Source> {
         let source = usize::from(id.0).checked_sub(1).and_then(|index| self.sources.get(index));
         source.ok_or_else(|| StateError::Bug(format!("a row names the unknown source {}", id.0)))
+    }
+
+    /// The id and the decoder of the source with this index in the plan.
+    #[inline]
+    pub fn decoder<'d>(&self, decoders: &'d mut [Decoder], source: usize) -> Result<(SourceId, &'d mut Decoder)> {
+        let found = self.planned.get(source).copied().zip(decoders.get_mut(source));
+        found.ok_or_else(|| StateError::Bug(format!("the plan has no source {source}")))
+    }
+
+    /// Cuts every function off from its input, so that only windows run.
+    pub fn keep_only_windows(&mut self) {
+        let is_window = Vec::from_iter(self.rules.iter().map(|rule| !rule.retired && !rule.spec.kind.is_function()));
+        let lists = self.sources.iter_mut().map(|source| &mut source.rules);
+        for list in lists.chain(self.rules.iter_mut().map(|rule| &mut rule.followers)) {
+            list.retain(|index| is_window[*index]);
+        }
     }
 
     pub fn rule(&self, id: RuleId) -> Result<&Rule> {

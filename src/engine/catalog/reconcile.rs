@@ -1,32 +1,44 @@
 //! Compares the stored plan with the configured one: which rules keep their state, and which retire.
 
-use crate::engine::schema::{Changes, RuleId, StoredClock, StoredPlan, StoredRule, device_clock_digest};
+use crate::engine::schema::{Changes, RuleId, StoredClock, StoredPlan, StoredRule, StoredSources, device_clock_digest};
 use crate::plan::{Plan, RuleKind, RuleSpec};
 use crate::storage::{Key, Result, Rows, Space, StateError, codec};
 
-pub(super) fn out_of_ids() -> StateError {
+fn out_of_ids() -> StateError {
     StateError::Bug("the state has run out of numbers for sources and rules".into())
 }
 
-/// Updates the stored plan to match `plan`, and returns the result.
-pub(super) fn reconcile(plan: &Plan, rows: &mut dyn Rows) -> Result<StoredPlan> {
-    let key = Key::new(Space::Catalog);
-    let before = rows.load::<StoredPlan>(&key)?;
-    let empty = StoredPlan {
-        generation: 0,
-        sources: Vec::new(),
-        rules: Vec::new(),
-        needs_rescheduling: false,
-        device_clocks: 0,
-        admissions: 0,
-    };
-    let mut stored = before.clone().unwrap_or(empty);
+pub(super) fn sources_of(plan: &Plan) -> StoredSources {
+    StoredSources(plan.sources.iter().map(Into::into).collect())
+}
+
+/// Returns the stored plan and the stored sources as `plan` makes them, each only if it changes.
+pub(in crate::engine) fn reconcile(
+    plan: &Plan,
+    rows: &dyn Rows,
+) -> Result<(Option<Box<StoredPlan>>, Option<StoredSources>)> {
+    let before = rows.load::<StoredPlan>(&Key::new(Space::Catalog))?;
+    let mut stored = before.clone().unwrap_or_default();
     take_sources(&mut stored, plan)?;
     take_rules(&mut stored, plan)?;
-    if before.as_ref() != Some(&stored) {
-        rows.save(&key, &stored)?;
+    if stored.sources.len() > u16::MAX.into() {
+        return Err(out_of_ids());
     }
-    Ok(stored)
+    let sources = sources_of(plan);
+    let has_new_sources = rows.get(&Key::new(Space::Sources))? != Some(codec::encode(&sources)?);
+    Ok(((before.as_ref() != Some(&stored)).then(|| stored.into()), has_new_sources.then_some(sources)))
+}
+
+/// Stores what [`reconcile`] has returned.
+pub(in crate::engine) fn store(
+    rows: &mut dyn Rows,
+    rules: Option<&StoredPlan>,
+    sources: Option<&StoredSources>,
+) -> Result<()> {
+    if let Some(rules) = rules {
+        rows.save(&Key::new(Space::Catalog), rules)?;
+    }
+    sources.map_or(Ok(()), |sources| rows.save(&Key::new(Space::Sources), sources))
 }
 
 fn take_sources(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {

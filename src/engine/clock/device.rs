@@ -22,7 +22,7 @@
 use super::TOLERANCE;
 use super::runs::{self, Before};
 use super::skew::BURST;
-use crate::engine::schema::{DeviceClock, Hold, Observation, Skew};
+use crate::engine::schema::{DeviceClock, Fate, Hold, Observation, Skew};
 use crate::model::time::{EventTime, Mono, NEVER_SET, Span};
 
 /// A stamp further ahead than this needs proof.
@@ -75,16 +75,6 @@ pub enum Ending {
     Silent,
     /// The hold is full, and goes on without its oldest readings.
     Overflow,
-}
-
-/// What becomes of one reading.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Fate {
-    Outlier,
-    /// The reading is timed by the current skew.
-    Keep,
-    /// The reading starts a run under this skew.
-    Adopt(Box<Skew>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

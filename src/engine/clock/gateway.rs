@@ -11,6 +11,9 @@ use crate::model::time::{Moment, Mono, Span, Wall};
 /// How many unsynchronised clock epochs are remembered. Timers close an epoch's windows long before it is dropped.
 const REMEMBERED: usize = 32;
 
+/// A longer step ahead ends the epoch. Within an epoch, a value would be taken to have held through the time that was skipped.
+const LONGEST_SKIP: Span = Span::MINUTE;
+
 impl GatewayClock {
     pub fn mono(&self) -> Mono {
         self.mono
@@ -92,8 +95,8 @@ impl GatewayClock {
         let offset = now.wall.as_event_time().lead_over(self.mono);
         let step = offset - self.offset;
         let went_back = step < -TOLERANCE || self.wall - now.wall > TOLERANCE;
-        let stepped_while_unsynced = self.unsynced_period.is_some() && step > TOLERANCE;
-        if went_back || stepped_while_unsynced {
+        let went_ahead = step > if self.unsynced_period.is_some() { TOLERANCE } else { LONGEST_SKIP };
+        if went_back || went_ahead {
             self.end_clock_epoch(now.wall);
         }
         self.offset = offset;

@@ -7,7 +7,7 @@ mod skew;
 
 use crate::model::time::Span;
 
-pub use device::{ClockContext, Ending, Fate, Placement, Verdict};
+pub use device::{ClockContext, Ending, Placement, Verdict};
 
 /// Two clocks this close count as agreeing. A step back this small only makes time stand still.
 pub const TOLERANCE: Span = Span::seconds(5);

@@ -186,7 +186,7 @@ impl Engine {
 
         let now = mono.unwrap_or(meta.clock.mono());
         let waited = now - meta.availability.quiet_since(source.id, watched.opened.unwrap_or(now));
-        if meta.availability.can_hear(source.id) && waited >= SUBSCRIPTION_WAIT {
+        if meta.availability.can_hear(source) && waited >= SUBSCRIPTION_WAIT {
             for (_, filter) in &watch.silent_filters {
                 let message = format!(
                     "the subscription to {filter:?} has brought nothing. Compare it with the devices' topics, in which case and a leading `/` count, and check that the broker lets this user read them"

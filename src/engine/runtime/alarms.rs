@@ -10,7 +10,7 @@ use super::context::{Context, InstanceKey, TimeSource};
 use super::operator::Element;
 use crate::decode::{LeftOut, Texts};
 use crate::engine::catalog::Source;
-use crate::engine::schema::Instance;
+use crate::engine::schema::{Instance, RuleId, SourceId};
 use crate::function::Expiry;
 use crate::model::expression::Expression;
 use crate::model::reading::Reading;
@@ -52,14 +52,14 @@ impl Context<'_, '_> {
         let TimeSource::Device(handle) = self.time_source else { return false };
         let source = handle.source;
         let device = handle.name;
-        let Some(decoding) = source.decoding.as_ref().filter(|_| self.rule.spec.takes(&source.name)) else {
+        if !source.is_planned || !self.rule.spec.takes(&source.name) {
             return true;
-        };
+        }
         let has_other_name = handle.device.is_renamed || source.known.with_id(device).is_some();
         let is_renamed = has_other_name && source.known.named(device).is_none();
         // A source's `where` means the device's name by `device`, as a chained rule's does.
         if is_renamed
-            || decoding.filter.as_ref().is_some_and(|filter| {
+            || source.filter.as_ref().is_some_and(|filter| {
                 !filter.names().contains(&"key") && always_leaves_out(filter, source, device, true)
             })
         {
@@ -87,8 +87,7 @@ impl Context<'_, '_> {
         if !self.rule.spec.kind.raises_alarms() || self.timers().is_empty() {
             return Ok(());
         }
-        let topics = source.decoding.iter().flat_map(|decoding| &decoding.topics);
-        let is_in_topic = |name: &str| topics.clone().any(|filter| filter.variables().any(|variable| variable == name));
+        let is_in_topic = |name: &str| source.topic_variables.iter().any(|variable| variable == name);
         let reading = element.sample.reading;
         let is_about_payload =
             |filter: &Expression| filter.names().into_iter().any(|name| name != "device" && !is_in_topic(name));
@@ -110,26 +109,50 @@ impl Context<'_, '_> {
 }
 
 impl Runtime<'_> {
-    /// Ends a device's alarms if the first reading with their field since a change of `where` is left out by its source.
-    #[inline(never)]
-    pub(super) fn end_unconfirmed_alarms(&mut self, source: &Source, reading: LeftOut) -> Result<()> {
-        for rule in self.rules_of(source).filter(|rule| rule.spec.kind.raises_alarms() && rule.spec.is_per_device()) {
+    /// The alarms, each with its device, that wait for a reading like this one, which its source's `where` has left out.
+    pub(in crate::engine) fn unconfirmed_alarms(
+        &mut self,
+        source: SourceId,
+        reading: LeftOut,
+    ) -> Result<Vec<(String, RuleId)>> {
+        let mut alarms = Vec::new();
+        let rules = self.rules_of(self.catalog.source(source)?);
+        for rule in rules.filter(|rule| rule.spec.kind.raises_alarms() && rule.spec.is_per_device()) {
             let has_fields = match self.catalog.head_of(rule).spec.number_fields() {
                 Texts::Of(fields) => fields.is_empty() || fields.iter().any(|field| reading.has_number(field)),
                 Texts::All => true,
             };
-            let Some(name) = reading.device().filter(|_| has_fields) else { continue };
-            let address = Owner { source: Some(source.id), name: &name }.instance(rule.id);
-            if self.state.read(&address, |instance: &Instance| instance.is_unconfirmed)? != Some(true) {
-                continue;
+            if let Some(name) = reading.device().filter(|_| has_fields)
+                && self.is_unconfirmed(source, &name, rule.id)?
+            {
+                alarms.push((name, rule.id));
             }
-            let handle = self.open_device(source, &name)?;
-            let mut alarm = self.enter(rule, InstanceKey::Device(&handle))?;
-            alarm.last_call(Expiry::Removed)?;
-            alarm.finish()?;
-            self.close_device(handle)?;
-            self.deliver_messages(None)?;
         }
-        Ok(())
+        Ok(alarms)
+    }
+
+    fn is_unconfirmed(&mut self, source: SourceId, name: &str, rule: RuleId) -> Result<bool> {
+        let address = Owner { source: Some(source), name }.instance(rule);
+        Ok(self.state.read(&address, |instance: &Instance| instance.is_unconfirmed)? == Some(true))
+    }
+
+    /// Ends a device's alarm, since the first reading with its field after a change of `where` was left out by its source.
+    pub(in crate::engine) fn end_unconfirmed_alarm(
+        &mut self,
+        source: SourceId,
+        name: &str,
+        rule: RuleId,
+    ) -> Result<()> {
+        // A deferred reading may have come in between.
+        if !self.is_unconfirmed(source, name, rule)? {
+            return Ok(());
+        }
+        self.meta.changed = true;
+        let handle = self.open_device(self.catalog.source(source)?, name)?;
+        let mut alarm = self.enter(self.catalog.rule(rule)?, InstanceKey::Device(&handle))?;
+        alarm.last_call(Expiry::Removed)?;
+        alarm.finish()?;
+        self.close_device(handle)?;
+        self.deliver_messages(None)
     }
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::Runtime;
 use crate::engine::catalog::Source;
-use crate::engine::schema::{SourceAvailability, SourceId, SourceStatus};
+use crate::engine::schema::{SourceAvailability, SourceId, SourceStatus, Waiting, Withheld};
 use crate::model::time::{Mono, Span};
 use crate::storage::{Key, Result, Space};
 
@@ -27,8 +27,9 @@ impl SourceAvailability {
         self.paused
     }
 
-    pub fn can_hear(&self, source: SourceId) -> bool {
-        !self.paused && !self.status(source).down
+    pub(in crate::engine) fn can_hear(&self, source: &Source) -> bool {
+        let is_kept_waiting = self.is_outbox_full && source.waiting != Waiting::Nothing;
+        !self.paused && !is_kept_waiting && !self.status(source.id).down
     }
 
     /// The start of a device's silence: the latest of when the device was heard, when the gateway started, paused or
@@ -50,15 +51,35 @@ pub(crate) fn address(source: SourceId) -> Key {
 }
 
 impl Runtime<'_> {
-    pub fn set_paused(&mut self, paused: bool) {
-        self.meta.availability.paused = paused;
+    /// Once the outbox has room again, an event says how many readings the rules have missed.
+    pub fn set_outbox_full(&mut self, is_full: bool) {
+        self.meta.availability.is_outbox_full = is_full;
         self.meta.availability.since = Some(self.now());
         self.meta.changed = true;
+        if let Some(Withheld { readings, from, to }) = self.meta.withheld.take_if(|_| !is_full) {
+            self.announce(
+                "outbox",
+                json!({ "state": "readings_withheld", "readings": readings, "from": from, "to": to }),
+            );
+        }
+    }
+
+    /// Whether a reading that comes now can't wait for room in the outbox, and so is only for the alarms and the history.
+    pub(super) fn must_withhold(&self, source: &Source) -> bool {
+        self.meta.availability.is_outbox_full && source.waiting != Waiting::Everything
+    }
+
+    pub(super) fn count_withheld(&mut self) {
+        let now = self.meta.clock.wall();
+        let withheld = self.meta.withheld.get_or_insert(Withheld { readings: 0, from: now, to: now });
+        withheld.readings += 1;
+        withheld.to = now;
     }
 
     /// Notes that the gateway was down, so that silence counts only from this start.
     pub fn restart_availability(&mut self, paused: bool) -> Result<()> {
-        self.set_paused(paused);
+        self.meta.availability.paused = paused;
+        self.meta.availability.since = Some(self.now());
         self.review_sources()
     }
 
@@ -66,7 +87,7 @@ impl Runtime<'_> {
     pub fn review_sources(&mut self) -> Result<()> {
         for source in &self.catalog.sources {
             let mut status = self.meta.availability.status(source.id);
-            let is_planned = self.catalog.planned.contains(&source.id);
+            let is_planned = source.is_planned;
             if !is_planned {
                 status.down = true;
             }

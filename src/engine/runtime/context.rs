@@ -253,12 +253,12 @@ impl<'a, 'w> Context<'a, 'w> {
     /// Since when the instance has had no input. `None` if the key is not a device, or while the gateway can't hear the
     /// device.
     pub fn quiet_since(&self) -> Option<Mono> {
-        let source = self.source()?.id;
+        let source = self.source()?;
         let availability = &self.runtime.meta.availability;
         if !availability.can_hear(source) {
             return None;
         }
-        Some(availability.quiet_since(source, self.last_input().unwrap_or(Mono::MIN)))
+        Some(availability.quiet_since(source.id, self.last_input().unwrap_or(Mono::MIN)))
     }
 
     fn expires_at(&mut self) -> Option<Mono> {

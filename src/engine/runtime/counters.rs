@@ -2,9 +2,8 @@
 
 use super::Runtime;
 use super::address::Owner;
-use crate::engine::catalog::{Rule, Source};
+use crate::engine::catalog::{Catalog, Rule, Source};
 use crate::engine::schema::{AllCounters, Device, StoredCounters, StoredDeviceCounters};
-use crate::plan::Plan;
 use crate::storage::Result;
 
 /// What became of a reading.
@@ -38,13 +37,14 @@ impl StoredCounters {
 
 impl AllCounters {
     /// Fits the lists of counters to a plan. A rule keeps its counters for as long as it keeps its name.
-    pub fn arrange(&mut self, plan: &Plan, sources: usize) {
-        self.sources.resize(sources, StoredCounters::default());
+    pub(in crate::engine) fn arrange(&mut self, catalog: &Catalog) {
+        self.sources.resize(catalog.sources.len(), StoredCounters::default());
         let kept = |name: &str| {
             let old = self.rules.iter().find(|(old_name, _)| old_name == name);
             old.map(|(_, counters)| *counters).unwrap_or_default()
         };
-        self.rules = plan.rules.iter().map(|rule| (rule.name.clone(), kept(&rule.name))).collect();
+        let names = catalog.rules.iter().filter(|rule| !rule.retired).map(|rule| &rule.spec.name);
+        self.rules = names.map(|name| (name.clone(), kept(name))).collect();
     }
 
     pub fn of_source(&self, source: &Source) -> StoredCounters {
@@ -94,8 +94,8 @@ impl Runtime<'_> {
     }
 
     /// Counts a rejected reading. Only a known device gets a count of its own, so rejected input can't fill the disk.
-    pub fn count_rejection(&mut self, source: &Source, device: Option<&str>) -> Result<()> {
-        self.count(source, Disposition::Rejected, 1);
+    pub fn count_rejection(&mut self, source: &Source, device: Option<&str>, count: u64) -> Result<()> {
+        self.count(source, Disposition::Rejected, count);
         let Some(device) = device else { return Ok(()) };
         let key = Owner { source: Some(source.id), name: device }.device();
         let Some(mut device) = self.state.lease::<Device>(&key)? else { return Ok(()) };

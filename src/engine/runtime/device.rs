@@ -98,6 +98,8 @@ pub(crate) struct DeviceHandle<'a> {
     pub is_taking_reading: bool,
     /// When the held reading arrived that is being delivered.
     pub arrival: Option<Mono>,
+    /// The outbox is full, so the reading is only for the alarms and the history.
+    pub is_withheld: bool,
 }
 
 impl<'a> DeviceHandle<'a> {
@@ -153,6 +155,7 @@ impl Runtime<'_> {
             device,
             is_taking_reading: false,
             arrival: None,
+            is_withheld: false,
         };
 
         let clock_epoch = handle.device.basis.and_then(Basis::clock_epoch);
@@ -170,7 +173,7 @@ impl Runtime<'_> {
         let now = self.now();
         let context = self.clock_context(handle);
         if handle.device.clock.is_moved(now, &context) {
-            self.settle(handle, Ending::Silent)?;
+            self.settle_in_full(handle, Ending::Silent)?;
         }
         handle.device.clock.note_reboot(now, &context);
         handle.device.boots = self.meta.clock.boots();
@@ -235,7 +238,7 @@ impl Runtime<'_> {
         let availability = &self.meta.availability;
         let patience = device.clock.patience(
             handle.clock.idle_after,
-            availability.can_hear(source.id),
+            availability.can_hear(source),
             &self.clock_context(handle),
         )?;
         Some(availability.quiet_since(source.id, device.heard) + patience)

@@ -5,47 +5,26 @@ use super::counters::Disposition;
 use super::device::DeviceHandle;
 use super::operator::Element;
 use super::{Provenance, Runtime};
-use crate::decode::Decoded;
 use crate::engine::catalog::{Rule, Source};
-use crate::engine::clock::{Ending, Fate, Placement, TOLERANCE, Verdict};
-use crate::engine::schema::{Basis, HeldReading, Instance, Observation, RowPart};
+use crate::engine::clock::{Placement, TOLERANCE, Verdict};
+use crate::engine::schema::{Basis, Fate, Instance, Observation, SourceId};
 use crate::function::{self, Timing};
-use crate::model::limits;
 use crate::model::reading::{Reading, Stamp};
 use crate::model::record::{Body, ReadingRecord};
 use crate::model::time::{EventTime, Span};
 use crate::model::watermark::Bounded;
-use crate::storage::{Key, Result, StateError};
-
-/// How many of the oldest readings a full hold settles at once.
-const OVERFLOW: usize = 1000;
-
-fn held_key(handle: &DeviceHandle, number: u64) -> Key {
-    handle.key().part(RowPart::Held).number(number.cast_signed())
-}
+use crate::storage::Result;
+use crate::storage::history::{Entry, Placing, TimeOrigin};
 
 impl Runtime<'_> {
-    pub(in crate::engine) fn decoded(&mut self, source: &Source, topic: Option<&str>, decoded: Decoded) -> Result<()> {
-        match decoded {
-            Decoded::Reading(reading) => {
-                self.take_reading(source, reading)?;
-                self.deliver_messages(None)?;
-            }
-            Decoded::Rejected { reason, payload, device } => {
-                self.reject(&source.name, topic, device.as_deref(), reason, payload);
-                self.count_rejection(source, device.as_deref())?;
-            }
-            Decoded::AlsoRejected { device } => self.count_rejection(source, device.as_deref())?,
-            Decoded::Filtered(numbered, left_out) => {
-                self.skip_filtered(source, numbered)?;
-                self.end_unconfirmed_alarms(source, left_out)?;
-            }
-            Decoded::Ignored => self.count(source, Disposition::Ignored, 1),
-        }
-        Ok(())
+    #[inline]
+    pub(in crate::engine) fn take_reading(&mut self, source: SourceId, reading: &Reading) -> Result<()> {
+        self.meta.changed = true;
+        self.take_at_device(self.catalog.source(source)?, reading)?;
+        self.deliver_messages(None)
     }
 
-    fn take_reading(&mut self, source: &Source, reading: &Reading) -> Result<()> {
+    fn take_at_device(&mut self, source: &Source, reading: &Reading) -> Result<()> {
         let mut handle = self.open_device(source, &reading.device)?;
         if reading.sequence.is_some() && self.is_repeat(&mut handle, reading, reading.is_marker())? {
             return self.close_device(handle);
@@ -55,6 +34,7 @@ impl Runtime<'_> {
         handle.device.heard = self.now();
         handle.device.is_renamed = source.known.is_renamed(&reading.device);
         handle.is_taking_reading = true;
+        handle.is_withheld = self.must_withhold(source);
         // Text that is kept only for a batch or a script must not make a broken sensor look alive.
         let is_alive = !source.takes_any_text
             || reading.is_marker()
@@ -76,15 +56,30 @@ impl Runtime<'_> {
 
     /// Counts a reading that the decoder filtered out. Its sequence number is still noted, so that it isn't missed.
     #[inline(never)]
-    fn skip_filtered(&mut self, source: &Source, numbered: Option<&Reading>) -> Result<()> {
-        let mut is_repeat = false;
-        if let Some(reading) = numbered {
-            let mut handle = self.open_device(source, &reading.device)?;
-            is_repeat = handle.is_known() && self.is_repeat(&mut handle, reading, false)?;
-            self.close_device(handle)?;
-        }
+    pub(in crate::engine) fn skip_filtered(&mut self, source: SourceId, reading: &Reading) -> Result<()> {
+        let source = self.catalog.source(source)?;
+        let mut handle = self.open_device(source, &reading.device)?;
+        self.meta.changed |= handle.is_known();
+        let is_repeat = handle.is_known() && self.is_repeat(&mut handle, reading, false)?;
+        self.close_device(handle)?;
         self.count(source, Disposition::Filtered, u64::from(!is_repeat));
         Ok(())
+    }
+
+    /// Gives a reading from the history to the rules again, at the time and in the epoch that it had.
+    pub(in crate::engine) fn restore(&mut self, source: &Source, Entry { placing, reading, .. }: &Entry) -> Result<()> {
+        let mut handle = self.open_device(source, &reading.device)?;
+        if handle.device.epoch != placing.epoch {
+            self.start_epoch(&mut handle)?;
+            handle.device.epoch = placing.epoch;
+        }
+        handle.is_taking_reading = true;
+        self.deliver(
+            &mut handle,
+            reading,
+            Placement { time: placing.time, moved: false, fresh: false, in_order: true },
+        )?;
+        self.close_device(handle)
     }
 
     fn assign_time(&mut self, handle: &mut DeviceHandle, reading: &Reading) -> Result<()> {
@@ -121,68 +116,8 @@ impl Runtime<'_> {
         }
     }
 
-    #[inline(never)]
-    fn enqueue(&mut self, handle: &mut DeviceHandle, reading: &Reading, observation: Observation) -> Result<()> {
-        self.state.rows.save(&held_key(handle, handle.device.held.end), &HeldReading(observation, reading.clone()))?;
-        handle.device.held.end += 1;
-        self.counters().adjust(handle.source, |counters| counters.held += u64::from(!reading.is_marker()));
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn hold(&mut self, handle: &mut DeviceHandle, reading: &Reading, observation: Observation) -> Result<()> {
-        self.enqueue(handle, reading, observation)?;
-        // The device's groups must wait for the reading, or it would be late by the time that it is settled.
-        for rule in self.rules_of(handle.source) {
-            if !rule.spec.has_groups() || !self.catalog.head_of(rule).wants(reading) {
-                continue;
-            }
-            let Some(template) = &rule.spec.group_by else { continue };
-            let Ok(name) = rule.group_of(template, reading) else { continue };
-            let mut group = self.enter(rule, InstanceKey::Named(&name))?;
-            group.await_member(handle)?;
-            group.finish()?;
-        }
-        if handle.device.held.end - handle.device.held.start > limits::HELD_READINGS {
-            self.settle_oldest(handle, &Ending::Overflow, OVERFLOW)?;
-        }
-        Ok(())
-    }
-
-    /// Ends the device's hold, if it has one.
-    pub fn settle(&mut self, handle: &mut DeviceHandle, ending: Ending) -> Result<()> {
-        if !handle.device.held.is_empty() {
-            self.settle_oldest(handle, &ending, usize::MAX)?;
-            handle.device.held = 0..0;
-            handle.device.clock.end_hold();
-        }
-        Ok(())
-    }
-
-    fn settle_oldest(&mut self, handle: &mut DeviceHandle, ending: &Ending, max: usize) -> Result<()> {
-        let numbers = handle.device.held.clone();
-        let observations = numbers.clone().map(|number| self.load_held(handle, number).map(|held| held.0));
-        let fates =
-            handle.device.clock.fates(ending, &observations.collect::<Result<Vec<_>>>()?, &self.clock_context(handle));
-        for (number, fate) in numbers.zip(fates).take(max) {
-            let HeldReading(observation, reading) = self.load_held(handle, number)?;
-            self.state.rows.delete(&held_key(handle, number))?;
-            handle.device.held.start += 1;
-            let count = u64::from(!reading.is_marker());
-            self.counters().adjust(handle.source, |counters| counters.held = counters.held.saturating_sub(count));
-            handle.arrival = Some(observation.arrival);
-            self.apply_fate(handle, &reading, observation, fate)?;
-            handle.arrival = None;
-        }
-        Ok(())
-    }
-
-    fn load_held(&self, handle: &DeviceHandle, number: u64) -> Result<HeldReading> {
-        self.state.rows.load(&held_key(handle, number))?.ok_or_else(|| StateError::Bug("a held reading is gone".into()))
-    }
-
     /// Delivers a reading at the time that the device's clock gives it, or reports the reading as an outlier.
-    fn apply_fate(
+    pub(super) fn apply_fate(
         &mut self,
         handle: &mut DeviceHandle,
         reading: &Reading,
@@ -253,7 +188,10 @@ impl Runtime<'_> {
         };
         if !reading.is_marker() {
             self.count(source, Disposition::Accepted, 1);
-            if self.options.reports_readings {
+            self.keep_in_history(source, &element.sample, basis);
+            if handle.is_withheld {
+                self.count_withheld();
+            } else if self.options.reports_readings {
                 self.emit(Body::Reading(element.reading_record()), self.provenance(timing, labels.to_vec()));
             }
         }
@@ -272,6 +210,25 @@ impl Runtime<'_> {
         self.deliver_messages(Some(handle))
     }
 
+    #[inline(always)]
+    fn keep_in_history(&mut self, source: &Source, sample: &function::Sample, basis: Basis) {
+        let now = self.now();
+        let Some(history) = self.state.rows.history() else { return };
+        let Timing { time, unsynced_period, .. } = sample.timing;
+        let origin = match basis {
+            Basis::Own => TimeOrigin::Device,
+            Basis::Moved(_) => TimeOrigin::Moved,
+            Basis::Arrival(_) => TimeOrigin::Arrival,
+        };
+        let date = if let Stamp::Clock(date) = sample.reading.stamp { Some(date) } else { None };
+        history.push(
+            now,
+            &source.name,
+            sample.reading,
+            &Placing { time, epoch: sample.epoch, origin, unsynced_period, date },
+        );
+    }
+
     /// Gives a reading to the first rule of a chain. Even a reading that the rule doesn't want advances its watermark.
     fn apply(&mut self, rule: &Rule, element: &Element, handle: &DeviceHandle) -> Result<Disposition> {
         let reading = element.sample.reading;
@@ -281,6 +238,9 @@ impl Runtime<'_> {
         let disposition = if is_input { Disposition::Accepted } else { Disposition::Filtered };
         if rule.operator.watches_arrivals() && rule.followers.is_empty() {
             return Ok(disposition);
+        }
+        if handle.is_withheld && is_input && !rule.spec.kind.may_raise_events() {
+            return Ok(if rule.spec.kind.is_function() { Disposition::Rejected } else { Disposition::Late });
         }
         let incoming = IncomingReading { element, handle, is_wanted };
         let Some(template) = &rule.spec.group_by else {

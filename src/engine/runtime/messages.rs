@@ -11,7 +11,7 @@ use crate::engine::schema::{DelayedCount, DelayedMessage, Message, MessageRow, N
 use crate::function::Address;
 use crate::model::limits;
 use crate::model::time::Mono;
-use crate::storage::{Key, Result, Space, StateError};
+use crate::storage::{Key, Result, Space};
 
 #[derive(Default)]
 pub(crate) struct MessageQueue {
@@ -173,15 +173,15 @@ impl<'w> Runtime<'w> {
 
     /// Handles a delayed message's entry in the timer index, by moving the message to the queue.
     pub(in crate::engine) fn wake_message(&mut self, key: &Key) -> Result<()> {
-        let message = self.take_message(key)?;
-        self.messages.push(message);
+        if let Some(message) = self.take_message(key)? {
+            self.messages.push(message);
+        }
         Ok(())
     }
 
-    fn take_message(&mut self, key: &Key) -> Result<Message> {
-        let stored = self.state.rows.load(key)?;
-        let DelayedMessage(message, name) =
-            stored.ok_or_else(|| StateError::Bug("a delayed message is gone".into()))?;
+    /// Returns `None` if damage has cost the message.
+    fn take_message(&mut self, key: &Key) -> Result<Option<Message>> {
+        let Some(DelayedMessage(message, name)) = self.state.rows.load(key)? else { return Ok(None) };
         let sender = sender_key(&message.from);
         self.state.rows.delete(key)?;
         if let Some(name) = name {
@@ -192,6 +192,6 @@ impl<'w> Runtime<'w> {
             waiting => self.state.rows.save(&sender, &DelayedCount(waiting - 1))?,
         }
         self.meta.changed = true;
-        Ok(message)
+        Ok(Some(message))
     }
 }

@@ -11,6 +11,7 @@ mod emit;
 mod ending;
 pub(super) mod entries;
 pub(super) mod group;
+mod hold;
 mod incidents;
 pub(super) mod instance;
 mod intake;

@@ -49,7 +49,7 @@ impl<'w> Context<'_, 'w> {
         let head = catalog.head_of(self.rule);
         let feeds_key =
             |source: &&Source| self.source().map_or_else(|| head.spec.takes(&source.name), |own| own.id == source.id);
-        let heard = catalog.sources.iter().filter(feeds_key).filter(|source| availability.can_hear(source.id));
+        let heard = catalog.sources.iter().filter(feeds_key).filter(|source| availability.can_hear(source));
         heard.map(|source| self.now() - availability.quiet_since(source.id, Mono::MIN)).max()
     }
 

@@ -11,7 +11,7 @@ pub(crate) struct TimerIndex {
     floor: Option<(Mono, Key)>,
 }
 
-fn entry_key(time: Mono, address: &Key) -> Key {
+pub(in crate::engine) fn entry_key(time: Mono, address: &Key) -> Key {
     Key::new(Space::TimerIndex).number(time.0).bytes(address)
 }
 

@@ -103,3 +103,13 @@ pub struct Candidate {
     pub votes: u8,
     pub drift: f32,
 }
+
+/// What becomes of one reading.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Fate {
+    Outlier,
+    /// The reading is timed by the current skew.
+    Keep,
+    /// The reading starts a run under this skew.
+    Adopt(Box<Skew>),
+}

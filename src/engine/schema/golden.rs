@@ -4,11 +4,12 @@ use serde_json::json;
 
 use super::*;
 use crate::aggregate::Summary;
+use crate::engine::journal::{JournalReader, JournalWriter, Step};
 use crate::engine::runtime::address::Owner;
 use crate::function::{Address, Timing};
 use crate::model::reading::{Field, Reading, Stamp};
 use crate::model::record::{AggregateValue, OrderedMap, UnsyncedPeriod};
-use crate::model::time::{EventTime, Mono, Span, Wall};
+use crate::model::time::{EventTime, Moment, Mono, Span, Wall};
 use crate::model::value::Value;
 use crate::storage::Key;
 use crate::storage::golden::Golden;
@@ -24,6 +25,7 @@ fn every_row_of_the_engine_has_its_golden_bytes() {
     messages(&mut golden);
     windows(&mut golden);
     plans(&mut golden);
+    journal(&mut golden);
     golden.check();
 }
 
@@ -58,7 +60,8 @@ fn meta(golden: &mut Golden) {
         unsynced_epochs: vec![(ClockEpoch(11), UnsyncedPeriod(12))],
     };
     let source = SourceStatus { down: true, since: Some(Mono(13)), announced: false, wake: Some(Mono(14)) };
-    let availability = SourceAvailability { since: Some(Mono(15)), paused: true, sources: vec![source] };
+    let availability =
+        SourceAvailability { since: Some(Mono(15)), paused: true, sources: vec![source], is_outbox_full: false };
     let total = StoredCounters {
         accepted: 1,
         held: 2,
@@ -83,7 +86,31 @@ fn meta(golden: &mut Golden) {
             last_message: 17,
             suspects: (Mono(18), 19),
             failing: vec![("c".into(), Mono(20))],
-            changed: false,
+            ..EngineMeta::default()
+        },
+    );
+    let kinds = [
+        SweepKind::Retire { round: 1 },
+        SweepKind::Reschedule,
+        SweepKind::Review,
+        SweepKind::SettleHolds,
+        SweepKind::ExpireAll { round: 2 },
+    ];
+    for (index, kind) in kinds.into_iter().enumerate() {
+        golden.row(
+            &format!("meta with sweep {index}"),
+            EngineMeta { sweep: Some(Sweep { kind, from: Key::default().byte(3) }), ..EngineMeta::default() },
+        );
+    }
+    let fates = [Fate::Outlier, Fate::Keep, Fate::Adopt(device_clock().skew.unwrap().into())].into();
+    golden.row(
+        "meta with work to do",
+        EngineMeta {
+            availability: SourceAvailability { is_outbox_full: true, ..SourceAvailability::default() },
+            deferred: Deferred { rows: 1..2, taken: 3 },
+            settling: Some(Settling { source: SourceId(4), device: "a".into(), fates, is_end: true }),
+            withheld: Some(Withheld { readings: 5, from: Wall(6), to: Wall(7) }),
+            ..EngineMeta::default()
         },
     );
 }
@@ -364,4 +391,100 @@ fn plans(golden: &mut Golden) {
             admissions: 8,
         },
     );
+}
+
+fn sources() -> StoredSources {
+    let clock = StoredClock { corrected: true, out_of_order: Span(1), idle_after: Span(2), forget_after: Span(3) };
+    let known = StoredKnownDevice {
+        id: "a".into(),
+        name: "b".into(),
+        labels: vec![("c".into(), "d".into())],
+        calibration: vec![("e".into(), 4.0, 5.0)],
+        clock,
+    };
+    let source = |(watermarks, waiting)| StoredSource {
+        name: "f".into(),
+        watermarks,
+        waiting,
+        known: vec![known.clone()],
+        labels: vec!["g".into()],
+        takes_any_text: true,
+        device: Some("h".into()),
+        filter: Some("i".into()),
+        topic_variables: vec!["j".into()],
+        definitions: vec![("k".into(), "l".into())],
+        computed: vec![("m".into(), "n".into())],
+        names_its_value: false,
+    };
+    let kinds = [
+        (StoredWatermarks::Bounded, Waiting::Nothing),
+        (StoredWatermarks::Punctuated, Waiting::Acknowledged),
+        (StoredWatermarks::Custom, Waiting::Everything),
+    ];
+    StoredSources(kinds.map(source).into())
+}
+
+fn journal(golden: &mut Golden) {
+    let source = SourceId(1);
+    let address = |id: &str| Address { function: "f".into(), id: id.into(), source: None };
+    let rare = [
+        RareStep::Start { wall: Wall(1), mono: Mono(2), synced: true, boot: "a".into(), paused: false },
+        RareStep::Plan(Some(Box::default()), Some(sources())),
+        RareStep::Reloaded,
+        RareStep::Rejected {
+            source,
+            topic: Some("a".into()),
+            device: Some("b".into()),
+            reason: "c".into(),
+            payload: vec![2].into(),
+            count: 3,
+        },
+        RareStep::AlsoRejected(source, Some("a".into())),
+        RareStep::Ignored(source),
+        RareStep::Filtered(source),
+        RareStep::LeftOut(source, "a".into(), RuleId(2)),
+        RareStep::SourceUp(source, true),
+        RareStep::Message(address("a"), address("b"), json!(1)),
+        RareStep::OutboxFull(true),
+        RareStep::Announcement("a".into(), json!(1)),
+        RareStep::Health(json!(1)),
+        RareStep::End,
+        RareStep::ReportReadings(true),
+        RareStep::SkipRecords(1),
+        RareStep::Defer(vec![1].into()),
+    ];
+    for (index, step) in rare.into_iter().enumerate() {
+        golden.row(&format!("rare step {index}"), step);
+    }
+
+    let fields = vec![Field { name: "v".into(), value: Value::Float(1.5) }];
+    let plain = Reading { device: "a".into(), stamp: Stamp::Clock(EventTime(100)), fields, ..Reading::default() };
+    let odd = Reading {
+        stamp: Stamp::Uptime(EventTime(5)),
+        labels: vec![("b".into(), "c".into())],
+        sequence: Some(6),
+        complete: Some(Span(7)),
+        ..Reading::default()
+    };
+    let never_set = Reading { stamp: Stamp::NeverSet, ..plain.clone() };
+    let time = |mono, synced| Step::Time(Moment { wall: Wall(mono + 50), mono: Mono(mono), synced });
+    let steps = [
+        time(10, false),
+        Step::Reading(source, &plain),
+        time(12, false),
+        Step::Work { until: Mono(20), units: 3 },
+        time(21, true),
+        Step::Skipped(SourceId(2), &odd),
+        Step::Reading(source, &never_set),
+        Step::Rare(RareStep::End),
+    ];
+    let mut writer = JournalWriter::default();
+    steps.iter().for_each(|step| writer.write(step).unwrap());
+    let bytes = writer.take();
+    golden.bytes("journal", &bytes);
+    let mut reader = JournalReader::new(bytes.clone());
+    while let Some(step) = reader.next_step().unwrap() {
+        writer.write(&step).unwrap();
+    }
+    assert_eq!(writer.take(), bytes);
 }

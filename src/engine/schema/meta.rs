@@ -1,14 +1,16 @@
 //! The engine's row that belongs to no key.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::GatewayClock;
-use crate::model::time::Mono;
-use crate::storage::Stored;
+use super::{Fate, GatewayClock, SourceId};
+use crate::model::time::{Mono, Wall};
+use crate::storage::codec::{self, is_default};
+use crate::storage::{Key, Stored};
 
-/// The engine's one row that belongs to no key. Every commit stores it.
+/// The engine's one row that belongs to no key.
 #[derive(Default, Serialize, Deserialize)]
 pub struct EngineMeta {
     pub clock: GatewayClock,
@@ -23,6 +25,15 @@ pub struct EngineMeta {
     pub suspects: (Mono, usize),
     /// The functions whose failure was last announced, and when.
     pub failing: Vec<(String, Mono)>,
+    /// The walk over all keys that is under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sweep: Option<Sweep>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deferred: Deferred,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settling: Option<Settling>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<Withheld>,
     /// Something other than the time has changed, so a commit is due.
     #[serde(skip)]
     pub changed: bool,
@@ -35,6 +46,8 @@ pub struct SourceAvailability {
     pub paused: bool,
     /// By source id.
     pub sources: Vec<SourceStatus>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_outbox_full: bool,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -67,6 +80,61 @@ pub struct StoredCounters {
     pub late: u64,
     pub filtered: u64,
     pub failed: u64,
+}
+
+/// Why the keys are visited. A rule's last records may go to a key that the sweep has already passed, so rules expire
+/// in rounds, by their depth in their chain.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SweepKind {
+    /// Changed and removed rules send what they hold.
+    Retire { round: usize },
+    /// A setting that deadlines depend on has changed: a clock setting, an `expire_after`, or a setting of a `silence`
+    /// rule. Or a function has other settings or inputs.
+    Reschedule,
+    /// The gateway's clock has stepped. Windows that follow that clock may have ended, or belong to a clock epoch that
+    /// has ended.
+    Review,
+    /// At the end of input, held readings go to their rules...
+    SettleHolds,
+    /// ...and then every key expires.
+    ExpireAll { round: usize },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Sweep {
+    pub kind: SweepKind,
+    /// The key at which it goes on.
+    pub from: Key,
+}
+
+/// The steps that wait their turn, in rows of `Space::Deferred`.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+pub struct Deferred {
+    /// The numbers of the rows.
+    #[serde(with = "codec::range")]
+    pub rows: Range<i64>,
+    /// How many steps of the first row have been taken.
+    pub taken: usize,
+}
+
+/// A device whose held readings are being delivered, a few at a time.
+#[derive(Serialize, Deserialize)]
+pub struct Settling {
+    pub source: SourceId,
+    pub device: String,
+    /// What becomes of the oldest readings that are still held.
+    pub fates: VecDeque<Fate>,
+    /// The hold ends with them.
+    pub is_end: bool,
+}
+
+/// The readings that only alarms and the history have had, since the outbox was full.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Withheld {
+    pub readings: u64,
+    /// When the first and the last came.
+    pub from: Wall,
+    pub to: Wall,
 }
 
 impl Stored for EngineMeta {}

@@ -11,6 +11,8 @@ mod message;
 mod meta;
 mod plan;
 mod silence;
+mod source;
+mod step;
 mod window;
 
 pub use device::*;
@@ -21,6 +23,8 @@ pub use message::*;
 pub use meta::*;
 pub use plan::*;
 pub use silence::*;
+pub use source::*;
+pub use step::*;
 pub use window::*;
 
 pub use clock::*;

@@ -12,7 +12,7 @@ use crate::storage::codec::{self, is_default};
 use crate::storage::{self, Stored, json};
 
 /// `K` is another type only in a file of an older format.
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct StoredPlan<K = StoredKind> {
     /// Counts the changes of the rules.
     pub generation: i64,
@@ -121,6 +121,19 @@ pub struct StoredFunction {
     // These two say which rows its keys have, even if the function can no longer be made.
     pub needs_watermark: bool,
     pub is_user_code: bool,
+}
+
+impl Default for StoredPlan {
+    fn default() -> StoredPlan {
+        StoredPlan {
+            generation: 0,
+            sources: Vec::new(),
+            rules: Vec::new(),
+            needs_rescheduling: false,
+            device_clocks: 0,
+            admissions: 0,
+        }
+    }
 }
 
 impl<K: Serialize + DeserializeOwned> Stored for StoredPlan<K> {}

@@ -2,6 +2,8 @@
 
 mod api;
 mod convert;
+mod growth;
+mod meter;
 pub(super) mod schema;
 mod settings;
 
@@ -21,14 +23,18 @@ struct Script {
     engine: Engine,
     ast: AST,
     source: ScriptSource,
+    /// The size of the largest constant.
+    constants: meter::Size,
+    has_this: bool,
 }
 
 thread_local! {
     /// Rhai's standard library is large, so all scripts share one copy.
     static STANDARD: Shared<Module> = StandardPackage::new().as_shared_module();
+static GUARDS: Shared<Module> = growth::guards(limited_engine()).into();
 }
 
-fn sandbox(file: &str) -> Engine {
+fn limited_engine() -> Engine {
     let mut engine = Engine::new_raw();
     engine.register_global_module(STANDARD.with(Shared::clone));
     engine
@@ -40,6 +46,13 @@ fn sandbox(file: &str) -> Engine {
         .set_max_array_size(limits::SCRIPT_ITEMS)
         .set_max_map_size(limits::SCRIPT_PROPERTIES)
         .disable_symbol("eval");
+    engine
+}
+
+fn sandbox(file: &str) -> Engine {
+    let mut engine = limited_engine();
+    engine.register_global_module(GUARDS.with(Shared::clone));
+    meter::register(&mut engine);
     api::register(&mut engine, file);
     engine
 }
@@ -59,7 +72,9 @@ fn explain(file: &str, mut position: Position, mut error: EvalAltResult) -> Fail
     }
     match error {
         EvalAltResult::ErrorInFunctionCall(.., inner, _) => explain(file, position, *inner),
-        EvalAltResult::ErrorRuntime(thrown, _) => failure_at(file, position, thrown),
+        EvalAltResult::ErrorRuntime(thrown, _) | EvalAltResult::ErrorTerminated(thrown, _) => {
+            failure_at(file, position, thrown)
+        }
         EvalAltResult::ErrorTooManyOperations(_) => {
             failure_at(file, position, format_args!("the call takes over {} operations", limits::SCRIPT_OPERATIONS))
         }
@@ -81,6 +96,10 @@ impl Script {
         // Rhai's functions can't see their file's top level. So it runs once, and its constants become globals.
         let mut constants = Scope::new();
         constants.push_constant_dynamic("params", convert::to_script(&source.params));
+        let code = source.text.lines().filter(|line| !line.trim_start().starts_with("//"));
+        let has_this =
+            code.flat_map(|line| line.split(|next: char| !next.is_alphanumeric())).any(|word| word == "this");
+        meter::reset(meter::Size::default(), has_this);
         let top = parse(&engine, &constants)?;
         engine.run_ast_with_scope(&mut constants, &top).map_err(|error| explain(file, Position::NONE, *error))?;
         let mut globals = Module::new();
@@ -98,7 +117,8 @@ impl Script {
         engine.register_global_module(globals.into()).set_strict_variables(true);
         let ast = parse(&engine, &constants)?;
         check_handlers(&ast).map_err(|message| failure_at(file, Position::NONE, message))?;
-        Ok(Script { engine, ast, source: source.clone() })
+        let constants = meter::largest(constants.iter_raw().map(|(_, _, value)| value));
+        Ok(Script { engine, ast, source: source.clone(), constants, has_this })
     }
 
     fn has_handler(&self, handler: &str) -> bool {
@@ -106,6 +126,7 @@ impl Script {
     }
 
     fn run(&self, call: &mut dyn Call, handler: &str, arguments: impl FuncArgs) -> Outcome {
+        meter::reset(self.constants, self.has_this);
         let options = CallFnOptions::new().eval_ast(false);
         let run =
             || self.engine.call_fn_with_options::<Dynamic>(options, &mut Scope::new(), &self.ast, handler, arguments);

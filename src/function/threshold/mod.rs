@@ -72,6 +72,19 @@ fn clock_step(call: &mut dyn Call, time: EventTime) -> Outcome<Option<Span>> {
     Ok((step > MIN_STEP).then_some(step))
 }
 
+/// Moves a waiting run along with a step ahead of the gateway's clock, if its times are from that. Returns whether it has.
+fn follow_step(call: &mut dyn Call, run: &mut Run, sample: &Sample) -> Outcome<bool> {
+    if sample.reading.stamp != Stamp::Arrival {
+        return Ok(false);
+    }
+    let (Some(step), Some(mut excess)) = (clock_step(call, sample.time())?, call.load::<Excess>(PENDING)?) else {
+        return Ok(false);
+    };
+    run.since = run.since + step;
+    excess.timing.time = excess.timing.time + step;
+    call.save(PENDING, &excess).map(|()| true)
+}
+
 impl Side {
     /// How far a value is beyond a limit on this side.
     fn distance(self, value: f64, limit: f64) -> f64 {
@@ -135,13 +148,8 @@ impl Threshold {
         if run.is_raised || sample.time() <= run.since + self.hold {
             return Ok(());
         }
-        match clock_step(call, sample.time())? {
-            None => self.raise_held(call, run)?,
-            Some(step) if sample.reading.stamp == Stamp::Arrival => run.since = run.since + step,
-            // A device's stamps may run ahead for other reasons, so they count, but no value is taken to hold across them.
-            Some(_) => {}
-        }
-        Ok(())
+        // A device's stamps may run ahead for other reasons, so they count, but no value is taken to hold across them.
+        if clock_step(call, sample.time())?.is_none() { self.raise_held(call, run) } else { Ok(()) }
     }
 
     /// Fails if a limit is text, such as a label with its unit. The alarm would never be raised.
@@ -241,8 +249,12 @@ impl Function for Threshold {
             }
             return Ok(());
         }
-        // Times of different epochs aren't comparable, so a new epoch ends a run that hasn't raised the alarm.
-        if position.is_new_epoch_since(newest) {
+        let has_stepped = match &mut run {
+            Some(run) if !run.is_raised => follow_step(call, run, sample)?,
+            _ => false,
+        };
+        // Times of different epochs aren't comparable, so any other new epoch ends a run that hasn't raised the alarm.
+        if position.is_new_epoch_since(newest) && !has_stepped {
             stop_waiting(call)?;
             run = run.filter(|run| run.is_raised).map(|run| Run { raised_ahead: None, ..run });
         }
@@ -260,6 +272,7 @@ impl Function for Threshold {
         if run.is_raised || !sample.position().follows(newest) {
             return Ok(());
         }
+        follow_step(call, &mut run, sample)?;
         self.catch_up(call, &mut run, sample)?;
         stop_waiting(call)?;
         call.save(STATE, &(newest, Some(run)))

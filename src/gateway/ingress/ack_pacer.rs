@@ -16,8 +16,8 @@ use crate::model::time::{Mono, Span};
 
 /// A sender was waiting if it was quiet for at least this long before its acks, and for at most this long after them.
 const PROMPT: Span = Span(100);
-/// A device is answered within a second, commit included.
-const DEVICE_WAIT: Span = Span(800);
+/// Common clients give up after a second, of which the commit and the network need their share.
+const DEVICE_WAIT: Span = Span(520);
 /// A waiting device with room in its window gets this long to fill the window.
 const GATHER: Span = Span(20);
 /// A learnt window is tested again after this long, since answering at once would never show it to be wrong.
@@ -417,10 +417,10 @@ mod tests {
     }
 
     #[test]
-    fn a_device_that_never_waits_costs_about_a_commit_a_second() {
+    fn a_device_that_never_waits_costs_about_two_commits_a_second() {
         for period in [5, 20, 110, 250, 420, 850, 1000] {
             let (commits, _) = play(device(), period, usize::MAX);
-            assert!(commits <= 90, "every {period} ms: {commits} commits");
+            assert!(commits <= 130, "every {period} ms: {commits} commits");
         }
     }
 }

@@ -91,12 +91,3 @@ impl Connection {
         self.deferred.push_back(packet);
     }
 }
-
-/// The memory that a deferred packet takes.
-pub(in crate::gateway) fn weight(packet: &Packet) -> usize {
-    let heap_bytes = match packet {
-        Packet::Publish(publish) => 32 + publish.topic.len() + publish.payload.len(),
-        Packet::Release(_) => 0,
-    };
-    size_of::<Packet>() + heap_bytes
-}

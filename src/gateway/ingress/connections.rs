@@ -1,8 +1,8 @@
 //! Opens and closes MQTT connections, and answers them once a commit allows it.
 
-use super::connection::{self, Connection};
+use super::connection::Connection;
 use super::session;
-use crate::gateway::event::{Action, ConnectionId, Peer, Reply};
+use crate::gateway::event::{Action, ConnectionId, Packet, Peer, Reply};
 use crate::gateway::{BROKER_WINDOW, Gateway};
 use crate::model::time::{Moment, Mono};
 use crate::storage::{Key, Result};
@@ -62,7 +62,7 @@ impl Gateway {
         if self.by_name.get(&*connection.name) == Some(&id) {
             self.by_name.remove(&*connection.name);
         }
-        self.deferred_bytes -= connection.deferred.iter().map(connection::weight).sum::<usize>();
+        self.deferred_bytes -= connection.deferred.iter().map(Packet::memory_bytes).sum::<usize>();
         if let Some(session) = connection.session
             && let Some(durable) = &mut self.durable
         {

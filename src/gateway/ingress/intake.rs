@@ -1,6 +1,5 @@
 //! Passes the sources' input to the engine, or defers it while intake is paused.
 
-use super::connection;
 use crate::decode::{TopicMessage, too_large};
 use crate::engine::Input;
 use crate::gateway::durable::Durable;
@@ -12,6 +11,9 @@ use crate::storage::Result;
 
 /// The memory for packets that are deferred during a pause, for all connections together.
 const DEFERRED_BYTES: usize = 2 << 20;
+
+/// The least room that events have beyond `outbox_limit`.
+const MIN_EVENT_ROOM: u64 = 1 << 20;
 
 /// The state of a source that outlives the engine, which is rebuilt after a storage fault.
 #[derive(Clone, Default)]
@@ -51,7 +53,7 @@ impl Gateway {
         if !is_paused && connection.deferred.is_empty() {
             return self.admit(id, packet, now);
         }
-        let weight = connection::weight(&packet);
+        let weight = packet.memory_bytes();
         if self.deferred_bytes + weight > DEFERRED_BYTES {
             connection.overflowed = true;
         } else {
@@ -61,16 +63,26 @@ impl Gateway {
         Ok(())
     }
 
+    /// Whether input that can't wait has to be dropped. While the outbox is full it still goes to the alarms and the history, until
+    /// their events have filled the room beyond the limit too.
+    pub(in crate::gateway) fn must_drop_input(&self) -> bool {
+        let limit = self.plan.gateway.outbox_limit;
+        let event_room = (limit / 16).max(MIN_EVENT_ROOM);
+        // What the last commits took beyond the limit is not the events' doing.
+        let is_room_used = |durable: &Durable| durable.outbox.backlog() >= self.full_at.max(limit) + event_room;
+        self.fault.is_some() || self.is_full && self.durable.as_ref().is_some_and(is_room_used)
+    }
+
     /// Counts an input that no sender will repeat. Returns whether the engine can take the input.
     fn admit_unrepeatable(&mut self, source: usize) -> bool {
-        let is_paused = self.is_paused();
+        let must_drop = self.must_drop_input();
         let Some(state) = self.sources.get_mut(source) else { return false };
-        if is_paused {
+        if must_drop {
             state.lost += 1;
         } else {
             state.unsaved += 1;
         }
-        !is_paused
+        !must_drop
     }
 
     pub(in crate::gateway) fn take_polled(
@@ -88,7 +100,8 @@ impl Gateway {
     }
 
     pub(in crate::gateway) fn commit_if_heavy(&mut self) -> Result<()> {
-        if self.durable.as_ref().is_some_and(Durable::is_heavy) || self.is_over_limit() {
+        // The work on a large input makes its own commits.
+        if (self.durable.as_ref().is_some_and(Durable::is_heavy) || self.is_over_limit()) && !self.is_busy() {
             self.commit()
         } else {
             Ok(())
@@ -157,8 +170,9 @@ impl Gateway {
                 && let Some(packet) =
                     self.connections.get_mut(&id).and_then(|connection| connection.deferred.pop_front())
             {
-                self.deferred_bytes -= connection::weight(&packet);
+                self.deferred_bytes -= packet.memory_bytes();
                 self.admit(id, packet, now)?;
+                self.finish_input(now)?;
             }
             if !self.is_paused() && self.connections.get(&id).is_some_and(|connection| connection.overflowed) {
                 self.commit()?;

@@ -32,7 +32,7 @@ impl Gateway {
     ) -> Result<()> {
         // A socket is not read during a pause, so the few bytes that are under way may exceed the outbox's limit.
         let can_wait = self.plan.sources.get(source).is_some_and(|plan| plan.transport.has_back_pressure());
-        let is_paused = self.fault.is_some() || (self.is_full && !can_wait);
+        let is_paused = if can_wait { self.fault.is_some() } else { self.must_drop_input() };
         let Some((state, plan)) = self.sources.get_mut(source).zip(self.plan.sources.get(source)) else {
             return Ok(());
         };

@@ -158,7 +158,9 @@ impl Gateway {
             for Found { sequence, entry, .. } in items {
                 store.delete(&dead_letter_prefix(&selector.sink).number(sequence.cast_signed()))?;
                 let entry = entry.retried(&selector.sink, sequence, store)?;
-                outbox.push(store, engine.take_sequence(), entry)?;
+                let sequence = engine.last_record() + 1;
+                engine.skip_records(store, sequence)?;
+                outbox.push(store, sequence, entry)?;
             }
             Ok((count, next))
         })
@@ -192,7 +194,10 @@ impl Gateway {
     }
 
     /// Makes a change between two commits. The first commit stores what the sinks have reported.
-    fn change_between_commits<T>(&mut self, change: impl FnOnce(&mut Gateway) -> Result<T>) -> Result<T> {
+    pub(in crate::gateway) fn change_between_commits<T>(
+        &mut self,
+        change: impl FnOnce(&mut Gateway) -> Result<T>,
+    ) -> Result<T> {
         self.opened()?;
         if let Some(fault) = &mut self.fault {
             fault.compacted = None;

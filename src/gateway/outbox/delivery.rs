@@ -176,6 +176,7 @@ impl Gateway {
         let is_full = if self.is_full { backlog > low_water } else { backlog >= limit };
         if is_full != self.is_full {
             self.is_full = is_full;
+            self.full_at = backlog;
             durable.input(now, Input::Paused(is_full))?;
             self.must_resume = !is_full;
             if is_full {

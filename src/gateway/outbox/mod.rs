@@ -16,7 +16,7 @@ use super::schema::{Cursor, DeadLetter, Dropped, OutboxEntry, OutboxState, Store
 use crate::model::record::{Body, Correction, Publication, Record, Unsynced, UnsyncedPeriod};
 use crate::model::time::Span;
 use crate::plan::SinkPlan;
-use crate::storage::redb::Store;
+use crate::storage::Store;
 use crate::storage::{Key, Result, Rows, Space, codec};
 
 /// The most events that can be sent ahead of a backlog that waits for the clock. Further events wait in the backlog.
@@ -41,29 +41,49 @@ pub(in crate::gateway) struct Outbox {
 }
 
 impl Outbox {
-    pub fn load(store: &mut Store, sinks: &[SinkPlan], removed_rules: &[&str]) -> Result<Outbox> {
-        let state = (store as &dyn Rows).load(&Key::new(Space::Outbox))?.unwrap_or_default();
+    /// The outbox as of the last commit. `sinks` are owed all its records if damage has cost the cursors.
+    pub fn recover(store: &mut Store, sinks: &[SinkPlan]) -> Result<Outbox> {
+        let stored = (store as &dyn Rows).load(&Key::new(Space::Outbox))?;
+        let mut state: OutboxState = stored.unwrap_or_else(|| {
+            let owed_all = |sink: &SinkPlan| {
+                let mut cursor = Cursor::new(&sink.name);
+                cursor.select(&sink.selection, &[], 0);
+                cursor.activate(1);
+                cursor
+            };
+            OutboxState { cursors: sinks.iter().map(owed_all).collect(), ..OutboxState::default() }
+        });
+        state.head = state.head.max(1);
+        state.unsealed.from = state.unsealed.from.max(1);
         let mut outbox = Outbox { state, floor: 0, committed_head: 0, saved: Vec::new() };
-        outbox.state.head = outbox.state.head.max(1);
-        outbox.state.unsealed.from = outbox.state.unsealed.from.max(1);
-        let mut removed = std::mem::take(&mut outbox.state.cursors);
+        // Parts can be newer than the rows, after damage or a restore.
+        if let Some((sequence, last)) = store.records.last(outbox.state.head..u64::MAX)? {
+            outbox.state.head = sequence + 1;
+            outbox.state.offset = codec::decode::<OutboxEntry>(&last)?.offset + last.len() as u64;
+        }
+        outbox.state.head = outbox.state.head.max(store.records.sealed_end());
+        store.load_records(outbox.state.head, &outbox.unwanted())?;
+        Ok(outbox)
+    }
+
+    /// Fits the cursors to the sinks of a plan.
+    pub fn arrange(&mut self, store: &Store, sinks: &[SinkPlan], removed_rules: &[&str]) -> Result<()> {
+        let OutboxState { cursors, head, .. } = &mut self.state;
+        let mut removed = std::mem::take(cursors);
         for sink in sinks {
             let mut cursor = match removed.iter().position(|cursor| cursor.sink == sink.name) {
                 Some(index) => removed.remove(index),
                 None => Cursor::new(&sink.name),
             };
-            cursor.select(&sink.selection, removed_rules, outbox.state.head);
-            outbox.state.cursors.push(cursor);
-        }
-        for cursor in &mut outbox.state.cursors {
-            cursor.activate(outbox.state.head);
+            cursor.select(&sink.selection, removed_rules, *head);
+            cursor.activate(*head);
+            cursors.push(cursor);
         }
         for cursor in &mut removed {
-            cursor.deactivate(outbox.state.head);
+            cursor.deactivate(*head);
         }
-        outbox.state.cursors.extend(removed.into_iter().filter(|cursor| !cursor.owed.is_empty()));
-        outbox.measure(store)?;
-        Ok(outbox)
+        cursors.extend(removed.into_iter().filter(|cursor| !cursor.owed.is_empty()));
+        self.measure(store)
     }
 
     /// Logs the records that wait for an operator: the backlogs of removed sinks, and dead letters.
@@ -73,7 +93,7 @@ impl Outbox {
             let sink = &cursor.sink;
             let mut waiting = 0;
             for range in &cursor.owed {
-                store.records(range.clone(), |_, _| {
+                store.records.each(range.clone(), |_, _| {
                     waiting += 1;
                     Ok(true)
                 })?;
@@ -96,18 +116,18 @@ impl Outbox {
         Ok(())
     }
 
-    pub fn is_wanted(&self, kind: &str, rule: &str) -> bool {
-        self.state
-            .cursors
-            .iter()
-            .any(|cursor| cursor.start().is_some() && cursor.selection_at(self.state.head).takes(kind, rule))
+    /// Whether a new record belongs in the outbox. An event always does, since a cursor may wait for it.
+    pub fn keeps(&self, Record { body, .. }: &Record) -> bool {
+        let takes =
+            |cursor: &Cursor| cursor.start().is_some() && cursor.selection.0.takes(body.kind(), body.address().0);
+        matches!(body, Body::Event(_)) || self.state.cursors.iter().any(takes)
     }
 
     pub fn push(&mut self, store: &mut Store, sequence: u64, entry: OutboxEntry) -> Result<()> {
         let entry = codec::encode(&OutboxEntry { offset: self.state.offset, ..entry })?;
         self.state.head = sequence + 1;
         self.state.offset += entry.len() as u64;
-        store.append(sequence, entry);
+        store.records.append(sequence, entry);
         Ok(())
     }
 
@@ -152,7 +172,7 @@ impl Outbox {
         range: Range<u64>,
         mut visit: impl FnMut(u64, OutboxEntry) -> Result<bool>,
     ) -> Result<()> {
-        store.records(range, |sequence, bytes| visit(sequence, codec::decode(bytes)?))
+        store.records.each(range, |sequence, bytes| visit(sequence, codec::decode(bytes)?))
     }
 
     /// A committed entry, if the sink is still owed it.
@@ -160,7 +180,7 @@ impl Outbox {
         if !self.state.cursors.get(sink).is_some_and(|cursor| cursor.owes(sequence)) {
             return Ok(None);
         }
-        store.last_record(sequence..sequence + 1)?.map(|bytes| codec::decode(&bytes)).transpose()
+        store.records.last(sequence..sequence + 1)?.map(|(_, bytes)| codec::decode(&bytes)).transpose()
     }
 
     /// Stores a record that upstream has refused as a dead letter, and returns the record.
@@ -186,7 +206,7 @@ impl Outbox {
         let mut end = from;
         let mut dropped = None;
         Outbox::entries(store, from..u64::MAX, |sequence, entry| {
-            if self.state.offset - entry.offset <= keep {
+            if self.state.offset.saturating_sub(entry.offset) <= keep {
                 return Ok(false);
             }
             end = sequence + 1;
@@ -222,12 +242,12 @@ impl Outbox {
         let mut backlog = Backlog::default();
         let mut end = self.state.offset;
         if range.end < self.state.head
-            && let Some(last) = store.last_record(range.clone())?
+            && let Some((_, last)) = store.records.last(range.clone())?
         {
             end = codec::decode::<OutboxEntry>(&last)?.offset + last.len() as u64;
         }
         Outbox::entries(store, range, |_, entry| {
-            backlog = Backlog { bytes: end - entry.offset, oldest: Some(entry.at) };
+            backlog = Backlog { bytes: end.saturating_sub(entry.offset), oldest: Some(entry.at) };
             Ok(false)
         })?;
         Ok(backlog)

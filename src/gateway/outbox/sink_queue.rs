@@ -11,7 +11,7 @@ use crate::gateway::schema::{Cursor, OutboxEntry};
 use crate::model::time::{Mono, Span, Wall};
 use crate::plan::SinkPlan;
 use crate::storage::Result;
-use crate::storage::redb::Store;
+use crate::storage::Store;
 
 /// The most records for other sinks that are passed over at a time.
 const MAX_SKIPPED: usize = 4096;

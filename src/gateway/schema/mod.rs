@@ -1,5 +1,6 @@
 //! The rows that the gateway stores: data only. `docs/storage.md` has the rules for changing them.
 
+mod damage;
 pub mod format1;
 #[cfg(test)]
 mod golden;
@@ -9,6 +10,7 @@ mod outbox;
 mod record;
 mod session;
 
+pub use damage::*;
 pub use migration::*;
 pub use outbox::*;
 pub use record::*;

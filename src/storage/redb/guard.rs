@@ -1,14 +1,12 @@
 //! Keeps redb from writing to a file until the file has passed its checks. redb writes even as it opens and repairs a
 //! file, and a file that is refused must stay as it was.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use redb::{BackendError, StorageBackend};
 
-use crate::util::liveness;
+use crate::storage::{DiskFile, FileHandle};
 
 #[derive(Debug)]
 enum Call {
@@ -19,14 +17,14 @@ enum Call {
 
 #[derive(Clone, Debug)]
 pub(super) struct Guarded {
-    file: Arc<File>,
+    file: FileHandle,
     /// The calls that are held back. Absent once the guard is lifted.
     held: Arc<Mutex<Option<Vec<Call>>>>,
 }
 
 impl Guarded {
-    pub fn new(file: File) -> Guarded {
-        Guarded { file: Arc::new(file), held: Arc::new(Mutex::new(Some(Vec::new()))) }
+    pub fn new(file: FileHandle) -> Guarded {
+        Guarded { file, held: Arc::new(Mutex::new(Some(Vec::new()))) }
     }
 
     fn held(&self) -> MutexGuard<'_, Option<Vec<Call>>> {
@@ -38,9 +36,9 @@ impl Guarded {
         let mut held = self.held();
         for call in held.iter().flatten() {
             match call {
-                Call::Write(offset, bytes) => self.file.write_all_at(bytes, *offset)?,
-                Call::Resize(length) => self.file.set_len(*length)?,
-                Call::Sync => self.file.sync_data()?,
+                Call::Write(offset, bytes) => self.file.write_at(*offset, bytes)?,
+                Call::Resize(length) => self.file.set_size(*length)?,
+                Call::Sync => self.file.sync()?,
             }
         }
         *held = None;
@@ -51,11 +49,11 @@ impl Guarded {
     fn call(
         &self,
         describe: impl FnOnce() -> Call,
-        perform: impl FnOnce(&File) -> io::Result<()>,
+        perform: impl FnOnce(&dyn DiskFile) -> io::Result<()>,
     ) -> Result<(), BackendError> {
         match &mut *self.held() {
             Some(held) => held.push(describe()),
-            None => perform(&self.file)?,
+            None => perform(&*self.file)?,
         }
         Ok(())
     }
@@ -64,21 +62,22 @@ impl Guarded {
 impl StorageBackend for Guarded {
     fn len(&self) -> Result<u64, BackendError> {
         let resized = |call: &Call| if let Call::Resize(length) = call { Some(*length) } else { None };
-        Ok(self.held().iter().flatten().rev().find_map(resized).unwrap_or(self.file.metadata()?.len()))
+        Ok(self.held().iter().flatten().rev().find_map(resized).unwrap_or(self.file.size()?))
     }
 
     fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
-        liveness::note();
         let end = offset.saturating_add(out.len() as u64);
         if self.held().is_none() {
-            return Ok(self.file.read_exact_at(out, offset)?);
+            return Ok(self.file.read_at(offset, out)?);
         }
         if end > self.len()? {
             return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it is shorter than its contents say").into());
         }
-        let on_disk = self.file.metadata()?.len().clamp(offset, end) - offset;
+        let on_disk = self.file.size()?.clamp(offset, end) - offset;
         let (stored, grown) = out.split_at_mut(on_disk as usize);
-        self.file.read_exact_at(stored, offset)?;
+        if !stored.is_empty() {
+            self.file.read_legible(offset, stored)?;
+        }
         grown.fill(0);
         for call in self.held().iter().flatten() {
             let Call::Write(write_offset, bytes) = call else { continue };
@@ -93,15 +92,14 @@ impl StorageBackend for Guarded {
     }
 
     fn set_len(&self, length: u64) -> Result<(), BackendError> {
-        self.call(|| Call::Resize(length), |file| file.set_len(length))
+        self.call(|| Call::Resize(length), |file| file.set_size(length))
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        self.call(|| Call::Sync, File::sync_data)
+        self.call(|| Call::Sync, |file| file.sync())
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), BackendError> {
-        liveness::note_written(bytes.len());
-        self.call(|| Call::Write(offset, bytes.into()), |file| file.write_all_at(bytes, offset))
+        self.call(|| Call::Write(offset, bytes.into()), |file| file.write_at(offset, bytes))
     }
 }

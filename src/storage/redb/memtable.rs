@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde_bytes::Bytes;
 
 use crate::storage::schema::LogEntry;
-use crate::storage::{End, Result, StateError, codec, walk};
+use crate::storage::{End, walk};
 
 /// The bytes that an entry of the map and its two allocations take beside their contents.
 const ENTRY_OVERHEAD: usize = 80;
@@ -16,22 +16,18 @@ const ENTRY_OVERHEAD: usize = 80;
 pub(super) type Change = Option<Box<[u8]>>;
 
 #[derive(Default)]
-pub(super) struct Memtable {
+pub(in crate::storage) struct Memtable {
     rows: BTreeMap<Box<[u8]>, Change>,
     content_bytes: usize,
 }
 
-pub(super) fn size(key: &[u8], change: &Change) -> usize {
+fn size(key: &[u8], change: &Change) -> usize {
     key.len() + change.as_ref().map_or(0, |value| value.len())
 }
 
 impl Memtable {
-    pub fn len(&self) -> usize {
+    pub fn row_count(&self) -> usize {
         self.rows.len()
-    }
-
-    pub fn content_bytes(&self) -> usize {
-        self.content_bytes
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -62,20 +58,11 @@ impl Memtable {
         self.rows.into_iter()
     }
 
-    /// Encodes the changes as a log entry. Neighbouring rows are much alike, so compression saves about half of the
-    /// wear.
-    pub fn encode(&self) -> Result<Vec<u8>> {
+    /// The changes as they are logged.
+    pub fn entry(&self) -> LogEntry<'_> {
         let changes = self.rows.iter().map(|(key, change)| {
             (Cow::Borrowed(Bytes::new(key)), change.as_deref().map(|value| Cow::Borrowed(Bytes::new(value))))
         });
-        Ok(lz4_flex::block::compress_prepend_size(&codec::encode(&LogEntry(changes.collect()))?))
-    }
-
-    pub fn decode(entry: &[u8]) -> Result<impl Iterator<Item = (Box<[u8]>, Change)> + use<>> {
-        let entry = lz4_flex::block::decompress_size_prepended(entry);
-        let entry = entry.map_err(|error| StateError::Bug(format!("the log can't be unpacked: {error}")))?;
-        let LogEntry(changes) = codec::decode(&entry)?;
-        let boxed = |bytes: Cow<Bytes>| bytes.into_owned().into_vec().into_boxed_slice();
-        Ok(changes.into_iter().map(move |(key, value)| (boxed(key), value.map(boxed))))
+        LogEntry(changes.collect())
     }
 }

@@ -1,16 +1,16 @@
-//! The rows as the engine sees them. Pending changes hide logged changes, and both hide the keyed table.
+//! The rows as the engine sees them. The changes since the last checkpoint hide the keyed table.
 
 use std::ops::Range;
 
 use redb::ReadableTable;
 
-use super::Store;
+use super::RedbRows;
 use crate::storage::{End, Key, Result, Rows, Visitor};
 
 /// Stepping over fewer deleted rows than this costs less than recording their range as empty.
 const MIN_DELETED_RUN: usize = 4;
 
-impl Store {
+impl RedbRows {
     /// Calls `visit` with the newest version of each row in the range, deleted or not, until it returns false.
     fn scan_layers(
         &self,
@@ -21,21 +21,19 @@ impl Store {
         if range.is_empty() {
             return Ok(());
         }
-        let mut memtables = [&self.pending, &self.logged].map(|memtable| memtable.walk(range.clone(), from).peekable());
-        let mut table = self.view()?.rows.range(range)?;
+        let mut memtable = self.changes.walk(range.clone(), from).peekable();
+        let mut table = self.view()?.range(range)?;
         let mut stored = from.take(&mut table).transpose()?;
         loop {
-            let [pending, logged] = memtables.each_mut().map(|memtable| memtable.peek().copied());
+            let changed = memtable.peek().copied();
             let checkpointed = stored.as_ref().map(|(key, value)| (key.value(), Some(value.value())));
             // Among equal keys `min_by` takes the first, which is the newest version.
-            let nearest = [pending, logged, checkpointed].into_iter().flatten().min_by(|a, b| from.order(a.0, b.0));
+            let nearest = [changed, checkpointed].into_iter().flatten().min_by(|a, b| from.order(a.0, b.0));
             let Some((key, value)) = nearest else { return Ok(()) };
             if !visit(key, value)? {
                 return Ok(());
             }
-            for memtable in &mut memtables {
-                memtable.next_if(|(next_key, _)| *next_key == key);
-            }
+            memtable.next_if(|(next_key, _)| *next_key == key);
             if checkpointed.is_some_and(|(stored_key, _)| stored_key == key) {
                 stored = from.take(&mut table).transpose()?;
             }
@@ -43,28 +41,25 @@ impl Store {
     }
 }
 
-impl Rows for Store {
+impl Rows for RedbRows {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        Ok(match self.pending.get(key).or_else(|| self.logged.get(key)) {
+        Ok(match self.changes.get(key) {
             Some(change) => change.as_deref().map(Vec::from),
-            None => self.view()?.rows.get(key)?.map(|value| value.value().to_vec()),
+            None => self.view()?.get(key)?.map(|value| value.value().to_vec()),
         })
     }
 
     fn put(&mut self, key: &[u8], value: Vec<u8>) {
         self.empty_ranges.get_mut().fill(key);
-        self.pending.set(key.into(), Some(value.into()));
+        self.changes.set(key.into(), Some(value.into()));
     }
 
     fn delete(&mut self, key: &[u8]) -> Result<()> {
-        let is_committed = match self.logged.get(key) {
-            Some(change) => change.is_some(),
-            None => self.view()?.rows.get(key)?.is_some(),
-        };
-        if is_committed {
-            self.pending.set(key.into(), None);
+        // Most timers and windows come and go without ever reaching the table, and leave nothing to hide there.
+        if self.view()?.get(key)?.is_some() {
+            self.changes.set(key.into(), None);
         } else {
-            self.pending.forget(key);
+            self.changes.forget(key);
         }
         Ok(())
     }
@@ -97,19 +92,17 @@ impl Rows for Store {
 
 #[cfg(test)]
 mod tests {
-    use redb::backends::InMemoryBackend;
 
     use super::*;
-    use crate::storage::redb::{CheckpointLimits, Opened};
+    use crate::storage::{Disk, MemoryDisk};
 
     #[test]
     fn a_search_does_not_step_over_the_same_deleted_rows_again_and_still_finds_a_new_one_among_them() {
-        let mut store =
-            Store::open(Opened::on_backend(InMemoryBackend::new()).unwrap(), CheckpointLimits::default()).unwrap();
+        let mut store = RedbRows::create(MemoryDisk::default().create("rows").unwrap(), Default::default()).unwrap();
         for key in 1..200 {
             store.put(&[key], Vec::new());
         }
-        store.commit(&[], true).unwrap();
+        store.write(Default::default(), |_| Ok(())).unwrap();
         let all = &[0][..]..&[200][..];
         let key = |byte| Some(Key::default().byte(byte));
         let ends = |rows: &dyn Rows| (rows.first(all.clone()).unwrap(), rows.last(all.clone()).unwrap());

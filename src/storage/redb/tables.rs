@@ -4,43 +4,67 @@ use std::io::{self, ErrorKind};
 
 use redb::{Database, ReadOnlyTable, ReadableDatabase, ReadableTable, TableDefinition, TableError, WriteTransaction};
 
-use crate::storage::schema::FORMAT;
+use crate::storage::schema::{Checkpoint, FORMAT};
 use crate::storage::{Incompatibility, Result, StateError};
 
-const META: TableDefinition<&[u8], u64> = TableDefinition::new("meta");
-const FORMAT_KEY: &[u8] = b"format";
+pub(super) const META: TableDefinition<&[u8], u64> = TableDefinition::new("meta");
+pub(super) const FORMAT_KEY: &[u8] = b"format";
+pub(super) const SALT_KEY: &[u8] = b"salt";
+const CHECKPOINT_KEYS: [&[u8]; 5] = [SALT_KEY, b"previous_salt", b"commit", b"readings", b"is_last"];
 pub(super) const ROWS: TableDefinition<&[u8], &[u8]> = TableDefinition::new("rows");
-/// The changes of each commit, in pieces. The key is the commit's number, then the piece's.
-pub(super) const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
-/// Records by their sequence number.
-pub(super) const OUTBOX: TableDefinition<u64, &[u8]> = TableDefinition::new("outbox");
+/// Only in a backup: the other files, in pieces. A key is a text and a number: the file's name, and the piece's offset.
+pub(super) const FILES: TableDefinition<&[u8], &[u8]> = TableDefinition::new("files");
+/// Only in format 1: the changes of each commit, in pieces. The key is the commit's number, then the piece's.
+pub(super) const OLD_LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
+/// Only in format 1, and until its migration ends: records by their sequence number.
+pub(super) const OLD_OUTBOX: TableDefinition<u64, &[u8]> = TableDefinition::new("outbox");
 
-/// The committed tables that are read between commits.
-pub(super) struct View {
-    pub rows: ReadOnlyTable<&'static [u8], &'static [u8]>,
-    pub outbox: ReadOnlyTable<u64, &'static [u8]>,
+pub(super) type RowsView = ReadOnlyTable<&'static [u8], &'static [u8]>;
+
+/// The rows as of the last transaction.
+pub(super) fn view(database: &Database) -> Result<RowsView> {
+    Ok(database.begin_read()?.open_table(ROWS)?)
 }
 
-impl View {
-    pub fn of(database: &Database) -> Result<View> {
-        let transaction = database.begin_read()?;
-        Ok(View { rows: transaction.open_table(ROWS)?, outbox: transaction.open_table(OUTBOX)? })
+/// A table that the file need not have.
+pub(super) fn optional<K: redb::Key, V: redb::Value>(
+    database: &Database,
+    table: TableDefinition<K, V>,
+) -> Result<Option<ReadOnlyTable<K, V>>> {
+    match database.begin_read()?.open_table(table) {
+        Err(TableError::TableDoesNotExist(_)) => Ok(None),
+        other => Ok(Some(other?)),
     }
 }
 
-/// Creates tidegate's tables in an empty database.
-pub(super) fn initialise(database: &Database) -> Result<()> {
-    let transaction = database.begin_write()?;
-    write_format(&transaction)?;
-    transaction.open_table(ROWS)?;
-    transaction.open_table(LOG)?;
-    transaction.open_table(OUTBOX)?;
-    Ok(transaction.commit()?)
+/// Starts a transaction that is committed in two phases. redb would take damage to any other for a commit that never ended, and
+/// go back to the one before in silence.
+pub(super) fn begin(database: &Database) -> Result<WriteTransaction> {
+    let mut transaction = database.begin_write()?;
+    transaction.set_two_phase_commit(true);
+    Ok(transaction)
 }
 
-pub(super) fn write_format(transaction: &WriteTransaction) -> Result<()> {
-    transaction.open_table(META)?.insert(FORMAT_KEY, FORMAT)?;
+/// Marks the file as being of the present format, and as holding this checkpoint.
+pub(super) fn write_checkpoint(transaction: &WriteTransaction, checkpoint: Checkpoint) -> Result<()> {
+    let Checkpoint { salt, previous_salt, commit, readings, is_last } = checkpoint;
+    let mut meta = transaction.open_table(META)?;
+    meta.insert(FORMAT_KEY, FORMAT)?;
+    for (key, number) in CHECKPOINT_KEYS.into_iter().zip([salt, previous_salt, commit, readings, is_last.into()]) {
+        meta.insert(key, number)?;
+    }
+    transaction.open_table(ROWS)?;
     Ok(())
+}
+
+pub(super) fn read_checkpoint(database: &Database) -> Result<Checkpoint> {
+    let meta = database.begin_read()?.open_table(META)?;
+    let mut numbers = [0; CHECKPOINT_KEYS.len()];
+    for (number, key) in numbers.iter_mut().zip(CHECKPOINT_KEYS) {
+        *number = meta.get(key)?.map_or(0, |stored| stored.value());
+    }
+    let [salt, previous_salt, commit, readings, is_last] = numbers;
+    Ok(Checkpoint { salt, previous_salt, commit, readings, is_last: is_last != 0 })
 }
 
 /// The version of the file's format, if this program can open or migrate it.

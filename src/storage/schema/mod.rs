@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use serde::{Deserialize, Serialize};
 use serde_bytes::{ByteBuf, Bytes};
 
-use super::Stored;
+use super::{Key, Stored};
 use crate::model::reading::{Field, FieldName};
 use crate::model::value::{Number, Value};
 
@@ -41,7 +41,83 @@ pub enum Space {
     Migration = 13,
     /// The names in the configuration that readings have had.
     SeenNames = 14,
+    /// What the engine needs to know of the plan's sources.
+    Sources = 15,
+    /// The rest of a large message.
+    Deferred = 16,
+    /// The keys that damage has cost, until the engine has mended its state.
+    Repair = 17,
+    /// The damage that has been reported.
+    Damage = 18,
 }
+
+impl Space {
+    /// Whether a commit logs the changes of the row with this key. The other rows are the engine's, which a recovery works out
+    /// again.
+    pub(super) fn is_logged(key: &[u8]) -> bool {
+        const LOGGED: [Space; 9] = [
+            Space::Identity,
+            Space::Outbox,
+            Space::Correction,
+            Space::DeadLetter,
+            Space::Session,
+            Space::Packets,
+            Space::Subscriptions,
+            Space::SeenNames,
+            Space::Damage,
+        ];
+        LOGGED.iter().any(|space| key.first() == Some(&(*space as u8)))
+    }
+}
+
+/// What a checkpoint knows of itself. Each field is an entry of the table `meta`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    /// A random number, which the frames that follow in the log are salted with.
+    pub salt: u64,
+    /// The salt of the checkpoint before.
+    pub previous_salt: u64,
+    /// The number of the commit that the checkpoint is.
+    pub commit: u64,
+    /// How many readings the history had been given.
+    pub readings: u64,
+    /// The gateway stopped with this checkpoint.
+    pub is_last: bool,
+}
+
+/// The log's first frame.
+#[derive(Serialize, Deserialize)]
+pub struct LogHeader {
+    pub checkpoint: Checkpoint,
+    /// The size of the file.
+    pub log_bytes: u64,
+    /// A second copy of the few rows without which the others mean nothing.
+    pub vital_rows: LogEntry<'static>,
+}
+
+impl Stored for LogHeader {}
+
+/// One commit in the log.
+#[derive(Serialize, Deserialize)]
+pub struct LoggedCommit<'a> {
+    pub number: u64,
+    /// How many readings the history had been given before these steps.
+    pub readings: u64,
+    /// The engine's journal.
+    pub steps: Cow<'a, Bytes>,
+    pub rows: LogEntry<'a>,
+    /// The new records of the outbox, with their sequence numbers.
+    pub records: Vec<(u64, Cow<'a, Bytes>)>,
+}
+
+impl Stored for LoggedCommit<'_> {}
+
+/// The ranges of keys whose rows could not be saved from a damaged file. A range includes both its ends.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct LostKeys(pub Vec<(Key, Key)>);
+
+impl Stored for LostKeys {}
 
 /// The rows that one commit changed: keys, each with its value unless the row was deleted.
 #[derive(Debug, Serialize, Deserialize)]

@@ -158,6 +158,10 @@ impl Source for Modbus {
 }
 
 impl Transport for Modbus {
+    fn has_back_pressure(&self) -> bool {
+        false
+    }
+
     fn claim(&self) -> Option<String> {
         self.endpoint.claim()
     }

@@ -3,6 +3,7 @@
 
 mod client;
 pub(crate) mod devices;
+pub(crate) mod export;
 mod outbox;
 mod server;
 
@@ -40,6 +41,8 @@ pub(crate) enum Request {
     Export(RecordSelector),
     Retry(RecordSelector),
     Drop(RecordSelector),
+    History(export::HistoryRequest),
+    Backup,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -12,7 +12,7 @@ use tokio::net::unix::OwnedWriteHalf;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 use tokio::task::JoinSet;
 
-use super::{ITEM_END, ITEM_START, Request, ResponseLine, SocketPath, devices, outbox};
+use super::{ITEM_END, ITEM_START, Request, ResponseLine, SocketPath, devices, export, outbox};
 use crate::daemon::event_loop::tap::{Filter, Subscription};
 use crate::daemon::event_loop::{Answer, DaemonHandle};
 use crate::engine::Bookmark;
@@ -148,6 +148,8 @@ async fn answer(request: Request, handle: &DaemonHandle, replies: &mut Responder
             replies.note("capturing; Ctrl-C ends it".into()).await?;
             forward_lines(&subscription, replies).await.map_err(|why| format!("the capture has ended, since {why}"))
         }
+        Request::History(request) => export::history(request, handle, replies).await,
+        Request::Backup => export::backup(handle, replies).await,
         Request::Outbox => outbox::summarise(handle, replies).await,
         Request::Export(selector) => outbox::export(selector, handle, replies).await,
         Request::Retry(selector) => replies.item(outbox::retry(selector, handle).await?).await,

@@ -1,0 +1,53 @@
+//! The steps of the journal that are too rare to need a packed form.
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+use serde_json::Value;
+
+use super::{RuleId, SourceId, StoredPlan, StoredSources};
+use crate::function::Address;
+use crate::model::time::{Mono, Wall};
+use crate::storage::{Stored, json};
+
+#[derive(Serialize, Deserialize)]
+pub enum RareStep {
+    Start {
+        wall: Wall,
+        mono: Mono,
+        synced: bool,
+        boot: String,
+        paused: bool,
+    },
+    /// The engine goes on under another plan. A part that is unchanged is left out.
+    Plan(Option<Box<StoredPlan>>, Option<StoredSources>),
+    /// That plan came by a reload.
+    Reloaded,
+    /// A payload or a reading is rejected, and gets a record. It counts as `count` readings.
+    Rejected {
+        source: SourceId,
+        topic: Option<String>,
+        device: Option<String>,
+        reason: String,
+        payload: ByteBuf,
+        count: u64,
+    },
+    /// A reading is rejected without a record.
+    AlsoRejected(SourceId, Option<String>),
+    Ignored(SourceId),
+    Filtered(SourceId),
+    /// A source's new `where` has left out the reading that would confirm this device's alarm.
+    LeftOut(SourceId, String, RuleId),
+    SourceUp(SourceId, bool),
+    Message(Address, Address, #[serde(deserialize_with = "json::read")] Value),
+    OutboxFull(bool),
+    Announcement(String, #[serde(deserialize_with = "json::read")] Value),
+    Health(#[serde(deserialize_with = "json::read")] Value),
+    End,
+    ReportReadings(bool),
+    /// No later record has this sequence number, or a lower one.
+    SkipRecords(u64),
+    /// These packed steps join those that wait.
+    Defer(ByteBuf),
+}
+
+impl Stored for RareStep {}
