@@ -20,6 +20,10 @@ groups:
         for: 30m
       - alert: TidegateDiskLow
         expr: tidegate_disk_free_bytes < 100e6
+      - alert: TidegateStateDamaged
+        expr: tidegate_state_damaged == 1
+        annotations:
+          summary: Stored data was damaged, so the card may be failing. `tidegate status` says what was lost.
       - alert: TidegateRecordsSetAside
         expr: increase(tidegate_sink_set_aside_records_total[1h]) > 0
       - alert: TidegateReadingsNotCounted

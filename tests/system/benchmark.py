@@ -214,7 +214,7 @@ class Benchmark(SystemTest):
             publish(measured)
             costs.append((cpu_seconds(daemon) - cpu) / measured / devices * 1e6)
         building = mib(daemon, "VmHWM")
-        on_disk = (self.folder / "state/state.redb").stat().st_blocks * 512
+        on_disk = sum(part.stat().st_blocks * 512 for part in (self.folder / "state/outbox").iterdir())
 
         daemon.kill()
         began = time.monotonic()

@@ -45,5 +45,5 @@ class Steps(SystemTest):
     def test_corrected_times_lose_nothing(self):
         self.assertTrue(all(window["corrected"] for window in self.step_under(STAMPED + 'mode = "corrected"')))
 
-    def test_arrival_stamps_start_an_epoch_at_each_large_step_back(self):
-        self.assertEqual(len({window["epoch"] for window in self.step_under("") if window["key"] == "d0"}), 3)
+    def test_arrival_stamps_start_an_epoch_at_each_large_step(self):
+        self.assertEqual(len({window["epoch"] for window in self.step_under("") if window["key"] == "d0"}), 5)

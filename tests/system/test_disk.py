@@ -54,11 +54,14 @@ class Disk(SystemTest):
                 file.write(bytes(4096))
         return filler
 
-    def publish_until_refused(self, device, payload):
-        """Return how many messages were published, the last of which have no ack."""
+    def publish_until_refused(self, device, fields=0):
+        """Return how many messages were published, the last of which have no ack. Random fields resist compression."""
+        chance = random.Random(1)
         for sent in range(100, 200_000, 100):
             for number in range(sent - 100, sent):
-                device.publish(f"d{number}", payload)
+                device.publish(
+                    f"d{number}", json.dumps({"value": 1} | {f"f{n}": chance.random() for n in range(fields)})
+                )
             try:
                 device.flush(patience=4)
             except TimeoutError:
@@ -70,7 +73,7 @@ class Disk(SystemTest):
         self.configure(listener(self.port) + WINDOW, state=self.mounted / "state")
         daemon, device = self.daemon(), self.device(self.port)
         filler = self.fill()
-        sent = self.publish_until_refused(device, 1)
+        sent = self.publish_until_refused(device)
         daemon.logged("the disk is full")
         self.assertLessEqual(daemon.total()[0], sent - len(device.unacknowledged))
         filler.unlink()
@@ -107,7 +110,7 @@ class Disk(SystemTest):
         sink = f'[[sink]]\nname = "up"\ntype = "mqtt"\nurl = "mqtt://127.0.0.1:{uplink}"\n'
         self.configure(listener(self.port, "") + WINDOW + sink, state=self.mounted / "state")
         daemon, device = self.daemon(), self.device(self.port)
-        sent = self.publish_until_refused(device, json.dumps({"value": 1} | {f"f{n}": n for n in range(30)}))
+        sent = self.publish_until_refused(device, 30)
         daemon.logged("the disk is full")
 
         daemon.kill()  # so that the subscriber is there before the first record
@@ -122,7 +125,7 @@ class Disk(SystemTest):
         sink = f'[[sink]]\nname = "up"\ntype = "mqtt"\nurl = "mqtt://127.0.0.1:{unused_port()}"\ntypes = ["reading"]\n'
         self.configure(listener(self.port, 'device = "one"') + sink, state=self.mounted / "state")
         daemon, device = self.daemon(), self.device(self.port)
-        self.publish_until_refused(device, json.dumps({f"f{n}": n for n in range(30)}))
+        self.publish_until_refused(device, 30)
         daemon.kill()
         self.configure(listener(self.port, 'device = "one"'), state=self.mounted / "state")
         daemon.start()

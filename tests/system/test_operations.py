@@ -300,14 +300,15 @@ class Reload(SinkTest):
             return self.ask("status")[0]["sources"][0]["readings"]["accepted"]
 
         send_while_paused()
-        self.assertLess(accepted(), 5000)
+        send_while_paused()
+        self.assertLessEqual(accepted(), 5000)
         self.configure(tcp(port) + "max_connections = 9\n" + away, 'outbox_limit = "64KiB"')
-        self.assertEqual((self.complete("reload").returncode, accepted()), (0, 5000))
+        self.assertEqual((self.complete("reload").returncode, accepted()), (0, 10_000))
         send_while_paused()
         daemon.process.terminate()
         daemon.process.wait()
         daemon.start()
-        self.assertEqual(accepted(), 10_000)
+        self.assertEqual(accepted(), 15_000)
 
     def test_a_bad_file_and_a_setting_that_needs_a_restart_leave_the_old_plan_running(self):
         self.configure(listener(self.port) + WINDOW)

@@ -96,8 +96,19 @@ pub(super) fn render(status: &Status) -> String {
         seconds(sink.backlog.oldest.map_or(Span::ZERO, |oldest| status.now - oldest).max(Span::ZERO))
     });
     out.single("outbox_limit_bytes", "The backlog at which intake pauses.", Some(status.outbox.limit));
-    out.single("state_size_bytes", "The size of the state file.", Some(status.disk.state_bytes));
-    out.single("state_written_bytes_total", "Bytes written to the state file.", Some(status.disk.written_bytes));
+    out.single("state_size_bytes", "The size of what is stored.", Some(status.disk.state_bytes));
+    out.single("state_written_bytes_total", "Bytes written to the state directory.", Some(status.disk.written_bytes));
+    out.single(
+        "state_damaged",
+        "Whether damage was found in the last 30 days.",
+        Some(u8::from(!status.damage.is_empty())),
+    );
+    let reach = status
+        .history
+        .as_ref()
+        .and_then(|history| history.since)
+        .map(|since| Span(status.now.0.saturating_sub(since.0)));
+    out.single("history_reach_seconds", "How far back the history reaches.", reach.map(seconds));
     out.single("disk_free_bytes", "Room on the state's file system.", status.disk.free_bytes);
     out.0
 }

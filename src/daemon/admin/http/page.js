@@ -64,7 +64,8 @@ async function showStatus() {
   byId("gateway").textContent = status.gateway;
   byId("about").textContent = `tidegate ${status.version}, running for ${span(status.uptime_ms)}`;
   const notices = status.notices.map((notice) => `In ${notice.about}: ${notice.message}.`);
-  warn([status.paused && `Intake is paused: ${status.paused}.`, !status.clock_set && "The gateway's clock is not set.", ...notices]);
+  const damage = status.damage.map((own) => `${own.file} was damaged ${ago(own.at)}. Lost: ${own.lost ?? "nothing"}.`);
+  warn([status.paused && `Intake is paused: ${status.paused}.`, !status.clock_set && "The gateway's clock is not set.", ...damage, ...notices]);
   const state = (own) => `${own.type}, ${own.state}`;
   const rule = (own) => card(own, `${own.type} of ${own.from.join(", ") || "messages"}`, counts(own.readings));
   const sink = (own) => {
@@ -82,7 +83,8 @@ async function showStatus() {
   byId("disk").textContent =
     `State ${size(disk.state_bytes)}` +
     (disk.free_bytes === null ? "" : `, ${size(disk.free_bytes)} free`) +
-    (disk.written_bytes_per_day === null ? "" : `, writes ${size(disk.written_bytes_per_day)} a day`);
+    (disk.written_bytes_per_day === null ? "" : `, writes ${size(disk.written_bytes_per_day)} a day`) +
+    (status.history?.since ? `, history since ${ago(status.history.since)}` : "");
 }
 
 async function showDevices() {
