@@ -94,8 +94,10 @@ pub(crate) fn repair(plan: &Plan, store: &mut Store) -> Result<Option<u64>> {
         })?;
     }
     rebuild_timer_index(store, now)?;
-    store.delete(&note)?;
+    // The note goes only with the next checkpoint, which has the report of the damage.
+    (store as &mut dyn Rows).save(&note, &LostKeys(Vec::new()))?;
     store.amend_checkpoint(true)?;
+    store.delete(&note)?;
     Ok(Some(rebuilt))
 }
 

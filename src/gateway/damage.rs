@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Gateway;
+use super::durable::Durable;
 use super::schema::{StoredDamage, StoredDamages};
 use crate::engine::Input;
 use crate::model::time::{Moment, Span, Wall};
@@ -49,36 +50,63 @@ fn with_rebuilt(mut found: Vec<Damage>, rebuilt: u64) -> Vec<Damage> {
     found
 }
 
+fn load(rows: &dyn Rows) -> Result<Vec<StoredDamage>> {
+    Ok(rows.load::<StoredDamages>(&Key::new(Space::Damage))?.unwrap_or_default().0)
+}
+
+fn save(rows: &mut dyn Rows, damages: Vec<StoredDamage>) -> Result<()> {
+    rows.save(&Key::new(Space::Damage), &StoredDamages(damages))
+}
+
+impl Durable {
+    /// Stores what has been found. This comes before each commit, which may remove the last trace of a loss.
+    pub(super) fn note_damage(&mut self) -> Result<()> {
+        if !self.store.has_found_damage() && self.rebuilt.is_none() {
+            return Ok(());
+        }
+        let mut found = self.store.take_damage();
+        if let Some(rebuilt) = self.rebuilt.take() {
+            found = with_rebuilt(found, rebuilt);
+        }
+        let mut stored = load(&self.store)?;
+        for Damage { file, lost, kept_as } in found {
+            let report = DamageReport { at: self.engine.wall_at(self.engine.now()), file, lost, kept_as };
+            tracing::error!("{report}");
+            let DamageReport { at, file, lost, kept_as } = report;
+            stored.push(StoredDamage { at, file, lost, kept_as, is_announced: false });
+        }
+        self.may_have_news_of_damage = true;
+        save(&mut self.store, stored)
+    }
+}
+
 impl Gateway {
     pub(super) fn report_damage(&mut self, now: Moment) -> Result<()> {
         let Some(durable) = self.durable.as_mut().filter(|_| self.fault.is_none()) else { return Ok(()) };
-        if !durable.store.has_found_damage() && durable.rebuilt.is_none() {
+        durable.note_damage()?;
+        if !std::mem::take(&mut durable.may_have_news_of_damage) {
             return Ok(());
         }
-        let mut found = durable.store.take_damage();
-        if let Some(rebuilt) = durable.rebuilt.take() {
-            found = with_rebuilt(found, rebuilt);
+        let mut stored = load(&durable.store)?;
+        if stored.iter().all(|damage| damage.is_announced) {
+            return Ok(());
         }
-        let key = Key::new(Space::Damage);
-        let StoredDamages(mut stored) = (&durable.store as &dyn Rows).load(&key)?.unwrap_or_default();
-        for Damage { file, lost, kept_as } in found {
+        for damage in stored.iter_mut().filter(|damage| !damage.is_announced) {
+            damage.is_announced = true;
+            let StoredDamage { file, lost, kept_as, .. } = damage;
             let state = if lost.is_some() { "damage_found" } else { "damage_repaired" };
             let data = json!({ "state": state, "file": file, "lost": lost, "kept_as": kept_as });
             durable.input(now, Input::Announcement { key: "disk", data })?;
-            let report = DamageReport { at: now.wall, file, lost, kept_as };
-            tracing::error!("{report}");
-            let DamageReport { at, file, lost, kept_as } = report;
-            stored.push(StoredDamage { at, file, lost, kept_as });
         }
         stored.drain(..stored.len().saturating_sub(MAX_SHOWN));
-        (&mut durable.store as &mut dyn Rows).save(&key, &StoredDamages(stored))
+        save(&mut durable.store, stored)
     }
 
     /// The damage of the last 30 days.
     pub fn damage(&self, now: Wall) -> Result<Vec<DamageReport>> {
-        let StoredDamages(stored) =
-            (&self.opened()?.store as &dyn Rows).load(&Key::new(Space::Damage))?.unwrap_or_default();
-        let recent = stored.into_iter().filter(|damage| now - damage.at < SHOWN_FOR);
-        Ok(recent.map(|StoredDamage { at, file, lost, kept_as }| DamageReport { at, file, lost, kept_as }).collect())
+        let recent = load(&self.opened()?.store)?.into_iter().filter(|damage| now - damage.at < SHOWN_FOR);
+        Ok(recent
+            .map(|StoredDamage { at, file, lost, kept_as, .. }| DamageReport { at, file, lost, kept_as })
+            .collect())
     }
 }

@@ -34,6 +34,8 @@ pub(super) struct Durable {
     pub has_event: bool,
     /// How many devices and groups had their windows rebuilt at the opening, if some had to.
     pub rebuilt: Option<u64>,
+    /// Some stored damage may have had no event yet.
+    pub may_have_news_of_damage: bool,
     /// The CPU time and the last record at the last checkpoint.
     checkpointed: (Span, u64),
     sinks_take_readings: bool,
@@ -83,6 +85,7 @@ impl Durable {
             old_filters: old_filters(plan, &mut store)?,
             has_event: false,
             rebuilt,
+            may_have_news_of_damage: true,
             checkpointed: (cpu_time, last_record),
             sinks_take_readings: plan.sends("reading"),
             rejections: Default::default(),
@@ -168,6 +171,7 @@ impl Durable {
     }
 
     pub fn commit(&mut self, scope: Scope, cpu_time: Span) -> Result<()> {
+        self.note_damage()?;
         let Durable { store, engine, outbox, .. } = self;
         let steps = &engine.take_journal(store)?;
         outbox.flush(store)?;

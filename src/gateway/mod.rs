@@ -303,8 +303,11 @@ impl Gateway {
         let outcome = self.recover().and_then(|()| self.advance());
         self.survive(outcome)?;
         let now = self.host.now().mono;
-        let has_found_damage =
-            self.fault.is_none() && self.durable.as_ref().is_some_and(|durable| durable.store.has_found_damage());
+        let has_found_damage = self.fault.is_none()
+            && self
+                .durable
+                .as_ref()
+                .is_some_and(|durable| durable.store.has_found_damage() || durable.may_have_news_of_damage);
         let has_work =
             has_found_damage || self.must_resume || self.sink_queues.iter().any(|queue| queue.has_more_to_skip);
         let deadlines = [

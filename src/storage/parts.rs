@@ -167,20 +167,18 @@ impl Parts {
     ) -> io::Result<Parts> {
         let mut parts = Parts { disk, folder, list: VecDeque::new(), superseded: Vec::new(), damage };
         let mut found = Vec::new();
-        let mut has_unfinished = false;
+
         for (name, bytes) in parts.disk.list(folder)? {
             let part = Part::parse(&name, bytes);
             if name.ends_with(DRAFT) || part.as_ref().is_some_and(|part| Some(part.commit) == unfinished) {
                 parts.disk.remove(&format!("{folder}/{name}"))?;
-                has_unfinished = true;
             } else {
                 found.extend(part);
             }
         }
-        if has_unfinished {
-            // The next commit has the same number, and must not bring the file back.
-            parts.disk.sync_folder(folder)?;
-        }
+        // What is listed may only be in the kernel's cache. A power cut must neither take a part that the store goes on to rely
+        // on, nor bring back an unfinished one, whose number the next commit has.
+        parts.disk.sync_folder(folder)?;
         found.sort_by_key(|part| (part.items.start, std::cmp::Reverse(part.items.end)));
         for part in found {
             if part.items.end <= parts.end() {

@@ -59,9 +59,8 @@ class Disk(SystemTest):
         chance = random.Random(1)
         for sent in range(100, 200_000, 100):
             for number in range(sent - 100, sent):
-                device.publish(
-                    f"d{number}", json.dumps({"value": 1} | {f"f{n}": chance.random() for n in range(fields)})
-                )
+                noise = {f"f{n}": chance.random() for n in range(fields)}
+                device.publish(f"d{number}", json.dumps({"value": 1} | noise if noise else 1))
             try:
                 device.flush(patience=4)
             except TimeoutError:

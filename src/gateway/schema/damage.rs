@@ -16,6 +16,8 @@ pub struct StoredDamage {
     pub file: String,
     pub lost: Option<String>,
     pub kept_as: Option<String>,
+    /// Its event has been made.
+    pub is_announced: bool,
 }
 
 impl Stored for StoredDamages {}

@@ -28,7 +28,13 @@ fn every_row_of_the_gateway_has_its_golden_bytes() {
     golden.row("migration, dead letters", MigrationStep::DeadLetters(Key::default().byte(1)));
     golden.row("migration, outbox", MigrationStep::Outbox(1));
     golden.row("migration, series", MigrationStep::Series(Key::default().byte(1)));
-    let damage = StoredDamage { at: Wall(1), file: "a".into(), lost: Some("b".into()), kept_as: Some("c".into()) };
+    let damage = StoredDamage {
+        at: Wall(1),
+        file: "a".into(),
+        lost: Some("b".into()),
+        kept_as: Some("c".into()),
+        is_announced: true,
+    };
     golden.row("damages", StoredDamages(vec![damage]));
     golden.check();
 }

@@ -91,10 +91,11 @@ pub(in crate::storage) fn salvage(
     header: Option<&LogHeader>,
     fresh_salt: u64,
 ) -> Result<Vec<String>> {
-    let mut damaged = DamagedFile::new(old);
+    let mut damaged = DamagedFile::new(old.clone());
     let [primary, secondary] = damaged.commits()?;
     let mut found = Tables::read(&mut damaged, primary)?;
-    let other = Tables::read(&mut damaged, secondary)?;
+    // The older commit's pages may have been used again, and trying to repair those must not use up the budget.
+    let other = Tables::read(&mut DamagedFile::new(old), secondary)?;
     let is_logged =
         |tables: &Tables| header.is_some_and(|header| tables.meta.get(SALT_KEY) == Some(&header.checkpoint.salt));
     let follows_log =
