@@ -258,7 +258,7 @@ fn any_run_ends_as_an_undisturbed_one_does() {
     let seeds = std::env::var("SEEDS").unwrap_or_else(|_| "0..100".into());
     let (from, to) = seeds.split_once("..").expect("SEEDS is a range, such as 0..10000");
     // These seeds have found faults that need several mishaps in a row.
-    let rare = [255, 677, 1646, 1693, 3579];
+    let rare = [255, 677, 1646, 1693, 3579, 5923, 7059];
     let failures = (from.parse().unwrap()..to.parse().unwrap()).chain(rare).filter_map(|seed: u64| {
         let mode = [Mode::Faults, Mode::Flips, Mode::Faults, Mode::Erasures][seed as usize % 4];
         let outcome = std::panic::catch_unwind(|| compare(seed, mode)).unwrap_or(Err("it panicked".into()));

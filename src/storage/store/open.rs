@@ -195,6 +195,7 @@ impl Store {
         }
         let mut salts = Salts(opening.seed);
         let damage = opening.damage.clone();
+damage.take_back();
         let checked = open_database(&opening, &mut salts)?;
         let Checked { format, mut checkpoint, .. } = checked;
         // Even a poor seed must not bring an earlier salt back.
