@@ -107,13 +107,17 @@ impl Series {
 
     /// The series at the start of an epoch. Only the counter carries on.
     pub fn in_next_epoch(&self) -> Series {
-        Series { meter: self.meter, counter: self.counter.clone(), ..Series::default() }
+        Series { meter: self.meter, counter: self.counter.clone(), unsure: self.unsure, ..Series::default() }
     }
 
     /// Forgets all before the segment `first`, but for how fast the counter can rise.
     pub fn skip_to(&mut self, first: EventTime, last: EventTime) {
-        let counter = Counter { rate: self.counter.rate, ..Counter::default() };
-        *self = Series { next: Some(first), segments: Some((first, last)), counter, ..Series::default() };
+        *self = Series { next: Some(first), segments: Some((first, last)), ..self.pace() };
+    }
+
+    /// A new series that knows only how fast this one's counter can rise.
+    pub fn pace(&self) -> Series {
+        Series { counter: Counter { rate: self.counter.rate, ..Counter::default() }, ..Series::default() }
     }
 
     /// The time up to which the counter's rise is known for good. Absent if the series has no point in this epoch.

@@ -1,5 +1,6 @@
 //! The command line. A command's results go to standard output, and all else to standard error.
 
+mod backfill;
 mod backup;
 mod demo;
 mod follow;
@@ -131,6 +132,8 @@ enum Command {
     },
     /// Print or export the readings that the gateway has kept
     History(history::HistoryArgs),
+    /// Work out a window rule's past windows from the history, and send them in the place of what upstream has
+    Backfill(backfill::BackfillArgs),
     /// Write a copy of the running daemon's state, backlog and history to one file
     Backup {
         #[command(flatten)]
@@ -314,6 +317,7 @@ fn execute(command: Command, registry: Registry) -> Result<(), CliError> {
         Command::Capture { config, file } => follow::capture(&config.config, &file),
         Command::Outbox { args, action } => outbox::run(&args, action),
         Command::History(args) => history::run(args),
+        Command::Backfill(args) => backfill::run(args),
         Command::Backup { config, file } => backup::run(&config.config, &file),
     }
 }

@@ -57,13 +57,14 @@ fn print_overview(status: &Status, out: &mut impl Write) -> io::Result<()> {
     let full = outbox.full_in_ms.map(|wait| format!(", full in about {}", span(wait))).unwrap_or_default();
     writeln!(out, "backlog  {} of {}{oldest}{full}", size(outbox.backlog.bytes), size(outbox.limit))?;
     match &status.history {
-        Some(HistoryStatus { since: Some(since), readings, bytes, max_bytes }) => writeln!(
+        Some(HistoryStatus { since: Some(since), readings, bytes, max_bytes, is_revising }) => writeln!(
             out,
-            "history  {readings} readings since {} ({}), {} of {}",
+            "history  {readings} readings since {} ({}), {} of {}{}",
             time(since.0),
             ago(*since),
             size(*bytes),
-            size(*max_bytes)
+            size(*max_bytes),
+            if *is_revising { ", revising" } else { "" }
         )?,
         Some(_) => writeln!(out, "history  empty")?,
         None if status.paused.is_none() => writeln!(out, "history  off")?,

@@ -4,12 +4,18 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
+use super::CliError;
 use crate::model::time::{EventTime, Span};
 
 /// Reads a date, a time or an age. Without an offset, a date or a time is in the machine's zone.
 pub(super) fn parse(text: &str) -> Result<EventTime, String> {
     parse_at(text.trim(), Timestamp::now(), TimeZone::system())
 .ok_or_else(|| "write a date (2026-03-01), a time (\"2026-03-01 14:30\" or 2026-03-01T13:30Z), an age (2d), or a record's milliseconds".into())
+}
+
+pub(super) fn check_order(from: EventTime, to: EventTime) -> Result<(), CliError> {
+    let advice = "--from must be before --to. An age counts back from now, as in --from 2d --to 1d";
+    if from < to { Ok(()) } else { Err(CliError::Usage(advice.into())) }
 }
 
 fn parse_at(text: &str, now: Timestamp, zone: TimeZone) -> Option<EventTime> {

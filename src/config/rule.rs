@@ -127,6 +127,7 @@ impl RuleDraft {
                 window::check_reading_names(&self.named, window, upstream, upstream_window)?;
                 window.fields = window.fields.take().or(upstream_window.fields.clone());
                 window.allowed_lateness = window.allowed_lateness.max(upstream_window.allowed_lateness);
+                window.takes_late &= upstream_window.takes_late;
                 self.spec.filters.splice(..0, upstream.filters.iter().cloned());
                 self.spec.from = upstream.from.clone();
                 if self.spec.from.is_none() {

@@ -19,7 +19,7 @@ pub(super) struct WindowKeys {
     aggregates: Setting<Vec<Spanned<Aggregate>>>,
     /// The fields to take. A reading with none of them is not this window's concern. Default: every number and boolean.
     fields: Setting<Vec<Spanned<String>>>,
-    /// How long after firing a window still takes readings. Default: `"0s"`.
+    /// How long after firing a window still takes [late readings](late.md). Default: as far back as the history reaches.
     allowed_lateness: Setting<Text<Span>>,
     /// Also send open windows that have changed, at this interval.
     early: Setting<Text<Span>>,
@@ -79,6 +79,7 @@ pub(super) fn compile(table: &mut Table, named: &mut Vec<Spanned<String>>) -> Re
     Ok(WindowSpec {
         shape,
         allowed_lateness: value(&keys.allowed_lateness).unwrap_or(Span::ZERO),
+        takes_late: keys.allowed_lateness.is_none(),
         early: at_least(&keys.early, Span(100))?,
         fields: distinct(&keys.fields)?,
         aggregates,

@@ -17,6 +17,8 @@ pub enum Input<'a> {
     Message {
         source: usize,
         message: TopicMessage<'a>,
+        /// How long its connection has been open.
+        connected_for: Span,
     },
     /// The values that a source has asked a device for.
     Polled {
@@ -71,7 +73,7 @@ pub enum Input<'a> {
     Health(serde_json::Value),
     /// Only time has passed.
     Tick,
-    /// The end of a replay. [`Engine::work`](super::Engine::work) then settles every hold and closes every window.
+    /// The end of a replay. [`Engine::work`](super::Engine::work) and [`Engine::revise`](super::Engine::revise) then settle every hold, and close every window.
     End,
 }
 

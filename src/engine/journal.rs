@@ -19,6 +19,8 @@ pub(super) enum Step<'a> {
     Reading(SourceId, &'a Reading),
     /// A reading with a sequence number that the source's `where` has left out.
     Skipped(SourceId, &'a Reading),
+    /// A reading with the date and the values of an earlier one.
+    Repeated(SourceId, &'a Reading),
     Rare(RareStep),
 }
 
@@ -32,6 +34,7 @@ const WORK: u64 = 2;
 const READING: u64 = 3;
 const SKIPPED: u64 = 4;
 const RARE: u64 = 5;
+const REPEATED: u64 = 6;
 
 const STAMP_KIND: u64 = 3;
 const NEW_DEVICE: u64 = 4;
@@ -96,6 +99,7 @@ impl JournalWriter {
             Step::Work { until, units } => self.pending = Some(Pending::Work(until, units)),
             Step::Reading(source, reading) => self.write_reading(READING, source, reading),
             Step::Skipped(source, reading) => self.write_reading(SKIPPED, source, reading),
+            Step::Repeated(source, reading) => self.write_reading(REPEATED, source, reading),
             Step::Rare(ref rare) => {
                 self.bytes.unsigned(RARE);
                 self.bytes.bytes(&codec::encode(rare)?);
@@ -228,6 +232,7 @@ impl JournalReader {
             WORK => Step::Work { until: Mono(input.step(&mut previous.mono)?), units: rest },
             READING => Step::Reading(read_reading(&mut input, rest, previous, reading)?, reading),
             SKIPPED => Step::Skipped(read_reading(&mut input, rest, previous, reading)?, reading),
+            REPEATED => Step::Repeated(read_reading(&mut input, rest, previous, reading)?, reading),
             RARE => Step::Rare(codec::decode(input.bytes()?)?),
             _ => return Err(malformed()),
         };

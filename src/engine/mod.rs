@@ -14,6 +14,7 @@ mod journal;
 mod migration;
 mod notices;
 mod repair;
+mod revision;
 mod rule;
 mod runtime;
 pub(crate) mod schema;
@@ -25,6 +26,7 @@ use journal::{JournalWriter, Step};
 use notices::Notices;
 use runtime::Runtime;
 use runtime::messages::MessageQueue;
+use runtime::repeats::Repeats;
 use runtime::timer_index::TimerIndex;
 use schema::{EngineMeta, RareStep, SourceId, Sweep, SweepKind};
 use steps::Intake;
@@ -40,6 +42,8 @@ pub use io::{Input, Output};
 pub use journal::JournalReader;
 pub(crate) use migration::migrate_series;
 pub(crate) use repair::repair;
+pub use revision::{Backfill, BackfillError};
+pub(crate) use runtime::repeats::REPEAT_AFTER;
 
 /// One call of [`Engine::work`] ends after this many timers or keys, or once this many records wait to be taken.
 const BUDGET: usize = 256;
@@ -80,6 +84,11 @@ struct EngineState {
     intake: Intake,
     /// Reads the first row of deferred steps.
     deferred_reader: Option<JournalReader>,
+    repeats: Repeats,
+    /// The revision that is being worked out.
+    job: Option<revision::Job>,
+    /// At the end of the input, every key has been made to expire.
+    has_expired_all: bool,
 }
 
 impl Engine {
@@ -109,6 +118,9 @@ impl Engine {
             journal: None,
             intake: Intake::default(),
             deferred_reader: None,
+            repeats: Repeats::default(),
+            job: None,
+            has_expired_all: false,
             catalog: Catalog::default(),
             options,
         };
@@ -123,7 +135,10 @@ impl Engine {
     /// Goes on under this plan.
     pub fn adopt(&mut self, plan: &Plan, rows: &mut dyn Rows) -> Result<()> {
         let state = &mut self.state;
-        let (rules, sources) = catalog::reconcile(plan, rows)?;
+        if let Some(history) = rows.history() {
+            history.set_retention(plan.history);
+        }
+        let (rules, sources) = catalog::reconcile(plan, rows, (state.meta.era + 1, state.meta.clock.mono()))?;
         catalog::store(rows, rules.as_deref(), sources.as_ref())?;
         state.note(&Step::Rare(RareStep::Plan(rules, sources)))?;
         state.install(Catalog::configured(plan, rows, |spec| rule::compile(spec, plan))?);
@@ -230,6 +245,7 @@ impl Engine {
         if !matches!(input, Input::Start { .. }) {
             while self.work(rows, now)? {}
             self.state.take_now(rows, Step::Time(now))?;
+            self.state.follow_history(rows)?;
         }
         let fed = match input {
             Input::Message { source, .. } | Input::Polled { source, .. } | Input::Bytes { source, .. } => Some(source),
@@ -246,18 +262,21 @@ impl Engine {
         let arrival = state.options.has_clock.then(|| state.meta.clock.wall());
         let rare = match input {
             Input::Tick => return Ok(()),
-            Input::Message { source, message } => {
+            Input::Message { source, message, connected_for } => {
+                state.repeats.connected_for = connected_for;
                 let (id, decoder) = state.catalog.decoder(decoders, source)?;
                 return decoder.message(&message, arrival, &mut |decoded| {
                     state.take_decoded(rows, id, Some(message.topic), decoded)
                 });
             }
             Input::Polled { source, topic, values } => {
+                state.repeats.connected_for = REPEAT_AFTER;
                 let (id, decoder) = state.catalog.decoder(decoders, source)?;
                 return decoder
                     .polled(topic, values, arrival, &mut |decoded| state.take_decoded(rows, id, Some(topic), decoded));
             }
             Input::Bytes { source, peer, bytes } => {
+                state.repeats.note_stream(source, peer, state.meta.clock.mono());
                 let (id, decoder) = state.catalog.decoder(decoders, source)?;
                 return decoder
                     .stream(peer, bytes, arrival, &mut |decoded| state.take_decoded(rows, id, None, decoded));
@@ -271,10 +290,12 @@ impl Engine {
                 return Ok(());
             }
             Input::HangUp { source, peer } => {
+                state.repeats.end_stream(source, peer);
                 let (id, decoder) = state.catalog.decoder(decoders, source)?;
                 return decoder.end_stream(peer, arrival, &mut |decoded| state.take_unframed(rows, id, decoded));
             }
             Input::SourceUp { source } | Input::SourceDown { source } => {
+                state.repeats.end_stream(source, "");
                 let (id, decoder) = state.catalog.decoder(decoders, source)?;
                 decoder.end_streams(arrival, &mut |decoded| state.take_unframed(rows, id, decoded))?;
                 RareStep::SourceUp(id, matches!(input, Input::SourceUp { .. }))
@@ -348,15 +369,31 @@ impl Engine {
 impl EngineState {
     #[inline(always)]
     fn runtime<'a>(&'a mut self, rows: &'a mut dyn Rows) -> Runtime<'a> {
-        let EngineState { catalog, options, cache, meta, timer_index, output, messages, notices, .. } = self;
-        Runtime { catalog, options, state: CachedRows { cache, rows }, meta, timer_index, output, messages, notices }
+        let EngineState { catalog, options, cache, meta, timer_index, output, messages, notices, repeats, .. } = self;
+        Runtime {
+            catalog,
+            options,
+            state: CachedRows { cache, rows },
+            meta,
+            timer_index,
+            output,
+            messages,
+            notices,
+            repeats,
+        }
     }
 
     fn install(&mut self, catalog: Catalog) {
         self.meta.counters.arrange(&catalog);
         self.meta.sweep = catalog.has_retired().then(|| Sweep::new(SweepKind::Retire { round: 0 }));
         self.meta.changed = true;
+        self.meta.era = catalog
+            .rules
+            .iter()
+            .filter_map(|rule| rule.succession)
+            .fold(self.meta.era, |era, (other, _)| era.max(other));
         self.catalog = catalog;
+        self.job = None;
     }
 
     /// Takes what the end of a stream has left.
@@ -372,13 +409,15 @@ impl EngineState {
     }
 
     fn work(&mut self, rows: &mut dyn Rows, until: Mono) -> Result<bool> {
-        for _ in 0..BUDGET {
+        for done in 0..BUDGET {
             if !self.work_once(rows, until)? {
-                return Ok(false);
+                // At the end of the input, the revisions have to follow.
+                return Ok(done > 0 && self.meta.is_ending);
             }
             self.meta.changed = true;
             self.note(&Step::Work { until, units: 1 })?;
-            if self.is_output_full() {
+            // A revision that is due gets its turn before later timers.
+            if self.is_output_full() || !self.meta.is_queue_empty && !self.has_chores() {
                 break;
             }
         }

@@ -12,8 +12,10 @@ use super::schema::{Message, RareStep, SourceId, Sweep, SweepKind};
 use super::{BUDGET, EngineState, Output};
 use crate::decode::Decoded;
 use crate::model::limits;
+use crate::model::reading::Reading;
 use crate::model::record::Body;
 use crate::model::time::Moment;
+use crate::storage::history::Coverage;
 use crate::storage::{Key, Result, Rows, Space};
 
 /// After this many steps, the rest of an input is deferred, even if they made no record. They may have made rows.
@@ -66,13 +68,29 @@ impl EngineState {
     /// Takes or defers a step of the present input.
     #[inline(always)]
     pub(super) fn take(&mut self, rows: &mut dyn Rows, step: Step) -> Result<()> {
+        if self.must_defer() { self.defer(rows, &step) } else { self.take_now(rows, step) }
+    }
+
+    /// Counts a step of the present input, and returns whether it has to wait.
+    #[inline(always)]
+    fn must_defer(&mut self) -> bool {
         self.intake.steps += 1;
         let has_done_enough = self.intake.steps > STEPS_AT_ONCE || self.intake.steps > 1 && self.is_output_full();
-        if has_done_enough || self.is_busy() || self.intake.deferring.is_some() {
-            self.defer(rows, &step)
+        has_done_enough || self.is_busy() || self.intake.deferring.is_some()
+    }
+
+    /// Like [`take`](Self::take). The step is known only once the reading has been looked up among the earlier ones.
+    #[inline(always)]
+    fn take_reading(&mut self, rows: &mut dyn Rows, source: SourceId, reading: &Reading) -> Result<()> {
+        let is_deferred = self.must_defer();
+        let mut runtime = self.runtime(rows);
+        let is_repeat = if is_deferred {
+            runtime.will_repeat(runtime.catalog.source(source)?, reading)?
         } else {
-            self.take_now(rows, step)
-        }
+            runtime.take_reading(source, reading, true)?
+        };
+        let step = if is_repeat { Step::Repeated(source, reading) } else { Step::Reading(source, reading) };
+        if is_deferred { self.defer(rows, &step) } else { self.note(&step) }
     }
 
     #[inline(never)]
@@ -130,7 +148,7 @@ impl EngineState {
         decoded: Decoded,
     ) -> Result<()> {
         match decoded {
-            Decoded::Reading(reading) => self.take(rows, Step::Reading(source, reading)),
+            Decoded::Reading(reading) => self.take_reading(rows, source, reading),
             other => self.take_unaccepted(rows, source, topic, other),
         }
     }
@@ -168,7 +186,12 @@ impl EngineState {
         match step {
             Step::Time(now) => self.observe(now),
             Step::Work { .. } => {}
-            Step::Reading(source, reading) => self.runtime(rows).take_reading(source, reading)?,
+            Step::Reading(source, reading) => _ = self.runtime(rows).take_reading(source, reading, false)?,
+            Step::Repeated(source, reading) => {
+                let mut runtime = self.runtime(rows);
+                let handle = runtime.open_device(runtime.catalog.source(source)?, &reading.device)?;
+                runtime.take_repeat(handle, reading)?;
+            }
             Step::Skipped(source, reading) => self.runtime(rows).skip_filtered(source, reading)?,
             Step::Rare(rare) => self.apply_rare(rows, rare)?,
         }
@@ -208,7 +231,17 @@ impl EngineState {
             RareStep::OutboxFull(is_full) => runtime.set_outbox_full(is_full),
             RareStep::Announcement(key, data) => runtime.announce(&key, data),
             RareStep::Health(data) => runtime.emit_gateway_record(Body::Health, "health", data),
-            RareStep::End => self.meta.sweep = Some(Sweep::new(SweepKind::SettleHolds)),
+            RareStep::End => {
+                self.meta.sweep = Some(Sweep::new(SweepKind::SettleHolds));
+                self.meta.is_ending = self.meta.history != Coverage::Off;
+            }
+            RareStep::History(coverage) => self.meta.history = coverage,
+            RareStep::Revised(key, finding) => {
+                runtime.take_finding(&key, finding)?;
+                self.drop_retired(rows)?;
+            }
+            RareStep::Backfill(rule, from, to) => runtime.backfill(rule, from, to)?,
+            RareStep::Recut(recut) => runtime.recut(recut)?,
             RareStep::ReportReadings(is_wanted) => self.options.reports_readings = is_wanted,
             RareStep::SkipRecords(last) => {
                 self.meta.last_record = self.meta.last_record.max(last);

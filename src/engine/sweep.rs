@@ -115,7 +115,9 @@ impl EngineState {
         self.meta.sweep = sweep.kind.next(&self.catalog).map(Sweep::new);
         self.messages.is_closed = false;
         match sweep.kind {
-            SweepKind::Retire { .. } if self.meta.sweep.is_none() => self.catalog.drop_retired(rows)?,
+            SweepKind::Retire { .. } => self.drop_retired(rows)?,
+            // The revisions come first, and then start the next sweep.
+            SweepKind::SettleHolds if self.meta.is_ending => self.meta.sweep = None,
             SweepKind::Reschedule => self.catalog.note_rescheduled(rows)?,
             SweepKind::Review => self.meta.has_stepped = false,
             _ => {}

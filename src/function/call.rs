@@ -79,6 +79,11 @@ pub trait Call {
     fn reception(&self) -> Option<Reception> {
         None
     }
+    /// Has the time around an input that came out of order looked at again, for an alarm that lies in the past.
+    #[doc(hidden)]
+    fn look_back(&mut self, _time: EventTime) -> Outcome {
+        Ok(())
+    }
 
     /// Reads a value. Returns `None` if the slot is empty or its value has expired.
     fn get(&mut self, slot: Slot) -> Outcome<Option<Value>>;

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{Function, Outcome, Registry, batch, deadband, script, snapshot, threshold};
 use crate::decode::Texts;
+use crate::model::time::Span;
 #[cfg(test)]
 use crate::settings::reference::Section;
 use crate::settings::{self, LoadContext, Setting, Spanned, Table, distinct, error_at};
@@ -73,6 +74,8 @@ pub struct Needs {
     pub numbers: Vec<String>,
     /// The function's state is an alarm, which must end when the readings that could clear it no longer come.
     pub raises_alarms: bool,
+    /// How long before an alarm the readings may lie that have raised it.
+    pub looks_back: Span,
 }
 
 impl Default for Needs {
@@ -86,6 +89,7 @@ impl Default for Needs {
             required: Vec::new(),
             numbers: Vec::new(),
             raises_alarms: false,
+            looks_back: Span::ZERO,
         }
     }
 }

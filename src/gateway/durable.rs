@@ -111,7 +111,7 @@ impl Durable {
     pub fn replan(&mut self, plan: &Plan, kept: &[Option<usize>]) -> Result<()> {
         self.sinks_take_readings = plan.sends("reading");
         self.old_filters = old_filters(plan, &mut self.store)?;
-        self.store.history.set_retention(plan.history);
+
         self.engine.report_readings(&mut self.store, self.sinks_take_readings)?;
         self.engine.replan(plan, &mut self.store, kept)?;
         self.outbox.arrange(&self.store, &plan.sinks, &self.engine.removed_rules())?;
@@ -125,6 +125,11 @@ impl Durable {
         Ok(has_more)
     }
 
+    /// See [`Engine::revise`].
+    pub fn revise(&mut self) -> Result<()> {
+        if self.engine.revise(&mut self.store)? { self.take_output() } else { Ok(()) }
+    }
+
     pub fn is_heavy(&self) -> bool {
         self.store.pending_bytes() + self.engine.journal_bytes() > HEAVY_BYTES || self.store.is_over_memory()
     }
@@ -135,13 +140,12 @@ impl Durable {
 
     /// Moves the engine's output into the outbox.
     fn take_output(&mut self) -> Result<()> {
+        let mut clock_steps = Vec::new();
         for output in self.engine.output() {
             match output {
                 Output::ClockSet(steps) => {
                     tracing::info!("the gateway's clock is now synchronised");
-                    for (unsynced_period, step) in steps {
-                        self.outbox.correct(&mut self.store, unsynced_period, step)?;
-                    }
+                    clock_steps.extend(steps);
                 }
                 Output::Record(record, mark) => {
                     if let Some(observer) = &self.observer {
@@ -157,6 +161,10 @@ impl Durable {
                     }
                 }
             }
+        }
+        for (period, step) in clock_steps {
+            let recut = self.engine.recut(&mut self.store, period, step, self.outbox.sent_until(period))?;
+            self.outbox.correct(&mut self.store, period, step, recut)?;
         }
         Ok(())
     }

@@ -30,7 +30,7 @@ pub struct Peer {
 pub enum Delivery {
     AtMostOnce,
     AtLeastOnce { id: u16, duplicate: bool },
-    ExactlyOnce { id: u16 },
+    ExactlyOnce { id: u16, duplicate: bool },
 }
 
 /// Why a message is rejected unread.

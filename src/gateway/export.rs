@@ -1,7 +1,10 @@
-//! An operator's access to what is stored: the history, and a backup.
+//! An operator's access to what is stored: the history, a backfill from it, and a backup.
 
 use super::Gateway;
+use super::durable::Durable;
 use super::schema::StoredCorrection;
+use crate::engine::Backfill;
+use crate::model::time::EventTime;
 use crate::storage::history::{Reach, Scan, Selection};
 use crate::storage::redb::backup::BackupPiece;
 use crate::storage::{Backup, Key, Result, Rows, Scope, Space};
@@ -29,6 +32,15 @@ impl Gateway {
                 .extend(stored.map(|StoredCorrection(correction)| (correction.unsynced_period, correction.step)));
         }
         store.history.scan(selection)
+    }
+
+    /// See [`Engine::backfill`](crate::engine::Engine::backfill).
+    pub fn backfill(&mut self, rule: &str, times: (EventTime, EventTime)) -> Result<Backfill> {
+        self.change_between_commits(|gateway| {
+            gateway.catch_up(gateway.now)?;
+            let Durable { engine, store, .. } = gateway.opened_mut()?;
+            engine.backfill(store, rule, times)
+        })
     }
 
     /// Makes a checkpoint, and begins a backup of it.

@@ -47,9 +47,12 @@ pub(super) fn run(store: &mut Store) -> Result<()> {
 fn migrate_plan(rows: &mut dyn Rows) -> Result<Option<MigrationStep>> {
     let key = Key::new(Space::Catalog);
     if let Some(old) = rows.load::<StoredPlan<format1::RuleKind>>(&key)? {
-        let StoredPlan { generation, sources, rules, needs_rescheduling, device_clocks, admissions } = old;
+        let StoredPlan { generation, sources, rules, needs_rescheduling, device_clocks, admissions, former } = old;
         let rules = rules.into_iter().map(convert_rule).collect();
-        rows.save(&key, &StoredPlan { generation, sources, rules, needs_rescheduling, device_clocks, admissions })?;
+        rows.save(
+            &key,
+            &StoredPlan { generation, sources, rules, needs_rescheduling, device_clocks, admissions, former },
+        )?;
     }
     Ok(Some(MigrationStep::Series(Key::new(Space::Keyed))))
 }
@@ -60,6 +63,7 @@ fn convert_rule(old: StoredRule<format1::RuleKind>) -> StoredRule {
     StoredRule {
         id: old.id,
         generation: old.generation,
+        succession: None,
         spec,
         retired: old.retired,
         changes: old.changes,

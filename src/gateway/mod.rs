@@ -303,13 +303,12 @@ impl Gateway {
         let outcome = self.recover().and_then(|()| self.advance());
         self.survive(outcome)?;
         let now = self.host.now().mono;
-        let has_found_damage = self.fault.is_none()
-            && self
-                .durable
-                .as_ref()
-                .is_some_and(|durable| durable.store.has_found_damage() || durable.may_have_news_of_damage);
-        let has_work =
-            has_found_damage || self.must_resume || self.sink_queues.iter().any(|queue| queue.has_more_to_skip);
+        let has_chores = |durable: &Durable| {
+            durable.store.has_found_damage() || durable.may_have_news_of_damage || durable.engine.has_revisions()
+        };
+        let has_work = self.fault.is_none() && self.durable.as_ref().is_some_and(has_chores)
+            || self.must_resume
+            || self.sink_queues.iter().any(|queue| queue.has_more_to_skip);
         let deadlines = [
             self.commit_due(),
             self.next_timer(),
@@ -369,6 +368,13 @@ impl Gateway {
         Ok(())
     }
 
+    /// Does a little of the work on late readings. Live input gets its turn in between.
+    fn revise(&mut self) -> Result<()> {
+        let Some(durable) = self.durable.as_mut().filter(|_| self.fault.is_none()) else { return Ok(()) };
+        durable.revise()?;
+        if durable.is_heavy() || self.is_over_limit() { self.commit() } else { Ok(()) }
+    }
+
     fn trim_history(&mut self) -> Result<()> {
         self.durable.as_mut().map_or(Ok(()), |durable| durable.store.trim_history(durable.engine.now()))
     }
@@ -386,6 +392,7 @@ impl Gateway {
             self.trim_history()?;
             self.catch_up(now)?;
         }
+        self.revise()?;
         self.report_damage(now)?;
         self.settle_ambiguous(now)?;
         self.supply_sinks(now)?;

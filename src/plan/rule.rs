@@ -58,6 +58,15 @@ impl RuleKind {
         }
     }
 
+    /// Whether the rule is run again on the history when readings come late, if its chain allows that.
+    pub fn takes_late(&self) -> bool {
+        match self {
+            RuleKind::Window(window) => window.takes_late,
+            RuleKind::Silence(_) => false,
+            RuleKind::Function(function) => function.needs.raises_alarms,
+        }
+    }
+
     /// Whether the rule's records may be events.
     pub fn may_raise_events(&self) -> bool {
         self.raises_alarms() || self.takes_messages()
@@ -213,6 +222,8 @@ pub struct SilenceSpec {
 pub struct WindowSpec {
     pub shape: Shape,
     pub allowed_lateness: Span,
+    /// No `allowed_lateness` is stated, so a window is worked out again from the history.
+    pub takes_late: bool,
     pub early: Option<Span>,
     /// The fields to aggregate, or `None` for every number and boolean.
     pub fields: Option<Vec<String>>,
@@ -234,9 +245,9 @@ impl WindowSpec {
         size + self.allowed_lateness + self.hold.unwrap_or_default()
     }
 
-    /// A copy without the differences that don't affect stored state: `early`, and the order of the lists.
+    /// A copy without the differences that don't affect stored state: `early`, `takes_late`, and the order of the lists.
     fn normalized(&self) -> WindowSpec {
-        let mut spec = WindowSpec { early: None, ..self.clone() };
+        let mut spec = WindowSpec { early: None, takes_late: false, ..self.clone() };
         if let Some(fields) = &mut spec.fields {
             fields.sort_unstable();
         }

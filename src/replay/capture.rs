@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::decode::TopicMessage;
-use crate::engine::Input;
+use crate::engine::{Input, REPEAT_AFTER};
 use crate::function::Address;
 use crate::model::time::{EventTime, Moment, Mono, Span, Wall};
 use crate::model::value;
@@ -38,6 +38,9 @@ pub(super) struct CaptureLine<'a> {
     boot: String,
     #[serde(default, skip_serializing_if = "is_default")]
     peer: String,
+    /// How long the message's connection had been open, if that was very short.
+    #[serde(skip_serializing_if = "is_default")]
+    connected_ms: Option<Span>,
     /// The decoded `payload_base64`.
     #[serde(skip)]
     bytes: Option<Vec<u8>>,
@@ -75,8 +78,9 @@ impl<'a> CaptureLine<'a> {
             Input::Start { boot, paused } => {
                 CaptureLine { boot: boot.into(), ..line(if paused { LineKind::StartPaused } else { LineKind::Start }) }
             }
-            Input::Message { source, message: TopicMessage { topic, payload, retained } } => {
-                CaptureLine { topic: Some(topic.into()), retained, ..source_line(source, LineKind::Data) }
+            Input::Message { source, message: TopicMessage { topic, payload, retained }, connected_for } => {
+                let connected_ms = (connected_for < REPEAT_AFTER).then_some(connected_for);
+                CaptureLine { topic: Some(topic.into()), retained, connected_ms, ..source_line(source, LineKind::Data) }
                     .with_payload(payload)
             }
             Input::Polled { source, topic, values } => CaptureLine {
@@ -130,10 +134,25 @@ impl<'a> CaptureLine<'a> {
             retained,
             boot,
             peer,
+            connected_ms,
             bytes,
         } = self;
         let payload = payload.map(|text| text.into_owned().into());
-        CaptureLine { at, mono, synced, input, source, topic, payload, payload_base64, retained, boot, peer, bytes }
+        CaptureLine {
+            at,
+            mono,
+            synced,
+            input,
+            source,
+            topic,
+            payload,
+            payload_base64,
+            retained,
+            boot,
+            peer,
+            connected_ms,
+            bytes,
+        }
     }
 
     pub fn parse(text: &'a [u8]) -> Result<CaptureLine<'a>, String> {
@@ -197,7 +216,11 @@ impl<'a> CaptureLine<'a> {
                     return Ok(Input::Bytes { source, peer: &self.peer, bytes: payload });
                 }
                 let topic = self.topic.as_deref().ok_or("a line of an MQTT source needs a `topic`")?;
-                Input::Message { source, message: TopicMessage { topic, payload, retained: self.retained } }
+                Input::Message {
+                    source,
+                    message: TopicMessage { topic, payload, retained: self.retained },
+                    connected_for: self.connected_ms.unwrap_or(REPEAT_AFTER),
+                }
             }
         })
     }

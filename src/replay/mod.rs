@@ -9,10 +9,10 @@ use std::io::{self, BufRead, Read, Write};
 use capture::CaptureLine;
 
 use crate::engine::{self, Engine, Input, Output};
-use crate::model::record::{Correction, Origin};
+use crate::model::record::{Body, Correction, Origin};
 use crate::model::time::{Moment, Mono, Wall};
 use crate::plan::Plan;
-use crate::storage::{MemoryRows, StateError};
+use crate::storage::{MemoryRows, Rows, StateError};
 
 pub use crate::engine::Counters;
 pub use crate::model::notice::Notice;
@@ -70,7 +70,9 @@ pub struct Summary {
 /// Replays `input`, and writes the records to `output` as JSON lines.
 pub fn run(plan: &Plan, options: Options, input: impl BufRead, output: impl Write) -> Result<Summary, ReplayError> {
     let raw = options.raw.as_deref().map(|name| find_source(plan, name)).transpose().map_err(ReplayError::Usage)?;
-    let mut rows = MemoryRows::default();
+    // Without a clock nothing is a repeat, so only a rule that takes late readings needs the history.
+    let needs_history = raw.is_none() || plan.rules.iter().any(|rule| rule.kind.takes_late());
+    let mut rows = if needs_history { MemoryRows::with_history()? } else { MemoryRows::default() };
     // All state is in memory anyway, so a small cache would only cost time.
     let settings =
         engine::Options { cache_bytes: 256 << 20, reports_readings: options.readings, has_clock: raw.is_none() };
@@ -78,6 +80,8 @@ pub fn run(plan: &Plan, options: Options, input: impl BufRead, output: impl Writ
         engine: Engine::open(plan, &mut rows, settings)?,
         origin: Origin { gateway: plan.gateway.id.clone(), store: 0 },
         corrections: Vec::new(),
+        last_record: 0,
+        pending: Vec::new(),
         summary: Summary::default(),
         now: None,
         rows,
@@ -113,6 +117,9 @@ struct Replay<W> {
     rows: MemoryRows,
     origin: Origin,
     corrections: Vec<Correction>,
+    last_record: u64,
+    /// Reused for the engine's output.
+    pending: Vec<Output>,
     summary: Summary,
     now: Option<Moment>,
     output: W,
@@ -169,7 +176,7 @@ impl<W: Write> Replay<W> {
             if is_first {
                 self.engine.handle(&mut self.rows, now, Input::Start { boot: "", paused: false })?;
             }
-            while self.engine.work(&mut self.rows, now)? {
+            while self.engine.revise(&mut self.rows)? || self.engine.work(&mut self.rows, now)? {
                 self.write_records()?;
             }
         }
@@ -178,20 +185,30 @@ impl<W: Write> Replay<W> {
     }
 
     fn write_records(&mut self) -> Result<(), ReplayError> {
-        for output in self.engine.output() {
+        if let Some(history) = self.rows.history() {
+            history.tidy(self.engine.now())?;
+        }
+        self.pending.extend(self.engine.output());
+        for output in self.pending.drain(..) {
             match output {
                 Output::ClockSet(steps) => {
-                    // Every record so far has been written, and records are numbered from one.
-                    let correction = |(unsynced_period, step)| Correction {
-                        unsynced_period,
-                        step,
-                        from: self.summary.records + 1,
-                        except: Vec::new(),
-                    };
-                    self.corrections.extend(steps.into_iter().map(correction));
+                    for (unsynced_period, step) in steps {
+                        // Every record so far has been written.
+                        let from = self.last_record + 1;
+                        let recut = self.engine.recut(&mut self.rows, unsynced_period, step, None)?;
+                        self.corrections.push(Correction { unsynced_period, step, from, except: Vec::new(), recut });
+                    }
                 }
                 Output::Record(mut record, mark) => {
+                    self.last_record = record.sequence;
                     if let Some(mark) = mark {
+                        let is_recut = |known: &Correction| {
+                            known.unsynced_period == mark.unsynced_period
+                                && mark.is_recut(record.body.address().0, known)
+                        };
+                        if matches!(record.body, Body::Window(_)) && self.corrections.iter().any(is_recut) {
+                            continue;
+                        }
                         let find =
                             |period| Ok(self.corrections.iter().find(|known| known.unsynced_period == period).cloned());
                         let Ok(()) = mark.correct::<Infallible>(&mut record, find);

@@ -22,8 +22,8 @@ pub struct Damage {
 #[derive(Default)]
 struct Findings {
     new: Vec<Damage>,
-/// What has been taken, and is in no commit yet.
-taken: Vec<Damage>,
+    /// What has been taken, and is in no commit yet.
+    taken: Vec<Damage>,
     /// A damaged place is reported once, however often it is read.
     known: Vec<(String, u64)>,
 }
@@ -47,22 +47,22 @@ impl DamageList {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).new.is_empty()
     }
 
-pub(super) fn take(&self) -> Vec<Damage> {
-let mut findings = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-let new = std::mem::take(&mut findings.new);
-findings.taken.extend(new.iter().cloned());
-new
-}
+    pub(super) fn take(&self) -> Vec<Damage> {
+        let mut findings = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let new = std::mem::take(&mut findings.new);
+        findings.taken.extend(new.iter().cloned());
+        new
+    }
 
-pub(super) fn note_committed(&self) {
-self.0.lock().unwrap_or_else(PoisonError::into_inner).taken.clear();
-}
+    pub(super) fn note_committed(&self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).taken.clear();
+    }
 
-/// Makes what was taken new again, since the commit that was to store it has failed.
-pub(super) fn take_back(&self) {
-let Findings { new, taken, .. } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-new.splice(..0, taken.drain(..));
-}
+    /// Makes what was taken new again, since the commit that was to store it has failed.
+    pub(super) fn take_back(&self) {
+        let Findings { new, taken, .. } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        new.splice(..0, taken.drain(..));
+    }
 }
 
 /// A name in the folder of damaged files that is not in use.

@@ -3,18 +3,32 @@
 use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
 
+use super::history::History;
 use super::{End, Result, Rows, Visitor};
 
-#[derive(Clone, Debug, Default)]
-pub struct MemoryRows(BTreeMap<Box<[u8]>, Box<[u8]>>);
+#[derive(Default)]
+pub struct MemoryRows {
+    rows: BTreeMap<Box<[u8]>, Box<[u8]>>,
+    history: Option<History>,
+}
 
 impl MemoryRows {
+    /// The engine says how much of the history is kept.
+    pub fn with_history() -> Result<MemoryRows> {
+        Ok(MemoryRows { rows: BTreeMap::new(), history: Some(History::in_memory()?) })
+    }
+
+    /// The same rows, without a history.
+    pub fn copy(&self) -> MemoryRows {
+        MemoryRows { rows: self.rows.clone(), history: None }
+    }
+
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.rows.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.rows.is_empty()
     }
 }
 
@@ -33,21 +47,25 @@ pub(crate) fn walk<'a, V>(
 }
 
 impl Rows for MemoryRows {
+    fn history(&mut self) -> Option<&mut History> {
+        self.history.as_mut()
+    }
+
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        Ok(self.0.get(key).map(|value| value.to_vec()))
+        Ok(self.rows.get(key).map(|value| value.to_vec()))
     }
 
     fn put(&mut self, key: &[u8], value: Vec<u8>) {
-        self.0.insert(key.into(), value.into());
+        self.rows.insert(key.into(), value.into());
     }
 
     fn delete(&mut self, key: &[u8]) -> Result<()> {
-        self.0.remove(key);
+        self.rows.remove(key);
         Ok(())
     }
 
     fn scan(&self, range: Range<&[u8]>, from: End, visit: Visitor) -> Result<()> {
-        for (key, value) in walk(&self.0, range, from) {
+        for (key, value) in walk(&self.rows, range, from) {
             if !visit(key, value)? {
                 break;
             }

@@ -8,6 +8,8 @@ use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use flate2::Compression;
 use flate2::read::DeflateDecoder;
@@ -94,10 +96,17 @@ pub(super) struct PartFile {
     pub name: String,
     pub file: FileHandle,
     damage: DamageList,
+    has_lost: Arc<AtomicBool>,
 }
 
 impl PartFile {
+    /// Whether a read has met damage that is beyond repair.
+    pub fn has_lost(&self) -> bool {
+        self.has_lost.load(Ordering::Relaxed)
+    }
+
     fn report(&self, offset: u64, lost: Option<String>) {
+        self.has_lost.fetch_or(lost.is_some(), Ordering::Relaxed);
         self.damage.add(Damage { file: self.name.clone(), lost, kept_as: None }, offset);
     }
 
@@ -216,7 +225,7 @@ impl Parts {
                 .add(Damage { file: name, lost: Some("the whole file, which is gone".into()), kept_as: None }, 0);
             return Ok(None);
         };
-        Ok(Some(PartFile { name, file, damage: self.damage.clone() }))
+        Ok(Some(PartFile { name, file, damage: self.damage.clone(), has_lost: Arc::default() }))
     }
 
     /// Writes a part. It supersedes the last part if it starts with the same item.

@@ -5,7 +5,7 @@ use tidegate::decode::TopicMessage;
 use tidegate::engine::{Engine, Input, Options, Output};
 use tidegate::plan::Plan;
 use tidegate::record::Origin;
-use tidegate::storage::MemoryRows;
+use tidegate::storage::{MemoryRows, Rows};
 use tidegate::time::{Moment, Mono, Span, Wall};
 
 use crate::common::{T0, final_windows, int, of_type, text};
@@ -85,7 +85,7 @@ impl Bench {
     }
 
     pub fn planned(plan: Plan, options: Options) -> Bench {
-        let mut rows = MemoryRows::default();
+        let mut rows = MemoryRows::with_history().unwrap();
         let engine = Engine::open(&plan, &mut rows, options.clone()).unwrap();
         let now = Moment { wall: Wall(T0), mono: Mono(5000), synced: true };
         let mut bench = Bench { plan, options, rows, engine, now, elapsed: 0, boots: 0, records: Vec::new() };
@@ -94,10 +94,15 @@ impl Bench {
     }
 
     pub fn input(&mut self, input: Input) -> &mut Bench {
-        self.engine.handle(&mut self.rows, self.now, input).unwrap();
-        while self.engine.is_busy() {
-            self.engine.work(&mut self.rows, self.now).unwrap();
+        let Bench { engine, rows, now, .. } = self;
+        if !matches!(input, Input::Start { .. }) {
+            while engine.revise(rows).unwrap() || engine.work(rows, *now).unwrap() {}
         }
+        engine.handle(rows, *now, input).unwrap();
+        while engine.is_busy() {
+            engine.work(rows, *now).unwrap();
+        }
+        rows.history().unwrap().tidy(engine.now()).unwrap();
         let origin = Origin { gateway: "test".into(), store: 1 };
         for output in self.engine.output() {
             if let Output::Record(record, _) = output {
@@ -123,6 +128,7 @@ impl Bench {
         self.input(Input::Message {
             source: 0,
             message: TopicMessage { topic, payload: payload.as_ref(), retained: false },
+            connected_for: Span::HOUR,
         })
     }
 

@@ -91,7 +91,7 @@ fn a_hold_survives_a_restart_and_a_reboot() {
 #[test]
 fn a_full_hold_settles_its_oldest_and_loses_nothing() {
     let mut bench = Bench::new(CORRECTED, MINUTES);
-    for stored in -12_000..0 {
+    for stored in (-12_000..0).rev() {
         bench.send("a", stored.into(), 1.0);
         assert!(bench.engine.counters().held <= 10_000);
     }
@@ -215,13 +215,16 @@ fn a_start_behind_the_stored_clock_starts_an_epoch_and_one_ahead_does_not() {
 }
 
 #[test]
-fn an_open_window_moves_when_the_gateways_clock_is_set_and_a_sent_one_keeps_its_mark() {
+fn without_a_history_an_open_window_moves_when_the_gateways_clock_is_set_and_a_sent_one_keeps_its_mark() {
     let behind = T0 - 7_000_000;
     let reading = |at: i64, mono: i64, synced: bool| json!({ "at": at, "mono": mono, "synced": synced, "source": "in", "topic": "x/a", "payload": "{\"n\":1}" });
     let capture =
         [reading(behind, 0, false), reading(behind + 70_000, 70_000, false), reading(T0 + 71_000, 71_000, true)];
-    let records =
-        replay(&(source("") + &window(MINUTES)), None, capture.map(|line| format!("{line}\n")).concat().as_bytes());
+    let records = replay(
+        &(source("") + &window(MINUTES) + "[history]\nkeep = '0s'"),
+        None,
+        capture.map(|line| format!("{line}\n")).concat().as_bytes(),
+    );
     let windows: Vec<(f64, &Value)> =
         of_type(&records, "window").map(|window| (seconds(&window["start"]), &window["unsynced"])).collect();
     assert_eq!(windows, [(-7020.0, &json!(true)), (40.0, &Value::Null), (60.0, &Value::Null)]);
@@ -235,7 +238,7 @@ fn a_step_back_in_the_middle_of_a_batch_is_recognised() {
         let mut bench = Bench::new(settings, MINUTES);
         for minute in 0..300 {
             let stamp = f64::from(minute * 60) - if minute < at { 0.0 } else { step };
-            bench.at(f64::from((minute / 15 * 15 + 14) * 60)).send("a", stamp, 1.0);
+            bench.at(f64::from((minute / 15 * 15 + 14) * 60)).send("a", stamp, minute.into());
         }
         assert_eq!(total(&bench.end().records, "w", "n").0, 300, "{step} s at {at}");
         assert_eq!(bench.times("reading").last(), Some(&(299.0 * 60.0 - if settings == STAMPED { step } else { 0.0 })));

@@ -80,12 +80,12 @@ fn devices(bench: &Bench) -> Vec<DeviceView> {
 
 #[test]
 fn a_device_is_shown_with_its_clock_and_its_mishaps() {
-    let mut bench = Bench::new("time = { field = \"ts\" }", MINUTES);
+    let mut bench = Bench::new("time = { field = \"ts\" }", &format!("{MINUTES}allowed_lateness = '0s'"));
     for second in (0..7200).step_by(10).map(f64::from) {
         bench.at(second).send("drifting", second * 1.0005 - 420.0, 1.0).send("sloppy", second, 1.0);
     }
     bench
-        .send("sloppy", 100.0, 1.0)
+        .send("sloppy", 100.0, 2.0)
         .publish("north/sloppy", "{")
         .publish("north/unknown", "{")
         .publish("north/unset", r#"{"ts":5,"n":1}"#);

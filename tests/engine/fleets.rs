@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 use serde_json::{Value, json};
 use tidegate::engine::Options;
+use tidegate::storage::{Key, Rows, Space};
 
 use crate::bench::*;
 use crate::common::*;
@@ -125,6 +126,13 @@ impl Fleet {
     }
 }
 
+fn assert_same(one: &[Value], other: &[Value]) {
+    let text = |records: &[Value], index: usize| records.get(index).map(Value::to_string);
+    for index in 0..one.len().max(other.len()) {
+        assert_eq!(text(one, index), text(other, index));
+    }
+}
+
 proptest! {
     #![proptest_config(crate::cases(250))]
 
@@ -140,7 +148,9 @@ proptest! {
         }
         let counters = bench.engine.counters();
         prop_assert_eq!((counters.accepted + counters.outliers, counters.held), (sent as u64, 0));
-        prop_assert_eq!(bench.commit().rows.len(), 4, "only the plan, its sources, the engine's own row and the seen names are left");
+        let rows = &bench.commit().rows as &dyn Rows;
+let about_the_past = rows.keys_under(&Key::new(Space::Past)).count();
+prop_assert_eq!(bench.rows.len() - about_the_past, 4, "only the plan, its sources, the engine's own row and the seen names are left");
     }
 
     #[test]
@@ -148,9 +158,10 @@ proptest! {
         let fleet = Fleet::random(seed);
         let own = |bench: Bench| -> Vec<Value> {
             let is_own = |record: &Value| record["rule"] != "site" && (record["key"] == "d0" || record["device"] == "d0");
-            bench.records.into_iter().filter(is_own).map(|mut record| { record["id"].take(); record }).collect()
+            // The revisions from the history are numbered together.
+            bench.records.into_iter().filter(is_own).map(|mut record| { record["id"].take(); record["revision"].take(); record }).collect()
         };
-        prop_assert_eq!(own(fleet.undisturbed()), own(fleet.play(Options::default(), |arrival| arrival.device == 0, |_| {})));
+        assert_same(&own(fleet.undisturbed()), &own(fleet.play(Options::default(), |arrival| arrival.device == 0, |_| {})));
     }
 
     #[test]
@@ -161,6 +172,6 @@ proptest! {
             1 => _ = bench.commit(),
             _ => {}
         });
-        prop_assert_eq!(fleet.undisturbed().records, disturbed.records);
+        assert_same(&fleet.undisturbed().records, &disturbed.records);
     }
 }

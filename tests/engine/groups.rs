@@ -30,7 +30,7 @@ fn a_forgotten_member_no_longer_holds_the_watermark() {
 
 #[test]
 fn a_groups_watermark_does_not_go_back_for_a_new_member() {
-    let mut bench = Bench::new(SYNCHRONISED, BY_SITE);
+    let mut bench = Bench::new(SYNCHRONISED, &format!("{BY_SITE}\nallowed_lateness = '0s'"));
     assert_eq!(bench.live("a", [50, 70], 0.0).send("new", 10.0, 1.0).times("late"), [10.0]);
 }
 
@@ -97,7 +97,7 @@ fn the_revision_that_a_new_member_causes_has_its_increase() {
         let mut bench =
             Bench::new(&format!("{STAMPED}clock = {{ mode = \"device\" }}"), &format!("{shape}\n{settings}"));
         bench.at(10.0).send("a", 10.0, 1.0).at(100.0).send("a", 100.0, 1.0);
-        bench.send("b", 11.0, 5.0).send("b", 12.0, 8.0);
+        bench.send("b", 11.0, 5.0).send("b", 12.0, 8.0).at(104.0);
         let last = of_type(&bench.records, "window").last().unwrap();
         assert_eq!((text(&last["pane"]), last["fields"]["n"]["increase"].as_f64()), ("late".into(), Some(3.0)));
     }

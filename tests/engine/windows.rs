@@ -110,7 +110,7 @@ fn a_step_of_work_ends_once_it_has_made_many_records() {
         let Bench { engine, rows, now, .. } = if is_the_end { bench.input(Input::End) } else { bench.skip_to(900.0) };
         let (mut steps, mut is_more) = (Vec::new(), true);
         while is_more {
-            is_more = engine.work(rows, *now).unwrap();
+            is_more = engine.work(rows, *now).unwrap() || engine.revise(rows).unwrap();
             steps.push(engine.output().count());
         }
         assert_eq!(steps.iter().sum::<usize>(), 5000);
@@ -121,7 +121,7 @@ fn a_step_of_work_ends_once_it_has_made_many_records() {
 #[test]
 fn a_reading_that_bridges_two_sent_sessions_replaces_both() {
     let mut bench = Bench::new(STAMPED, "type = \"session\"\ngap = \"10s\"\nallowed_lateness = \"1h\"");
-    bench.live("a", [0, 20, 45], 0.0).send("a", 10.0, 4.0).live("a", [46], 0.0);
+    bench.live("a", [0, 20, 45], 0.0).send("a", 10.0, 4.0).live("a", [46], 0.0).at(49.5);
     assert_eq!(
         of_type(&bench.records, "window").last().unwrap()["replaces"],
         json!([[T0, T0 + 10_000], [T0 + 20_000, T0 + 30_000]])
@@ -197,8 +197,8 @@ fn a_forgotten_device_leaves_no_rows_and_returns_in_a_new_epoch() {
     let silence = "[[function]]\nname = \"q\"\ntype = \"silence\"\nafter = \"1m\"";
     let mut bench = Bench::of(&(source(&settings) + &window(hours) + &groups + silence));
     let empty = bench.commit().rows.len();
-    // The one more row says that readings have had `site`.
-    assert_eq!(bench.live("a", [0, 1], 0.0).at(601.0).commit().rows.len(), empty + 1);
+    // One more row says that readings have had `site`, and one which of the history's readings the group has had.
+    assert_eq!(bench.live("a", [0, 1], 0.0).at(601.0).commit().rows.len(), empty + 2);
     bench.live("a", [700], 0.0).end();
     assert_eq!(
         (bench.epochs(), total(&bench.records, "w", "n"), total(&bench.records, "g", "n")),

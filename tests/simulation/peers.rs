@@ -90,7 +90,7 @@ impl Sender {
                     defect: None,
                     retained: false,
                     delivery: if exactly_once {
-                        Delivery::ExactlyOnce { id }
+                        Delivery::ExactlyOnce { id, duplicate }
                     } else {
                         Delivery::AtLeastOnce { id, duplicate }
                     },

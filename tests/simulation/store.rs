@@ -88,11 +88,11 @@ fn through_checkpoints_and_reopening_it_holds_the_rows_that_a_map_holds() {
                 80 => store.compact().unwrap(),
                 81..99 => {
                     commit(&mut store, scope(&mut chance), 0);
-                    committed = model.clone();
+                    committed = model.copy();
                 }
                 _ => {
                     drop(store);
-                    (store, model) = (open(&medium, &limits, 0), committed.clone());
+                    (store, model) = (open(&medium, &limits, 0), committed.copy());
                 }
             }
             let most = chance.usize(1..30);

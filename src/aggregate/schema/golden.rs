@@ -65,8 +65,10 @@ fn summaries_and_segments_have_their_golden_bytes() {
             counter,
             progress: Some(Progress { from: EventTime(13), to: EventTime(14), total: vec![15.0].into() }),
             foreseen: Some(EventTime(16)),
+            unsure: 0,
         },
     );
+    golden.row("series that has missed a point", Series { unsure: 1, ..Series::default() });
     golden.row(
         "step",
         Step {

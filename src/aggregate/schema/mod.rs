@@ -135,6 +135,9 @@ pub struct Series {
     /// The windows that end by this time were sent with the rise that the waiting points will give.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub foreseen: Option<EventTime>,
+    /// How many of the next points may give wrong figures, because the series has missed one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unsure: u8,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -50,11 +50,7 @@ pub(super) fn run(
     HistoryArgs { config, source, device, from, to, format, output }: HistoryArgs,
 ) -> Result<(), CliError> {
     let (from, to) = (from.unwrap_or(EventTime::MIN), to.unwrap_or(EventTime::MAX));
-    if from >= to {
-        return Err(CliError::Usage(
-            "--from must be before --to. An age counts back from now, as in --from 2d --to 1d".into(),
-        ));
-    }
+    time::check_order(from, to)?;
     if format == Format::Parquet && output.is_none() && io::stdout().is_terminal() {
         return Err(CliError::Usage("Parquet is not text; name a file with --output".into()));
     }

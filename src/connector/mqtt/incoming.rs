@@ -72,7 +72,7 @@ pub(super) fn delivery(qos: u8, id: u16, duplicate: bool) -> Delivery {
     match qos {
         0 => Delivery::AtMostOnce,
         1 => Delivery::AtLeastOnce { id, duplicate },
-        _ => Delivery::ExactlyOnce { id },
+        _ => Delivery::ExactlyOnce { id, duplicate },
     }
 }
 

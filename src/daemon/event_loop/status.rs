@@ -47,6 +47,9 @@ pub(crate) struct HistoryStatus {
     pub readings: u64,
     pub bytes: u64,
     pub max_bytes: u64,
+    /// Windows are being worked out from it, or wait for room in the outbox.
+    #[serde(rename = "revising")]
+    pub is_revising: bool,
 }
 
 /// What sources, rules and sinks have in common.
@@ -209,8 +212,9 @@ impl Daemon {
 
     fn history_status(&self) -> Option<HistoryStatus> {
         let Reach { since, readings, bytes, max_bytes } = self.gateway.history_reach()?;
-        let (engine, _) = self.gateway.engine().ok()?;
-        Some(HistoryStatus { since: since.map(|since| engine.wall_at(since)), readings, bytes, max_bytes })
+        let (engine, rows) = self.gateway.engine().ok()?;
+        let is_revising = engine.is_revising(rows).ok()?;
+        Some(HistoryStatus { since: since.map(|since| engine.wall_at(since)), readings, bytes, max_bytes, is_revising })
     }
 
     fn disk_status(&self, uptime: Span) -> DiskStatus {

@@ -90,7 +90,7 @@ impl From<&StoredSpec> for RuleSpec {
 
 impl From<WindowSpec> for StoredWindow {
     fn from(window: WindowSpec) -> StoredWindow {
-        let WindowSpec { shape, allowed_lateness, early, fields, aggregates, hold, wraps_at } = window;
+        let WindowSpec { shape, allowed_lateness, early, fields, aggregates, hold, wraps_at, takes_late } = window;
         let length = |length| match length {
             Length::Fixed(span) => StoredLength::Fixed(span),
             Length::Months(months) => StoredLength::Months(months),
@@ -102,13 +102,13 @@ impl From<WindowSpec> for StoredWindow {
             Shape::Session { gap } => StoredShape::Session { gap },
         };
         let aggregates = aggregates.iter().map(Aggregate::name).collect();
-        StoredWindow { shape, allowed_lateness, early, fields, aggregates, hold, wraps_at }
+        StoredWindow { shape, allowed_lateness, early, fields, aggregates, hold, wraps_at, takes_late }
     }
 }
 
 impl From<StoredWindow> for WindowSpec {
     fn from(window: StoredWindow) -> WindowSpec {
-        let StoredWindow { shape, allowed_lateness, early, fields, aggregates, hold, wraps_at } = window;
+        let StoredWindow { shape, allowed_lateness, early, fields, aggregates, hold, wraps_at, takes_late } = window;
         let length = |length| match length {
             StoredLength::Fixed(span) => Length::Fixed(span),
             StoredLength::Months(months) => Length::Months(months),
@@ -120,6 +120,6 @@ impl From<StoredWindow> for WindowSpec {
             StoredShape::Session { gap } => Shape::Session { gap },
         };
         let aggregates = aggregates.into_iter().filter_map(|name| name.try_into().ok()).collect();
-        WindowSpec { shape, allowed_lateness, early, fields, aggregates, hold, wraps_at }
+        WindowSpec { shape, allowed_lateness, early, fields, aggregates, hold, wraps_at, takes_late }
     }
 }

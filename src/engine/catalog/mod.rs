@@ -1,18 +1,20 @@
 //! The sources and rules that the engine runs: those of the plan, and removed ones that still have state.
 
+mod chain;
 mod convert;
 mod reconcile;
 mod source;
 
 use std::borrow::Cow;
+use std::rc::Rc;
 
 use super::runtime::operator::Operator;
-use super::schema::{Changes, RuleId, SourceId, StoredPlan, StoredSources};
+use super::schema::{Changes, RuleId, SourceId, StoredPlan, StoredRule, StoredSources};
 use crate::decode::Decoder;
 use crate::model::limits;
 use crate::model::reading::Reading;
 use crate::model::template::Template;
-use crate::model::time::Span;
+use crate::model::time::{Mono, Span};
 use crate::model::value::Operand;
 use crate::plan::{Plan, RuleSpec};
 use crate::storage::{Key, Result, Rows, Space, StateError};
@@ -20,6 +22,7 @@ use crate::storage::{Key, Result, Rows, Space, StateError};
 pub(super) use reconcile::{reconcile, store};
 pub(crate) use source::Source;
 
+#[derive(Clone)]
 pub(crate) struct Rule {
     pub id: RuleId,
     /// The rule's index in `Catalog::rules`. Unless the rule is retired, this is also its index in the plan.
@@ -29,7 +32,13 @@ pub(crate) struct Rule {
     /// The rule was changed or removed, and only waits to send what it holds.
     pub retired: bool,
     pub changes: Changes,
-    pub operator: Box<dyn Operator>,
+    /// The era that began when the rule took the place of another of its name, and when.
+    pub succession: Option<(u32, Mono)>,
+    /// Nothing in the settings of its chain keeps it from being run again on the history.
+    pub is_repeatable: bool,
+    /// It is run again when readings come late.
+    pub takes_late: bool,
+    pub operator: Rc<dyn Operator>,
     /// The indexes in `Catalog::rules` of the rules that take this rule's records.
     pub followers: Vec<usize>,
     /// The index of the rule whose records this rule takes.
@@ -118,6 +127,8 @@ pub(crate) struct Catalog {
     stored: StoredPlan,
     pub sources: Vec<Source>,
     pub rules: Vec<Rule>,
+    /// The windows that were changed or removed. They have no state.
+    former: Vec<Rule>,
     /// The id of each source of the plan.
     pub planned: Vec<SourceId>,
 }
@@ -144,25 +155,30 @@ impl Catalog {
         compile: impl Fn(&RuleSpec) -> Box<dyn Operator>,
     ) -> Result<Catalog> {
         let stored: StoredPlan = rows.load(&Key::new(Space::Catalog))?.unwrap_or_default();
-        let mut rules = Vec::new();
-        for (index, rule) in stored.rules.iter().enumerate() {
-            let spec =
-                plan.rules.get(index).filter(|_| is_current).cloned().unwrap_or_else(|| RuleSpec::from(&rule.spec));
+        let rule = |index, rule: &StoredRule, spec: RuleSpec| {
             let clocks = stored.sources.iter().map(|(name, clock)| (spec.takes(name), clock.forget_after));
-            rules.push(Rule {
+            Rule {
                 id: rule.id,
                 index,
                 generation: rule.generation,
                 retired: rule.retired,
                 changes: rule.changes,
-                operator: compile(&spec),
+                succession: rule.succession,
+                is_repeatable: false,
+                takes_late: false,
+                operator: compile(&spec).into(),
                 followers: Vec::new(),
                 parent: None,
                 depth: usize::from(!spec.has_sources()),
                 forget_after: clocks.max().map_or(Span::ZERO, |(_, longest)| longest),
                 spec,
-            });
-        }
+            }
+        };
+        let mut rules = Vec::from_iter(stored.rules.iter().enumerate().map(|(index, stored)| {
+            let configured = plan.rules.get(index).filter(|_| is_current).cloned();
+            rule(index, stored, configured.unwrap_or_else(|| RuleSpec::from(&stored.spec)))
+        }));
+        let former = stored.former.iter().map(|stored| rule(0, stored, RuleSpec::from(&stored.spec))).collect();
         link(&mut rules);
 
         let numbered = stored.sources.iter().zip(1..=u16::MAX);
@@ -179,7 +195,9 @@ impl Catalog {
             let configured = plan.sources.iter().find(|configured| configured.name == stored.name);
             source.plan(stored, configured, is_current);
         }
-        Ok(Catalog { stored, sources, rules, planned })
+        let mut catalog = Catalog { stored, sources, rules, former, planned };
+        catalog.note_repeatable();
+        Ok(catalog)
     }
 
     pub fn source(&self, id: SourceId) -> Result<&Source> {

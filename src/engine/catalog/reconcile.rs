@@ -1,8 +1,18 @@
 //! Compares the stored plan with the configured one: which rules keep their state, and which retire.
 
-use crate::engine::schema::{Changes, RuleId, StoredClock, StoredPlan, StoredRule, StoredSources, device_clock_digest};
+use crate::engine::schema::{
+    Changes, RuleId, StoredClock, StoredKind, StoredPlan, StoredRule, StoredSources, device_clock_digest,
+};
+use crate::model::time::Mono;
 use crate::plan::{Plan, RuleKind, RuleSpec};
 use crate::storage::{Key, Result, Rows, Space, StateError, codec};
+
+/// How many changed or removed windows are remembered.
+const MAX_FORMER: usize = 32;
+
+fn is_window(rule: &StoredRule) -> bool {
+    matches!(rule.spec.kind, StoredKind::Window(_))
+}
 
 fn out_of_ids() -> StateError {
     StateError::Bug("the state has run out of numbers for sources and rules".into())
@@ -16,11 +26,12 @@ pub(super) fn sources_of(plan: &Plan) -> StoredSources {
 pub(in crate::engine) fn reconcile(
     plan: &Plan,
     rows: &dyn Rows,
+    next_era: (u32, Mono),
 ) -> Result<(Option<Box<StoredPlan>>, Option<StoredSources>)> {
     let before = rows.load::<StoredPlan>(&Key::new(Space::Catalog))?;
     let mut stored = before.clone().unwrap_or_default();
     take_sources(&mut stored, plan)?;
-    take_rules(&mut stored, plan)?;
+    take_rules(&mut stored, plan, next_era)?;
     if stored.sources.len() > u16::MAX.into() {
         return Err(out_of_ids());
     }
@@ -66,7 +77,7 @@ fn take_sources(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-fn take_rules(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
+fn take_rules(stored: &mut StoredPlan, plan: &Plan, next_era: (u32, Mono)) -> Result<()> {
     let mut used = Vec::from_iter(stored.rules.iter().map(|rule| rule.id));
     let mut old = Vec::from_iter(stored.rules.drain(..).map(|rule| (RuleSpec::from(&rule.spec), rule)));
     let generation = stored.generation;
@@ -96,6 +107,9 @@ fn take_rules(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
             let id = (1..=u16::MAX).map(RuleId).find(|id| !used.contains(id)).ok_or_else(out_of_ids)?;
             used.push(id);
             stored.generation = generation + 1;
+            let mut earlier = old.iter().map(|(_, rule)| rule).chain(&stored.former);
+            let has_predecessor =
+                !spec.kind.is_function() && earlier.any(|rule| is_window(rule) && rule.spec.name == spec.name);
             stored.rules.push(StoredRule {
                 id,
                 generation,
@@ -103,9 +117,12 @@ fn take_rules(stored: &mut StoredPlan, plan: &Plan) -> Result<()> {
                 retired: false,
                 changes: Changes::default(),
                 source_filters,
+                succession: has_predecessor.then_some(next_era),
             });
         }
     }
+    stored.former.extend(old.iter().map(|(_, rule)| rule).filter(|rule| !rule.retired && is_window(rule)).cloned());
+    stored.former.drain(..stored.former.len().saturating_sub(MAX_FORMER));
     stored.rules.extend(old.into_iter().map(|(_, rule)| StoredRule { retired: true, ..rule }));
     Ok(())
 }

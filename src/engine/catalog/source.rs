@@ -7,10 +7,11 @@ use super::Rule;
 use crate::decode::{Calibration, ClockSpec, Derivations, KnownDevice, KnownDevices, Texts};
 use crate::engine::schema::{SourceId, StoredKnownDevice, StoredSource, StoredWatermarks, Waiting};
 use crate::model::expression::Expression;
-use crate::model::reading::FieldName;
+use crate::model::reading::{FieldName, Labels, Reading};
 use crate::model::watermark::{Bounded, Punctuated, WatermarkGenerator};
 use crate::plan::SourcePlan;
 
+#[derive(Clone)]
 pub(crate) struct Source {
     pub id: SourceId,
     pub name: String,
@@ -29,7 +30,7 @@ pub(crate) struct Source {
     /// The source's `where`.
     pub filter: Option<Expression>,
     pub topic_variables: Vec<String>,
-    pub derivations: Derivations,
+    pub derivations: Rc<Derivations>,
     /// A device's id is made of more than the variable `device`.
     has_longer_ids: bool,
 }
@@ -105,7 +106,7 @@ impl Source {
             waiting: Waiting::Nothing,
             filter: None,
             topic_variables: Vec::new(),
-            derivations: Derivations::default(),
+            derivations: Rc::default(),
             has_longer_ids: false,
         }
     }
@@ -124,7 +125,8 @@ impl Source {
         };
         let computed =
             Vec::from_iter(stored.computed.into_iter().map(|(field, text)| (field, stored_expression(text))));
-        self.derivations = Derivations::new(&stored.definitions, &computed, self.known.clone(), stored.names_its_value);
+        self.derivations =
+            Derivations::new(&stored.definitions, &computed, self.known.clone(), stored.names_its_value).into();
         self.labels = stored.labels;
         self.takes_any_text = stored.takes_any_text;
         self.is_planned = true;
@@ -137,6 +139,15 @@ impl Source {
     /// The source's index in `Catalog::sources`.
     pub fn index(&self) -> usize {
         usize::from(self.id.0).saturating_sub(1)
+    }
+
+    /// The labels that a reading gives its device.
+    pub fn labels_of(&self, reading: &Reading) -> Labels {
+        let configured = self.known.named(&reading.device).map(|known| &known.labels);
+        let is_shown = |(name, _): &&(FieldName, String)| {
+            self.labels.contains(name) || configured.is_some_and(|labels| labels.iter().any(|(own, _)| own == name))
+        };
+        reading.labels.iter().filter(is_shown).cloned().collect()
     }
 
     pub fn clock_of(&self, device: &str) -> &ClockSpec {

@@ -9,6 +9,8 @@
 //!    TRUSTING ───────────────────────────▶ HOLDING   later readings queue behind it
 //!       ▲                                     │
 //!       ├── a reading at the known skew ──────┤  DidNotMove: stamps ahead were outliers, those behind an upload
+//!       ├── a burst spans too much time ──────┤  DidNotMove: it was measured before the clock was last seen right
+//!       ├── one stamp comes again and again ──┤  Stopped: those readings are placed at their arrival
 //!       ├── three readings agree on a skew ───┤  Stepped: the run that leads up to them takes the new skew
 //!       └── silence, or no sign of either ────┘  Silent: each run is judged by itself
 //! ```
@@ -22,7 +24,7 @@
 use super::TOLERANCE;
 use super::runs::{self, Before};
 use super::skew::BURST;
-use crate::engine::schema::{DeviceClock, Fate, Hold, Observation, Skew};
+use crate::engine::schema::{DeviceClock, Fate, Hold, Observation, Skew, Standstill};
 use crate::model::time::{EventTime, Mono, NEVER_SET, Span};
 
 /// A stamp further ahead than this needs proof.
@@ -32,6 +34,12 @@ const UNKNOWN_PATIENCE: Span = Span(2 * Span::HOUR.0);
 /// A hold ends after this many bursts that neither agree nor catch up, once it has lasted for `HOPELESS_SPAN`.
 const HOPELESS_BURSTS: u8 = 6;
 const HOPELESS_SPAN: Span = Span::MINUTE;
+/// A clock may have stopped once a stamp comes again after this long. Some clocks have no seconds.
+const LONGEST_TICK: Span = Span::seconds(65);
+/// It has stopped if the stamp still comes this much later.
+const STOP_PROOF: Span = Span::seconds(10);
+/// The most readings that a first upload may have on hold.
+const MAX_BACKLOG: u64 = 10_000_000;
 
 impl Observation {
     pub fn lead(self) -> Span {
@@ -45,6 +53,7 @@ pub struct ClockContext {
     /// The lead of the gateway's wall clock.
     pub gateway: Span,
     pub always_moved: bool,
+    pub counts_uptime: bool,
     pub out_of_order: Span,
     /// The device's watermark, if its times are its own stamps.
     pub watermark: Option<EventTime>,
@@ -55,7 +64,17 @@ impl ClockContext {
         self.always_moved || lead < self.gateway - NEVER_SET
     }
 
-    fn disorder(&self) -> Span {
+    /// Whether a stamp has the gateway's own time. No slower clock that earlier readings have voted for can be true then.
+    fn is_right(&self, observation: Observation) -> bool {
+        (observation.lead() - self.gateway).abs() <= TOLERANCE
+    }
+
+    /// Whether a stamp is a real date, and not a count since some start.
+    pub(super) fn is_date(&self, observation: Observation) -> bool {
+        !self.counts_uptime && observation.lead() >= self.gateway - NEVER_SET
+    }
+
+    pub(super) fn disorder(&self) -> Span {
         self.out_of_order.max(TOLERANCE)
     }
 }
@@ -63,6 +82,8 @@ impl ClockContext {
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Take,
+    /// The clock has stopped.
+    TakeAtArrival,
     Hold,
     /// The reading joins the hold, and ends it.
     End(Ending),
@@ -73,6 +94,9 @@ pub enum Ending {
     DidNotMove,
     Stepped(Skew),
     Silent,
+    Stopped,
+    /// The bursts so far are judged as after a silence, and a new hold begins with the last reading.
+    Hopeless,
     /// The hold is full, and goes on without its oldest readings.
     Overflow,
 }
@@ -115,6 +139,7 @@ impl DeviceClock {
 
     /// Updates the estimate of the device's reporting period with the gap between two arrivals.
     pub fn note_gap(&mut self, gap: Span) {
+        self.is_in_burst = gap <= BURST;
         self.period = match self.period {
             period if gap < period => period - gap / 8,
             // A single outage must not become the new period.
@@ -142,24 +167,46 @@ impl DeviceClock {
         }
     }
 
+    pub fn has_stopped_at(&self, stamp: EventTime) -> bool {
+        self.standstill.is_some() && self.last.is_some_and(|last| last.stamp == stamp)
+    }
+
     pub fn observe(&mut self, observation: Observation, context: &ClockContext) -> Verdict {
+        let advance = self.last.map(|last| observation.stamp - last.stamp);
+        match self.last {
+            Some(last) if last.stamp == observation.stamp => {
+                if observation.arrival - last.arrival > LONGEST_TICK {
+                    return self.stand_still(observation);
+                }
+            }
+            _ => (self.last, self.standstill) = (Some(observation), None),
+        }
+        self.is_uploading &= self.is_in_burst;
+
         let runs_on_from_ahead =
             self.hold.as_ref().and_then(|hold| hold.ahead).is_some_and(|ahead| observation.stamp >= ahead);
-        let Some(skew) = &mut self.skew else { return self.first_contact(observation, context) };
+        let Some(skew) = &mut self.skew else { return self.first_contact(observation, advance, context) };
         let side = skew.compare(observation);
         if side.is_eq() && !runs_on_from_ahead {
             skew.follow(observation);
-            if skew.proven {
+            (self.trusted_at, self.is_uploading) = (Some(observation.arrival), false);
+            if skew.proven || context.is_right(observation) {
                 self.election = None;
             }
             return if self.hold.is_some() { Verdict::End(Ending::DidNotMove) } else { Verdict::Take };
         }
-        let elected = self.election.get_or_insert_default().vote(observation);
+        let elected = self.vote(observation, advance);
+        self.is_uploading &= side.is_lt() && elected.is_none();
+        if self.is_uploading && self.hold.is_none() {
+            return Verdict::Take;
+        }
         if self.hold.is_some()
             || self.is_moved(observation.arrival, context)
             || self.jumps(observation, side.is_gt(), context)
         {
-            return self.hold(observation, elected);
+            let verdict = self.hold(observation, advance, elected);
+            self.is_uploading = verdict == Verdict::Hold && side.is_lt() && self.shows_upload(observation, context);
+            return if self.is_uploading { Verdict::End(Ending::DidNotMove) } else { verdict };
         }
         // The stamp fits as it is, and only the estimate has to follow.
         if elected.is_some() {
@@ -167,19 +214,88 @@ impl DeviceClock {
             self.election = None;
         } else if side.is_gt() {
             self.skew = Some(Skew::assumed_from(observation));
+            self.trusted_at = Some(observation.arrival);
+            self.election.take_if(|_| context.is_right(observation));
         }
         Verdict::Take
     }
 
-    fn first_contact(&mut self, observation: Observation, context: &ClockContext) -> Verdict {
+    /// Whether a reading goes on at the pace of the held ones.
+    pub fn keeps_pace(&self, observation: Observation) -> bool {
+        self.hold.as_ref().is_some_and(|hold| {
+            observation.stamp > hold.burst.stamp && (observation.lead() - hold.burst.lead()).abs() <= TOLERANCE
+        })
+    }
+
+    /// Whether a held reading came without delay, by the skew that it gets.
+pub fn is_live(&self, fate: &Fate, observation: Observation) -> bool {
+let skew = if let Fate::Adopt(skew) = fate { Some(&**skew) } else { self.skew.as_ref() };
+skew.is_some_and(|skew| skew.compare(observation).is_eq())
+}
+
+pub fn holds_only_repeats(&self) -> bool {
+        self.hold.as_ref().is_some_and(|hold| hold.has_only_repeats)
+    }
+
+    /// Whether a reading that repeats an earlier one may be a new one all the same, from a clock that has stepped back under a
+    /// steady value. Those come at the pace of their stamps, and an upload doesn't.
+    pub fn may_have_stepped_to(&self, observation: Observation, context: &ClockContext) -> bool {
+        if self.hold.is_some() {
+            return self.keeps_pace(observation);
+        }
+        let is_behind = self.skew.as_ref().is_some_and(|skew| skew.compare(observation).is_lt())
+            && Some(observation.stamp) < self.newest;
+        is_behind
+            && !(self.is_uploading && self.is_in_burst)
+            && (self.is_moved(observation.arrival, context) || self.jumps(observation, false, context))
+    }
+
+    /// In a burst that has its newest reading first, the others say nothing about the clock.
+    fn vote(&mut self, observation: Observation, advance: Option<Span>) -> Option<Skew> {
+        if self.is_in_burst
+            && advance.is_some_and(|advance| advance < -TOLERANCE)
+            && self.hold.is_some() | self.is_uploading
+        {
+            return None;
+        }
+        self.election.get_or_insert_default().vote(observation)
+    }
+
+    /// Whether the held burst spans more time than has passed since a reading came at the skew. It was measured before that, so no
+    /// step of the clock is needed to explain it.
+    fn shows_upload(&self, observation: Observation, context: &ClockContext) -> bool {
+        let (Some(skew), Some(hold), Some(trusted_at)) = (&self.skew, &self.hold, self.trusted_at) else {
+            return false;
+        };
+        let (sum, largest) = hold.sweep;
+        // A skew without proof may come from a reading that was delayed itself.
+        let is_sound =
+            skew.proven || sum < Span::ZERO || (skew.lead_at(trusted_at) - context.gateway).abs() <= TOLERANCE;
+        is_sound && context.is_date(observation) && sum.abs() - largest > observation.arrival - trusted_at + TOLERANCE
+    }
+
+    #[cold]
+    fn stand_still(&mut self, observation: Observation) -> Verdict {
+        match *self.standstill.get_or_insert(Standstill::Suspected(observation.arrival)) {
+            Standstill::Proven => Verdict::TakeAtArrival,
+            Standstill::Suspected(since) if observation.arrival - since >= STOP_PROOF => {
+                self.standstill = Some(Standstill::Proven);
+                Verdict::End(Ending::Stopped)
+            }
+            Standstill::Suspected(_) => self.hold(observation, Some(Span::ZERO), None),
+        }
+    }
+
+    fn first_contact(&mut self, observation: Observation, advance: Option<Span>, context: &ClockContext) -> Verdict {
         if context.moves(observation.lead()) || observation.lead() > context.gateway + BELIEVABLE {
-            let elected = self.election.get_or_insert_default().vote(observation);
-            return self.hold(observation, elected);
+            let elected = self.vote(observation, advance);
+            return self.hold(observation, advance, elected);
         }
         if self.hold.is_some() {
             return Verdict::End(Ending::Silent);
         }
         self.skew = Some(Skew::assumed_from(observation));
+        self.trusted_at = Some(observation.arrival);
         Verdict::Take
     }
 
@@ -191,27 +307,61 @@ impl DeviceClock {
         watermark.is_some_and(|watermark| observation.stamp <= watermark)
     }
 
-    fn hold(&mut self, observation: Observation, elected: Option<Skew>) -> Verdict {
+    /// `advance` is how far the stamp is from the one before.
+    fn hold(&mut self, observation: Observation, advance: Option<Span>, elected: Option<Skew>) -> Verdict {
         if let Some(skew) = elected {
             return Verdict::End(Ending::Stepped(skew));
         }
-        let is_lone = self.hold.is_none();
-        let new = Hold { began: observation.arrival, is_lone, ahead: None, burst: observation, fruitless_bursts: 0 };
-        let hold = self.hold.get_or_insert_with(|| Box::new(new));
-        hold.is_lone = is_lone;
-        if self.skew.as_ref().is_some_and(|skew| skew.compare(observation).is_gt()) {
-            hold.ahead = Some(observation.stamp);
-        }
+        let is_ahead = self.skew.as_ref().is_some_and(|skew| skew.compare(observation).is_gt());
+        let new = Hold {
+            began: observation.arrival,
+            is_lone: true,
+            ahead: is_ahead.then_some(observation.stamp),
+            burst: observation,
+            fruitless_bursts: 0,
+            highest: observation.stamp,
+            sweep: Default::default(),
+            backlog: 0,
+            has_only_repeats: false,
+        };
+        let Some(hold) = &mut self.hold else {
+            self.hold = Some(new.into());
+            return Verdict::Hold;
+        };
+        hold.is_lone = false;
+        hold.ahead = new.ahead.or(hold.ahead);
+        hold.highest = hold.highest.max(observation.stamp);
+        let (sum, largest) = hold.sweep;
+        hold.sweep = match advance.filter(|advance| self.is_in_burst && !is_ahead && advance.abs() <= runs::WIDEST_GAP)
+        {
+            Some(advance) if advance.0.signum() * sum.0.signum() >= 0 => (sum + advance, largest.max(advance.abs())),
+            Some(advance) => (advance, advance.abs()),
+            None => Default::default(),
+        };
+
         let waited = observation.arrival - hold.burst.arrival;
-        if waited >= BURST {
-            let catches_up = observation.lead() - hold.burst.lead() > waited / 2;
-            if !catches_up {
-                hold.fruitless_bursts = hold.fruitless_bursts.saturating_add(1);
-            }
-            hold.burst = observation;
+        if waited < BURST {
+            return Verdict::Hold;
         }
-        let hopeless = hold.fruitless_bursts >= HOPELESS_BURSTS && observation.arrival - hold.began >= HOPELESS_SPAN;
-        if hopeless { Verdict::End(Ending::Silent) } else { Verdict::Hold }
+        let catches_up = observation.lead() - hold.burst.lead() > waited / 2;
+        // A stamp that stands still will show what it is by itself.
+        if !catches_up && advance != Some(Span::ZERO) {
+            hold.fruitless_bursts = hold.fruitless_bursts.saturating_add(1);
+        }
+        hold.burst = observation;
+        if hold.fruitless_bursts < HOPELESS_BURSTS || observation.arrival - hold.began < HOPELESS_SPAN {
+            return Verdict::Hold;
+        }
+        **hold = Hold { backlog: hold.backlog, ..new };
+        Verdict::End(Ending::Hopeless)
+    }
+
+    /// Whether the older half of a full hold may stay on hold without being looked at again. A first upload gets its times only
+    /// from its last reading.
+    pub fn can_hold_on(&self, held: &[Observation], context: &ClockContext) -> bool {
+        let (Some(hold), [first, .., last]) = (&self.hold, held) else { return false };
+        let catches_up = last.lead() - first.lead() > TOLERANCE && runs::split(held, context).nth(1).is_none();
+        catches_up && context.moves(last.lead()) && !self.is_long_upload(held) && hold.backlog < MAX_BACKLOG
     }
 
     /// How much silence ends the hold, or `None` without a hold. The wait is longer while the device's source is down,
@@ -222,7 +372,9 @@ impl DeviceClock {
             Some(_) => self.is_moved(hold.began, context),
             None => context.moves(hold.burst.lead()),
         };
-        if hold.is_lone && is_moved {
+        // An old date may be a stored reading, and the device's next one will tell.
+        let may_be_stored = self.is_proven() && hold.ahead.is_none() && context.is_date(hold.burst);
+        if hold.is_lone && is_moved && !may_be_stored && self.standstill.is_none() {
             return Some(idle_after);
         }
         let patience = if self.knows_period() { self.period * 3 } else { UNKNOWN_PATIENCE };
@@ -237,6 +389,16 @@ impl DeviceClock {
             Ending::DidNotMove => keep_all_but_glitches(held, &[known], context),
             Ending::Overflow if self.is_long_upload(held) => keep_all_but_glitches(held, &[known], context),
             Ending::Silent | Ending::Overflow => self.fates_of_runs(held, context),
+            Ending::Hopeless => self.fates_of_runs(&held[..held.len().saturating_sub(1)], context),
+            Ending::Stopped => {
+                let running = held
+                    .iter()
+                    .rposition(|observation| !self.has_stopped_at(observation.stamp))
+                    .map_or(0, |index| index + 1);
+                let mut fates = self.fates_of_runs(&held[..running], context);
+                fates.resize(held.len(), Fate::AtArrival);
+                fates
+            }
             Ending::Stepped(new) => {
                 let start = runs::start_of_step(held, new, self.before(), context.disorder());
                 let now = held.last().map_or(Mono::MIN, |observation| observation.arrival);
@@ -267,13 +429,14 @@ impl DeviceClock {
     fn fates_of_runs(&self, held: &[Observation], context: &ClockContext) -> Vec<Fate> {
         let mut fates = Vec::with_capacity(held.len());
         let mut known = self.skew.clone();
-        for run in runs::split(held, context.disorder()) {
+        for run in runs::split(held, context) {
             let Some(&least_delayed) = run.iter().max_by_key(|observation| observation.lead()) else { continue };
             let reached = known.as_ref().filter(|skew| skew.compare(least_delayed).is_le());
             let keeps_skew = if context.moves(least_delayed.lead()) {
                 let runs_on =
                     |before: Before| run.iter().all(|&observation| before.runs_on(observation, context.disorder()));
-                reached.is_some_and(|skew| skew.proven) && self.before().is_some_and(runs_on)
+                let is_upload = matches!(run, [first, second, ..] if second.arrival - first.arrival < BURST && context.is_date(*first));
+                reached.is_some_and(|skew| skew.proven) && (is_upload || self.before().is_some_and(runs_on))
             } else {
                 reached.is_some()
             };
@@ -295,14 +458,23 @@ impl DeviceClock {
     pub fn place(&mut self, fate: Fate, observation: Observation, context: &ClockContext) -> Option<Placement> {
         let fresh = match fate {
             Fate::Outlier => return None,
+            Fate::AtArrival => {
+                let time = observation.arrival.shown_with(context.gateway);
+                return Some(Placement { time, moved: true, fresh: false, in_order: true });
+            }
             Fate::Keep => false,
             Fate::Adopt(skew) => {
                 if skew.proven {
                     self.election = None;
                 }
+                // Stamps that are kept as they are can clash with earlier ones only if the clock has gone back.
+                let lead = |skew: &Skew| skew.lead_at(observation.arrival);
+                let runs_on =
+                    self.skew.as_ref().is_some_and(|old| lead(old) <= lead(&skew) && !context.moves(lead(old)));
+                self.trusted_at = Some(skew.best.0);
                 self.skew = Some(*skew);
-                self.newest = None;
-                true
+                self.newest = self.newest.filter(|_| runs_on);
+                !runs_on
             }
         };
         let in_order = self.newest.is_none_or(|newest| observation.stamp >= newest);
@@ -326,7 +498,12 @@ fn keep_all_but_glitches(held: &[Observation], skews: &[Option<&Skew>], context:
     let mut believed: Option<EventTime> = None;
     let fate = |observation: &Observation| {
         let sides = || skews.iter().flatten().map(|skew| skew.compare(*observation));
-        if sides().all(|side| side.is_gt()) && believed.is_none_or(|later| observation.stamp > later + overtaking) {
+        // A stamp that is kept as it is can't be too far ahead while the gateway's clock has reached it.
+        let is_in_the_past = !context.moves(observation.lead()) && observation.lead() <= context.gateway + TOLERANCE;
+        if !is_in_the_past
+            && sides().all(|side| side.is_gt())
+            && believed.is_none_or(|later| observation.stamp > later + overtaking)
+        {
             return Fate::Outlier;
         }
         if sides().any(|side| side.is_ge()) {

@@ -6,7 +6,7 @@
 use super::TOLERANCE;
 use crate::engine::schema::{ClockEpoch, GatewayClock};
 use crate::model::record::UnsyncedPeriod;
-use crate::model::time::{Moment, Mono, Span, Wall};
+use crate::model::time::{EventTime, Moment, Mono, Span, Wall};
 
 /// How many unsynchronised clock epochs are remembered. Timers close an epoch's windows long before it is dropped.
 const REMEMBERED: usize = 32;
@@ -47,6 +47,18 @@ impl GatewayClock {
             Some(&(_, unsynced_period)) => Some(unsynced_period),
             None => self.unsynced_period.filter(|_| clock_epoch == self.clock_epoch),
         }
+    }
+
+    /// When an unsynchronised period began, unless its clock epoch had synchronised times before it.
+    pub fn start_of(&self, period: UnsyncedPeriod) -> Option<Mono> {
+        self.whole_periods.iter().find(|(whole, ..)| *whole == period).map(|(_, began, _)| *began)
+    }
+
+    /// When an unsynchronised period ended, by the clock as it is now.
+    pub fn end_of(&self, period: UnsyncedPeriod) -> EventTime {
+        let ended =
+            self.whole_periods.iter().find(|(whole, ..)| *whole == period).map_or(self.mono, |(.., ended)| *ended);
+        ended.min(self.mono).shown_with(self.offset)
     }
 
     /// Converts a time on the machine's monotonic clock to the engine's time, which never goes back.
@@ -104,7 +116,10 @@ impl GatewayClock {
         if !now.synced {
             if self.unsynced_period.is_none() {
                 self.unsynced_periods += 1;
-                self.unsynced_period = Some(UnsyncedPeriod(self.unsynced_periods));
+                let period = *self.unsynced_period.insert(UnsyncedPeriod(self.unsynced_periods));
+                if self.epoch_began == self.mono {
+                    push_bounded(&mut self.whole_periods, (period, self.mono, Mono::MAX));
+                }
             }
             return Vec::new();
         }
@@ -117,7 +132,11 @@ impl GatewayClock {
         if let Some(unsynced_period) = self.unsynced_period.take() {
             push_bounded(&mut self.uncorrected, (unsynced_period, self.offset));
             push_bounded(&mut self.unsynced_epochs, (self.clock_epoch, unsynced_period));
+            if let Some((.., ended)) = self.whole_periods.last_mut().filter(|(period, ..)| *period == unsynced_period) {
+                *ended = self.mono;
+            }
         }
+        self.epoch_began = self.mono;
         self.clock_epoch = ClockEpoch(self.clock_epoch.0.wrapping_add(1));
         self.wall = wall;
     }

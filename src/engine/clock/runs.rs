@@ -2,16 +2,20 @@
 
 use std::cmp::Ordering;
 
-use super::TOLERANCE;
 use super::skew::BURST;
+use super::{ClockContext, TOLERANCE};
 use crate::engine::schema::{Observation, Skew};
 use crate::model::time::{EventTime, Span};
 
 /// A wider gap between two stamps is a jump, not a pause in measuring.
-const WIDEST_GAP: Span = Span(30 * Span::DAY.0);
+pub(super) const WIDEST_GAP: Span = Span(30 * Span::DAY.0);
 
-/// Splits the observations into runs. `disorder` is how far a stamp may fall back within a run.
-pub(super) fn split(observations: &[Observation], disorder: Span) -> impl Iterator<Item = &[Observation]> {
+/// Splits the observations into runs.
+pub(super) fn split<'a>(
+    observations: &'a [Observation],
+    context: &ClockContext,
+) -> impl Iterator<Item = &'a [Observation]> + use<'a> {
+    let (context, disorder) = (*context, context.disorder());
     let mut is_upload = false;
     observations.chunk_by(move |before, observation| {
         let advance = observation.stamp - before.stamp;
@@ -25,7 +29,10 @@ pub(super) fn split(observations: &[Observation], disorder: Span) -> impl Iterat
         } else {
             lost > TOLERANCE + waited / 100
         };
-        let continues = (-disorder..=WIDEST_GAP).contains(&advance) && !restarted;
+        // Stored readings with real dates may come in any order.
+        let is_batched =
+            waited < BURST && context.is_date(*before) && context.is_date(*observation) && advance.abs() <= WIDEST_GAP;
+        let continues = is_batched || (-disorder..=WIDEST_GAP).contains(&advance) && !restarted;
         is_upload = continues && (waited < BURST || lost < -BURST);
         continues
     })

@@ -62,6 +62,7 @@ impl Operator for FunctionOperator {
 
     fn on_message(&self, context: &mut Context, message: &Message) -> Result<()> {
         context.note_input();
+        context.note_state();
         let cause = Cause::Input(message.timing.unwrap_or(context.timing_now()));
         let handler =
             |function: &dyn Function, call: &mut dyn Call| function.on_message(call, &message.from, &message.body);

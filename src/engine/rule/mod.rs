@@ -7,6 +7,7 @@ mod window;
 
 use function::FunctionOperator;
 use jiff::tz::{TimeZone, TimeZoneDatabase};
+pub(super) use window::{Reach, SeriesReach};
 
 use super::runtime::operator::Operator;
 use crate::plan::{Plan, RuleKind, RuleSpec};

@@ -18,8 +18,8 @@ pub(super) struct Silence {
     expected: Vec<String>,
 }
 
-fn report(context: &mut Context, state: &str) {
-    context.emit_data(Urgency::Event, context.timing_now(), json!({ "state": state }));
+fn report(context: &mut Context, state: &str) -> Result<()> {
+    context.emit_data(Urgency::Event, context.timing_now(), json!({ "state": state }))
 }
 
 impl Silence {
@@ -63,7 +63,7 @@ impl Operator for Silence {
     fn on_arrival(&self, context: &mut Context) -> Result<()> {
         context.note_input();
         if self.watch(context) && context.write_entry(&context.slot_key(OFFLINE), None)?.is_some() {
-            report(context, "online");
+            report(context, "online")?;
         }
         Ok(())
     }
@@ -76,7 +76,7 @@ impl Operator for Silence {
         } else if context.has_event_time() || self.expects(context.key()) {
             context
                 .write_entry(&context.slot_key(OFFLINE), Some(Entry { value: true.into(), bytes: 1, expires: None }))?;
-            report(context, "offline");
+            report(context, "offline")?;
         }
         Ok(())
     }
@@ -89,7 +89,7 @@ impl Operator for Silence {
     /// No `online` can follow for a device that the rule no longer watches, and upstream must not wait for one.
     fn on_expire(&self, context: &mut Context, why: Expiry) -> Result<()> {
         if why == Expiry::Removed && !context.usage().is_empty() {
-            report(context, "expired");
+            report(context, "expired")?;
         }
         Ok(())
     }

@@ -119,9 +119,12 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
             }
             return Ok(());
         }
+        if !undo.is_empty() || effects.iter().any(|effect| !matches!(effect, Effect::Emit(..))) {
+            context.note_state();
+        }
         for effect in effects {
             match effect {
-                Effect::Emit(urgency, timing, data) => context.emit_data(urgency, timing, data),
+                Effect::Emit(urgency, timing, data) => context.emit_data(urgency, timing, data)?,
                 Effect::Send(message) => context.send(message),
                 Effect::Delay(message, due, name) => context.delay(message, due, name.as_deref())?,
                 Effect::Cancel(name) => context.cancel_message(&name)?,
@@ -285,6 +288,10 @@ impl Call for Transaction<'_, '_, '_> {
 
     fn reception(&self) -> Option<Reception> {
         self.context.reception()
+    }
+
+    fn look_back(&mut self, time: EventTime) -> Outcome {
+        self.with_storage(|context| context.mark_for_alarm(time))
     }
 
     fn get(&mut self, slot: Slot) -> Outcome<Option<Value>> {

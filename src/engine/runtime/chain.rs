@@ -11,9 +11,11 @@ use super::context::{Context, IncomingReading, InstanceKey, TimeSource};
 use super::counters::Disposition;
 use super::operator::Element;
 use crate::engine::catalog::Rule;
+use crate::engine::schema::Bounds;
 use crate::function::{Sample, Timing, WindowMark};
 use crate::model::reading::{Field, Labels, Reading, by_name};
-use crate::model::time::EventTime;
+use crate::model::record::WindowFields;
+use crate::model::time::{EventTime, Span};
 use crate::storage::Result;
 
 /// A rule's record, in the form of a reading for the rule's followers.
@@ -27,6 +29,8 @@ pub(in crate::engine) struct ChainedRecord {
     hold: EventTime,
     hops: u16,
     is_revision: bool,
+    /// It has no fields, and only says that the record of this time has been revised, or may be.
+    is_notice: bool,
     labels: Labels,
 }
 
@@ -79,9 +83,30 @@ impl<'a> Context<'a, '_> {
             hold: self.hold,
             hops: self.hops,
             is_revision: self.is_revising,
+            is_notice: false,
             labels,
         };
         self.passed.get_or_insert_default().push(record);
+    }
+
+    /// Queues a window's record, with fields that have names such as `temp.mean`.
+    pub fn pass_window(&mut self, timing: Timing, (start, end): Bounds, revision: u64, figures: &WindowFields) {
+        let mut fields = Vec::new();
+        for (field, aggregates) in &figures.0 {
+            let values = aggregates.0.iter().filter_map(|(name, aggregate)| Some((name, aggregate.value()?)));
+            fields.extend(values.map(|(name, value)| Field { name: format!("{field}.{name}").into(), value }));
+        }
+        self.pass(timing, fields, Some(WindowMark { start, end, revision }), None);
+    }
+
+    /// Tells the windows further down the chain that their input of this time can't be relied on.
+    pub fn pass_revised(&mut self, time: EventTime) {
+        if self.has_followers() {
+            self.pass(Timing { time, corrected: false, unsynced_period: None }, Vec::new(), None, None);
+            if let Some(record) = self.passed.as_mut().and_then(|records| records.last_mut()) {
+                record.is_notice = true;
+            }
+        }
     }
 
     /// Gives the followers the queued records, and then the watermark.
@@ -99,11 +124,11 @@ impl<'a> Context<'a, '_> {
         let key = self.instance_key();
         let records = self.passed.take().unwrap_or_default();
         for rule in self.runtime.catalog.followers_of(producer) {
-            for record in &records {
+            for record in records.iter().filter(|record| !record.is_notice) {
                 self.runtime.notices.observe(rule, &record.reading, self.runtime.meta.clock.mono());
             }
             if rule.spec.regroup.is_some() {
-                for record in &records {
+                for record in records.iter().filter(|record| !record.is_notice) {
                     self.runtime.regroup(producer, rule, record)?;
                 }
                 continue;
@@ -126,7 +151,17 @@ impl<'a> Context<'a, '_> {
                         Some(_) if matches!(follower.time_source, TimeSource::Device(_)) => record.hold,
                         _ => record.hold.clamp(floor, reached),
                     };
-                    follower.receive_record(&record.element(producer, follower.watermark), record.hops)?;
+                    // A session that this record touches must not close just before it.
+                    if follower.rule.operator.reach().is_some_and(|reach| reach.is_session())
+                        && follower.watermark == record.timing.time - Span::MILLI
+                    {
+                        follower.watermark = follower.watermark - Span::MILLI;
+                    }
+                    if record.is_notice {
+                        follower.receive_notice(record)?;
+                    } else {
+                        follower.receive_record(&record.element(producer, follower.watermark), record.hops)?;
+                    }
                 }
                 follower.watermark = reached;
                 Ok(())
@@ -146,7 +181,21 @@ impl<'a> Context<'a, '_> {
         Ok(())
     }
 
+    /// A window that can't follow a revision counts it as late.
+    fn receive_notice(&mut self, notice: &ChainedRecord) -> Result<()> {
+        self.call(notice.hops, |context| {
+            context.is_revising = notice.is_revision;
+            if !context.rule.operator.on_revised_input(context, notice.timing.time)? && notice.is_revision {
+                context.count_late();
+                context.runtime.count_at(context.rule, Disposition::Late, 1);
+            }
+            Ok(())
+        })
+    }
+
     fn receive_record(&mut self, element: &Element, hops: u16) -> Result<()> {
+        let passed = |context: &Context| context.passed.as_ref().map_or(0, Vec::len);
+        let passed_before = passed(self);
         let mut disposition = Disposition::Filtered;
         let reading = element.sample.reading;
         let is_wanted = self.rule.wants(reading);
@@ -156,6 +205,14 @@ impl<'a> Context<'a, '_> {
                 disposition = context.rule.operator.on_reading(context, element)?;
                 Ok(())
             })?;
+        }
+        // The earlier record may have had an effect that this one lacks.
+        if element.is_revision
+            && passed(self) == passed_before
+            && (self.rule.spec.kind.is_function() || disposition == Disposition::Filtered)
+        {
+            self.is_revising = true;
+            self.rule.operator.on_revised_input(self, element.sample.time())?;
         }
         self.runtime.count_at(self.rule, disposition, 1);
         Ok(())

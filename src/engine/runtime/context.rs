@@ -7,12 +7,12 @@ use super::Runtime;
 use super::address::Owner;
 use super::chain::ChainedRecord;
 use super::device::DeviceHandle;
-use super::ending::{Ending, EpochEnd};
+use super::ending::Ending;
 use super::operator::Element;
 use crate::aggregate::Merges;
 use crate::engine::catalog::{Rule, Source};
 use crate::engine::filling::Filling;
-use crate::engine::schema::{Basis, Group, Instance, RowPart};
+use crate::engine::schema::{Basis, EpochEnd, Group, Instance, LatePanes, RowPart};
 use crate::function::Expiry;
 use crate::model::record::UnsyncedPeriod;
 use crate::model::time::{EventTime, Mono, Span};
@@ -87,7 +87,14 @@ impl<'a, 'w> Context<'a, 'w> {
         let instance = runtime.state.lease_or(&address, Instance::default)?;
         let mut context = Context::new(runtime, rule, owner, instance);
         if rule.spec.has_groups() {
-            let group = context.runtime.state.lease_or(&address.part(RowPart::Group), || Group::new(now))?;
+            let key = address.part(RowPart::Group);
+            let group = match context.runtime.state.lease(&key)? {
+                Some(group) => group,
+                None => {
+                    let era = context.runtime.first_era_of(rule, owner)?;
+                    context.runtime.state.lease_or(&key, || Group::new(now, era))?
+                }
+            };
             context.watermark = group.watermark;
             context.has_time = !group.is_new();
             context.time_source = TimeSource::Group(group);
@@ -153,8 +160,8 @@ impl<'a, 'w> Context<'a, 'w> {
         self.instance.filling.get()
     }
 
-    pub fn set_filling(&self, filling: Filling) {
-        self.instance.filling.set(Some(filling));
+    pub fn set_filling(&self, filling: Option<Filling>) {
+        self.instance.filling.set(filling);
     }
 
     pub fn merges(&self) -> Option<&Merges> {
@@ -169,6 +176,19 @@ impl<'a, 'w> Context<'a, 'w> {
 
     pub fn replace_merges(&mut self, new: Option<Box<Merges>>) -> Option<Box<Merges>> {
         std::mem::replace(&mut self.instance.merges, new)
+    }
+
+    pub fn has_late_panes(&self) -> bool {
+        self.instance.late_panes.is_some()
+    }
+
+    pub fn late_panes(&mut self) -> &mut Option<Box<LatePanes>> {
+        &mut self.instance.late_panes
+    }
+
+    /// The lowest watermark that fires a timer.
+    pub fn next_event_timer(&self) -> EventTime {
+        self.instance.next_event()
     }
 
     /// The device's source, or `None` if the key is not a device.

@@ -86,6 +86,17 @@ impl Runtime<'_> {
         }
     }
 
+    /// Takes back the count of a reading that has turned out to be no repeat.
+    pub fn uncount_repeat(&mut self, source: &Source) {
+        let uncount = |counters: &mut StoredCounters| counters.repeated = counters.repeated.saturating_sub(1);
+        self.counters().adjust(source, uncount);
+        for rule in self.rules_of(source).filter(|rule| rule.spec.from.is_none()) {
+            if let Some((_, counters)) = self.meta.counters.rules.get_mut(rule.index) {
+                uncount(counters);
+            }
+        }
+    }
+
     pub fn count_at(&mut self, rule: &Rule, disposition: Disposition, count: u64) {
         // A retired rule has no counters.
         if let Some((_, counters)) = self.meta.counters.rules.get_mut(rule.index) {

@@ -3,10 +3,10 @@
 use super::Runtime;
 use super::address::Owner;
 use super::context::{Context, InstanceKey};
-use super::ending::EpochEnd;
 use crate::decode::ClockSpec;
 use crate::engine::catalog::{Rule, Source};
 use crate::engine::clock::{ClockContext, Ending};
+use crate::engine::schema::EpochEnd;
 use crate::engine::schema::{Basis, ClockEpoch, Device, DeviceClock, GatewayClock, Instance, StoredDeviceCounters};
 use crate::model::limits;
 use crate::model::reading::{Labels, Reading};
@@ -224,6 +224,7 @@ impl Runtime<'_> {
         ClockContext {
             gateway: self.meta.clock.lead(),
             always_moved: handle.clock.corrected || handle.device.counts_uptime,
+            counts_uptime: handle.device.counts_uptime,
             out_of_order: handle.clock.out_of_order,
             watermark: (handle.device.basis == Some(Basis::Own)).then_some(handle.device.watermark),
         }

@@ -9,6 +9,7 @@ use crate::model::reading::{Field, Labels};
 use crate::model::record::{Body, FunctionOutput, Rejection, Urgency};
 use crate::model::time::Span;
 use crate::model::{limits, value};
+use crate::storage::Result;
 
 /// A function that keeps failing causes an event at most this often.
 const REMINDER: Span = Span::HOUR;
@@ -47,7 +48,10 @@ impl Context<'_, '_> {
         if let InstanceKey::Device(handle) = self.instance_key() { handle.labels() } else { Labels::new() }
     }
 
-    pub fn emit_data(&mut self, urgency: Urgency, timing: Timing, data: Value) {
+    pub fn emit_data(&mut self, urgency: Urgency, timing: Timing, data: Value) -> Result<()> {
+        if self.rule.takes_late && data["state"] == "raised" {
+            self.note_alarm(timing.time)?;
+        }
         if self.has_followers() {
             let mut fields = Vec::new();
             flatten(&data, "", &mut fields);
@@ -57,6 +61,7 @@ impl Context<'_, '_> {
         let output = FunctionOutput { rule, source, key, time: timing.time, data };
         let body = if urgency == Urgency::Event { Body::Event(output) } else { Body::Data(output) };
         self.emit_alone(body, timing, self.labels());
+        Ok(())
     }
 }
 

@@ -1,19 +1,10 @@
 //! The end of an epoch, of a key, and of an instance.
 
 use super::context::Context;
+use crate::engine::schema::EpochEnd;
 use crate::function::Expiry;
 use crate::model::time::EventTime;
 use crate::storage::Result;
-
-/// Why an epoch ends.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum EpochEnd {
-    /// The key goes on with times from another clock.
-    NewClock,
-    /// The key is forgotten, or its rule is changed or removed.
-    KeyLost,
-    EndOfInput,
-}
 
 /// The end of an epoch, while its event time is run out.
 #[derive(Clone, Copy)]
@@ -26,12 +17,20 @@ pub(crate) struct Ending {
 impl Context<'_, '_> {
     /// Lets event time run to its end. The key's times may then start again anywhere.
     pub fn end_epoch(&mut self, why: EpochEnd) -> Result<()> {
+        self.end_epoch_at(why, self.present())
+    }
+
+    /// `present` is the time that the key has reached.
+    pub(in crate::engine) fn end_epoch_at(&mut self, why: EpochEnd, present: EventTime) -> Result<()> {
         if self.has_time {
+            // The followers have reached the watermark, even if a kept window is only passed on now.
+            self.hold = self.hold.max(self.watermark);
             self.rule.operator.before_epoch_end(self, why != EpochEnd::NewClock)?;
-            self.ending = Some(Ending { present: self.present(), is_end_of_input: why == EpochEnd::EndOfInput });
+            self.ending = Some(Ending { present, is_end_of_input: why == EpochEnd::EndOfInput });
             self.run_out_event_time()?;
             self.ending = None;
             self.rule.operator.on_epoch_end(self)?;
+            self.end_scope(why, present)?;
         }
         self.pass_on_unreviewed()
     }

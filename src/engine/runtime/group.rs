@@ -7,9 +7,9 @@ use super::Runtime;
 use super::address::Owner;
 use super::context::{Context, IncomingReading, TimeSource};
 use super::device::{DeviceHandle, new_epoch};
-use super::ending::EpochEnd;
 use crate::decode::ClockSpec;
 use crate::engine::catalog::Rule;
+use crate::engine::schema::EpochEnd;
 use crate::engine::schema::{Basis, Due, Goal, Group, Laggard, Member, RowPart, Slowest, SourceId};
 use crate::model::time::{EventTime, Mono, Span};
 use crate::storage::{Key, Result, Row, StateError};
@@ -19,7 +19,7 @@ impl Row for Group {}
 impl Row for Member {}
 
 impl Group {
-    pub fn new(now: Mono) -> Group {
+    pub fn new(now: Mono, era: u32) -> Group {
         Group {
             epoch: new_epoch(None, now),
             highest: EventTime::MIN,
@@ -28,6 +28,7 @@ impl Group {
             follows_gateway: None,
             slowest: None,
             laggard: None,
+            era,
         }
     }
 }
@@ -157,7 +158,7 @@ impl Context<'_, '_> {
                 clock_epoch,
                 follows_gateway,
                 slowest: members.slowest(EventTime::MIN)?,
-                ..Group::new(now)
+                ..Group::new(now, members.runtime.meta.era)
             };
         }
         if let Some(slowest) = &group.slowest

@@ -20,7 +20,7 @@ impl Instance {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.timers.is_empty() && self.usage.is_empty()
+        self.timers.is_empty() && self.usage.is_empty() && self.tainted_until.is_none()
     }
 
     pub fn timers(&self) -> &[Timer] {

@@ -7,7 +7,7 @@ use super::operator::Element;
 use super::{Provenance, Runtime};
 use crate::engine::catalog::{Rule, Source};
 use crate::engine::clock::{Placement, TOLERANCE, Verdict};
-use crate::engine::schema::{Basis, Fate, Instance, Observation, SourceId};
+use crate::engine::schema::{Basis, Fate, HeldReading, Instance, Observation, SourceId};
 use crate::function::{self, Timing};
 use crate::model::reading::{Reading, Stamp};
 use crate::model::record::{Body, ReadingRecord};
@@ -17,15 +17,27 @@ use crate::storage::Result;
 use crate::storage::history::{Entry, Placing, TimeOrigin};
 
 impl Runtime<'_> {
+    /// With `may_repeat`, the reading is looked up among the earlier ones. Returns whether it repeats one of those.
     #[inline]
-    pub(in crate::engine) fn take_reading(&mut self, source: SourceId, reading: &Reading) -> Result<()> {
+    pub(in crate::engine) fn take_reading(
+        &mut self,
+        source: SourceId,
+        reading: &Reading,
+        may_repeat: bool,
+    ) -> Result<bool> {
         self.meta.changed = true;
-        self.take_at_device(self.catalog.source(source)?, reading)?;
-        self.deliver_messages(None)
+        let source = self.catalog.source(source)?;
+        let handle = self.open_device(source, &reading.device)?;
+        if may_repeat && self.is_uploaded_again(source, &handle.device, reading)? {
+            return self.take_repeat(handle, reading).map(|()| true);
+        }
+        self.take_at_device(handle, reading)?;
+        self.deliver_messages(None).map(|()| false)
     }
 
-    fn take_at_device(&mut self, source: &Source, reading: &Reading) -> Result<()> {
-        let mut handle = self.open_device(source, &reading.device)?;
+    #[inline(always)]
+    fn take_at_device(&mut self, mut handle: DeviceHandle, reading: &Reading) -> Result<()> {
+        let source = handle.source;
         if reading.sequence.is_some() && self.is_repeat(&mut handle, reading, reading.is_marker())? {
             return self.close_device(handle);
         }
@@ -96,6 +108,9 @@ impl Runtime<'_> {
         };
         handle.device.counts_uptime = matches!(reading.stamp, Stamp::Uptime(_));
         let observation = Observation { stamp, arrival: now };
+        if handle.device.clock.holds_only_repeats() {
+            self.end_hold_of_repeats(handle, observation)?;
+        }
         let context = self.clock_context(handle);
         // A marker refers to the past by design, so its stamp says nothing about the clock.
         let is_past_marker = reading.is_marker() && handle.device.clock.has_passed(observation);
@@ -108,9 +123,10 @@ impl Runtime<'_> {
         };
         match verdict {
             Verdict::Take => self.apply_fate(handle, reading, observation, Fate::Keep),
-            Verdict::Hold => self.hold(handle, reading, observation),
+            Verdict::TakeAtArrival => self.apply_fate(handle, reading, observation, Fate::AtArrival),
+            Verdict::Hold => self.hold(handle, HeldReading(observation, reading.clone(), false)),
             Verdict::End(ending) => {
-                self.enqueue(handle, reading, observation)?;
+                self.enqueue(handle, &HeldReading(observation, reading.clone(), false))?;
                 self.settle(handle, ending)
             }
         }
@@ -188,7 +204,6 @@ impl Runtime<'_> {
         };
         if !reading.is_marker() {
             self.count(source, Disposition::Accepted, 1);
-            self.keep_in_history(source, &element.sample, basis);
             if handle.is_withheld {
                 self.count_withheld();
             } else if self.options.reports_readings {
@@ -207,12 +222,16 @@ impl Runtime<'_> {
         if let Some(disposition) = first_problem {
             handle.device.counters.note(disposition);
         }
+        // The rules come first, since one of them may begin an era.
+        if !reading.is_marker() {
+            self.keep_in_history(handle, &element.sample, basis);
+        }
         self.deliver_messages(Some(handle))
     }
 
     #[inline(always)]
-    fn keep_in_history(&mut self, source: &Source, sample: &function::Sample, basis: Basis) {
-        let now = self.now();
+    fn keep_in_history(&mut self, handle: &DeviceHandle, sample: &function::Sample, basis: Basis) {
+        let (now, era) = (self.now(), self.meta.era);
         let Some(history) = self.state.rows.history() else { return };
         let Timing { time, unsynced_period, .. } = sample.timing;
         let origin = match basis {
@@ -222,10 +241,10 @@ impl Runtime<'_> {
         };
         let date = if let Stamp::Clock(date) = sample.reading.stamp { Some(date) } else { None };
         history.push(
-            now,
-            &source.name,
+            (handle.arrival.unwrap_or(now), now),
+            &handle.source.name,
             sample.reading,
-            &Placing { time, epoch: sample.epoch, origin, unsynced_period, date },
+            &Placing { time, epoch: sample.epoch, era, origin, unsynced_period, date },
         );
     }
 
@@ -239,7 +258,11 @@ impl Runtime<'_> {
         if rule.operator.watches_arrivals() && rule.followers.is_empty() {
             return Ok(disposition);
         }
-        if handle.is_withheld && is_input && !rule.spec.kind.may_raise_events() {
+        if handle.is_withheld
+            && is_input
+            && !rule.spec.kind.may_raise_events()
+            && !self.can_send_later(rule, handle, element.sample.time())
+        {
             return Ok(if rule.spec.kind.is_function() { Disposition::Rejected } else { Disposition::Late });
         }
         let incoming = IncomingReading { element, handle, is_wanted };
@@ -287,7 +310,7 @@ impl Runtime<'_> {
 
 impl Context<'_, '_> {
     #[inline]
-    fn receive_reading(&mut self, incoming: IncomingReading) -> Result<Disposition> {
+    pub(in crate::engine) fn receive_reading(&mut self, incoming: IncomingReading) -> Result<Disposition> {
         let mut disposition = Disposition::Filtered;
         self.process_reading(incoming, |context| {
             context.confirm(incoming.element.sample.reading, incoming.is_wanted)?;

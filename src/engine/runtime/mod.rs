@@ -17,8 +17,10 @@ pub(super) mod instance;
 mod intake;
 pub(super) mod messages;
 pub(super) mod operator;
+pub(super) mod repeats;
 mod sequence;
 mod services;
+pub(super) mod stale;
 pub(super) mod timer_index;
 pub(super) mod timers;
 mod wake;
@@ -57,6 +59,7 @@ pub(crate) struct Runtime<'a> {
     pub output: &'a mut Vec<Output>,
     pub messages: &'a mut MessageQueue,
     pub notices: &'a mut Notices,
+    pub repeats: &'a mut repeats::Repeats,
 }
 
 impl Runtime<'_> {

@@ -2,9 +2,11 @@
 
 use super::context::Context;
 use super::counters::Disposition;
+use crate::aggregate::Series;
+use crate::engine::rule::Reach;
 use crate::engine::schema::{Bounds, Due, Message, SourceId};
 use crate::function::{Expiry, Sample};
-use crate::model::reading::Reading;
+use crate::model::reading::{Field, FieldName, Reading};
 use crate::model::record::{ReadingRecord, WindowFields};
 use crate::model::time::{EventTime, Span};
 use crate::storage::{Key, Peek, Result};
@@ -33,6 +35,15 @@ pub struct OpenWindow {
     pub bounds: Bounds,
     pub readings: u64,
     pub fields: WindowFields,
+}
+
+/// One field of one device, as a live window rule knows it.
+pub struct KnownSeries {
+    pub source: SourceId,
+    pub device: String,
+    pub field: FieldName,
+    /// A new series that knows how fast the counter has risen.
+    pub pace: Series,
 }
 
 /// The logic of a rule. It touches nothing but its [`Context`].
@@ -92,6 +103,36 @@ pub(crate) trait Operator {
     /// The open windows of one key, for inspection. `rows` is the prefix of the rule's rows for that key.
     fn open_windows(&self, _peek: &Peek, _rows: &Key, _watermark: EventTime) -> Result<Vec<OpenWindow>> {
         Ok(Vec::new())
+    }
+
+    /// Present for a window.
+    fn reach(&self) -> Option<&Reach> {
+        None
+    }
+
+    fn takes_field(&self, _field: &Field) -> bool {
+        true
+    }
+
+    /// An input of this time has been revised, or may be. Returns whether the rule's own results will follow.
+    fn on_revised_input(&self, context: &mut Context, time: EventTime) -> Result<bool> {
+        context.pass_revised(time);
+        Ok(true)
+    }
+
+    /// The series of one key. `rows` is the prefix of the rule's rows for that key.
+    fn known_series(&self, _peek: &Peek, _rows: &Key) -> Result<Vec<KnownSeries>> {
+        Ok(Vec::new())
+    }
+
+    /// In a shadow: starts a series from what the live one knows.
+    fn seed(&self, _context: &mut Context, _known: &KnownSeries) -> Result<()> {
+        Ok(())
+    }
+
+    /// In a shadow: the readings so far were only for the series. The wanted windows start at `from`, or else in the next epoch.
+    fn end_warm_up(&self, _context: &mut Context, _from: Option<EventTime>) -> Result<()> {
+        Ok(())
     }
 
     /// How long the instance lasts without input.

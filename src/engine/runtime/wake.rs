@@ -31,6 +31,9 @@ impl Runtime<'_> {
             let source = SourceId(address.after(&Key::new(Space::EngineMeta)).id()?);
             return self.announce_outage(catalog.source(source)?);
         }
+        if address.starts_with(&Key::new(Space::Stale)) {
+            return self.wake_stale(address);
+        }
         if address.starts_with(&Key::new(Space::Message)) {
             return self.wake_message(address);
         }

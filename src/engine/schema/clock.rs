@@ -24,6 +24,12 @@ pub struct GatewayClock {
     /// Earlier unsynced periods of this boot, with their offsets. The true offset will correct them all.
     pub uncorrected: Vec<(UnsyncedPeriod, Span)>,
     pub unsynced_epochs: Vec<(ClockEpoch, UnsyncedPeriod)>,
+    /// When the clock epoch began.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub epoch_began: Mono,
+    /// The last unsynced periods that began with a clock epoch, each with when it began and when it ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub whole_periods: Vec<(UnsyncedPeriod, Mono, Mono)>,
 }
 
 /// A period in which the gateway's clock is continuous. When it ends, keys that use that clock start a new epoch.
@@ -46,6 +52,28 @@ pub struct DeviceClock {
     pub election: Option<Box<Election>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold: Option<Box<Hold>>,
+    /// The latest stamp, and when it first came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last: Option<Observation>,
+    /// When a reading last came at the skew.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trusted_at: Option<Mono>,
+    /// The present burst has shown itself to be an upload of stored readings.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_uploading: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub standstill: Option<Standstill>,
+    /// Not stored: the present reading came right after the one before.
+    #[serde(skip)]
+    pub is_in_burst: bool,
+}
+
+/// The latest stamp has come again for a long time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Standstill {
+    /// Since the reading that arrived then.
+    Suspected(Mono),
+    Proven,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,6 +91,17 @@ pub struct Hold {
     /// The first reading of the latest burst.
     pub burst: Observation,
     pub fruitless_bursts: u8,
+    /// The highest held stamp.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub highest: EventTime,
+    /// The steps between the stamps of the present burst, for as long as they go one way: their sum, and the largest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sweep: (Span, Span),
+    /// How many of the oldest held readings are known to lead up to the others, so that they needn't be looked at.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backlog: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_only_repeats: bool,
 }
 
 /// The lead that a device is believed to have: the better of the best readings of this round and the last.
@@ -112,4 +151,6 @@ pub enum Fate {
     Keep,
     /// The reading starts a run under this skew.
     Adopt(Box<Skew>),
+    /// The clock has stopped, so the reading is placed at its arrival.
+    AtArrival,
 }

@@ -95,9 +95,14 @@ pub struct Incidents {
     pub recent: Vec<(u32, EventTime)>,
 }
 
-/// A reading that waits for a jump of its clock to be explained.
+/// A reading that waits for a jump of its clock to be explained. The flag says that it repeats an earlier one, and counts only
+/// if the clock has stepped.
 #[derive(Serialize, Deserialize)]
-pub struct HeldReading(pub Observation, #[serde(with = "StoredReading")] pub Reading);
+pub struct HeldReading(
+    pub Observation,
+    #[serde(with = "StoredReading")] pub Reading,
+    #[serde(default, skip_serializing_if = "is_default")] pub bool,
+);
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Reading")]

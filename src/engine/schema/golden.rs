@@ -6,6 +6,7 @@ use super::*;
 use crate::aggregate::Summary;
 use crate::engine::journal::{JournalReader, JournalWriter, Step};
 use crate::engine::runtime::address::Owner;
+use crate::engine::runtime::stale::StaleKey;
 use crate::function::{Address, Timing};
 use crate::model::reading::{Field, Reading, Stamp};
 use crate::model::record::{AggregateValue, OrderedMap, UnsyncedPeriod};
@@ -13,6 +14,7 @@ use crate::model::time::{EventTime, Moment, Mono, Span, Wall};
 use crate::model::value::Value;
 use crate::storage::Key;
 use crate::storage::golden::Golden;
+use crate::storage::history::Coverage;
 
 #[test]
 fn every_row_of_the_engine_has_its_golden_bytes() {
@@ -26,6 +28,8 @@ fn every_row_of_the_engine_has_its_golden_bytes() {
     windows(&mut golden);
     plans(&mut golden);
     journal(&mut golden);
+    late_readings(&mut golden);
+    revisions(&mut golden);
     golden.check();
 }
 
@@ -58,6 +62,7 @@ fn meta(golden: &mut Golden) {
         unsynced_periods: 8,
         uncorrected: vec![(UnsyncedPeriod(9), Span(10))],
         unsynced_epochs: vec![(ClockEpoch(11), UnsyncedPeriod(12))],
+        ..GatewayClock::default()
     };
     let source = SourceStatus { down: true, since: Some(Mono(13)), announced: false, wake: Some(Mono(14)) };
     let availability =
@@ -108,7 +113,14 @@ fn meta(golden: &mut Golden) {
         EngineMeta {
             availability: SourceAvailability { is_outbox_full: true, ..SourceAvailability::default() },
             deferred: Deferred { rows: 1..2, taken: 3 },
-            settling: Some(Settling { source: SourceId(4), device: "a".into(), fates, is_end: true }),
+            settling: Some(Settling {
+                source: SourceId(4),
+                device: "a".into(),
+                fates,
+                is_end: true,
+                backlog: 0,
+                is_past_step: false,
+            }),
             withheld: Some(Withheld { readings: 5, from: Wall(6), to: Wall(7) }),
             ..EngineMeta::default()
         },
@@ -132,14 +144,24 @@ fn device_clock() -> DeviceClock {
     };
     let candidate = |votes| Candidate { first: anchor(8), latest: anchor(10), highest: Span(12), votes, drift: 0.25 };
     let election = Election { standing: vec![candidate(13)], newest: Some(candidate(14)) };
-    let hold =
-        Hold { began: Mono(15), is_lone: true, ahead: Some(EventTime(16)), burst: observation(), fruitless_bursts: 17 };
+    let hold = Hold {
+        began: Mono(15),
+        is_lone: true,
+        ahead: Some(EventTime(16)),
+        burst: observation(),
+        fruitless_bursts: 17,
+        highest: EventTime(0),
+        sweep: Default::default(),
+        backlog: 0,
+        has_only_repeats: false,
+    };
     DeviceClock {
         skew: Some(skew),
         newest: Some(EventTime(18)),
         period: Span(19),
         election: Some(election.into()),
         hold: Some(hold.into()),
+        ..DeviceClock::default()
     }
 }
 
@@ -194,7 +216,7 @@ fn devices(golden: &mut Golden) {
             complete: Some(Span(7)),
         };
         golden.text(&format!("content digest, {name}"), content_digest(&reading).unwrap());
-        golden.row(&format!("held reading, {name}"), HeldReading(observation(), reading));
+        golden.row(&format!("held reading, {name}"), HeldReading(observation(), reading, false));
     }
 }
 
@@ -233,6 +255,7 @@ fn instances(golden: &mut Golden) {
             clock_epoch: Some(ClockEpoch(3)),
             watermark: EventTime(4),
             follows_gateway: Some(Mono(5)),
+            era: 0,
             slowest: Some(slowest),
             laggard: Some(laggard),
         },
@@ -286,6 +309,7 @@ fn plans(golden: &mut Golden) {
             aggregates: vec!["p99".into()],
             hold: None,
             wraps_at: None,
+            takes_late: false,
         })
     };
     let kinds = [
@@ -339,6 +363,7 @@ fn plans(golden: &mut Golden) {
             retired: true,
             changes: Changes::default(),
             source_filters: None,
+            succession: None,
         }];
         golden.row(
             &format!("plan, {name}"),
@@ -349,6 +374,7 @@ fn plans(golden: &mut Golden) {
                 needs_rescheduling: true,
                 device_clocks: 10,
                 admissions: 0,
+                former: Vec::new(),
             },
         );
     }
@@ -361,6 +387,7 @@ fn plans(golden: &mut Golden) {
         aggregates: Vec::new(),
         hold: Some(Span(3)),
         wraps_at: Some(4.0),
+        takes_late: false,
     };
     let spec = StoredSpec {
         name: "a".into(),
@@ -379,6 +406,7 @@ fn plans(golden: &mut Golden) {
         retired: false,
         changes: Changes { settings, filter, inputs: false },
         source_filters: Some(9),
+        succession: None,
     };
     golden.row(
         "plan with changes",
@@ -389,8 +417,14 @@ fn plans(golden: &mut Golden) {
             needs_rescheduling: true,
             device_clocks: 0,
             admissions: 8,
+            former: Vec::new(),
         },
     );
+    let mut former = StoredRule { succession: Some((1, Mono(2))), ..rule(false, false) };
+    if let StoredKind::Window(window) = &mut former.spec.kind {
+        window.takes_late = true;
+    }
+    golden.row("plan with a former window", StoredPlan { former: vec![former], ..StoredPlan::default() });
 }
 
 fn sources() -> StoredSources {
@@ -487,4 +521,149 @@ fn journal(golden: &mut Golden) {
         writer.write(&step).unwrap();
     }
     assert_eq!(writer.take(), bytes);
+}
+
+fn late_readings(golden: &mut Golden) {
+    let clock = GatewayClock {
+        epoch_began: Mono(1),
+        whole_periods: vec![(UnsyncedPeriod(2), Mono(3), Mono(4))],
+        ..GatewayClock::default()
+    };
+    let settling = Settling {
+        source: SourceId(5),
+        device: "a".into(),
+        fates: [Fate::AtArrival].into(),
+        is_end: false,
+        backlog: 6,
+        is_past_step: true,
+    };
+    let meta = EngineMeta {
+        clock,
+        settling: Some(settling),
+        history: Coverage::After(Mono(7)),
+        era: 8,
+        revision: 9,
+        stateful: vec![RuleId(10)],
+        past_cursor: Some(Key::default().byte(11)),
+        ..EngineMeta::default()
+    };
+    golden.row("meta with a history", meta);
+    for (name, standstill) in
+        [("may have stopped", Standstill::Suspected(Mono(1))), ("has stopped", Standstill::Proven)]
+    {
+        let mut clock = DeviceClock {
+            last: Some(observation()),
+            trusted_at: Some(Mono(3)),
+            is_uploading: true,
+            standstill: Some(standstill),
+            ..device_clock()
+        };
+        if let Some(hold) = &mut clock.hold {
+            (hold.highest, hold.sweep, hold.backlog) = (EventTime(4), (Span(5), Span(6)), 7);
+            hold.has_only_repeats = true;
+        }
+        golden.row(&format!("device whose clock {name}"), Device { clock, ..Device::new(&GatewayClock::default()) });
+    }
+    golden.row("group of a later era", Group::new(Mono(2), 1));
+    let late_panes = Some(LatePanes { first: EventTime(2), last: EventTime(3), since: Mono(4) }.into());
+    golden.row(
+        "tainted instance",
+        Instance { tainted_until: Some(EventTime(1)), is_revised: true, late_panes, ..Instance::default() },
+    );
+    golden.text("name of the timer for late panes", LATE);
+    golden.row("held repeat", HeldReading(observation(), Reading::default(), true));
+    let mut journal = JournalWriter::default();
+    journal.write(&Step::Repeated(SourceId(1), &Reading::default())).unwrap();
+    golden.bytes("journal with a repeat", &journal.take());
+}
+
+fn revisions(golden: &mut Golden) {
+    golden.bytes("stale rows", &[StaleRow::Work, StaleRow::Queue].map(|kind| kind as u8));
+    golden.bytes(
+        "past rows",
+        &[PastKind::Session, PastKind::Alarm, PastKind::GroupEpoch, PastKind::Recut].map(|kind| kind as u8),
+    );
+    let key = StaleKey { rule: RuleId(1), owner: Owner { source: Some(SourceId(2)), name: "a" }, epoch: 3 }.key();
+    golden.bytes("key of a stale row", &key);
+    let bounds = (EventTime(1), EventTime(2));
+    let recut = Recut { period: UnsyncedPeriod(1), step: Span(2), sent_until: EventTime(3), ends: EventTime(4) };
+    let scope = |why| Scope {
+        key_epoch: 5,
+        generation: 6,
+        eras: 7..8,
+        lead: Span(9),
+        ended: Some(Ended { why, present: EventTime(10) }),
+        recut: Some(recut),
+    };
+    let stretch = Stretch {
+        first: EventTime(1),
+        last: EventTime(2),
+        horizon: EventTime(3),
+        spreads: true,
+        readings: 4,
+        new_until: EventTime(5),
+        is_backfill: false,
+        looks: 6,
+        follows: true,
+    };
+    let stale = Stale {
+        scope: scope(EpochEnd::NewClock),
+        waiting: vec![stretch],
+        gathering: Some((Mono(1), Mono(2))),
+        due: Vec::new(),
+        done: Some(EventTime(3)),
+        next_look: Some((stretch, Mono(4))),
+        sent: vec![(bounds, 5)],
+        wake: Some(Mono(6)),
+        queued: Some(Mono(7)),
+    };
+    golden.row("stale", stale);
+    let facts = [
+        Fact::Session(vec![bounds]),
+        Fact::Alarm { is_owed_end: true },
+        Fact::GroupEpoch(scope(EpochEnd::KeyLost)),
+        Fact::GroupEpoch(scope(EpochEnd::EndOfInput)),
+        Fact::Recut(recut),
+    ];
+    for (index, fact) in facts.into_iter().enumerate() {
+        golden.row(&format!("fact {index}"), Past(Mono(1), fact));
+    }
+
+    let (labels, unsynced_period) = (vec![("a".into(), "b".to_owned())], Some(UnsyncedPeriod(3)));
+    let fields = OrderedMap(vec![("c".into(), OrderedMap(vec![("count".into(), AggregateValue::Count(4))]))]);
+    let window = RevisedWindow {
+        bounds,
+        fields,
+        labels: labels.clone(),
+        corrected: true,
+        unsynced_period,
+        is_new: false,
+        is_provisional: true,
+    };
+    let event = AlarmEvent { time: EventTime(1), corrected: false, unsynced_period, labels, data: json!(2) };
+    let found = FoundKey {
+        source: Some(SourceId(3)),
+        name: "a".into(),
+        epoch: 4,
+        eras: (5, 6),
+        times: bounds,
+        recut: Some(recut),
+    };
+    let findings = [
+        Finding::Windows(vec![window]),
+        Finding::Emptied(Vec::new()),
+        Finding::Excursions(vec![Excursion { raised: event.clone(), cleared: Some(event), is_older: true }]),
+        Finding::Keys(vec![found]),
+        Finding::Done { is_short: true },
+    ];
+    let others = [
+        RareStep::History(Coverage::Off),
+        RareStep::Backfill(RuleId(1), EventTime(2), EventTime(3)),
+        RareStep::Recut(recut),
+    ];
+    for (index, step) in
+        findings.map(|finding| RareStep::Revised(key.clone(), finding)).into_iter().chain(others).enumerate()
+    {
+        golden.row(&format!("step of a revision {index}"), step);
+    }
 }

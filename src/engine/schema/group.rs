@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ClockEpoch, SourceId};
 use crate::model::time::{EventTime, Mono, Span};
+use crate::storage::codec::is_default;
 use crate::storage::{Key, Stored};
 
 #[derive(Serialize, Deserialize)]
@@ -17,6 +18,9 @@ pub struct Group {
     pub follows_gateway: Option<Mono>,
     pub slowest: Option<Slowest>,
     pub laggard: Option<Laggard>,
+    /// The era with which the epoch began.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub era: u32,
 }
 
 /// The member with the lowest watermark.

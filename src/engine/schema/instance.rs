@@ -28,6 +28,14 @@ pub struct Instance {
     /// Since when every input has lacked the field that this alarm is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unused_since: Option<Mono>,
+    /// The windows that start by this time may be wrong as the live state has them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tainted_until: Option<EventTime>,
+    /// A revision from the history has sent one of those.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_revised: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub late_panes: Option<Box<LatePanes>>,
     /// Not stored: it is made again from a sliding window's slices whenever it is missing.
     #[serde(skip)]
     pub merges: Option<Box<Merges>>,
@@ -36,6 +44,14 @@ pub struct Instance {
     pub filling: Cell<Option<Filling>>,
     #[serde(skip)]
     pub next_event: Cell<Option<EventTime>>,
+}
+
+/// The fired windows that late readings have changed since a time. Each is named by its last millisecond.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct LatePanes {
+    pub first: EventTime,
+    pub last: EventTime,
+    pub since: Mono,
 }
 
 /// A timer's name, when it fires, and the hop count of the call that it makes.

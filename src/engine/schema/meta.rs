@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fate, GatewayClock, SourceId};
+use super::{Fate, GatewayClock, RuleId, SourceId};
 use crate::model::time::{Mono, Wall};
 use crate::storage::codec::{self, is_default};
+use crate::storage::history::Coverage;
 use crate::storage::{Key, Stored};
 
 /// The engine's one row that belongs to no key.
@@ -34,9 +35,32 @@ pub struct EngineMeta {
     pub settling: Option<Settling>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub withheld: Option<Withheld>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub history: Coverage,
+    /// The era of the readings that are accepted now.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub era: u32,
+    /// No window has had a higher revision.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub revision: u64,
+    /// The functions with followers that have used state, timers or messages.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stateful: Vec<RuleId>,
+    /// The row of `Space::Past` that is looked at next, in case it is too old.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub past_cursor: Option<Key>,
     /// Something other than the time has changed, so a commit is due.
     #[serde(skip)]
     pub changed: bool,
+    /// No stale row is known to be due.
+    #[serde(skip)]
+    pub is_queue_empty: bool,
+    /// The input of a replay has ended.
+    #[serde(skip)]
+    pub is_ending: bool,
+    /// In a shadow: the readings lie before the wanted windows, and are only for their series.
+    #[serde(skip)]
+    pub is_warming_up: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -126,6 +150,12 @@ pub struct Settling {
     pub fates: VecDeque<Fate>,
     /// The hold ends with them.
     pub is_end: bool,
+    /// So many more readings follow the first fate, and keep its skew.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backlog: u64,
+    /// The readings from here on are those of a clock that has stepped.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_past_step: bool,
 }
 
 /// The readings that only alarms and the history have had, since the outbox was full.

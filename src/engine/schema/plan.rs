@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::RuleId;
-use crate::model::time::Span;
+use crate::model::time::{Mono, Span};
 use crate::storage::codec::{self, is_default};
 use crate::storage::{self, Stored, json};
 
@@ -28,6 +28,9 @@ pub struct StoredPlan<K = StoredKind> {
     /// A digest of the sources' settings that decide which devices reach a rule.
     #[serde(default, skip_serializing_if = "is_default")]
     pub admissions: u64,
+    /// The last windows that were changed or removed, oldest first. A backfill replaces their records.
+    #[serde(default = "Vec::new", skip_serializing_if = "Vec::is_empty")]
+    pub former: Vec<StoredRule>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -49,6 +52,9 @@ pub struct StoredRule<K = StoredKind> {
     /// For an alarm, a digest of the `where` of each of its sources.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source_filters: Option<u64>,
+    /// For a window that took the place of another of its name: the era that began then, and when.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub succession: Option<(u32, Mono)>,
 }
 
 /// What has changed about a function that kept its state, and has yet to be applied to its instances.
@@ -91,6 +97,8 @@ pub struct StoredWindow {
     pub hold: Option<Span>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wraps_at: Option<f64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub takes_late: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -132,6 +140,7 @@ impl Default for StoredPlan {
             needs_rescheduling: false,
             device_clocks: 0,
             admissions: 0,
+            former: Vec::new(),
         }
     }
 }

@@ -4,10 +4,11 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 use serde_json::Value;
 
-use super::{RuleId, SourceId, StoredPlan, StoredSources};
+use super::{Finding, Recut, RuleId, SourceId, StoredPlan, StoredSources};
 use crate::function::Address;
-use crate::model::time::{Mono, Wall};
-use crate::storage::{Stored, json};
+use crate::model::time::{EventTime, Mono, Wall};
+use crate::storage::history::Coverage;
+use crate::storage::{Key, Stored, json};
 
 #[derive(Serialize, Deserialize)]
 pub enum RareStep {
@@ -48,6 +49,14 @@ pub enum RareStep {
     SkipRecords(u64),
     /// These packed steps join those that wait.
     Defer(ByteBuf),
+    /// The history has lost readings, or has been turned on or off.
+    History(Coverage),
+
+    /// The work on the stale row with this key has brought something out.
+    Revised(Key, Finding),
+    /// A rule's windows from one time to another are to be worked out from the history.
+    Backfill(RuleId, EventTime, EventTime),
+    Recut(Recut),
 }
 
 impl Stored for RareStep {}

@@ -25,6 +25,8 @@ pub const EARLY: &str = "early";
 
 /// Sends the revisions that a group has gathered.
 pub const REVISE: &str = "revise";
+/// Sends the `late` panes that have gathered.
+pub const LATE: &str = "late";
 
 pub type Bounds = (EventTime, EventTime);
 

@@ -240,6 +240,11 @@ impl Function for Threshold {
         let position = sample.position();
         let (newest, mut run) = call.load::<State>(STATE)?.unwrap_or((position, None));
         if sample.is_overtaken_in_group(call)? || position.is_behind(newest) {
+            // A calm reading can end an alarm only in the past, so a little disorder is not worth a look.
+            let is_backlog = call.watermark().is_none_or(|watermark| sample.time() <= watermark);
+            if is_backlog || self.crossed_limit(value, sample.reading).is_some() {
+                call.look_back(sample.time())?;
+            }
             // An out-of-order reading neither raises nor clears the alarm, but may show that the run was interrupted.
             let Some(run) = run.filter(|run| !run.is_raised && run.since <= position.time()) else { return Ok(()) };
             if self.crossed_limit(value, sample.reading).is_none_or(|(side, _)| side != run.side) {

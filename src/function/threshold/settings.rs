@@ -101,6 +101,7 @@ impl BuiltIn for Threshold {
             required: required.chain([("`field`", self.field.clone())]).collect(),
             numbers: vec![self.field.clone()],
             raises_alarms: true,
+            looks_back: self.hold,
             ..Needs::default()
         }
     }

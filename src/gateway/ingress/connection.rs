@@ -7,13 +7,14 @@ use bytes::Bytes;
 use super::ack_pacer::AckPacer;
 use super::session::{self, Session, Terms};
 use crate::gateway::event::{Defect, Delivery, Packet, Peer, Publish, Reply};
-use crate::model::time::{Moment, Span};
+use crate::model::time::{Moment, Mono, Span};
 use crate::plan::SourcePlan;
 use crate::storage::{Key, Result, Rows};
 
 pub(in crate::gateway) struct Connection {
     pub peer: Peer,
     pub name: Key,
+    pub opened: Mono,
     terms: Terms,
     /// The session is loaded when it is first needed, and again after a failed commit.
     pub session: Option<Session>,
@@ -27,17 +28,18 @@ pub(in crate::gateway) struct Connection {
 }
 
 impl Connection {
-    pub fn new(peer: Peer, source: &SourcePlan, commit_interval: Span) -> Connection {
+    pub fn new(peer: Peer, source: &SourcePlan, commit_interval: Span, opened: Mono) -> Connection {
         let Peer { starts_clean, is_persistent, .. } = peer;
+        let is_device = peer.client.is_some();
         Connection {
             name: session::name(&source.name, peer.client.as_deref()),
-            // A broker that has lost its session has lost its messages too.
-            terms: Terms { starts_clean, is_persistent, is_stamped: source.is_stamped() && peer.client.is_some() },
+            terms: Terms { starts_clean, is_persistent, is_stamped: source.is_stamped() && is_device, is_device },
             session: None,
             replies: Vec::new(),
             pacer: AckPacer::new(peer.client.is_none(), peer.window, commit_interval),
             deferred: VecDeque::new(),
             overflowed: false,
+            opened,
             peer,
         }
     }
@@ -75,7 +77,14 @@ impl Connection {
                 let is_redelivery = self.session(rows, now)?.is_redelivery(&publish, id, duplicate, now.wall);
                 (!is_redelivery, ack(id))
             }
-            Delivery::ExactlyOnce { id } => (self.session(rows, now)?.receive(id), Reply::Received(id)),
+            Delivery::ExactlyOnce { id, duplicate } => {
+                // A clean start forgets which ids are in use, and the device may resend all the same.
+                let is_forgetful = self.terms.is_device && self.peer.starts_clean;
+                let session = self.session(rows, now)?;
+                let is_new =
+                    session.receive(id) && !(is_forgetful && session.is_redelivery(&publish, id, duplicate, now.wall));
+                (is_new, Reply::Received(id))
+            }
         };
         self.replies.push(reply);
         self.pacer.message(now.mono);

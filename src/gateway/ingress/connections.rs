@@ -10,7 +10,7 @@ use crate::storage::{Key, Result};
 impl Gateway {
     pub(in crate::gateway) fn open_connection(&mut self, id: ConnectionId, peer: Peer, now: Moment) -> Result<()> {
         let Some(source) = self.plan.sources.get(peer.source) else { return Ok(()) };
-        let connection = Connection::new(peer, source, self.plan.gateway.commit_interval);
+        let connection = Connection::new(peer, source, self.plan.gateway.commit_interval, now.mono);
         let is_device = connection.peer.client.is_some();
         self.sources[connection.peer.source].broker = if is_device { None } else { Some(id) };
         let earlier = self.by_name.insert(connection.name.to_vec(), id);

@@ -1,11 +1,11 @@
 //! Passes the sources' input to the engine, or defers it while intake is paused.
 
 use crate::decode::{TopicMessage, too_large};
-use crate::engine::Input;
+use crate::engine::{Input, REPEAT_AFTER};
 use crate::gateway::durable::Durable;
 use crate::gateway::event::{ConnectionId, Defect, Delivery, Packet, Publish};
 use crate::gateway::{BROKER_WINDOW, Gateway};
-use crate::model::time::{Moment, Mono};
+use crate::model::time::{Moment, Mono, Span};
 use crate::model::value::Value;
 use crate::storage::Result;
 
@@ -36,13 +36,13 @@ impl Gateway {
         if let Packet::Publish(publish @ Publish { delivery: Delivery::AtMostOnce, .. }) = &packet {
             // A QoS 0 message is never resent, so it counts even from a connection that has been dropped.
             let source = match self.connections.get(&id) {
-                Some(connection) => Some(connection.peer.source),
-                None => self.dropped.get(&id).copied(),
+                Some(connection) => Some((connection.peer.source, now.mono - connection.opened)),
+                None => self.dropped.get(&id).map(|source| (*source, REPEAT_AFTER)),
             };
-            if let Some(source) = source
+            if let Some((source, connected_for)) = source
                 && self.admit_unrepeatable(source)
             {
-                self.take_message(source, publish, now)?;
+                self.take_message(source, publish, connected_for, now)?;
             }
             return Ok(());
         }
@@ -113,6 +113,7 @@ impl Gateway {
             return Ok(());
         };
         let source = connection.peer.source;
+        let connected_for = now.mono - connection.opened;
         let was_owed = !connection.replies.is_empty();
         // If admission fails, no reply is queued, so `overflowed` is what gets the connection dropped.
         let admitted =
@@ -130,18 +131,18 @@ impl Gateway {
         // A sender that ignores its window must not outrun what its session remembers.
         let is_overdue = connection.replies.len() >= usize::from(BROKER_WINDOW);
         if let Some(publish) = admitted {
-            self.take_message(source, &publish, now)?;
+            self.take_message(source, &publish, connected_for, now)?;
         }
         if is_overdue { self.commit() } else { Ok(()) }
     }
 
-    fn take_message(&mut self, source: usize, publish: &Publish, now: Moment) -> Result<()> {
+    fn take_message(&mut self, source: usize, publish: &Publish, connected_for: Span, now: Moment) -> Result<()> {
         let Some(durable) = &mut self.durable else { return Ok(()) };
         let Publish { payload, retained, .. } = publish;
         match str::from_utf8(&publish.topic) {
             Ok(topic) if publish.defect.is_none() => {
                 let message = TopicMessage { topic, payload, retained: *retained };
-                durable.input(now, Input::Message { source, message })?;
+                durable.input(now, Input::Message { source, message, connected_for })?;
             }
             topic => {
                 let limit = self.plan.sources[source].decoding.max_payload;

@@ -99,13 +99,15 @@ pub(in crate::gateway) struct Terms {
     pub starts_clean: bool,
     pub is_persistent: bool,
     pub is_stamped: bool,
+    /// The sender is a device, and no broker.
+    pub is_device: bool,
 }
 
 impl Session {
     pub fn load(rows: &mut dyn Rows, name: Key, terms: Terms, now: Wall) -> Result<Session> {
-        let Terms { starts_clean, is_persistent, is_stamped } = terms;
-        // Many clients resend even after a clean start. Only a timestamp tells a resent reading from a new reading.
-        if starts_clean && !is_stamped {
+        let Terms { starts_clean, is_persistent, is_stamped, is_device } = terms;
+        // Many devices resend even after a clean start. A broker that has lost its session has lost its messages too.
+        if starts_clean && !is_device {
             delete(rows, &name)?;
         }
         let stored =
@@ -125,7 +127,7 @@ impl Session {
             was_present: stored.is_some(),
             header: SessionHeader { connected: now, is_persistent, ..stored.unwrap_or_default() },
             is_header_changed: true,
-            is_stored: is_persistent || is_stamped,
+            is_stored: is_persistent || is_device,
             inherited: Some(batches.len()),
             consecutive_ids: 0,
             retired: 0,
@@ -140,7 +142,7 @@ impl Session {
         self.batches.iter().skip(self.retired).flat_map(|batch| &batch.packets).chain(&self.unflushed)
     }
 
-    /// Remembers a QoS 1 packet, and returns whether it was taken before.
+    /// Remembers a packet, and returns whether it was taken before.
     pub fn is_redelivery(&mut self, publish: &Publish, id: u16, duplicate: bool, now: Wall) -> bool {
         let seen = schema::seen(id, &publish.topic, &publish.payload);
         let is_known = duplicate && self.packets().rev().any(|packet| *packet == seen);

@@ -144,9 +144,15 @@ impl Gateway {
         let store = &self.opened()?.store;
         let show = |Found { entry, reason, .. }| {
             let Publication { origin, record } = entry.publication(store)?;
-            Ok(Waiting { at: entry.at, record: record.to_json(&origin)?, reason })
+            Result::Ok(Waiting { at: entry.at, record: record.to_json(&origin)?, reason })
         };
-        Ok(Page { items: items.into_iter().map(show).collect::<Result<_>>()?, next })
+        let mut shown = Vec::new();
+        for found in items {
+            if found.reason.is_some() || !found.entry.is_recut(store)? {
+                shown.push(show(found)?);
+            }
+        }
+        Ok(Page { items: shown, next })
     }
 
     /// Queues a page of dead letters again, for their sink alone. Returns their number, and where the next page starts.

@@ -14,7 +14,7 @@ use cursor::subtract;
 
 use super::schema::{Cursor, DeadLetter, Dropped, OutboxEntry, OutboxState, StoredCorrection, Unsealed};
 use crate::model::record::{Body, Correction, Publication, Record, Unsynced, UnsyncedPeriod};
-use crate::model::time::Span;
+use crate::model::time::{EventTime, Span, Wall};
 use crate::plan::SinkPlan;
 use crate::storage::Store;
 use crate::storage::{Key, Result, Rows, Space, codec};
@@ -134,8 +134,11 @@ impl Outbox {
     pub fn append(&mut self, store: &mut Store, publication: Publication, mark: Option<Unsynced>) -> Result<()> {
         let Record { sequence, at, ref body, .. } = publication.record;
         let unsealed = &mut self.state.unsealed;
-        if mark.is_some() {
-            unsealed.oldest.get_or_insert(at);
+        if let Some(mark) = mark {
+            if unsealed.oldest.is_none() {
+                (unsealed.oldest, unsealed.oldest_in) = (Some(at), mark.made_in);
+            }
+            unsealed.periods.0 = unsealed.periods.0.max(Some(mark.unsynced_period));
         }
         if matches!(body, Body::Event(_)) && unsealed.oldest.is_some() && unsealed.events.len() < MAX_AHEAD {
             unsealed.events.push(sequence);
@@ -147,7 +150,8 @@ impl Outbox {
     /// times.
     pub fn seal(&mut self) {
         if self.state.unsealed.oldest.is_some() {
-            self.state.unsealed = Unsealed { from: self.state.head, ..Unsealed::default() };
+            let (latest, _) = self.state.unsealed.periods;
+            self.state.unsealed = Unsealed { from: self.state.head, periods: (latest, latest), ..Unsealed::default() };
         }
     }
 
@@ -156,13 +160,29 @@ impl Outbox {
         entry.mark.is_some() && sequence >= self.state.unsealed.from
     }
 
+    /// A time by the clock of an unsynced period, such that no record of that period which was made later can have left.
+    pub fn sent_until(&self, period: UnsyncedPeriod) -> Option<EventTime> {
+        let Unsealed { oldest, oldest_in, periods: (_, sealed), .. } = self.state.unsealed;
+        if sealed < Some(period) {
+            Some(EventTime::MIN)
+        } else {
+            oldest.filter(|_| oldest_in == Some(period)).map(Wall::as_event_time)
+        }
+    }
+
     /// Stores a step of the clock, which is applied to the unsealed records as they are read.
-    pub fn correct(&self, rows: &mut dyn Rows, unsynced_period: UnsyncedPeriod, step: Span) -> Result<()> {
+    pub fn correct(
+        &self,
+        rows: &mut dyn Rows,
+        unsynced_period: UnsyncedPeriod,
+        step: Span,
+        recut: Vec<String>,
+    ) -> Result<()> {
         let Unsealed { from, events, events_ahead, .. } = &self.state.unsealed;
         let except = events.iter().copied().take(*events_ahead).collect();
         rows.save(
             &correction_key(unsynced_period),
-            &StoredCorrection(Correction { unsynced_period, step, from: *from, except }),
+            &StoredCorrection(Correction { unsynced_period, step, from: *from, except, recut }),
         )
     }
 

@@ -200,7 +200,7 @@ impl SinkQueue {
                 continue;
             }
             Outbox::entries(store, from..owed.end, |sequence, entry| {
-                step = if entry.is_for(cursor, sequence) {
+                step = if entry.is_for(cursor, sequence) && !entry.is_recut(store)? {
                     self.hand_over(sequence, entry, outbox, store, records)?
                 } else {
                     skipped += 1;

@@ -63,7 +63,8 @@ fn outbox(golden: &mut Golden) {
             selection: selection(Some(vec!["b".into()])),
             earlier: vec![(17, selection(None))],
         };
-        let unsealed = Unsealed { from: 3, oldest: Some(Wall(4)), events: vec![5], events_ahead: 6 };
+        let unsealed =
+            Unsealed { from: 3, oldest: Some(Wall(4)), events: vec![5], events_ahead: 6, ..Unsealed::default() };
         golden.row(
             &format!("outbox, {name}"),
             OutboxState { head: 1, offset: 2, level, unsealed, cursors: vec![cursor] },
@@ -82,8 +83,25 @@ fn outbox(golden: &mut Golden) {
     golden.row("dead letter", DeadLetter("d".into(), entry()));
     golden.row(
         "correction",
-        StoredCorrection(Correction { unsynced_period: UnsyncedPeriod(1), step: Span(2), from: 3, except: vec![4] }),
+        StoredCorrection(Correction {
+            unsynced_period: UnsyncedPeriod(1),
+            step: Span(2),
+            from: 3,
+            except: vec![4],
+            recut: Vec::new(),
+        }),
     );
+    let correction = Correction {
+        unsynced_period: UnsyncedPeriod(1),
+        step: Span(2),
+        from: 3,
+        except: Vec::new(),
+        recut: vec!["a".into()],
+    };
+    golden.row("correction with a new cut", StoredCorrection(correction));
+    let period = |number| Some(UnsyncedPeriod(number));
+    let unsealed = Unsealed { oldest_in: period(1), periods: (period(2), period(3)), ..Unsealed::default() };
+    golden.row("outbox with unsynced periods", OutboxState { unsealed, ..OutboxState::default() });
 }
 
 fn records(golden: &mut Golden) {
@@ -196,6 +214,7 @@ fn format_1(golden: &mut Golden) {
     let window = StoredWindow {
         hold: None,
         wraps_at: None,
+        takes_late: false,
         shape: StoredShape::Session { gap: Span(1) },
         allowed_lateness: Span(2),
         early: None,

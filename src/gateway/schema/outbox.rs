@@ -8,7 +8,8 @@ use serde_bytes::ByteBuf;
 use crate::model::record::{Correction, Unsynced, UnsyncedPeriod};
 use crate::model::time::{Span, Wall};
 use crate::plan::Selection;
-use crate::storage::{Stored, codec};
+use crate::storage::Stored;
+use crate::storage::codec::{self, is_default};
 
 /// The outbox's one row.
 #[derive(Default, Serialize, Deserialize)]
@@ -41,6 +42,12 @@ pub struct Unsealed {
     pub events: Vec<u64>,
     /// How many of those events may have been sent ahead of other records.
     pub events_ahead: usize,
+    /// The unsynced period in which the first of them was made.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub oldest_in: Option<UnsyncedPeriod>,
+    /// The latest period of any record's times, and the latest of a sealed record's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub periods: (Option<UnsyncedPeriod>, Option<UnsyncedPeriod>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -124,6 +131,8 @@ struct CorrectionFields {
     step: Span,
     from: u64,
     except: Vec<u64>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    recut: Vec<String>,
 }
 
 impl Stored for OutboxState {}

@@ -17,6 +17,8 @@ pub struct Correction {
     pub from: u64,
     /// Records that were sent ahead of their turn, and so also stay as they are.
     pub except: Vec<u64>,
+    /// The rules whose windows are cut again from the history. Their records are dropped, and not moved.
+    pub recut: Vec<String>,
 }
 
 /// The mark on a record whose times came from an unsynced clock. It holds what is needed to correct them later.
@@ -30,6 +32,15 @@ pub struct Unsynced {
 }
 
 impl Unsynced {
+    fn is_covered_by(self, correction: &Correction) -> bool {
+        self.first >= correction.from && !correction.except.contains(&self.first)
+    }
+
+    /// Whether a window of this rule is dropped under its period's correction.
+    pub fn is_recut(self, rule: &str, correction: &Correction) -> bool {
+        self.is_covered_by(correction) && correction.recut.iter().any(|recut| recut == rule)
+    }
+
     /// Moves the record, if `find` has a correction that covers it.
     pub fn correct<E>(
         self,
@@ -37,7 +48,7 @@ impl Unsynced {
         find: impl Fn(UnsyncedPeriod) -> Result<Option<Correction>, E>,
     ) -> Result<(), E> {
         let Some(correction) = find(self.unsynced_period)? else { return Ok(()) };
-        if self.first < correction.from || correction.except.contains(&self.first) {
+        if !self.is_covered_by(&correction) {
             return Ok(());
         }
         if let Some(period) = self.made_in

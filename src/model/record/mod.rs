@@ -55,7 +55,7 @@ pub struct Publication {
 }
 
 /// Numbers a stretch of time in which the gateway's clock was unsynchronised, and off by one unknown amount.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct UnsyncedPeriod(pub u32);
 

@@ -5,8 +5,8 @@ use std::ops::RangeInclusive;
 
 use flate2::Compression;
 
-use super::Extent;
 use super::run::Run;
+use super::{Extent, ExtentNumbers};
 use crate::storage::Result;
 use crate::storage::packed::{Pack, Unpack};
 use crate::storage::parts::{BLOCK_BYTES, Block, PartFile, PartWriter};
@@ -19,13 +19,13 @@ pub(super) struct RunBlock {
 }
 
 /// Neighbouring runs cover much the same times, so an extent is stored relative to the one before.
-fn pack_extent(out: &mut Vec<u8>, previous: &mut [i64; 4], extent: Extent) {
+fn pack_extent(out: &mut Vec<u8>, previous: &mut ExtentNumbers, extent: Extent) {
     for (previous, number) in previous.iter_mut().zip(extent.to_numbers()) {
         out.step(previous, number);
     }
 }
 
-fn unpack_extent(input: &mut Unpack, previous: &mut [i64; 4]) -> Result<Extent> {
+fn unpack_extent(input: &mut Unpack, previous: &mut ExtentNumbers) -> Result<Extent> {
     for number in previous.iter_mut() {
         input.step(number)?;
     }
@@ -42,7 +42,7 @@ pub(super) fn write_blocks(runs: Vec<Run>) -> Result<PartWriter> {
         label.bytes(&first.key);
         let mut last_key = Box::default();
         let mut extent = Extent::EMPTY;
-        let mut previous = [0; 4];
+        let mut previous = ExtentNumbers::default();
         let mut content = Vec::new();
         while let Some(run) = runs.next_if(|_| content.len() < BLOCK_BYTES) {
             content.bytes(&run.key);
@@ -52,7 +52,7 @@ pub(super) fn write_blocks(runs: Vec<Run>) -> Result<PartWriter> {
             last_key = run.key;
         }
         label.bytes(&last_key);
-        pack_extent(&mut label, &mut [0; 4], extent);
+        pack_extent(&mut label, &mut ExtentNumbers::default(), extent);
         writer.add_block(&label, &content)?;
     }
     Ok(writer)
@@ -62,7 +62,7 @@ pub(super) fn list_blocks(file: &PartFile) -> Result<Vec<RunBlock>> {
     let read_label = |block: Block| {
         let mut label = Unpack(&block.label);
         let keys = label.bytes()?.into()..=label.bytes()?.into();
-        Ok(RunBlock { keys, extent: unpack_extent(&mut label, &mut [0; 4])?, block })
+        Ok(RunBlock { keys, extent: unpack_extent(&mut label, &mut ExtentNumbers::default())?, block })
     };
     file.blocks("readings of the history")?.into_iter().map(read_label).collect()
 }
@@ -76,7 +76,7 @@ impl RunBlock {
         };
         let content = file.read(&self.block, lost)?;
         let mut input = Unpack(&content);
-        let mut previous = [0; 4];
+        let mut previous = ExtentNumbers::default();
         let mut runs = Vec::new();
         while !input.is_empty() {
             let key = input.bytes()?;

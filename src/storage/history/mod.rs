@@ -9,12 +9,17 @@ mod run;
 mod scan;
 mod unsealed;
 
+use std::rc::Rc;
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use run::Run;
 use unsealed::{RUN_BYTES, Unsealed};
 
 use super::Result;
+use super::damage::DamageList;
+use super::memory_disk::MemoryDisk;
 use super::parts::{Part, Parts, SMALL_PART};
 use crate::model::reading::Reading;
 use crate::model::record::UnsyncedPeriod;
@@ -25,6 +30,8 @@ pub(super) use run::golden_run;
 pub use scan::{Scan, Selection};
 
 pub(super) const HISTORY_FOLDER: &str = "history";
+/// A history in memory is packed once this much has gathered.
+const UNSEALED_IN_MEMORY: usize = 2 << 20;
 const DEFAULT_MAX_BYTES: u64 = 1 << 30;
 
 /// The settings under `[history]`.
@@ -52,6 +59,8 @@ pub struct Placing {
     pub time: EventTime,
     /// The epoch of its device.
     pub epoch: i64,
+    /// A number that rises whenever a rule or a group starts afresh. It tells which of their epochs had the reading.
+    pub era: u32,
     pub origin: TimeOrigin,
     /// Present if the time is from a gateway clock that was not set.
     pub unsynced_period: Option<UnsyncedPeriod>,
@@ -64,14 +73,17 @@ pub struct Placing {
 pub struct Entry {
     pub source: Arc<str>,
     pub placing: Placing,
+    /// The unsynced period whose correction the time has had.
+    pub corrected_period: Option<UnsyncedPeriod>,
     pub reading: Reading,
 }
 
-/// The times of some readings, and the lowest and highest unsynced period among them.
+/// The times of some readings, and the lowest and highest date and unsynced period among them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Extent {
     first: EventTime,
     last: EventTime,
+    dates: Option<(EventTime, EventTime)>,
     periods: Option<(u32, u32)>,
 }
 
@@ -81,36 +93,53 @@ impl Default for Extent {
     }
 }
 
+/// The smallest range that holds two others.
+#[inline(always)]
+fn hull<T: Ord + Copy>(one: Option<(T, T)>, other: Option<(T, T)>) -> Option<(T, T)> {
+    match (one, other) {
+        (Some(one), Some(other)) => Some((one.0.min(other.0), one.1.max(other.1))),
+        _ => one.or(other),
+    }
+}
+
 impl Extent {
-    const EMPTY: Extent = Extent { first: EventTime::MAX, last: EventTime::MIN, periods: None };
+    const EMPTY: Extent = Extent { first: EventTime::MAX, last: EventTime::MIN, dates: None, periods: None };
 
     #[inline(always)]
-    fn add(&mut self, time: EventTime, period: Option<UnsyncedPeriod>) {
-        *self = self.and(Extent { first: time, last: time, periods: period.map(|period| (period.0, period.0)) });
+    fn add(&mut self, &Placing { time, date, unsynced_period, .. }: &Placing) {
+        let periods = unsynced_period.map(|period| (period.0, period.0));
+        *self = self.and(Extent { first: time, last: time, dates: date.zip(date), periods });
     }
 
     #[inline(always)]
     fn and(self, other: Extent) -> Extent {
-        let periods = match (self.periods, other.periods) {
-            (Some(ours), Some(theirs)) => Some((ours.0.min(theirs.0), ours.1.max(theirs.1))),
-            (ours, theirs) => ours.or(theirs),
-        };
-        Extent { first: self.first.min(other.first), last: self.last.max(other.last), periods }
-    }
-
-    fn to_numbers(self) -> [i64; 4] {
-        let (lowest, highest) = self.periods.unwrap_or_default();
-        [self.first.0, self.last.0, lowest.into(), highest.into()]
-    }
-
-    fn from_numbers([first, last, lowest, highest]: [i64; 4]) -> Extent {
         Extent {
-            first: EventTime(first),
-            last: EventTime(last),
+            first: self.first.min(other.first),
+            last: self.last.max(other.last),
+            dates: hull(self.dates, other.dates),
+            periods: hull(self.periods, other.periods),
+        }
+    }
+
+    /// The dates are stored as their distance from the times, which is mostly zero. An empty range stands for none.
+    fn to_numbers(self) -> ExtentNumbers {
+        let (lowest, highest) = self.periods.unwrap_or_default();
+        let (earliest, latest) = self.dates.unwrap_or((self.last + Span::MILLI, self.last));
+        [self.first.0, self.last.0, lowest.into(), highest.into(), (earliest - self.first).0, (latest - self.last).0]
+    }
+
+    fn from_numbers([first, last, lowest, highest, earliest, latest]: ExtentNumbers) -> Extent {
+        let (first, last) = (EventTime(first), EventTime(last));
+        Extent {
+            first,
+            last,
+            dates: Some((first + Span(earliest), last + Span(latest))).filter(|(earliest, latest)| earliest <= latest),
             periods: (lowest != 0).then_some((lowest as u32, highest as u32)),
         }
     }
 }
+
+type ExtentNumbers = [i64; 6];
 
 /// What the name of a part says, or would say, about its readings.
 #[derive(Clone, Copy)]
@@ -123,7 +152,7 @@ struct Summary {
 impl Summary {
     fn of(part: &Part) -> Summary {
         let note = |index: usize| part.notes.get(index).copied().unwrap_or_default();
-        Summary { stored: (Mono(note(0)), Mono(note(1))), extent: Extent::from_numbers([2, 3, 4, 5].map(note)) }
+        Summary { stored: (Mono(note(0)), Mono(note(1))), extent: Extent::from_numbers([2, 3, 4, 5, 6, 7].map(note)) }
     }
 
     fn to_notes(self) -> Vec<i64> {
@@ -141,6 +170,19 @@ pub struct Reach {
     pub max_bytes: u64,
 }
 
+/// Which of the accepted readings are still in the history.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Coverage {
+    #[default]
+    Off,
+    /// All that came after this time.
+    After(Mono),
+}
+
+impl Coverage {
+    const WHOLE: Coverage = Coverage::After(Mono::MIN);
+}
+
 pub struct History {
     pub(super) parts: Parts,
     unsealed: Unsealed,
@@ -149,12 +191,79 @@ pub struct History {
     /// The readings below this count were in a part when the store was opened.
     pub(super) sealed_at_open: u64,
     retention: Retention,
+    /// Absent until it is first asked for.
+    coverage: Option<Coverage>,
+
     key: Vec<u8>,
 }
 
 impl History {
     pub(super) fn new(parts: Parts, count: u64, retention: Retention) -> History {
-        History { sealed_at_open: parts.end(), parts, unsealed: Unsealed::default(), count, retention, key: Vec::new() }
+        History {
+            sealed_at_open: parts.end(),
+            parts,
+            unsealed: Unsealed::default(),
+            count,
+            retention,
+            coverage: None,
+            key: Vec::new(),
+        }
+    }
+
+    /// A history that lasts no longer than the program.
+    pub fn in_memory() -> Result<History> {
+        let parts = Parts::open(Rc::new(MemoryDisk::default()), HISTORY_FOLDER, None, DamageList::default())?;
+        Ok(History::new(parts, 0, Retention { keep: Span::ZERO, max_bytes: None }))
+    }
+
+    /// Does for a history in memory what the commits do for a stored one.
+    pub fn tidy(&mut self, now: Mono) -> Result<()> {
+        if self.memory_bytes() > UNSEALED_IN_MEMORY || self.is_seal_due(now) {
+            self.seal(0, 0, false)?;
+            self.trim(now, 0)?;
+        }
+        Ok(())
+    }
+
+    /// Goes on from this count, in a recovery.
+    pub(super) fn resume_at(&mut self, count: u64) {
+        if count > self.count.max(self.sealed_at_open)
+            && let Some((start, first, last)) = &mut self.unsealed.span
+        {
+            // The log has lost readings. The gap goes before the unsealed ones, where the names of the parts can show it.
+            *start += count - self.count;
+            *first = *last;
+        }
+        self.count = count;
+    }
+
+    #[inline]
+    pub fn coverage(&mut self, now: Mono) -> Coverage {
+        if !self.is_on() {
+            self.coverage = None;
+            return Coverage::Off;
+        }
+        let coverage = self.coverage.unwrap_or_else(|| self.find_coverage(now));
+        *self.coverage.insert(coverage)
+    }
+
+    /// Goes back through the readings for as long as their counts have no gap.
+    fn find_coverage(&self, now: Mono) -> Coverage {
+        let (mut start, mut since) = self.unsealed.span.map_or((self.count, now), |(start, first, _)| (start, first));
+        for part in self.parts.list.iter().rev() {
+            if part.items.end != start {
+                break;
+            }
+            (start, since) = (part.items.start, Summary::of(part).stored.0);
+        }
+        if start == 0 { Coverage::WHOLE } else { Coverage::After(since) }
+    }
+
+    /// Notes that readings which came up to this time are gone.
+    fn note_missing(&mut self, until: Mono) {
+        if let Some(Coverage::After(since)) = &mut self.coverage {
+            *since = until.max(*since);
+        }
     }
 
     pub fn set_retention(&mut self, retention: Retention) {
@@ -165,8 +274,9 @@ impl History {
         self.retention.keep > Span::ZERO
     }
 
+    /// Takes a reading, with the time of its arrival and the present time.
     #[inline]
-    pub fn push(&mut self, now: Mono, source: &str, reading: &Reading, placing: &Placing) {
+    pub fn push(&mut self, (arrival, now): (Mono, Mono), source: &str, reading: &Reading, placing: &Placing) {
         self.count += 1;
         if self.count <= self.sealed_at_open || !self.is_on() {
             return;
@@ -174,7 +284,7 @@ impl History {
         let unsealed = &mut self.unsealed;
         unsealed.span.get_or_insert((self.count - 1, now, now)).2 = now;
         run::device_key(&mut self.key, source, &reading.device);
-        unsealed.push(&self.key, reading, placing);
+        unsealed.push(&self.key, arrival, reading, placing);
     }
 
     fn max_bytes(&self) -> u64 {
@@ -218,9 +328,11 @@ impl History {
             && (is_expired(Summary::of(oldest).stored.1) || bytes > max_bytes || self.parts.disk.room().free < min_free)
         {
             bytes -= oldest.bytes_on_disk();
+            self.note_missing(Summary::of(oldest).stored.1);
             self.parts.delete(0)?;
         }
-        if self.unsealed.span.is_some_and(|(.., last)| is_expired(last)) {
+        if let Some((.., last)) = self.unsealed.span.filter(|(.., last)| is_expired(*last)) {
+            self.note_missing(last);
             self.unsealed = Unsealed::default();
         }
         Ok(())
@@ -232,9 +344,10 @@ impl History {
         let unsealed = std::mem::take(&mut self.unsealed);
         let Some((mut start, mut first_stored, last_stored)) = unsealed.span else { return Ok(()) };
         if self.parts.disk.room().free < min_free {
+            self.note_missing(last_stored);
             return Ok(());
         }
-        let mut runs = unsealed.runs(|_| true)?;
+        let mut runs = unsealed.runs(&Selection::default())?;
         drop(unsealed);
         let is_mergeable = |part: &&Part| {
             let is_young = last_stored - Summary::of(part).stored.0 < self.retention.keep / 30;
@@ -247,9 +360,12 @@ impl History {
             for block in block::list_blocks(&file)? {
                 older.extend(block.runs(&file, |_, _| true)?);
             }
-            runs.splice(..0, older);
-            start = small.items.start;
-            first_stored = Summary::of(small).stored.0;
+            // A damaged part stays as it is, so that its readers can tell.
+            if !file.has_lost() {
+                runs.splice(..0, older);
+                start = small.items.start;
+                first_stored = Summary::of(small).stored.0;
+            }
         }
         runs.sort_by(|one, other| one.key.cmp(&other.key));
         let runs = join_short_runs(runs)?;

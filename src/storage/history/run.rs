@@ -17,6 +17,7 @@ const CLOCK: u64 = 1;
 const LABELS: u64 = 2;
 const NAMES: u64 = 4;
 const SHIFT: u64 = 8;
+const ERA: u64 = 16;
 
 /// What the next reading is stored relative to.
 #[derive(Clone, Default)]
@@ -26,6 +27,7 @@ struct Previous {
     clock: Option<(i64, TimeOrigin, Option<UnsyncedPeriod>, bool)>,
     /// The time less the stamp, if the reading was moved from a real date.
     shift: i64,
+    era: i64,
 }
 
 /// A device's key in the history. Keys sort by source, and then by device.
@@ -67,10 +69,10 @@ impl RunWriter {
 
     #[inline(always)]
     pub fn push(&mut self, placing: &Placing, labels: &Labels, fields: &[Field]) {
-        let &Placing { time, epoch, origin, unsynced_period, date } = placing;
+        let &Placing { time, epoch, era, origin, unsynced_period, date } = placing;
         let RunWriter { bytes, previous, .. } = self;
 
-        self.extent.add(time, unsynced_period);
+        self.extent.add(placing);
 
         let clock = Some((epoch, origin, unsynced_period, date.is_some()));
         let shift = date.map_or(0, |date| time.0.wrapping_sub(date.0));
@@ -78,7 +80,8 @@ impl RunWriter {
         let changes = flag(CLOCK, previous.clock != clock)
             | flag(LABELS, self.labels != *labels)
             | flag(NAMES, !self.columns.have_names_of(fields))
-            | flag(SHIFT, previous.shift != shift);
+            | flag(SHIFT, previous.shift != shift)
+            | flag(ERA, previous.era != i64::from(era));
 
         let is_first = bytes.is_empty();
         let gap = time.0.wrapping_sub(std::mem::replace(&mut previous.time, time.0));
@@ -102,6 +105,9 @@ impl RunWriter {
         }
         if changes & SHIFT != 0 {
             bytes.step(&mut previous.shift, shift);
+        }
+        if changes & ERA != 0 {
+            bytes.step(&mut previous.era, era.into());
         }
         self.columns.pack_values(fields, bytes);
     }
@@ -175,13 +181,16 @@ impl RunReader {
         if changes & SHIFT != 0 {
             input.step(&mut previous.shift)?;
         }
+        if changes & ERA != 0 {
+            input.step(&mut previous.era)?;
+        }
         self.columns.unpack_values(&mut input, &mut entry.reading.fields)?;
         self.position = run.bytes.len() - input.0.len();
 
         let (epoch, origin, unsynced_period, has_date) = previous.clock.ok_or_else(malformed)?;
         let time = EventTime(previous.time);
         let date = has_date.then_some(EventTime(previous.time.wrapping_sub(previous.shift)));
-        entry.placing = Placing { time, epoch, origin, unsynced_period, date };
+        entry.placing = Placing { time, epoch, era: previous.era as u32, origin, unsynced_period, date };
         entry.reading.stamp = Stamp::Clock(time);
         Ok(true)
     }
@@ -195,6 +204,7 @@ pub(in crate::storage) fn golden_run() -> Vec<u8> {
     let moved = Placing {
         time: EventTime(3001),
         epoch: 4,
+        era: 3,
         origin: TimeOrigin::Moved,
         unsynced_period: Some(UnsyncedPeriod(5)),
         date: Some(EventTime(6)),

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use hashbrown::HashMap;
 
 use super::run::{Run, RunWriter};
-use super::{Placing, TimeOrigin};
+use super::{Placing, Selection, TimeOrigin};
 use crate::model::reading::{Field, FieldName, Labels, Reading};
 use crate::model::record::UnsyncedPeriod;
 use crate::model::time::{EventTime, Mono};
@@ -57,6 +57,8 @@ struct Head<'a> {
     /// How far back its device's reading before lies. Zero if there is none.
     distance: u32,
     time: EventTime,
+    /// The reading's date, or else its time.
+    date: EventTime,
     rest: Unpack<'a>,
 }
 
@@ -67,8 +69,8 @@ pub(super) struct Unsealed {
     shapes: Vec<Shape>,
     /// What the devices' keys and the shapes own.
     heap_bytes: usize,
-    /// Times and epochs are stored relative to those of the first reading.
-    base: (i64, i64),
+    /// Times, epochs and arrivals are stored relative to those of the first reading.
+    base: (i64, i64, i64),
     /// The count of the first reading, and when the first and the last came.
     pub span: Option<(u64, Mono, Mono)>,
 }
@@ -80,10 +82,10 @@ impl Unsealed {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, key: &[u8], reading: &Reading, placing: &Placing) {
+    pub fn push(&mut self, key: &[u8], arrival: Mono, reading: &Reading, placing: &Placing) {
         let Unsealed { bytes, devices, shapes, heap_bytes, base, .. } = self;
         if bytes.is_empty() {
-            *base = (placing.time.0, placing.epoch);
+            *base = (placing.time.0, placing.epoch, arrival.0);
         }
         let offset = bytes.len() as u32;
         let last = devices.entry_ref(key).or_insert_with(|| {
@@ -95,11 +97,11 @@ impl Unsealed {
         }
         bytes.unsigned((offset - std::mem::replace(&mut last.offset, offset)).into());
         bytes.signed(placing.time.0.wrapping_sub(base.0));
+        bytes.signed(placing.date.map_or(0, |date| placing.time.0.wrapping_sub(date.0)));
         bytes.unsigned(last.shape.into());
         bytes.signed(placing.epoch.wrapping_sub(base.1));
-        if let Some(date) = placing.date {
-            bytes.signed(placing.time.0.wrapping_sub(date.0));
-        }
+        bytes.unsigned(placing.era.into());
+        bytes.signed(arrival.0.wrapping_sub(base.2));
         for field in &reading.fields {
             packed::pack_value(&field.value, bytes);
         }
@@ -107,49 +109,74 @@ impl Unsealed {
 
     fn head(&self, offset: u32) -> Result<Head<'_>> {
         let mut rest = Unpack(self.bytes.get(offset as usize..).ok_or_else(malformed)?);
-        Ok(Head { distance: rest.narrow()?, time: EventTime(self.base.0.wrapping_add(rest.signed()?)), rest })
+        let distance = rest.narrow()?;
+        let time = self.base.0.wrapping_add(rest.signed()?);
+        Ok(Head { distance, time: EventTime(time), date: EventTime(time.wrapping_sub(rest.signed()?)), rest })
     }
 
-    /// The readings of one device, in the order of their times.
-    fn add_runs(&self, key: &[u8], last: Last, runs: &mut Vec<Run>) -> Result<()> {
+    /// Calls `visit` with the selected readings of one device in the order of their times, and with their arrivals.
+    fn visit_device(
+        &self,
+        last: Last,
+        selection: &Selection,
+        mut visit: impl FnMut(&Placing, &Labels, &[Field], Mono),
+    ) -> Result<()> {
         let mut order = Vec::new();
         let mut next = Some(last.offset);
         while let Some(offset) = next {
-            let Head { distance, time, .. } = self.head(offset)?;
-            order.push((time, offset));
+            let Head { distance, time, date, .. } = self.head(offset)?;
+            if selection.may_take(time, date) {
+                order.push((time, offset));
+            }
             next = (distance > 0).then(|| offset - distance);
         }
         order.sort_unstable();
 
-        let mut writer = RunWriter::default();
         let mut fields = Vec::new();
-        for (time, offset) in order {
-            let mut input = self.head(offset)?.rest;
-            let Shape { origin, unsynced_period, has_date, labels, names } =
+        for (_, offset) in order {
+            let Head { time, date, rest: mut input, .. } = self.head(offset)?;
+            let &Shape { origin, unsynced_period, has_date, ref labels, ref names } =
                 self.shapes.get(input.narrow::<usize>()?).ok_or_else(malformed)?;
             let epoch = self.base.1.wrapping_add(input.signed()?);
-            let date = has_date.then(|| input.signed()).transpose()?.map(|shift| EventTime(time.0.wrapping_sub(shift)));
+            let era = input.narrow()?;
+            let arrival = Mono(self.base.2.wrapping_add(input.signed()?));
             packed::unpack_fields(&mut input, names, &mut fields)?;
-            if writer.len() >= RUN_BYTES {
-                runs.push(std::mem::take(&mut writer).finish(key));
-            }
-            writer.push(
-                &Placing { time, epoch, origin: *origin, unsynced_period: *unsynced_period, date },
+            visit(
+                &Placing { time, epoch, era, origin, unsynced_period, date: has_date.then_some(date) },
                 labels,
                 &fields,
+                arrival,
             );
         }
-        runs.push(writer.finish(key));
         Ok(())
     }
 
-    /// The runs of the devices for whose key `is_wanted` holds, in the order of the keys.
-    pub fn runs(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Result<Vec<Run>> {
-        let mut devices = Vec::from_iter(self.devices.iter().filter(|(key, _)| is_wanted(key)));
+    /// The selected devices, in the order of their keys.
+    fn select(&self, selection: &Selection) -> Vec<(&Vec<u8>, &Last)> {
+        let mut devices = match selection.only_key() {
+            Some(key) => Vec::from_iter(self.devices.get_key_value(&key)),
+            None => Vec::from_iter(self.devices.iter().filter(|(key, _)| selection.takes_key(key))),
+        };
         devices.sort_unstable_by_key(|(key, _)| *key);
-        let mut runs = Vec::with_capacity(devices.len());
-        for (key, last) in devices {
-            self.add_runs(key, *last, &mut runs)?;
+        devices
+    }
+
+    pub fn visit(&self, selection: &Selection, mut visit: impl FnMut(&Placing, &Labels, &[Field], Mono)) -> Result<()> {
+        self.select(selection).into_iter().try_for_each(|(_, last)| self.visit_device(*last, selection, &mut visit))
+    }
+
+    /// Runs that have at least the selected readings, in the order of the keys.
+    pub fn runs(&self, selection: &Selection) -> Result<Vec<Run>> {
+        let mut runs = Vec::new();
+        for (key, last) in self.select(selection) {
+            let mut writer = RunWriter::default();
+            self.visit_device(*last, selection, |placing, labels, fields, _| {
+                if writer.len() >= RUN_BYTES {
+                    runs.push(std::mem::take(&mut writer).finish(key));
+                }
+                writer.push(placing, labels, fields);
+            })?;
+            runs.extend((writer.len() > 0).then(|| writer.finish(key)));
         }
         Ok(runs)
     }

@@ -55,6 +55,7 @@ fn keys_log_entries_and_fields_have_their_golden_bytes() {
         golden.row(&format!("field, {name}"), StoredField::from(&field));
         assert_eq!(StoredField::from(&field).into_field(), Some(field));
     }
+    golden.bytes("spaces of revisions", &[Space::Stale as u8, Space::Past as u8]);
     golden.bytes("space of seen names", &[Space::SeenNames as u8]);
     golden.bytes(
         "spaces of format 2",

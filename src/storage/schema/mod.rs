@@ -49,6 +49,10 @@ pub enum Space {
     Repair = 17,
     /// The damage that has been reported.
     Damage = 18,
+    /// The stretches of time for which a rule has to be run again.
+    Stale = 19,
+    /// What has gone upstream, as far as a revision needs to know.
+    Past = 20,
 }
 
 impl Space {

@@ -23,7 +23,8 @@ pub(super) fn leave_format_1(disk: &dyn Disk, rows: &mut RedbRows, salt: u64) ->
     let is_restored = mark.and_then(|mark| mark.try_into().ok()).is_none_or(|mark| commit < u64::from_be_bytes(mark));
 
     // A file from a backup gets a log that isn't its own, which says the same in the present format.
-    let checkpoint = Checkpoint { salt, previous_salt: salt, commit, readings: 0, is_last: true };
+    // The count of readings starts above zero, since the history lacks those that came before.
+    let checkpoint = Checkpoint { salt, previous_salt: salt, commit, readings: 1, is_last: true };
     let logged = Checkpoint { salt: salt ^ u64::from(is_restored), previous_salt: 0, ..checkpoint };
     Log::create(disk, logged)?;
     rows.leave_format_1(checkpoint)?;

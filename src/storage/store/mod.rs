@@ -216,8 +216,8 @@ impl Store {
         self.committed_readings = self.history.count;
         self.unlogged = Memtable::default();
         self.records.note_committed();
-self.damage.note_committed();
-}
+        self.damage.note_committed();
+    }
 
     /// The parts come first. They bear the commit's number, so the next start deletes them if the commit never ends.
     fn make_checkpoint(

@@ -195,7 +195,7 @@ impl Store {
         }
         let mut salts = Salts(opening.seed);
         let damage = opening.damage.clone();
-damage.take_back();
+        damage.take_back();
         let checked = open_database(&opening, &mut salts)?;
         let Checked { format, mut checkpoint, .. } = checked;
         // Even a poor seed must not bring an earlier salt back.
@@ -281,7 +281,7 @@ damage.take_back();
     pub fn replay(&mut self, mut apply: impl FnMut(&mut Store, LoggedCommit) -> Result<()>) -> Result<()> {
         for offset in std::mem::take(&mut self.logged_commits) {
             let commit = self.logged_commit(offset)?;
-            self.history.count = commit.readings;
+            self.history.resume_at(commit.readings);
             apply(self, commit)?;
         }
         self.history.count = self.history.count.max(self.history.sealed_at_open);

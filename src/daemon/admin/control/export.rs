@@ -48,7 +48,7 @@ pub(crate) struct HistoryItem {
 }
 
 impl From<&Entry> for HistoryItem {
-    fn from(Entry { source, placing, reading }: &Entry) -> HistoryItem {
+    fn from(Entry { source, placing, reading, .. }: &Entry) -> HistoryItem {
         HistoryItem {
             source: source.to_string(),
             device: reading.device.clone(),

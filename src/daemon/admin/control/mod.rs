@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::daemon::event_loop::tap::Filter;
 use crate::gateway::RecordSelector;
+use crate::model::time::EventTime;
 
 pub(crate) use client::{ControlClient, SYSTEM_CONFIG};
 pub(crate) use outbox::SinkRecords;
@@ -42,6 +43,7 @@ pub(crate) enum Request {
     Retry(RecordSelector),
     Drop(RecordSelector),
     History(export::HistoryRequest),
+    Backfill { rule: String, from: EventTime, to: EventTime },
     Backup,
 }
 

@@ -91,6 +91,12 @@ impl Grid {
         self.size == self.every
     }
 
+    /// The length of a window, and the distance between two, with months of 28 days.
+    pub fn usual_lengths(&self) -> (Span, Span) {
+        let unit = if matches!(self.axis, Axis::Months(..)) { Span::DAY * 28 } else { Span::MILLI };
+        (unit * self.size, unit * self.every)
+    }
+
     /// No window is longer than this.
     pub fn max_size(&self) -> Span {
         match self.axis {

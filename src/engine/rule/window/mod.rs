@@ -5,23 +5,27 @@
 //! calls.
 
 mod grid;
+mod late;
 mod names;
 mod panes;
+mod reach;
 mod series;
 mod session;
 mod sliced;
 
 use jiff::tz::TimeZone;
 use panes::Panes;
+use reach::Layout;
+pub(crate) use reach::{Reach, SeriesReach};
 use series::SeriesRule;
 
 use crate::aggregate::Summary;
 use crate::engine::runtime::context::Context;
 use crate::engine::runtime::counters::Disposition;
-use crate::engine::runtime::operator::{Element, OpenWindow, Operator};
-use crate::engine::schema::{Bounds, Due, EARLY, FIRE, IDLE, PURGE, REVISE, RowKind};
+use crate::engine::runtime::operator::{Element, KnownSeries, OpenWindow, Operator};
+use crate::engine::schema::{Bounds, Due, EARLY, FIRE, IDLE, LATE, PURGE, REVISE, RowKind};
 use crate::model::limits;
-use crate::model::reading::Field;
+use crate::model::reading::{Field, Reading};
 use crate::model::record::{Body, Pane};
 use crate::model::template::Template;
 use crate::model::time::{EventTime, Span};
@@ -42,12 +46,19 @@ enum Added {
         open: Option<EventTime>,
         /// The last window that holds the reading.
         last: EventTime,
+        /// The first and the last that hold it, have fired, and are not gone.
+        fired: Option<Bounds>,
     },
 }
 
 trait Assigner {
-    /// Adds a reading, and resends those of its windows that have already fired.
     fn add(&self, context: &mut Context, panes: &Panes, element: &Element, fields: &[Field]) -> Result<Added>;
+
+    /// Whether a reading of this time would go only into windows whose state is there.
+    fn is_all_open(&self, context: &mut Context, panes: &Panes, time: EventTime) -> Result<bool>;
+
+    /// Makes sure that the open windows which hold a time are visited, even without readings.
+    fn touch(&self, context: &mut Context, time: EventTime) -> Result<Added>;
 
     /// Sends the window with this last millisecond, if it exists and has changed.
     fn send(&self, context: &mut Context, panes: &Panes, window: EventTime, pane: Pane) -> Result<()>;
@@ -66,6 +77,7 @@ trait Assigner {
 pub(super) struct Window {
     assigner: Box<dyn Assigner>,
     panes: Panes,
+    reach: Reach,
     early: Option<Span>,
     fields: Option<Vec<String>>,
     /// The fields that name the group.
@@ -74,17 +86,24 @@ pub(super) struct Window {
 
 impl Window {
     pub fn new(spec: &WindowSpec, group_by: Option<&Template>, zone: Option<TimeZone>) -> Window {
-        let (assigner, grid): (Box<dyn Assigner>, _) = match &spec.shape {
-            Shape::Session { gap } => (Box::new(session::Sessions { gap: *gap }), None),
+        let (assigner, layout): (Box<dyn Assigner>, _) = match &spec.shape {
+            Shape::Session { gap } => (Box::new(session::Sessions { gap: *gap }), Layout::Sessions { gap: *gap }),
             Shape::Grid { size, every, offset, .. } => {
                 let grid = grid::Grid::new(*size, *every, *offset, zone);
-                (Box::new(sliced::Sliced(grid.clone())), Some(grid))
+                (Box::new(sliced::Sliced(grid.clone())), Layout::Grid(grid))
             }
         };
+        let grid = if let Layout::Grid(grid) = &layout { Some(grid.clone()) } else { None };
         let series = SeriesRule::new(spec, grid, group_by.is_some());
         let keys = group_by.into_iter().flat_map(Template::variables).map(Into::into).collect();
         Window {
             assigner,
+            reach: Reach {
+                layout,
+                lateness: spec.allowed_lateness,
+                is_early: spec.early.is_some(),
+                series: series.as_ref().map(SeriesRule::reach),
+            },
             panes: Panes::new(spec, series, group_by.is_some()),
             early: spec.early,
             fields: spec.fields.clone(),
@@ -93,7 +112,7 @@ impl Window {
     }
 
     #[inline(always)]
-    fn takes_field(&self, field: &Field) -> bool {
+    fn wants_field(&self, field: &Field) -> bool {
         let is_listed_in = |names: &[String]| names.iter().any(|name| **name == *field.name);
         match &self.fields {
             Some(fields) => is_listed_in(fields) && (field.number().is_some() || self.panes.needs.takes_text()),
@@ -105,10 +124,20 @@ impl Window {
         if fields.is_empty() {
             return Ok(Disposition::Filtered);
         }
-        // Two kinds of input count as late. A script can emit for a device that was never heard, and no watermark would
-        // close that window. And a window can't take back the record that a revision replaces.
-        let is_in_time = context.has_event_time() && !element.is_revision;
-        let added = if is_in_time { self.assigner.add(context, &self.panes, element, fields)? } else { Added::Late };
+        let added = if !context.has_event_time() {
+            // A script can emit for a device that was never heard, and no watermark would close that window.
+            Added::Late
+        } else if element.is_revision {
+            // The live state can't take back the record that a revision replaces.
+            if self.revise_input(context, element.sample.time())? { Added::Again } else { Added::Late }
+        } else if context.is_warming_up() {
+            self.panes.series.as_ref().map_or(Ok(()), |series| series.add(context, element, fields, EventTime::MIN))?;
+            Added::Again
+        } else if self.is_behind(context, element) {
+            self.add_behind(context, element, fields)?
+        } else {
+            self.assigner.add(context, &self.panes, element, fields)?
+        };
         match added {
             Added::Late => {
                 let rule = context.rule.spec.name.clone();
@@ -124,19 +153,37 @@ impl Window {
                 context.reject_reading(element, reason)
             }
             Added::Again => Ok(Disposition::Accepted),
-            Added::Taken { open, last } => {
-                set_timer_by(context, PURGE, last + self.panes.lateness, Due::Event);
-                let Some(open) = open else { return Ok(Disposition::Accepted) };
-                set_timer_by(context, FIRE, open, Due::Event);
-                set_timer_by(context, IDLE, open, Due::Projected);
-                if let Some(interval) = self.early
-                    && context.timer(EARLY).is_none()
-                {
-                    context.set_timer(EARLY, Some(Due::Gateway(context.now() + interval)));
-                }
-                Ok(Disposition::Accepted)
+            Added::Taken { .. } => {
+                let is_upload = self.panes.is_group
+                    && element.source_id.is_some()
+                    && element.sample.time() <= element.device_watermark;
+                self.set_timers(context, &added, is_upload).map(|()| Disposition::Accepted)
             }
         }
+    }
+
+    /// `is_upload` says that a group's member is sending readings behind its own watermark. An idle pane would not wait for the rest.
+    fn set_timers(&self, context: &mut Context, added: &Added, is_upload: bool) -> Result<()> {
+        let &Added::Taken { open, last, fired } = added else { return Ok(()) };
+        if let Some((first, last)) = fired {
+            self.gather_late_panes(context, first, last)?;
+        }
+        set_timer_by(context, PURGE, last + self.panes.lateness, Due::Event);
+        let Some(open) = open else { return Ok(()) };
+        set_timer_by(context, FIRE, open, Due::Event);
+        if is_upload && timer_time(context, IDLE).is_none_or(|idle| idle > open) {
+            // The shortcut to a slice takes its timers to be set.
+            context.set_filling(None);
+            self.gather_late_panes(context, open, open)?;
+        } else {
+            set_timer_by(context, IDLE, open, Due::Projected);
+        }
+        if let Some(interval) = self.early
+            && context.timer(EARLY).is_none()
+        {
+            context.set_timer(EARLY, Some(Due::Gateway(context.now() + interval)));
+        }
+        Ok(())
     }
 
     /// Sends every window that has changed and that the watermark has yet to pass.
@@ -180,6 +227,7 @@ impl Window {
         {
             return Ok(());
         }
+        self.leave_late_panes(context, window)?;
         let next = self.send_due(context, window, Pane::OnTime)?;
         context.set_timer(FIRE, next.map(Due::Event));
         if timer_time(context, IDLE).is_some_and(|idle| idle <= window) {
@@ -190,6 +238,7 @@ impl Window {
 
     /// Deletes the windows up to `window`, apart from those that are kept for a revision.
     fn purge(&self, context: &mut Context, window: EventTime) -> Result<()> {
+        self.send_late_panes(context, window)?;
         let last = match &self.panes.series {
             Some(series) => series.release_windows(context, window)?,
             None => window,
@@ -220,13 +269,41 @@ impl Operator for Window {
     fn on_reading(&self, context: &mut Context, element: &Element) -> Result<Disposition> {
         let reading = element.sample.reading;
         let chosen: Vec<Field>;
-        let fields = if reading.fields.iter().all(|field| self.takes_field(field)) {
+        let fields = if reading.fields.iter().all(|field| self.wants_field(field)) {
             &reading.fields
         } else {
-            chosen = reading.fields.iter().filter(|field| self.takes_field(field)).cloned().collect();
+            chosen = reading.fields.iter().filter(|field| self.wants_field(field)).cloned().collect();
             &chosen
         };
         self.add(context, element, fields)
+    }
+
+    fn takes(&self, reading: &Reading) -> bool {
+        reading.fields.iter().any(|field| self.wants_field(field))
+    }
+
+    fn takes_field(&self, field: &Field) -> bool {
+        self.wants_field(field)
+    }
+
+    fn reach(&self) -> Option<&Reach> {
+        Some(&self.reach)
+    }
+
+    fn on_revised_input(&self, context: &mut Context, time: EventTime) -> Result<bool> {
+        self.revise_input(context, time)
+    }
+
+    fn known_series(&self, peek: &Peek, rows: &Key) -> Result<Vec<KnownSeries>> {
+        self.panes.series.as_ref().map_or(Ok(Vec::new()), |series| series.known(peek, rows))
+    }
+
+    fn seed(&self, context: &mut Context, known: &KnownSeries) -> Result<()> {
+        self.panes.series.as_ref().map_or(Ok(()), |series| series.seed(context, known))
+    }
+
+    fn end_warm_up(&self, context: &mut Context, from: Option<EventTime>) -> Result<()> {
+        self.panes.series.as_ref().map_or(Ok(()), |series| series.end_warm_up(context, from))
     }
 
     fn open_windows(&self, peek: &Peek, rows: &Key, watermark: EventTime) -> Result<Vec<OpenWindow>> {
@@ -245,6 +322,7 @@ impl Operator for Window {
             Due::Gateway(_) if name == REVISE => {
                 self.panes.series.as_ref().map_or(Ok(()), |series| series.revise(context))
             }
+            Due::Gateway(_) if name == LATE => self.send_late_panes(context, EventTime::MAX),
             Due::Gateway(_) => self.send_early(context),
             Due::Projected(window) => {
                 let next = self.send_due(context, window, Pane::Idle)?;

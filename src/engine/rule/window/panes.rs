@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 
+use super::Reach;
 use super::series::{SeriesFigures, SeriesRule};
 use crate::aggregate::{AccumulatorParts, Aggregate, SeriesAggregate, Summary};
 use crate::engine::runtime::Provenance;
 use crate::engine::runtime::context::Context;
 use crate::engine::schema::{Bounds, Lineage, RowKind, Sent, figures_digest};
-use crate::function::{Timing, WindowMark};
-use crate::model::reading::{Field, FieldName};
+use crate::function::Timing;
+use crate::model::reading::FieldName;
 use crate::model::record::{self, AggregateValue, Body, OrderedMap, Pane, WindowFields};
 use crate::model::time::{EventTime, Span};
 use crate::plan::WindowSpec;
@@ -54,7 +55,7 @@ pub(super) struct Panes {
     aggregates: Vec<(FieldName, Aggregate)>,
     pub needs: AccumulatorParts,
     pub series: Option<SeriesRule>,
-    is_group: bool,
+    pub is_group: bool,
     pub lateness: Span,
 }
 
@@ -140,6 +141,41 @@ impl Panes {
     /// Sends a pane, and passes it to the rule's followers. Returns what to remember about the window, or `None` if
     /// nothing was sent or passed, or if the window is about to be deleted.
     pub fn send(&self, context: &mut Context, draft: PaneDraft, pane: Pane) -> Result<Option<Sent>> {
+        let bounds = draft.bounds;
+        let is_put_off = context.sends_later(bounds);
+        if is_put_off {
+            context.taint(bounds.0);
+        }
+        let is_tainted = context.is_tainted(bounds.0);
+        let mut digest = None;
+        let sent = self.make(context, draft, pane, |context, window, provenance| {
+            if is_put_off {
+                return Ok(());
+            }
+            if is_tainted {
+                digest = Some(figures_digest(0, &window.fields)?);
+            }
+            if context.rule.operator.reach().is_some_and(Reach::is_session) {
+                context.note_session(bounds, &window.replaces)?;
+            }
+            context.emit(Body::Window(window), provenance);
+            Ok(())
+        })?;
+        if is_tainted && pane != Pane::Early {
+            context.mark_window(bounds, digest)?;
+        }
+        Ok(sent)
+    }
+
+    /// Calls `emit` with the record, unless it is unchanged.
+    #[inline(always)]
+    fn make(
+        &self,
+        context: &mut Context,
+        draft: PaneDraft,
+        pane: Pane,
+        emit: impl FnOnce(&mut Context, record::Window, Provenance) -> Result<()>,
+    ) -> Result<Option<Sent>> {
         let PaneDraft { bounds: (start, end), summary, sent, replaces, inherited } = draft;
         let Some(Figures { fields, is_retained, is_short }) = self.figures(context, &draft, pane)? else {
             return Ok(None);
@@ -150,19 +186,21 @@ impl Panes {
         let digest = if stays || sent.is_some() { figures_digest(summary.readings, &fields)? } else { 0 };
         let unchanged = sent.filter(|sent| sent.digest == digest);
         let earlier = sent.map(|sent| sent.lineage).or(inherited);
-        let revision = sent.map_or(0, |sent| sent.revision + 1);
+        let revision = match unchanged {
+            Some(sent) => sent.revision,
+            None => context.number_revision(start, sent.map_or(0, |sent| sent.revision + 1)),
+        };
         // Followers get only results, and not a pane that is sure to be revised.
         let is_result = pane != Pane::Early && !is_short;
         let is_passed = context.has_followers() && is_result && !unchanged.is_some_and(|sent| sent.is_passed);
         if is_passed {
-            let revision = unchanged.map_or(revision, |sent| sent.revision);
             context.is_revising = earlier.is_some_and(|Lineage(_, _, was_passed)| was_passed);
             let timing = Timing {
                 time: end - Span::MILLI,
                 corrected: summary.corrected,
                 unsynced_period: context.unsynced_period(),
             };
-            context.pass(timing, flatten(&fields), Some(WindowMark { start, end, revision }), None);
+            context.pass_window(timing, (start, end), revision, &fields);
         }
         if let Some(Sent { revision, lineage: Lineage(first, unsynced_period, _), .. }) = unchanged {
             if !is_passed || !stays {
@@ -188,23 +226,8 @@ impl Panes {
             fields,
         };
         let unsynced = lineage.1.map(|unsynced_period| (unsynced_period, lineage.0));
-        context.emit(
-            Body::Window(window),
-            Provenance { labels: context.labels(), corrected: summary.corrected, unsynced },
-        );
+        let provenance = Provenance { labels: context.labels(), corrected: summary.corrected, unsynced };
+        emit(context, window, provenance)?;
         Ok(stays.then_some(Sent { revision, digest, lineage, is_passed }))
     }
-}
-
-/// A window's values as the fields of a reading, with names such as `temp.mean`.
-fn flatten(fields: &WindowFields) -> Vec<Field> {
-    let mut flat = Vec::new();
-    for (field, aggregates) in &fields.0 {
-        for (name, aggregate) in &aggregates.0 {
-            if let Some(value) = aggregate.value() {
-                flat.push(Field { name: format!("{field}.{name}").into(), value });
-            }
-        }
-    }
-    flat
 }

@@ -118,10 +118,18 @@ impl Assigner for Sessions {
         if let Some(series) = &panes.series {
             series.add(context, element, fields, start)?;
         }
-        if last <= context.watermark {
-            send_session(context, panes, start, Pane::Late)?;
-        }
-        Ok(Added::Taken { open: (last > context.watermark).then_some(last), last })
+        let is_open = last > context.watermark;
+        Ok(Added::Taken { open: is_open.then_some(last), last, fired: (!is_open).then_some((last, last)) })
+    }
+
+    /// A reading within an open session can't reach one that is gone.
+    fn is_all_open(&self, context: &mut Context, _: &Panes, time: EventTime) -> Result<bool> {
+        Ok(last_by(context, time)?.is_some_and(|(_, end)| time <= end))
+    }
+
+    /// Only an input makes a session.
+    fn touch(&self, _: &mut Context, _: EventTime) -> Result<Added> {
+        Ok(Added::Again)
     }
 
     fn send(&self, context: &mut Context, panes: &Panes, last: EventTime, pane: Pane) -> Result<()> {

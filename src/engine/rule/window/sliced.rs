@@ -12,7 +12,7 @@ use crate::engine::runtime::operator::Element;
 use crate::engine::schema::{Bounds, RowKind, Slice};
 use crate::model::reading::Field;
 use crate::model::record::Pane;
-use crate::model::time::EventTime;
+use crate::model::time::{EventTime, Span};
 use crate::storage::{End, Key, Lease, Peek, Result, Row, Rows};
 
 impl Row for Slice {
@@ -81,21 +81,15 @@ impl Sliced {
         if !self.fill(context, (slice, row), panes, element, fields)? {
             return Ok(Added::TooManyFields);
         }
-        let mut window = first_window;
-        while window <= last_window {
-            let end = grid.last_time(window);
-            if end > context.watermark {
-                if window == first_window {
-                    context.set_filling(Filling { bounds: (slice, slice_end), closes: end, row: shortcut });
-                }
-                return Ok(Added::Taken { open: Some(end), last });
-            }
-            if !panes.is_gone(context, end) {
-                self.send_window(context, panes, window, Pane::Late)?;
-            }
-            window = grid.next(window);
+        let closes = grid.last_time(first_window);
+        if closes > context.watermark {
+            context.set_filling(Some(Filling { bounds: (slice, slice_end), closes, row: shortcut }));
+            return Ok(Added::Taken { open: Some(closes), last, fired: None });
         }
-        Ok(Added::Taken { open: None, last })
+        let first_open = grid.first_window_after(context.watermark);
+        let first_kept = grid.first_window_after(context.watermark - panes.lateness).max(first_window);
+        let fired = (first_kept < first_open).then(|| (grid.last_time(first_kept), last.min(context.watermark)));
+        Ok(Added::Taken { open: (first_open <= last_window).then(|| grid.last_time(first_open)), last, fired })
     }
 
     fn send_window(&self, context: &mut Context, panes: &Panes, window: i64, pane: Pane) -> Result<()> {
@@ -156,6 +150,27 @@ impl Assigner for Sliced {
             context.state().release(row)?;
         }
         self.add_anywhere(context, panes, element, fields, position)
+    }
+
+    fn is_all_open(&self, context: &mut Context, panes: &Panes, time: EventTime) -> Result<bool> {
+        Ok(!panes.is_gone(context, self.0.last_time(self.0.first_window(self.0.position(time)))))
+    }
+
+    fn touch(&self, context: &mut Context, time: EventTime) -> Result<Added> {
+        let grid = &self.0;
+        let position = grid.position(time);
+        let last = grid.last_time(grid.last_window(position));
+        if last <= context.watermark {
+            return Ok(Added::Again);
+        }
+        let row_key = key(context, grid.slice(position).0);
+        let mut row = context.state().lease_or(&row_key, Slice::default)?;
+        if row.is_new() {
+            *row = Slice::default();
+        }
+        context.state().release(row)?;
+        let open = grid.last_time(grid.first_window_after(context.watermark.max(time - Span::MILLI)));
+        Ok(Added::Taken { open: Some(open), last, fired: None })
     }
 
     fn send(&self, context: &mut Context, panes: &Panes, last: EventTime, pane: Pane) -> Result<()> {

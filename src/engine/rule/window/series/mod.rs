@@ -7,6 +7,7 @@
 
 mod figures;
 mod retention;
+mod revision;
 mod settle;
 
 use std::ops::Range;
@@ -172,6 +173,10 @@ impl SeriesRule {
             let keys = SeriesKeys::new(&instance, element.source_id, &element.sample.reading.device, &field.name);
             let mut series = context.state().lease_or(&keys.prefix(RowKind::Series), Series::default)?;
             self.check_meter(context, &keys, &mut series, time)?;
+            if series.unsure > 0 {
+                series.unsure -= 1;
+                context.taint(time);
+            }
             if series.settled.is_none_or(|settled| settled <= time) {
                 self.check_silence(context, &keys, &series, part_start);
                 let previous = series.newest;
