@@ -41,11 +41,16 @@ fn a_redelivery_is_recognised_across_a_kill_and_an_equal_reading_is_not_taken_fo
 }
 
 #[test]
-fn after_a_clean_start_a_bare_value_with_the_dup_flag_counts() {
+fn after_a_clean_start_a_resend_is_known_by_its_flag_its_id_and_its_content() {
     let daemon = listening("");
-    Peer::device(&daemon.listener(), 4, "d", false, 0).0.publish_acknowledged(QOS_1, 1, "a", "1");
-    Peer::device(&daemon.listener(), 4, "d", true, 0).0.publish_acknowledged(QOS_1 | DUP, 1, "a", "1");
-    daemon.expect_total(2, 2.0);
+    for (client, qos) in [("one", QOS_1), ("two", QOS_2)] {
+        for (first, payload) in [(qos, "1"), (qos | DUP, "1"), (qos, "1"), (qos | DUP, "10")] {
+            let (mut device, _) = Peer::device(&daemon.listener(), 4, client, true, 0);
+            device.publish(first, 1, "a", payload);
+            device.receive();
+        }
+    }
+    daemon.expect_total(6, 24.0);
 }
 
 #[test]

@@ -320,3 +320,31 @@ fn windows_from_before_the_clock_was_set_are_cut_again_on_the_grid() {
         assert_eq!(run(200), run(0), "{keys}");
     }
 }
+
+#[test]
+fn a_counter_of_milliseconds_is_placed_at_its_arrival_also_when_it_looks_like_a_date() {
+    let a_year_ago = T0 / 1000 - 366 * 86_400;
+    for (format, start) in [("auto", a_year_ago - 300_000), ("auto", T0 / 1000 + 5_000_000), ("uptime_s", 5000)] {
+        let mut bench =
+            Bench::new(&format!("time = {{ field = 'ts', format = '{format}' }}"), "type = 'tumbling'\nsize = '1h'");
+        for second in (0..43_200).step_by(20) {
+            bench.at(second as f64).publish("north/a", json!({ "ts": start + second * 1000, "n": 1 }).to_string());
+        }
+        assert_eq!(
+            bench.end().figures("count"),
+            Vec::from_iter((0..12).map(|hour| (f64::from(hour) * 3600.0, 180.0))),
+            "{format} {start}"
+        );
+        let is_reported = bench.engine.notices(None).iter().any(|notice| notice.kind == "wrong_unit");
+        assert_eq!(is_reported, format == "uptime_s");
+    }
+}
+
+#[test]
+fn a_steady_value_under_a_clock_that_steps_back_is_no_repeat() {
+    for settings in [SYNCHRONISED, CORRECTED] {
+        let mut bench = Bench::new(settings, MINUTES);
+        bench.live("a", (0..600).step_by(20), 0.0).live("a", (600..1200).step_by(20), -400.0).end();
+        assert_eq!((bench.sum_of("count"), bench.engine.counters().repeated), (60.0, 0));
+    }
+}

@@ -9,6 +9,7 @@ mod faults;
 mod formats;
 mod history;
 mod medium;
+mod orders;
 mod peers;
 mod scenarios;
 mod site;

@@ -66,7 +66,7 @@ fn a_dead_sink_holds_up_no_other() {
 }
 
 #[test]
-fn a_full_outbox_warns_then_pauses_intake_and_what_cannot_wait_still_raises_alarms_and_is_kept() {
+fn a_full_outbox_warns_then_pauses_intake_and_what_cannot_wait_still_raises_alarms_and_counts_later() {
     let alarm =
         "function = [{ name = \"hot\", type = \"threshold\", field = \"n\", above = 5, sources = [\"wire\"] }]\n";
     let mut world = world(&[A, "name = \"local\"\ntypes = [\"event\"]"], &[SMALL, alarm].concat());
@@ -79,7 +79,7 @@ fn a_full_outbox_warns_then_pauses_intake_and_what_cannot_wait_still_raises_alar
     world.print("00\n8\n");
     let records = world.drain(0).to_vec();
     assert_eq!(events(&records)[3..5], ["outbox readings_withheld", "outbox outbox_drained"]);
-    assert_eq!((total(&records, "w", "n"), world.gateway.counters().unwrap().rejected), ((162, 868.0), 0));
+    assert_eq!((total(&records, "w", "n"), world.gateway.counters().unwrap().rejected), ((164, 879.0), 0));
     let kept = world.history(Selection { source: Some("wire".into()), ..Selection::default() });
     assert_eq!(Vec::from_iter(kept.iter().filter_map(|entry| entry.reading.number("n"))), [5.0, 6.0, 700.0, 8.0]);
 }
@@ -269,6 +269,7 @@ fn assert_true_times(records: &[Value], readings: i64) {
     let windows = final_windows(records);
     assert_eq!((windows.len() as i64, total(records, "w", "n").0), (readings, readings));
     for (window, truth) in windows.into_iter().zip((0..).map(|round| T0 + round * 20_000)) {
+        assert_eq!(int(&window["start"]) % 10_000, 0);
         // A round can overrun by a second.
         assert!(int(&window["start"]) <= truth + 6000 && truth < int(&window["end"]), "{window} doesn't hold {truth}");
     }
@@ -293,7 +294,7 @@ fn a_sink_that_connects_first_waits_for_the_clock() {
 }
 
 #[test]
-fn it_waits_a_minute_at_most_and_what_it_was_handed_never_changes() {
+fn it_waits_a_minute_at_most_and_what_it_was_handed_is_taken_back_and_cut_again() {
     let mut world = booted_without_the_time("");
     world.drain(0);
     world.pass(Span::seconds(20));
@@ -302,8 +303,9 @@ fn it_waits_a_minute_at_most_and_what_it_was_handed_never_changes() {
     world.poll().unwrap();
     world.gateway.commit_now().unwrap();
     world.crash(Fault::Kill, Span::ZERO);
-    let records = world.drain(0);
-    assert!(total(records, "w", "n").0 == 6 && records.iter().all(|record| record["unsynced"] == true));
+    let (old, new): (Vec<_>, Vec<_>) = world.drain(0).iter().cloned().partition(|record| record["unsynced"] == true);
+    assert_eq!((final_windows(&old).len(), total(&old, "w", "n").0), (6, 0));
+    assert_true_times(&new, 6);
 }
 
 #[test]

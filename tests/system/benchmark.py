@@ -148,6 +148,55 @@ class Benchmark(SystemTest):
     def test_sliding_fleet(self):
         in_turns(self.slide, [(overlap, devices, 250) for devices in (1000, 5000) for overlap in (10, 100)], 1)
 
+    def month(self, is_newest_first, aggregates):
+        """The daemon's µs for a reading of a month's backlog, one every 10 s, and its MiB."""
+        port, readings = unused_port(), 30 * 8640
+        tcp = f'[[source]]\nname = "in"\ntype = "tcp"\nlisten = "127.0.0.1:{port}"\ntime = {{ field = "ts" }}\n'
+        window = f'[[window]]\nname = "w"\ntype = "tumbling"\nsize = "5m"\n{aggregates}\n'
+        self.configure(tcp + window + mqtt_sink(unused_port()), "", f"state-{port}")
+        daemon, now = self.daemon(), int(time.time())
+        lines = [
+            f'{{"device":"d","ts":{now - age * 10},"temp":{age % 97 / 4},"kwh":{-age}}}\n' for age in range(readings)
+        ]
+        with connect(port) as wire:
+            self.send(wire, lines if is_newest_first else reversed(lines), readings)
+        time.sleep(4)
+        until("the revisions", lambda: not self.ask("status")[0]["history"]["revising"])
+        cost = cpu_seconds(daemon) / readings * 1e6, mib(daemon, "VmHWM")
+        self.assertGreaterEqual(self.ask("outbox")[0]["waiting"]["records"], 30 * 288 - 1)
+        daemon.kill()
+        return cost
+
+    def test_month(self):
+        in_turns(self.month, [(order, aggregates) for aggregates in ("", ORDERED) for order in (False, True)], 3)
+
+    def test_history(self):
+        """A hundred devices report two slowly moving fields every 10 s, for ten days."""
+        port, chance, start = unused_port(), random.Random(1), int(time.time()) - 10 * 86_400
+        tcp = f'[[source]]\nname = "in"\ntype = "tcp"\nlisten = "127.0.0.1:{port}"\ntime = {{ field = "ts" }}\n'
+        self.configure(tcp, "")
+        daemon, levels = self.daemon(), [200] * 200
+        with connect(port) as wire:
+            for day in range(10):
+                lines = []
+                for step in range(day * 8640, day * 8640 + 8640):
+                    levels = [level + move for level, move in zip(levels, chance.choices((-1, 0, 0, 1), k=200))]
+                    stamp = start + step * 10
+                    lines += (
+                        f'{{"device":"d{n}","ts":{stamp},"temp":{levels[n] / 10},"hum":{levels[n + 100] / 10}}}\n'
+                        for n in range(100)
+                    )
+                self.send(wire, lines, (day + 1) * 864_000)
+        daemon.kill()
+        began = time.monotonic()
+        daemon.start()
+        restart, began = time.monotonic() - began, time.monotonic()
+        found = len(self.complete("history", "--device", "d7", "--from", "5d", "--to", "4d").stdout.splitlines())
+        query, size = time.monotonic() - began, self.ask("status")[0]["history"]["bytes"]
+        print(
+            f"\nhistory: {size / 8_640_000:.2f} bytes a reading; {found} of a day in {query:.2f} s; start {restart:.2f} s"
+        )
+
     def test_addresses(self):
         count = 'let n = value("n"); n.set((n.get() ?? 0) + 1); set_timer("t", "1h");'
         (self.folder / "count.rhai").write_text(f"fn on_reading(r) {{ {count} }}\nfn on_timer(t) {{}}")

@@ -177,6 +177,26 @@ class Commands(SinkTest):
         first, second, third = (own["id"].split("-") for own in daemon.records())
         self.assertEqual((first[0] == second[0], second[0] == third[0], second[1] == third[1]), (True, False, True))
 
+    def test_a_backlog_is_revised_and_a_backfill_gives_a_new_rule_its_past(self):
+        hours = '[[window]]\nname = "{}"\ntype = "tumbling"\nsize = "1h"\naggregates = ["count", "sum"]\n'.format
+        self.configure(listener(self.port, STAMPED) + hours("first"))
+        daemon, device, hour = self.daemon(), self.device(self.port), int(time.time()) // 3600 * 3600
+        stamps = [time.time(), *range(hour - 3660, hour - 4 * 3600 - 1, -60)]
+        for stamp in stamps:
+            device.publish("d", json.dumps({"ts": stamp, "value": 1}))
+        device.flush()
+
+        def counts(rule):
+            windows = (own for own in daemon.records() if own.get("rule") == rule and own["end"] < hour * 1000)
+            return list({own["start"]: own["fields"]["value"]["count"] for own in windows}.values())
+
+        until("the revisions", lambda: counts("first") == [60] * 3)
+        self.configure(listener(self.port, STAMPED) + hours("first") + hours("second"))
+        self.assertEqual(self.complete("reload").returncode, 0)
+        self.assertIn('no window called "third"', self.complete("backfill", "third", "--from", "1d").stderr)
+        self.assertEqual(self.complete("backfill", "second", "--from", "1d").returncode, 0)
+        until("the backfill", lambda: counts("second") == [60] * 3)
+
     def test_after_kills_the_history_has_each_reading_once_and_duckdb_reads_it(self):
         self.configure(listener(self.port, 'labels = ["site"]') + WINDOW)
         daemon, device = self.daemon(), self.device(self.port)

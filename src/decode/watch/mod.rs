@@ -14,7 +14,7 @@ use super::{Decoding, Texts, TimeField};
 use crate::model::expression::Expression;
 use crate::model::notice::Notice;
 use crate::model::reading::{FieldName, Reading};
-use crate::model::time::{Span, Wall};
+use crate::model::time::{EventTime, Span, Wall};
 use crate::model::value::Operand;
 
 const MAX_NAMES: usize = 512;
@@ -73,6 +73,8 @@ pub(crate) struct Watch {
     /// The first topic and the fields of each id that came from a payload's `device`.
     ids: BTreeMap<String, (String, Vec<FieldName>)>,
     last_date: Option<(String, String)>,
+    /// A device, its uptime at a time, and whether that had run a thousand times too fast.
+    last_uptime: Option<(String, EventTime, Wall, bool)>,
 }
 
 impl Decoding {
@@ -198,6 +200,7 @@ impl Watch {
         }
         self.check_averaged_stamps(scope, reading, arrival);
         self.check_time_of_day(scope, reading, arrival);
+        self.check_uptime_unit(scope, reading, arrival);
         self.check_shared_id(scope, reading, arrival);
     }
 

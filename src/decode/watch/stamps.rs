@@ -4,7 +4,7 @@ use super::Watch;
 use crate::decode::TimeFormat;
 use crate::decode::scope::Scope;
 use crate::decode::stamp::date_in_any_unit;
-use crate::model::reading::{Field, Reading};
+use crate::model::reading::{Field, Reading, Stamp};
 use crate::model::time::{Span, Wall};
 
 const TIME_WORDS: [&str; 7] = ["ts", "time", "timestamp", "epoch", "unixtime", "date", "datetime"];
@@ -38,6 +38,27 @@ impl Watch {
                 format!("`{name}` looks like a timestamp, and a window averages it. {remedy} it under `text`, or give the window `fields`")
             });
         }
+    }
+
+    /// Follows one device for a while. An upload could have the wrong pace once, but hardly twice.
+    pub(super) fn check_uptime_unit(&mut self, scope: &Scope, reading: &Reading, arrival: Option<Wall>) {
+        let (Stamp::Uptime(uptime), Some(now), Some(time)) = (reading.stamp, arrival, &scope.decoding.uses.time) else {
+            return;
+        };
+        let mut is_fast = false;
+        if let Some((device, before, then, was_fast)) = &self.last_uptime {
+            let waited = now - *then;
+            if waited < if *device == reading.device { Span::seconds(2) } else { Span::HOUR } {
+                return;
+            }
+            is_fast = *device == reading.device && (waited * 800..waited * 1250).contains(&(uptime - *before));
+            if is_fast && *was_fast {
+                self.report("wrong_unit", &time.field, arrival, || {
+format!("the counter in `{}` of {:?} runs a thousand times faster than time, so its unit looks wrong, and its readings are placed at their arrival. For milliseconds, set `time.format` to \"uptime_ms\"", time.field, reading.device)
+});
+            }
+        }
+        self.last_uptime = Some((reading.device.clone(), uptime, now, is_fast));
     }
 
     /// A pattern that has only a date may be meant so. It is reported once a device shows that it has more to tell.

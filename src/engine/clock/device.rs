@@ -10,7 +10,7 @@
 //!       ▲                                     │
 //!       ├── a reading at the known skew ──────┤  DidNotMove: stamps ahead were outliers, those behind an upload
 //!       ├── a burst spans too much time ──────┤  DidNotMove: it was measured before the clock was last seen right
-//!       ├── one stamp comes again and again ──┤  Stopped: those readings are placed at their arrival
+//!       ├── the clock stands still, or races ─┤  Useless: those readings are placed at their arrival
 //!       ├── three readings agree on a skew ───┤  Stepped: the run that leads up to them takes the new skew
 //!       └── silence, or no sign of either ────┘  Silent: each run is judged by itself
 //! ```
@@ -21,10 +21,12 @@
 //!
 //! The held readings are rows that the engine keeps; this file sees only their stamps and arrivals.
 
+use std::cmp::Ordering;
+
 use super::TOLERANCE;
 use super::runs::{self, Before};
 use super::skew::BURST;
-use crate::engine::schema::{DeviceClock, Fate, Hold, Observation, Skew, Standstill};
+use crate::engine::schema::{DeviceClock, Fate, Hold, Observation, Race, Skew};
 use crate::model::time::{EventTime, Mono, NEVER_SET, Span};
 
 /// A stamp further ahead than this needs proof.
@@ -34,10 +36,6 @@ const UNKNOWN_PATIENCE: Span = Span(2 * Span::HOUR.0);
 /// A hold ends after this many bursts that neither agree nor catch up, once it has lasted for `HOPELESS_SPAN`.
 const HOPELESS_BURSTS: u8 = 6;
 const HOPELESS_SPAN: Span = Span::MINUTE;
-/// A clock may have stopped once a stamp comes again after this long. Some clocks have no seconds.
-const LONGEST_TICK: Span = Span::seconds(65);
-/// It has stopped if the stamp still comes this much later.
-const STOP_PROOF: Span = Span::seconds(10);
 /// The most readings that a first upload may have on hold.
 const MAX_BACKLOG: u64 = 10_000_000;
 
@@ -82,7 +80,7 @@ impl ClockContext {
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Take,
-    /// The clock has stopped.
+    /// The stamp is useless.
     TakeAtArrival,
     Hold,
     /// The reading joins the hold, and ends it.
@@ -94,7 +92,8 @@ pub enum Ending {
     DidNotMove,
     Stepped(Skew),
     Silent,
-    Stopped,
+    /// The clock has stopped, or races.
+    Useless,
     /// The bursts so far are judged as after a silence, and a new hold begins with the last reading.
     Hopeless,
     /// The hold is full, and goes on without its oldest readings.
@@ -167,26 +166,25 @@ impl DeviceClock {
         }
     }
 
-    pub fn has_stopped_at(&self, stamp: EventTime) -> bool {
-        self.standstill.is_some() && self.last.is_some_and(|last| last.stamp == stamp)
-    }
-
     pub fn observe(&mut self, observation: Observation, context: &ClockContext) -> Verdict {
-        let advance = self.last.map(|last| observation.stamp - last.stamp);
-        match self.last {
-            Some(last) if last.stamp == observation.stamp => {
-                if observation.arrival - last.arrival > LONGEST_TICK {
-                    return self.stand_still(observation);
-                }
-            }
-            _ => (self.last, self.standstill) = (Some(observation), None),
+        let last = self.last;
+        let advance = last.map(|last| observation.stamp - last.stamp);
+        if let Some(verdict) = self.check_standstill(observation) {
+            return verdict;
+        }
+        let side = self.skew.as_ref().map(|skew| skew.compare(observation));
+        if side.is_some_and(Ordering::is_eq) && !matches!(self.race, Some(Race::Proven(_))) {
+            self.race = None;
+        } else if let Some(verdict) = self.check_race(observation, last, context) {
+            return verdict;
         }
         self.is_uploading &= self.is_in_burst;
 
         let runs_on_from_ahead =
             self.hold.as_ref().and_then(|hold| hold.ahead).is_some_and(|ahead| observation.stamp >= ahead);
-        let Some(skew) = &mut self.skew else { return self.first_contact(observation, advance, context) };
-        let side = skew.compare(observation);
+        let Some((skew, side)) = self.skew.as_mut().zip(side) else {
+            return self.first_contact(observation, advance, context);
+        };
         if side.is_eq() && !runs_on_from_ahead {
             skew.follow(observation);
             (self.trusted_at, self.is_uploading) = (Some(observation.arrival), false);
@@ -228,12 +226,12 @@ impl DeviceClock {
     }
 
     /// Whether a held reading came without delay, by the skew that it gets.
-pub fn is_live(&self, fate: &Fate, observation: Observation) -> bool {
-let skew = if let Fate::Adopt(skew) = fate { Some(&**skew) } else { self.skew.as_ref() };
-skew.is_some_and(|skew| skew.compare(observation).is_eq())
-}
+    pub fn is_live(&self, fate: &Fate, observation: Observation) -> bool {
+        let skew = if let Fate::Adopt(skew) = fate { Some(&**skew) } else { self.skew.as_ref() };
+        skew.is_some_and(|skew| skew.compare(observation).is_eq())
+    }
 
-pub fn holds_only_repeats(&self) -> bool {
+    pub fn holds_only_repeats(&self) -> bool {
         self.hold.as_ref().is_some_and(|hold| hold.has_only_repeats)
     }
 
@@ -274,18 +272,6 @@ pub fn holds_only_repeats(&self) -> bool {
         is_sound && context.is_date(observation) && sum.abs() - largest > observation.arrival - trusted_at + TOLERANCE
     }
 
-    #[cold]
-    fn stand_still(&mut self, observation: Observation) -> Verdict {
-        match *self.standstill.get_or_insert(Standstill::Suspected(observation.arrival)) {
-            Standstill::Proven => Verdict::TakeAtArrival,
-            Standstill::Suspected(since) if observation.arrival - since >= STOP_PROOF => {
-                self.standstill = Some(Standstill::Proven);
-                Verdict::End(Ending::Stopped)
-            }
-            Standstill::Suspected(_) => self.hold(observation, Some(Span::ZERO), None),
-        }
-    }
-
     fn first_contact(&mut self, observation: Observation, advance: Option<Span>, context: &ClockContext) -> Verdict {
         if context.moves(observation.lead()) || observation.lead() > context.gateway + BELIEVABLE {
             let elected = self.vote(observation, advance);
@@ -308,7 +294,7 @@ pub fn holds_only_repeats(&self) -> bool {
     }
 
     /// `advance` is how far the stamp is from the one before.
-    fn hold(&mut self, observation: Observation, advance: Option<Span>, elected: Option<Skew>) -> Verdict {
+    pub(super) fn hold(&mut self, observation: Observation, advance: Option<Span>, elected: Option<Skew>) -> Verdict {
         if let Some(skew) = elected {
             return Verdict::End(Ending::Stepped(skew));
         }
@@ -390,11 +376,9 @@ pub fn holds_only_repeats(&self) -> bool {
             Ending::Overflow if self.is_long_upload(held) => keep_all_but_glitches(held, &[known], context),
             Ending::Silent | Ending::Overflow => self.fates_of_runs(held, context),
             Ending::Hopeless => self.fates_of_runs(&held[..held.len().saturating_sub(1)], context),
-            Ending::Stopped => {
-                let running = held
-                    .iter()
-                    .rposition(|observation| !self.has_stopped_at(observation.stamp))
-                    .map_or(0, |index| index + 1);
+            Ending::Useless => {
+                let running =
+                    held.iter().rposition(|observation| !self.is_useless(*observation)).map_or(0, |index| index + 1);
                 let mut fates = self.fates_of_runs(&held[..running], context);
                 fates.resize(held.len(), Fate::AtArrival);
                 fates

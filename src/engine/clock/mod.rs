@@ -4,6 +4,7 @@ mod device;
 mod gateway;
 mod runs;
 mod skew;
+mod useless;
 
 use crate::model::time::Span;
 

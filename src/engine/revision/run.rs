@@ -163,8 +163,8 @@ pub(super) async fn run(
     // Finding the slowest series looks at all of them.
     let batch = BATCH.max(run.members.tracks().count());
     // A series' last window reaches the followers only at the end of the epoch.
-let awaits_end = ended.is_some() && chain.rules.len() > 1;
-let mut fed = 0;
+    let awaits_end = ended.is_some() && chain.rules.len() > 1;
+    let mut fed = 0;
     while let Some((source, entry)) = cursor.next().await? {
         let time = entry.placing.time;
         if reader.counts(entry) {
@@ -198,7 +198,8 @@ impl<'t, C: Collector> Run<'t, '_, C> {
 
     /// A window waits for the points that decide its share of a rise, so that it fires once, and whole.
     fn slowest_series(&self, awaits_end: bool) -> EventTime {
-        let has_more = |track: &&Track| awaits_end || track.times.is_some_and(|(_, last)| track.recent.back() < Some(&last));
+        let has_more =
+            |track: &&Track| awaits_end || track.times.is_some_and(|(_, last)| track.recent.back() < Some(&last));
         self.members
             .tracks()
             .filter(has_more)

@@ -197,8 +197,9 @@ impl<'t> Windows<'t> {
             }
         }
         // A record at the end of a session still joins it.
-let is_chained_session = reader.target.operator.reach().is_some_and(Reach::is_session) && reader.chain.rules.len() > 1;
-Ok((from, to.min(horizon) + Span(is_chained_session.into())))
+        let is_chained_session =
+            reader.target.operator.reach().is_some_and(Reach::is_session) && reader.chain.rules.len() > 1;
+        Ok((from, to.min(horizon) + Span(is_chained_session.into())))
     }
 
     fn drain(&mut self, min: usize) -> Option<Finding> {

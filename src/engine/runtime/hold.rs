@@ -137,17 +137,17 @@ impl Runtime<'_> {
                 .adjust(handle.source, |counters| counters.held = counters.held.saturating_sub(held.count()));
             let HeldReading(observation, reading, is_repeat) = held;
             let is_step = matches!(&fate, Fate::Adopt(skew) if skew.proven);
-settling.is_past_step |= is_step;
-if !is_repeat || settling.is_past_step && handle.device.clock.is_live(&fate, observation) {
+            settling.is_past_step |= is_step;
+            if !is_repeat || settling.is_past_step && handle.device.clock.is_live(&fate, observation) {
                 if is_repeat {
                     self.uncount_repeat(handle.source);
                 }
                 handle.arrival = Some(observation.arrival);
                 self.apply_fate(handle, &reading, observation, fate)?;
                 handle.arrival = None;
-} else if let Some(next) = settling.fates.front_mut().filter(|next| is_step && **next == Fate::Keep) {
-*next = fate;
-}
+            } else if let Some(next) = settling.fates.front_mut().filter(|next| is_step && **next == Fate::Keep) {
+                *next = fate;
+            }
             let has_done_enough = self.meta.last_record >= last_record || handle.device.held.start >= last_reading;
             if has_done_enough && !settling.fates.is_empty() && self.meta.settling.is_none() {
                 self.meta.settling = Some(settling);

@@ -100,7 +100,10 @@ impl Runtime<'_> {
         let on_arrival = Placement { time: clock.wall().as_event_time(), moved: false, fresh: false, in_order: true };
         let stamp = match reading.stamp {
             Stamp::Arrival => return self.deliver(handle, reading, on_arrival),
-            Stamp::NeverSet => return self.deliver(handle, reading, Placement { moved: true, ..on_arrival }),
+            Stamp::NeverSet => {
+                handle.device.clock.note_unset();
+                return self.deliver(handle, reading, Placement { moved: true, ..on_arrival });
+            }
             Stamp::Clock(time) | Stamp::Uptime(time) if !self.options.has_clock => {
                 return self.deliver(handle, reading, Placement { time, ..on_arrival });
             }

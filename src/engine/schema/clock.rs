@@ -63,9 +63,24 @@ pub struct DeviceClock {
     pub is_uploading: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub standstill: Option<Standstill>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub race: Option<Race>,
     /// Not stored: the present reading came right after the one before.
     #[serde(skip)]
     pub is_in_burst: bool,
+}
+
+/// What speaks for stamps that run a thousand times too fast. A lead is that of a thousandth of the stamp.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Race {
+    /// The last stamp was a number that is no date.
+    Unset,
+    Suspected {
+        lead: Span,
+        since: Mono,
+        readings: u8,
+    },
+    Proven(Span),
 }
 
 /// The latest stamp has come again for a long time.
@@ -151,6 +166,6 @@ pub enum Fate {
     Keep,
     /// The reading starts a run under this skew.
     Adopt(Box<Skew>),
-    /// The clock has stopped, so the reading is placed at its arrival.
+    /// The stamp is useless, so the reading is placed at its arrival.
     AtArrival,
 }

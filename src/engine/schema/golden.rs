@@ -564,6 +564,11 @@ fn late_readings(golden: &mut Golden) {
         }
         golden.row(&format!("device whose clock {name}"), Device { clock, ..Device::new(&GatewayClock::default()) });
     }
+    let races = [Race::Unset, Race::Suspected { lead: Span(1), since: Mono(2), readings: 3 }, Race::Proven(Span(4))];
+    for (index, race) in races.into_iter().enumerate() {
+        let clock = DeviceClock { race: Some(race), ..DeviceClock::default() };
+        golden.row(&format!("device with race {index}"), Device { clock, ..Device::new(&GatewayClock::default()) });
+    }
     golden.row("group of a later era", Group::new(Mono(2), 1));
     let late_panes = Some(LatePanes { first: EventTime(2), last: EventTime(3), since: Mono(4) }.into());
     golden.row(
