@@ -7,12 +7,7 @@ fn on_reading(window) {
     emit(demand(window));
 }
 
-// A sudden load is in doubt for a few readings, and then revises its quarter upwards. The next window would refuse a
-// revision, but a maximum can take both figures. So the new one goes through a message, and comes out as a new record.
+// A backlog, or a sudden load that was in doubt, revises its quarter.
 fn on_revision(window) {
-    send(#{ function: "billing-demand", id: window.device }, demand(window));
-}
-
-fn on_message(message) {
-    emit(message.body);
+    emit(demand(window));
 }

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use crate::gateway::Tuning;
 use crate::model::time::Span;
 use crate::plan::GatewayPlan;
+use crate::plan::{RuleKind, RuleSpec};
 use crate::settings::{ByteSize, LoadContext, Result, Setting, Text, at_least, error_at, plain, value};
 use crate::storage::history::Retention;
 
@@ -32,7 +33,7 @@ pub(super) struct GatewayTable {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "one [history] table, with single brackets")]
 pub(super) struct HistoryTable {
-    /// How long a reading stays in the [history](history.md). `"0s"` turns the history off, and deletes it. Default: `"30d"`.
+    /// How long a reading stays in the [history](history.md). `"0s"` turns the history off, and deletes it. Default: `"30d"`, or a week more than the longest window lasts.
     keep: Setting<Text<Span>>,
     /// The most room that the history takes. Default: `"1GiB"`, or a tenth of the file system if that is less.
     max_size: Setting<Text<ByteSize>>,
@@ -46,9 +47,14 @@ fn size_of_at_least(setting: &Setting<Text<ByteSize>>, least: u64, written: &str
 }
 
 impl HistoryTable {
-    pub fn compile(&self) -> Result<Retention> {
+    pub fn compile(&self, rules: &[RuleSpec]) -> Result<Retention> {
+        // A month can be revised only while the history has its first day.
+        let life = |rule: &RuleSpec| {
+            if let RuleKind::Window(window) = &rule.kind { window.longest_life() } else { Span::ZERO }
+        };
+        let longest = rules.iter().map(life).max().unwrap_or_default();
         Ok(Retention {
-            keep: value(&self.keep).unwrap_or(Span::DAY * 30),
+            keep: value(&self.keep).unwrap_or((Span::DAY * 30).max(longest + Span::DAY * 7)),
             max_bytes: size_of_at_least(&self.max_size, 64 << 10, "64KiB")?,
         })
     }

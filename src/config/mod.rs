@@ -162,7 +162,7 @@ fn compile(mut root: DeTable, context: &LoadContext, registry: Registry) -> Resu
     let sources = sources.into_iter().map(compile_source).collect::<Result<_>>()?;
     let mut plan = Plan {
         gateway: gateway.compile(context)?,
-        history: history.compile()?,
+        history: history.compile(&rules)?,
         status: status.map(|table| table.compile()).transpose()?,
         sources,
         rules,

@@ -235,7 +235,7 @@ impl EngineState {
                 self.meta.sweep = Some(Sweep::new(SweepKind::SettleHolds));
                 self.meta.is_ending = self.meta.history != Coverage::Off;
             }
-            RareStep::History(coverage) => self.meta.history = coverage,
+            RareStep::History(coverage, keep) => (self.meta.history, self.meta.history_keep) = (coverage, keep),
             RareStep::Revised(key, finding) => {
                 runtime.take_finding(&key, finding)?;
                 self.drop_retired(rows)?;

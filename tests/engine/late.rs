@@ -348,3 +348,21 @@ fn a_steady_value_under_a_clock_that_steps_back_is_no_repeat() {
         assert_eq!((bench.sum_of("count"), bench.engine.counters().repeated), (60.0, 0));
     }
 }
+
+#[test]
+fn an_open_window_behind_a_script_shows_a_revision_in_its_early_panes_whatever_its_lateness() {
+    for lateness in ["", "\nallowed_lateness = '1h'"] {
+        let mut bench =
+            after_an_outage(&peak_of(DEMAND).replace("size = '5m'", &format!("size = '1h'\nearly = '10s'{lateness}")));
+        upload(&mut bench, [5, 15, 25, 35, 45], |_| 50.0);
+        assert_eq!(bench.live("a", [320, 330, 340], 0.0).figures("max"), [(0.0, 256.0)], "{lateness}");
+        assert_eq!(bench.live("a", (350..4000).step_by(10), 0.0).figures("max")[0], (0.0, 256.0), "{lateness}");
+    }
+}
+
+#[test]
+fn a_stamp_older_than_the_history_is_kept_for_makes_no_window() {
+    let mut bench = after_an_outage(&minutes(""));
+    bench.send("a", -40.0 * 86_400.0, 1.0).send("a", -20.0 * 86_400.0, 1.0).live("a", [320, 330], 0.0);
+    assert_eq!((bench.times("late"), bench.figures("count")[0]), (vec![-40.0 * 86_400.0], (-20.0 * 86_400.0, 1.0)));
+}

@@ -180,7 +180,7 @@ class Benchmark(SystemTest):
             for day in range(10):
                 lines = []
                 for step in range(day * 8640, day * 8640 + 8640):
-                    levels = [level + move for level, move in zip(levels, chance.choices((-1, 0, 0, 1), k=200))]
+                    levels = [level + chance.choice((-1, 0, 0, 1)) for level in levels]
                     stamp = start + step * 10
                     lines += (
                         f'{{"device":"d{n}","ts":{stamp},"temp":{levels[n] / 10},"hum":{levels[n + 100] / 10}}}\n'
@@ -193,9 +193,7 @@ class Benchmark(SystemTest):
         restart, began = time.monotonic() - began, time.monotonic()
         found = len(self.complete("history", "--device", "d7", "--from", "5d", "--to", "4d").stdout.splitlines())
         query, size = time.monotonic() - began, self.ask("status")[0]["history"]["bytes"]
-        print(
-            f"\nhistory: {size / 8_640_000:.2f} bytes a reading; {found} of a day in {query:.2f} s; start {restart:.2f} s"
-        )
+        print(f"\nhistory: {size / 8_640_000:.2f} bytes a reading; {found} in {query:.2f} s; start {restart:.2f} s")
 
     def test_addresses(self):
         count = 'let n = value("n"); n.set((n.get() ?? 0) + 1); set_timer("t", "1h");'

@@ -28,12 +28,11 @@ impl Catalog {
             let is_repeatable = is_whole
                 && chain.iter().all(|spec| spec.regroup.is_none())
                 && chain.iter().skip(1).all(|spec| !spec.kind.is_function() || spec.kind.takes_messages());
-            let takes_late = chain
-                .iter()
-                .enumerate()
-                .all(|(place, spec)| spec.kind.takes_late() || place > 0 && spec.kind.is_function());
-            self.rules[index].is_repeatable = is_repeatable;
-            self.rules[index].takes_late = is_repeatable && takes_late;
+            let follows_revisions =
+                is_repeatable && chain.iter().skip(1).all(|spec| spec.kind.takes_late() || spec.kind.is_function());
+            let rule = &mut self.rules[index];
+            (rule.is_repeatable, rule.follows_revisions) = (is_repeatable, follows_revisions);
+            rule.takes_late = follows_revisions && rule.spec.kind.takes_late();
         }
     }
 

@@ -38,6 +38,8 @@ pub(crate) struct Rule {
     pub is_repeatable: bool,
     /// It is run again when readings come late.
     pub takes_late: bool,
+    /// Its inputs take late readings, so it can follow their revisions.
+    pub follows_revisions: bool,
     pub operator: Rc<dyn Operator>,
     /// The indexes in `Catalog::rules` of the rules that take this rule's records.
     pub followers: Vec<usize>,
@@ -166,6 +168,7 @@ impl Catalog {
                 succession: rule.succession,
                 is_repeatable: false,
                 takes_late: false,
+                follows_revisions: false,
                 operator: compile(&spec).into(),
                 followers: Vec::new(),
                 parent: None,

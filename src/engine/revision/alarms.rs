@@ -6,7 +6,7 @@
 use super::Task;
 use super::job::{Desk, Work};
 use super::reader::{Reader, any_field};
-use super::run::{Collector, WARM_UP, run};
+use super::run::{Collector, Until, WARM_UP, run};
 use crate::engine::schema::{AlarmEvent, Excursion, Finding};
 use crate::model::record::{Body, Record, UnsyncedPeriod};
 use crate::model::time::{EventTime, Span};
@@ -41,7 +41,7 @@ pub(super) async fn find_excursions(desk: &Desk, task: &Task) -> Work {
         let older_until = if is_cut_off { from + margin + size } else { EventTime::MIN };
         let (open, found, seen, holes) = Default::default();
         let mut excursions = Excursions { task, margin, last_raise, older_until, open, found, seen, holes };
-        run(reader, from, to.min(reached), None, &mut excursions).await?;
+        run(reader, from, Until::Watermark(to.min(reached), None), &mut excursions).await?;
         let is_over =
             excursions.open.is_none() || to >= reached || reader.neighbour(End::First, to + Span(2)).await?.is_none();
         if is_over && let Some(raised) = excursions.open.take() {

@@ -156,12 +156,12 @@ impl EngineState {
     #[inline(always)]
     pub(super) fn follow_history(&mut self, rows: &mut dyn Rows) -> Result<()> {
         let now = self.meta.clock.mono();
-        let coverage = rows.history().map_or(Coverage::Off, |history| history.coverage(now));
-        if coverage == self.meta.history {
-            Ok(())
-        } else {
-            self.take_now(rows, Step::Rare(RareStep::History(coverage)))
+        let (coverage, keep) =
+            rows.history().map(|history| (history.coverage(now), history.keep())).unwrap_or_default();
+        if (coverage, keep) == (self.meta.history, self.meta.history_keep) {
+            return Ok(());
         }
+        self.take_now(rows, Step::Rare(RareStep::History(coverage, keep)))
     }
 
     #[inline(never)]

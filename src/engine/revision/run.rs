@@ -11,7 +11,8 @@ use crate::engine::Output;
 use crate::engine::catalog::Source;
 use crate::engine::rule::SeriesReach;
 use crate::engine::runtime::address::Owner;
-use crate::engine::schema::{Ended, Finding, SourceId};
+use crate::engine::runtime::context::Context;
+use crate::engine::schema::{Due, EARLY, Ended, Finding, SourceId};
 use crate::model::reading::FieldName;
 use crate::model::record::{Record, UnsyncedPeriod};
 use crate::model::time::{EventTime, Mono, Span};
@@ -131,14 +132,17 @@ struct Run<'t, 'c, C> {
     period: Option<UnsyncedPeriod>,
 }
 
-/// Runs the chain on the readings from `from` on, until the watermark reaches `to`, or the epoch has `ended`.
-pub(super) async fn run(
-    reader: Reader<'_>,
-    from: EventTime,
-    to: EventTime,
-    ended: Option<Ended>,
-    collector: &mut impl Collector,
-) -> Work {
+/// Where a run ends.
+#[derive(Clone, Copy)]
+pub(super) enum Until {
+    /// At this watermark, or at the end of the epoch if that comes first.
+    Watermark(EventTime, Option<Ended>),
+    /// After the last reading, with early panes of the windows that are open at this watermark.
+    Present(EventTime),
+}
+
+/// Runs the chain on the readings from `from` on.
+pub(super) async fn run(reader: Reader<'_>, from: EventTime, until: Until, collector: &mut impl Collector) -> Work {
     let Reader { task, chain, .. } = reader;
     let owner = Owner { source: task.source, name: &task.name };
     let source = task.source.map_or(chain.sources.first(), |source| chain.source(source).ok()).ok_or(Stop::Short)?;
@@ -146,8 +150,11 @@ pub(super) async fn run(
     let (members, ahead, unsure) = Default::default();
     let mut run =
         Run { reader, shadow, collector, members, ahead, unsure, complete_from: EventTime::MAX, period: None };
-    // A reading at the end of a session still joins it.
-    let times = from..to + Span(2);
+    let (times, to, ended) = match until {
+        // A reading at the end of a session still joins it.
+        Until::Watermark(to, ended) => (from..to + Span(2), to, ended),
+        Until::Present(to) => (from..EventTime::PLAUSIBLE.end, to, None),
+    };
     if let Some(series) = first_series(reader) {
         run.warm_up(series, times.clone()).await?;
     }
@@ -159,7 +166,7 @@ pub(super) async fn run(
 
     let mut cursor = reader.open(None, times).await?;
     run.complete_from = reader.complete_from();
-    run.shadow.move_watermark(from - Span::MILLI)?;
+    run.shadow.move_watermark((from - Span::MILLI).min(to))?;
     // Finding the slowest series looks at all of them.
     let batch = BATCH.max(run.members.tracks().count());
     // A series' last window reaches the followers only at the end of the epoch.
@@ -179,6 +186,18 @@ pub(super) async fn run(
     }
     for (source, entry) in std::mem::take(&mut run.ahead) {
         run.shadow.feed(source, &entry)?;
+    }
+    if let Until::Present(_) = until {
+        run.advance(to).await?;
+        let is_target = |context: &Context| context.rule.index == reader.target.index;
+        run.shadow.at_each_rule(|context| {
+            if is_target(context) {
+                context.rule.operator.on_timer(context, EARLY, Due::Gateway(Mono::MIN))
+            } else {
+                Ok(())
+            }
+        })?;
+        return run.collect().await;
     }
     let Some(Ended { why, present }) = ended else { return run.advance(to).await };
     let present = present.max(run.shadow.highest);

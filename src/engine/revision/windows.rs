@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Task;
 use super::job::{Desk, Stop, Work};
 use super::reader::Reader;
-use super::run::{Collector, Members, run};
+use super::run::{Collector, Members, Until, run};
 use crate::engine::catalog::Rule;
 use crate::engine::rule::{Reach, SeriesReach};
 use crate::engine::schema::{Bounds, Ended, Finding, RevisedWindow, Stretch};
@@ -153,8 +153,11 @@ impl<'t> Windows<'t> {
 
     async fn work_out(&mut self, ended: Option<Ended>) -> Work {
         let (from, to) = self.inputs().await?;
-        if from <= to {
-            run(self.reader, from, to, ended, self).await?;
+        let Task { stretch, reached, .. } = self.reader.task;
+        if stretch.is_early && ended.is_none() && *reached < EventTime::MAX {
+            run(self.reader, from, Until::Present(to.max(*reached)), self).await?;
+        } else if from <= to {
+            run(self.reader, from, Until::Watermark(to, ended), self).await?;
         }
         if let Some(finding) = self.drain(1) {
             self.reader.desk.report(finding).await;
@@ -235,7 +238,8 @@ impl Collector for Windows<'_> {
         let (Body::Window(window), Some(reach)) = (record.body, target.operator.reach()) else { return };
         let bounds @ (start, end) = (window.start, window.end);
         let last = end - Span::MILLI;
-        if last < self.times.0 || start > self.times.1 || last > task.stretch.horizon {
+        let is_early = window.pane == Pane::Early;
+        if last < self.times.0 || start > self.times.1 || (last > task.stretch.horizon) != is_early {
             return;
         }
         if let Some(sent) = &mut self.sent {
@@ -260,11 +264,11 @@ impl Collector for Windows<'_> {
         }
         let is_new =
             self.is_all_late && last <= task.stretch.new_until && self.around.0 < start && end <= self.around.1;
-        let is_provisional = window.pane == Pane::Idle;
+        let is_provisional = is_early || window.pane == Pane::Idle;
         let Record { labels, corrected, .. } = record;
         self.found.insert(
             (end, start),
-            RevisedWindow { bounds, fields, labels, corrected, unsynced_period, is_new, is_provisional },
+            RevisedWindow { bounds, fields, labels, corrected, unsynced_period, is_new, is_provisional, is_early },
         );
     }
 

@@ -541,6 +541,7 @@ fn late_readings(golden: &mut Golden) {
         clock,
         settling: Some(settling),
         history: Coverage::After(Mono(7)),
+        history_keep: Span(12),
         era: 8,
         revision: 9,
         stateful: vec![RuleId(10)],
@@ -608,6 +609,7 @@ fn revisions(golden: &mut Golden) {
         readings: 4,
         new_until: EventTime(5),
         is_backfill: false,
+        is_early: true,
         looks: 6,
         follows: true,
     };
@@ -644,6 +646,7 @@ fn revisions(golden: &mut Golden) {
         unsynced_period,
         is_new: false,
         is_provisional: true,
+        is_early: false,
     };
     let event = AlarmEvent { time: EventTime(1), corrected: false, unsynced_period, labels, data: json!(2) };
     let found = FoundKey {
@@ -662,7 +665,7 @@ fn revisions(golden: &mut Golden) {
         Finding::Done { is_short: true },
     ];
     let others = [
-        RareStep::History(Coverage::Off),
+        RareStep::History(Coverage::Off, Span(1)),
         RareStep::Backfill(RuleId(1), EventTime(2), EventTime(3)),
         RareStep::Recut(recut),
     ];

@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::{Fate, GatewayClock, RuleId, SourceId};
-use crate::model::time::{Mono, Wall};
+use crate::model::time::{Mono, Span, Wall};
 use crate::storage::codec::{self, is_default};
 use crate::storage::history::Coverage;
 use crate::storage::{Key, Stored};
@@ -37,6 +37,8 @@ pub struct EngineMeta {
     pub withheld: Option<Withheld>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub history: Coverage,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub history_keep: Span,
     /// The era of the readings that are accepted now.
     #[serde(default, skip_serializing_if = "is_default")]
     pub era: u32,

@@ -99,6 +99,8 @@ pub struct Stretch {
     pub new_until: EventTime,
     /// An operator has asked for it, and knows how far back the history reaches.
     pub is_backfill: bool,
+    /// The early panes of its open windows are wanted too.
+    pub is_early: bool,
     /// How often an alarm has looked at it.
     pub looks: u8,
     /// It became due with the stretch before it, and lies after that. What that one sends is right for this one too.
@@ -131,6 +133,7 @@ pub struct RevisedWindow {
     pub is_new: bool,
     /// The next readings are sure to revise it.
     pub is_provisional: bool,
+    pub is_early: bool,
 }
 
 /// An alarm that the readings in the order of their times would have raised.

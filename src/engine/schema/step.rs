@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Finding, Recut, RuleId, SourceId, StoredPlan, StoredSources};
 use crate::function::Address;
-use crate::model::time::{EventTime, Mono, Wall};
+use crate::model::time::{EventTime, Mono, Span, Wall};
 use crate::storage::history::Coverage;
 use crate::storage::{Key, Stored, json};
 
@@ -49,8 +49,8 @@ pub enum RareStep {
     SkipRecords(u64),
     /// These packed steps join those that wait.
     Defer(ByteBuf),
-    /// The history has lost readings, or has been turned on or off.
-    History(Coverage),
+    /// The history has lost readings, or keeps them for another time.
+    History(Coverage, Span),
 
     /// The work on the stale row with this key has brought something out.
     Revised(Key, Finding),

@@ -270,6 +270,10 @@ impl History {
         self.retention = retention;
     }
 
+    pub fn keep(&self) -> Span {
+        self.retention.keep
+    }
+
     pub fn is_on(&self) -> bool {
         self.retention.keep > Span::ZERO
     }

@@ -44,7 +44,8 @@ impl Window {
 
     /// Marks the windows that hold an input which has been revised, and returns whether they can be worked out again.
     pub(super) fn revise_input(&self, context: &mut Context, time: EventTime) -> Result<bool> {
-        if !context.has_event_time() || !context.can_revise(time) {
+        let is_in_time = context.rule.takes_late || !self.panes.is_gone(context, self.reach.first_window(time));
+        if !context.has_event_time() || !is_in_time || !context.can_follow_revision(time) {
             return Ok(false);
         }
         if let Some(series) = &self.panes.series {

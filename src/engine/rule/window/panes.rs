@@ -161,8 +161,8 @@ impl Panes {
             context.emit(Body::Window(window), provenance);
             Ok(())
         })?;
-        if is_tainted && pane != Pane::Early {
-            context.mark_window(bounds, digest)?;
+        if is_tainted {
+            context.mark_window(bounds, digest, pane == Pane::Early)?;
         }
         Ok(sent)
     }

@@ -109,7 +109,7 @@ impl<'w> Runtime<'w> {
             epoch: about.epoch,
             start: window.bounds.0,
             end: window.bounds.1,
-            pane: Pane::Late,
+            pane: if window.is_early { Pane::Early } else { Pane::Late },
             revision: self.meta.revision,
             replaces: Vec::new(),
             fields: window.fields.clone(),
@@ -125,7 +125,8 @@ impl<'w> Runtime<'w> {
         stale: &mut Stale,
         windows: Vec<RevisedWindow>,
     ) -> Result<Vec<RevisedWindow>> {
-        stale.done = windows.last().map(|window| window.bounds.1 - Span::MILLI).max(stale.done);
+        stale.done =
+            windows.iter().rfind(|window| !window.is_early).map(|window| window.bounds.1 - Span::MILLI).max(stale.done);
         self.meta.revision += 1;
         let is_session = rule.operator.reach().is_some_and(|reach| reach.is_session());
         let sessions = is_session.then(|| PastKind::Session.of(rule, about.owner).number(about.epoch));

@@ -39,12 +39,11 @@ impl Runtime<'_> {
     /// Whether the windows that hold an input of this time can be worked out again in full.
     fn can_revise(&self, rule: &Rule, scope: &Scope, time: EventTime) -> bool {
         let Some(complete_from) = scope.complete_from(self.meta.history) else { return false };
-        let Some(reach) = rule.operator.reach() else { return rule.takes_late && self.can_run_again(rule) };
+        let Some(reach) = rule.operator.reach() else { return self.can_run_again(rule) };
         // The rule before has counted the rise up to its end, and a reading from its time would count that again.
         let is_in_succession =
             |(_, since): (u32, Mono)| Mono(scope.key_epoch) > since || time >= since.shown_with(scope.lead);
-        rule.takes_late
-            && self.can_run_again(rule)
+        self.can_run_again(rule)
             && self.catalog.first_input(rule, time) >= complete_from
             && (reach.series.is_none() || rule.succession.is_none_or(is_in_succession))
     }
@@ -61,7 +60,8 @@ impl Runtime<'_> {
             scope.key_epoch = i64::MIN;
         }
         let is_unsynced = handle.device.basis != Some(Basis::Own) && self.meta.clock.unsynced_period().is_some();
-        rule.operator.reach().is_some_and(|reach| !(is_unsynced && reach.is_session()))
+        rule.takes_late
+            && rule.operator.reach().is_some_and(|reach| !(is_unsynced && reach.is_session()))
             && self.can_revise(rule, &scope, time)
     }
 }
@@ -82,10 +82,17 @@ impl Context<'_, '_> {
     }
 
     pub fn can_revise(&self, time: EventTime) -> bool {
+        // The oldest part of the history goes when all of it is older than `keep`, so the history reaches a little further.
+        let keep = self.runtime.meta.history_keep;
+        self.rule.takes_late && self.highest() - time <= keep + keep / 8 && self.can_follow_revision(time)
+    }
+
+    pub fn can_follow_revision(&self, time: EventTime) -> bool {
         // A session is moved when the clock is set, and a revision could not follow it.
         let is_movable =
             self.rule.operator.reach().is_some_and(|reach| reach.is_session()) && self.unsynced_period().is_some();
-        self.runtime.meta.history != Coverage::Off
+        self.rule.follows_revisions
+            && self.runtime.meta.history != Coverage::Off
             && !is_movable
             && self.runtime.can_revise(self.rule, &self.scope(), time)
     }
@@ -131,7 +138,8 @@ impl Context<'_, '_> {
     /// The last window that has fired, or has been sent as an idle pane.
     pub(super) fn horizon(&self) -> EventTime {
         let first_unsent = self.timer(IDLE).and_then(|due| due.event_time()).unwrap_or(EventTime::MAX);
-        self.watermark.max((first_unsent - Span::MILLI).min(self.present()))
+        let last_filled = self.rule.operator.reach().map_or(EventTime::MIN, |reach| reach.last_window(self.highest()));
+        self.watermark.max((first_unsent - Span::MILLI).min(self.present().max(last_filled)))
     }
 
     fn mark(&mut self, stretch: Stretch, change: impl FnOnce(&mut Stale)) -> Result<()> {
@@ -163,16 +171,19 @@ impl Context<'_, '_> {
     }
 
     /// Marks a window that may be wrong as the live state has it. `sent` is its digest, if it has just gone out.
-    pub fn mark_window(&mut self, bounds: Bounds, sent: Option<u64>) -> Result<()> {
+    pub fn mark_window(&mut self, bounds: Bounds, sent: Option<u64>, is_early: bool) -> Result<()> {
         let last = bounds.1 - Span::MILLI;
         let within = self.rule.operator.reach().map_or(last, |reach| reach.anchor(bounds));
-        self.mark(Stretch::of_windows((within, within), last), |stale| {
+        let horizon = if is_early { self.watermark } else { last };
+        self.mark(Stretch { is_early, ..Stretch::of_windows((within, within), horizon) }, |stale| {
             stale.sent.retain(|(other, _)| *other != bounds);
             stale.sent.extend(sent.filter(|_| stale.sent.len() < MAX_SENT).map(|digest| (bounds, digest)));
         })?;
         // The followers may have been given a wrong figure.
-        self.is_revising = false;
-        self.pass_revised(last);
+        if !is_early {
+            self.is_revising = false;
+            self.pass_revised(last);
+        }
         Ok(())
     }
 

@@ -111,6 +111,7 @@ impl Stretch {
             readings: 0,
             new_until: EventTime::MIN,
             is_backfill: false,
+            is_early: false,
             looks: 0,
             follows: false,
         }
@@ -130,6 +131,7 @@ impl Stretch {
             readings: self.readings + other.readings,
             new_until: self.new_until.min(other.new_until),
             is_backfill: self.is_backfill && other.is_backfill,
+            is_early: self.is_early || other.is_early,
             looks: self.looks.max(other.looks),
             follows: false,
         }

@@ -17,7 +17,7 @@ use super::set_timer_by;
 use crate::aggregate::{Aggregate, Point, Segment, Series, SeriesSettings};
 use crate::engine::runtime::context::Context;
 use crate::engine::runtime::operator::Element;
-use crate::engine::schema::{Due, FIRE, RowKind, SourceId};
+use crate::engine::schema::{Due, FIRE, IDLE, RowKind, SourceId};
 use crate::model::limits;
 use crate::model::reading::Field;
 use crate::model::time::{EventTime, Span};
@@ -198,6 +198,7 @@ impl SeriesRule {
         if let Some(grid) = self.grid.as_ref().filter(|_| self.settings.hold.is_some() && time <= context.watermark) {
             let first_kept = grid.first_window_after(time.max(context.watermark - self.lateness));
             set_timer_by(context, FIRE, grid.last_time(first_kept), Due::Event);
+            set_timer_by(context, IDLE, grid.last_time(grid.first_window_after(context.watermark)), Due::Projected);
         }
         Ok(())
     }
