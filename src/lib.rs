@@ -13,7 +13,6 @@
 mod aggregate;
 pub mod cli;
 pub mod config;
-mod connector;
 pub mod daemon;
 pub mod decode;
 pub mod function;
@@ -25,6 +24,8 @@ mod settings;
 mod util;
 
 // These are open for the project's own simulation and tests.
+#[doc(hidden)]
+pub mod connector;
 #[doc(hidden)]
 pub mod engine;
 #[doc(hidden)]

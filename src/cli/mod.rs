@@ -59,6 +59,9 @@ enum Command {
         /// INPUT is a plain file of this source's lines, not a capture
         #[arg(long, value_name = "SOURCE")]
         raw: Option<String>,
+        /// Print the messages that this sink would send, in place of the records
+        #[arg(long, value_name = "SINK")]
+        sink: Option<String>,
         /// The file to read, or - for standard input
         input: PathBuf,
     },
@@ -296,8 +299,8 @@ fn execute(command: Command, registry: Registry) -> Result<(), CliError> {
         Command::Run(Config { config }) => run(&config, registry),
         Command::Check(Config { config }) => check(&config, registry),
         Command::HashPassword => hash_password(),
-        Command::Replay { config, readings, raw, input } => {
-            replay::run(&config.config, registry, Options { readings, raw }, &input)
+        Command::Replay { config, readings, raw, sink, input } => {
+            replay::run(&config.config, registry, Options { readings, raw }, sink.as_deref(), &input)
         }
         Command::Reload(Config { config }) => {
             let report = ControlClient::ask(&config, &Request::Reload)?.all::<String>()?.concat();

@@ -9,7 +9,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use super::CliError;
 use super::table::Table;
 use crate::config;
+use crate::connector::sink::preview::Preview;
 use crate::function::Registry;
+use crate::model::record::Publication;
 use crate::replay::{self, Options, ReplayError};
 use crate::util::readable::harmless;
 
@@ -28,7 +30,13 @@ fn progress_bar(length: Option<u64>) -> ProgressBar {
     bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }
 
-pub(super) fn run(config: &Path, registry: Registry, options: Options, input: &Path) -> Result<(), CliError> {
+pub(super) fn run(
+    config: &Path,
+    registry: Registry,
+    mut options: Options,
+    sink: Option<&str>,
+    input: &Path,
+) -> Result<(), CliError> {
     let plan = config::load_for_replay_with(config, registry)?;
     let name = input.display();
     let (reader, length): (Box<dyn Read>, _) = match input.to_str() {
@@ -47,8 +55,22 @@ pub(super) fn run(config: &Path, registry: Registry, options: Options, input: &P
         );
     }
     let reader = BufReader::with_capacity(BUFFER_BYTES, progress_bar(length).wrap_read(reader));
-    let summary = match replay::run(&plan, options, reader, BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock()))
-    {
+    let mut output = BufWriter::with_capacity(BUFFER_BYTES, io::stdout().lock());
+    let mut failures = None;
+    let outcome = match sink {
+        Some(name) => {
+            let mut preview = Preview::new(&plan, name, &mut output)?;
+            options.readings |= plan.sends("reading");
+            let outcome = replay::run_into(&plan, options, reader, &mut |record, origin| {
+                preview.take(Publication { origin: origin.clone(), record: *record })
+            });
+            let outcome = outcome.and_then(|summary| preview.finish().map(|()| summary).map_err(ReplayError::Write));
+            failures = preview.first_failure.map(|first| (first, preview.failures));
+            outcome
+        }
+        None => replay::run(&plan, options, reader, output),
+    };
+    let summary = match outcome {
         Err(ReplayError::Write(error)) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
         outcome => outcome?,
     };
@@ -58,6 +80,11 @@ pub(super) fn run(config: &Path, registry: Registry, options: Options, input: &P
     _ = writeln!(io::stderr(), "readings: {}. Records: {}", summary.counters, summary.records);
     for notice in &summary.notices {
         _ = writeln!(io::stderr(), "warning: {}", harmless(&notice.to_string()));
+    }
+    if let Some(((number, reason), count)) = failures {
+        return Err(
+            format!("record {number}: {}\nrecords that would be dead letters: {count}", harmless(&reason)).into()
+        );
     }
     match summary.first_bad_line {
         Some((number, fault)) => {

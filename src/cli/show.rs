@@ -84,10 +84,14 @@ fn print_tables(status: &Status, out: &mut impl Write) -> io::Result<()> {
         sources.add(stage_cells(&source.stage, source.state).into_iter().chain([error_cell(&source.last_error)]));
     }
     let mut sinks =
-        Table::new(["sink", "type", "state", ">rate", ">delivered", ">set aside", ">backlog", "last error"]);
+        Table::new(["sink", "type", "state", ">rate", ">delivered", ">set aside", ">stale", ">backlog", "last error"]);
     for sink in &status.sinks {
-        let counts =
-            [sink.progress.delivered.to_string(), sink.progress.set_aside.to_string(), size(sink.backlog.bytes)];
+        let counts = [
+            sink.progress.delivered.to_string(),
+            sink.progress.set_aside.to_string(),
+            sink.progress.stale.to_string(),
+            size(sink.backlog.bytes),
+        ];
         sinks.add(stage_cells(&sink.stage, sink.state).into_iter().chain(counts).chain([error_cell(&sink.last_error)]));
     }
     for mut table in [sources, sinks] {

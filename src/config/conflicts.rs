@@ -52,7 +52,7 @@ fn is_same_broker(one: &Remote, other: &Remote) -> bool {
 pub(super) fn prevent_echo(sink_names: &[Spanned<String>], plan: &mut Plan) -> Result<()> {
     for (name, sink) in sink_names.iter().zip(&plan.sinks) {
         let Some((upstream, topics)) = sink.target.publishes() else { continue };
-        for records in topics.into_iter().filter_map(TopicFilter::of_template) {
+        for records in topics.iter().filter_map(TopicFilter::of_template) {
             for source in &mut plan.sources {
                 keep_from_source(&records, upstream, source).or_else(|message| error_at(name, message))?;
             }

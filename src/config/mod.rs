@@ -111,6 +111,20 @@ struct Rest {
     _sink: (),
 }
 
+/// Puts a word in the place of each variable in a URL's path and query, where a key may stand.
+fn without_secret_path(url: &str) -> String {
+    let after_scheme = url.find("://").map_or(url.len(), |index| index + "://".len());
+    let (server, path) =
+        url.split_at(url[after_scheme..].find(['/', '?']).map_or(url.len(), |index| after_scheme + index));
+    let mut pieces = path.split("${");
+    let mut masked = format!("{server}{}", pieces.next().unwrap_or_default());
+    for piece in pieces {
+        masked += "SECRET";
+        masked += piece.split_once('}').map_or(piece, |(_, rest)| rest);
+    }
+    masked
+}
+
 fn drop_credentials(root: &mut DeTable) {
     root.remove("status");
     for (_, list) in root.iter_mut().filter(|(title, _)| ["source", "sink"].contains(&title.get_ref().as_ref())) {
@@ -119,6 +133,9 @@ fn drop_credentials(root: &mut DeTable) {
             if let DeValue::Table(keys) = table.get_mut() {
                 for key in CREDENTIAL_KEYS {
                     keys.remove(key);
+                }
+                if let Some(DeValue::String(url)) = keys.get_mut("url").map(toml::Spanned::get_mut) {
+                    *url = without_secret_path(url).into();
                 }
             }
         }

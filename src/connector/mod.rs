@@ -1,6 +1,6 @@
 //! Sources and sinks: the tasks that own sockets, ports and files.
 
 pub(crate) mod mqtt;
-pub(crate) mod sink;
+pub mod sink;
 pub(crate) mod source;
 pub(crate) mod task;

@@ -17,7 +17,9 @@ mod stamp;
 mod topic;
 mod watch;
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::io::Read;
 
 use format::Parser;
 use framing::{Frame, Framer};
@@ -113,11 +115,17 @@ impl Decoder {
             return take(Decoded::Rejected { reason, payload, device: None });
         }
         let max_payload = decoding.max_payload;
+        let is_gzip = decoding.is_gzip;
         self.payloads.watch.note_message(filter);
         let via = Via { name: topic, filter, arrival };
         if payload.len() > max_payload {
             return take(self.payloads.rejected(via, too_large(max_payload), payload));
         }
+        let payload = match content(payload, is_gzip, max_payload) {
+            Ok(content) => content,
+            Err(reason) => return take(self.payloads.rejected(via, reason, payload)),
+        };
+        let payload = &*payload;
         if payload.trim_ascii().is_empty() {
             return take(self.payloads.rejected(via, "the payload is empty".into(), payload));
         }
@@ -195,6 +203,21 @@ pub struct TopicMessage<'a> {
     pub payload: &'a [u8],
     /// The broker sent the message from its store of retained messages.
     pub retained: bool,
+}
+
+/// Takes a message's content out of its compression. Reading stops at the limit, however much the message would give.
+fn content(payload: &[u8], is_gzip: bool, limit: usize) -> Result<Cow<'_, [u8]>, String> {
+    const GZIP_START: [u8; 3] = [0x1F, 0x8B, 0x08];
+    if !is_gzip {
+        let hint = "it is compressed; give the source gzip = true";
+        return if payload.starts_with(&GZIP_START) { Err(hint.into()) } else { Ok(payload.into()) };
+    }
+    let mut content = Vec::new();
+    match flate2::bufread::MultiGzDecoder::new(payload).take(limit as u64 + 1).read_to_end(&mut content) {
+        Ok(length) if length > limit => Err(too_large(limit)),
+        Ok(_) => Ok(content.into()),
+        Err(error) => Err(format!("the source has gzip = true, but this can't be decompressed: {error}")),
+    }
 }
 
 pub(crate) fn too_large(limit: usize) -> String {

@@ -24,6 +24,7 @@ pub struct Decoding {
     pub exclude: Vec<TopicFilter>,
     pub(crate) takes_retained: bool,
     pub(crate) max_payload: usize,
+    pub(crate) is_gzip: bool,
     pub(crate) device: Option<Template>,
     pub(crate) values: Option<String>,
     /// Finds each reading's time. Without an assigner, readings are stamped on arrival.

@@ -1,10 +1,8 @@
 //! The events that sources and sinks send to the gateway, and the actions that the gateway asks of them.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 
-use crate::model::record::{Body, Publication, Record};
+use super::handover::{Handover, Report};
 use crate::model::value::Value;
 
 /// One MQTT connection that brings readings. A number is never used twice, so an ack can't reach a later connection.
@@ -146,26 +144,6 @@ impl Event {
     }
 }
 
-#[derive(Debug)]
-pub enum Report {
-    Connected(bool),
-    /// Upstream refuses the first record. The sink asks for a later record, out of turn, to see if upstream refuses
-    /// all.
-    WantsProbe,
-    /// Upstream has every record that the sink was handed, up to and including this sequence number.
-    Delivered(u64),
-    /// Like `Delivered`, with upstream's reply for the function that takes the sink's replies.
-    Replied {
-        sequence: u64,
-        body: serde_json::Value,
-    },
-    /// Upstream has the records before `sequence`, and will never take that record.
-    Refused {
-        sequence: u64,
-        reason: String,
-    },
-}
-
 /// A reply to a sender. It is sent only once what it confirms is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reply {
@@ -179,40 +157,13 @@ pub enum Reply {
     Complete(u16),
 }
 
-/// A committed record on its way to a sink.
-#[derive(Clone, Debug)]
-pub struct OutboundRecord {
-    pub sequence: u64,
-    /// The record is an event or a probe, sent before its turn. It comes again in order, and is reported only then.
-    pub ahead: bool,
-    pub publication: Arc<Publication>,
-    /// The record as JSON, which most sinks send and by which all limits on size are stated.
-    pub json: Bytes,
-}
-
-impl OutboundRecord {
-    pub fn new(sequence: u64, ahead: bool, publication: Publication) -> serde_json::Result<OutboundRecord> {
-        let json = serde_json::to_vec(&publication)?.into();
-        Ok(OutboundRecord { sequence, ahead, publication: Arc::new(publication), json })
-    }
-
-    pub fn record(&self) -> &Record {
-        &self.publication.record
-    }
-
-    pub fn body(&self) -> &Body {
-        &self.record().body
-    }
-}
-
 #[derive(Debug)]
 pub enum Action {
     Reply(ConnectionId, Vec<Reply>),
     /// Drop the connection, so that the peer sends again what was not acknowledged.
     Close(ConnectionId),
-    /// The sink keeps these records, across connections, until it has reported on them.
     Hand {
         sink: usize,
-        records: Vec<OutboundRecord>,
+        handover: Handover,
     },
 }

@@ -6,6 +6,7 @@
 
 use serde_json::json;
 
+use super::Lane;
 use super::schema::{DeadLetter, MigrationStep, OutboxEntry, StoredPublication, format1};
 use crate::engine;
 use crate::engine::schema::{StoredFunction, StoredKind, StoredPlan, StoredRule, StoredSpec};
@@ -123,7 +124,7 @@ fn migrate_outbox(store: &mut Store, max_bytes: usize) -> Result<Option<Migratio
     let mut next = None;
     for (sequence, old) in store.old_records(max_bytes)? {
         match codec::decode(&old).and_then(convert_entry) {
-            Ok(entry) => store.records.append(sequence, codec::encode(&entry)?),
+            Ok(entry) => store.records.append(sequence, entry.lane() == Lane::Events, &codec::encode(&entry)?),
             Err(error) => {
                 store.note_loss(sequence, format!("the undelivered record with the number {sequence} ({error})"))
             }

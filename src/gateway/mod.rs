@@ -8,6 +8,7 @@ mod damage;
 mod durable;
 mod event;
 mod export;
+mod handover;
 mod host;
 mod identity;
 mod ingress;
@@ -35,7 +36,8 @@ use crate::storage::{DamageList, Disk, Key, Result, Rows, Scope, StateError};
 use crate::util::throttle::Throttle;
 
 pub use damage::DamageReport;
-pub use event::{Action, ConnectionId, Defect, Delivery, Event, OutboundRecord, Packet, Peer, Publish, Reply, Report};
+pub use event::{Action, ConnectionId, Defect, Delivery, Event, Packet, Peer, Publish, Reply};
+pub use handover::{Handover, Lane, OutboundRecord, Report};
 pub use host::{Host, Observer, Tuning};
 pub use identity::Hardware;
 pub use outbox::backlog::{Backlog, RecordSelector, Waiting};
@@ -308,7 +310,7 @@ impl Gateway {
         };
         let has_work = self.fault.is_none() && self.durable.as_ref().is_some_and(has_chores)
             || self.must_resume
-            || self.sink_queues.iter().any(|queue| queue.has_more_to_skip);
+            || self.sink_queues.iter().any(SinkQueue::has_more_to_skip);
         let deadlines = [
             self.commit_due(),
             self.next_timer(),

@@ -11,7 +11,7 @@ use super::schema::{OutboxEntry, StoredPublication};
 use crate::engine::{Engine, JournalReader, Output};
 use crate::model::record::{Origin, Publication, Record};
 use crate::plan::Plan;
-use crate::storage::{Result, Store, codec};
+use crate::storage::{Result, Store, codec, record_content};
 
 /// The logged records that have yet to be made again. A record is known by what it is about, and not by its figures.
 #[derive(Default)]
@@ -52,7 +52,7 @@ pub(super) fn replay_log(
     let mut new_records = 0;
     store.replay(|store, commit| {
         for (_, entry) in &commit.records {
-            expected.add(entry)?;
+            expected.add(record_content(entry))?;
         }
         let mut journal = JournalReader::new(commit.steps.into_owned().into_vec());
         while engine.replay_step(plan, store, &mut journal)? {

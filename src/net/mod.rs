@@ -1,8 +1,10 @@
 //! TCP connections, plain or with TLS. No other module names rustls.
 
 mod listen;
+mod proxy;
 mod remote;
 mod tls;
+mod uplink;
 
 use std::io;
 use std::time::Duration;
@@ -13,12 +15,17 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 pub use listen::ListenConfig;
+pub(crate) use proxy::Proxy;
 pub use remote::Remote;
 pub use tls::{ClientTls, Identity, Roots, ServerTls};
+pub(crate) use uplink::Uplink;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The kernel starts sending TCP keep-alive probes after this much silence.
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);
+
+/// The most bytes that wait in a buffer below a client. With more, a slow link would show no progress for minutes.
+const MAX_UNSENT_BYTES: u16 = 16 << 10;
 
 /// A two-way byte stream, such as a socket or a serial port.
 pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send + Sync {
@@ -46,16 +53,21 @@ async fn with_connect_timeout<T>(work: impl Future<Output = io::Result<T>>) -> i
         .unwrap_or_else(|_| Err(io::Error::new(io::ErrorKind::TimedOut, "there was no answer")))
 }
 
+async fn dial(remote: &Remote) -> io::Result<TcpStream> {
+    let socket = TcpStream::connect((remote.host.as_str(), remote.port)).await?;
+    set_socket_options(&socket)?;
+    Ok(socket)
+}
+
+async fn secure(remote: &Remote, socket: TcpStream) -> io::Result<Connection> {
+    match &remote.tls {
+        Some(tls) => tls.connect(&remote.host, socket).await,
+        None => Ok(Box::new(socket)),
+    }
+}
+
 pub(crate) async fn connect(remote: &Remote) -> io::Result<Connection> {
-    with_connect_timeout(async {
-        let socket = TcpStream::connect((remote.host.as_str(), remote.port)).await?;
-        set_socket_options(&socket)?;
-        match &remote.tls {
-            Some(tls) => tls.connect(&remote.host, socket).await,
-            None => Ok(Box::new(socket) as Connection),
-        }
-    })
-    .await
+    with_connect_timeout(async { secure(remote, dial(remote).await?).await }).await
 }
 
 /// Sets up an accepted socket. Also returns the common name in the peer's certificate, if the peer presented one.

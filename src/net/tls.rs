@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream, rustls};
 use x509_cert::der::Decode;
 
-use super::{Connection, Duplex};
+use super::{Connection, Duplex, MAX_UNSENT_BYTES};
 
 impl Duplex for TlsStream<TcpStream> {
     fn socket(&self) -> Option<&TcpStream> {
@@ -103,7 +103,9 @@ impl ClientTls {
         config.alpn_protocols = self.alpn.iter().map(|name| name.clone().into()).collect();
         let name =
             ServerName::try_from(self.server_name.as_deref().unwrap_or(host).to_owned()).map_err(io::Error::other)?;
-        Ok(Box::new(TlsStream::from(TlsConnector::from(Arc::new(config)).connect(name, socket).await?)))
+        let mut stream = TlsConnector::from(Arc::new(config)).connect(name, socket).await?;
+        stream.get_mut().1.set_buffer_limit(Some(MAX_UNSENT_BYTES.into()));
+        Ok(Box::new(TlsStream::from(stream)))
     }
 }
 

@@ -31,7 +31,8 @@ impl PartialEq for SinkPlan {
 
 /// The settings of one type of sink, as far as the gateway and the configuration need to know them.
 pub trait Target: DynEq {
-    fn batching(&self) -> Option<Batching> {
+    /// Present for a sink that sends over a network. Its events overtake its other records.
+    fn sending(&self) -> Option<Sending> {
         None
     }
 
@@ -51,7 +52,7 @@ pub trait Target: DynEq {
     }
 
     /// The MQTT broker that the sink publishes to, and the topics.
-    fn publishes(&self) -> Option<(&Remote, Vec<&Template>)> {
+    fn publishes(&self) -> Option<(&Remote, Vec<Template>)> {
         None
     }
 }
@@ -91,6 +92,33 @@ impl Selection {
 
     pub fn takes_type(&self, kind: &str) -> bool {
         self.types.iter().any(|selected| selected == kind)
+    }
+}
+
+/// When a network sink sends its records, and which of them it leaves out.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Sending {
+    /// Absent if each record is a message.
+    pub batching: Option<Batching>,
+    /// Messages a second.
+    pub rate_limit: Option<f64>,
+    /// An older record is dropped.
+    pub max_age: Option<Span>,
+    /// A record is dropped once a newer one of its key has been made.
+    pub keeps_latest: bool,
+    /// Upstream takes the last record of each key for its present state.
+    pub retains: bool,
+}
+
+impl Sending {
+    /// Whether the records are commands or states, which do harm when they are stale.
+    pub fn drops_stale(&self) -> bool {
+        self.keeps_latest || self.max_age.is_some()
+    }
+
+    /// Whether it matters which record gives the present state of a key.
+    pub fn needs_latest(&self) -> bool {
+        self.keeps_latest || self.retains
     }
 }
 

@@ -35,7 +35,12 @@ impl SourcePlan {
 
     /// Whether the records of some of the source's devices may have this label.
     pub(crate) fn has_label(&self, name: &str) -> bool {
-        self.labels.iter().any(|label| **label == *name) || self.decoding.known.label_names().any(|label| label == name)
+        self.label_names().any(|label| label == name)
+    }
+
+    /// A name may come more than once.
+    pub(crate) fn label_names(&self) -> impl Iterator<Item = &str> {
+        self.labels.iter().map(|label| &**label).chain(self.decoding.known.label_names())
     }
 
     /// Whether a reload from one plan to the other can keep the source's connections and unfinished frames.

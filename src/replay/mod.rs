@@ -9,7 +9,7 @@ use std::io::{self, BufRead, Read, Write};
 use capture::CaptureLine;
 
 use crate::engine::{self, Engine, Input, Output};
-use crate::model::record::{Body, Correction, Origin};
+use crate::model::record::{Body, Correction, Origin, Record};
 use crate::model::time::{Moment, Mono, Wall};
 use crate::plan::Plan;
 use crate::storage::{MemoryRows, Rows, StateError};
@@ -68,7 +68,25 @@ pub struct Summary {
 }
 
 /// Replays `input`, and writes the records to `output` as JSON lines.
-pub fn run(plan: &Plan, options: Options, input: impl BufRead, output: impl Write) -> Result<Summary, ReplayError> {
+pub fn run(plan: &Plan, options: Options, input: impl BufRead, mut output: impl Write) -> Result<Summary, ReplayError> {
+    let summary = run_into(plan, options, input, &mut |record, origin| {
+        let mut json = record.to_json(origin)?;
+        json.push('\n');
+        output.write_all(json.as_bytes())
+    })?;
+    output.flush().map_err(ReplayError::Write)?;
+    Ok(summary)
+}
+
+type TakeRecord<'a> = &'a mut dyn FnMut(Box<Record>, &Origin) -> io::Result<()>;
+
+/// Replays `input`, and gives each record to `output`.
+pub(crate) fn run_into(
+    plan: &Plan,
+    options: Options,
+    input: impl BufRead,
+    output: TakeRecord,
+) -> Result<Summary, ReplayError> {
     let raw = options.raw.as_deref().map(|name| find_source(plan, name)).transpose().map_err(ReplayError::Usage)?;
     // Without a clock nothing is a repeat, so only a rule that takes late readings needs the history.
     let needs_history = raw.is_none() || plan.rules.iter().any(|rule| rule.kind.takes_late());
@@ -95,7 +113,6 @@ pub fn run(plan: &Plan, options: Options, input: impl BufRead, output: impl Writ
         replay.handle_input(now, Input::End)?;
         replay.handle_input(now, Input::Tick)?;
     }
-    replay.output.flush().map_err(ReplayError::Write)?;
     Ok(Summary {
         sources: replay.engine.source_counters(),
         rules: replay.engine.rule_counters(),
@@ -112,7 +129,7 @@ fn find_source(plan: &Plan, name: &str) -> Result<usize, String> {
     })
 }
 
-struct Replay<W> {
+struct Replay<'a> {
     engine: Engine,
     rows: MemoryRows,
     origin: Origin,
@@ -122,10 +139,10 @@ struct Replay<W> {
     pending: Vec<Output>,
     summary: Summary,
     now: Option<Moment>,
-    output: W,
+    output: TakeRecord<'a>,
 }
 
-impl<W: Write> Replay<W> {
+impl Replay<'_> {
     fn read_plain_file(&mut self, source: usize, frame_end: &[u8], mut input: impl BufRead) -> Result<(), ReplayError> {
         let now = Moment { wall: Wall(0), mono: Mono(0), synced: true };
         loop {
@@ -213,9 +230,7 @@ impl<W: Write> Replay<W> {
                             |period| Ok(self.corrections.iter().find(|known| known.unsynced_period == period).cloned());
                         let Ok(()) = mark.correct::<Infallible>(&mut record, find);
                     }
-                    let mut json = record.to_json(&self.origin).map_err(StateError::from)?;
-                    json.push('\n');
-                    self.output.write_all(json.as_bytes()).map_err(ReplayError::Write)?;
+                    (self.output)(record, &self.origin).map_err(ReplayError::Write)?;
                     self.summary.records += 1;
                 }
             }

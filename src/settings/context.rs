@@ -116,6 +116,11 @@ impl LoadContext {
         Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into())
     }
 
+    /// The substituted values that a setting holds.
+    pub fn secrets_in(&self, text: &str) -> Vec<String> {
+        self.substituted.borrow().iter().filter(|value| text.contains(value.as_str())).cloned().collect()
+    }
+
     /// Redacts the substituted values from an error message, which may quote them plainly or with escapes.
     pub fn without_secrets(&self, message: &str) -> String {
         // Every occurrence is marked before any is replaced, because one secret may overlap another.

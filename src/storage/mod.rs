@@ -34,6 +34,7 @@ pub use key::{Key, KeyReader, TEXT_END};
 pub use memory::MemoryRows;
 pub(crate) use memory::walk;
 pub use memory_disk::MemoryDisk;
+pub use records::record_content;
 pub use schema::Space;
 pub use state_dir::StateDir;
 pub(crate) use state_dir::plain_file;

@@ -2,6 +2,8 @@
 //!
 //! A new record is in the log and in memory. Most are delivered from there, and are never written again. The others are
 //! sealed into compressed parts, and a part is deleted when no sink is owed any record in it.
+//!
+//! Some records are *urgent*. Parts and blocks say whether they have one, so that it is found without reading the backlog before it.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -20,7 +22,23 @@ const CACHED: usize = 6;
 /// What a record takes in memory beside its bytes.
 const RECORD_OVERHEAD: usize = 40;
 
+/// A sequence number, and a record behind a byte that is 1 if the record is urgent.
 type Record = (u64, Box<[u8]>);
+
+fn is_urgent(stored: &[u8]) -> bool {
+    stored.first() == Some(&1)
+}
+
+/// A record as it was appended, from its stored form.
+pub fn record_content(stored: &[u8]) -> &[u8] {
+    stored.get(1..).unwrap_or_default()
+}
+
+struct IndexedBlock {
+    sequences: Range<u64>,
+    has_urgent: bool,
+    block: Block,
+}
 
 /// The values that were used last, each under its sequence numbers.
 struct Recent<T>(RefCell<VecDeque<(Range<u64>, Rc<T>)>>);
@@ -39,8 +57,8 @@ impl<T> Recent<T> {
     }
 }
 
-/// An open part, with the sequence numbers of each block.
-type Index = Option<(PartFile, Vec<(Range<u64>, Block)>)>;
+/// An open part.
+type Index = Option<(PartFile, Vec<IndexedBlock>)>;
 
 pub struct RecordQueue {
     pub(super) parts: Parts,
@@ -72,7 +90,11 @@ impl RecordQueue {
     }
 
     /// Adds a record with a higher number than all others. It is readable once committed.
-    pub fn append(&mut self, sequence: u64, record: Vec<u8>) {
+    pub fn append(&mut self, sequence: u64, is_urgent: bool, record: &[u8]) {
+        self.append_stored(sequence, [&[is_urgent.into()], record].concat());
+    }
+
+    pub(super) fn append_stored(&mut self, sequence: u64, record: Vec<u8>) {
         self.unsealed_bytes += record.len() + RECORD_OVERHEAD;
         self.uncommitted_bytes += record.len() + RECORD_OVERHEAD;
         self.uncommitted += 1;
@@ -114,13 +136,14 @@ impl RecordQueue {
             let mut blocks = Vec::new();
             for block in file.blocks("undelivered records")? {
                 let mut label = Unpack(&block.label);
-                blocks.push((label.unsigned()?..label.unsigned()?, block));
+                let sequences = label.unsigned()?..label.unsigned()?;
+                blocks.push(IndexedBlock { sequences, has_urgent: label.unsigned()? != 0, block });
             }
             Ok(Some((file, blocks)))
         })
     }
 
-    fn block(&self, file: &PartFile, (sequences, block): &(Range<u64>, Block)) -> Result<Rc<Vec<Record>>> {
+    fn block(&self, file: &PartFile, IndexedBlock { sequences, block, .. }: &IndexedBlock) -> Result<Rc<Vec<Record>>> {
         self.blocks.get_or(sequences.clone(), || {
             let lost =
                 || format!("the undelivered records with the numbers {} to {}", sequences.start, sequences.end - 1);
@@ -136,10 +159,33 @@ impl RecordQueue {
     }
 
     /// Calls `visit` with each committed record in a range, in order, until it returns false.
-    pub fn each(&self, range: Range<u64>, mut visit: impl FnMut(u64, &[u8]) -> Result<bool>) -> Result<()> {
-        for part in self.parts_in(&range) {
+    pub fn each(&self, range: Range<u64>, visit: impl FnMut(u64, &[u8]) -> Result<bool>) -> Result<()> {
+        self.each_of(range, false, visit)
+    }
+
+    /// Like [`each`](Self::each), and with `only_urgent` for those records alone.
+    pub fn each_of(
+        &self,
+        range: Range<u64>,
+        only_urgent: bool,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<bool>,
+    ) -> Result<()> {
+        self.each_stored(range, only_urgent, |sequence, stored| {
+            if only_urgent && !is_urgent(stored) { Ok(true) } else { visit(sequence, record_content(stored)) }
+        })
+    }
+
+    fn each_stored(
+        &self,
+        range: Range<u64>,
+        only_urgent: bool,
+        mut visit: impl FnMut(u64, &[u8]) -> Result<bool>,
+    ) -> Result<()> {
+        for part in self.parts_in(&range).filter(|part| !only_urgent || part.notes.get(1) != Some(&0)) {
             let Some((file, blocks)) = &*self.index(part)? else { continue };
-            for block in blocks.iter().filter(|(sequences, _)| overlaps(sequences, &range)) {
+            let is_needed =
+                |block: &&IndexedBlock| overlaps(&block.sequences, &range) && (block.has_urgent || !only_urgent);
+            for block in blocks.iter().filter(is_needed) {
                 let records = self.block(file, block)?;
                 for (sequence, record) in records.iter().filter(|(sequence, _)| range.contains(sequence)) {
                     if !visit(*sequence, record)? {
@@ -157,19 +203,25 @@ impl RecordQueue {
     }
 
     /// The last committed record in a range.
-    pub fn last(&self, range: Range<u64>) -> Result<Option<Record>> {
+    pub fn last(&self, range: Range<u64>) -> Result<Option<(u64, Vec<u8>)>> {
+        let content = |(sequence, stored): &Record| (*sequence, record_content(stored).to_vec());
         if let Some(record) = self.committed(&range).next_back() {
-            return Ok(Some(record.clone()));
+            return Ok(Some(content(record)));
         }
         for part in self.parts_in(&range).rev() {
             let Some((file, blocks)) = &*self.index(part)? else { continue };
-            for block in blocks.iter().rev().filter(|(sequences, _)| overlaps(sequences, &range)) {
+            for block in blocks.iter().rev().filter(|block| overlaps(&block.sequences, &range)) {
                 if let Some(record) = self.block(file, block)?.iter().rfind(|(sequence, _)| range.contains(sequence)) {
-                    return Ok(Some(record.clone()));
+                    return Ok(Some(content(record)));
                 }
             }
         }
         Ok(None)
+    }
+
+    /// Every committed record has a lower number than this, and no other record has.
+    pub fn committed_end(&self) -> u64 {
+        self.committed(&(0..u64::MAX)).next_back().map_or(self.sealed_end(), |(sequence, _)| sequence + 1)
     }
 
     /// One more than the highest number that has been sealed.
@@ -230,12 +282,12 @@ impl RecordQueue {
         let (Some((first, _)), Some((last, _))) = (records.front(), records.back()) else { return Ok(()) };
         let mut items = *first..last + 1;
 
-        let mut merged = Vec::new();
-        let mut notes = vec![self.sealed_end().cast_signed()];
+        let mut merged: Vec<Record> = Vec::new();
+        let mut previous_end = self.sealed_end().cast_signed();
         if let Some(small) = self.parts.list.back().filter(|part| may_merge && part.bytes < SMALL_PART) {
             items.start = small.items.start;
-            notes.clone_from(&small.notes);
-            self.each(small.items.clone(), |sequence, record| {
+            previous_end = small.notes.first().copied().unwrap_or(0);
+            self.each_stored(small.items.clone(), false, |sequence, record| {
                 merged.extend((!is_within(unwanted, sequence)).then(|| (sequence, record.into())));
                 Ok(true)
             })?;
@@ -243,20 +295,24 @@ impl RecordQueue {
         }
 
         let mut writer = PartWriter::new(Compression::new(3));
+        let has_urgent = merged.iter().chain(&records).any(|(_, record)| is_urgent(record));
         let mut records = merged.into_iter().chain(records).peekable();
         while let Some(&(first, _)) = records.peek() {
             let mut previous = first.cast_signed();
             let mut content = Vec::new();
+            let mut urgent = 0;
             while let Some((sequence, record)) = records.next_if(|_| content.len() < BLOCK_BYTES) {
                 content.step(&mut previous, sequence.cast_signed());
                 content.bytes(&record);
+                urgent += u64::from(is_urgent(&record));
             }
             let mut label = Vec::new();
             label.unsigned(first);
             label.unsigned(previous.cast_unsigned() + 1);
+            label.unsigned(urgent);
             writer.add_block(&label, &content)?;
         }
-        Ok(self.parts.add(items, commit, notes, writer)?)
+        Ok(self.parts.add(items, commit, vec![previous_end, has_urgent.into()], writer)?)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Small helpers that know nothing of the gateway.
 
+pub(crate) mod backoff;
 pub(crate) mod clock;
 pub(crate) mod dyn_eq;
 pub(crate) mod liveness;

@@ -48,6 +48,11 @@ pub(crate) fn harmless(text: &str) -> String {
     text.replace(char::is_control, "\u{FFFD}")
 }
 
+/// A spreadsheet would run text that starts like a formula.
+pub(crate) fn as_plain_text(text: &str) -> std::borrow::Cow<'_, str> {
+    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}").into() } else { text.into() }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

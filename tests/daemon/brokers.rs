@@ -102,22 +102,39 @@ fn a_link_that_loses_records_at_random_gets_none_set_aside() {
 }
 
 #[test]
-fn a_broker_with_only_311_gets_that_whether_it_says_so_or_hangs_up() {
+fn a_sink_waits_for_a_broker_with_only_311_and_names_the_setting() {
     for says_so in [true, false] {
-        let (_daemon, broker) = with_backlog(&["a"], "");
-        let message = loop {
+        let (daemon, broker) = with_backlog(&["a"], "");
+        for _ in 0..3 {
+            let (mut peer, _) = Peer::accept(&broker);
+            assert_eq!(peer.level, 5);
+            if says_so {
+                peer.send(0x20, &[0, 1]);
+            }
+        }
+        assert!(daemon.logged("set protocol = \"3.1.1\"").contains("lost"));
+    }
+    let (_daemon, broker) = with_backlog(&["a"], "protocol = \"3.1.1\"");
+    assert_eq!(take(&broker, 1, |_| Some(0)), ["window/w/a"]);
+}
+
+#[test]
+fn a_source_falls_back_to_311_whether_the_broker_says_so_or_hangs_up() {
+    for says_so in [true, false] {
+        let (broker, url) = broker();
+        let _daemon = Daemon::run(&subscriber(&url, "\"s\""));
+        loop {
             match Peer::accept(&broker).0 {
                 mut peer if peer.level == 5 && says_so => peer.send(0x20, &[0, 1]),
                 peer if peer.level == 5 => drop(peer),
                 mut peer => {
                     peer.send(0x20, &[0, 0]);
-                    if let Some(message) = peer.published() {
-                        break message;
+                    if peer.receive().is_some_and(|(first, _)| first == 0x82) {
+                        break;
                     }
                 }
             }
-        };
-        assert_eq!(message.record["key"], "a");
+        }
     }
 }
 

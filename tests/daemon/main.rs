@@ -10,3 +10,4 @@ mod peer;
 mod process;
 mod serial;
 mod state;
+mod templates;

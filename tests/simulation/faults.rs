@@ -250,7 +250,13 @@ fn compare(seed: u64, mode: Mode) -> Outcome {
         ));
     }
     check_timers(&upstreams[0], &devices)?;
-    if upstreams[0] == upstreams[1] { Ok(()) } else { Err("the two sinks got different records".into()) }
+    let by_id =
+        |records: &[Value]| BTreeMap::from_iter(records.iter().map(|record| (text(&record["id"]), record.clone())));
+    if by_id(&upstreams[0]) == by_id(&upstreams[1]) {
+        Ok(())
+    } else {
+        Err("the two sinks got different records".into())
+    }
 }
 
 #[test]

@@ -14,4 +14,6 @@ mod peers;
 mod scenarios;
 mod site;
 mod store;
+mod uplinks;
+mod upstream;
 mod world;

@@ -1,9 +1,8 @@
-//! The senders and the upstream of a simulation. They keep to MQTT, and check what they are given.
+//! The senders of a simulation. They keep to MQTT.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
-use serde_json::Value;
-use tidegate::gateway::{ConnectionId, Delivery, Event, OutboundRecord, Packet, Peer, Publish, Reply, Report};
+use tidegate::gateway::{ConnectionId, Delivery, Event, Packet, Peer, Publish, Reply};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
@@ -131,53 +130,5 @@ impl Sender {
     /// A sabotage: as if every message were acknowledged as soon as it is read.
     pub fn assume_acknowledged(&mut self) {
         self.messages.retain(|message| message.stage != Stage::Sent);
-    }
-}
-
-/// A sink and the store behind it.
-#[derive(Default)]
-pub struct Upstream {
-    pub is_connected: bool,
-    /// What the sink holds. It goes with the process.
-    pub queue: VecDeque<OutboundRecord>,
-    /// By the number in the outbox, and by the first half of the id.
-    by_sequence: BTreeMap<(u64, u64), Vec<u8>>,
-    newest: u64,
-    /// A gateway that has lost its state numbers its records afresh.
-    pub takes_any_order: bool,
-    pub records: Vec<Value>,
-}
-
-impl Upstream {
-    /// Each record that has come, once and as it came, in the order of their numbers.
-    pub fn lines(&self) -> Vec<u8> {
-        self.by_sequence.values().flat_map(|json| json.iter().chain(b"\n")).copied().collect()
-    }
-
-    /// Sends some records. If their acks get back, that is reported.
-    pub fn deliver(&mut self, most: usize, acks_get_back: bool) -> Result<Option<Report>, String> {
-        let count = most.min(self.queue.len());
-        for outbound in self.queue.iter().take(count) {
-            let json = String::from_utf8_lossy(&outbound.json);
-            match self
-                .by_sequence
-                .insert((outbound.sequence, outbound.publication.origin.store), outbound.json.to_vec())
-            {
-                Some(earlier) if earlier == outbound.json => {}
-                Some(earlier) => {
-                    return Err(format!(
-                        "one id came with two contents: {} and {json}",
-                        String::from_utf8_lossy(&earlier)
-                    ));
-                }
-                None if outbound.sequence < self.newest && !outbound.ahead && !self.takes_any_order => {
-                    return Err(format!("a record came out of order: {json}"));
-                }
-                None => self.records.push(serde_json::from_str(&json).unwrap()),
-            }
-            self.newest = self.newest.max(if outbound.ahead { 0 } else { outbound.sequence });
-        }
-        let delivered = self.queue.drain(..if acks_get_back { count } else { 0 });
-        Ok(delivered.filter(|outbound| !outbound.ahead).last().map(|outbound| Report::Delivered(outbound.sequence)))
     }
 }

@@ -1,13 +1,14 @@
 //! Outages, a full outbox, changed sinks and a gateway that boots without the time, one story at a time.
 
 use serde_json::Value;
-use tidegate::gateway::{ConnectionId, Delivery, Event, Packet, Peer, Publish, RecordSelector, Report, Tuning};
+use tidegate::gateway::{ConnectionId, Delivery, Event, Packet, Peer, Publish, RecordSelector, Tuning};
 use tidegate::storage::history::Selection;
 use tidegate::time::Span;
 
 use crate::common::*;
 use crate::medium::Fault;
 use crate::peers::Sender;
+use crate::upstream::Upstream;
 use crate::world::World;
 
 const HOURS_BEHIND: Span = Span(5 * Span::HOUR.0 + 1234);
@@ -48,7 +49,7 @@ impl World {
 
     fn reconfigure(&mut self, sinks: &[&str]) {
         self.plan = tidegate::config::parse(&configuration(sinks, "")).unwrap();
-        self.upstreams = sinks.iter().map(|_| Default::default()).collect();
+        self.upstreams = Upstream::all_of(&self.plan);
         self.crash(Fault::Kill, Span::ZERO);
     }
 
@@ -151,7 +152,8 @@ fn a_sink_may_drop_its_oldest_records_instead_and_says_how_many() {
         .filter(|record| record["data"]["state"] == "records_dropped")
         .map(|event| int(&event["data"]["records"]))
         .sum();
-    assert!(dropped > 400 && all.ends_with(&kept));
+    let windows = |records: &[Value]| Vec::from_iter(of_type(records, "window").cloned());
+    assert!(dropped > 400 && windows(&all).ends_with(&windows(&kept)));
     assert_eq!((kept.len() as i64 + dropped, total(&all, "w", "n").0), (all.len() as i64, 600));
 }
 
@@ -174,9 +176,7 @@ fn a_refused_record_is_set_aside_and_reported_once_even_if_that_commit_is_lost()
     for fault in [Some((0, Fault::PowerCut)), None] {
         world.poll().and_then(|_| world.connect_sink(0, true)).unwrap();
         world.medium.state().coming = fault;
-        let sequence = world.upstreams[0].queue.pop_front().unwrap().sequence;
-        assert_eq!(sequence, 1);
-        world.tell(Event::Sink { sink: 0, report: Report::Refused { sequence, reason: "too large".into() } }).unwrap();
+        assert_eq!(world.refuse_oldest(0), 1);
         world.crash(Fault::PowerCut, Span::ZERO);
     }
     let records = world.drain(0);
@@ -330,7 +330,7 @@ impl World {
     fn reload(&mut self, configuration: &str) {
         self.plan = tidegate::config::parse(configuration).unwrap();
         self.gateway.reload(self.plan.clone()).unwrap().unwrap();
-        self.upstreams = self.plan.sinks.iter().map(|_| Default::default()).collect();
+        self.upstreams = Upstream::all_of(&self.plan);
     }
 
     fn waiting(&self, sink: &str) -> usize {

@@ -5,7 +5,7 @@ use std::fs;
 use std::ops::Range;
 
 use serde_json::json;
-use tidegate::gateway::{Event, RecordSelector, Report, Tuning};
+use tidegate::gateway::{Event, RecordSelector, Tuning};
 use tidegate::time::Span;
 
 use crate::common::T0;
@@ -115,9 +115,7 @@ impl Site {
     fn make_dead_letters(&mut self) {
         self.world.connect_sink(STRICT, true).unwrap();
         for is_retried in [true, false] {
-            let sequence = self.world.upstreams[STRICT].queue.pop_front().unwrap().sequence;
-            let report = Report::Refused { sequence, reason: "it is too large".into() };
-            self.world.tell(Event::Sink { sink: STRICT, report }).unwrap();
+            self.world.refuse_oldest(STRICT);
             if is_retried {
                 assert_eq!(self.world.gateway.retry(&dead_letters(), 0).unwrap(), (1, None));
             }

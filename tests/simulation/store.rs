@@ -112,11 +112,12 @@ fn through_seals_and_reopening_it_holds_the_records_that_a_map_holds_and_frees_t
         let mut store = open(&medium, &limits, 0);
         let mut model = BTreeMap::<u64, Vec<u8>>::new();
         let (mut head, mut delivered) = (1, 0);
+        let is_urgent = |sequence: u64| sequence.is_multiple_of(149);
         for _ in 0..100 {
             for _ in 0..chance.usize(..100) {
                 head += chance.u64(1..4);
                 let record = Vec::from_iter((0..chance.usize(..900)).map(|_| chance.u8(..4)));
-                store.records.append(head, record.clone());
+                store.records.append(head, is_urgent(head), &record);
                 model.insert(head, record);
             }
             delivered = chance.u64(delivered..=(delivered + 150).min(head));
@@ -135,6 +136,12 @@ fn through_seals_and_reopening_it_holds_the_records_that_a_map_holds_and_frees_t
             assert!(
                 found.iter().map(|(sequence, record)| (sequence, record)).eq(model.range(range.clone())),
                 "seed {seed}"
+            );
+            let mut urgent = Vec::new();
+            store.records.each_of(range.clone(), true, |sequence, _| Ok((urgent.push(sequence), true).1)).unwrap();
+            assert_eq!(
+                urgent,
+                Vec::from_iter(found.iter().map(|(sequence, _)| *sequence).filter(|sequence| is_urgent(*sequence)))
             );
             assert_eq!(
                 store.records.last(range).unwrap().map(|(sequence, _)| sequence),

@@ -3,14 +3,15 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use tidegate::gateway::{Action, ConnectionId, Event, Gateway, Hardware, Host, Report, Tuning};
+use tidegate::gateway::{Action, ConnectionId, Event, Gateway, Hardware, Host, Tuning};
 use tidegate::plan::Plan;
 use tidegate::storage::history::{Entry, Selection};
 use tidegate::time::{Moment, Mono, Span, Wall};
 
 use crate::common::T0;
 use crate::medium::{Fault, Medium};
-use crate::peers::{Sender, Upstream};
+use crate::peers::Sender;
+use crate::upstream::Upstream;
 
 pub type Outcome<T = ()> = Result<T, String>;
 
@@ -61,7 +62,7 @@ impl World {
         let now = Rc::new(Cell::new(Moment { wall: Wall(T0), mono: Mono(1000), synced: true }));
         let (medium, machine) = (Medium::new(seed), Machine { now, boots: 0 });
         let gateway = Gateway::new(plan.clone(), Rc::new(medium.clone()), Box::new(machine.clone()), tuning.clone());
-        let upstreams = plan.sinks.iter().map(|_| Upstream::default()).collect();
+        let upstreams = Upstream::all_of(&plan);
         World { plan, tuning, medium, machine, gateway, senders, upstreams, loses_replies: false, links: 0 }
     }
 
@@ -87,8 +88,8 @@ impl World {
         self.gateway = Gateway::new(self.plan.clone(), disk, host, self.tuning.clone());
         self.medium.state().revive();
         self.senders.iter_mut().for_each(|sender| sender.link = None);
-        for upstream in &mut self.upstreams {
-            (upstream.is_connected, upstream.queue) = (false, Default::default());
+        for (sink, upstream) in self.upstreams.iter_mut().enumerate() {
+            upstream.restart(&self.plan, sink);
         }
     }
 
@@ -125,8 +126,8 @@ impl World {
                     (link, Some(replies).filter(|_| !std::mem::take(&mut self.loses_replies)))
                 }
                 Action::Close(link) => (link, None),
-                Action::Hand { sink, records } => {
-                    self.upstreams[sink].queue.extend(records);
+                Action::Hand { sink, handover } => {
+                    self.upstreams[sink].driver.take(handover, self.machine.now.get().mono);
                     continue;
                 }
             };
@@ -151,18 +152,47 @@ impl World {
         self.senders[sender].packets().map_or(Ok(()), |packets| self.tell(packets))
     }
 
-    pub fn connect_sink(&mut self, sink: usize, connected: bool) -> Outcome {
-        if std::mem::replace(&mut self.upstreams[sink].is_connected, connected) == connected {
+    /// Brings a sink's network up or down. The sink notices at once.
+    pub fn connect_sink(&mut self, sink: usize, is_up: bool) -> Outcome {
+        if self.upstreams[sink].network.is_up == is_up {
             return Ok(());
         }
-        self.tell(Event::Sink { sink, report: Report::Connected(connected) })
+        self.upstreams[sink].set_up(is_up, self.machine.now.get().mono);
+        self.drive(sink)
     }
 
-    pub fn deliver(&mut self, sink: usize, most: usize, acks_get_back: bool) -> Outcome {
-        let most = if self.upstreams[sink].is_connected { most } else { 0 };
-        self.upstreams[sink]
-            .deliver(most, acks_get_back)?
-            .map_or(Ok(()), |report| self.tell(Event::Sink { sink, report }))
+    /// Runs a sink's driver until it has nothing more to report.
+    fn drive(&mut self, sink: usize) -> Outcome {
+        loop {
+            let reports = self.upstreams[sink].drive(self.machine.now.get().mono);
+            if reports.is_empty() {
+                return Ok(());
+            }
+            reports.into_iter().try_for_each(|report| self.tell(Event::Sink { sink, report }))?;
+        }
+    }
+
+    /// Upstream will never take the oldest record that is on its way. Returns the record's number.
+    pub fn refuse_oldest(&mut self, sink: usize) -> u64 {
+        let sequence = self.upstreams[sink].refuse_oldest();
+        self.drive(sink).unwrap();
+        sequence
+    }
+
+    /// Has upstream read as many as `most` messages.
+    pub fn deliver(&mut self, sink: usize, mut most: usize, acks_get_back: bool) -> Outcome {
+        self.drive(sink)?;
+        loop {
+            let count = self.upstreams[sink].serve(most, self.machine.now.get().mono)?;
+            most -= count;
+            if !acks_get_back && count > 0 {
+                self.upstreams[sink].lose_answers();
+            }
+            self.drive(sink)?;
+            if count == 0 || !acks_get_back {
+                return Ok(());
+            }
+        }
     }
 
     /// Lets time pass, with every sender and connected sink doing its best.
@@ -172,8 +202,10 @@ impl World {
             (0..self.senders.len()).try_for_each(|sender| self.send(sender))?;
             (0..self.upstreams.len()).try_for_each(|sink| self.deliver(sink, usize::MAX, true))?;
             let wait = self.poll()?;
+            let sinks_due = self.upstreams.iter().filter_map(Upstream::next_due).min();
+            let sinks_wait = sinks_due.map_or(Span::HOUR, |due| (due - self.machine.now.get().mono).max(Span(1)));
             let is_busy = self.senders.iter().any(|sender| !sender.is_done());
-            self.pass(wait.clamp(Span(10), if is_busy { Span(50) } else { Span::SECOND }));
+            self.pass(wait.clamp(Span(10), if is_busy { Span(50) } else { Span::SECOND }).min(sinks_wait));
         }
         Ok(())
     }

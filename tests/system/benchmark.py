@@ -15,6 +15,7 @@ from pathlib import Path
 from kit import WINDOW, SystemTest, listener, until, unused_port
 from test_brokers import source
 from test_operations import connect
+from test_uplinks import UplinkTest
 
 MEGABYTE = 1_000_000
 ORDERED = 'aggregates = ["count", "increase", "time_weighted_mean"]'
@@ -163,7 +164,7 @@ class Benchmark(SystemTest):
         time.sleep(4)
         until("the revisions", lambda: not self.ask("status")[0]["history"]["revising"])
         cost = cpu_seconds(daemon) / readings * 1e6, mib(daemon, "VmHWM")
-        self.assertGreaterEqual(self.ask("outbox")[0]["waiting"]["records"], 30 * 288 - 1)
+        until("the windows", lambda: self.ask("outbox")[0]["waiting"]["records"] >= 30 * 288 - 1)
         daemon.kill()
         return cost
 
@@ -313,6 +314,17 @@ class Benchmark(SystemTest):
         for rate in (2000, 4000, 8000, 16_000):
             if not self.rate_with_311(rate):
                 break
+
+
+class Uplinks(UplinkTest):
+    def test_alarm_on_a_slow_link(self):
+        for kind, settings in [("mqtt", ""), ("mqtt", "batch = {}"), ("http", "")]:
+            delays, _ = self.alarm_behind_a_backlog(kind, settings)
+            print(f"\n{kind} {settings}: an alarm takes {min(delays):.2f} to {max(delays):.2f} s", end="")
+
+    def test_bytes_of_a_window(self):
+        for settings in ("", 'batch.age = "2s"', 'batch.age = "2s"\ngzip = true'):
+            print(f"\n{settings!r}: {self.bytes_of_an_hourly_window(settings)[0]:.1f} bytes a window", end="")
 
 
 if __name__ == "__main__":

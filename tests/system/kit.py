@@ -135,9 +135,10 @@ class Device:
 
     def publish(self, topic, payload):
         self.flush(leave=self.window - 1)
+        payload = payload if isinstance(payload, bytes) else str(payload).encode()
         self.next_id = self.next_id % 65535 + 1
         packet_id = self.next_id.to_bytes(2, "big")
-        self.unacknowledged[packet_id] = self.frame(0x32, self.string(topic), packet_id, str(payload).encode())
+        self.unacknowledged[packet_id] = self.frame(0x32, self.string(topic), packet_id, payload)
         self.exchange(self.unacknowledged[packet_id])
 
     def flush(self, leave=0, patience=60):
@@ -165,7 +166,7 @@ class SystemTest(unittest.TestCase):
 
     def daemon(self, environment=None, ready="runs as"):
         # With no `timedatectl` to be found, the clock counts as set on any machine.
-        environment = {"PATH": str(self.folder)} | (environment or {})
+        environment = {"PATH": str(self.folder), "NO_PROXY": "*"} | (environment or {})
         return self.program("tidegate", self.command("run"), ready, environment)
 
     def command(self, *arguments):

@@ -32,6 +32,12 @@ def connect(port):
     return until("the port", attempt)
 
 
+def comparable(records):
+    """The daemon works out a revision in steps, so it may be made a little later than in a replay."""
+    records = [own | {"at": None} if own.get("pane") == "late" else own for own in records]
+    return sorted(records, key=lambda own: own["at"] is None)
+
+
 class Commands(SinkTest):
     def test_a_daemon_that_is_down_is_said_to_be_and_its_socket_is_private(self):
         self.configure(
@@ -110,6 +116,7 @@ class Commands(SinkTest):
                 wire.sendall([b"value\n1", b"2\n\xff\n3", b"4\n"][min(step, 2)])
                 time.sleep(0.07)
         until("silence", lambda: sum(own.get("data") == {"state": "offline"} for own in daemon.records()) >= 2)
+        until("a revision", lambda: any(own.get("pane") == "late" for own in daemon.records()))
         time.sleep(2)
         capture.process.send_signal(signal.SIGINT)
         capture.process.wait()
@@ -117,8 +124,8 @@ class Commands(SinkTest):
         self.assertEqual(replay.returncode, 0, replay.stderr)
         sent = [own | {"id": None} for own in daemon.records()]
         replayed = [json.loads(line) | {"id": None} for line in replay.stdout.splitlines()]
-        self.assertEqual({own["type"] for own in sent}, {"window", "event", "late"})
-        self.assertEqual([own for own in replayed if own["type"] != "rejected"], sent)
+        self.assertLessEqual({"on_time", "late", "event"}, {own.get("pane", own["type"]) for own in sent})
+self.assertEqual(comparable(own for own in replayed if own["type"] != "rejected"), comparable(sent))
         self.assertIn(replay.stderr.splitlines()[1], self.complete("status").stdout)
 
     def test_records_are_exported_retried_and_dropped(self):
@@ -183,7 +190,7 @@ class Commands(SinkTest):
         daemon, device, hour = self.daemon(), self.device(self.port), int(time.time()) // 3600 * 3600
         stamps = [time.time(), *range(hour - 3660, hour - 4 * 3600 - 1, -60)]
         for stamp in stamps:
-            device.publish("d", json.dumps({"ts": stamp, "value": 1}))
+            device.publish("d", json.dumps({"ts": int(stamp * 1000), "value": 1}))
         device.flush()
 
         def counts(rule):

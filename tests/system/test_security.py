@@ -132,6 +132,8 @@ class Security(SystemTest):
         self.assertFalse(schema.is_valid({"source": [{"name": "in", "type": "serial", "buad": 9600}]}))
         for name, content in (("aws-cert", "pump.pem"), ("aws-key", "pump.key"), ("ttn-api-key", "ca.pem")):
             (self.folder / name).write_bytes((self.folder / content).read_bytes())
+        for name in ("thingsboard-token", "ntfy-topic"):
+            (self.folder / name).write_text("a-secret\n")
         recipes = sorted(config.rglob("*.toml"))
         self.assertGreaterEqual(len(recipes), 10)
         for recipe in recipes:

@@ -196,7 +196,7 @@ class Sinks(SinkTest):
             return sum(file.read_bytes().count(b"\n") for file in self.folder.glob("records/*/*/records.jsonl"))
 
         for part in range(4):
-            self.send({"ts": (hour + value % 2) * 3_600_000 + value, "value": value} for value in range(500))
+            self.send({"ts": (hour + value % 2) * 3_600_000 + value, "value": part} for value in range(500))
             until("the lines", lambda part=part: lines() >= 500 * part + 500)
             daemon.kill()  # before the cursor is stored
             with next(self.folder.glob("records/*/*/records.jsonl")).open("ab") as file:

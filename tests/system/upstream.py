@@ -28,7 +28,7 @@ class SinkTest(SystemTest):
             self.sensor.publish(topic, json.dumps(value))
         self.sensor.flush()
 
-    def server(self, answer, tls=False):
+    def server(self, answer, tls=False, port=0):
         """`answer` gets the request and its JSON, and gives a status, headers and a body, or None to say nothing."""
 
         class Handler(BaseHTTPRequestHandler):
@@ -47,7 +47,7 @@ class SinkTest(SystemTest):
             def log_message(self, *_):
                 pass
 
-        server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
         server.handle_error = lambda *_: None  # a daemon that is killed breaks its connection
         server.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         if tls:

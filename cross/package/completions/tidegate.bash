@@ -1102,7 +1102,7 @@ _tidegate() {
             return 0
             ;;
         tidegate__subcmd__replay)
-            opts="-c -h --config --readings --raw --help"
+            opts="-c -h --config --readings --raw --sink --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1139,6 +1139,10 @@ _tidegate() {
                     return 0
                     ;;
                 --raw)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --sink)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

@@ -50,6 +50,7 @@ complete -c tidegate -n "__fish_tidegate_using_subcommand check" -s h -l help -d
 complete -c tidegate -n "__fish_tidegate_using_subcommand hash-password" -s h -l help -d 'Print help'
 complete -c tidegate -n "__fish_tidegate_using_subcommand replay" -s c -l config -d 'The configuration' -r -F
 complete -c tidegate -n "__fish_tidegate_using_subcommand replay" -l raw -d 'INPUT is a plain file of this source\'s lines, not a capture' -r
+complete -c tidegate -n "__fish_tidegate_using_subcommand replay" -l sink -d 'Print the messages that this sink would send, in place of the records' -r
 complete -c tidegate -n "__fish_tidegate_using_subcommand replay" -l readings -d 'Also print each reading as it is given its time'
 complete -c tidegate -n "__fish_tidegate_using_subcommand replay" -s h -l help -d 'Print help'
 complete -c tidegate -n "__fish_tidegate_using_subcommand reload" -s c -l config -d 'The configuration' -r -F

@@ -10,6 +10,7 @@ use super::ROUND;
 use crate::connector::mqtt::{Broker, Client, MqttError, Outgoing, Protocol, Purpose};
 use crate::model::time::Span;
 use crate::net::Remote;
+use crate::net::Uplink;
 
 const PERIOD: Duration = Duration::from_millis(500);
 
@@ -61,7 +62,13 @@ impl Sensor {
         };
         let began = Instant::now();
         loop {
-            if let Ok(client) = Client::connect(&broker, self.name, Purpose::Publishing { will: None }).await {
+            if let Ok(client) = Client::connect(
+                &broker,
+                self.name,
+                Purpose::Publishing { will: None, uplink: &Uplink::new(None, false) },
+            )
+            .await
+            {
                 _ = self.publish(client, began).await;
             }
             sleep(Duration::from_millis(100)).await;
@@ -85,7 +92,7 @@ impl Sensor {
                     for (stamp, temp) in unsent.extract_if(.., |_| !self.is_offline(began.elapsed())) {
                         let payload = format!(r#"{{"ts":{stamp},"temp":{temp:.1}}}"#).into();
                         id = id % 60_000 + 1;
-                        client.framed.queue(Outgoing::Publish { id, topic: &topic, payload: &payload })?;
+                        client.framed.queue(Outgoing::Publish { id, topic: &topic, payload: &payload, retain: false, expiry: None })?;
                     }
                 }
             }

@@ -1,12 +1,12 @@
 //! The history as a table, with a column for each label and each field.
 
-use std::borrow::Cow;
 use std::io::{self, Write};
 
 use serde_json::Value;
 
 use crate::cli::CliError;
 use crate::daemon::admin::control::export::{Columns, Contents, HistoryItem};
+use crate::util::readable::as_plain_text;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {
@@ -42,11 +42,6 @@ fn kind_of(contents: Contents) -> Kind {
         Contents { has_text: false, has_fractions: false, .. } => Kind::Integer,
         _ => Kind::Text,
     }
-}
-
-/// A spreadsheet would run text that starts like a formula.
-fn as_plain_text(text: &str) -> Cow<'_, str> {
-    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}").into() } else { text.into() }
 }
 
 impl Table {

@@ -16,7 +16,7 @@ use crate::decode::{
 use crate::model::expression::Expression;
 use crate::model::template::Template;
 use crate::plan::RuleSpec;
-use crate::settings::{Finite, Result, Setting, Spanned, distinct, error_at, plain};
+use crate::settings::{Finite, Result, Setting, Spanned, distinct, error_at, only_for, plain};
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -66,6 +66,7 @@ impl DecodingKeys {
         known: impl FnOnce(bool) -> Result<KnownDevices>,
     ) -> Result<Decoding> {
         let Intake { topics, exclude, takes_retained, framing, missing, definitions } = intake;
+        only_for(&keys.gzip, framing.is_none(), "an MQTT source")?;
         let time = keys.time.as_ref().map(TimeTable::compile);
         let device = plain(&self.device);
         let marker = self.clock.marker(time.as_ref())?;
@@ -125,6 +126,7 @@ impl DecodingKeys {
             source: source.get_ref().clone(),
             framing: framing.unwrap_or_default(),
             max_payload: keys.max_payload()?,
+            is_gzip: plain(&keys.gzip).unwrap_or(false),
             values: setup.values,
             time: assigner,
             sequence: plain(&keys.sequence),

@@ -16,6 +16,8 @@ pub struct PayloadKeys {
     pub(super) sequence: Setting<String>,
     /// The largest message or frame, up to `"8MiB"`. Default: `"1MiB"`.
     max_payload: Setting<Text<ByteSize>>,
+    /// MQTT messages are compressed with gzip. `max_payload` limits their content too. Default: `false`.
+    pub(super) gzip: Setting<bool>,
 }
 
 #[derive(Deserialize)]

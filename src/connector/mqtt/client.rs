@@ -6,6 +6,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, timeout};
 
 use super::incoming::{ConnAck, malformed};
 use super::{Broker, Framed, Incoming, MqttError, Outgoing, Protocol, Version};
+use crate::net::Uplink;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -15,14 +16,19 @@ pub(crate) enum Purpose<'a> {
     Subscribing { max_payload: usize },
     /// The outbox takes the place of a session. The broker publishes `offline` on the `will` topic when the connection
     /// ends.
-    Publishing { will: Option<&'a str> },
+    Publishing { will: Option<&'a str>, uplink: &'a Uplink },
 }
 
 pub(crate) struct Client {
     pub framed: Framed,
     pub conn_ack: ConnAck,
     pings: Interval,
+    /// How many pings have been sent.
+    pub ping_count: u64,
     has_received: bool,
+    uplink: Option<Uplink>,
+    /// Until then, silence may only mean that the link is slow.
+    patient_until: Instant,
 }
 
 impl Client {
@@ -32,24 +38,20 @@ impl Client {
                 .await
                 .unwrap_or(Err(MqttError::Silent))
         };
-        let is_hang_up = |error: &MqttError| match error {
-            MqttError::Io(error) => error.kind() == std::io::ErrorKind::ConnectionReset,
-            _ => matches!(error, MqttError::Closed),
-        };
-        match broker.protocol {
-            Protocol::V311 => return attempt(Version::V311).await,
-            Protocol::V5 => return attempt(Version::V5).await,
-            Protocol::Auto => {}
+        match (broker.protocol, purpose) {
+            (Protocol::V311, _) => return attempt(Version::V311).await,
+            // MQTT 3.1.1 can't refuse a record, so a broker acknowledges even what it drops. A sink uses it only when told to.
+            (Protocol::V5, _) | (Protocol::Auto, Purpose::Publishing { .. }) => return attempt(Version::V5).await,
+            (Protocol::Auto, Purpose::Subscribing { .. }) => {}
         }
         match attempt(Version::V5).await {
-            // These codes mean "unsupported protocol version".
-            Err(MqttError::Refused(0x01 | 0x84)) => attempt(Version::V311).await,
-            // Some old brokers just hang up on MQTT 5, but a bad network looks the same. MQTT 3.1.1 can't report a
-            // refused record, so it is used only if MQTT 5 fails again right after 3.1.1 has worked.
-            Err(error) if is_hang_up(&error) => {
+            Err(error) if error.refuses_version() => attempt(Version::V311).await,
+            // Some old brokers just hang up on MQTT 5, but a bad network looks the same. So 3.1.1 is used only if
+            // MQTT 5 fails again right after 3.1.1 has worked.
+            Err(error) if error.is_hang_up() => {
                 attempt(Version::V311).await?.disconnect().await;
                 match attempt(Version::V5).await {
-                    Err(error) if is_hang_up(&error) => attempt(Version::V311).await,
+                    Err(error) if error.is_hang_up() => attempt(Version::V311).await,
                     outcome => outcome,
                 }
             }
@@ -69,14 +71,25 @@ impl Client {
                 _ = self.pings.tick() => {
                     // If a whole period passes without a byte, not even the reply to the last ping, the connection is
                     // half open or the peer has stopped reading.
-                    if !self.has_received {
+                    let has_sent = self.uplink.as_ref().is_some_and(Uplink::take_progress);
+                    if !self.has_received && !has_sent && self.patient_until < Instant::now() {
                         return Err(MqttError::Silent);
                     }
                     self.has_received = false;
-                    self.framed.queue(Outgoing::Ping)?;
+                    self.ping()?;
                 }
             }
         }
+    }
+
+    pub fn ping(&mut self) -> Result<(), MqttError> {
+        self.ping_count += 1;
+        self.framed.queue(Outgoing::Ping)
+    }
+
+    /// Takes no silence for a dead link within this time.
+    pub fn allow(&mut self, time: Duration) {
+        self.patient_until = self.patient_until.max(Instant::now() + time);
     }
 
     pub async fn disconnect(mut self) {
@@ -97,11 +110,16 @@ async fn handshake(
     purpose: Purpose<'_>,
     version: Version,
 ) -> Result<Client, MqttError> {
-    let (is_persistent, max_payload, will) = match purpose {
-        Purpose::Subscribing { max_payload } => (true, max_payload, None),
-        Purpose::Publishing { will } => (false, 0, will),
+    let (max_payload, will, uplink) = match purpose {
+        Purpose::Subscribing { max_payload } => (max_payload, None, None),
+        Purpose::Publishing { will, uplink } => (0, will, Some(uplink.clone())),
     };
-    let mut framed = Framed::new(crate::net::connect(&broker.remote).await?, version, max_payload, false);
+    let is_persistent = uplink.is_none();
+    let connection = match &uplink {
+        Some(uplink) => uplink.connect(&broker.remote).await?,
+        None => crate::net::connect(&broker.remote).await?,
+    };
+    let mut framed = Framed::new(connection, version, max_payload, false);
     let keep_alive = u16::try_from(broker.keep_alive.to_duration().as_secs()).unwrap_or(u16::MAX);
     framed.queue(Outgoing::Connect { client_id, is_persistent, keep_alive, login: broker.login.as_ref(), will })?;
     let conn_ack = loop {
@@ -118,5 +136,5 @@ async fn handshake(
     let period = period - period / 10;
     let mut pings = interval_at(Instant::now() + period, period);
     pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    Ok(Client { framed, conn_ack, pings, has_received: true })
+    Ok(Client { framed, conn_ack, pings, ping_count: 0, has_received: true, uplink, patient_until: Instant::now() })
 }

@@ -106,7 +106,9 @@ mod tests {
 
     fn message(version: Version, id: u16, size: usize) -> BytesMut {
         let mut bytes = BytesMut::new();
-        Outgoing::Publish { id, topic: "a/b", payload: &vec![b'x'; size].into() }.write(version, &mut bytes).unwrap();
+        Outgoing::Publish { id, topic: "a/b", payload: &vec![b'x'; size].into(), retain: false, expiry: None }
+            .write(version, &mut bytes)
+            .unwrap();
         bytes
     }
 

@@ -42,6 +42,19 @@ pub(crate) enum MqttError {
     Denied(String),
 }
 
+impl MqttError {
+    pub fn refuses_version(&self) -> bool {
+        matches!(self, MqttError::Refused(0x01 | 0x84))
+    }
+
+    pub fn is_hang_up(&self) -> bool {
+        match self {
+            MqttError::Io(error) => error.kind() == std::io::ErrorKind::ConnectionReset,
+            other => matches!(other, MqttError::Closed),
+        }
+    }
+}
+
 impl From<std::io::Error> for MqttError {
     fn from(error: std::io::Error) -> MqttError {
         // Few peers send TLS's `close_notify`, so an unexpected EOF counts as a normal close.
@@ -64,9 +77,10 @@ pub(crate) fn meaning(code: u8) -> String {
         0x8E => "another client has connected with the same client id",
         0x90 => "it doesn't take this topic",
         PACKET_TOO_LARGE => "the message is too large",
+        0x96 => "messages come too fast",
         0x97 => "a quota is used up",
         0x99 => "it doesn't take this payload",
-        0x9A => "it keeps no retained messages, which `status_topic` needs",
+        0x9A => "it keeps no retained messages, which `status_topic`, `retain` and Home Assistant need",
         0x9B => "it doesn't take QoS 1",
         _ => return format!("reason code {code:#04x}"),
     }

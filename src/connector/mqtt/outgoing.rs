@@ -42,6 +42,9 @@ pub(crate) enum Outgoing<'a> {
         id: u16,
         topic: &'a str,
         payload: &'a Bytes,
+        retain: bool,
+        /// The seconds for which the broker may keep the message. MQTT 3.1.1 can't say that.
+        expiry: Option<u32>,
     },
     Subscribe {
         filters: &'a [String],
@@ -106,9 +109,11 @@ impl Outgoing<'_> {
             Outgoing::Reply(Reply::Ack(id) | Reply::Denied(id)) => Packet::PubAck(v4::PubAck::new(id)),
             Outgoing::Reply(Reply::Received(id)) => Packet::PubRec(v4::PubRec::new(id)),
             Outgoing::Reply(Reply::Complete(id)) => Packet::PubComp(v4::PubComp::new(id)),
-            Outgoing::Publish { id, topic, payload } => {
-                Packet::Publish(v4::Publish { pkid: id, ..v4::Publish::from_bytes(topic, qos, payload.clone()) })
-            }
+            Outgoing::Publish { id, topic, payload, retain, .. } => Packet::Publish(v4::Publish {
+                pkid: id,
+                retain,
+                ..v4::Publish::from_bytes(topic, qos, payload.clone())
+            }),
             Outgoing::Subscribe { filters, .. } => Packet::Subscribe(v4::Subscribe {
                 pkid: SUBSCRIBE_ID,
                 filters: filters.iter().map(|path| v4::SubscribeFilter::new(path.clone(), qos)).collect(),
@@ -158,8 +163,14 @@ impl Outgoing<'_> {
             Outgoing::Online { id, topic } => {
                 Packet::Publish(v5::Publish { pkid: id, retain: true, ..v5::Publish::new(topic, qos, ONLINE, None) })
             }
-            Outgoing::Publish { id, topic, payload } => {
-                Packet::Publish(v5::Publish { pkid: id, ..v5::Publish::new(topic, qos, payload.clone(), None) })
+            Outgoing::Publish { id, topic, payload, retain, expiry } => {
+                let properties =
+                    expiry.map(|_| v5::PublishProperties { message_expiry_interval: expiry, ..Default::default() });
+                Packet::Publish(v5::Publish {
+                    pkid: id,
+                    retain,
+                    ..v5::Publish::new(topic, qos, payload.clone(), properties)
+                })
             }
             Outgoing::Subscribe { filters, wants_retained } => {
                 let rule =

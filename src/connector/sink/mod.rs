@@ -1,20 +1,26 @@
 //! Sinks. Each sink is a task that delivers the records it is handed, in order, and reports its progress.
 
-mod batch;
+mod compose;
+pub mod driver;
 pub(crate) mod encode;
 mod file;
 mod http;
 mod mqtt;
 mod names;
+pub(crate) mod preview;
+mod sending;
 mod stdout;
+mod transport;
 
 use std::any::Any;
 use std::rc::Rc;
 
+use compose::Composer;
 use tokio::sync::mpsc;
 
 use super::task::{EventSender, Retry, Task, unknown_type};
-use crate::gateway::{Event, Gateway, OutboundRecord, Report};
+use crate::gateway::{Event, Gateway, Handover, OutboundRecord, Report};
+use crate::model::time::Span;
 use crate::plan::{Plan, Selection, SinkPlan, Target, WhenFull};
 #[cfg(test)]
 use crate::settings::reference::Section;
@@ -38,6 +44,11 @@ trait Sink: Target + Sized {
 
     fn start(&self, context: SinkContext, gateway: &Gateway) -> Task;
 
+    /// What makes a network sink's messages.
+    fn composer(&self, _gateway: &str) -> Option<Box<dyn Composer>> {
+        None
+    }
+
     #[cfg(test)]
     fn reference() -> Vec<Section>;
 }
@@ -56,6 +67,7 @@ pub(crate) struct SinkType {
     pub name: &'static str,
     pub compile: fn(&mut Table, &SinkSetup) -> Result<Rc<dyn Target>>,
     start: fn(&dyn Any, SinkContext, &Gateway) -> Option<Task>,
+    composer: fn(&dyn Any, &str) -> Option<Box<dyn Composer>>,
     #[cfg(test)]
     pub reference: fn() -> Vec<Section>,
 }
@@ -66,6 +78,7 @@ impl SinkType {
             name: S::TYPE,
             compile: |table, setup| Ok(Rc::new(S::compile(table, setup)?)),
             start: |target, context, gateway| Some(target.downcast_ref::<S>()?.start(context, gateway)),
+            composer: |target, gateway| target.downcast_ref::<S>()?.composer(gateway),
             #[cfg(test)]
             reference: S::reference,
         }
@@ -90,7 +103,7 @@ struct SinkContext {
     gateway: String,
     events: EventSender,
     /// The channel needs no bound, because the gateway limits how many unreported records it hands out.
-    records: mpsc::UnboundedReceiver<Vec<OutboundRecord>>,
+    handovers: mpsc::UnboundedReceiver<Handover>,
 }
 
 impl SinkContext {
@@ -98,30 +111,25 @@ impl SinkContext {
         self.events.send(Event::Sink { sink: self.events.slot, report }).await;
     }
 
-    /// Reports that upstream has all of `records`. Records that were sent ahead of their turn don't count.
-    async fn report_delivered<'a>(&self, mut records: impl DoubleEndedIterator<Item = &'a OutboundRecord>) {
-        if let Some(last) = records.rfind(|outbound| !outbound.ahead) {
-            self.report(Report::Delivered(last.sequence)).await;
+    /// The next records for a sink that has no driver, and so gets nothing else. Returns `None` when the daemon stops.
+    async fn next_records(&mut self) -> Option<Vec<OutboundRecord>> {
+        loop {
+            if let Handover::Records(records) = self.handovers.recv().await? {
+                return Some(records);
+            }
         }
     }
 
-    fn retry(&self, max_wait_seconds: u64) -> Retry {
-        Retry::new(
-            format!("sink `{}`", self.name),
-            std::time::Duration::from_secs(max_wait_seconds),
-            self.events.health.clone(),
-        )
+    fn retry(&self) -> Retry {
+        Retry::new(format!("sink `{}`", self.name), Span::seconds(5), self.events.health.clone())
     }
 }
 
 /// Returns a sink's task and the channel that hands it records. The task ends only if it can never deliver again.
-pub(crate) fn task(
-    plan: &SinkPlan,
-    gateway: &Gateway,
-    events: EventSender,
-) -> (Task, mpsc::UnboundedSender<Vec<OutboundRecord>>) {
-    let (sender, records) = mpsc::unbounded_channel();
-    let context = SinkContext { name: plan.name.clone(), gateway: gateway.plan().gateway.id.clone(), events, records };
+pub(crate) fn task(plan: &SinkPlan, gateway: &Gateway, events: EventSender) -> (Task, mpsc::UnboundedSender<Handover>) {
+    let (sender, handovers) = mpsc::unbounded_channel();
+    let context =
+        SinkContext { name: plan.name.clone(), gateway: gateway.plan().gateway.id.clone(), events, handovers };
     let sink_type = TYPES.iter().find(|sink_type| sink_type.name == plan.kind);
     let task = sink_type.and_then(|sink_type| (sink_type.start)(&*plan.target, context, gateway));
     (task.unwrap_or_else(|| unknown_type(plan.kind)), sender)

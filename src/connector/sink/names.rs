@@ -1,12 +1,20 @@
-//! The template variables for a record's topic or folder. In a topic, a value fills one level, whatever its characters.
+//! The template variables for a record's topic, URL or folder. A value fills one level or segment, whatever its characters.
 
 use std::fmt::Write;
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use crate::gateway::OutboundRecord;
 use crate::model::template::Template;
+use crate::plan::Plan;
 use crate::settings::{Diagnostic, Result, Setting, error_at};
 
 pub(crate) const TOPIC_VARIABLES: [&str; 4] = ["gateway", "type", "rule", "key"];
+
+/// Stands for a label that a record lacks.
+const NO_LABEL: &str = "-";
+/// All but the characters that mean nothing special anywhere in a URL.
+pub(super) const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub(super) fn variable<'a>(name: &str, gateway: &'a str, outbound: &'a OutboundRecord) -> Option<&'a str> {
     let (rule, key) = outbound.body().address();
@@ -15,18 +23,46 @@ pub(super) fn variable<'a>(name: &str, gateway: &'a str, outbound: &'a OutboundR
 }
 
 /// Fills in a topic template. If there is no record, the template must name only the gateway.
+fn variable_or_label<'a>(name: &str, gateway: &'a str, outbound: &'a OutboundRecord) -> &'a str {
+    let label = || outbound.record().labels.iter().find(|(label, _)| **label == *name).map(|(_, text)| text.as_str());
+    variable(name, gateway, outbound).or_else(label).filter(|text| !text.is_empty()).unwrap_or(NO_LABEL)
+}
+
+/// Whether a template gives the same text for both records.
+pub(super) fn fills_alike(template: &Template, one: &OutboundRecord, other: &OutboundRecord) -> bool {
+    template.variables().all(|name| variable_or_label(name, "", one) == variable_or_label(name, "", other))
+}
+
+/// Fills in a topic template. If there is no record, the template must name only the gateway.
 pub(super) fn topic(template: &Template, gateway: &str, outbound: Option<&OutboundRecord>) -> String {
     let mut topic = String::new();
-    // Filling can't fail, because the configuration refuses unknown variables.
-    _ = template.fill(&mut topic, |name| match outbound {
-        Some(outbound) => variable(name, gateway, outbound).map(escape),
-        None => Some(escape(gateway)),
+    // Filling can't fail, because every variable has a value.
+    _ = template.fill(&mut topic, |name| {
+        Some(escape(outbound.map_or(gateway, |outbound| variable_or_label(name, gateway, outbound))))
     });
     topic
 }
 
+/// Fills in the path and the query of a URL.
+pub(super) fn url_path(template: &Template, gateway: &str, outbound: &OutboundRecord) -> Result<String, String> {
+    let fill = |value: &dyn Fn(&str) -> String| {
+        let mut path = String::new();
+        _ = template.fill(&mut path, |name| Some(value(name)));
+        path
+    };
+    // Servers resolve these segments even if their dots are percent-encoded.
+    let dot_segments = |path: &str| {
+        path.split('?').take(1).flat_map(|path| path.split('/')).filter(|segment| [".", ".."].contains(segment)).count()
+    };
+    let path = fill(&|name| utf8_percent_encode(variable_or_label(name, gateway, outbound), URL_ESCAPED).to_string());
+    if dot_segments(&path) > dot_segments(&fill(&|_| NO_LABEL.into())) {
+        return Err("a name that is `.` or `..` would lead to another path of the server".into());
+    }
+    Ok(path)
+}
+
 /// Percent-encodes what would add a level or a wildcard, and what makes a broker drop the connection.
-fn escape(name: &str) -> String {
+pub(super) fn escape(name: &str) -> String {
     let mut level = String::with_capacity(name.len());
     for (index, character) in name.char_indices() {
         let is_noncharacter = ('\u{FDD0}'..='\u{FDEF}').contains(&character) || u32::from(character) & 0xFFFE == 0xFFFE;
@@ -40,6 +76,12 @@ fn escape(name: &str) -> String {
         }
     }
     level
+}
+
+/// The variables of a topic or a URL: the fixed ones, and the labels of the plan's devices.
+pub(super) fn variables_and_labels(plan: &Plan) -> Vec<&str> {
+    let labels = std::collections::BTreeSet::from_iter(plan.sources.iter().flat_map(|source| source.label_names()));
+    TOPIC_VARIABLES.into_iter().chain(labels).collect()
 }
 
 /// Reads a template setting that may name only `variables`.

@@ -60,12 +60,12 @@ impl Target for StdoutSink {
 }
 
 async fn run(mut context: SinkContext, style: Style) {
-    let mut retry = context.retry(5);
+    let mut retry = context.retry();
     context.events.health.set_up(true);
     // Tokio writes to stdout from another thread, so a stalled reader blocks only this sink.
     let mut stdout = tokio::io::stdout();
     context.report(Report::Connected(true)).await;
-    while let Some(records) = context.records.recv().await {
+    while let Some(records) = context.next_records().await {
         let mut lines = Vec::new();
         for outbound in &records {
             match style {
@@ -88,6 +88,8 @@ async fn run(mut context: SinkContext, style: Style) {
             }
         }
         context.events.health.set_up(true);
-        context.report_delivered(records.iter()).await;
+        if let Some(last) = records.last() {
+            context.report(Report::Delivered(last.sequence)).await;
+        }
     }
 }

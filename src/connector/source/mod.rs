@@ -13,18 +13,18 @@ mod topics;
 
 use std::any::Any;
 use std::rc::Rc;
-use std::time::Duration;
 
 use super::task::{EventSender, Retry, Task, unknown_type};
 use crate::decode::{Framing, TopicFilter};
 use crate::gateway::{Event, Gateway};
+use crate::model::time::Span;
 use crate::plan::{SourcePlan, Transport};
 #[cfg(test)]
 use crate::settings::reference::Section;
 use crate::settings::{LoadContext, Result, Table};
 
 /// Readings may be lost while a source is disconnected, so the backoff stays short.
-const MAX_RETRY_WAIT: Duration = Duration::from_secs(3);
+const MAX_RETRY_WAIT: Span = Span::seconds(3);
 
 /// Every type of source.
 pub(crate) const TYPES: &[SourceType] = &[

@@ -8,11 +8,10 @@ use tokio::net::TcpListener;
 use tokio::time::Instant;
 
 use super::Health;
+use crate::model::time::Span;
+use crate::util::backoff::{Backoff, STABLE_AFTER};
 use crate::util::throttle::{Throttle, throttled};
 
-const FIRST_WAIT: Duration = Duration::from_millis(100);
-/// A connection that lasts this long resets the backoff, whatever ends it.
-const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// The same failure is logged again after this long.
 const LOG_AGAIN_AFTER: Duration = Duration::from_secs(3600);
 
@@ -20,25 +19,25 @@ pub(crate) struct Retry {
     /// The start of every log line, such as "source `plant`".
     subject: String,
     health: Health,
-    wait: Duration,
-    max_wait: Duration,
+    backoff: Backoff,
     connected_at: Option<Instant>,
     last_failure: Option<(String, Instant)>,
     success_log: Throttle,
     failure_log: Throttle,
+    trouble_log: Throttle,
 }
 
 impl Retry {
-    pub fn new(subject: String, max_wait: Duration, health: Health) -> Retry {
+    pub fn new(subject: String, max_wait: Span, health: Health) -> Retry {
         Retry {
             subject,
             health,
-            wait: FIRST_WAIT,
-            max_wait,
+            backoff: Backoff::new(max_wait, getrandom::u64().unwrap_or(0)),
             connected_at: None,
             last_failure: None,
             success_log: Throttle::default(),
             failure_log: Throttle::default(),
+            trouble_log: Throttle::default(),
         }
     }
 
@@ -51,11 +50,17 @@ impl Retry {
 
     /// Resets the backoff, because the connection has done useful work.
     pub fn made_progress(&mut self) {
-        self.wait = FIRST_WAIT;
+        self.backoff.reset();
     }
 
-    /// Logs the failure, unless the same failure was logged recently, and waits until the next attempt is due.
-    pub async fn failed(&mut self, failure: String) {
+    /// Notes a trouble that leaves the task working.
+    pub fn warn(&mut self, trouble: String) {
+        throttled!(self.trouble_log, warn, "{} {trouble}", self.subject);
+        self.health.note(trouble);
+    }
+
+    /// Logs the failure, unless the same failure was logged recently.
+    pub fn note_failure(&mut self, failure: String) {
         self.health.set_up(false);
         self.health.note(failure.clone());
         let should_log = match &self.last_failure {
@@ -66,13 +71,15 @@ impl Retry {
             throttled!(self.failure_log, warn, "{} {failure}; it keeps trying", self.subject);
             self.last_failure = Some((failure, Instant::now()));
         }
-        if self.connected_at.take().is_some_and(|connected_at| connected_at.elapsed() > STABLE_AFTER) {
+    }
+
+    /// Notes the failure, and waits until the next attempt is due.
+    pub async fn failed(&mut self, failure: String) {
+        self.note_failure(failure);
+        if self.connected_at.take().is_some_and(|connected_at| connected_at.elapsed() > STABLE_AFTER.to_duration()) {
             self.made_progress();
         }
-        // The wait is cut by up to a quarter, so that a fleet of gateways doesn't reconnect all at once.
-        let jitter = self.wait.mul_f64(f64::from(getrandom::u32().unwrap_or(0) % 256) / 1024.0);
-        tokio::time::sleep(self.wait - jitter).await;
-        self.wait = (self.wait * 2).min(self.max_wait);
+        tokio::time::sleep(self.backoff.next_wait().to_duration()).await;
     }
 
     /// Binds to `address`, retrying until that succeeds.

@@ -231,7 +231,7 @@ impl Daemon {
                     }
                 }
                 Action::Close(connection) => _ = self.connections.remove(&connection),
-                Action::Hand { sink, records } => self.tasks.send_records(sink, records),
+                Action::Hand { sink, handover } => self.tasks.hand(sink, handover),
             }
         }
     }

@@ -5,7 +5,7 @@ use tokio::task::JoinHandle;
 
 use crate::connector::task::{Condition, EventSender, Health, Task};
 use crate::connector::{sink, source};
-use crate::gateway::{Event, Gateway, KeptTasks, OutboundRecord};
+use crate::gateway::{Event, Gateway, Handover, KeptTasks};
 
 struct RunningTask {
     /// The number that identifies the task in its events. A reload may change the task's index, but not its slot.
@@ -13,7 +13,7 @@ struct RunningTask {
     health: Health,
     handle: JoinHandle<()>,
     /// The channel for a sink's records. `None` for a source.
-    records: Option<mpsc::UnboundedSender<Vec<OutboundRecord>>>,
+    records: Option<mpsc::UnboundedSender<Handover>>,
 }
 
 pub(super) struct Tasks {
@@ -93,9 +93,9 @@ impl Tasks {
         Some(event)
     }
 
-    pub fn send_records(&self, index: usize, records: Vec<OutboundRecord>) {
+    pub fn hand(&self, index: usize, handover: Handover) {
         if let Some(RunningTask { records: Some(sender), .. }) = self.sinks.get(index) {
-            _ = sender.send(records);
+            _ = sender.send(handover);
         }
     }
 

@@ -109,11 +109,13 @@ impl Gateway {
 
     fn find(&self, selector: &RecordSelector, from: u64) -> Result<Page<Found, u64>> {
         // Delivered records stay owed until the next commit, so they are skipped here.
-        let from = match self.sink_index(&selector.sink) {
-            Some(sink) if !selector.is_dead_letter => from.max(self.sink_queues[sink].done),
-            _ => from,
+        let Some(sink) = self.sink_index(&selector.sink).filter(|_| !selector.is_dead_letter) else {
+            return self.opened()?.find(selector, from);
         };
-        self.opened()?.find(selector, from)
+        let queue = &self.sink_queues[sink];
+        let mut page = self.opened()?.find(selector, from.max(queue.done()))?;
+        page.items.retain(|found| found.sequence >= queue.done_in(found.entry.lane()));
+        Ok(page)
     }
 
     /// The names of the configured sinks and of removed sinks with records left, and the first uncommitted sequence
@@ -136,7 +138,7 @@ impl Gateway {
     /// The backlog of a configured sink.
     pub fn backlog(&self, sink: usize) -> Result<Backlog> {
         let Durable { outbox, store, .. } = self.opened()?;
-        outbox.backlog_from(store, sink, self.sink_queues.get(sink).map_or(0, |queue| queue.done))
+        outbox.backlog_from(store, sink, self.sink_queues.get(sink).map_or(0, |queue| queue.done()))
     }
 
     pub fn waiting(&self, selector: &RecordSelector, from: u64) -> Result<Page<Waiting, u64>> {

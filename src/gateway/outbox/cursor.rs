@@ -24,6 +24,7 @@ impl Cursor {
             notice: None,
             selection: StoredSelection::default(),
             earlier: Vec::new(),
+            settled: [0; 2],
         }
     }
 
@@ -77,6 +78,16 @@ impl Cursor {
             self.dropped = Some(dropped.and(untold).and(self.dropped));
         }
         self.cancel(gone);
+    }
+
+    /// Cancels the records of each lane that are below its number.
+    pub fn settle(&mut self, done: [u64; 2]) {
+        self.cancel(0..done[0].min(done[1]));
+        let first_owed = self.owed.first().map_or(OPEN, |owed| owed.start);
+        for (settled, done) in self.settled.iter_mut().zip(done) {
+            // A number that says no more than the ranges do isn't stored.
+            *settled = Some(done.max(*settled)).filter(|settled| *settled > first_owed).unwrap_or(0);
+        }
     }
 
     pub fn cancel(&mut self, gone: Range<u64>) {

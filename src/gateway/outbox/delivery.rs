@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::lane::Supply;
 use crate::engine::Input;
 use crate::function::Address;
-use crate::gateway::Gateway;
-use crate::gateway::event::{Action, Report};
-use crate::gateway::schema::{Cursor, FillLevel};
+use crate::gateway::schema::FillLevel;
+use crate::gateway::{Action, Gateway, Lane, Report};
 use crate::model::record::{Body, GATEWAY_RULE, Publication};
 use crate::model::time::{Moment, Span};
 use crate::plan::WhenFull;
@@ -53,20 +53,19 @@ impl Gateway {
                     "sink `{name}` waits up to a minute for the clock to be set, which would correct its backlog"
                 );
             }
-            let mut records = Vec::new();
-            let done_before = queue.done;
-            let cursor = durable.outbox.state.cursors.get(sink);
+            let Some(cursor) = durable.outbox.state.cursors.get(sink) else { continue };
+            let mut handovers = Vec::new();
+            let before = (queue.done(), queue.progress.stale);
             // An error is passed on only after the records so far have been handed over.
-            let needs_seal = queue.refill(sink, &durable.outbox, &durable.store, now.mono, &mut records);
-            if !records.is_empty() {
-                self.actions.push(Action::Hand { sink, records });
-            } else if queue.done > done_before && cursor.and_then(Cursor::start) < Some(queue.done) {
-                has_skipped = true;
-            }
+            let needs_seal =
+                queue.refill(Supply { outbox: &durable.outbox, store: &durable.store, cursor, now }, &mut handovers);
+            has_skipped |=
+                queue.done() > before.0 && cursor.start() < Some(queue.done()) || queue.progress.stale > before.1;
+            self.actions.extend(handovers.into_iter().map(|handover| Action::Hand { sink, handover }));
             if needs_seal? {
                 needs_commit = true;
             }
-            let has_untold_drops = cursor.is_some_and(|cursor| cursor.dropped.is_some() && cursor.notice.is_none());
+            let has_untold_drops = cursor.dropped.is_some() && cursor.notice.is_none();
             if has_untold_drops && queue.is_connected && self.fault.is_none() {
                 needs_commit = true;
             }
@@ -118,8 +117,8 @@ impl Gateway {
                 }
             }
             let Some(cursor) = durable.outbox.state.cursors.get_mut(sink) else { continue };
-            cursor.cancel(0..queue.done);
-            cursor.notice.take_if(|(notice, _)| *notice < queue.done);
+            cursor.settle(Lane::BOTH.map(|lane| queue.done_in(lane)));
+            cursor.notice.take_if(|(notice, _)| *notice < queue.done_in(Lane::Events));
             if may_announce
                 && queue.is_connected
                 && cursor.notice.is_none()
@@ -160,7 +159,7 @@ impl Gateway {
             }
             if durable.outbox.backlog_of(&durable.store, sink)? >= limit
                 && let Some(dropped) =
-                    durable.outbox.drop_oldest(&durable.store, sink, self.sink_queues[sink].handed, low_water)?
+                    durable.outbox.drop_oldest(&durable.store, sink, self.sink_queues[sink].handed(), low_water)?
             {
                 throttled!(
                     self.drops,

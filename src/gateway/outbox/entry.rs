@@ -1,7 +1,7 @@
 //! Conversions between a record and its entry in the outbox.
 
 use super::correction_key;
-use crate::gateway::event::OutboundRecord;
+use crate::gateway::Lane;
 use crate::gateway::schema::{Cursor, OutboxEntry, StoredCorrection, StoredMark, StoredPublication};
 use crate::model::record::{Publication, Record, Unsynced};
 use crate::storage::{Result, Rows, codec};
@@ -21,7 +21,15 @@ impl OutboxEntry {
         })
     }
 
+    pub fn lane(&self) -> Lane {
+        Lane::of(&self.kind)
+    }
+
+    /// Whether the sink has yet to get the entry, which is in a range that the sink is owed.
     pub fn is_for(&self, cursor: &Cursor, sequence: u64) -> bool {
+        if sequence < cursor.settled[self.lane() as usize] {
+            return false;
+        }
         match &self.retry {
             Some((sink, _)) => *sink == cursor.sink,
             None => cursor.selection_at(sequence).takes(&self.kind, &self.rule),
@@ -51,9 +59,5 @@ impl OutboxEntry {
     pub fn retried(self, sink: &str, sequence: u64, rows: &dyn Rows) -> Result<OutboxEntry> {
         let entry = OutboxEntry::new(self.publication(rows)?, None)?;
         Ok(OutboxEntry { at: self.at, retry: self.retry.or(Some((sink.into(), sequence))), ..entry })
-    }
-
-    pub fn into_outbound(self, sequence: u64, ahead: bool, rows: &dyn Rows) -> Result<OutboundRecord> {
-        Ok(OutboundRecord::new(sequence, ahead, self.publication(rows)?)?)
     }
 }

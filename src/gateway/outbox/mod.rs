@@ -4,6 +4,8 @@ pub(super) mod backlog;
 pub(super) mod cursor;
 mod delivery;
 mod entry;
+mod lane;
+mod latest;
 pub(super) mod sink_queue;
 
 use std::collections::BTreeMap;
@@ -11,7 +13,9 @@ use std::ops::Range;
 
 use backlog::Backlog;
 use cursor::subtract;
+use latest::Latest;
 
+use super::Lane;
 use super::schema::{Cursor, DeadLetter, Dropped, OutboxEntry, OutboxState, StoredCorrection, Unsealed};
 use crate::model::record::{Body, Correction, Publication, Record, Unsynced, UnsyncedPeriod};
 use crate::model::time::{EventTime, Span, Wall};
@@ -36,6 +40,9 @@ pub(in crate::gateway) struct Outbox {
     floor: u64,
     /// The value of `state.head` at the last commit.
     pub committed_head: u64,
+    /// The value of `state.head` when the store was opened.
+    opened_head: u64,
+    latest: Latest,
     /// The state as it was last written.
     saved: Vec<u8>,
 }
@@ -55,19 +62,22 @@ impl Outbox {
         });
         state.head = state.head.max(1);
         state.unsealed.from = state.unsealed.from.max(1);
-        let mut outbox = Outbox { state, floor: 0, committed_head: 0, saved: Vec::new() };
+        let mut outbox =
+            Outbox { state, floor: 0, committed_head: 0, opened_head: 0, latest: Latest::of(sinks), saved: Vec::new() };
         // Parts can be newer than the rows, after damage or a restore.
         if let Some((sequence, last)) = store.records.last(outbox.state.head..u64::MAX)? {
             outbox.state.head = sequence + 1;
             outbox.state.offset = codec::decode::<OutboxEntry>(&last)?.offset + last.len() as u64;
         }
         outbox.state.head = outbox.state.head.max(store.records.sealed_end());
+        outbox.opened_head = outbox.state.head;
         store.load_records(outbox.state.head, &outbox.unwanted())?;
         Ok(outbox)
     }
 
     /// Fits the cursors to the sinks of a plan.
     pub fn arrange(&mut self, store: &Store, sinks: &[SinkPlan], removed_rules: &[&str]) -> Result<()> {
+        self.latest = Latest::of(sinks);
         let OutboxState { cursors, head, .. } = &mut self.state;
         let mut removed = std::mem::take(cursors);
         for sink in sinks {
@@ -124,10 +134,11 @@ impl Outbox {
     }
 
     pub fn push(&mut self, store: &mut Store, sequence: u64, entry: OutboxEntry) -> Result<()> {
+        let is_urgent = entry.lane() == Lane::Events;
         let entry = codec::encode(&OutboxEntry { offset: self.state.offset, ..entry })?;
         self.state.head = sequence + 1;
         self.state.offset += entry.len() as u64;
-        store.records.append(sequence, entry);
+        store.records.append(sequence, is_urgent, &entry);
         Ok(())
     }
 
@@ -143,6 +154,7 @@ impl Outbox {
         if matches!(body, Body::Event(_)) && unsealed.oldest.is_some() && unsealed.events.len() < MAX_AHEAD {
             unsealed.events.push(sequence);
         }
+        self.latest.note(store, &publication.record)?;
         self.push(store, sequence, OutboxEntry::new(publication, mark)?)
     }
 
@@ -157,7 +169,8 @@ impl Outbox {
 
     /// Whether a clock correction could still change the entry's times.
     fn is_unsealed(&self, sequence: u64, entry: &OutboxEntry) -> bool {
-        entry.mark.is_some() && sequence >= self.state.unsealed.from
+        let Unsealed { from, events, events_ahead, .. } = &self.state.unsealed;
+        entry.mark.is_some() && sequence >= *from && !events.iter().take(*events_ahead).any(|event| *event == sequence)
     }
 
     /// A time by the clock of an unsynced period, such that no record of that period which was made later can have left.
@@ -197,10 +210,9 @@ impl Outbox {
 
     /// A committed entry, if the sink is still owed it.
     pub fn owed_entry(&self, store: &Store, sink: usize, sequence: u64) -> Result<Option<OutboxEntry>> {
-        if !self.state.cursors.get(sink).is_some_and(|cursor| cursor.owes(sequence)) {
-            return Ok(None);
-        }
-        store.records.last(sequence..sequence + 1)?.map(|(_, bytes)| codec::decode(&bytes)).transpose()
+        let Some(cursor) = self.state.cursors.get(sink).filter(|cursor| cursor.owes(sequence)) else { return Ok(None) };
+        let Some((_, bytes)) = store.records.last(sequence..sequence + 1)? else { return Ok(None) };
+        Ok(Some(codec::decode::<OutboxEntry>(&bytes)?).filter(|entry| entry.is_for(cursor, sequence)))
     }
 
     /// Stores a record that upstream has refused as a dead letter, and returns the record.

@@ -62,6 +62,7 @@ fn outbox(golden: &mut Golden) {
             notice: Some((13, dropped(14))),
             selection: selection(Some(vec!["b".into()])),
             earlier: vec![(17, selection(None))],
+            settled: [0, 0],
         };
         let unsealed =
             Unsealed { from: 3, oldest: Some(Wall(4)), events: vec![5], events_ahead: 6, ..Unsealed::default() };
@@ -70,6 +71,9 @@ fn outbox(golden: &mut Golden) {
             OutboxState { head: 1, offset: 2, level, unsealed, cursors: vec![cursor] },
         );
     }
+    let cursors = vec![Cursor { settled: [1, 2], selection: selection(None), ..Cursor::new("a") }];
+    golden.row("outbox, with events ahead", OutboxState { cursors, ..OutboxState::default() });
+    golden.row("latest record", LatestRecord { sequence: 1, at: Wall(2), time: EventTime(3), epoch: 4 });
     let entry = || OutboxEntry {
         offset: 1,
         at: Wall(2),

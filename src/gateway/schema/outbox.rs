@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::model::record::{Correction, Unsynced, UnsyncedPeriod};
-use crate::model::time::{Span, Wall};
+use crate::model::time::{EventTime, Span, Wall};
 use crate::plan::Selection;
 use crate::storage::Stored;
 use crate::storage::codec::{self, is_default};
@@ -63,6 +63,9 @@ pub struct Cursor {
     pub selection: StoredSelection,
     /// The selection that held before each of these sequence numbers. A record stays for the sinks that it was made for.
     pub earlier: Vec<(u64, StoredSelection)>,
+    /// The events below the first number are no longer owed, and nor are the other records below the second.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settled: [u64; 2],
 }
 
 /// Records that a sink gave up to make room.
@@ -104,6 +107,16 @@ pub struct OutboxEntry {
     pub retry: Option<(String, u64)>,
 }
 
+/// The record that gives the present state of a key.
+#[derive(Serialize, Deserialize)]
+pub struct LatestRecord {
+    pub sequence: u64,
+    pub at: Wall,
+    /// A window's end, or a reading's time.
+    pub time: EventTime,
+    pub epoch: i64,
+}
+
 /// Why upstream will never take a record, and the record.
 #[derive(Serialize, Deserialize)]
 pub struct DeadLetter(pub String, pub OutboxEntry);
@@ -138,4 +151,5 @@ struct CorrectionFields {
 impl Stored for OutboxState {}
 impl Stored for OutboxEntry {}
 impl Stored for DeadLetter {}
+impl Stored for LatestRecord {}
 impl Stored for StoredCorrection {}

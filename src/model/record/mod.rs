@@ -139,6 +139,11 @@ impl Body {
         }
     }
 
+    /// Whether the record is an event of an alarm that was found in a backlog.
+    pub fn is_late_event(&self) -> bool {
+        matches!(self, Body::Event(event) if event.data["late"] == true)
+    }
+
     /// The source and the device that the record is about, where it has them. A group stands in for a device.
     pub fn sender(&self) -> (Option<&str>, Option<&str>) {
         match self {

@@ -53,13 +53,15 @@ pub enum Space {
     Stale = 19,
     /// What has gone upstream, as far as a revision needs to know.
     Past = 20,
+    /// The latest record of each key, for the sinks that send states.
+    Latest = 21,
 }
 
 impl Space {
     /// Whether a commit logs the changes of the row with this key. The other rows are the engine's, which a recovery works out
     /// again.
     pub(super) fn is_logged(key: &[u8]) -> bool {
-        const LOGGED: [Space; 9] = [
+        const LOGGED: [Space; 10] = [
             Space::Identity,
             Space::Outbox,
             Space::Correction,
@@ -69,6 +71,7 @@ impl Space {
             Space::Subscriptions,
             Space::SeenNames,
             Space::Damage,
+            Space::Latest,
         ];
         LOGGED.iter().any(|space| key.first() == Some(&(*space as u8)))
     }

@@ -268,7 +268,7 @@ impl Store {
         for index in 0..self.logged_commits.len() {
             for (sequence, record) in self.logged_commit(self.logged_commits[index])?.records {
                 if sequence >= self.records.sealed_end() && !is_within(unwanted, sequence) {
-                    self.records.append(sequence, record.into_owned().into_vec());
+                    self.records.append_stored(sequence, record.into_owned().into_vec());
                 }
             }
         }

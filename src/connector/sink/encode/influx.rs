@@ -249,7 +249,7 @@ mod tests {
         record["id"] = "0-7".into();
         record["gateway"] = "g".into();
         record["at"] = 0.into();
-        let outbound = OutboundRecord::new(7, false, serde_json::from_value(record).unwrap()).unwrap();
+        let outbound = OutboundRecord::new(7, serde_json::from_value(record).unwrap()).unwrap();
         let mut lines = String::new();
         write(&outbound, &["site".into()], &mut lines);
         lines

@@ -57,16 +57,12 @@ fn write_what_fits(archive: &mut Archive, records: &[(PathBuf, OutboundRecord)])
 }
 
 async fn run(mut context: SinkContext, settings: FileSink) {
-    let mut retry = context.retry(5);
+    let mut retry = context.retry();
     let mut archive: Option<Archive> = None;
     context.report(Report::Connected(true)).await;
-    while let Some(records) = context.records.recv().await {
-        // An event that was sent ahead of its turn comes again in order.
-        let mut unwritten: Vec<(PathBuf, OutboundRecord)> = records
-            .into_iter()
-            .filter(|outbound| !outbound.ahead)
-            .map(|outbound| (folder_of(&outbound, &settings, &context.gateway), outbound))
-            .collect();
+    while let Some(records) = context.next_records().await {
+        let mut unwritten: Vec<(PathBuf, OutboundRecord)> =
+            records.into_iter().map(|outbound| (folder_of(&outbound, &settings, &context.gateway), outbound)).collect();
         while !unwritten.is_empty() {
             // A failure drops the archive, so the next attempt scans the folder again.
             let open_archive = archive.take();
@@ -87,8 +83,9 @@ async fn run(mut context: SinkContext, settings: FileSink) {
                         retry.connected(format_args!("writes to {}", settings.path.display()));
                     }
                     archive = Some(open_archive);
-                    context.report_delivered(unwritten[..count].iter().map(|(_, outbound)| outbound)).await;
-                    unwritten.drain(..count);
+                    if let Some((_, last)) = unwritten.drain(..count).next_back() {
+                        context.report(Report::Delivered(last.sequence)).await;
+                    }
                 }
                 Err(error) => {
                     retry

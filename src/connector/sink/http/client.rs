@@ -1,10 +1,11 @@
-//! POSTs to one URL, over a connection that is kept between requests.
+//! POSTs to one server, over a connection that is kept between requests.
 
-use std::io::Write;
+use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{Request, StatusCode};
@@ -13,24 +14,40 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::HttpSink;
-use super::settings::BodyFormat;
-use crate::net;
+use crate::connector::sink::compose::Packet;
+use crate::model::time::Span;
+use crate::net::{self, Remote, Uplink};
 
 /// Reading stops when a reply's body passes this size.
-pub(super) const MAX_REPLY_BYTES: usize = 1 << 20;
+const MAX_REPLY_BYTES: usize = 1 << 20;
+
+pub(super) type Post = Request<Full<Bytes>>;
 
 pub(super) struct HttpResponse {
     pub status: StatusCode,
-    pub retry_after: Option<Duration>,
-    /// `None` if the body is too large.
-    pub body: Option<Vec<u8>>,
+    pub retry_after: Option<Span>,
+    pub body: ResponseBody,
+}
+
+pub(super) enum ResponseBody {
+    Whole(Vec<u8>),
+    TooLarge,
+    /// The connection ended, or went silent, before the body did.
+    Cut,
+}
+
+impl ResponseBody {
+    pub fn bytes(&self) -> Option<&[u8]> {
+        if let ResponseBody::Whole(bytes) = self { Some(bytes) } else { None }
+    }
 }
 
 /// The `JoinSet` holds the task that drives the connection, and aborts the task when dropped.
 type OpenConnection = (SendRequest<Full<Bytes>>, JoinSet<hyper::Result<()>>);
 
-#[derive(Default)]
 pub(super) struct HttpClient {
+    remote: Remote,
+    uplink: Uplink,
     connection: Option<OpenConnection>,
 }
 
@@ -39,25 +56,24 @@ fn explain(error: hyper::Error) -> String {
     cause.map_or_else(|| error.to_string(), net::explain)
 }
 
-fn request(sink: &HttpSink, body: &[u8]) -> Result<Request<Full<Bytes>>, Box<dyn std::error::Error>> {
+pub(super) fn request(sink: &HttpSink, uplink: &Uplink, packet: Packet) -> Result<Post, hyper::http::Error> {
     let default_port = if sink.remote.tls.is_some() { ":443" } else { ":80" };
     let host = sink.remote.to_string();
-    let mut request = Request::post(&sink.path.0)
-        .header(header::HOST, host.strip_suffix(default_port).unwrap_or(&host))
+    let host = host.strip_suffix(default_port).unwrap_or(&host);
+    // Without TLS there is no tunnel, and the proxy reads the request.
+    let proxy = uplink.proxy.as_ref().filter(|_| sink.remote.tls.is_none());
+    let target = if proxy.is_some() { format!("http://{host}{}", packet.address) } else { packet.address };
+    let mut request = Request::post(target)
+        .header(header::HOST, host)
         .header(header::USER_AGENT, concat!("tidegate/", env!("CARGO_PKG_VERSION")))
-        .header(
-            header::CONTENT_TYPE,
-            if sink.body == BodyFormat::Json { "application/json" } else { "text/plain; charset=utf-8" },
-        );
-    let body = if sink.gzip {
+        .header(header::CONTENT_TYPE, &*packet.payload.content_type);
+    if let Some(authorization) = proxy.and_then(|proxy| proxy.authorization.as_ref()) {
+        request = request.header(header::PROXY_AUTHORIZATION, authorization);
+    }
+    if sink.gzip {
         request = request.header(header::CONTENT_ENCODING, "gzip");
-        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::default());
-        encoder.write_all(body)?;
-        encoder.finish()?
-    } else {
-        body.into()
-    };
-    let mut request = request.body(Full::from(body))?;
+    }
+    let mut request = request.body(Full::from(packet.payload.bytes))?;
     for (name, value) in &sink.headers {
         request.headers_mut().insert(HeaderName::try_from(name)?, HeaderValue::try_from(&value.0)?);
     }
@@ -77,40 +93,64 @@ fn retry_after(headers: &hyper::HeaderMap) -> Option<Duration> {
     retry_at.duration_since(now).ok()
 }
 
+async fn read_body(mut incoming: Incoming) -> ResponseBody {
+    let mut body = Vec::new();
+    while let Some(frame) = incoming.frame().await {
+        let Ok(frame) = frame else { return ResponseBody::Cut };
+        body.extend_from_slice(&frame.into_data().unwrap_or_default());
+        if body.len() > MAX_REPLY_BYTES {
+            return ResponseBody::TooLarge;
+        }
+    }
+    ResponseBody::Whole(body)
+}
+
 impl HttpClient {
-    pub async fn post(&mut self, sink: &HttpSink, body: &[u8]) -> Result<HttpResponse, String> {
-        let request = request(sink, body).map_err(|_| "the request can't be made")?;
-        let exchanged = timeout(sink.timeout.to_duration(), self.exchange(sink, request)).await;
-        exchanged.unwrap_or_else(|_| Err(format!("there was no answer within {}", sink.timeout)))
+    pub fn new(remote: Remote, uplink: Uplink) -> HttpClient {
+        HttpClient { remote, uplink, connection: None }
     }
 
-    /// The connection is kept only if the whole reply has been read.
-    async fn exchange(&mut self, sink: &HttpSink, request: Request<Full<Bytes>>) -> Result<HttpResponse, String> {
-        let mut kept = self.connection.take();
-        if let Some((sender, _)) = &mut kept
-            && sender.ready().await.is_err()
-        {
-            kept = None;
-        }
-        let (mut sender, driver) = match kept {
-            Some(kept) => kept,
-            None => {
-                let connection = net::connect(&sink.remote).await.map_err(|error| net::explain(&error))?;
-                let (sender, driver) = http1::handshake(TokioIo::new(connection)).await.map_err(explain)?;
-                (sender, JoinSet::from_iter([driver]))
+    pub async fn connect(&mut self) -> Result<(), String> {
+        let connection = self.uplink.connect(&self.remote).await.map_err(|error| net::explain(&error))?;
+        let (sender, driver) = http1::handshake(TokioIo::new(connection)).await.map_err(explain)?;
+        self.connection = Some((sender, JoinSet::from_iter([driver])));
+        Ok(())
+    }
+
+    /// Gives up after `patience` without a sign of life. The connection is kept only if the whole reply has been read.
+    pub async fn post(&mut self, request: Post, patience: Span) -> Result<HttpResponse, String> {
+        let uplink = self.uplink.clone();
+        let (head, incoming) = {
+            let mut sending = pin!(self.send(request));
+            loop {
+                match timeout(patience.to_duration(), &mut sending).await {
+                    Ok(response) => break response?.into_parts(),
+                    Err(_) if uplink.take_progress() => {}
+                    Err(_) => return Err("there was no answer within its `timeout`".into()),
+                }
             }
         };
-        let (head, mut incoming) = sender.send_request(request).await.map_err(explain)?.into_parts();
-        let mut reply = HttpResponse { status: head.status, retry_after: retry_after(&head.headers), body: None };
-        let mut body = Vec::new();
-        while let Some(frame) = incoming.frame().await {
-            body.extend_from_slice(&frame.map_err(explain)?.into_data().unwrap_or_default());
-            if body.len() > MAX_REPLY_BYTES {
-                return Ok(reply);
-            }
+        uplink.take_progress();
+        let body = timeout(patience.to_duration(), read_body(incoming)).await.unwrap_or(ResponseBody::Cut);
+        if body.bytes().is_none() {
+            self.connection = None;
         }
-        reply.body = Some(body);
-        self.connection = Some((sender, driver));
-        Ok(reply)
+        let retry_after = retry_after(&head.headers).map(|wait| Span(wait.as_millis().try_into().unwrap_or(i64::MAX)));
+        Ok(HttpResponse { status: head.status, retry_after, body })
+    }
+
+    async fn send(&mut self, request: Post) -> Result<hyper::Response<Incoming>, String> {
+        // A server may close a kept connection at any time, so only a failure on a new one counts.
+        if let Ok(response) = self.send_once(request.clone()).await {
+            return Ok(response);
+        }
+        self.connect().await?;
+        self.send_once(request).await
+    }
+
+    async fn send_once(&mut self, request: Post) -> Result<hyper::Response<Incoming>, String> {
+        let (sender, _) = self.connection.as_mut().ok_or("there is no connection")?;
+        sender.ready().await.map_err(explain)?;
+        sender.send_request(request).await.map_err(explain)
     }
 }

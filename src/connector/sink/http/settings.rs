@@ -6,15 +6,17 @@ use base64::Engine;
 use hyper::header::{HeaderName, HeaderValue};
 use serde::Deserialize;
 
-use super::Poster;
-use crate::connector::sink::batch::BatchTable;
-use crate::connector::sink::{Sink, SinkContext, SinkSetup};
+use super::{Poster, RequestComposer, Requests};
+use crate::connector::sink::compose::{Composer, Format};
+use crate::connector::sink::sending::{BatchTable, SendingKeys};
+use crate::connector::sink::{Sink, SinkContext, SinkSetup, names, transport};
 use crate::connector::task::Task;
 use crate::gateway::Gateway;
 use crate::model::record::GATEWAY_RULE;
+use crate::model::template::Template;
 use crate::model::time::Span;
 use crate::net::Remote;
-use crate::plan::{Batching, Target};
+use crate::plan::{Sending, Target};
 use crate::settings::tls::{self, ClientTlsTable, Schemes};
 use crate::settings::{Result, Secret, Setting, Spanned, Table, Text, at_least, error_at, only_for, plain, required};
 
@@ -24,23 +26,31 @@ use crate::settings::reference::{Section, group, inner_table, section};
 #[derive(Clone, Debug, PartialEq)]
 pub struct HttpSink {
     pub remote: Remote,
-    /// The path and the query. Either may hold an API key.
-    pub path: Secret,
+    pub requests: Requests,
     pub headers: Vec<(String, Secret)>,
-    pub body: BodyFormat,
-    /// The labels to write as tags in line protocol.
-    pub tags: Vec<String>,
+    /// The values that have replaced a variable in `body`.
+    pub body_secrets: Vec<Secret>,
     pub gzip: bool,
     pub timeout: Span,
-    pub batching: Batching,
+    pub sending: Sending,
     /// The function that gets the replies.
     pub reply_to: Option<String>,
+}
+
+/// The path and the query. Either may hold an API key.
+#[derive(Clone, PartialEq)]
+pub struct SecretPath(pub Template);
+
+impl std::fmt::Debug for SecretPath {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("(a path)")
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-pub enum BodyFormat {
+enum BodyFormat {
     #[default]
     Json,
     Influx,
@@ -49,10 +59,10 @@ pub enum BodyFormat {
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct HttpKeys {
-    /// Where to POST, with `http://` or `https://`. Required.
+    /// Where to POST, with `http://` or `https://`. Its path and query can [name a key or labels](sinks.md#topics-and-urls). Required.
     url: Setting<String>,
     /// `"influx"` for line protocol, or an array of records. Default: `"json"`.
-    format: Option<BodyFormat>,
+    format: Setting<BodyFormat>,
     /// A table, such as `{ Authorization = "Token ${TOKEN}" }`.
     headers: Option<BTreeMap<String, Spanned<Secret>>>,
     /// For basic authentication.
@@ -61,12 +71,9 @@ struct HttpKeys {
     password: Setting<Secret>,
     /// See [TLS of a client](#tls-of-a-client).
     tls: Setting<ClientTlsTable>,
-    /// Compress the requests. Default: `false`.
-    gzip: Option<bool>,
-    /// How long a request may take. Default: `"30s"`.
+    /// How long to wait for an answer, beyond the time that a slow link takes for the request. Default: `"30s"`.
     timeout: Setting<Text<Span>>,
-    /// See [`batch`](#batch).
-    batch: Setting<BatchTable>,
+
     /// `influx`: labels that never change, to write as tags. Others are fields.
     tags: Setting<Vec<String>>,
     /// The script that gets [the replies](sinks.md#enrichment).
@@ -74,42 +81,55 @@ struct HttpKeys {
 }
 
 impl HttpKeys {
-    fn compile(self, beside: &Spanned<String>, setup: &SinkSetup) -> Result<HttpSink> {
+    fn compile(self, beside: &Spanned<String>, common: &SendingKeys, setup: &SinkSetup) -> Result<HttpSink> {
         const SCHEMES: Schemes = Schemes {
             plain: (&["http"], Some(80)),
             secure: (&["https"], Some(443)),
             example: "https://example.com/readings",
         };
         let url = required(&self.url, beside, "url = \"https://example.com/readings\"")?;
+        if url.get_ref().split(['/', '?']).nth(2).is_some_and(|host| host.contains('{')) {
+            return error_at(url, "only the path and the query can name a key or a label, and not the server");
+        }
         let (remote, path) = tls::remote(url, &SCHEMES, &self.tls, setup.context)?;
-        let body = self.format.unwrap_or_default();
+        let body = plain(&self.format).unwrap_or_default();
         only_for(&self.tags, body == BodyFormat::Influx, "format = \"influx\"")?;
         only_for(&self.reply_to, body == BodyFormat::Json, "format = \"json\"")?;
         let mut precisions = path.split(['?', '&']).filter_map(|pair| pair.strip_prefix("precision="));
         if body == BodyFormat::Influx && precisions.any(|unit| !["n", "ns", "nanosecond"].contains(&unit)) {
             return error_at(url, "times are written in nanoseconds; remove `precision`");
         }
-        let mut batching = self.batch.as_ref().map_or(&BatchTable::default(), Spanned::get_ref).compile()?;
+        let mut content_types =
+            self.headers.iter().flatten().filter(|(name, _)| name.eq_ignore_ascii_case("content-type"));
+        let header = content_types.next().map(|(_, value)| value.with(value.get_ref().0.clone()));
+        let named = if body == BodyFormat::Influx {
+            Format::Influx(plain(&self.tags).unwrap_or_default())
+        } else {
+            Format::Json
+        };
+        let format = common.template(&self.format, header)?.unwrap_or(named);
+        let mut sending = common.compile()?;
         if let Some(function) = &self.reply_to {
             check_reply_to(function, setup)?;
-            if let Some(batch) = &self.batch {
+            if let Some(batch) = &common.batch {
                 return error_at(
                     batch,
                     "with `reply_to`, each record is a request of its own; gather readings with a `batch` function",
                 );
             }
-            batching.count = 1;
+        } else if common.body.is_none() && sending.batching.is_none() {
+            sending.batching = Some(BatchTable::default().compile()?);
         }
+        let body_secrets = common.body.iter().flat_map(|body| setup.context.secrets_in(body.get_ref()));
         Ok(HttpSink {
             headers: self.headers()?,
-            path: Secret(path),
-            tags: plain(&self.tags).unwrap_or_default(),
-            gzip: self.gzip.unwrap_or(false),
+            body_secrets: body_secrets.map(Secret).collect(),
+            requests: Requests { path: path_template(url, path, setup)?, format, is_batch: sending.batching.is_some() },
+            gzip: plain(&common.gzip).unwrap_or(false),
             timeout: at_least(&self.timeout, Span(100))?.unwrap_or(Span::seconds(30)),
             reply_to: plain(&self.reply_to),
             remote,
-            body,
-            batching,
+            sending,
         })
     }
 
@@ -130,6 +150,18 @@ impl HttpKeys {
             headers.push(("authorization".into(), Secret(format!("Basic {login}"))));
         }
         Ok(headers)
+    }
+}
+
+/// The error quotes nothing of the path, which may hold a secret.
+fn path_template(url: &Spanned<String>, path: String, setup: &SinkSetup) -> Result<SecretPath> {
+    let known = names::variables_and_labels(setup.plan);
+    match Template::try_from(path) {
+        Ok(template) if template.variables().all(|name| known.contains(&name)) => Ok(SecretPath(template)),
+        _ => error_at(
+            url,
+            format!("in braces this can name `{}`; for a brace itself, write %7B or %7D", known.join("`, `")),
+        ),
     }
 }
 
@@ -154,22 +186,31 @@ impl Sink for HttpSink {
     const TYPE: &'static str = "http";
 
     fn compile(table: &mut Table, setup: &SinkSetup) -> Result<Self> {
-        table.take_last::<HttpKeys>()?.compile(&table.kind, setup)
+        let common = table.take::<SendingKeys>()?;
+        table.take_last::<HttpKeys>()?.compile(&table.kind, &common, setup)
     }
 
     fn start(&self, context: SinkContext, _: &Gateway) -> Task {
-        Box::pin(Poster::new(context, self.clone()).run())
+        let poster = Poster::new(self.clone(), &context.gateway);
+        Box::pin(transport::run(context, self.sending, poster))
+    }
+
+    fn composer(&self, gateway: &str) -> Option<Box<dyn Composer>> {
+        Some(Box::new(RequestComposer { requests: self.requests.clone(), gateway: gateway.into() }))
     }
 
     #[cfg(test)]
     fn reference() -> Vec<Section> {
-        vec![section("`http`", &["http"], [group::<HttpKeys>()]), inner_table::<BatchTable>("`batch`")]
+        vec![
+            section("`http`", &["http"], [group::<HttpKeys>(), group::<SendingKeys>()]),
+            inner_table::<BatchTable>("`batch`"),
+        ]
     }
 }
 
 impl Target for HttpSink {
-    fn batching(&self) -> Option<Batching> {
-        Some(self.batching)
+    fn sending(&self) -> Option<Sending> {
+        Some(self.sending)
     }
 
     fn reply_to(&self) -> Option<&str> {

@@ -88,6 +88,9 @@ pub(super) fn render(status: &Status) -> String {
     out.per_sink(status, "sink_delivered_records_total", "Records that upstream has taken.", |sink| {
         sink.progress.delivered
     });
+    out.per_sink(status, "sink_stale_records_total", "Records that `max_age` or `keep` has dropped.", |sink| {
+        sink.progress.stale
+    });
     out.per_sink(status, "sink_set_aside_records_total", "Records that upstream would not take.", |sink| {
         sink.progress.set_aside
     });

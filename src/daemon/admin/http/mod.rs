@@ -58,7 +58,7 @@ fn json(value: impl Serialize) -> Answer<Document> {
 }
 
 pub(crate) async fn serve(mut settings: StatusPlan, handle: DaemonHandle) {
-    let mut retry = Retry::new("the status server".into(), Duration::from_secs(30), Health::default());
+    let mut retry = Retry::new("the status server".into(), crate::model::time::Span::seconds(30), Health::default());
     let listener = retry.listen(settings.listen).await;
     retry.connected(format_args!("is at http://{}/", listener.local_addr().unwrap_or(settings.listen)));
     let own_name = rustix::system::uname().nodename().to_string_lossy().to_lowercase();

@@ -70,7 +70,7 @@ async function showStatus() {
   const rule = (own) => card(own, `${own.type} of ${own.from.join(", ") || "messages"}`, counts(own.readings));
   const sink = (own) => {
     const waiting = own.backlog.bytes ? `, ${size(own.backlog.bytes)} waiting` : "";
-    return card(own, state(own), `${own.delivered.toLocaleString()} delivered${own.set_aside ? `, ${own.set_aside} set aside` : ""}${waiting}`);
+    return card(own, state(own), `${own.delivered.toLocaleString()} delivered${own.set_aside ? `, ${own.set_aside} set aside` : ""}${own.stale ? `, ${own.stale} stale` : ""}${waiting}`);
   };
   byId("sources").replaceChildren(...status.sources.map((own) => card(own, state(own), counts(own.readings))));
   byId("rules").replaceChildren(...status.rules.map(rule));
