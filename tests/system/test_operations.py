@@ -125,7 +125,7 @@ class Commands(SinkTest):
         sent = [own | {"id": None} for own in daemon.records()]
         replayed = [json.loads(line) | {"id": None} for line in replay.stdout.splitlines()]
         self.assertLessEqual({"on_time", "late", "event"}, {own.get("pane", own["type"]) for own in sent})
-self.assertEqual(comparable(own for own in replayed if own["type"] != "rejected"), comparable(sent))
+        self.assertEqual(comparable(own for own in replayed if own["type"] != "rejected"), comparable(sent))
         self.assertIn(replay.stderr.splitlines()[1], self.complete("status").stdout)
 
     def test_records_are_exported_retried_and_dropped(self):
