@@ -59,7 +59,7 @@ fn print_overview(status: &Status, out: &mut impl Write) -> io::Result<()> {
     match &status.history {
         Some(HistoryStatus { since: Some(since), readings, bytes, max_bytes, is_revising }) => writeln!(
             out,
-            "history  {readings} readings since {} ({}), {} of {}{}",
+            "history  {readings} readings that came since {} ({}), {} of {}{}",
             time(since.0),
             ago(*since),
             size(*bytes),

@@ -266,6 +266,8 @@ fn each_type_takes_just_the_keys_that_are_listed_for_it() {
                 groups_of(&sections, kind).flat_map(|group| group.keys).copied().chain(["name", "type"]).collect();
             taken.sort_unstable();
             listed.sort_unstable();
+            // Some formats have a key of the same name.
+            listed.dedup();
             assert_eq!(taken, listed, "{title} {kind}");
         }
     }

@@ -4,3 +4,6 @@ pub(crate) mod mqtt;
 pub mod sink;
 pub(crate) mod source;
 pub(crate) mod task;
+
+#[cfg(fuzzing)]
+pub use mqtt::read_packets;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::layout::Layouts;
 use super::scope::Scope;
+use super::watch::flaw_of;
 use super::{Arrival, Marker};
 use crate::model::expression::Expression;
 use crate::model::limits;
@@ -77,10 +78,7 @@ impl Extractor {
         self.read_time(scope, arrival)?;
         self.last_stamp = self.reading.stamp;
         if self.reading.is_marker() && self.reading.complete.is_none() {
-            return Err(match &decoding.values {
-                Some(path) => format!("no number or boolean at `{path}`"),
-                None => "no number or boolean in it".into(),
-            });
+            return Err(why_no_value(scope));
         }
         self.reading.sequence = sequence(scope);
         if !decoding.labels.is_empty() {
@@ -236,6 +234,24 @@ fn stamp(scope: &Scope, arrival: Arrival) -> Result<Stamp, String> {
     match &scope.decoding.offset {
         None => time.stamp(scope.fields, arrival),
         Some(offset) => shifted(time.stamp(scope.fields, arrival)?, offset, scope),
+    }
+}
+
+/// Names the first text that was meant as a number, if there is one.
+#[cold]
+fn why_no_value(scope: &Scope) -> String {
+    let decoding = scope.decoding;
+    let reason = decoding
+        .values
+        .as_ref()
+        .map_or("no number or boolean in it".into(), |path| format!("no number or boolean at `{path}`"));
+    let mut texts = scope
+        .fields
+        .iter()
+        .filter(|(path, text)| !decoding.reserves(path) && !decoding.is_text(path) && parse_float(text).is_none());
+    match texts.find_map(|(path, text)| Some((path, text, flaw_of(text)?))) {
+        Some((path, text, flaw)) => format!("{reason}: `{path}` is the text {text:.40?}. {}", flaw.remedy(path, text)),
+        None => reason,
     }
 }
 

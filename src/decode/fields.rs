@@ -174,6 +174,10 @@ pub(super) struct Naming {
     computed: usize,
 }
 
+/// The end of an envelope, for an inner one to be taken off again.
+#[derive(Clone, Copy)]
+pub(super) struct EnvelopeMark(usize, usize, usize);
+
 impl Fields {
     /// The text of a field. The reading's own fields hide those of its envelope.
     pub fn get(&self, name: &str) -> Option<&str> {
@@ -362,6 +366,33 @@ impl Fields {
         self.envelope = self.values.len();
         self.envelope_text_len = self.text.len();
         self.envelope_typed_len = self.typed.len();
+    }
+
+    pub(super) fn envelope_mark(&self) -> EnvelopeMark {
+        EnvelopeMark(self.envelope, self.envelope_text_len, self.envelope_typed_len)
+    }
+
+    /// Makes the envelope what it was at the mark.
+    pub(super) fn return_to(&mut self, mark: EnvelopeMark) {
+        EnvelopeMark(self.envelope, self.envelope_text_len, self.envelope_typed_len) = mark;
+        self.clear_reading();
+    }
+
+    /// Replaces the texts of the reading's own fields for which `rewrite` gives another.
+    pub(super) fn rewrite(
+        &mut self,
+        rewrite: impl Fn(&str, &str, Written) -> Result<Option<String>, String>,
+    ) -> Result<(), String> {
+        for index in self.envelope..self.values.len() {
+            if let Some(RawValue::Written(text, kind)) = self.resolve(self.values[index])
+                && let Some(new) = rewrite(&self.names[index], text, kind)?
+            {
+                let start = self.text.len();
+                self.text.push_str(&new);
+                self.values[index] = FieldSlot::Written { start, end: self.text.len(), kind };
+            }
+        }
+        Ok(())
     }
 
     #[inline(always)]

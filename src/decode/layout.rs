@@ -1,6 +1,7 @@
 //! Which fields of a payload are values, and under which names. Devices send the same names over and over, so the
 //! answer is cached for each list of names.
 
+use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::rc::Rc;
 
@@ -8,7 +9,6 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::Decoding;
 use super::fields::{Fields, Naming};
-use super::format::BARE_FIELD;
 use crate::model::reading::{FieldName, by_name};
 
 /// The cache is cleared when it grows beyond this size.
@@ -91,10 +91,12 @@ fn candidates(decoding: &Decoding, fields: &Fields, renamed: Option<&str>) -> Ve
         let name = if index < first_computed {
             parsed_value_name(decoding, fields, path, renamed)
         } else {
-            computed_value_name(decoding, path, renamed)
+            computed_value_name(decoding, path, renamed).map(Cow::Borrowed)
         };
-        let Some(name) = name else { continue };
-        let may_be_number = decoding.not_numbers.iter().all(|text_field| text_field != name);
+        let Some(name) = name.as_deref() else { continue };
+        let is_encoded =
+            index < first_computed && decoding.encoded.iter().any(|encoded| encoded == name || encoded == path);
+        let may_be_number = !is_encoded && decoding.not_numbers.iter().all(|text_field| text_field != name);
         candidates.push(Candidate {
             index,
             name: name.into(),
@@ -117,12 +119,17 @@ fn parsed_value_name<'a>(
     fields: &Fields,
     path: &'a str,
     renamed: Option<&'a str>,
-) -> Option<&'a str> {
-    let name = match &decoding.values {
-        Some(object) => path.strip_prefix(object.as_str())?.strip_prefix('.')?,
-        None => renamed.unwrap_or(path),
+) -> Option<Cow<'a, str>> {
+    let name = match (&decoding.values, renamed) {
+        (None, None) => Cow::Borrowed(path),
+        (Some(object), None) => path.strip_prefix(object.as_str())?.strip_prefix('.')?.into(),
+        (_, Some(renamed)) => match path.strip_prefix(decoding.bare_path())? {
+            "" if !fields.is_computed(path) => renamed.into(),
+            member if member.starts_with('.') => format!("{renamed}{member}").into(),
+            _ => return None,
+        },
     };
-    if decoding.reserves(path) || fields.is_computed(name) {
+    if decoding.reserves(path) || fields.is_computed(&name) {
         return None;
     }
     Some(name)
@@ -134,7 +141,7 @@ fn computed_value_name<'a>(decoding: &Decoding, name: &'a str, renamed: Option<&
         return None;
     }
     match renamed {
-        Some(renamed) if name == BARE_FIELD => Some(renamed),
+        Some(renamed) if name == decoding.bare_path() => Some(renamed),
         _ => Some(name),
     }
 }

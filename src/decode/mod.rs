@@ -1,4 +1,4 @@
-//! Bytes to readings: framing, formats, device ids and stamps. Decoding uses no stored state and no clock.
+//! Bytes to readings: framing, formats, device ids and stamps. Decoding reads no clock, and only Sparkplug B stores anything.
 //!
 //! A program can bring its own [`TimestampAssigner`]; see [`watermark`](crate::watermark) for an example.
 
@@ -11,6 +11,7 @@ mod framing;
 mod known;
 mod layout;
 mod payload;
+mod schema;
 mod scope;
 mod settings;
 mod stamp;
@@ -22,17 +23,19 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 use format::Parser;
-use framing::{Frame, Framer};
 use payload::{Payloads, Via};
 
 use crate::model::reading::Reading;
 use crate::model::time::Wall;
 use crate::model::value::Value;
+use crate::storage::{self, Rows};
 
 pub(crate) use derivation::Derivations;
 pub use fields::Fields;
-pub(crate) use format::{FormatSetup, FormatTable, typed_format};
-pub(crate) use framing::Framing;
+pub(crate) use format::{DecoderScript, FormatSetup, FormatTable, typed_format};
+#[cfg(test)]
+pub(crate) use framing::FramingTable;
+pub(crate) use framing::{Frame, Framer, Framing, FramingSetting};
 pub(crate) use known::{Calibration, KnownDevice, KnownDevices};
 pub(crate) use scope::PEER;
 pub use settings::Decoding;
@@ -59,6 +62,18 @@ pub(crate) enum Decoded<'a> {
     Ignored,
     /// The source's `where` is not true of the reading. A reading with a sequence number is included, without values.
     Filtered(Option<&'a Reading>, LeftOut<'a>),
+    /// The format has to look into its rows. This comes before the payload's other results.
+    NeedsRows(&'a mut dyn FnMut(&mut dyn Rows) -> storage::Result<()>),
+    /// A device says that it has gone offline, or is back.
+    State {
+        device: String,
+        state: &'static str,
+    },
+    /// A message to publish at the source's broker.
+    Request {
+        topic: String,
+        payload: Vec<u8>,
+    },
 }
 
 /// What is known of a reading that the source's `where` has left out.
@@ -82,13 +97,21 @@ pub(crate) struct Decoder {
     payloads: Payloads,
     /// The parser for MQTT messages.
     parser: Box<dyn Parser>,
+    is_text: bool,
+    has_memory: bool,
     /// The framer and parser of each stream, by peer. A source with only one stream uses the peer "".
     streams: BTreeMap<String, (Framer, Box<dyn Parser>)>,
 }
 
 impl Decoder {
     pub fn new(decoding: Decoding) -> Decoder {
-        Decoder { parser: decoding.format.parser(), streams: BTreeMap::new(), payloads: Payloads::new(decoding) }
+        Decoder {
+            parser: decoding.format.parser(),
+            is_text: !decoding.format.reads_any_bytes(),
+            has_memory: decoding.format.has_memory(),
+            streams: BTreeMap::new(),
+            payloads: Payloads::new(decoding),
+        }
     }
 
     pub fn watch(&self) -> &Watch {
@@ -121,14 +144,17 @@ impl Decoder {
         if payload.len() > max_payload {
             return take(self.payloads.rejected(via, too_large(max_payload), payload));
         }
-        let payload = match content(payload, is_gzip, max_payload) {
+        let payload = match content(payload, is_gzip, self.is_text, max_payload) {
             Ok(content) => content,
             Err(reason) => return take(self.payloads.rejected(via, reason, payload)),
         };
         let payload = &*payload;
-        if payload.trim_ascii().is_empty() {
+        if self.has_memory {
+            self.payloads.recall(&mut *self.parser, payload, via, take)?;
+        } else if payload.is_empty() || self.is_text && payload.trim_ascii().is_empty() {
             return take(self.payloads.rejected(via, "the payload is empty".into(), payload));
         }
+        self.parser.note_topic(topic);
         self.payloads.decode(&mut *self.parser, payload, via, take)
     }
 
@@ -146,16 +172,23 @@ impl Decoder {
 
     /// Decodes the frames that one read from a stream completes.
     pub fn stream<E>(&mut self, peer: &str, bytes: &[u8], arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
-        let Decoding { format, framing, max_payload, .. } = self.payloads.decoding();
-        let framing = *framing;
+        let Decoding { format, framing, max_payload, has_parity, .. } = self.payloads.decoding();
+        let is_cobs = *framing == Framing::Cobs;
+        let marks_damage = *has_parity && self.is_text;
         let limit = *max_payload;
         let via = Via { name: peer, filter: None, arrival };
         let (framer, parser) =
-            self.streams.entry(peer.into()).or_insert_with(|| (Framer::new(framing, limit), format.parser()));
-        framer.feed(bytes, |frame| match (frame, framing) {
-            (Frame::TooLong(payload), _) => take(self.payloads.rejected(via, too_large(limit), payload)),
-            (Frame::Whole(line), Framing::Lines) => self.payloads.decode(&mut **parser, line, via, take),
-            (Frame::Whole(payload), Framing::Cobs) => match cobs::decode_vec(payload) {
+            self.streams.entry(peer.into()).or_insert_with(|| (Framer::new(framing.clone(), limit), format.parser()));
+        framer.feed(bytes, |frame| match frame {
+            Frame::TooLong(payload) => take(self.payloads.rejected(via, too_large(limit), payload)),
+            Frame::Broken(payload, reason) => take(self.payloads.rejected(via, reason.into(), payload)),
+            Frame::Whole(line) if marks_damage && line.contains(&0) => take(self.payloads.rejected(
+                via,
+                "a character failed its parity check; check the wiring, `baud` and `parity`".into(),
+                line,
+            )),
+            Frame::Whole(payload) if !is_cobs => self.payloads.decode(&mut **parser, payload, via, take),
+            Frame::Whole(payload) => match cobs::decode_vec(payload) {
                 Ok(payload) => self.payloads.decode(&mut **parser, &payload, via, take),
                 Err(_) => take(self.payloads.rejected(via, "not a whole COBS frame".into(), payload)),
             },
@@ -181,7 +214,7 @@ impl Decoder {
         let via = Via { name: peer, filter: None, arrival };
         self.payloads.finish(&mut *parser, via, take)?;
         let payload = framer.interrupt();
-        if payload.iter().all(|&byte| byte == 0 || byte.is_ascii_whitespace()) {
+        if framing::is_padding(&payload) {
             return Ok(());
         }
         take(self.payloads.rejected(via, "the line was cut short: its end never came".into(), &payload))
@@ -206,11 +239,11 @@ pub struct TopicMessage<'a> {
 }
 
 /// Takes a message's content out of its compression. Reading stops at the limit, however much the message would give.
-fn content(payload: &[u8], is_gzip: bool, limit: usize) -> Result<Cow<'_, [u8]>, String> {
+fn content(payload: &[u8], is_gzip: bool, is_text: bool, limit: usize) -> Result<Cow<'_, [u8]>, String> {
     const GZIP_START: [u8; 3] = [0x1F, 0x8B, 0x08];
     if !is_gzip {
         let hint = "it is compressed; give the source gzip = true";
-        return if payload.starts_with(&GZIP_START) { Err(hint.into()) } else { Ok(payload.into()) };
+        return if is_text && payload.starts_with(&GZIP_START) { Err(hint.into()) } else { Ok(payload.into()) };
     }
     let mut content = Vec::new();
     match flate2::bufread::MultiGzDecoder::new(payload).take(limit as u64 + 1).read_to_end(&mut content) {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::extract::{Extracted, Extractor};
-use super::format::{Each, Parser};
+use super::format::{Each, News, Parser, Recollection};
 use super::scope::{Route, Scope};
 use super::watch::Watch;
 use super::{Arrival, Decoded, Decoding, Fields, LeftOut, Take, adjust};
@@ -36,11 +36,19 @@ pub(super) struct Payloads {
     fields: Fields,
     extractor: Extractor,
     pub watch: Watch,
+    /// The last payload gave a reading or a rejection.
+    has_items: bool,
 }
 
 impl Payloads {
     pub(super) fn new(decoding: Decoding) -> Payloads {
-        Payloads { decoding, fields: Fields::default(), extractor: Extractor::default(), watch: Watch::default() }
+        Payloads {
+            decoding,
+            fields: Fields::default(),
+            extractor: Extractor::default(),
+            watch: Watch::default(),
+            has_items: false,
+        }
     }
 
     pub(super) fn decoding(&self) -> &Decoding {
@@ -74,6 +82,7 @@ impl Payloads {
             }
         })?;
         match parsed {
+            Ok(()) if !self.has_items && self.decoding.format.may_ignore() => take(Decoded::Ignored),
             Ok(()) => Ok(()),
             Err(reason) => take(self.rejected(via, reason, payload)),
         }
@@ -95,6 +104,35 @@ impl Payloads {
         })
     }
 
+    /// Lets a parser with a memory read a message, and passes on the news that this brings.
+    pub(super) fn recall<E>(
+        &self,
+        parser: &mut dyn Parser,
+        payload: &[u8],
+        via: Via,
+        take: &mut Take<E>,
+    ) -> Result<(), E> {
+        let decoding = &self.decoding;
+        let mut news = Vec::new();
+        take(Decoded::NeedsRows(&mut |rows| {
+            news = parser.recall(Recollection {
+                rows,
+                source: &decoding.source,
+                topic: via.name,
+                payload,
+                arrival: via.arrival,
+            })?;
+            Ok(())
+        }))?;
+        news.into_iter().try_for_each(|news| match news {
+            News::Request { topic, payload } => take(Decoded::Request { topic, payload }),
+            News::State { identity, state } => {
+                let device = Scope { decoding, route: via.route(decoding), fields: &identity }.device_name();
+                device.map_or(Ok(()), |device| take(Decoded::State { device, state }))
+            }
+        })
+    }
+
     /// The rejection of a payload that was not parsed into fields.
     pub(super) fn rejected<'a>(&self, via: Via, reason: String, payload: &'a [u8]) -> Decoded<'a> {
         let decoding = &self.decoding;
@@ -106,7 +144,8 @@ impl Payloads {
     /// Turns each item that `parse` finds into a reading or a rejection.
     #[inline(always)]
     fn read<E>(&mut self, via: Via, take: &mut Take<E>, parse: impl FnOnce(&mut Fields, &mut Each)) -> Result<(), E> {
-        let Payloads { decoding, fields, extractor, watch } = self;
+        let Payloads { decoding, fields, extractor, watch, has_items } = self;
+        *has_items = false;
         let route = via.route(decoding);
         let mut rejections = 0;
         let mut outcome = Ok(());
@@ -114,11 +153,12 @@ impl Payloads {
             if outcome.is_err() {
                 return false;
             }
+            *has_items = true;
             let mut reject = |reason, fields: &Fields, take: &mut Take<E>| {
                 rejections += 1;
                 reject(&Scope { decoding, route, fields }, reason, text, rejections, take)
             };
-            outcome = match parsed {
+            outcome = match parsed.and_then(|fields| adjust::unpack(decoding, fields).map(|()| fields)) {
                 Err(reason) => reject(reason, &Fields::default(), take),
                 Ok(fields) => {
                     let arrival = match via.arrival {

@@ -2,7 +2,6 @@
 
 use super::Decoding;
 use super::fields::Fields;
-use super::format::BARE_FIELD;
 use super::topic::TopicFilter;
 use crate::model::limits;
 use crate::model::template::Template;
@@ -28,14 +27,27 @@ pub(super) struct Scope<'a> {
 impl<'a> Scope<'a> {
     #[inline(always)]
     pub fn variable(&self, name: &str) -> Option<&'a str> {
-        let from_route = match self.route {
+        match self.of_route(name) {
+            Some(text) => Some(text),
+            None => Some(self.fields.value(name)?.text()),
+        }
+    }
+
+    #[inline(always)]
+    fn of_route(&self, name: &str) -> Option<&'a str> {
+        match self.route {
             Route::Topic(topic, filter) => filter.variable(name, topic),
             Route::Stream(peer) if name == PEER => peer.rsplit_once(':').map(|(address, _)| address),
             Route::Stream(_) => None,
-        };
-        match from_route {
+        }
+    }
+
+    /// A variable as a part of a name. Firmware pads a field to its width, so the spaces around it don't count.
+    #[inline(always)]
+    fn name_part(&self, name: &str) -> Option<&'a str> {
+        match self.of_route(name) {
             Some(text) => Some(text),
-            None => Some(self.fields.value(name)?.text()),
+            None => Some(self.fields.value(name)?.text().trim_ascii()),
         }
     }
 
@@ -43,13 +55,15 @@ impl<'a> Scope<'a> {
     pub fn text(&self, name: &str) -> Option<&'a str> {
         let is_renamed = |template: &Template| {
             let mut bare_name = String::new();
-            template.fill(&mut bare_name, |name| self.variable(name)).is_ok() && bare_name == name
+            template.fill(&mut bare_name, |name| self.name_part(name)).is_ok() && bare_name == name
         };
         match (&self.decoding.values, self.decoding.format.bare_name()) {
-            (Some(object), _) if !self.fields.is_computed(name) => {
+            (Some(object), None) if !self.fields.is_computed(name) => {
                 self.fields.get(&format!("{object}.{name}")).or_else(|| self.variable(name))
             }
-            (_, Some(template)) if is_renamed(template) => self.fields.get(name).or(self.fields.get(BARE_FIELD)),
+            (_, Some(template)) if is_renamed(template) => {
+                self.fields.get(name).or(self.fields.get(self.decoding.bare_path()))
+            }
             _ => self.variable(name),
         }
     }
@@ -77,7 +91,7 @@ impl<'a> Scope<'a> {
 
     pub fn fill(&self, template: &Template, what: &str, out: &mut String) -> Result<(), String> {
         template
-            .fill(out, |name| self.variable(name).filter(|value| !value.is_empty()))
+            .fill(out, |name| self.name_part(name).filter(|value| !value.is_empty()))
             .map_err(|name| format!("no {what}: `{name}` is neither in the topic nor in the payload"))
     }
 
@@ -95,7 +109,7 @@ impl<'a> Scope<'a> {
             Some(template) => self.fill(template, "device id", id)?,
             None => {
                 let format_id = self.decoding.format.own_id().and_then(|name| self.fields.get(name));
-                let explicit_id = format_id.or_else(|| self.variable("device"));
+                let explicit_id = format_id.or_else(|| self.name_part("device"));
                 id.push_str(match (explicit_id, self.route) {
                     (Some(explicit_id), _) => explicit_id,
                     (None, Route::Topic(topic, _)) => topic,

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::format::Format;
+use super::format::{BARE_FIELD, Format};
 use super::topic::TopicFilter;
 use super::{Framing, KnownDevices, TimeField, TimestampAssigner, Uses};
 use crate::model::expression::Expression;
@@ -25,6 +25,11 @@ pub struct Decoding {
     pub(crate) takes_retained: bool,
     pub(crate) max_payload: usize,
     pub(crate) is_gzip: bool,
+    /// The port checks parity, and hands over a damaged character as NUL.
+    pub(crate) has_parity: bool,
+    pub(crate) decimal_comma: bool,
+    /// The fields that `hex` or `base64` reads. They are text as they are parsed, but a computed one may take the name.
+    pub(crate) encoded: Vec<String>,
     pub(crate) device: Option<Template>,
     pub(crate) values: Option<String>,
     /// Finds each reading's time. Without an assigner, readings are stamped on arrival.
@@ -80,6 +85,16 @@ impl Texts {
 }
 
 impl Decoding {
+    /// The path of the one value that a `field` template names.
+    pub(super) fn bare_path(&self) -> &str {
+        self.values.as_deref().unwrap_or(BARE_FIELD)
+    }
+
+    /// Whether a parsed field is text, however it looks.
+    pub(super) fn is_text(&self, field: &str) -> bool {
+        self.not_numbers.iter().chain(&self.encoded).any(|name| name == field)
+    }
+
     pub(super) fn reserves(&self, field: &str) -> bool {
         self.reserved.iter().any(|name| name == field) || self.time.as_ref().is_some_and(|time| time.uses(field))
     }

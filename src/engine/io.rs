@@ -83,4 +83,12 @@ pub enum Output {
     Record(Box<Record>, Option<Unsynced>),
     /// The gateway's clock was set. Each pair is an unsynchronised period, and how far behind the clock was during it.
     ClockSet(Vec<(UnsyncedPeriod, Span)>),
+    Request(Box<Request>),
+}
+
+/// A message that a format wants published at its source's broker. It may get lost.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub topic: String,
+    pub payload: Vec<u8>,
 }

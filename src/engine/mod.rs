@@ -38,12 +38,15 @@ use crate::storage::{Cache, CachedRows, Key, Result, Rows, Space, Unflushed};
 
 pub use counters::{Counters, DeviceCounters};
 pub use inspect::{Bookmark, DeviceView, Page, StateItem, TimeFrom};
-pub use io::{Input, Output};
+pub use io::{Input, Output, Request};
 pub use journal::JournalReader;
 pub(crate) use migration::migrate_series;
 pub(crate) use repair::repair;
 pub use revision::{Backfill, BackfillError};
 pub(crate) use runtime::repeats::REPEAT_AFTER;
+
+/// More than a gateway numbers in years.
+const SKIPPED_REVISIONS: u64 = 1_000_000_000;
 
 /// One call of [`Engine::work`] ends after this many timers or keys, or once this many records wait to be taken.
 const BUDGET: usize = 256;
@@ -209,6 +212,13 @@ impl Engine {
     /// Gives no later record this sequence number, or a lower one.
     pub fn skip_records(&mut self, rows: &mut dyn Rows, last: u64) -> Result<()> {
         self.state.take_now(rows, Step::Rare(RareStep::SkipRecords(last)))
+    }
+
+    /// For a state that has gone back in time: lifts the numbers of revisions above any that it may have sent since.
+    pub fn skip_revisions(&mut self, rows: &mut dyn Rows, now: Wall) -> Result<()> {
+        // The clock counts faster than revisions do, so it also clears an earlier restore of the same backup.
+        let last = self.state.meta.revision.saturating_add(SKIPPED_REVISIONS).max(now.0.max(0).cast_unsigned());
+        self.state.take_now(rows, Step::Rare(RareStep::SkipRevisions(last)))
     }
 
     /// The engine's monotonic time, which runs on through restarts.

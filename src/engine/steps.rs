@@ -9,7 +9,7 @@ use super::clock::TOLERANCE;
 use super::journal::{JournalReader, JournalWriter, Step};
 use super::runtime::counters::Disposition;
 use super::schema::{Message, RareStep, SourceId, Sweep, SweepKind};
-use super::{BUDGET, EngineState, Output};
+use super::{BUDGET, EngineState, Output, Request};
 use crate::decode::Decoded;
 use crate::model::limits;
 use crate::model::reading::Reading;
@@ -165,6 +165,12 @@ impl EngineState {
             Decoded::Reading(reading) => Step::Reading(source, reading),
             Decoded::Rejected { reason, payload, device } => rejection(source, topic, device, reason, payload, 1),
             Decoded::AlsoRejected { device } => Step::Rare(RareStep::AlsoRejected(source, device)),
+            Decoded::NeedsRows(work) => return work(rows),
+            Decoded::State { device, state } => Step::Rare(RareStep::DeviceState(source, device, state.into())),
+            Decoded::Request { topic, payload } => {
+                self.output.push(Output::Request(Box::new(Request { topic, payload })));
+                return Ok(());
+            }
             Decoded::Ignored => Step::Rare(RareStep::Ignored(source)),
             Decoded::Filtered(numbered, left_out) => {
                 self.take(
@@ -230,6 +236,9 @@ impl EngineState {
             }
             RareStep::OutboxFull(is_full) => runtime.set_outbox_full(is_full),
             RareStep::Announcement(key, data) => runtime.announce(&key, data),
+            RareStep::DeviceState(source, device, state) => {
+                runtime.report_state(catalog.source(source)?, device, &state)
+            }
             RareStep::Health(data) => runtime.emit_gateway_record(Body::Health, "health", data),
             RareStep::End => {
                 self.meta.sweep = Some(Sweep::new(SweepKind::SettleHolds));
@@ -245,6 +254,10 @@ impl EngineState {
             RareStep::ReportReadings(is_wanted) => self.options.reports_readings = is_wanted,
             RareStep::SkipRecords(last) => {
                 self.meta.last_record = self.meta.last_record.max(last);
+                self.meta.changed = true;
+            }
+            RareStep::SkipRevisions(last) => {
+                self.meta.revision = self.meta.revision.max(last);
                 self.meta.changed = true;
             }
             RareStep::Defer(steps) => {

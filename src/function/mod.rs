@@ -78,6 +78,7 @@ use crate::model::reading::Reading;
 
 pub use call::{Address, Call, Collection, Reception, Slot, Wait};
 pub use sample::{Sample, Timing, WindowMark};
+pub(crate) use script::compile_decoder;
 pub(crate) use spec::{FunctionSpec, Needs};
 
 /// Why a call failed. It is reported, and the call changes nothing.

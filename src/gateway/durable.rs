@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::outbox::Outbox;
 use super::schema::Subscriptions;
 use super::{Host, Observer, identity, migration, replay};
-use crate::engine::{self, Engine, Input, Output};
+use crate::engine::{self, Engine, Input, Output, Request};
 use crate::model::record::{Body, Origin, Publication, Rejection};
 use crate::model::time::{Moment, Span};
 use crate::plan::{MqttRole, Plan};
@@ -30,6 +30,8 @@ pub(super) struct Durable {
     pub sessions_id: u64,
     /// For each source, the topic filters that it once had and may still be subscribed to.
     pub old_filters: Vec<Vec<String>>,
+    /// What the formats want published at their sources' brokers.
+    pub requests: Vec<Request>,
     /// An event waits for the next commit.
     pub has_event: bool,
     /// How many devices and groups had their windows rebuilt at the opening, if some had to.
@@ -73,6 +75,9 @@ impl Durable {
         engine.start_journal();
         let last_record = (engine.last_record() + skipped).max(last_used + new_records);
         engine.skip_records(&mut store, last_record)?;
+        if start == Start::Restored || rebuilt.is_some() {
+            engine.skip_revisions(&mut store, host.now().wall)?;
+        }
         engine.adopt(plan, &mut store)?;
         outbox.arrange(&store, &plan.sinks, &engine.removed_rules())?;
         store.trim_history(engine.now())?;
@@ -83,6 +88,7 @@ impl Durable {
             origin,
             sessions_id: ids.sessions,
             old_filters: old_filters(plan, &mut store)?,
+            requests: Vec::new(),
             has_event: false,
             rebuilt,
             may_have_news_of_damage: true,
@@ -143,6 +149,7 @@ impl Durable {
         let mut clock_steps = Vec::new();
         for output in self.engine.output() {
             match output {
+                Output::Request(request) => self.requests.push(*request),
                 Output::ClockSet(steps) => {
                     tracing::info!("the gateway's clock is now synchronised");
                     clock_steps.extend(steps);

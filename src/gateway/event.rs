@@ -3,6 +3,8 @@
 use bytes::Bytes;
 
 use super::handover::{Handover, Report};
+use crate::engine::Request;
+use crate::model::time::Span;
 use crate::model::value::Value;
 
 /// One MQTT connection that brings readings. A number is never used twice, so an ack can't reach a later connection.
@@ -20,6 +22,8 @@ pub struct Peer {
     pub starts_clean: bool,
     /// The peer's session outlives this connection.
     pub is_persistent: bool,
+    /// How long it does so, if the peer has set a limit.
+    pub expiry: Option<Span>,
     /// The most messages that the peer can have unacknowledged, if the protocol says.
     pub window: Option<usize>,
 }
@@ -145,7 +149,7 @@ impl Event {
 }
 
 /// A reply to a sender. It is sent only once what it confirms is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reply {
     Accepted {
         session_present: bool,
@@ -155,6 +159,8 @@ pub enum Reply {
     Denied(u16),
     Received(u16),
     Complete(u16),
+    /// A message for a broker, at QoS 0. It confirms nothing, and so waits for no commit.
+    Publish(Box<Request>),
 }
 
 #[derive(Debug)]

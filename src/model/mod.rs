@@ -1,5 +1,7 @@
 //! The types that every other module shares: times, values, readings and records. Nothing here does I/O.
 
+pub(crate) mod binary;
+pub(crate) mod checksum;
 pub(crate) mod compare;
 pub mod expression;
 pub mod limits;

@@ -106,6 +106,8 @@ pub struct Sending {
     pub max_age: Option<Span>,
     /// A record is dropped once a newer one of its key has been made.
     pub keeps_latest: bool,
+    /// It is dropped only once newer ones have had each of its fields.
+    pub keeps_each_field: bool,
     /// Upstream takes the last record of each key for its present state.
     pub retains: bool,
 }

@@ -8,6 +8,7 @@ use std::io::{self, BufRead, Read, Write};
 
 use capture::CaptureLine;
 
+use crate::decode::Framing;
 use crate::engine::{self, Engine, Input, Output};
 use crate::model::record::{Body, Correction, Origin, Record};
 use crate::model::time::{Moment, Mono, Wall};
@@ -106,7 +107,14 @@ pub(crate) fn run_into(
         output,
     };
     match raw {
-        Some(source) => replay.read_plain_file(source, plan.sources[source].decoding.framing.end(), input)?,
+        Some(source) => match &plan.sources[source].decoding.framing {
+            Framing::Pause(_) => {
+                return Err(ReplayError::Usage(
+                    "the source's frames end at a pause, which a plain file doesn't show; replay a capture".into(),
+                ));
+            }
+            framing => replay.read_plain_file(source, framing.file_end(), input)?,
+        },
         None => replay.read_capture(plan, input)?,
     }
     if let Some(now) = replay.now {
@@ -208,6 +216,7 @@ impl Replay<'_> {
         self.pending.extend(self.engine.output());
         for output in self.pending.drain(..) {
             match output {
+                Output::Request(_) => {}
                 Output::ClockSet(steps) => {
                     for (unsynced_period, step) in steps {
                         // Every record so far has been written.

@@ -76,7 +76,8 @@ fn may_hold_a_secret(line: &str, above: &str) -> bool {
         since_header.matches('{').count() > since_header.matches('}').count()
     });
     let is_in_multiline_string = ["\"\"\"", "'''"].iter().any(|quotes| above.matches(quotes).count() % 2 == 1);
-    let has_url_details = line.split_once("://").is_some_and(|(_, rest)| rest.contains(['@', '/', '?']));
+    let url = line.split_once("://").or(line.split_once("url")).or(line.split_once("proxy"));
+    let has_url_details = url.is_some_and(|(_, rest)| rest.contains(['@', '/', '?']));
     let secret_words =
         ["pass", "pwd", "token", "secret", "header", "auth", "-key", "_key", "apikey", "username", "-----begin"];
     let has_secret_word = secret_words.iter().any(|word| line.to_lowercase().contains(word));
@@ -88,12 +89,16 @@ fn may_hold_a_secret(line: &str, above: &str) -> bool {
 }
 
 impl Diagnostic {
-    pub(crate) fn show(self, file: &str, text: &str) -> ConfigError {
-        let Some(span) = self.span.filter(|span| text.is_char_boundary(span.start)) else {
+    pub(crate) fn show(mut self, file: &str, text: &str) -> ConfigError {
+        let Some(span) = self.span.take().filter(|span| text.is_char_boundary(span.start)) else {
             return ConfigError(format!("error: {}\n --> {file}", self.message));
         };
         let line_start = text[..span.start].rfind('\n').map_or(0, |newline| newline + 1);
         let line = text[line_start..].lines().next().unwrap_or_default();
+        if line.contains(['\u{a0}', '\u{202f}', '\u{200b}']) {
+            self.message +=
+                ". The line has a no-break space, as text from a web page may; replace it with an ordinary one";
+        }
         let number = text[..line_start].matches('\n').count() + 1;
         if may_hold_a_secret(line, &text[..line_start]) {
             let message = without_quoted_value(&self.message);
@@ -125,6 +130,13 @@ fn without_quoted_value(message: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_path_of_a_url_without_a_scheme_is_not_shown() {
+        assert!(
+            !Diagnostic::at(6..23, "no scheme").show("site.toml", "url = \"host:80/hunter2\"").0.contains("hunter2")
+        );
+    }
 
     #[test]
     fn a_value_on_a_line_with_a_secret_is_not_quoted() {

@@ -266,3 +266,24 @@ pub(crate) fn not_negative(setting: &Setting<Finite>) -> Result<Option<f64>> {
         _ => Ok(plain(setting).map(|number| number.0)),
     }
 }
+
+/// Bytes, written as text or as a list.
+#[derive(serde::Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(untagged, expecting = "expected text in quotes, or a list of bytes such as [0x02, 0xA5]")]
+pub(crate) enum Octets {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl Octets {
+    pub fn of(setting: &Spanned<Octets>) -> Result<Vec<u8>> {
+        match setting.get_ref() {
+            Octets::Text(text) if text.is_ascii() => Ok(text.as_bytes().into()),
+            Octets::Text(_) => {
+                error_at(setting, "beyond ASCII, a character is several bytes; list the bytes, as in [0x02, 0xA5]")
+            }
+            Octets::Bytes(bytes) => Ok(bytes.clone()),
+        }
+    }
+}

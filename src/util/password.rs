@@ -9,9 +9,9 @@ const MEMORY_KIB: u32 = 7168;
 const PASSES: u32 = 5;
 const MAX_MEMORY_KIB: u32 = 64 << 10;
 
-pub(crate) fn hash(password: &str) -> Result<String, String> {
+pub(crate) fn hash(password: &[u8]) -> Result<String, String> {
     let params = Params::new(MEMORY_KIB, PASSES, 1, None).map_err(|error| error.to_string())?;
-    let hash = Argon2::new(Algorithm::Argon2id, Version::V0x13, params).hash_password(password.as_bytes());
+    let hash = Argon2::new(Algorithm::Argon2id, Version::V0x13, params).hash_password(password);
     hash.map(|hash| hash.to_string()).map_err(|error| error.to_string())
 }
 
@@ -25,6 +25,6 @@ pub(crate) fn is_hash(text: &str) -> bool {
 }
 
 /// Argon2 is slow by design, so call this on a thread that may block.
-pub(crate) fn verify(password: &str, hash: &str) -> bool {
-    PasswordHash::new(hash).is_ok_and(|hash| Argon2::default().verify_password(password.as_bytes(), &hash).is_ok())
+pub(crate) fn verify(password: &[u8], hash: &str) -> bool {
+    PasswordHash::new(hash).is_ok_and(|hash| Argon2::default().verify_password(password, &hash).is_ok())
 }

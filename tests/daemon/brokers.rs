@@ -164,6 +164,20 @@ fn the_source_counts_a_redelivery_once_and_a_retained_message_not_at_all() {
 }
 
 #[test]
+fn the_source_subscribes_to_eight_filters_at_a_time() {
+    let (broker, url) = broker();
+    let topics = Vec::from_iter((0..10).map(|number| format!("\"s/{number}\"")));
+    let daemon = Daemon::run(&subscriber(&url, &topics.join(",")));
+    let mut peer = Peer::welcome(&broker, false);
+    for expected in [8, 2] {
+        let subscribe = peer.expect(0x82);
+        assert_eq!(subscribe.iter().filter(|byte| **byte == b'/').count(), expected);
+        peer.send(0x90, &[&subscribe[..2], &[0], &vec![1; expected]].concat());
+    }
+    daemon.logged("is subscribed");
+}
+
+#[test]
 fn the_source_leaves_a_broker_that_stops_answering_and_reads_on_the_next_connection() {
     let (broker, url) = broker();
     let daemon = Daemon::run(&subscriber(&format!("{url}keep_alive = \"1s\"\n"), "\"s\""));

@@ -8,13 +8,13 @@ fn listening(settings: &str) -> Daemon {
 }
 
 #[test]
-fn both_versions_publish_and_a_subscription_is_refused_without_ending_the_connection() {
+fn both_versions_publish_and_a_subscription_is_granted() {
     let daemon = listening("");
     for level in [4, 5] {
         let (mut device, connack) = Peer::device(&daemon.listener(), level, "", true, 60);
         assert_eq!(connack[..2], [0, 0]);
         device.send(0x82, &[&[0, 9], device.no_properties(), &string("commands/#"), &[1]].concat());
-        assert!(matches!(device.expect(0x90)[..], [0, 9, .., 0x80..=0xFF]));
+        assert!(matches!(device.expect(0x90)[..], [0, 9, .., 1]));
         device.send(0xC0, &[]);
         device.expect(0xD0);
         device.publish(QOS_0, 0, "a", "1");
@@ -88,6 +88,30 @@ fn a_message_of_any_size_is_acknowledged_and_one_too_large_is_rejected() {
     device.publish_acknowledged(QOS_1, 2, "a", &(" ".repeat(900_000) + "5"));
     daemon.logged("max_payload");
     daemon.expect_total(1, 5.0);
+}
+
+#[test]
+fn a_session_ends_at_its_expiry_and_a_new_qos_2_message_is_never_taken_for_an_old_one() {
+    let daemon = listening("");
+    let connect = |expiry: u8| {
+        let mut device = Peer::dial(&daemon.listener(), 5);
+        device.send(0x10, &[&string("MQTT")[..], &[5, 0, 0, 0, 5, 0x11, 0, 0, 0, expiry], &string("d")].concat());
+        let is_present = device.expect(0x20)[0] == 1;
+        (device, is_present)
+    };
+    // Each message has the id 1, and none is released.
+    for (expiry, away_ms, was_present, payload) in
+        [(200, 0, false, "1"), (1, 2500, true, "10"), (0, 0, false, "10"), (0, 0, false, "100")]
+    {
+        let (mut device, is_present) = connect(expiry);
+        assert_eq!(is_present, was_present, "{payload}");
+        device.publish(QOS_2, 1, "a", payload);
+        device.expect(0x50);
+        device.send(0xE0, &[]);
+        assert_eq!(device.receive(), None);
+        std::thread::sleep(std::time::Duration::from_millis(away_ms));
+    }
+    daemon.expect_total(4, 121.0);
 }
 
 #[test]

@@ -70,7 +70,7 @@ fn a_mistake_is_named_at_the_start_or_for_the_record_that_shows_it() {
         ("body = '{% if %}'", "syntax error"),
         ("body = 'a'\nformat = 'cbor'", "`body` takes the place of this"),
         ("body = 'a'\ncontent_type = 'image/png'", "values can be escaped for"),
-        ("body = '{{ fields.nothing }}'", "a value that the record doesn't have (line 1"),
+        ("body = '{{ fields.nothing }}'", "a value that the record doesn't have, at `fields.nothing` (line 1"),
         ("body = '[hot] {{ device }}'", "set content_type = \"text/plain\""),
         ("body = '{{ time | local_time(\"%F\", \"Mars/Olympus\") }}'", "Mars/Olympus"),
         ("body = '{{ \"x\" * 90000000 }}'", "too much work"),

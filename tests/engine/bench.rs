@@ -237,3 +237,11 @@ pub fn replay(configuration: &str, raw: Option<&str>, input: &[u8]) -> Vec<Value
     assert_eq!(summary.first_bad_line, None);
     serde_json::Deserializer::from_slice(&output).into_iter().map(Result::unwrap).collect()
 }
+
+pub fn hex(text: &str) -> Vec<u8> {
+    text.replace(' ', "")
+        .as_bytes()
+        .chunks(2)
+        .map(|pair| u8::from_str_radix(str::from_utf8(pair).unwrap(), 16).unwrap())
+        .collect()
+}

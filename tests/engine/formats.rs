@@ -28,14 +28,6 @@ fn serial(settings: &str) -> String {
     format!("[[source]]\nname = \"in\"\ntype = \"serial\"\npath = \"/dev/x\"\n{settings}\n")
 }
 
-fn hex(text: &str) -> Vec<u8> {
-    text.replace(' ', "")
-        .as_bytes()
-        .chunks(2)
-        .map(|pair| u8::from_str_radix(str::from_utf8(pair).unwrap(), 16).unwrap())
-        .collect()
-}
-
 #[test]
 fn cbor_takes_tags_short_floats_and_integer_keys() {
     // {"t": 1(1767225599.5), "h": 21.5 in two bytes, "f": 21.37 in four, 7: 4([-2, 27315]), "b": 2(h'0100'), "n": NaN, "id": h'01ab'}
@@ -90,7 +82,7 @@ fn pairs_are_taken_whole_or_not_at_all() {
         ("t:2t:22.5", "run together"),
         ("t=1 h=4 t=2", "run together"),
         ("t:21 h:", "cut short"),
-        ("t:21,5", "no pair"),
+        ("t:21,5", "decimal_comma"),
         ("t:21 C", "regex"),
     ] {
         assert_rejected(pairs, line, reason);
@@ -128,9 +120,20 @@ fn senml_resolves_its_base_fields_and_times_from_now() {
         json!(["m1", -1.0, { "e.sum": 5.0 }]),
         json!(["m2", -2.0, { "value": 1.1 }]),
     ];
-    assert_eq!(decode("format = \"senml_json\"", pack), expected);
+    let unnamed = |format: &str, payload: &[u8]| {
+        let settings = source(&format!("format = \"{format}\"")).replace("{device}", "+");
+        outline(&Bench::of(&settings).publish("north/a", payload).end().records)
+    };
+    assert_eq!(unnamed("senml_json", pack.as_bytes()), expected);
     // [{-2: "m", 0: "t", 2: 5}]
-    assert_eq!(decode("format = \"senml_cbor\"", hex("81 a3 21616d 006174 0205")), [json!(["m", 0.0, { "t": 5.0 }])]);
+    let cbor = hex("81 a3 21616d 006174 0205");
+    assert_eq!(unnamed("senml_cbor", &cbor), [json!(["m", 0.0, { "t": 5.0 }])]);
+    assert_eq!(
+        decode("format = \"senml_cbor\"", cbor),
+        [json!(["a", 0.0, { "mt": 5.0 }])],
+        "the topic names the device"
+    );
+    assert_rejected("format = \"senml_json\"", r#"[{"n":"t","v":1,"t":1767225600000}]"#, "milliseconds");
     assert_rejected("format = \"senml_json\"", r#"[{"n":"t","v":1,"new_":1}]"#, "must be understood");
 }
 
@@ -189,11 +192,40 @@ fn a_csv_file_reads_the_same_however_a_spreadsheet_saves_it() {
 }
 
 #[test]
+fn a_loggers_file_is_read_as_it_is_saved() {
+    let toa5 = "\"TOA5\",\"hill\",\"CR1000\"\n\"ts\",\"t\",\"t\"\n\"TS\",\"Deg C\",\"Deg C\"\n\"\",\"Avg\",\"Max\"\n";
+    for (time, header, stamp) in [
+        ("zone = \"UTC\"", toa5, "\"2025-12-31 24:00:00\""),
+        ("format = \"auto\"", "ts,t,t\n", "2026-01-01 01:00:00 CET"),
+        ("zone = \"America/Chicago\"", "ts,t,t\n", "2025-12-31 18:00:00 CST"),
+        ("format = \"spreadsheet\", zone = \"+06:00\"", "ts,t,t\n", "46023.25"),
+    ] {
+        let settings = serial(&format!("format = \"csv\"\ntime = {{ field = \"ts\", {time} }}"));
+        let found = outline(&replay(&settings, Some("in"), format!("{header}{stamp},1,2\n").as_bytes()));
+        assert_eq!(found, [json!(["in", 0.0, { "t": 1.0, "t_2": 2.0 }])], "{stamp}");
+    }
+}
+
+#[test]
+fn a_refusal_names_its_cause() {
+    assert_rejected("format = \"value\"", "21.5 C", "unit");
+    assert_rejected("", r#"{"w":"1,200"}"#, "thousands");
+    let found = outline(&replay(&serial(""), Some("in"), b"{\n  \"t\": 1\n}\n"));
+    assert!(text(&found[0]).contains("indented JSON"), "{found:?}");
+    let error = tidegate::config::parse("[[source]]\nname\u{a0}= \"in\"").err().unwrap().to_string();
+    assert!(error.contains("no-break space"), "{error}");
+}
+
+#[test]
+fn spaces_around_an_id_are_no_part_of_it() {
+    assert_eq!(decode("device = \"{id}\"", r#"{"id":" pump ","t":1}"#), [json!(["pump", 0.0, { "t": 1.0 }])]);
+}
+
+#[test]
 fn a_csv_file_that_would_be_a_guess_names_the_cause() {
     for (settings, text, cause) in [
         ("", "ts;temp\n1767225600;21.5", "`delimiter`"),
         ("", "1767225600,21.5", "no header with `ts`"),
-        ("", "ts,t,t\n1767225600,1,2", "`t` twice"),
         ("delimiter = \";\"", "ts;t\n1767225600;21,5", "decimal_comma"),
         ("delimiter = \";\"\ndecimal_comma = true", "ts;t\n1767225600;1.234", "thousands"),
     ] {

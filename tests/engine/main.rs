@@ -15,6 +15,7 @@ mod examples;
 mod expressions;
 mod fleets;
 mod formats;
+mod frames;
 mod functions;
 mod groups;
 mod holds;
@@ -27,6 +28,7 @@ mod recipes;
 mod scripts;
 mod sequences;
 mod silence;
+mod sparkplug;
 mod values;
 mod windows;
 

@@ -24,7 +24,7 @@ fn assert_one(bench: &Bench, parts: &[&str]) {
 
 #[test]
 fn a_dropped_value_is_counted_for_its_field_until_it_is_mended() {
-    for (text, remedy) in [("-76 dBm", "number(`n`)"), ("12,5", "without a comma"), ("about 21.5", "number alone")] {
+    for (text, remedy) in [("-76 dBm", "number(`n`)"), ("12,5", "decimal_comma"), ("about 21.5", "number alone")] {
         let mut bench = Bench::new("", MINUTES);
         publish_many(&mut bench, 3, "north/a", &json!({ "ok": 1, "n": text }).to_string());
         publish_many(&mut bench, 30, "north/b", r#"{"n":1}"#);

@@ -87,6 +87,44 @@ fn each_recipe_reads_its_devices_payload() {
 }
 
 #[test]
+fn the_recipes_for_bytes_give_the_values_in_their_makers_examples() {
+    let fields = |recipe, topic, payload: Value| first_reading(recipe, topic, &payload.to_string())[2].clone();
+    let ruuvi = |data: &str| fields("ruuvi", "ruuvi/gw/tag", json!({ "data": format!("0201061BFF9904{data}") }));
+    let found = ruuvi("0512FC5394C37C0004FFFC040CAC364200CDCBB8334C884F");
+    assert_eq!(found, json!({ "temp": 24.3, "humidity": 53.49, "hpa": 1000.44, "battery": 2.977 }));
+    let mut lacking = Bench::of(&fs::read_to_string(file("ruuvi")).unwrap());
+    lacking.publish("ruuvi/gw/tag", r#"{"data":"0201061BFF99040512FCFFFFFFFF800080008000FFFFFFFFFFFFFFFFFFFFFF"}"#);
+    assert_eq!(lacking.records[0]["fields"], json!({ "temp": 24.3 }));
+
+    let message = json!({ "f_port": 2, "frm_payload": "y/YLDQN2AQrdf/8=" });
+    let found = fields("lorawan-bytes", "v3/a/devices/b/up", json!({ "received_at": T0, "uplink_message": message }));
+    assert_eq!([&found["battery"], &found["temp"], &found["humidity"]], [3.062, 28.29, 88.6]);
+
+    let topic = "application/my-application-id/device/a1/event/up";
+    let uplink =
+        |data: &str| json!({ "deviceInfo": { "tags": {} }, "adr": true, "rxInfo": [{ "snr": 7.5 }], "data": data });
+    let expected = json!({ "temp_1": -4.1, "gps_1.lat": 42.3519, "gps_1.lon": -87.9094, "gps_1.metres": 10.0 });
+    assert_eq!(fields("cayenne-lpp", topic, uplink("AWf/1wGIBnZf8pYKAAPo")), expected);
+    let cut_short = records("cayenne-lpp", topic, &uplink("AWf/").to_string());
+    assert!(text(&cut_short[0]["reason"]).contains("cut short"));
+}
+
+#[test]
+fn a_listener_with_a_recipes_topics_ignores_wills_discovery_and_status() {
+    for (recipe, topics) in [
+        ("tasmota", &["tele/a/LWT", "tele/a/STATE", "stat/a/POWER", "cmnd/a/POWER", "tasmota/discovery/a/config"][..]),
+        ("esphome", &["a/status", "a/debug", "esphome/discover/a", "homeassistant/sensor/a/b/config"]),
+        ("shelly", &["a/online", "a/status/sys", "shellies/announce"]),
+        ("zigbee2mqtt", &["zigbee2mqtt/bridge/state", "homeassistant/sensor/a/b/config"]),
+    ] {
+        let settings = fs::read_to_string(file(recipe)).unwrap();
+        let mut bench = Bench::of(&settings.replace("\"mqtt\"\nurl = \"mqtt://127.0.0.1:1883\"", "\"mqtt_listener\""));
+        topics.iter().for_each(|topic| _ = bench.publish(topic, "Online"));
+        assert_eq!(bench.reasons(), [""; 0], "{recipe}");
+    }
+}
+
+#[test]
 fn a_position_goes_out_whole_when_one_coordinate_moves() {
     let fix = |(second, north): (usize, &str)| {
         let body = format!("GPGGA,00000{second},{north},N,01115.0000,E,1,,,,M,,M,,");

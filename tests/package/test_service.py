@@ -119,6 +119,7 @@ class Service(unittest.TestCase):
     def install(self):
         shutil.copy(PACKAGE, self.tree / "root/old.deb")
         self.sh("dpkg --install /root/old.deb")
+        self.sh("cd / && md5sum --check --quiet /var/lib/dpkg/info/tidegate.md5sums")
         self.assertEqual([self.show(name) for name in ("SubState", "UnitFileState")], ["running", "enabled"])
         self.assertEqual(self.sh(f"stat --format=%U /proc/{self.show('MainPID')}"), "tidegate")
         self.sh("systemd-analyze verify --recursive-errors=no --man=no tidegate.service")

@@ -190,6 +190,39 @@ fn a_start_after_a_kill_reads_neither_the_backlog_nor_the_history() {
 }
 
 #[test]
+fn a_revision_after_a_restore_wins_over_those_before_it() {
+    let mut world = world("");
+    world.wander(1, Span::seconds(20), 100);
+    let mut backup = world.gateway.begin_backup().unwrap();
+    let copy = Medium::new(0);
+    write_backup::<StateError>(copy.create("state.redb").unwrap(), || world.gateway.next_backup_piece(&mut backup))
+        .unwrap();
+    let long_ago = world.machine.now.get().wall - Span::MINUTE * 20;
+    let mut highest = 0;
+    for uploads in [5, 3, 1] {
+        for temp in 0..uploads {
+            let line = json!({ "id": "sensor-0", "ts": long_ago, "temp": temp }).to_string() + "\n";
+            world.tell(Event::Bytes { source: 0, peer: String::new(), bytes: line.into() }).unwrap();
+            world.wander(1, Span::SECOND, 1);
+            world.connect_sink(0, true).and_then(|()| world.run_for(Span::seconds(10))).unwrap();
+            let revised = world.upstreams[0].records.iter().rfind(|record| record["pane"] == "late").unwrap();
+            assert!(int(&revised["revision"]) > highest, "{revised}");
+            highest = int(&revised["revision"]);
+        }
+        world.gateway.close().unwrap();
+        let mut image = world.medium.image();
+        image.extend(copy.image());
+        let now = world.machine.now.get().wall;
+        world = self::world("");
+        world.pass(now - world.machine.now.get().wall);
+        world.medium.swap(image, Fault::Kill);
+        world.crash(Fault::PowerCut, Span::ZERO);
+        world.poll().unwrap();
+        world.wander(1, Span::SECOND, 1);
+    }
+}
+
+#[test]
 fn a_backup_under_load_restores_the_moment_at_which_it_began() {
     let in_one_order = |mut entries: Vec<Entry>| {
         entries.sort_by_key(|entry| (entry.placing.time, entry.reading.device.clone()));

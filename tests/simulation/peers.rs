@@ -70,6 +70,7 @@ impl Sender {
             client: self.client.clone(),
             starts_clean: false,
             is_persistent: true,
+            expiry: None,
             window: None,
         };
         Event::Opened(link, peer)
@@ -118,6 +119,7 @@ impl Sender {
             Reply::Ack(id) | Reply::Denied(id) | Reply::Complete(id) => {
                 self.messages.retain(|message| message.id != id)
             }
+            Reply::Publish(_) => {}
             Reply::Received(id) => {
                 self.messages
                     .iter_mut()

@@ -132,7 +132,14 @@ fn a_failed_read_in_the_middle_of_a_backlog_skips_no_record() {
 fn what_a_replaced_connection_had_sent_at_qos_0_counts() {
     let mut world = world(&[A], "");
     world.poll().unwrap();
-    let peer = Peer { source: 0, client: Some("twice".into()), starts_clean: true, is_persistent: false, window: None };
+    let peer = Peer {
+        source: 0,
+        client: Some("twice".into()),
+        starts_clean: true,
+        is_persistent: false,
+        expiry: None,
+        window: None,
+    };
     [1000, 1001].into_iter().try_for_each(|link| world.tell(Event::Opened(ConnectionId(link), peer.clone()))).unwrap();
     let delivery = Delivery::AtMostOnce;
     let publish = Publish { topic: "a".into(), payload: "1".into(), defect: None, retained: false, delivery };
@@ -233,8 +240,14 @@ fn an_idle_gateway_does_not_touch_the_disk() {
 fn a_device_that_reuses_one_packet_id_for_equal_values_loses_none_to_a_power_cut() {
     let mut world = world(&[A], "");
     for (link, duplicates) in [(ConnectionId(1000), &[false, false][..]), (ConnectionId(1001), &[true])] {
-        let peer =
-            Peer { source: 0, client: Some("tiny".into()), starts_clean: false, is_persistent: true, window: None };
+        let peer = Peer {
+            source: 0,
+            client: Some("tiny".into()),
+            starts_clean: false,
+            is_persistent: true,
+            expiry: None,
+            window: None,
+        };
         world.poll().and_then(|_| world.tell(Event::Opened(link, peer))).unwrap();
         // The last was first sent into the dead connection.
         for &duplicate in duplicates {

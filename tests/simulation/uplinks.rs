@@ -309,6 +309,26 @@ fn a_command_that_is_too_old_or_of_unknown_age_is_dropped() {
 }
 
 #[test]
+fn a_batch_leaves_before_its_records_are_too_old() {
+    let mut world = world(&format!("{READINGS}batch = {{ age = \"10m\" }}\nmax_age = \"30s\""));
+    world.poll().and_then(|_| world.connect_sink(0, true)).unwrap();
+    world.step(20.0, Span::MINUTE);
+    assert_eq!((world.upstreams[0].records.len(), world.gateway.progress(0).stale), (1, 0));
+}
+
+#[test]
+fn home_assistant_gets_the_latest_value_of_each_field() {
+    let mut world = world(&format!("{READINGS}format = \"home_assistant\""));
+    for (field, value) in [("hum", 40), ("temp", 20), ("hum", 90), ("temp", 21), ("temp", 22)] {
+        world.senders[0].publish("d", json!({ "ts": world.machine.now.get().wall, field: value }).to_string());
+        world.run_for(Span::seconds(10)).unwrap();
+    }
+    world.connect_sink(0, true).and_then(|()| world.run_for(Span::MINUTE)).unwrap();
+    let fields = Vec::from_iter(world.upstreams[0].records.iter().map(|record| record["fields"].clone()));
+    assert_eq!(fields, [json!({ "hum": 90.0 }), json!({ "temp": 22.0 })]);
+}
+
+#[test]
 fn a_backlog_changes_no_present_state() {
     for (sink, late_records) in [("", true), ("keep = \"latest\"", false), ("retain = true", true)] {
         let mut world = world(sink);

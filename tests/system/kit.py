@@ -14,6 +14,7 @@ from pathlib import Path
 
 TIDEGATE = os.path.abspath(os.environ.get("TIDEGATE", Path(__file__).parents[2] / "target/release/tidegate"))
 MOSQUITTO = os.environ.get("MOSQUITTO") or shutil.which("mosquitto") or "/usr/sbin/mosquitto"
+READINGS = '[[sink]]\nname = "out"\ntype = "stdout"\ntypes = ["reading"]\n'
 WINDOW = '[[window]]\nname = "w"\ntype = "tumbling"\nsize = "1s"\naggregates = ["count", "sum"]\n'
 
 
@@ -31,6 +32,10 @@ def unused_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def source(kind, settings):
+    return f'[[source]]\nname = "in"\ntype = "{kind}"\n{settings}\n'
 
 
 def listener(port, settings='format = "value"'):
@@ -189,6 +194,13 @@ class SystemTest(unittest.TestCase):
             command += f" -CA {authority}.pem -CAkey {authority}.key"
             command += f" -addext basicConstraints=CA:FALSE -addext {extension}"
         subprocess.run(command.split(), cwd=self.folder, check=True, capture_output=True)
+
+    def terminal(self):
+        """The device's end of a pseudo-terminal, and the path of the port."""
+        device, port = os.openpty()
+        self.addCleanup(os.close, device)
+        self.addCleanup(os.close, port)
+        return device, os.ttyname(port)
 
     def device(self, port, **options):
         device = Device(port, **options)

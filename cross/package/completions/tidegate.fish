@@ -120,7 +120,7 @@ complete -c tidegate -n "__fish_tidegate_using_subcommand history" -l source -d 
 complete -c tidegate -n "__fish_tidegate_using_subcommand history" -l device -d 'Only those of this device' -r
 complete -c tidegate -n "__fish_tidegate_using_subcommand history" -l from -d 'From this date, time or age on, such as 2026-03-01, "2026-03-01 14:30" or 2d' -r
 complete -c tidegate -n "__fish_tidegate_using_subcommand history" -l to -d 'Up to, but not including, this date, time or age' -r
-complete -c tidegate -n "__fish_tidegate_using_subcommand history" -l format -d 'JSON lines, or a table with a column for each field' -r -f -a "json\t''
+complete -c tidegate -n "__fish_tidegate_using_subcommand history" -l format -d 'JSON lines, or a table with a column for each field [default: as the file\'s name ends, or else json]' -r -f -a "json\t''
 csv\t''
 parquet\t''"
 complete -c tidegate -n "__fish_tidegate_using_subcommand history" -s o -l output -d 'Write a new file, and not to standard output' -r -F

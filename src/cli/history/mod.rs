@@ -31,9 +31,9 @@ pub(super) struct HistoryArgs {
     /// Up to, but not including, this date, time or age
     #[arg(long, value_name = "T", value_parser = time::parse)]
     to: Option<EventTime>,
-    /// JSON lines, or a table with a column for each field
-    #[arg(long, value_enum, default_value_t = Format::Json)]
-    format: Format,
+    /// JSON lines, or a table with a column for each field [default: as the file's name ends, or else json]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
     /// Write a new file, and not to standard output
     #[arg(long, short, value_name = "FILE", value_hint = ValueHint::FilePath)]
     output: Option<PathBuf>,
@@ -51,6 +51,8 @@ pub(super) fn run(
 ) -> Result<(), CliError> {
     let (from, to) = (from.unwrap_or(EventTime::MIN), to.unwrap_or(EventTime::MAX));
     time::check_order(from, to)?;
+    let named = output.as_ref().and_then(|path| Format::from_str(path.extension()?.to_str()?, true).ok());
+    let format = format.or(named).unwrap_or(Format::Json);
     if format == Format::Parquet && output.is_none() && io::stdout().is_terminal() {
         return Err(CliError::Usage("Parquet is not text; name a file with --output".into()));
     }
@@ -61,7 +63,7 @@ pub(super) fn run(
         Some(path) => super::write_new_file(&path, |file: &File| write(client, format, file))?,
     };
     if readings == 0 {
-        _ = writeln!(io::stderr(), "no reading matches; `tidegate status` says how far back the history reaches");
+        _ = writeln!(io::stderr(), "no reading matches; `tidegate status` says what the history holds");
     }
     Ok(())
 }

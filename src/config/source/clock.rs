@@ -61,7 +61,7 @@ impl ClockTable {
         }
         let field = required(&self.marker, watermark, "marker = \"complete\"")?.get_ref().clone();
         match time {
-            Some(time) => Ok(Some(TimeField { field, ..time.clone() })),
+            Some(time) => Ok(Some(TimeField { field, template: None, ..time.clone() })),
             None => error_at(watermark, "markers need stamps; give the source a time = { field = \"ts\" }"),
         }
     }

@@ -10,13 +10,14 @@ use super::payload::{PayloadKeys, TimeTable};
 use crate::config::names::KnownNames;
 use crate::connector::source::Intake;
 use crate::decode::{
-    Decoding, FormatSetup, FormatTable, FormatTime, KnownDevices, PEER, Texts, TimestampAssigner, TopicFilter, Uses,
-    typed_format,
+    Decoding, FormatSetup, FormatTable, FormatTime, KnownDevices, PEER, Texts, TimeField, TimestampAssigner,
+    TopicFilter, Uses, typed_format,
 };
+use crate::function::compile_decoder;
 use crate::model::expression::Expression;
 use crate::model::template::Template;
 use crate::plan::RuleSpec;
-use crate::settings::{Finite, Result, Setting, Spanned, distinct, error_at, only_for, plain};
+use crate::settings::{Finite, LoadContext, Result, Setting, Spanned, distinct, error_at, only_for, plain};
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -60,37 +61,54 @@ impl DecodingKeys {
         &self,
         source: &Spanned<String>,
         keys: &PayloadKeys,
-        format: Option<FormatTable>,
+        format: Option<(FormatTable, &LoadContext)>,
         intake: Intake,
         rules: &[&RuleSpec],
         known: impl FnOnce(bool) -> Result<KnownDevices>,
     ) -> Result<Decoding> {
-        let Intake { topics, exclude, takes_retained, framing, missing, definitions } = intake;
+        let Intake { topics, exclude, takes_retained, framing, missing, definitions, texts: own_texts, has_parity } =
+            intake;
         only_for(&keys.gzip, framing.is_none(), "an MQTT source")?;
-        let time = keys.time.as_ref().map(TimeTable::compile);
+        let time = keys.time.as_ref().map(TimeTable::compile).transpose()?;
         let device = plain(&self.device);
         let marker = self.clock.marker(time.as_ref())?;
         let in_topic = |name: &&str| {
             !topics.is_empty() && topics.iter().all(|filter| filter.variables().any(|variable| variable == *name))
         };
         let id_fields: Vec<&str> = device.iter().flat_map(Template::variables).filter(|name| !in_topic(name)).collect();
-        let time_field = time.iter().map(|time| time.field.as_str());
+        let time_field = time.iter().flat_map(TimeField::fields);
         let is_column = |name: &&str| *name != PEER && self.computed().iter().all(|(computed, _)| computed != name);
         let needed = time_field.chain(id_fields.iter().copied()).filter(is_column).map(Into::into).collect();
-        let not_numbers = distinct(&self.text)?.unwrap_or_default();
+        let not_numbers = [distinct(&self.text)?.unwrap_or_default(), own_texts].concat();
+        let rule_filters = rules.iter().filter(|rule| rule.from.is_none()).flat_map(|rule| &rule.filters);
+        let own_expressions = self.compute.iter().flat_map(BTreeMap::values).chain(&self.filter).map(Spanned::get_ref);
+        let encoded = Vec::from_iter(
+            own_expressions.chain(rule_filters.clone()).flat_map(Expression::encoded_names).map(String::from),
+        );
         distinct(&self.labels)?;
         let mut reserved: Vec<String> = id_fields.into_iter().chain(self.labels()).map(Into::into).collect();
         if device.is_none() {
             reserved.push("device".into());
         }
-        let mut setup =
-            FormatSetup { needed, verbatim: [&reserved[..], &not_numbers].concat(), ..FormatSetup::default() };
+        let context = format.as_ref().map(|(_, context)| *context);
+        let compile_script = context.map(|context| move |file: &_, params| compile_decoder(file, params, context));
+        let mut setup = FormatSetup {
+            needed,
+            verbatim: [&reserved[..], &not_numbers, &encoded].concat(),
+            decimal_comma: keys.decimal_comma.unwrap_or(false),
+            topic_variables: topics.iter().flat_map(TopicFilter::variables).map(Into::into).collect(),
+            is_named_by_topic: in_topic(&"device")
+                && device.clone().is_none_or(|device| String::from(device) == "{device}"),
+            framing,
+            compile_script: compile_script.as_ref().map(|compile| compile as _),
+            ..FormatSetup::default()
+        };
         let format = match format {
-            Some(table) => table.compile(&mut setup, framing)?,
+            Some((table, _)) => table.compile(&mut setup)?,
             None => typed_format(),
         };
         reserved.extend(plain(&keys.sequence));
-        reserved.extend([&time, &marker].into_iter().flatten().map(|time| time.field.clone()));
+        reserved.extend([&time, &marker].into_iter().flatten().flat_map(TimeField::fields).map(String::from));
 
         let mut labels: Vec<&str> = rules.iter().flat_map(|rule| rule.variables()).chain(self.labels()).collect();
         if rules.iter().any(|rule| rule.kind.takes_messages()) {
@@ -98,8 +116,7 @@ impl DecodingKeys {
         }
         labels.sort_unstable();
         labels.dedup();
-        let filters = rules.iter().filter(|rule| rule.from.is_none()).flat_map(|rule| &rule.filters);
-        let compared = Texts::Of(filters.flat_map(Expression::numeric_names).map(Into::into).collect());
+        let compared = Texts::Of(rule_filters.flat_map(Expression::numeric_names).map(Into::into).collect());
         let uses = Uses {
             numbers: if rules.is_empty() {
                 Texts::All
@@ -124,7 +141,10 @@ impl DecodingKeys {
             self.computed().into_iter().map(|(name, expression)| (name.clone(), expression.get_ref().clone()));
         let decoding = Decoding {
             source: source.get_ref().clone(),
-            framing: framing.unwrap_or_default(),
+            framing: setup.framing.unwrap_or_default(),
+            has_parity,
+            decimal_comma: setup.decimal_comma,
+            encoded,
             max_payload: keys.max_payload()?,
             is_gzip: plain(&keys.gzip).unwrap_or(false),
             values: setup.values,
@@ -167,7 +187,13 @@ impl DecodingKeys {
                 return error_at(expression, format!("`{later}` is computed further down; move it above this"));
             }
         }
-        for name in keys.time.iter().map(|time| &time.field).chain(&self.clock.marker) {
+        if let Some(time) = &keys.time {
+            time.compile()?
+                .fields()
+                .try_for_each(|name| names.check_field(name))
+                .or_else(|message| error_at(&time.field, message))?;
+        }
+        if let Some(name) = &self.clock.marker {
             names.check_field(name.get_ref()).or_else(|message| error_at(name, message))?;
         }
         for name in keys.sequence.iter().chain(self.labels.iter().flat_map(Spanned::get_ref)) {

@@ -29,7 +29,7 @@ pub(super) fn compile(
         return table.unknown_type(source::TYPES.iter().map(|source_type| source_type.name));
     };
     let (payload, format) = if source_type.has_payloads {
-        (table.take()?, Some(FormatTable::take(&mut table)?))
+        (table.take()?, Some((FormatTable::take(&mut table)?, context)))
     } else {
         (PayloadKeys::default(), None)
     };

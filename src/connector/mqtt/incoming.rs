@@ -4,9 +4,8 @@ use bytes::BytesMut;
 use rumqttc::mqttbytes::v4;
 use rumqttc::v5::mqttbytes::v5;
 
-use super::{MqttError, Version};
+use super::{Connect, MqttError, Version};
 use crate::gateway::{Delivery, Packet, Publish};
-use crate::settings::Secret;
 
 // Packet types, from the high four bits of a packet's first byte.
 const CONNECT: u8 = 1;
@@ -30,7 +29,8 @@ pub(crate) enum Incoming {
     },
     Subscribe {
         id: u16,
-        filters: usize,
+        /// The QoS that is asked for each filter.
+        levels: Vec<u8>,
     },
     /// For each filter, the QoS granted, if any.
     SubAck(Vec<Option<u8>>),
@@ -42,16 +42,6 @@ pub(crate) enum Incoming {
     Ping,
     Pong,
     Disconnect(u8),
-}
-
-#[derive(Debug)]
-pub(crate) struct Connect {
-    pub version: Version,
-    pub client_id: String,
-    pub starts_clean: bool,
-    pub is_persistent: bool,
-    pub keep_alive: u16,
-    pub login: Option<(String, Secret)>,
 }
 
 #[derive(Debug, Default)]
@@ -84,9 +74,7 @@ impl Incoming {
         // rumqttc's codecs refuse some short forms and reason codes that brokers do send, so simple packets are read
         // here.
         Ok(match (packet_type, body) {
-            (Some(CONNECT), [0, 4, b'M', b'Q', b'T', b'T', 4, ..]) => return read_311(frame),
-            (Some(CONNECT), [0, 4, b'M', b'Q', b'T', b'T', 5, ..]) => return read_5(frame),
-            (Some(CONNECT), _) => return Err(MqttError::Version),
+            (Some(CONNECT), body) => Incoming::Connect(Connect::read(body)?),
             (Some(CONNACK), &[flags, code] | &[flags, code @ 1..=255, ..]) => {
                 Incoming::ConnAck(ConnAck { code, session_present: flags & 1 == 1, ..ConnAck::default() })
             }
@@ -106,14 +94,6 @@ impl Incoming {
 
 fn read_311(mut frame: BytesMut) -> Result<Incoming, MqttError> {
     Ok(match v4::Packet::read(&mut frame, usize::MAX).map_err(malformed)? {
-        v4::Packet::Connect(connect) => Incoming::Connect(Connect {
-            version: Version::V311,
-            client_id: connect.client_id,
-            starts_clean: connect.clean_session,
-            is_persistent: !connect.clean_session,
-            keep_alive: connect.keep_alive,
-            login: connect.login.map(|login| (login.username, Secret(login.password))),
-        }),
         v4::Packet::Publish(publish) => Incoming::Data(Packet::Publish(Publish {
             topic: publish.topic.into(),
             payload: publish.payload,
@@ -121,7 +101,10 @@ fn read_311(mut frame: BytesMut) -> Result<Incoming, MqttError> {
             retained: publish.retain,
             delivery: delivery(publish.qos as u8, publish.pkid, publish.dup),
         })),
-        v4::Packet::Subscribe(request) => Incoming::Subscribe { id: request.pkid, filters: request.filters.len() },
+        v4::Packet::Subscribe(request) => Incoming::Subscribe {
+            id: request.pkid,
+            levels: request.filters.iter().map(|filter| filter.qos as u8).collect(),
+        },
         v4::Packet::Unsubscribe(request) => Incoming::Unsubscribe { id: request.pkid, filters: request.topics.len() },
         v4::Packet::SubAck(ack) => {
             let granted = |code| if let v4::SubscribeReasonCode::Success(qos) = code { Some(qos as u8) } else { None };
@@ -133,17 +116,6 @@ fn read_311(mut frame: BytesMut) -> Result<Incoming, MqttError> {
 
 fn read_5(mut frame: BytesMut) -> Result<Incoming, MqttError> {
     Ok(match v5::Packet::read(&mut frame, None).map_err(malformed)? {
-        v5::Packet::Connect(connect, _, login) => {
-            let expiry = connect.properties.and_then(|properties| properties.session_expiry_interval);
-            Incoming::Connect(Connect {
-                version: Version::V5,
-                client_id: connect.client_id,
-                starts_clean: connect.clean_start,
-                is_persistent: !connect.clean_start || expiry.is_some_and(|seconds| seconds > 0),
-                keep_alive: connect.keep_alive,
-                login: login.map(|login| (login.username, Secret(login.password))),
-            })
-        }
         v5::Packet::ConnAck(ack) => {
             let mut conn_ack = ConnAck { session_present: ack.session_present, ..ConnAck::default() };
             if let Some(properties) = ack.properties {
@@ -166,7 +138,10 @@ fn read_5(mut frame: BytesMut) -> Result<Incoming, MqttError> {
             retained: publish.retain,
             delivery: delivery(publish.qos as u8, publish.pkid, publish.dup),
         })),
-        v5::Packet::Subscribe(request) => Incoming::Subscribe { id: request.pkid, filters: request.filters.len() },
+        v5::Packet::Subscribe(request) => Incoming::Subscribe {
+            id: request.pkid,
+            levels: request.filters.iter().map(|filter| filter.qos as u8).collect(),
+        },
         v5::Packet::Unsubscribe(request) => Incoming::Unsubscribe { id: request.pkid, filters: request.filters.len() },
         v5::Packet::SubAck(ack) => {
             let granted = |code| if let v5::SubscribeReasonCode::Success(qos) = code { Some(qos as u8) } else { None };

@@ -5,14 +5,16 @@
 
 mod broker;
 mod client;
+mod connect;
 mod frame_decoder;
 mod framed;
 mod incoming;
 mod outgoing;
 
 pub(crate) use broker::{Broker, BrokerKeys, Protocol};
+pub(crate) use connect::{Connect, Login};
 pub(crate) use framed::{Framed, SMALL_PACKET};
-pub(crate) use incoming::{Connect, Incoming};
+pub(crate) use incoming::Incoming;
 pub(crate) use outgoing::{Outgoing, Refusal};
 
 pub(crate) use client::{Client, Purpose};
@@ -34,7 +36,7 @@ pub(crate) enum MqttError {
     Silent,
     #[error("a malformed or unexpected packet came: {0}")]
     Protocol(String),
-    #[error("the other side speaks neither MQTT 3.1.1 nor 5")]
+    #[error("the other side speaks none of MQTT 3.1, 3.1.1 and 5")]
     Version,
     #[error("the broker said: {}", meaning(*.0))]
     Refused(u8),
@@ -85,4 +87,16 @@ pub(crate) fn meaning(code: u8) -> String {
         _ => return format!("reason code {code:#04x}"),
     }
     .into()
+}
+
+/// Reads a device's packets as the listener does, up to the first error.
+#[cfg(fuzzing)]
+pub fn read_packets(bytes: &[u8]) {
+    let mut decoder = frame_decoder::FrameDecoder::new(Version::V311, 64);
+    decoder.bytes.extend_from_slice(bytes);
+    while let Ok(Some(packet)) = decoder.next() {
+        if let Incoming::Connect(connect) = packet {
+            decoder.version = connect.version;
+        }
+    }
 }

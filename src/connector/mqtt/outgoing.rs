@@ -9,8 +9,8 @@ use super::{MqttError, Version};
 use crate::gateway::{BROKER_WINDOW, DEVICE_WINDOW, Reply};
 use crate::settings::Secret;
 
-/// Fixed packet ids are safe: a subscriber has at most one SUBSCRIBE and one UNSUBSCRIBE in flight, and never
-/// publishes.
+/// Fixed packet ids are safe: a subscriber has at most one SUBSCRIBE and one UNSUBSCRIBE in flight, and publishes
+/// only at QoS 0.
 const SUBSCRIBE_ID: u16 = 1;
 const UNSUBSCRIBE_ID: u16 = 2;
 const ONLINE: &str = "online";
@@ -51,11 +51,12 @@ pub(crate) enum Outgoing<'a> {
         wants_retained: bool,
     },
     Unsubscribe(&'a [String]),
-    RefuseSubscription {
+    /// Grants each filter the QoS that it asked for.
+    GrantSubscription {
         id: u16,
-        filters: usize,
+        levels: Vec<u8>,
     },
-    NoSuchSubscription {
+    Unsubscribed {
         id: u16,
         filters: usize,
     },
@@ -107,6 +108,9 @@ impl Outgoing<'_> {
                 Packet::Publish(v4::Publish { pkid: id, retain: true, ..v4::Publish::new(topic, qos, ONLINE) })
             }
             Outgoing::Reply(Reply::Ack(id) | Reply::Denied(id)) => Packet::PubAck(v4::PubAck::new(id)),
+            Outgoing::Reply(Reply::Publish(request)) => {
+                Packet::Publish(v4::Publish::new(request.topic, mqttbytes::QoS::AtMostOnce, request.payload))
+            }
             Outgoing::Reply(Reply::Received(id)) => Packet::PubRec(v4::PubRec::new(id)),
             Outgoing::Reply(Reply::Complete(id)) => Packet::PubComp(v4::PubComp::new(id)),
             Outgoing::Publish { id, topic, payload, retain, .. } => Packet::Publish(v4::Publish {
@@ -121,10 +125,13 @@ impl Outgoing<'_> {
             Outgoing::Unsubscribe(filters) => {
                 Packet::Unsubscribe(v4::Unsubscribe { pkid: UNSUBSCRIBE_ID, topics: filters.into() })
             }
-            Outgoing::RefuseSubscription { id, filters } => {
-                Packet::SubAck(v4::SubAck::new(id, vec![v4::SubscribeReasonCode::Failure; filters]))
+            Outgoing::GrantSubscription { id, levels } => {
+                let granted = |level| {
+                    mqttbytes::qos(level).map_or(v4::SubscribeReasonCode::Failure, v4::SubscribeReasonCode::Success)
+                };
+                Packet::SubAck(v4::SubAck::new(id, levels.into_iter().map(granted).collect()))
             }
-            Outgoing::NoSuchSubscription { id, .. } => Packet::UnsubAck(v4::UnsubAck::new(id)),
+            Outgoing::Unsubscribed { id, .. } => Packet::UnsubAck(v4::UnsubAck::new(id)),
             Outgoing::Ping => Packet::PingReq,
             Outgoing::Pong => Packet::PingResp,
             Outgoing::Disconnect => Packet::Disconnect,
@@ -160,6 +167,9 @@ impl Outgoing<'_> {
             Outgoing::Reply(Reply::Denied(id)) => {
                 Packet::PubAck(v5::PubAck { pkid: id, reason: v5::PubAckReason::NotAuthorized, properties: None })
             }
+            Outgoing::Reply(Reply::Publish(request)) => {
+                Packet::Publish(v5::Publish::new(request.topic, mqttbytes5::QoS::AtMostOnce, request.payload, None))
+            }
             Outgoing::Online { id, topic } => {
                 Packet::Publish(v5::Publish { pkid: id, retain: true, ..v5::Publish::new(topic, qos, ONLINE, None) })
             }
@@ -185,12 +195,16 @@ impl Outgoing<'_> {
             Outgoing::Unsubscribe(filters) => {
                 Packet::Unsubscribe(v5::Unsubscribe { pkid: UNSUBSCRIBE_ID, filters: filters.into(), properties: None })
             }
-            Outgoing::RefuseSubscription { id, filters } => {
-                let return_codes = vec![v5::SubscribeReasonCode::ImplementationSpecific; filters];
+            Outgoing::GrantSubscription { id, levels } => {
+                let granted = |level| {
+                    mqttbytes5::qos(level)
+                        .map_or(v5::SubscribeReasonCode::Unspecified, v5::SubscribeReasonCode::Success)
+                };
+                let return_codes = levels.into_iter().map(granted).collect();
                 Packet::SubAck(v5::SubAck { pkid: id, return_codes, properties: None })
             }
-            Outgoing::NoSuchSubscription { id, filters } => {
-                let reasons = vec![v5::UnsubAckReason::NoSubscriptionExisted; filters];
+            Outgoing::Unsubscribed { id, filters } => {
+                let reasons = vec![v5::UnsubAckReason::Success; filters];
                 Packet::UnsubAck(v5::UnsubAck { pkid: id, reasons, properties: None })
             }
             Outgoing::Refuse(Refusal::Version)

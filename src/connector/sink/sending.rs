@@ -47,6 +47,7 @@ impl SendingKeys {
             rate_limit: self.rate_limit.as_ref().map(|rate| rate.get_ref().0),
             max_age: at_least(&self.max_age, Span::SECOND)?,
             keeps_latest: plain(&self.keep) == Some(Keep::Latest),
+            keeps_each_field: false,
             retains: false,
         })
     }

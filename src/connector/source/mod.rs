@@ -63,6 +63,10 @@ pub(crate) struct Intake {
     pub missing: Vec<f64>,
     /// The fields that the source itself works out, each with a text that changes when their meaning does.
     pub definitions: Vec<(String, String)>,
+    /// The fields that are text, however they look.
+    pub texts: Vec<String>,
+    /// The port checks parity.
+    pub has_parity: bool,
 }
 
 /// A [`Source`] without its Rust type.

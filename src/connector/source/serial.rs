@@ -9,7 +9,7 @@ use crate::plan::{SourcePlan, Transport};
 use crate::settings::{LoadContext, Result, Table};
 
 #[cfg(test)]
-use crate::settings::reference::{Section, group, section};
+use crate::settings::reference::{Section, group, inner_table, section};
 
 #[derive(PartialEq)]
 pub(super) struct SerialSource {
@@ -23,12 +23,14 @@ impl Source for SerialSource {
     fn compile(table: &mut Table, intake: &mut Intake, _: &LoadContext) -> Result<Self> {
         let port = table.take::<PortKeys>()?;
         let stream = table.take_last::<StreamKeys>()?;
-        let endpoint = Endpoint::Serial(port.compile(&table.kind, "path = \"/dev/ttyUSB0\"")?);
+        let port = port.compile(&table.kind, "path = \"/dev/ttyUSB0\"")?;
+        intake.has_parity = port.parity != tokio_serial::Parity::None;
+        let endpoint = Endpoint::Serial(port);
         Ok(SerialSource { endpoint, options: stream.compile(intake, false)? })
     }
 
-    fn start(&self, context: SourceContext, _: &SourcePlan, _: &Gateway) -> Task {
-        Box::pin(stream::run(context, self.endpoint.clone(), self.options.clone()))
+    fn start(&self, context: SourceContext, plan: &SourcePlan, _: &Gateway) -> Task {
+        Box::pin(stream::run(context, self.endpoint.clone(), self.options.clone(), plan.decoding.framing.clone()))
     }
 
     #[cfg(test)]
@@ -36,6 +38,7 @@ impl Source for SerialSource {
         vec![
             section("A serial port", &["serial"], [group::<PortKeys>()]),
             section("Frames", &["serial"], [group::<StreamKeys>()]),
+            inner_table::<crate::decode::FramingTable>("`framing`"),
         ]
     }
 }

@@ -37,10 +37,15 @@ impl Source for TcpSource {
         Ok(TcpSource::Client(Endpoint::Tcp(remote), stream.compile(intake, false)?))
     }
 
-    fn start(&self, context: SourceContext, _: &SourcePlan, _: &Gateway) -> Task {
+    fn start(&self, context: SourceContext, plan: &SourcePlan, _: &Gateway) -> Task {
+        let framing = plan.decoding.framing.clone();
         match self {
-            TcpSource::Client(endpoint, options) => Box::pin(stream::run(context, endpoint.clone(), options.clone())),
-            TcpSource::Listener(listen, options) => Box::pin(stream::listen(context, listen.clone(), options.clone())),
+            TcpSource::Client(endpoint, options) => {
+                Box::pin(stream::run(context, endpoint.clone(), options.clone(), framing))
+            }
+            TcpSource::Listener(listen, options) => {
+                Box::pin(stream::listen(context, listen.clone(), options.clone(), framing))
+            }
         }
     }
 

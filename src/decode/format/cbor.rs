@@ -7,31 +7,34 @@ use std::fmt::Write;
 
 use serde::de::{MapAccess, SeqAccess};
 
-use super::nested::{EMPTY_LIST, NestedKeys, no_list_at, too_deep};
+use super::nested::{EMPTY_LIST, Nested, NestedKeys, no_list_at, too_deep};
 use super::scalar::{Item, TakeItem, next_key, read_cbor};
-use super::{BARE_FIELD, Each, Format, FormatSettings, FormatSetup, Parser};
+use super::{BARE_FIELD, Each, Format, FormatSettings, FormatSetup, Parser, cbor_json};
 use crate::decode::fields::Fields;
 use crate::model::limits;
+use crate::model::template::Template;
 use crate::model::value::Value;
 use crate::settings;
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Cbor {
-    each: Option<String>,
-}
+pub(super) struct Cbor(Nested);
 
 impl FormatSettings for Cbor {
     const NAME: &'static str = "cbor";
     type Keys = NestedKeys;
 
     fn compile(keys: NestedKeys, setup: &mut FormatSetup) -> settings::Result<Self> {
-        Ok(Cbor { each: keys.compile(setup) })
+        keys.compile(setup).map(Cbor)
     }
 }
 
 impl Format for Cbor {
     fn parser(&self) -> Box<dyn Parser> {
         Box::new(self.clone())
+    }
+
+    fn bare_name(&self) -> Option<&Template> {
+        self.0.field.as_ref()
     }
 
     fn is_binary(&self) -> bool {
@@ -41,11 +44,14 @@ impl Format for Cbor {
 
 impl Parser for Cbor {
     fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+        if let Some(shape) = &self.0.shape {
+            return shape.read(&cbor_json::to_json(payload)?, fields, each);
+        }
         fields.clear();
         let mut walk = Walk {
             path: String::new(),
             fields,
-            list_path: self.each.as_deref(),
+            list_path: self.0.each.as_deref(),
             pass: Pass::Envelope,
             lists: 0,
             list_length: 0,

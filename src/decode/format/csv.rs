@@ -1,25 +1,24 @@
 //! The `csv` format: one reading a line, in the columns of the settings or of a header.
 
-use csv_core::{ReadRecordResult, Reader, ReaderBuilder};
+use hashbrown::HashMap;
 use serde::Deserialize;
 
+use super::csv_row::{OPEN_QUOTE, Row};
 use super::parser::each_line;
 use super::spreadsheet::plain_number;
-use super::{Each, Format, FormatSettings, FormatSetup, Parser};
+use super::{DecimalCommas, Each, Format, FormatSettings, FormatSetup, Parser};
 use crate::decode::fields::Fields;
 use crate::model::limits;
 use crate::model::value::{parse_float, switch_state};
-use crate::settings::{self, Delimiter, Setting, Spanned, Text, distinct, plain, value};
+use crate::settings::{self, Delimiter, Setting, Spanned, Text, distinct, value};
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct CsvKeys {
-    /// `csv`: the names of the columns. Default: those in the header.
+    /// `csv`, `json`, `cbor`: the names of the columns. Default: for `csv`, those in the header.
     columns: Setting<Vec<Spanned<String>>>,
     /// `csv`: what separates the columns. Default: `","`.
     delimiter: Setting<Text<Delimiter>>,
-    /// `csv`: read `21,5` as 21.5. Without it, a line with such a number is rejected. Default: `false`.
-    decimal_comma: Setting<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,7 +41,7 @@ impl FormatSettings for Csv {
         Ok(Csv {
             columns: distinct(&keys.columns)?,
             delimiter: value(&keys.delimiter).map_or(b',', |delimiter| delimiter.0),
-            decimal_comma: plain(&keys.decimal_comma).unwrap_or(false),
+            decimal_comma: setup.decimal_comma,
             needed: setup.needed.clone(),
             verbatim: setup.verbatim.clone(),
         })
@@ -54,6 +53,10 @@ impl Format for Csv {
         Box::new(CsvParser::new(self.clone()))
     }
 
+    fn decimal_commas(&self) -> DecimalCommas {
+        DecimalCommas::Nowhere
+    }
+
     fn fields(&self) -> Option<Vec<&str>> {
         self.columns.as_ref().map(|columns| columns.iter().map(String::as_str).collect())
     }
@@ -61,55 +64,11 @@ impl Format for Csv {
 
 /// The maximum number of lines above a header that are skipped as a title.
 const MAX_TITLE_LINES: usize = 20;
-
-/// The cells of one line.
-struct Row {
-    reader: Reader,
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-    count: usize,
-}
-
-impl Row {
-    fn read(&mut self, line: &str) -> Result<(), String> {
-        self.reader.reset();
-        self.bytes.resize(line.len() + 1, 0);
-        self.ends.resize(line.len().min(limits::PAYLOAD_FIELDS) + 1, 0);
-        let (after_line, _, bytes_written, cells) =
-            self.reader.read_record(line.as_bytes(), &mut self.bytes, &mut self.ends);
-        // The reader completes the last cell only when it sees a line end.
-        let (after_newline, _, _, last_cells) =
-            self.reader.read_record(b"\n", &mut self.bytes[bytes_written..], &mut self.ends[cells..]);
-        self.count = cells + last_cells;
-        match (after_line, after_newline) {
-            (ReadRecordResult::InputEmpty, ReadRecordResult::Record) => Ok(()),
-            (ReadRecordResult::InputEmpty, ReadRecordResult::InputEmpty) => {
-                Err("the line ends inside a quoted value".into())
-            }
-            _ => Err(format!("the line has more than {} columns", limits::PAYLOAD_FIELDS)),
-        }
-    }
-
-    fn cell(&self, index: usize) -> &str {
-        let start = if index == 0 { 0 } else { self.ends[index - 1] };
-        let text = str::from_utf8(&self.bytes[start..self.ends[index]]).unwrap_or_default();
-        text.trim_matches(|c: char| c.is_whitespace() || c == '\0')
-    }
-
-    fn cells(&self) -> impl DoubleEndedIterator<Item = &str> + ExactSizeIterator {
-        (0..self.count).map(|index| self.cell(index))
-    }
-
-    /// The number of cells, not counting trailing empty ones. Spreadsheets pad rows with those, and loggers often end
-    /// a line with a delimiter.
-    fn width(&self) -> usize {
-        self.cells().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
-    }
-
-    fn has(&self, name: &str) -> bool {
-        self.cells().any(|cell| cell.eq_ignore_ascii_case(name))
-    }
-}
+/// The most lines of one row, and their bytes.
+const MAX_ROW_LINES: usize = 50;
+const MAX_ROW_BYTES: usize = 16 << 10;
+/// Campbell's loggers write a row about themselves, and then these: the names, the units, and how each value was processed.
+const TOA5_ROWS: u8 = 3;
 
 pub(super) struct CsvParser {
     dialect: Csv,
@@ -121,16 +80,15 @@ pub(super) struct CsvParser {
     has_data: bool,
     /// Lines that may be a title, each with the reason to reject it if no header follows.
     title: Vec<(String, String)>,
+    /// The lines of a row that has a line break in a quoted cell, so far.
+    unfinished: Vec<String>,
+    /// How many rows of a TOA5 file's header have yet to come.
+    toa5_rows: u8,
 }
 
 impl CsvParser {
     pub fn new(dialect: Csv) -> CsvParser {
-        let row = Row {
-            reader: ReaderBuilder::new().delimiter(dialect.delimiter).build(),
-            bytes: Vec::new(),
-            ends: Vec::new(),
-            count: 0,
-        };
+        let row = Row::new(dialect.delimiter);
         CsvParser {
             columns: dialect.columns.clone().unwrap_or_default(),
             dialect,
@@ -138,6 +96,8 @@ impl CsvParser {
             bad_header: None,
             has_data: false,
             title: Vec::new(),
+            unfinished: Vec::new(),
+            toa5_rows: 0,
         }
     }
 
@@ -176,14 +136,12 @@ impl CsvParser {
             self.bad_header = (!is_same).then(|| "the header has another order than `columns`, or more of them".into());
             return;
         }
-        let repeated =
-            (0..names.len()).find(|&index| !names[index].is_empty() && names[..index].contains(&names[index]));
-        self.bad_header = repeated.map(|index| format!("the header has `{:.40}` twice", names[index]));
+        self.bad_header = None;
         // A column that the settings refer to takes their spelling, whatever its case in the header.
         let respell = |name: &str| {
             self.dialect.needed.iter().find(|needed| needed.eq_ignore_ascii_case(name)).cloned().unwrap_or(name.into())
         };
-        self.columns = names.into_iter().map(respell).collect();
+        self.columns = numbered_apart(names.into_iter().map(respell).collect());
     }
 
     fn check_shape(&self) -> Result<(), String> {
@@ -250,15 +208,51 @@ impl CsvParser {
         self.row.width() == 1 && self.columns.len() > 1
     }
 
+    /// Rejects the lines of a row whose quote was never closed. Returns whether to go on.
+    fn reject_unfinished(&mut self, each: &mut Each) -> bool {
+        self.unfinished.drain(..).all(|line| each(Some(&line), Err(OPEN_QUOTE.into())))
+    }
+
     /// Parses one line. Returns whether to go on.
     fn line(&mut self, line: &str, fields: &mut Fields, each: &mut Each) -> bool {
-        if let Err(reason) = self.row.read(line) {
-            return each(Some(line), Err(reason));
+        if !self.unfinished.is_empty() {
+            // A line that is a row by itself shows that the quote was noise.
+            let is_row = self.row.read(line).is_ok() && self.check_shape().is_ok() && !self.is_all_words();
+            let joined = self.unfinished.join("\n") + "\n" + line;
+            if !is_row && self.unfinished.len() < MAX_ROW_LINES && joined.len() <= MAX_ROW_BYTES {
+                if self.row.read(&joined).is_err() {
+                    self.unfinished.push(line.into());
+                    return true;
+                }
+                if self.is_header() || self.check_shape().is_ok() {
+                    self.unfinished.clear();
+                    return self.take_row(&joined, fields, each);
+                }
+            }
+            if !self.reject_unfinished(each) {
+                return false;
+            }
         }
-        if self.row.width() == 0 {
+        match self.row.read(line) {
+            Ok(()) => self.take_row(line, fields, each),
+            Err(reason) if reason == OPEN_QUOTE && line.len() < MAX_ROW_BYTES => {
+                self.unfinished.push(line.into());
+                true
+            }
+            Err(reason) => each(Some(line), Err(reason)),
+        }
+    }
+
+    /// Takes the row that has been read from `line`. Returns whether to go on.
+    fn take_row(&mut self, line: &str, fields: &mut Fields, each: &mut Each) -> bool {
+        let toa5_rows = self.toa5_rows;
+        self.toa5_rows = if self.row.cell(0) == "TOA5" { TOA5_ROWS } else { toa5_rows.saturating_sub(1) };
+        let is_about_columns =
+            (1..TOA5_ROWS).contains(&toa5_rows) && !self.row.cell(0).starts_with(|first: char| first.is_ascii_digit());
+        if self.row.width() == 0 || self.toa5_rows == TOA5_ROWS || is_about_columns {
             return true;
         }
-        if self.is_header() {
+        if toa5_rows == TOA5_ROWS || self.is_header() {
             self.take_header();
             return match &self.bad_header {
                 Some(reason) => each(Some(line), Err(reason.clone())),
@@ -283,6 +277,23 @@ impl CsvParser {
     }
 }
 
+/// The second column of a name gets `_2` added, and so on.
+fn numbered_apart(names: Vec<String>) -> Vec<String> {
+    let mut last_numbers = HashMap::<String, usize>::from_iter(names.iter().map(|name| (name.clone(), 0)));
+    let number = |name: String| loop {
+        let last = last_numbers.entry_ref(&name).or_default();
+        *last += 1;
+        if *last == 1 || name.is_empty() {
+            return name;
+        }
+        let numbered = format!("{name}_{last}");
+        if !last_numbers.contains_key(&numbered) {
+            return numbered;
+        }
+    };
+    names.into_iter().map(number).collect()
+}
+
 impl Parser for CsvParser {
     fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String> {
         each_line(payload, |line| self.line(line, fields, each))
@@ -290,6 +301,8 @@ impl Parser for CsvParser {
 
     fn finish(&mut self, _: &mut Fields, each: &mut Each) {
         self.reject_title(each);
+        self.reject_unfinished(each);
+        self.toa5_rows = 0;
         if self.dialect.columns.is_none() {
             let names = std::mem::take(&mut self.columns).join(",");
             if !self.has_data && !names.is_empty() {

@@ -5,36 +5,42 @@ use std::ops::Range;
 
 use jiter::{Jiter, JiterError, Peek};
 
-use super::nested::{EMPTY_LIST, NestedKeys, no_list_at, too_deep};
-use super::parser::text_of;
+use super::nested::{EMPTY_LIST, Nested, NestedKeys, no_list_at, too_deep};
+use super::parser::{each_line, text_of};
+use super::shaped::Shape;
 use super::stencil::Stencil;
 use super::{BARE_FIELD, Each, Format, FormatSettings, FormatSetup, Parser};
 use crate::decode::fields::{Fields, Written};
 use crate::model::limits;
+use crate::model::template::Template;
 use crate::settings;
 
 #[derive(Default, PartialEq)]
-pub(super) struct Json {
-    each: Option<String>,
-}
+pub(super) struct Json(Nested);
 
 impl FormatSettings for Json {
     const NAME: &'static str = "json";
     type Keys = NestedKeys;
 
     fn compile(keys: NestedKeys, setup: &mut FormatSetup) -> settings::Result<Self> {
-        Ok(Json { each: keys.compile(setup) })
+        keys.compile(setup).map(Json)
     }
 }
 
 impl Format for Json {
     fn parser(&self) -> Box<dyn Parser> {
-        Box::new(JsonParser::new(self.each.clone()))
+        Box::new(JsonParser { each: self.0.each.clone(), shape: self.0.shape.clone(), ..JsonParser::default() })
+    }
+
+    fn bare_name(&self) -> Option<&Template> {
+        self.0.field.as_ref()
     }
 }
 
+#[derive(Default)]
 pub(super) struct JsonParser {
     each: Option<String>,
+    shape: Option<Shape>,
     path: String,
     stencil: Stencil,
 }
@@ -65,10 +71,6 @@ impl From<JsonError> for String {
 }
 
 impl JsonParser {
-    pub(super) fn new(each: Option<String>) -> JsonParser {
-        JsonParser { each, path: String::new(), stencil: Stencil::default() }
-    }
-
     /// Fills `fields` with everything except the list of readings, and returns where that list is.
     fn flatten(&mut self, payload: &str, fields: &mut Fields) -> Result<Option<List>, JsonError> {
         fields.clear();
@@ -117,7 +119,40 @@ impl JsonParser {
         Ok(())
     }
 
+    /// Reads a payload that is no single document, if it has one on each line.
+    fn parse_lines(
+        &mut self,
+        payload: &str,
+        error: String,
+        fields: &mut Fields,
+        each: &mut Each,
+    ) -> Result<(), String> {
+        match payload.split_once('\n') {
+            Some((first, _)) if first.starts_with(['{', '[']) && check_syntax(&without_c_floats(first)).is_ok() => {}
+            None if is_piece_of_indented(payload) => {
+                return Err("this line is a piece of indented JSON; have the device send each object on one line, or set framing = { pause = \"50ms\" }".into());
+            }
+            _ => return Err(error),
+        }
+        each_line(payload.as_bytes(), |line| {
+            let mut goes_on = true;
+            let parsed = self.parse_whole(line, fields, &mut |text, reading| {
+                goes_on = each(text, reading);
+                goes_on
+            });
+            parsed.map_or_else(|reason| each(Some(line), Err(reason)), |()| goes_on)
+        })
+    }
+
     fn parse_whole(&mut self, payload: &str, fields: &mut Fields, each: &mut Each) -> Result<(), String> {
+        if let Some(shape) = &self.shape {
+            if check_syntax(payload).is_ok() {
+                return shape.read(payload, fields, each);
+            }
+            let repaired = without_c_floats(payload);
+            check_syntax(&repaired)?;
+            return shape.read(&repaired, fields, each);
+        }
         let repaired;
         let (payload, list) = match self.flatten(payload, fields) {
             Ok(list) => (payload, list),
@@ -146,11 +181,42 @@ impl Parser for JsonParser {
     fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String> {
         let Some(payload) = text_of(payload)? else { return Ok(()) };
         if self.stencil.fill(payload, fields).is_none() {
-            return self.parse_whole(payload, fields, each);
+            return self.parse_whole(payload, fields, each).or_else(|error| {
+                if check_syntax(&without_c_floats(payload)).is_ok() {
+                    Err(error)
+                } else {
+                    self.parse_lines(payload, error, fields, each)
+                }
+            });
         }
         each(Some(payload), Ok(fields));
         Ok(())
     }
+}
+
+fn check_syntax(text: &str) -> Result<(), JsonError> {
+    let mut json = Jiter::new(text.as_bytes()).with_allow_inf_nan();
+    json.next_skip()?;
+    Ok(json.finish()?)
+}
+
+fn is_piece_of_indented(line: &str) -> bool {
+    let line = line.trim_ascii();
+    let is_member = line.starts_with('"') && line.contains("\":");
+    is_member || line.bytes().all(|byte| b"{}[], ".contains(&byte))
+}
+
+/// Adds the fields of a JSON value, under names that start with `path`.
+pub(in crate::decode) fn flatten_into(path: &str, value: &str, fields: &mut Fields) -> Result<(), String> {
+    let mut name = String::new();
+    let mut walk = Walk::new(value, &mut name, fields, None);
+    walk.path.push_str(path);
+    let mut flatten = || {
+        let peek = walk.json.peek()?;
+        walk.value(peek, usize::from(!path.is_empty()))?;
+        Ok::<_, JsonError>(walk.json.finish()?)
+    };
+    Ok(flatten()?)
 }
 
 /// Replaces unquoted `nan` and `inf` with `null`. Firmware prints a failed measurement as C does, in lower case, which

@@ -1,7 +1,11 @@
 //! The payload formats: the trait that each implements, and the list of all formats.
 
+mod bytes;
 mod cbor;
+mod cbor_json;
 mod csv;
+mod csv_row;
+mod dsmr;
 mod influx;
 mod json;
 mod nested;
@@ -10,14 +14,19 @@ mod pairs;
 mod parser;
 mod pattern;
 mod scalar;
+mod script;
 mod senml;
+mod shaped;
+mod sparkplug;
 mod spreadsheet;
 mod stencil;
 mod table;
 mod value;
+mod ve_direct;
 
 use std::rc::Rc;
 
+use super::Framing;
 use crate::model::template::Template;
 #[cfg(test)]
 use crate::settings::reference::{Group, group};
@@ -25,7 +34,10 @@ use crate::settings::{Result, Table, keys_of};
 use crate::util::dyn_eq::DynEq;
 use serde::de::DeserializeOwned;
 
-pub(super) use parser::{Each, Parser};
+pub(super) use json::flatten_into;
+pub(super) use parser::{Each, News, Parser, Recollection};
+pub(crate) use script::DecoderScript;
+pub(super) use spreadsheet::plain_number;
 #[cfg(test)]
 pub(crate) use table::FormatKey;
 pub(crate) use table::{FormatSetup, FormatTable};
@@ -45,6 +57,11 @@ pub(crate) const TYPES: &[FormatType] = &[
     FormatType::of::<senml::SenmlJson>(),
     FormatType::of::<senml::SenmlCbor>(),
     FormatType::of::<nmea::Nmea>(),
+    FormatType::of::<dsmr::Dsmr>(),
+    FormatType::of::<ve_direct::VeDirect>(),
+    FormatType::of::<sparkplug::Sparkplug>(),
+    FormatType::of::<bytes::RawBytes>(),
+    FormatType::of::<script::Script>(),
 ];
 
 /// A format with its settings.
@@ -55,6 +72,31 @@ pub trait Format: DynEq {
     /// Whether a payload can hold any byte, a line end included.
     fn is_binary(&self) -> bool {
         false
+    }
+
+    /// Whether a payload may be other than text, though a stream of them may still be cut into lines.
+    fn reads_any_bytes(&self) -> bool {
+        self.is_binary()
+    }
+
+    /// How a stream of the format is cut, if the format itself says that.
+    fn own_framing(&self) -> Option<Framing> {
+        None
+    }
+
+    /// Whether a payload may rightly give no reading. It is then counted as ignored.
+    fn may_ignore(&self) -> bool {
+        false
+    }
+
+    /// Whether the parser needs [`Parser::recall`] before each message.
+    fn has_memory(&self) -> bool {
+        false
+    }
+
+    /// Which of a parser's texts may have a decimal comma.
+    fn decimal_commas(&self) -> DecimalCommas {
+        DecimalCommas::InQuotedText
     }
 
     fn has_own_time(&self) -> bool {
@@ -75,6 +117,15 @@ pub trait Format: DynEq {
     fn bare_name(&self) -> Option<&Template> {
         None
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum DecimalCommas {
+    /// The format has numbers of its own, which have a point.
+    InQuotedText,
+    Anywhere,
+    /// The parser deals with them.
+    Nowhere,
 }
 
 /// How a format's settings are read.

@@ -1,6 +1,8 @@
 //! The parser trait, and helpers that the text formats share.
 
 use crate::decode::fields::Fields;
+use crate::model::time::Wall;
+use crate::storage::{self, Rows};
 
 /// The callback for each reading of a payload. It receives the fields or the reason for a rejection, and returns
 /// whether to go on.
@@ -8,7 +10,32 @@ use crate::decode::fields::Fields;
 /// The first argument is the text that the reading came from, for a rejection to quote. A binary format has none.
 pub type Each<'a> = dyn FnMut(Option<&str>, Result<&mut Fields, String>) -> bool + 'a;
 
+/// A message, with the rows in which its format remembers earlier ones.
+pub struct Recollection<'a> {
+    pub rows: &'a mut dyn Rows,
+    pub source: &'a str,
+    pub topic: &'a str,
+    pub payload: &'a [u8],
+    pub arrival: Option<Wall>,
+}
+
+/// What a message brings beside readings.
+pub enum News {
+    /// The device that these fields identify has a new state.
+    State { identity: Box<Fields>, state: &'static str },
+    /// A message to publish at the source's broker.
+    Request { topic: String, payload: Vec<u8> },
+}
+
 pub trait Parser {
+    /// Gives the topic of the payload that is parsed next.
+    fn note_topic(&mut self, _topic: &str) {}
+
+    /// Reads the message that is parsed next in the light of earlier ones, and stores what later ones need.
+    fn recall(&mut self, _message: Recollection) -> storage::Result<Vec<News>> {
+        Ok(Vec::new())
+    }
+
     /// An error rejects the whole payload, so it comes before any call of `each`.
     fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String>;
 

@@ -1,5 +1,6 @@
 //! The `regex` format: each named group of a pattern is a field.
 
+use super::DecimalCommas;
 use serde::Deserialize;
 
 use super::parser::{ByLine, LineFormat};
@@ -43,6 +44,10 @@ impl FormatSettings for Pattern {
 impl Format for Pattern {
     fn parser(&self) -> Box<dyn Parser> {
         Box::new(ByLine(self.clone()))
+    }
+
+    fn decimal_commas(&self) -> DecimalCommas {
+        DecimalCommas::Anywhere
     }
 
     fn fields(&self) -> Option<Vec<&str>> {

@@ -12,21 +12,21 @@ use crate::model::time::{EventTime, Span};
 use crate::model::value::{Number, Value, tidy};
 use crate::settings;
 
-#[derive(PartialEq)]
-pub(super) struct SenmlJson;
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct SenmlJson(Naming);
 
 impl FormatSettings for SenmlJson {
     const NAME: &'static str = "senml_json";
     type Keys = NoKeys;
 
-    fn compile(_: NoKeys, _: &mut FormatSetup) -> settings::Result<Self> {
-        Ok(SenmlJson)
+    fn compile(_: NoKeys, setup: &mut FormatSetup) -> settings::Result<Self> {
+        Ok(SenmlJson(Naming::of(setup)))
     }
 }
 
 impl Format for SenmlJson {
     fn parser(&self) -> Box<dyn Parser> {
-        Box::new(SenmlJson)
+        Box::new(*self)
     }
 
     fn has_own_time(&self) -> bool {
@@ -34,25 +34,25 @@ impl Format for SenmlJson {
     }
 
     fn own_id(&self) -> Option<&'static str> {
-        Some(BASE_NAME)
+        (self.0 == Naming::ByBaseName).then_some(BASE_NAME)
     }
 }
 
-#[derive(PartialEq)]
-pub(super) struct SenmlCbor;
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct SenmlCbor(Naming);
 
 impl FormatSettings for SenmlCbor {
     const NAME: &'static str = "senml_cbor";
     type Keys = NoKeys;
 
-    fn compile(_: NoKeys, _: &mut FormatSetup) -> settings::Result<Self> {
-        Ok(SenmlCbor)
+    fn compile(_: NoKeys, setup: &mut FormatSetup) -> settings::Result<Self> {
+        Ok(SenmlCbor(Naming::of(setup)))
     }
 }
 
 impl Format for SenmlCbor {
     fn parser(&self) -> Box<dyn Parser> {
-        Box::new(SenmlCbor)
+        Box::new(*self)
     }
 
     fn is_binary(&self) -> bool {
@@ -64,10 +64,27 @@ impl Format for SenmlCbor {
     }
 
     fn own_id(&self) -> Option<&'static str> {
-        Some(BASE_NAME)
+        (self.0 == Naming::ByBaseName).then_some(BASE_NAME)
     }
 }
 
+/// What names the device.
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Naming {
+    #[default]
+    ByBaseName,
+    /// The base name is then the start of each field's name, as in the paths of LwM2M.
+    ByTopic,
+}
+
+impl Naming {
+    fn of(setup: &FormatSetup) -> Naming {
+        if setup.is_named_by_topic { Naming::ByTopic } else { Naming::ByBaseName }
+    }
+}
+
+/// As seconds this is the year 5138, and as milliseconds 1973.
+const MILLISECONDS_FROM: f64 = 1e11;
 const BASE_NAME: &str = "bn";
 /// A time below this many seconds is relative to the time of arrival.
 const ABSOLUTE_FROM: f64 = (1 << 28) as f64;
@@ -80,6 +97,7 @@ type Label = (&'static str, &'static str);
 #[derive(Default)]
 struct Base {
     name: Rc<str>,
+    unit: String,
     time: f64,
     value: Option<Number>,
     sum: Option<Number>,
@@ -140,6 +158,7 @@ fn add_base(number: Number, base: Option<Number>) -> Option<Value> {
 /// The values of a pack. Its records are resolved one at a time, since a parsed record is far larger than its text.
 #[derive(Default)]
 struct Pack {
+    naming: Naming,
     base: Base,
     values: Vec<Resolved>,
 }
@@ -160,18 +179,25 @@ impl Pack {
         base.value = record.number(("bv", "-5"))?.or(base.value);
         base.sum = record.number(("bs", "-6"))?.or(base.sum);
 
-        let name = record.text(("n", "0"))?.filter(|name| !name.is_empty()).unwrap_or(BARE_FIELD);
+        if let Some(unit) = record.text(("bu", "-4"))? {
+            base.unit = format!("{unit:.300}");
+        }
+        let own_name = record.text(("n", "0"))?.filter(|name| !name.is_empty());
+        let name = own_name.or(record.text(("u", "1"))?).unwrap_or(&base.unit);
+        let (device, name) = match self.naming {
+            Naming::ByBaseName => (base.name.clone(), name.to_owned()),
+            Naming::ByTopic => (Rc::default(), format!("{:.300}{name}", base.name)),
+        };
+        let name = if name.is_empty() { BARE_FIELD.into() } else { name };
         let time = base.time + record.number(("t", "6"))?.map_or(0.0, Number::to_float);
+        if time >= MILLISECONDS_FROM {
+            return Err("its time looks like milliseconds, and SenML's times are in seconds".into());
+        }
         if let Some(value) = record.value(base.value)? {
-            self.values.push(Resolved { device: base.name.clone(), time, name: name.into(), value });
+            self.values.push(Resolved { device: device.clone(), time, name: name.clone(), value });
         }
         if let Some(sum) = record.number(("s", "5"))? {
-            self.values.push(Resolved {
-                device: base.name.clone(),
-                time,
-                name: format!("{name}.sum"),
-                value: add_base(sum, base.sum),
-            });
+            self.values.push(Resolved { device, time, name: format!("{name}.sum"), value: add_base(sum, base.sum) });
         }
         Ok(())
     }
@@ -263,7 +289,7 @@ impl Parser for SenmlJson {
         let Some(text) = text_of(payload)? else { return Ok(()) };
         let mut reader = serde_json::Deserializer::from_str(text);
         let syntax_error = |error: serde_json::Error| format!("not a SenML pack: {:.200}", error.to_string());
-        let pack = Item(Pack::default()).deserialize(&mut reader).map_err(syntax_error)?;
+        let pack = Item(Pack { naming: self.0, ..Pack::default() }).deserialize(&mut reader).map_err(syntax_error)?;
         reader.end().map_err(syntax_error)?;
         pack?.emit(Some(text), fields, each)
     }
@@ -271,7 +297,7 @@ impl Parser for SenmlJson {
 
 impl Parser for SenmlCbor {
     fn parse(&mut self, payload: &[u8], fields: &mut Fields, each: &mut Each) -> Result<(), String> {
-        let pack = read_cbor(payload, Pack::default())?;
+        let pack = read_cbor(payload, Pack { naming: self.0, ..Pack::default() })?;
         pack?.emit(None, fields, each)
     }
 }

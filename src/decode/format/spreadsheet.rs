@@ -24,7 +24,7 @@ fn is_accounting_negative(cell: &str) -> bool {
 
 /// Rewrites a numeric cell in the form that Rust parses, and leaves any other cell as it is. The error says why the
 /// number is ambiguous.
-pub(super) fn plain_number(cell: &str, decimal_comma: bool) -> Result<Cow<'_, str>, &'static str> {
+pub(in crate::decode) fn plain_number(cell: &str, decimal_comma: bool) -> Result<Cow<'_, str>, &'static str> {
     // Spreadsheets have a minus sign of their own, and put non-breaking spaces between thousands.
     if !cell.is_ascii() && cell.contains(['\u{2212}', '\u{a0}', '\u{202f}']) {
         let ordinary = cell.replace('\u{2212}', "-").replace(['\u{a0}', '\u{202f}'], "");

@@ -183,7 +183,7 @@ mod tests {
     #[test]
     fn a_payload_reads_the_same_whatever_came_before() {
         let mut random = fastrand::Rng::with_seed(1);
-        let mut parsers = [JsonParser::new(None), JsonParser::new(None)];
+        let mut parsers = [JsonParser::default(), JsonParser::default()];
         let mut fields = Fields::default();
         for _ in 0..30_000 {
             let [a, b, c] = [(); 3].map(|()| value(&mut random));
@@ -194,7 +194,7 @@ mod tests {
             };
             // The peers of one source have a parser each, and share their fields.
             let with_history = parse(&mut parsers[random.usize(..2)], &mut fields, &payload);
-            assert_eq!(with_history, parse(&mut JsonParser::new(None), &mut Fields::default(), &payload), "{payload}");
+            assert_eq!(with_history, parse(&mut JsonParser::default(), &mut Fields::default(), &payload), "{payload}");
         }
     }
 

@@ -1,5 +1,6 @@
 //! The `value` format: the whole payload is one bare value.
 
+use super::DecimalCommas;
 use serde::Deserialize;
 
 use super::parser::text_of;
@@ -11,8 +12,8 @@ use crate::settings::{self, Setting, plain};
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct FieldKey {
-    /// `value`, `influx`: a template for the name of a field, such as `"{measurement}.{field}"`. Default: its own.
-    field: Setting<Template>,
+    /// `value`, `influx`, `json`, `cbor`: a template for the name of a field, such as `"{type}"`. Default: its own.
+    pub field: Setting<Template>,
 }
 
 impl FieldKey {
@@ -39,6 +40,10 @@ impl FormatSettings for BareValue {
 impl Format for BareValue {
     fn parser(&self) -> Box<dyn Parser> {
         Box::new(BareValueParser)
+    }
+
+    fn decimal_commas(&self) -> DecimalCommas {
+        DecimalCommas::Anywhere
     }
 
     fn fields(&self) -> Option<Vec<&str>> {

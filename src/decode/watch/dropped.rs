@@ -20,10 +20,24 @@ const UNITS: [&str; 26] = [
 
 /// Why a text that holds a number was not read as one.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Flaw {
+pub(in crate::decode) enum Flaw {
     Unit,
     Comma,
     Words,
+}
+
+impl Flaw {
+    pub fn remedy(self, name: &str, text: &str) -> String {
+        let decimals = text.rsplit(',').next().unwrap_or_default().bytes().take_while(u8::is_ascii_digit).count();
+        match self {
+            Flaw::Unit => format!("To read the number without its unit, set compute = {{ {name:?} = \"number(`{name}`)\" }}"),
+            Flaw::Comma if decimals == 3 => {
+                "If the comma separates thousands, have the device leave it out. If it is a decimal comma, set decimal_comma = true".into()
+            }
+            Flaw::Comma => "To read a decimal comma, set decimal_comma = true".into(),
+            Flaw::Words => "Have the device send the number alone, or read all its fields with format = \"regex\"".into(),
+        }
+    }
 }
 
 /// Whether `rest`, which follows `number` in a text, is nothing or a unit.
@@ -37,7 +51,7 @@ fn is_unit(number: &str, rest: &str) -> bool {
 }
 
 /// Absent for a text that is more likely a name, a version, an address or a date.
-pub(super) fn flaw_of(text: &str) -> Option<Flaw> {
+pub(in crate::decode) fn flaw_of(text: &str) -> Option<Flaw> {
     let text = text.trim();
     if let Some((_, rest)) = leading_number(text)
         && !rest.starts_with(',')
@@ -117,11 +131,7 @@ impl DroppedValues {
             move |field: &&DroppedField| now.is_none() || field.good_since < MENDED_AFTER && is_recent(field.seen, now);
         self.0.iter().filter(is_shown).map(move |field| {
             let DroppedField { name, count, example, device, .. } = field;
-            let remedy = match field.flaw {
-                Flaw::Unit => format!("To read the number, set compute = {{ {name:?} = \"number(`{name}`)\" }}"),
-                Flaw::Comma => "Have the device write it without a comma. In CSV, decimal_comma = true reads a decimal comma".into(),
-                Flaw::Words => "Have the device send the number alone, or read all its fields with format = \"regex\"".into(),
-            };
+            let remedy = field.flaw.remedy(name, example);
             let values = if *count == 1 { "1 value was".into() } else { format!("{count} values were") };
             let message = format!(
                 "`{name}` is text such as {example:?}, so {values} dropped, the last from {device:?}. {remedy}. If it is meant as text, list it under `text`"

@@ -5,6 +5,8 @@
 mod dropped;
 mod stamps;
 
+pub(super) use dropped::flaw_of;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use dropped::{DroppedValues, Flaw};

@@ -57,7 +57,7 @@ pub type Backfill = std::result::Result<(EventTime, EventTime), BackfillError>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackfillError {
-    #[error("there is no window called {0:?}")]
+    #[error("only windows can be backfilled, and there is no window called {0:?}")]
     NoSuchWindow(String),
     #[error("the history is off; set `keep` under [history]")]
     NoHistory,

@@ -25,6 +25,7 @@ pub(super) mod timer_index;
 pub(super) mod timers;
 mod wake;
 
+use super::catalog::Source;
 use counters::Disposition;
 use messages::MessageQueue;
 use operator::Element;
@@ -133,6 +134,21 @@ impl Runtime<'_> {
         let output =
             FunctionOutput { rule: GATEWAY_RULE.into(), source: None, key: key.into(), time: timing.time, data };
         self.emit(kind(output), self.provenance(timing, Labels::new()));
+    }
+
+    /// Emits the event of a device that says itself whether it is alive. Its source stands in for the rule.
+    pub fn report_state(&mut self, source: &Source, device: String, state: &str) {
+        let timing = self.timing_now();
+        let labels = source.known.named(&device).map(|known| known.labels.clone()).unwrap_or_default();
+        let data = serde_json::json!({ "state": state });
+        let output = FunctionOutput {
+            rule: source.name.clone(),
+            source: Some(source.name.clone()),
+            key: device,
+            time: timing.time,
+            data,
+        };
+        self.emit(Body::Event(output), self.provenance(timing, labels));
     }
 
     /// Emits a `rejected` record. The caller counts the rejection.

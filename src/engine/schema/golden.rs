@@ -486,6 +486,7 @@ fn journal(golden: &mut Golden) {
         RareStep::ReportReadings(true),
         RareStep::SkipRecords(1),
         RareStep::Defer(vec![1].into()),
+        RareStep::SkipRevisions(1),
     ];
     for (index, step) in rare.into_iter().enumerate() {
         golden.row(&format!("rare step {index}"), step);
@@ -668,6 +669,7 @@ fn revisions(golden: &mut Golden) {
         RareStep::History(Coverage::Off, Span(1)),
         RareStep::Backfill(RuleId(1), EventTime(2), EventTime(3)),
         RareStep::Recut(recut),
+        RareStep::DeviceState(SourceId(1), "a".into(), "b".into()),
     ];
     for (index, step) in
         findings.map(|finding| RareStep::Revised(key.clone(), finding)).into_iter().chain(others).enumerate()

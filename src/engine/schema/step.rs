@@ -57,6 +57,10 @@ pub enum RareStep {
     /// A rule's windows from one time to another are to be worked out from the history.
     Backfill(RuleId, EventTime, EventTime),
     Recut(Recut),
+    /// A device has said that it is offline, or back.
+    DeviceState(SourceId, String, String),
+    /// No later revision from the history has this number, or a lower one.
+    SkipRevisions(u64),
 }
 
 impl Stored for RareStep {}

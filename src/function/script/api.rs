@@ -44,7 +44,7 @@ pub(super) fn register(engine: &mut Engine, file: &str) {
     register_output(engine);
 }
 
-fn register_language(engine: &mut Engine, file: &str) {
+pub(super) fn register_language(engine: &mut Engine, file: &str) {
     // Sleeping takes no operations, so the operation limit wouldn't stop it.
     engine.register_fn("sleep", |_: i64| -> ScriptResult { Err(NO_SLEEP.into()) });
     engine.register_fn("sleep", |_: f64| -> ScriptResult { Err(NO_SLEEP.into()) });

@@ -2,6 +2,7 @@
 
 mod api;
 mod convert;
+mod decoder;
 mod growth;
 mod meter;
 pub(super) mod schema;
@@ -14,6 +15,7 @@ use serde_json::Value;
 use super::{Address, Call, Expiry, Failure, Function, Outcome, Sample};
 use crate::model::limits;
 
+pub(crate) use decoder::compile_decoder;
 pub(super) use schema::ScriptSource;
 
 const HANDLERS: [&str; 5] =
@@ -49,11 +51,11 @@ fn limited_engine() -> Engine {
     engine
 }
 
-fn sandbox(file: &str) -> Engine {
+fn sandbox(file: &str, register_api: fn(&mut Engine, &str)) -> Engine {
     let mut engine = limited_engine();
     engine.register_global_module(GUARDS.with(Shared::clone));
     meter::register(&mut engine);
-    api::register(&mut engine, file);
+    register_api(&mut engine, file);
     engine
 }
 
@@ -87,8 +89,14 @@ fn explain(file: &str, mut position: Position, mut error: EvalAltResult) -> Fail
 
 impl Script {
     pub fn compile(source: &ScriptSource) -> Outcome<Script> {
+        let script = Script::load(source, api::register)?;
+        check_handlers(&script.ast).map_err(|message| failure_at(&source.file, Position::NONE, message))?;
+        Ok(script)
+    }
+
+    fn load(source: &ScriptSource, register_api: fn(&mut Engine, &str)) -> Outcome<Script> {
         let file = source.file.as_str();
-        let mut engine = sandbox(file);
+        let mut engine = sandbox(file, register_api);
         let parse = |engine: &Engine, constants: &Scope| {
             let parsed = engine.compile_with_scope(constants, source.text.trim_start_matches('\u{feff}'));
             parsed.map_err(|error| failure_at(file, error.position(), error.err_type()))
@@ -116,7 +124,6 @@ impl Script {
         }
         engine.register_global_module(globals.into()).set_strict_variables(true);
         let ast = parse(&engine, &constants)?;
-        check_handlers(&ast).map_err(|message| failure_at(file, Position::NONE, message))?;
         let constants = meter::largest(constants.iter_raw().map(|(_, _, value)| value));
         Ok(Script { engine, ast, source: source.clone(), constants, has_this })
     }
@@ -125,15 +132,18 @@ impl Script {
         self.ast.iter_functions().any(|function| function.name == handler)
     }
 
-    fn run(&self, call: &mut dyn Call, handler: &str, arguments: impl FuncArgs) -> Outcome {
+    fn call(&self, handler: &str, arguments: impl FuncArgs) -> Result<Dynamic, Box<EvalAltResult>> {
         meter::reset(self.constants, self.has_this);
         let options = CallFnOptions::new().eval_ast(false);
-        let run =
-            || self.engine.call_fn_with_options::<Dynamic>(options, &mut Scope::new(), &self.ast, handler, arguments);
-        match api::enter_call(call, run) {
-            Ok(_) => Ok(()),
-            Err(error) => Err(explain(&self.source.file, self.handler_position(handler), *error)),
-        }
+        self.engine.call_fn_with_options(options, &mut Scope::new(), &self.ast, handler, arguments)
+    }
+
+    fn explain(&self, handler: &str, error: EvalAltResult) -> Failure {
+        explain(&self.source.file, self.handler_position(handler), error)
+    }
+
+    fn run(&self, call: &mut dyn Call, handler: &str, arguments: impl FuncArgs) -> Outcome {
+        api::enter_call(call, || self.call(handler, arguments)).map(drop).map_err(|error| self.explain(handler, *error))
     }
 
     /// The handler's first line. Rhai gives no position when a limit is exceeded, so this is reported instead.

@@ -21,15 +21,18 @@ struct ScriptKeys {
     file: Setting<PathBuf>,
 }
 
+pub(super) fn read_source(file: &Spanned<PathBuf>, params: Value, context: &LoadContext) -> Result<ScriptSource> {
+    // A recipe's script is often copied into `conf.d` along with the recipe.
+    let beside_recipe = file.with(Path::new("conf.d").join(file.get_ref()));
+    let is_beside_recipe = !context.locate(file.get_ref()).exists() && context.locate(beside_recipe.get_ref()).exists();
+    let text = context.read_text(if is_beside_recipe { &beside_recipe } else { file })?;
+    Ok(ScriptSource { file: file.get_ref().display().to_string(), text, params })
+}
+
 impl ScriptKeys {
     fn compile(self, kind: &Spanned<String>, params: Value, context: &LoadContext) -> Result<ScriptSource> {
         let file = required(&self.file, kind, "file = \"count.rhai\"")?;
-        // A recipe's script is often copied into `conf.d` along with the recipe.
-        let beside_recipe = file.with(Path::new("conf.d").join(file.get_ref()));
-        let is_beside_recipe =
-            !context.locate(file.get_ref()).exists() && context.locate(beside_recipe.get_ref()).exists();
-        let text = context.read_text(if is_beside_recipe { &beside_recipe } else { file })?;
-        let source = ScriptSource { file: file.get_ref().display().to_string(), text, params };
+        let source = read_source(file, params, context)?;
         Script::compile(&source).or_else(|failure| error_at(file, failure.0))?;
         Ok(source)
     }

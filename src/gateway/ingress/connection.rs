@@ -29,11 +29,17 @@ pub(in crate::gateway) struct Connection {
 
 impl Connection {
     pub fn new(peer: Peer, source: &SourcePlan, commit_interval: Span, opened: Mono) -> Connection {
-        let Peer { starts_clean, is_persistent, .. } = peer;
+        let Peer { starts_clean, is_persistent, expiry, .. } = peer;
         let is_device = peer.client.is_some();
         Connection {
             name: session::name(&source.name, peer.client.as_deref()),
-            terms: Terms { starts_clean, is_persistent, is_stamped: source.is_stamped() && is_device, is_device },
+            terms: Terms {
+                starts_clean,
+                is_persistent,
+                expiry,
+                is_stamped: source.is_stamped() && is_device,
+                is_device,
+            },
             session: None,
             replies: Vec::new(),
             pacer: AckPacer::new(peer.client.is_none(), peer.window, commit_interval),
@@ -78,12 +84,10 @@ impl Connection {
                 (!is_redelivery, ack(id))
             }
             Delivery::ExactlyOnce { id, duplicate } => {
-                // A clean start forgets which ids are in use, and the device may resend all the same.
-                let is_forgetful = self.terms.is_device && self.peer.starts_clean;
-                let session = self.session(rows, now)?;
-                let is_new =
-                    session.receive(id) && !(is_forgetful && session.is_redelivery(&publish, id, duplicate, now.wall));
-                (is_new, Reply::Received(id))
+                // A session that ends forgets which ids are in use, and the device may resend all the same.
+                let may_have_ended = self.peer.starts_clean || !self.peer.is_persistent || self.peer.expiry.is_some();
+                let is_forgetful = self.terms.is_device && may_have_ended;
+                (self.session(rows, now)?.receive(&publish, id, duplicate, is_forgetful, now.wall), Reply::Received(id))
             }
         };
         self.replies.push(reply);

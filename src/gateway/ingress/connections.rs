@@ -1,7 +1,10 @@
 //! Opens and closes MQTT connections, and answers them once a commit allows it.
 
+use serde_json::json;
+
 use super::connection::Connection;
 use super::session;
+use crate::engine::Input;
 use crate::gateway::event::{Action, ConnectionId, Packet, Peer, Reply};
 use crate::gateway::{BROKER_WINDOW, Gateway};
 use crate::model::time::{Moment, Mono};
@@ -30,6 +33,11 @@ impl Gateway {
             self.actions.push(if connection.peer.is_persistent { Action::Close(id) } else { accept(false) });
             return Ok(());
         };
+        if !is_device && session::exists(&mut durable.store, &connection.name)? {
+            let key = &self.plan.sources[connection.peer.source].name;
+            durable.input(now, Input::Announcement { key, data: json!({ "state": "session_lost" }) })?;
+            tracing::warn!("source `{key}`: the broker has lost its session, and any readings that waited in it");
+        }
         let session_present = connection.session(&mut durable.store, now)?.was_present;
         if !session_present && connection.peer.is_persistent {
             connection.replies.push(Reply::Accepted { session_present });

@@ -3,7 +3,7 @@
 use crate::decode::{TopicMessage, too_large};
 use crate::engine::{Input, REPEAT_AFTER};
 use crate::gateway::durable::Durable;
-use crate::gateway::event::{ConnectionId, Defect, Delivery, Packet, Publish};
+use crate::gateway::event::{Action, ConnectionId, Defect, Delivery, Packet, Publish, Reply};
 use crate::gateway::{BROKER_WINDOW, Gateway};
 use crate::model::time::{Moment, Mono, Span};
 use crate::model::value::Value;
@@ -143,6 +143,11 @@ impl Gateway {
             Ok(topic) if publish.defect.is_none() => {
                 let message = TopicMessage { topic, payload, retained: *retained };
                 durable.input(now, Input::Message { source, message, connected_for })?;
+                if !durable.requests.is_empty() {
+                    let requests = durable.requests.drain(..).map(|request| Reply::Publish(request.into())).collect();
+                    // The listener delivers nothing, so only a broker can take them.
+                    self.actions.extend(self.sources[source].broker.map(|broker| Action::Reply(broker, requests)));
+                }
             }
             topic => {
                 let limit = self.plan.sources[source].decoding.max_payload;

@@ -38,9 +38,11 @@ pub(in crate::gateway) struct Session {
     header: SessionHeader,
     is_header_changed: bool,
     is_stored: bool,
+    expiry: Option<Span>,
     /// Payloads carry their time, so equal content can't be a new reading.
     is_stamped: bool,
     pub was_present: bool,
+
     batches: VecDeque<Batch>,
     /// The number of oldest batches that are forgotten, and kept only until their rows are deleted.
     retired: usize,
@@ -72,6 +74,10 @@ fn delete_batches(rows: &mut dyn Rows, name: &Key) -> Result<()> {
     Ok(())
 }
 
+pub(in crate::gateway) fn exists(rows: &mut dyn Rows, name: &Key) -> Result<bool> {
+    Ok(rows.load::<SessionHeader>(&header_key(name))?.is_some())
+}
+
 pub(in crate::gateway) fn delete(rows: &mut dyn Rows, name: &Key) -> Result<()> {
     delete_batches(rows, name)?;
     rows.delete(&header_key(name))
@@ -98,6 +104,7 @@ pub(in crate::gateway) fn collect_one(
 pub(in crate::gateway) struct Terms {
     pub starts_clean: bool,
     pub is_persistent: bool,
+    pub expiry: Option<Span>,
     pub is_stamped: bool,
     /// The sender is a device, and no broker.
     pub is_device: bool,
@@ -105,13 +112,13 @@ pub(in crate::gateway) struct Terms {
 
 impl Session {
     pub fn load(rows: &mut dyn Rows, name: Key, terms: Terms, now: Wall) -> Result<Session> {
-        let Terms { starts_clean, is_persistent, is_stamped, is_device } = terms;
+        let Terms { starts_clean, is_persistent, expiry, is_stamped, is_device } = terms;
         // Many devices resend even after a clean start. A broker that has lost its session has lost its messages too.
         if starts_clean && !is_device {
             delete(rows, &name)?;
         }
-        let stored =
-            rows.load::<SessionHeader>(&header_key(&name))?.filter(|header| header.is_persistent && !starts_clean);
+        let is_alive = |header: &SessionHeader| header.is_persistent && header.expires.is_none_or(|end| now < end);
+        let stored = rows.load(&header_key(&name))?.filter(|header| is_alive(header) && !starts_clean);
         let prefix = batches_key(&name);
         let mut batches = VecDeque::new();
         for key in rows.keys_under(&prefix) {
@@ -125,7 +132,7 @@ impl Session {
         }
         Ok(Session {
             was_present: stored.is_some(),
-            header: SessionHeader { connected: now, is_persistent, ..stored.unwrap_or_default() },
+            header: SessionHeader { connected: now, is_persistent, expires: None, ..stored.unwrap_or_default() },
             is_header_changed: true,
             is_stored: is_persistent || is_device,
             inherited: Some(batches.len()),
@@ -135,6 +142,7 @@ impl Session {
             name,
             is_stamped,
             batches,
+            expiry,
         })
     }
 
@@ -208,11 +216,16 @@ impl Session {
     }
 
     /// Remembers a QoS 2 packet, and returns whether it is new.
-    pub fn receive(&mut self, id: u16) -> bool {
-        let Err(index) = self.header.unreleased.binary_search(&id) else { return false };
+    pub fn receive(&mut self, publish: &Publish, id: u16, duplicate: bool, is_forgetful: bool, now: Wall) -> bool {
+        let Err(index) = self.header.unreleased.binary_search(&id) else {
+            // A device that has lost its own half of the session uses the id again, for a first try of another message.
+            let seen = schema::seen(id, &publish.topic, &publish.payload);
+            let is_new = !duplicate && self.packets().all(|packet| *packet != seen);
+            return is_new && !self.is_redelivery(publish, id, duplicate, now);
+        };
         self.header.unreleased.insert(index, id);
         self.is_header_changed = true;
-        true
+        !(self.is_redelivery(publish, id, duplicate, now) && is_forgetful)
     }
 
     pub fn release(&mut self, id: u16) {
@@ -254,6 +267,10 @@ impl Session {
         }
         if now - self.header.connected > Span::DAY {
             self.header.connected = now;
+            self.is_header_changed = true;
+        }
+        if let Some(expiry) = self.expiry {
+            self.header.expires = Some(now + expiry);
             self.is_header_changed = true;
         }
         self.flush(rows, now)

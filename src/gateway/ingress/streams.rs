@@ -1,11 +1,14 @@
 //! Takes the reads of serial ports and sockets to the engine, and counts the frames that a pause or a failure tears.
 
+use std::convert::Infallible;
+
+use crate::decode::{Decoding, Frame, Framer};
 use crate::engine::Input;
 use crate::gateway::Gateway;
 use crate::model::time::Moment;
 use crate::storage::Result;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(in crate::gateway) struct StreamState {
     /// The stream's last byte did not end a frame.
     is_mid_frame: bool,
@@ -13,9 +16,31 @@ pub(in crate::gateway) struct StreamState {
     is_torn: bool,
     /// Bytes were dropped, so the frame that the engine has begun will never be whole.
     has_gap: bool,
+    /// Counts the frames of a stream that finds its next frame by itself after a gap.
+    framer: Option<Box<Framer>>,
 }
 
 impl StreamState {
+    /// How many frames these bytes complete.
+    fn count_frames(&mut self, decoding: &Decoding, bytes: &[u8]) -> u64 {
+        let mut frames = 0;
+        if let Some([one, other]) = decoding.framing.last_bytes() {
+            for &byte in bytes {
+                let is_end = byte == one || byte == other;
+                frames += u64::from(is_end && self.is_mid_frame);
+                self.is_mid_frame = !is_end;
+            }
+            return frames;
+        }
+        let framer =
+            self.framer.get_or_insert_with(|| Framer::new(decoding.framing.clone(), decoding.max_payload).into());
+        let Ok(()) = framer.feed::<Infallible>(bytes, |frame| {
+            frames += u64::from(matches!(frame, Frame::Whole(_)));
+            Ok(())
+        });
+        frames
+    }
+
     /// Notes that the engine is being rebuilt, and so loses the start of the current frame.
     pub fn tear(&mut self) {
         self.is_torn = self.is_mid_frame;
@@ -37,13 +62,7 @@ impl Gateway {
             return Ok(());
         };
         let stream = state.streams.entry_ref(peer).or_default();
-        let framing = plan.decoding.framing;
-        let mut frames: u64 = 0;
-        for &byte in bytes {
-            let is_end = framing.is_end(byte);
-            frames += u64::from(is_end && stream.is_mid_frame);
-            stream.is_mid_frame = !is_end;
-        }
+        let mut frames = stream.count_frames(&plan.decoding, bytes);
         let Some(durable) = self.durable.as_mut().filter(|_| !is_paused) else {
             state.lost += frames;
             stream.has_gap = true;
@@ -54,9 +73,9 @@ impl Gateway {
             durable.input(now, Input::Gap { source, peer })?;
         }
         if stream.is_torn {
-            let Some(end) = framing.find_end(bytes) else { return Ok(()) };
+            let Some(end) = plan.decoding.framing.find_end(bytes) else { return Ok(()) };
             // The rest of the torn frame is skipped.
-            bytes = &bytes[end..];
+            bytes = &bytes[end + 1..];
             frames = frames.saturating_sub(1);
             state.lost += 1;
             stream.is_torn = false;

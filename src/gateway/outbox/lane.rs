@@ -40,7 +40,8 @@ impl Supply<'_> {
     ) -> Result<Option<OutboundRecord>> {
         let publication = entry.publication(self.store)?;
         let record = &publication.record;
-        let standing = if sending.needs_latest() { latest::standing(self.store, record)? } else { Standing::Present };
+        let standing =
+            if sending.needs_latest() { latest::standing(self.store, record, sending)? } else { Standing::Present };
         if sending.keeps_latest && standing != Standing::Present || sending.drops_stale() && record.body.is_late_event()
         {
             return Ok(None);
@@ -53,7 +54,8 @@ impl Supply<'_> {
         }
         Ok(Some(OutboundRecord {
             expires,
-            is_past: standing == Standing::Past,
+            // A dead letter that is tried again comes after the record that has replaced it.
+            is_past: standing == Standing::Past || standing == Standing::Replaced && entry.retry.is_some(),
             ..OutboundRecord::new(sequence, publication)?
         }))
     }
@@ -120,7 +122,7 @@ impl LaneReader {
     pub fn find_replaced(&mut self, store: &Store, replaced: &mut Vec<u64>) -> Result<()> {
         for held in &mut self.held {
             if let Some(publication) = &held.replaceable
-                && latest::standing(store, &publication.record)? != Standing::Present
+                && latest::standing(store, &publication.record, &self.sending)? != Standing::Present
             {
                 held.replaceable = None;
                 replaced.push(held.sequence);

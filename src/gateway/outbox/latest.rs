@@ -2,16 +2,20 @@
 //!
 //! That is not always the last one made: a backlog revises old windows, and reports old alarms.
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use crate::gateway::schema::LatestRecord;
 use crate::model::record::{Body, Pane, Record};
 use crate::model::time::{EventTime, Span};
-use crate::plan::{Selection, SinkPlan};
+use crate::plan::{Selection, Sending, SinkPlan};
 use crate::storage::{Key, Result, Rows, Space};
 
 /// A key without a record for this long is forgotten. A monthly window comes sooner.
 const FORGET_AFTER: Span = Span::seconds(35 * 86_400);
 /// An older reading is part of a backlog if it comes this soon after a newer one. Otherwise the device's clock was set back.
 const UPLOAD: Span = Span::seconds(600);
+/// Beyond this many fields that the latest record lacks, the oldest are forgotten.
+const MAX_LACKING: usize = 256;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Standing {
@@ -23,8 +27,8 @@ pub(super) enum Standing {
 }
 
 pub(super) struct Latest {
-    /// The selections of the sinks that need to know.
-    selections: Vec<Selection>,
+    /// The selections of the sinks that need to know, and whether each needs to know for every field.
+    selections: Vec<(Selection, bool)>,
     /// The last row that was examined for its age.
     swept: Key,
 }
@@ -32,6 +36,19 @@ pub(super) struct Latest {
 fn key_of(body: &Body) -> Key {
     let (rule, key) = body.address();
     Key::new(Space::Latest).text(body.kind()).text(rule).text(body.sender().0.unwrap_or_default()).text(key)
+}
+
+/// The fields of a record that may have only some of its key's, as when a deadband passes on those that have changed.
+fn field_hashes(body: &Body) -> Vec<u32> {
+    let hash = |name: &str| xxh3_64(name.as_bytes()) as u32;
+    let mut hashes: Vec<u32> = match body {
+        Body::Window(window) => window.fields.0.iter().map(|(name, _)| hash(name)).collect(),
+        Body::Data(output) => output.data.as_object().into_iter().flatten().map(|(name, _)| hash(name)).collect(),
+        Body::Reading(reading) => reading.fields.iter().map(|field| hash(&field.name)).collect(),
+        _ => Vec::new(),
+    };
+    hashes.sort_unstable();
+    hashes
 }
 
 /// Whether a record is about the past, as far as that shows without knowing others.
@@ -52,18 +69,20 @@ fn takes_over(record: &Record, latest: Option<&LatestRecord>) -> bool {
 
 impl Latest {
     pub fn of(sinks: &[SinkPlan]) -> Latest {
-        let sinks = sinks.iter().filter(|sink| sink.target.sending().is_some_and(|sending| sending.needs_latest()));
-        Latest { selections: sinks.map(|sink| sink.selection.clone()).collect(), swept: Key::new(Space::Latest) }
+        let selections = sinks.iter().filter_map(|sink| {
+            let sending = sink.target.sending().filter(Sending::needs_latest)?;
+            Some((sink.selection.clone(), sending.keeps_each_field))
+        });
+        Latest { selections: selections.collect(), swept: Key::new(Space::Latest) }
     }
 
     /// Takes note of a new record.
     pub fn note(&mut self, rows: &mut dyn Rows, record: &Record) -> Result<()> {
         let body = &record.body;
-        if !self.selections.iter().any(|selection| selection.takes(body.kind(), body.address().0)) {
-            return Ok(());
-        }
+        let takers = self.selections.iter().filter(|(selection, _)| selection.takes(body.kind(), body.address().0));
+        let Some(needs_fields) = takers.map(|(_, needs_fields)| *needs_fields).max() else { return Ok(()) };
         let key = key_of(body);
-        let latest = rows.load(&key)?;
+        let latest: Option<LatestRecord> = rows.load(&key)?;
         if !takes_over(record, latest.as_ref()) {
             return Ok(());
         }
@@ -75,7 +94,15 @@ impl Latest {
             Body::Reading(reading) => (reading.time, 0),
             _ => (EventTime(0), 0),
         };
-        rows.save(&key, &LatestRecord { sequence: record.sequence, at: record.at, time, epoch })
+        let fields = if needs_fields { field_hashes(body) } else { Vec::new() };
+        let mut lacking = Vec::new();
+        if let Some(earlier) = latest.filter(|_| needs_fields) {
+            lacking = earlier.lacking;
+            lacking.extend(earlier.fields.iter().map(|field| (*field, earlier.sequence)));
+            lacking.retain(|(field, _)| fields.binary_search(field).is_err());
+            lacking.drain(..lacking.len().saturating_sub(MAX_LACKING));
+        }
+        rows.save(&key, &LatestRecord { sequence: record.sequence, at: record.at, time, epoch, lacking, fields })
     }
 
     /// Examines two rows for each new one, so that keys are forgotten as fast as they come.
@@ -94,9 +121,12 @@ impl Latest {
     }
 }
 
-pub(super) fn standing(rows: &dyn Rows, record: &Record) -> Result<Standing> {
+pub(super) fn standing(rows: &dyn Rows, record: &Record, sending: &Sending) -> Result<Standing> {
+    let has_a_latest_field =
+        |latest: &LatestRecord| latest.lacking.iter().any(|(_, sequence)| *sequence == record.sequence);
     Ok(match rows.load::<LatestRecord>(&key_of(&record.body))? {
         Some(latest) if latest.sequence == record.sequence => Standing::Present,
+        Some(latest) if sending.keeps_each_field && has_a_latest_field(&latest) => Standing::Present,
         Some(latest) if latest.sequence < record.sequence => Standing::Past,
         _ if looks_past(&record.body) => Standing::Past,
         Some(_) => Standing::Replaced,

@@ -45,8 +45,15 @@ fn sessions(golden: &mut Golden) {
     golden.row("identity", Identity(Ids { sessions: 1, records: 2 }, hardware));
     golden.row(
         "session header",
-        SessionHeader { connected: Wall(1), is_persistent: true, reuses_ids: false, unreleased: vec![2] },
+        SessionHeader {
+            connected: Wall(1),
+            is_persistent: true,
+            reuses_ids: false,
+            unreleased: vec![2],
+            expires: None,
+        },
     );
+    golden.row("expiring session", SessionHeader { expires: Some(Wall(3)), ..SessionHeader::default() });
     golden.row("packet batch", PacketBatch(Wall(1), seen(2, b"a", b"b").to_vec().into()));
     golden.row("subscriptions", Subscriptions(vec!["a/+".into()]));
 }
@@ -73,7 +80,10 @@ fn outbox(golden: &mut Golden) {
     }
     let cursors = vec![Cursor { settled: [1, 2], selection: selection(None), ..Cursor::new("a") }];
     golden.row("outbox, with events ahead", OutboxState { cursors, ..OutboxState::default() });
-    golden.row("latest record", LatestRecord { sequence: 1, at: Wall(2), time: EventTime(3), epoch: 4 });
+    golden.row(
+        "latest record",
+        LatestRecord { sequence: 1, at: Wall(2), time: EventTime(3), epoch: 4, lacking: vec![(5, 6)], fields: vec![7] },
+    );
     let entry = || OutboxEntry {
         offset: 1,
         at: Wall(2),

@@ -115,6 +115,10 @@ pub struct LatestRecord {
     /// A window's end, or a reading's time.
     pub time: EventTime,
     pub epoch: i64,
+    /// A hash of each field that this record lacks and an earlier one had, with that one's sequence number.
+    pub lacking: Vec<(u32, u64)>,
+    /// A hash of each of its own fields. Both lists are empty unless a sink keeps the latest of each field.
+    pub fields: Vec<u32>,
 }
 
 /// Why upstream will never take a record, and the record.

@@ -16,6 +16,9 @@ pub struct SessionHeader {
     pub reuses_ids: bool,
     /// QoS 2 packets that have been taken and not released.
     pub unreleased: Vec<u16>,
+    /// When it ends, if its device has left and had set a limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Wall>,
 }
 
 /// A packet id, and a hash of the topic and payload.

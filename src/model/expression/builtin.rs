@@ -68,7 +68,10 @@ impl Builtin {
         }
         let mut names = FORMS.map(|(form, _)| name_of(form)).to_vec();
         names.dedup();
-        Err(format!("there is no function `{name}`; there are `{}`", names.join("`, `")))
+        Err(format!(
+            "there is no function `{name}`; there are `{}`, and for bytes `hex`, `base64`, `u16be` and their kin",
+            names.join("`, `")
+        ))
     }
 
     pub fn apply(self, [first, second, third]: [Operand; 3]) -> Operand {

@@ -4,11 +4,13 @@
 //! through arithmetic and comparisons, and only a condition that is known to be true passes.
 
 mod builtin;
+mod bytes;
 mod parse;
 
 use std::cmp::Ordering;
 
 use builtin::Builtin;
+use bytes::BytesFunction;
 use serde::{Deserialize, Serialize};
 
 use super::value::{Number, Operand};
@@ -76,6 +78,7 @@ enum Node {
     Not(Box<Node>),
     Binary(Operator, Box<[Node; 2]>),
     Call(Builtin, Vec<Node>),
+    Bytes(BytesFunction, Vec<Node>),
 }
 
 impl Node {
@@ -92,6 +95,7 @@ impl Node {
                     |index: usize| arguments.get(index).map(|node| node.evaluate(lookup)).unwrap_or_default();
                 builtin.apply([0, 1, 2].map(argument))
             }
+            Node::Bytes(..) => Operand::from_number(self.number_of_bytes(lookup)),
         }
     }
 
@@ -108,7 +112,7 @@ impl Node {
             Node::Unknown | Node::Number(_) | Node::Text(_) | Node::Name(_) => &[],
             Node::Not(inner) => std::slice::from_ref(inner),
             Node::Binary(_, sides) => &sides[..],
-            Node::Call(_, arguments) => arguments,
+            Node::Call(_, arguments) | Node::Bytes(_, arguments) => arguments,
         }
     }
 
@@ -157,6 +161,29 @@ impl Expression {
 
     pub fn evaluate<'a>(&'a self, lookup: impl Fn(&str) -> Operand<'a>) -> Operand<'a> {
         self.root.evaluate(&lookup)
+    }
+
+    /// Whether the value is bytes, which only [`bytes`](Self::bytes) can give.
+    pub fn gives_bytes(&self) -> bool {
+        self.root.gives_bytes()
+    }
+
+    pub fn bytes<'a>(&'a self, lookup: impl Fn(&str) -> Operand<'a>) -> Option<Vec<u8>> {
+        self.root.bytes(&lookup)
+    }
+
+    /// The names that `hex` or `base64` reads, which are text however they look.
+    pub fn encoded_names(&self) -> Vec<&str> {
+        let mut names = Vec::new();
+        self.root.walk(&mut |node| {
+            if let Node::Bytes(function, arguments) = node
+                && function.reads_text()
+                && let [Node::Name(name)] = &arguments[..]
+            {
+                names.push(name.as_str());
+            }
+        });
+        names
     }
 
     /// The fields and variables that the expression reads.
@@ -241,6 +268,9 @@ mod tests {
             ("round(2 / 3, 2) + round(1.5)", 2.67),
             ("if(on, max(1, 2), 0) + bit(0x14, 2) + bit(-1, 40)", 4.0),
             ("2 * (gone ?? 3)", 6.0),
+            ("i16be(hex('05FC18'), 1) + u8('0xff', 0) + i24le(hex('fe ff ff'), 0)", -747.0),
+            ("f32le(base64('AACsQQ'), 0) + length(slice(hex(id ?? ''), 0, 0) ?? hex('0102'))", 23.5),
+            ("crc16_modbus(slice(hex('ff01030000000a'), 1, 7))", 52_677.0),
             ("round(degrees(atan2(sin(radians(30)), cos(radians(30)))), 9)", 30.0),
             ("number('-76 dBm') + number(t) + (number(state) ?? 1)", 137.0),
         ] {
@@ -269,6 +299,10 @@ mod tests {
             "sqrt(-1)",
             "state * 2",
             "state > 1",
+            "u16be(hex('0102'), 1)",
+            "u8(hex('01'), -1)",
+            "u8(hex(state), 0)",
+            "u8(t, 0)",
         ] {
             assert_eq!(value_of(text), None, "{text}");
         }

@@ -1,6 +1,7 @@
 //! Reads an expression, by precedence climbing.
 
 use super::builtin::Builtin;
+use super::bytes::BytesFunction;
 use super::{Node, Operator};
 use crate::model::value::{Number, Value};
 
@@ -162,7 +163,13 @@ impl<'a> Parser<'a> {
             arguments.push(self.expression(0)?);
         }
         self.expect_closing_paren()?;
-        Ok(Node::Call(Builtin::find(name, arguments.len())?, arguments))
+        match BytesFunction::find(name) {
+            Some((function, form)) if form.split(',').count() == arguments.len() => {
+                Ok(Node::Bytes(function, arguments))
+            }
+            Some((_, form)) => Err(format!("`{name}` is called as {name}({form})")),
+            None => Ok(Node::Call(Builtin::find(name, arguments.len())?, arguments)),
+        }
     }
 }
 

@@ -57,6 +57,7 @@ fn keys_log_entries_and_fields_have_their_golden_bytes() {
     }
     golden.bytes("spaces of revisions", &[Space::Stale as u8, Space::Past as u8]);
     golden.bytes("space of latest records", &[Space::Latest as u8]);
+    golden.bytes("space of births", &[Space::Births as u8]);
     golden.bytes("space of seen names", &[Space::SeenNames as u8]);
     golden.bytes(
         "spaces of format 2",

@@ -55,13 +55,15 @@ pub enum Space {
     Past = 20,
     /// The latest record of each key, for the sinks that send states.
     Latest = 21,
+    /// What the births of Sparkplug nodes have said.
+    Births = 22,
 }
 
 impl Space {
     /// Whether a commit logs the changes of the row with this key. The other rows are the engine's, which a recovery works out
     /// again.
     pub(super) fn is_logged(key: &[u8]) -> bool {
-        const LOGGED: [Space; 10] = [
+        const LOGGED: [Space; 11] = [
             Space::Identity,
             Space::Outbox,
             Space::Correction,
@@ -72,6 +74,7 @@ impl Space {
             Space::SeenNames,
             Space::Damage,
             Space::Latest,
+            Space::Births,
         ];
         LOGGED.iter().any(|space| key.first() == Some(&(*space as u8)))
     }

@@ -107,7 +107,9 @@ impl Driver {
                 let has_event = records.iter().any(|outbound| outbound.lane() == Lane::Events);
                 for outbound in records {
                     let queue = &mut self.queues[outbound.lane() as usize];
-                    let due = now + self.batcher.age();
+                    // Half of what is left of its `max_age` stays for the way.
+                    let life = outbound.expires.map(|expires| Span((expires - now).0 / 2));
+                    let due = now + life.into_iter().fold(self.batcher.age(), Span::min);
                     queue.waiting.push_back(Item { outbound, due, is_replaced: false, is_dropped: false });
                 }
                 if has_event {

@@ -74,6 +74,7 @@ impl MqttKeys {
         let mut sending = common.compile()?;
         let shape = if is_home_assistant {
             sending.keeps_latest = true;
+            sending.keeps_each_field = true;
             Shape::HomeAssistant(self.discovery(common)?)
         } else {
             sending.retains = plain(&self.retain).unwrap_or(false);

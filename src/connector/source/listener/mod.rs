@@ -78,7 +78,8 @@ async fn run_session(
     is_within_limit: bool,
 ) -> Result<(), MqttError> {
     let connect = timeout(CONNECT_TIMEOUT, read_connect(framed)).await.unwrap_or(Err(MqttError::Silent))?;
-    let Connect { version, client_id, starts_clean, is_persistent, keep_alive, login } = connect;
+    let Connect { version, has_session_flag, client_id, starts_clean, is_persistent, expiry, keep_alive, login } =
+        connect;
     framed.set_version(version);
     if !is_within_limit {
         return framed.queue(Outgoing::Refuse(Refusal::Busy));
@@ -90,8 +91,8 @@ async fn run_session(
     }
     let grant = match shared.access.admit(certificate_name, login).await {
         Ok(grant) => grant,
-        Err(why) => {
-            framed.queue(Outgoing::Refuse(Refusal::Login))?;
+        Err((refusal, why)) => {
+            framed.queue(Outgoing::Refuse(refusal))?;
             return Err(MqttError::Denied(why));
         }
     };
@@ -103,7 +104,8 @@ async fn run_session(
         None => client_id,
     };
     let window = (version == Version::V5).then_some(DEVICE_WINDOW.into());
-    let peer = Peer { source: shared.events.slot, client: Some(session_name), starts_clean, is_persistent, window };
+    let peer =
+        Peer { source: shared.events.slot, client: Some(session_name), starts_clean, is_persistent, expiry, window };
     let (connection_id, mut replies) = shared.events.open(peer).await;
 
     // Nothing else may be sent before the CONNACK.
@@ -112,6 +114,7 @@ async fn run_session(
             framed.queue(Outgoing::Refuse(Refusal::Busy))?;
             return Ok(false);
         };
+        let session_present = session_present && has_session_flag;
         framed.queue(Outgoing::Accept { session_present, assigned: assigned.as_deref() })?;
         let idle_timeout = if keep_alive == 0 { MAX_IDLE } else { Duration::from_millis(u64::from(keep_alive) * 1500) };
         receive(framed, shared, &grant, connection_id, &mut replies, idle_timeout).await
@@ -195,8 +198,9 @@ fn handle_packets(framed: &mut Framed, grant: &Grant, packets: &mut Vec<Packet>)
                 }
                 packets.push(packet);
             }
-            Incoming::Subscribe { id, filters } => framed.queue(Outgoing::RefuseSubscription { id, filters })?,
-            Incoming::Unsubscribe { id, filters } => framed.queue(Outgoing::NoSuchSubscription { id, filters })?,
+            // Nothing is ever delivered, but common firmware gives up when a subscription is refused.
+            Incoming::Subscribe { id, levels } => framed.queue(Outgoing::GrantSubscription { id, levels })?,
+            Incoming::Unsubscribe { id, filters } => framed.queue(Outgoing::Unsubscribed { id, filters })?,
             Incoming::Ping => framed.queue(Outgoing::Pong)?,
             Incoming::Disconnect(_) => return Ok(true),
             _ => return Err(MqttError::Protocol("a second CONNECT, or one that only a broker sends".into())),

@@ -1,10 +1,10 @@
-//! Plans the reads that cover a unit's registers, and extracts the values from their responses.
+//! Plans the reads that cover a unit's registers.
 
-use super::register::{Register, RegisterTable, RegisterType, WordOrder};
+use super::register::{Register, RegisterTable};
 use crate::model::value::Value;
 
-const MAX_REGISTERS_PER_READ: u16 = 125;
-const MAX_BITS_PER_READ: u16 = 2000;
+pub(super) const MAX_REGISTERS_PER_READ: u16 = 125;
+const BITS_PER_REGISTER: u16 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Read {
@@ -19,13 +19,17 @@ impl Read {
         usize::from(if self.table.has_bits() { self.count.div_ceil(8) } else { self.count * 2 })
     }
 
+    pub fn end(self) -> u32 {
+        u32::from(self.start) + u32::from(self.count)
+    }
+
     /// Extends this read to cover `next`, if the two touch and fit in one request. Returns whether they were merged.
-    fn try_merge(&mut self, next: Read) -> bool {
+    fn try_merge(&mut self, next: Read, max_read: u16) -> bool {
         let offset = next.start.wrapping_sub(self.start);
         if next.table != self.table || offset > self.count {
             return false;
         }
-        let max_count = if self.table.has_bits() { MAX_BITS_PER_READ } else { MAX_REGISTERS_PER_READ };
+        let max_count = if self.table.has_bits() { max_read * BITS_PER_REGISTER } else { max_read };
         if offset + next.count > max_count {
             return false;
         }
@@ -38,68 +42,72 @@ impl Read {
         let [count_high, count_low] = self.count.to_be_bytes();
         [self.table as u8, start_high, start_low, count_high, count_low]
     }
+}
 
-    /// The register's raw value. `None` if this read doesn't cover the register, and `Some(None)` if the value is a
-    /// float that isn't finite.
-    pub fn value(self, register: &Register, data: &[u8]) -> Option<Option<Value>> {
-        let offset = register.address.checked_sub(self.start)?;
-        if register.table != self.table || offset >= self.count {
+/// A read, and the registers that take their values from it.
+pub(super) struct Group<'a> {
+    pub read: Read,
+    registers: Vec<&'a Register>,
+}
+
+impl<'a> Group<'a> {
+    pub fn values(&self, data: &[u8]) -> impl Iterator<Item = (String, Option<Value>)> {
+        self.registers.iter().map(move |register| (register.name.clone(), register.value(self.read.start, data)))
+    }
+
+    /// The same registers in more reads. Absent if they all need the same read.
+    pub fn halves(&self) -> Option<Vec<Group<'a>>> {
+        if self.registers.iter().all(|register| register.read() == self.read) {
             return None;
         }
-        let index = usize::from(offset);
-        if self.table.has_bits() {
-            let bit = data.get(index / 8)? >> (index % 8) & 1;
-            return Some(Some(Value::Integer(bit.into())));
-        }
-        let end = index + usize::from(register.data_type.words());
-        let mut words = data.get(2 * index..2 * end)?.as_chunks::<2>().0.to_vec();
-        if register.word_order == WordOrder::LowFirst {
-            words.reverse();
-        }
-        let bits = words.iter().fold(0u64, |bits, word| bits << 16 | u64::from(u16::from_be_bytes(*word)));
-        Some(match register.data_type {
-            RegisterType::U16 | RegisterType::U32 | RegisterType::U64 => Some(Value::Integer(bits.into())),
-            RegisterType::I16 => Some(Value::Integer((bits as i16).into())),
-            RegisterType::I32 => Some(Value::Integer((bits as i32).into())),
-            RegisterType::I64 => Some(Value::Integer(bits.cast_signed().into())),
-            RegisterType::F32 => Value::from_single(f32::from_bits(bits as u32)),
-            RegisterType::F64 => Value::from_float(f64::from_bits(bits)),
-        })
+        let (first, second) = self.registers.split_at(self.registers.len() / 2);
+        Some([first, second].iter().flat_map(|half| cover(half.iter().copied(), MAX_REGISTERS_PER_READ)).collect())
     }
 }
 
 /// The reads that cover `registers`. Only adjacent registers share a read, since many units refuse a read across a gap.
-pub(super) fn cover(registers: &[Register]) -> Vec<Read> {
-    let mut reads: Vec<Read> = registers
-        .iter()
-        .map(|register| Read { table: register.table, start: register.address, count: register.data_type.words() })
-        .collect();
-    reads.sort_by_key(|read| (read.table, read.start));
-    reads.dedup_by(|next, previous| previous.try_merge(*next));
-    reads
+pub(super) fn cover<'a>(registers: impl IntoIterator<Item = &'a Register>, max_read: u16) -> Vec<Group<'a>> {
+    let alone = |register: &'a Register| Group { read: register.read(), registers: vec![register] };
+    let mut groups = Vec::from_iter(registers.into_iter().map(alone));
+    groups.sort_by_key(|group| (group.read.table, group.read.start));
+    groups.dedup_by(|next, previous| {
+        let is_merged = previous.read.try_merge(next.read, max_read);
+        if is_merged {
+            previous.registers.append(&mut next.registers);
+        }
+        is_merged
+    });
+    groups
 }
 
-/// Reads whose responses can't be mistaken for a response to any of `reads`, or for each other.
-pub(super) fn probes(reads: &[Read]) -> impl Iterator<Item = Read> {
+/// Reads whose responses can't be mistaken for a response to any of `groups`, or for each other.
+pub(super) fn probes(groups: &[Group]) -> impl Iterator<Item = Read> {
     let candidate = |step| {
-        let first = reads.first()?;
+        let first = groups.first()?.read;
         // A response grows by a byte for every eight bits.
         let step_size = if first.table.has_bits() { 8 } else { 1 };
-        Some(Read { count: 1 + step * step_size, ..*first })
+        Some(Read { count: 1 + step * step_size, ..first })
     };
-    let is_distinct =
-        |probe: &Read| reads.iter().all(|read| read.table != probe.table || read.bytes() != probe.bytes());
+    let is_distinct = |probe: &Read| {
+        groups.iter().all(|Group { read, .. }| read.table != probe.table || read.bytes() != probe.bytes())
+    };
     (0..MAX_REGISTERS_PER_READ).filter_map(candidate).filter(is_distinct)
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::register::RegisterType;
     use super::*;
     use crate::decode::Calibration;
 
     fn register(address: u16, data_type: RegisterType) -> Register {
-        let (name, table, word_order) = Default::default();
-        Register { name, table, address, data_type, word_order, calibration: Calibration::NONE }
+        let (name, table, word_order, byte_order, scale_factor, missing) = Default::default();
+        let (words, calibration) = (data_type.words().unwrap(), Calibration::NONE);
+        Register { name, table, address, data_type, words, word_order, byte_order, scale_factor, missing, calibration }
+    }
+
+    fn spans(groups: &[Group]) -> Vec<(u16, u16)> {
+        groups.iter().map(|group| (group.read.start, group.read.count)).collect()
     }
 
     #[test]
@@ -108,8 +116,18 @@ mod tests {
             .map(|index| register(2 * index, RegisterType::F32))
             .chain([register(141, RegisterType::U16)])
             .collect();
-        let reads = cover(&registers);
-        assert_eq!(Vec::from_iter(reads.iter().map(|read| (read.start, read.count))), [(0, 124), (124, 16), (141, 1)]);
-        assert_eq!(Vec::from_iter(probes(&reads).take(2).map(|read| read.count)), [2, 3]);
+        let groups = cover(&registers, MAX_REGISTERS_PER_READ);
+        assert_eq!(spans(&groups), [(0, 124), (124, 16), (141, 1)]);
+        assert_eq!(Vec::from_iter(probes(&groups).take(2).map(|read| read.count)), [2, 3]);
+        assert_eq!(spans(&groups[0].halves().unwrap()), [(0, 62), (62, 62)]);
+        assert!(groups[2].halves().is_none());
+    }
+
+    #[test]
+    fn a_scale_factor_stays_in_the_read_of_its_value() {
+        let scaled = |address| Register { scale_factor: Some(20), ..register(address, RegisterType::I16) };
+        let registers = [register(9, RegisterType::U16), scaled(10), scaled(22)];
+        assert_eq!(spans(&cover(&registers, MAX_REGISTERS_PER_READ)), [(9, 14)]);
+        assert_eq!(spans(&cover(&registers, 11)), [(9, 1), (10, 11), (20, 3)]);
     }
 }

@@ -10,6 +10,9 @@ use crate::util::throttle::{Throttle, throttled};
 
 pub(super) use settings::MqttSource;
 
+/// AWS IoT Core drops a client that sends more filters in one packet.
+const FILTERS_PER_PACKET: usize = 8;
+
 pub(super) struct Subscriber {
     pub context: SourceContext,
     pub broker: Broker,
@@ -42,6 +45,7 @@ impl Subscriber {
             client: None,
             starts_clean: !is_resumed,
             is_persistent: true,
+            expiry: None,
             window,
         };
         let (connection_id, mut replies) = self.context.events.open(peer).await;
@@ -70,12 +74,13 @@ impl Subscriber {
         let mut has_data = false;
         // The broker may have lost the subscriptions, so every connection subscribes again. The new filters are added
         // before the old ones are removed, so that there is no gap.
-        client
-            .framed
-            .queue(Outgoing::Subscribe { filters: &self.subscriptions, wants_retained: self.wants_retained })?;
-        if !self.old_filters.is_empty() {
-            client.framed.queue(Outgoing::Unsubscribe(&self.old_filters))?;
-        }
+        let (new, old, wants_retained) = (self.subscriptions.clone(), self.old_filters.clone(), self.wants_retained);
+        let subscribes = new.chunks(FILTERS_PER_PACKET).map(|filters| Outgoing::Subscribe { filters, wants_retained });
+        let mut requests =
+            Vec::from_iter(subscribes.chain(old.chunks(FILTERS_PER_PACKET).map(Outgoing::Unsubscribe))).into_iter();
+        let mut ask = |client: &mut Client| requests.next().map_or(Ok(()), |request| client.framed.queue(request));
+        let mut granted = Vec::new();
+        ask(client)?;
         loop {
             let mut packets = Vec::new();
             let other = loop {
@@ -94,7 +99,14 @@ impl Subscriber {
                 self.context.events.send(Event::Packets(connection_id, packets)).await;
             }
             match other? {
-                Some(Incoming::SubAck(granted)) => self.handle_sub_ack(client, &granted).await?,
+                Some(Incoming::SubAck(levels)) => {
+                    granted.extend(levels);
+                    ask(client)?;
+                    if granted.len() >= new.len() {
+                        self.handle_sub_ack(client, &granted).await?;
+                    }
+                }
+                Some(Incoming::UnsubAck) => ask(client)?,
                 Some(Incoming::Disconnect(code)) => return Err(MqttError::Refused(code)),
                 Some(_) => {}
                 None => tokio::select! {

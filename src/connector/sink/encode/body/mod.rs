@@ -61,10 +61,13 @@ impl PartialEq for BodyTemplate {
     }
 }
 
-fn explain(error: &minijinja::Error) -> String {
+fn explain(error: &minijinja::Error, source: &str) -> String {
     let what = match (error.kind(), error.detail()) {
         (ErrorKind::OutOfFuel, _) => "it takes too much work".into(),
-        (ErrorKind::UndefinedError, _) => "it uses a value that the record doesn't have".into(),
+        (ErrorKind::UndefinedError, _) => {
+            let place = error.range().and_then(|range| source.get(range)).map(|text| format!(", at `{text:.80}`"));
+            format!("it uses a value that the record doesn't have{}", place.unwrap_or_default())
+        }
         (kind, Some(detail)) => format!("{kind}: {detail}"),
         (kind, None) => kind.to_string(),
     };
@@ -73,7 +76,7 @@ fn explain(error: &minijinja::Error) -> String {
 
 /// Finds the misspelt names, which would fail every record.
 fn check_names(environment: &Environment, known: &[&str]) -> Result<(), String> {
-    let template = environment.get_template(NAME).map_err(|error| explain(&error))?;
+    let template = environment.get_template(NAME).map_err(|error| explain(&error, ""))?;
     let is_known =
         |name: &String| known.contains(&name.as_str()) || environment.globals().any(|(global, _)| global == name);
     if let Some(name) = template.undeclared_variables(false).into_iter().filter(|name| !is_known(name)).min() {
@@ -112,13 +115,15 @@ impl BodyTemplate {
         is_batch: bool,
     ) -> Result<BodyTemplate, String> {
         let mut environment = Environment::new();
+        // Its notes would copy the record's values into each error.
+        environment.set_debug(false);
         environment.set_fuel(Some(FUEL));
         environment.set_recursion_limit(32);
         environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
         environment.set_auto_escape_callback(|_| AutoEscape::Custom("marked".into()));
         environment.set_formatter(|output, _, value| escape::write_marked(output, value));
         filters::add(&mut environment);
-        environment.add_template_owned(NAME, source.to_owned()).map_err(|error| explain(&error))?;
+        environment.add_template_owned(NAME, source.to_owned()).map_err(|error| explain(&error, source))?;
         check_names(&environment, if is_batch { &BATCH_NAMES } else { &RECORD_NAMES })?;
         Ok(BodyTemplate { source: source.into(), content_type, environment: environment.into() })
     }
@@ -138,7 +143,7 @@ impl BodyTemplate {
             minijinja::context! { record => record.clone(), ..record }
         };
         let rendered = self.environment.get_template(NAME).and_then(|template| template.render(context));
-        let marked = rendered.map_err(|error| format!("the `body` failed: {}", explain(&error)))?;
+        let marked = rendered.map_err(|error| format!("the `body` failed: {}", explain(&error, &self.source)))?;
         let (content_type, escaping) = match &self.content_type {
             Some((content_type, escaping)) => (&**content_type, *escaping),
             None if escape::begins_as_json(&marked) => (JSON, Escaping::Json),

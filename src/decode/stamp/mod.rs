@@ -1,8 +1,10 @@
 //! Reads a device's time from a field.
 
+mod date;
+
 use std::ops::Range;
 
-use jiff::civil::DateTime;
+use date::{Date, Hints};
 use jiff::fmt::strtime;
 use jiff::fmt::temporal::Pieces;
 use jiff::tz::{Offset, TimeZone};
@@ -10,6 +12,7 @@ use serde::Deserialize;
 
 use super::fields::{Fields, OwnTime};
 use crate::model::reading::Stamp;
+use crate::model::template::Template;
 use crate::model::time::{EventTime, NEVER_SET, Span, Wall};
 use crate::model::value::{Number, Value};
 
@@ -79,6 +82,8 @@ pub enum TimeFormat {
     Unix(i64),
     /// A count since the device started. Holds the unit, in nanoseconds.
     Uptime(i64),
+    /// Days since the end of 1899, in local time.
+    Spreadsheet,
     Pattern(String),
 }
 
@@ -94,16 +99,17 @@ impl TryFrom<String> for TimeFormat {
             "unix_ms" => TimeFormat::Unix(1_000_000),
             "unix_us" => TimeFormat::Unix(1000),
             "unix_ns" => TimeFormat::Unix(1),
+            "spreadsheet" => TimeFormat::Spreadsheet,
             "uptime_s" => TimeFormat::Uptime(NANOS_PER_SECOND),
             "uptime_ms" => TimeFormat::Uptime(1_000_000),
             pattern if pattern.contains('%') => {
-                if !round_trips(pattern) {
+                if !date::round_trips(pattern) {
                     return Err("this pattern gives no date and time; one that does is \"%d.%m.%Y %H:%M:%S\"".into());
                 }
                 TimeFormat::Pattern(text)
             }
             _ => {
-                return Err("expected `auto`, `unix_s`, `unix_ms`, `unix_us`, `unix_ns`, `uptime_ms`, `uptime_s`, \
+                return Err("expected `auto`, `unix_s`, `unix_ms`, `unix_us`, `unix_ns`, `uptime_ms`, `uptime_s`, `spreadsheet`, \
                             or a strftime pattern such as \"%d.%m.%Y %H:%M:%S\""
                     .into());
             }
@@ -115,12 +121,20 @@ impl TryFrom<String> for TimeFormat {
 #[derive(Clone, Debug, Default)]
 pub struct TimeField {
     pub field: String,
+    /// Present if `field` names several fields, in braces.
+    pub template: Option<Template>,
     pub format: TimeFormat,
     pub zone: Option<TimeZone>,
 }
 
 impl TimestampAssigner for TimeField {
     fn stamp(&self, fields: &Fields, arrival: Arrival) -> Result<Stamp, String> {
+        if let Some(template) = &self.template {
+            let mut text = String::new();
+            let part = |name: &str| fields.get(name).map(str::trim_ascii).filter(|part| !part.is_empty());
+            template.fill(&mut text, part).map_err(|name| format!("no time in field `{name}`"))?;
+            return self.read(&text, arrival).map_err(|why| format!("the time {text:.40?} {why}"));
+        }
         let value = fields.value(&self.field).filter(|value| !value.is_empty());
         let value = value.ok_or_else(|| format!("no time in field `{}`", self.field))?;
         // Fast path: the parser has already read an integer, and its length rules out a date such as 20261123150000.
@@ -142,11 +156,16 @@ impl TimestampAssigner for TimeField {
     }
 
     fn uses(&self, field: &str) -> bool {
-        self.field == field
+        self.fields().any(|own| own == field)
     }
 }
 
 impl TimeField {
+    pub fn fields(&self) -> impl Iterator<Item = &str> {
+        let named = self.template.iter().flat_map(Template::variables);
+        named.chain(self.template.is_none().then_some(self.field.as_str()))
+    }
+
     /// The error finishes a sentence that starts with "the time".
     pub(super) fn read(&self, text: &str, arrival: Arrival) -> Result<Stamp, String> {
         let text = text.trim_ascii();
@@ -158,26 +177,45 @@ impl TimeField {
         }
         let date = match &self.format {
             TimeFormat::Unix(_) | TimeFormat::Uptime(_) => return Err("is not a number".into()),
-            TimeFormat::Pattern(pattern) => {
-                parse_pattern(pattern, text).map_err(|error| format!("doesn't fit `{pattern}`: {error}"))?
-            }
-            TimeFormat::Auto => parse_iso_8601(text)?,
+            TimeFormat::Spreadsheet => (date::from_spreadsheet(text).ok_or("is no number of days since 1900")?, None),
+            TimeFormat::Pattern(pattern) => date::parse(Some(pattern), text, self.hints(arrival))?,
+            TimeFormat::Auto => date::parse(None, text, self.hints(arrival))?,
         };
         plausible(self.resolve_zone(date, arrival)?).map(Stamp::Clock)
+    }
+
+    fn hints(&self, arrival: Arrival) -> Hints<'_> {
+        let near = match arrival {
+            Arrival::At(now) => local_of(now.as_event_time()),
+            Arrival::InFile { after: Stamp::Clock(previous) } => local_of(previous),
+            Arrival::InFile { .. } => None,
+        };
+        Hints { zone: self.zone.as_ref(), near }
+    }
+
+    /// Reads a count that the device has made of its local time.
+    #[inline(never)]
+    fn local_count(&self, count: EventTime, arrival: Arrival) -> Result<Stamp, String> {
+        let local = local_of(plausible(count)?).ok_or(OUT_OF_RANGE)?;
+        plausible(self.resolve_zone((local, None), arrival)?).map(Stamp::Clock)
     }
 
     /// Absent if the format is not a count of units.
     #[inline(always)]
     fn stamp_from_count(&self, number: Count, arrival: Arrival) -> Option<Result<Stamp, String>> {
         Some(match self.format {
-            TimeFormat::Pattern(_) => return None,
+            TimeFormat::Pattern(_) | TimeFormat::Spreadsheet => return None,
+            TimeFormat::Unix(unit) if self.zone.is_some() => self.local_count(number.in_units_of(unit), arrival),
             TimeFormat::Unix(unit) => plausible(number.in_units_of(unit)).map(Stamp::Clock),
             TimeFormat::Uptime(unit) => plausible(number.in_units_of(unit)).map(Stamp::Uptime),
             TimeFormat::Auto => match (number.in_inferred_unit(), arrival) {
                 (Some(time), Arrival::At(now)) if now.as_event_time() - time <= NEVER_SET => Ok(Stamp::Clock(time)),
                 (_, Arrival::At(_)) => Ok(Stamp::NeverSet),
                 (Some(time), Arrival::InFile { .. }) => Ok(Stamp::Clock(time)),
-                (None, _) => Err("is no date in any unit; name its unit in `time.format`".into()),
+                (None, _) => Err(
+                    "is no date in any unit; name its unit in `time.format`, or \"spreadsheet\" for days since 1900"
+                        .into(),
+                ),
             },
         })
     }
@@ -213,7 +251,7 @@ impl TimeField {
             }
             TimeFormat::Pattern(pattern) => strtime::parse(pattern, text)
                 .is_ok_and(|parsed| parsed.hour().is_none() && parsed.timestamp().is_none()),
-            TimeFormat::Unix(_) | TimeFormat::Uptime(_) => false,
+            TimeFormat::Unix(_) | TimeFormat::Uptime(_) | TimeFormat::Spreadsheet => false,
         }
     }
 }
@@ -227,7 +265,11 @@ const FOURTEEN_DIGITS: Range<i64> = 10_000_000_000_000..100_000_000_000_000;
 const DATES: Range<EventTime> = EventTime(900_000_000_000)..EventTime(10_000_000_000_000);
 
 fn looks_like_a_date(text: &str) -> bool {
-    text.len() == DIGITS_OF_A_DATE && text.starts_with("20") && parse_pattern("%Y%m%d%H%M%S", text).is_ok()
+    text.len() == DIGITS_OF_A_DATE && text.starts_with("20") && date::parse_pattern("%Y%m%d%H%M%S", text, None).is_ok()
+}
+
+fn local_of(time: EventTime) -> Option<jiff::civil::DateTime> {
+    jiff::Timestamp::from_millisecond(time.0).ok().map(|time| Offset::UTC.to_datetime(time))
 }
 
 const OUT_OF_RANGE: &str = "is outside the years 1 to 9000; check the unit in `time.format`";
@@ -237,37 +279,7 @@ fn plausible(time: EventTime) -> Result<EventTime, String> {
     if EventTime::PLAUSIBLE.contains(&time) { Ok(time) } else { Err(OUT_OF_RANGE.into()) }
 }
 
-type Date = (DateTime, Option<Offset>);
-
-fn parse_pattern(pattern: &str, text: &str) -> Result<Date, String> {
-    let parsed = strtime::parse(pattern, text).map_err(|error| error.to_string())?;
-    if let Some(time) = parsed.timestamp() {
-        return Ok((Offset::UTC.to_datetime(time), Some(Offset::UTC)));
-    }
-    if parsed.year().is_some_and(|year| year < 100) {
-        return Err("a year of two digits is read by %y".into());
-    }
-    // A pattern that ends in a literal Z reads times in UTC.
-    let is_utc = pattern.ends_with('Z') && !pattern.ends_with("%Z");
-    let local = parsed.to_datetime().map_err(|error| error.to_string())?;
-    let offset = parsed.offset().or(is_utc.then_some(Offset::UTC));
-    Ok((local, offset))
-}
-
-/// Whether the pattern parses back a time that it has formatted. The example time is in the afternoon, so that a
-/// 12-hour pattern without %p fails.
-fn round_trips(pattern: &str) -> bool {
-    let example = jiff::civil::date(2026, 11, 23).at(15, 0, 0, 0);
-    let Ok(zoned) = example.to_zoned_datetime(TimeZone::UTC) else { return false };
-    let Ok(written) = strtime::format(pattern, &zoned) else { return false };
-    let Ok((parsed, _)) = parse_pattern(pattern, &written) else { return false };
-    parsed == example || parsed == example.start_of_day()
-}
-
-fn parse_iso_8601(text: &str) -> Result<Date, String> {
-    let pieces = Pieces::parse(text).map_err(|_| "is no number or ISO 8601 date; describe it in `time.format`")?;
-    Ok((pieces.date().to_datetime(pieces.time().unwrap_or_default()), pieces.to_numeric_offset()))
-}
+const FLOAT_DIGITS: usize = 16;
 
 /// A number of time units. Integers are kept as integers, since a float can't hold nanoseconds since 1970 exactly.
 #[derive(Clone, Copy)]
@@ -278,7 +290,12 @@ enum Count {
 
 impl Count {
     fn parse(text: &str) -> Option<Count> {
-        let value = Value::parse_number(text)?;
+        // More digits than a float holds would be rounded, perhaps up to the next second.
+        let has_too_many_digits = text.len() > FLOAT_DIGITS + 2
+            && text.bytes().take(FLOAT_DIGITS).any(|byte| byte == b'.')
+            && !text.contains(['e', 'E']);
+        let is_plain = || text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+        let value = Value::parse_number(if has_too_many_digits && is_plain() { &text[..=FLOAT_DIGITS] } else { text })?;
         if matches!(value, Value::Boolean(_)) {
             return None;
         }

@@ -1,0 +1,26 @@
+//! The rows that formats store: data only. `docs/storage.md` has the rules for changing them.
+
+#[cfg(test)]
+mod golden;
+
+use serde::{Deserialize, Serialize};
+
+use crate::storage::Stored;
+
+/// A metric as a Sparkplug birth has declared it.
+#[derive(Serialize, Deserialize)]
+pub struct BornMetric {
+    pub name: String,
+    pub datatype: Option<u32>,
+}
+
+/// Whether a Sparkplug node or device is alive.
+#[derive(Serialize, Deserialize)]
+pub struct Presence {
+    pub is_dead: bool,
+    /// The `bdSeq` of a node's birth.
+    pub session: Option<u64>,
+}
+
+impl Stored for BornMetric {}
+impl Stored for Presence {}
