@@ -179,6 +179,7 @@ impl Decoder {
         let via = Via { name: peer, filter: None, arrival };
         let (framer, parser) =
             self.streams.entry(peer.into()).or_insert_with(|| (Framer::new(framing.clone(), limit), format.parser()));
+        framer.note_arrival(arrival);
         framer.feed(bytes, |frame| match frame {
             Frame::TooLong(payload) => take(self.payloads.rejected(via, too_large(limit), payload)),
             Frame::Broken(payload, reason) => take(self.payloads.rejected(via, reason.into(), payload)),
@@ -210,6 +211,10 @@ impl Decoder {
 
     /// Ends a stream. Its unfinished frame is rejected, so that the frame can't be joined to later bytes.
     pub fn end_stream<E>(&mut self, peer: &str, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {
+        if let Some((framer, _)) = self.streams.get_mut(peer) {
+            framer.note_stall();
+            self.stream(peer, &[], arrival, take)?;
+        }
         let Some((mut framer, mut parser)) = self.streams.remove(peer) else { return Ok(()) };
         let via = Via { name: peer, filter: None, arrival };
         self.payloads.finish(&mut *parser, via, take)?;
@@ -217,7 +222,11 @@ impl Decoder {
         if framing::is_padding(&payload) {
             return Ok(());
         }
-        take(self.payloads.rejected(via, "the line was cut short: its end never came".into(), &payload))
+        let reason = match self.payloads.decoding().framing {
+            Framing::Lines | Framing::Cobs => "the line was cut short: its end never came",
+            _ => "the stream ended on bytes that are no whole frame; if no frame is found, check `framing`",
+        };
+        take(self.payloads.rejected(via, reason.into(), &payload))
     }
 
     pub fn end_streams<E>(&mut self, arrival: Option<Wall>, take: &mut Take<E>) -> Result<(), E> {

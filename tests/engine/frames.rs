@@ -7,10 +7,13 @@ use tidegate::engine::Input;
 use crate::bench::*;
 use crate::common::*;
 
+fn port(settings: &str) -> String {
+    format!("[[source]]\nname = \"in\"\ntype = \"serial\"\npath = \"/dev/x\"\n{settings}")
+}
+
 /// The fields of each reading and the reason of each rejection, from a port that gets these reads.
 fn read<'a>(settings: &str, reads: impl IntoIterator<Item = &'a [u8]>) -> Vec<Value> {
-    let mut bench = Bench::of(&format!("[[source]]\nname = \"in\"\ntype = \"serial\"\npath = \"/dev/x\"\n{settings}"));
-    bench.input(Input::Gap { source: 0, peer: "" });
+    let mut bench = Bench::of(&port(settings));
     for bytes in reads {
         bench.input(Input::Bytes { source: 0, peer: "", bytes });
     }
@@ -85,6 +88,43 @@ fn a_frame_that_is_cut_short_or_fails_its_checksum_is_rejected_and_the_next_is_f
 }
 
 #[test]
+fn a_checksum_may_equal_the_start_or_the_end() {
+    let frame = |value: u8| {
+        let digits = value.to_string().into_bytes();
+        [&[2][..], &digits, &[digits.iter().fold(0, |xor, digit| xor ^ digit), 3]].concat()
+    };
+    let settings = "format = \"value\"\nframing = { start = [2], end = [3], checksum = \"xor8\", checksum_from = 1 }";
+    let bytes = Vec::from_iter((0..=255).flat_map(frame));
+    for size in [1, 2, bytes.len()] {
+        assert_eq!(
+            read(settings, bytes.chunks(size)),
+            Vec::from_iter((0..=255).map(|value| json!({ "value": f64::from(value) })))
+        );
+    }
+}
+
+#[test]
+fn a_false_start_holds_back_no_frame_that_comes_after_a_pause_or_ends_the_stream() {
+    let mut bench = Bench::of(&port(DUST));
+    let false_start = [0x42, 0x4D, 3, 0];
+    for (time, bytes) in
+        [(1.0, &false_start[..]), (3.0, &dust(1)), (5.0, &[&false_start[..], &dust(2), &dust(3)].concat())]
+    {
+        bench.at(time).input(Input::Bytes { source: 0, peer: "", bytes });
+    }
+    bench.input(Input::HangUp { source: 0, peer: "" });
+    assert_eq!((bench.times("reading"), bench.reasons().len()), (vec![3.0, 5.0, 5.0], 2));
+}
+
+#[test]
+fn a_telegram_that_is_cut_short_anywhere_costs_no_other() {
+    let whole = telegram("000000.900");
+    for length in 0..whole.len() - 7 {
+        assert_eq!(readings("format = \"dsmr\"", &[&whole[..length], &whole].concat()).len(), 1, "{length}");
+    }
+}
+
+#[test]
 fn with_parity_a_line_with_a_damaged_character_is_rejected() {
     let found =
         read("parity = \"even\"\nformat = \"regex\"\npattern = '(?<kg>[\\d.]+) kg'", [&b"1\x003.45 kg\n2 kg\n"[..]]);
@@ -97,7 +137,7 @@ fn a_decoder_gives_any_number_of_readings_and_a_failure_costs_only_its_payload()
         switch u8(payload, 0) {
             0 => (),
             1 => #{ v: i16le(payload, 1) * params.gain, n: topic.len() },
-            2 => [#{ v: 1 }, #{ v: 2 }],
+            2 => [#{ v: 1, ratio: 1.0 / 0.0 }, #{ v: sum8(slice(payload, 0, 1)) }],
             3 => { loop {} },
             _ => throw "unknown kind",
         }

@@ -105,6 +105,8 @@ fn the_recipes_for_bytes_give_the_values_in_their_makers_examples() {
         |data: &str| json!({ "deviceInfo": { "tags": {} }, "adr": true, "rxInfo": [{ "snr": 7.5 }], "data": data });
     let expected = json!({ "temp_1": -4.1, "gps_1.lat": 42.3519, "gps_1.lon": -87.9094, "gps_1.metres": 10.0 });
     assert_eq!(fields("cayenne-lpp", topic, uplink("AWf/1wGIBnZf8pYKAAPo")), expected);
+    let escaped = first_reading("cayenne-lpp", topic, r#"{"name":"\ud83d\ude00","data":"AWf\/1w=="}"#);
+    assert_eq!(escaped[2], json!({ "temp_1": -4.1 }));
     let cut_short = records("cayenne-lpp", topic, &uplink("AWf/").to_string());
     assert!(text(&cut_short[0]["reason"]).contains("cut short"));
 }

@@ -16,6 +16,10 @@ const DDATA: &str =
     "08909eebb6b733120a1001200250f9ffffff0f12061002200938011212100218a0efeab6b7332009280165000020401802";
 /// A birth at 20 s, in which `level` has the alias 1.
 const REBORN: &str = "08a0ecebb6b733120d0a056c6576656c1001200250031800";
+/// `a`, `b` and `c` are 1, with the qualities 0, 192 and 500.
+const QUALITIES: &str = "12280a016120014a1f0a07656e67556e69740a075175616c6974791205080c420156120408031800500112290a016220014a\
+    200a07656e67556e69740a075175616c6974791205080c4201561205080318c001500112290a016320014a200a07656e6755\
+    6e69740a075175616c6974791205080c4201561205080318f4035001";
 const OLD_DEATH: &str = "120b0a05626453657120085806";
 const NDEATH: &str = "120b0a05626453657120085807";
 
@@ -47,6 +51,11 @@ fn aliases_survive_a_restart_and_each_metric_has_its_own_time() {
         json!(["plant/edge/pump", 10.0, { "temp": -7.0 }]),
     ];
     assert_eq!((readings(&bench), bench.reasons()), (expected.into(), vec![]));
+}
+
+#[test]
+fn a_bad_or_stale_metric_is_missing() {
+    assert_eq!(readings(born().spark("DDATA", QUALITIES).end())[1][2], json!({ "b": 1.0 }));
 }
 
 #[test]

@@ -7,6 +7,7 @@ import json
 import random
 import shutil
 import statistics
+import struct
 import subprocess
 import time
 import unittest
@@ -19,6 +20,28 @@ from test_uplinks import UplinkTest
 
 MEGABYTE = 1_000_000
 ORDERED = 'aggregates = ["count", "increase", "time_weighted_mean"]'
+
+
+def frame(*values):
+    body = b"BM" + struct.pack(">HH", *values)
+    return body + struct.pack(">H", sum(body))
+
+
+def block(*values):
+    body = b"\r\nV\t%d\r\nI\t%d\r\nChecksum\t" % values
+    return body + bytes([-sum(body) % 256])
+
+
+FRAMING = 'framing = { start = "BM", length = 8, checksum = "sum16" }\n'
+FORMATS = {
+    "json": ("", lambda *values: b'{"a":%d,"b":%d}\n' % values),
+    "json rows": ('columns = ["a", "b"]', lambda *values: b"[[%d,%d]]\n" % values),
+    "json with ids as keys": ('each = "{device}"', lambda *values: b'{"d":{"a":%d,"b":%d}}\n' % values),
+    "bytes": (FRAMING + 'format = "bytes"\ncompute = { a = "u16be(payload, 2)", b = "u16be(payload, 4)" }', frame),
+    "script": (FRAMING + 'format = "script"\nfile = "decoder.rhai"', frame),
+    "ve_direct": ('format = "ve_direct"', block),
+    "dsmr": ('format = "dsmr"', lambda *values: b"/M\r\n1-0:1.7.0(%d*W)\r\n1-0:2.7.0(%d*W)\r\n!\r\n" % values),
+}
 
 
 def mib(program, name):
@@ -125,6 +148,38 @@ class Benchmark(SystemTest):
         minutes = 'type = "tumbling"\nsize = "60s"\n'
         in_turns(self.replay, [(300_000, minutes + aggregates, 1) for aggregates in lists], 5)
         in_turns(self.slide, [(60, 100, 3000, aggregates, 60) for aggregates in lists], 3)
+
+    def decode(self, name, where, readings=200_000):
+        """The µs for a reading with two fields in one of the `FORMATS`, and the MiB."""
+        settings, encode = FORMATS[name]
+        port, value = unused_port(), random.Random(1).randrange
+        window = '[[window]]\nname = "w"\ntype = "tumbling"\nsize = "60s"\n'
+        tcp = f'[[source]]\nname = "in"\ntype = "tcp"\nlisten = "127.0.0.1:{port}"\n'
+        self.configure(f"{tcp}{settings}\n{window}", "", f"state-{port}")
+        (self.folder / "decoder.rhai").write_text("fn decode(bytes) { #{ a: u16be(bytes, 2), b: u16be(bytes, 4) } }")
+        stream = b"".join(encode(value(9999), value(9999)) for _ in range(readings))
+        if where == "replay":
+            (self.folder / "stream").write_bytes(stream)
+            command = [
+                "/usr/bin/time",
+                "-f",
+                "%U %S %M",
+                *self.command("replay", "--raw", "in", self.folder / "stream"),
+            ]
+            report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+            self.assertIn(f"{readings} accepted", report)
+            user, system, peak = map(float, report.split()[-3:])
+            return (user + system) / readings * 1e6, peak / 1024
+        daemon = self.daemon()
+        with connect(port) as wire:
+            wire.sendall(stream)
+            self.send(wire, [], readings)
+        cost = cpu_seconds(daemon) / readings * 1e6, mib(daemon, "VmHWM")
+        daemon.kill()
+        return cost
+
+    def test_formats(self):
+        in_turns(self.decode, [(name, where) for name in FORMATS for where in ("replay", "daemon")], 3)
 
     def slide(self, overlap, devices=100, seconds=3000, aggregates="", every=1):
         """The daemon's µs for a reading, and its MiB. With `every` of 1, each reading is a slice and a record."""

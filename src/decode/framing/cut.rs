@@ -10,7 +10,7 @@ use crate::model::binary;
 /// The most bytes of a start or an end.
 pub(super) const MAX_MARK_BYTES: usize = 32;
 const VE_DIRECT_END: &[u8] = b"Checksum\t";
-const CUT_SHORT: &str = "the frame was cut short: another began before its end";
+pub(super) const CUT_SHORT: &str = "the frame was cut short: another began before its end";
 const BAD_CHECKSUM: &str = "the frame's checksum is wrong";
 
 /// What the bytes begin with.
@@ -52,6 +52,18 @@ impl Framing {
         self.last_bytes().is_none() && *self != Framing::VeDirect
     }
 
+    /// Where a whole frame begins that has its length in it, and ends with these bytes.
+    pub(super) fn last_frame(&self, bytes: &[u8]) -> Option<usize> {
+        let Framing::Marked(marks) = self else { return None };
+        let length @ Length::Field { at, layout, add, .. } = marks.length.as_ref()? else { return None };
+        (0..bytes.len()).rfind(|start| {
+            let frame = &bytes[*start..];
+            frame.starts_with(&marks.start)
+                && layout.bits(frame, *at) == frame.len().checked_sub(*add).map(|stated| stated as u64)
+                && matches!(marks.cut_by_length(length, frame), Cut::Frame { .. })
+        })
+    }
+
     /// The first `searched` bytes are known to have no whole frame.
     pub(super) fn cut(&self, bytes: &[u8], searched: usize) -> Cut {
         let from = searched.saturating_sub(MAX_MARK_BYTES);
@@ -73,8 +85,17 @@ impl Framing {
 fn cut_dsmr(bytes: &[u8], from: usize) -> Cut {
     /// `!`, four digits and a line end.
     const LAST_LINE_BYTES: usize = 6;
-    for line in memchr::memchr_iter(b'\n', &bytes[from..]).map(|index| from + index + 1) {
-        let rest = &bytes[line..];
+    for index in memchr::memchr2_iter(b'\n', b'/', &bytes[from..]).map(|index| from + index) {
+        let (line, rest) = (index + 1, &bytes[index + 1..]);
+        if bytes[index] == b'/' {
+            // A telegram may be cut short in mid-line. The next begins with its maker's three letters, and a digit.
+            let is_header =
+                |[maker @ .., digit]: &[u8; 4]| maker.iter().all(u8::is_ascii_alphabetic) && digit.is_ascii_digit();
+            if index > 0 && rest.first_chunk().is_some_and(is_header) {
+                return Cut::Broken { reason: CUT_SHORT, length: index, skip: index };
+            }
+            continue;
+        }
         match rest.first() {
             Some(b'/') => return Cut::Broken { reason: CUT_SHORT, length: line, skip: line },
             Some(b'!') => {
@@ -123,31 +144,44 @@ impl Marks {
         }
     }
 
+    /// The frame whose end begins at `index`, if its checksum is right.
+    fn frame_up_to(&self, bytes: &[u8], index: usize) -> Option<Cut> {
+        let checksum_bytes = self.checksum.as_ref().map_or(0, |checksum| checksum.kind.bytes());
+        let end = index.checked_sub(checksum_bytes).filter(|end| *end >= self.start.len())?;
+        let is_whole = bytes.get(index..)?.starts_with(&self.end) && !self.has_bad_checksum(&bytes[..index]);
+        is_whole.then(|| Cut::Frame { content: self.start.len()..end, length: self.length_up_to(index) })
+    }
+
+    /// Where start and end are one mark, the end of a frame may be the start of the next.
+    fn length_up_to(&self, end_index: usize) -> usize {
+        if self.start == self.end { end_index } else { end_index + self.end.len() }
+    }
+
     fn cut_at_end(&self, bytes: &[u8], from: usize) -> Cut {
-        let has_own_start = !self.start.is_empty() && self.start != self.end;
+        let checksum_bytes = self.checksum.as_ref().map_or(0, |checksum| checksum.kind.bytes());
         let firsts =
             [self.end.first(), self.start.first().or(self.end.first())].map(|first| first.copied().unwrap_or(0));
-        let from = from.max(self.start.len());
+        let from = from.saturating_sub(checksum_bytes).max(self.start.len());
         for index in memchr::memchr2_iter(firsts[0], firsts[1], &bytes[from..]).map(|index| from + index) {
             let rest = &bytes[index..];
-            if rest.starts_with(&self.end) {
-                // Where start and end are one mark, the end of a frame may be the start of the next.
-                let length = if self.start == self.end { index } else { index + self.end.len() };
-                let checksum_bytes = self.checksum.as_ref().map_or(0, |checksum| checksum.kind.bytes());
-                return match index.checked_sub(checksum_bytes).filter(|end| *end >= self.start.len()) {
-                    _ if index == self.start.len() => Cut::Frame { content: 0..0, length },
-                    Some(end) if !self.has_bad_checksum(&bytes[..index]) => {
-                        Cut::Frame { content: self.start.len()..end, length }
-                    }
-                    _ => Cut::Broken { reason: BAD_CHECKSUM, length, skip: length },
-                };
-            }
-            if self.end.starts_with(rest) {
+            let (reason, length) = if rest.starts_with(&self.end) {
+                (BAD_CHECKSUM, self.length_up_to(index))
+            } else if self.end.starts_with(rest) {
                 break;
+            } else if !self.start.is_empty() && rest.starts_with(&self.start) {
+                (CUT_SHORT, index)
+            } else {
+                continue;
+            };
+            if index == self.start.len() && reason == BAD_CHECKSUM {
+                return Cut::Frame { content: 0..0, length };
             }
-            if has_own_start && rest.starts_with(&self.start) {
-                return Cut::Broken { reason: CUT_SHORT, length: index, skip: index };
-            }
+            // The mark may be a byte of the checksum, with the true end right after that.
+            return match (index..=index + checksum_bytes).find_map(|end| self.frame_up_to(bytes, end)) {
+                Some(frame) => frame,
+                None if checksum_bytes > 0 && rest.len() < checksum_bytes + self.end.len() => Cut::Wait,
+                None => Cut::Broken { reason, length, skip: length },
+            };
         }
         Cut::Wait
     }

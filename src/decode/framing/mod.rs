@@ -10,7 +10,7 @@ use cut::Cut;
 use crate::model::binary::NumberLayout;
 use crate::model::checksum::Checksum;
 use crate::model::limits;
-use crate::model::time::Span;
+use crate::model::time::{Span, Wall};
 
 pub(crate) use settings::FramingSetting;
 #[cfg(test)]
@@ -98,6 +98,8 @@ pub(crate) enum Frame<'a> {
     Broken(&'a [u8], &'static str),
 }
 
+/// A device that pauses for this long has ended its frame.
+const STALL: Span = Span(250);
 const NOISE: &str = "these bytes came outside a frame; if no frame is found, check `framing` and `baud`";
 
 #[derive(Clone)]
@@ -110,6 +112,9 @@ pub(crate) struct Framer {
     noise: Vec<u8>,
     /// So many of the next bytes belong to a frame that has been reported as broken.
     reported: usize,
+    last_arrival: Option<Wall>,
+    /// The stream has paused since the frame began, so its start may have been noise.
+    has_stalled: bool,
 }
 
 pub(super) fn is_padding(bytes: &[u8]) -> bool {
@@ -118,7 +123,27 @@ pub(super) fn is_padding(bytes: &[u8]) -> bool {
 
 impl Framer {
     pub fn new(framing: Framing, limit: usize) -> Framer {
-        Framer { framing, limit, partial: Vec::new(), noise: Vec::new(), reported: 0 }
+        Framer {
+            framing,
+            limit,
+            partial: Vec::new(),
+            noise: Vec::new(),
+            reported: 0,
+            last_arrival: None,
+            has_stalled: false,
+        }
+    }
+
+    /// Takes the time of the next read, which is absent in a plain file.
+    pub fn note_arrival(&mut self, arrival: Option<Wall>) {
+        let last = std::mem::replace(&mut self.last_arrival, arrival);
+        if last.zip(arrival).is_some_and(|(last, arrival)| arrival - last >= STALL) {
+            self.note_stall();
+        }
+    }
+
+    pub fn note_stall(&mut self) {
+        self.has_stalled = !self.partial.is_empty();
     }
 
     /// Calls `each` for every frame that these bytes complete. Empty frames are skipped.
@@ -167,10 +192,18 @@ impl Framer {
         let mut searched = self.partial.len();
         let mut buffer = std::mem::take(&mut self.partial);
         buffer.extend_from_slice(bytes);
+        // Noise can look like the start of a long frame, which would hold back the true ones after it.
+        let last_frame = if self.has_stalled { self.framing.last_frame(&buffer).unwrap_or(0) } else { 0 };
         let mut used = 0;
         loop {
             let rest = &buffer[used..];
-            let length = match self.framing.cut(rest, std::mem::take(&mut searched)) {
+            let cut = match self.framing.cut(rest, std::mem::take(&mut searched)) {
+                Cut::Wait if used < last_frame => {
+                    Cut::Broken { reason: cut::CUT_SHORT, length: last_frame - used, skip: 1 }
+                }
+                cut => cut,
+            };
+            let length = match cut {
                 Cut::Wait if rest.len() <= self.limit + cut::MAX_MARK_BYTES * 2 => break,
                 Cut::Wait => {
                     self.report(Frame::TooLong(rest), each)?;
@@ -200,6 +233,7 @@ impl Framer {
             used += length;
             self.reported = self.reported.saturating_sub(length);
         }
+        self.has_stalled &= used == 0;
         buffer.drain(..used);
         self.partial = buffer;
         Ok(())

@@ -79,6 +79,9 @@ impl<'de> Visitor<'de> for FramingVisitor {
 fn mark(setting: &Setting<Octets>) -> Result<Vec<u8>> {
     let Some(setting) = setting else { return Ok(Vec::new()) };
     match Octets::of(setting)? {
+        bytes if bytes.len() > 2 && bytes.starts_with(b"0x") && matches!(setting.get_ref(), Octets::Text(_)) => {
+            error_at(setting, "text is taken letter for letter; list the bytes, as in [0x42, 0x4D]")
+        }
         bytes if (1..=MAX_MARK_BYTES).contains(&bytes.len()) => Ok(bytes),
         _ => error_at(setting, format!("this has 1 to {MAX_MARK_BYTES} bytes")),
     }
@@ -117,6 +120,14 @@ impl FramingSetting {
                 setting,
                 "`length` counts the start, the checksum and the end too, and leaves no room for a value",
             ),
+            Some(Length::Fixed(length))
+                if marks
+                    .checksum
+                    .as_ref()
+                    .is_some_and(|checksum| checksum.from + checksum.kind.bytes() + marks.end.len() >= length) =>
+            {
+                error_at(setting, "`checksum_from` leaves no byte of the frame for the checksum to cover")
+            }
             _ => Ok(Some(Framing::Marked(marks.into()))),
         }
     }
@@ -128,7 +139,9 @@ impl FramingTable {
         only_for(&self.length_type, has_field, "a `length_at`")?;
         only_for(&self.length_add, has_field, "a `length_at`")?;
         only_for(&self.max_length, has_field, "a `length_at`")?;
-        only_for(&self.length, !has_field, "no `length_at`")?;
+        if let Some(length) = self.length.as_ref().filter(|_| has_field) {
+            return error_at(length, "`length_at` takes the place of this; remove one of them");
+        }
         let Some(at) = plain(&self.length_at) else {
             return Ok(plain(&self.length).map(|length| Length::Fixed(length.into())));
         };

@@ -27,14 +27,19 @@ pub(super) fn to_script(value: &Value) -> Dynamic {
 
 /// Rhai's own conversion would turn a function into its name, and NaN into `null`, without an error.
 pub(super) fn from_script(value: &Dynamic) -> Outcome<Value> {
-    from_script_at_depth(value, 0)
+    from_script_at_depth(value, 0, false)
 }
 
-fn from_script_at_depth(value: &Dynamic, depth: usize) -> Outcome<Value> {
+/// In a reading, a number that isn't finite is a missing value.
+pub(super) fn from_decoder(value: &Dynamic) -> Outcome<Value> {
+    from_script_at_depth(value, 0, true)
+}
+
+fn from_script_at_depth(value: &Dynamic, depth: usize, is_reading: bool) -> Outcome<Value> {
     if depth > limits::NESTING {
         return Err(Failure(format!("the value is nested more than {} levels deep", limits::NESTING)));
     }
-    Ok(if value.is_unit() {
+    Ok(if value.is_unit() || is_reading && value.as_float().is_ok_and(|number| !number.is_finite()) {
         Value::Null
     } else if let Ok(truth) = value.as_bool() {
         truth.into()
@@ -47,11 +52,11 @@ fn from_script_at_depth(value: &Dynamic, depth: usize) -> Outcome<Value> {
     } else if value.is_string() || value.is_char() {
         value.to_string().into()
     } else if let Ok(items) = value.as_array_ref() {
-        items.iter().map(|item| from_script_at_depth(item, depth + 1)).collect::<Outcome<_>>()?
+        items.iter().map(|item| from_script_at_depth(item, depth + 1, is_reading)).collect::<Outcome<_>>()?
     } else if let Ok(fields) = value.as_map_ref() {
         fields
             .iter()
-            .map(|(name, field)| Ok((name.as_str(), from_script_at_depth(field, depth + 1)?)))
+            .map(|(name, field)| Ok((name.as_str(), from_script_at_depth(field, depth + 1, is_reading)?)))
             .collect::<Outcome<_>>()?
     } else {
         return Err("only numbers, text, booleans, (), arrays and maps can be stored or sent".into());

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use rhai::{AST, Blob, Dynamic, Engine};
+use rhai::{AST, Blob, Dynamic, Engine, EvalAltResult};
 use serde_json::Value;
 
 use super::{Script, ScriptSource, api, convert, settings};
@@ -31,6 +31,14 @@ fn register(engine: &mut Engine, file: &str) {
     api::register_language(engine, file);
     engine.register_fn("hex", |text: &str| binary::from_hex(text).map_or(Dynamic::UNIT, Dynamic::from_blob));
     engine.register_fn("base64", |text: &str| binary::from_base64(text).map_or(Dynamic::UNIT, Dynamic::from_blob));
+    engine.register_fn("slice", |bytes: &mut Blob, start: i64, end: i64| {
+        let part = || bytes.get(usize::try_from(start).ok()?..usize::try_from(end).ok()?);
+        part().map_or(Dynamic::UNIT, |part| Dynamic::from_blob(part.into()))
+    });
+    // Rhai's own reads JSON as a script, and so refuses some of its escapes.
+    engine.register_fn("parse_json", |text: &str| -> std::result::Result<Dynamic, Box<EvalAltResult>> {
+        Ok(convert::to_script(&serde_json::from_str(text).map_err(|error| format!("not JSON: {error}"))?))
+    });
     for (name, layout) in NumberLayout::all() {
         engine.register_fn(name, move |bytes: &mut Blob, offset: i64| {
             match offset.try_into().ok().and_then(|offset| layout.value(layout.bits(bytes, offset)?)) {
@@ -69,6 +77,6 @@ impl DecoderScript for Decoder {
         let mut arguments = vec![Dynamic::from_blob(payload.into())];
         arguments.extend(self.takes_topic.then(|| topic.into()));
         let returned = self.script.call(HANDLER, arguments).map_err(|error| self.script.explain(HANDLER, *error));
-        returned.and_then(|returned| convert::from_script(&returned)).map_err(|failure| failure.0)
+        returned.and_then(|returned| convert::from_decoder(&returned)).map_err(|failure| failure.0)
     }
 }

@@ -115,7 +115,9 @@ pub(in crate::storage) fn salvage(
         found.copy(&mut damaged, ROWS, Widths::default(), |key, value| Ok(rows.insert(key, value).map(drop)?))?
     };
     if !lost_keys.is_empty() {
-        losses.push("a part of the state".into());
+        // Without its list of tables, nothing tells whether the file was a backup.
+        let all = "all of it, with the backlog and the history if it was a backup";
+        losses.push(if found.roots.is_empty() { all } else { "a part of the state" }.into());
     }
     for (table, what) in [(OLD_LOG, "some of the last commits"), (OLD_OUTBOX, "some undelivered records")] {
         if !found.has(table) {
@@ -135,9 +137,13 @@ pub(in crate::storage) fn salvage(
         }
     }
     if found.has(FILES) {
-        // A missing piece is found, and reported, when its file is read.
         let mut files = transaction.open_table(FILES)?;
-        found.copy(&mut damaged, FILES, Widths::default(), |key, value| Ok(files.insert(key, value).map(drop)?))?;
+        let lost = found
+            .copy(&mut damaged, FILES, Widths::default(), |key, value| Ok(files.insert(key, value).map(drop)?))?;
+        // A file that has lost all its pieces would never be missed.
+        if !lost.is_empty() {
+            losses.push("a part of the backup's backlog or history".into());
+        }
     }
 
     let is_headers_checkpoint = found.meta.is_empty() && !found.has(OLD_LOG) && !found.has(FILES) || is_logged(&found);

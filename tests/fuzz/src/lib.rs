@@ -3,7 +3,7 @@
 use tidegate::engine::{Engine, Input, Options};
 use tidegate::plan::Plan;
 use tidegate::storage::MemoryRows;
-use tidegate::time::{Moment, Mono, Wall};
+use tidegate::time::{Moment, Mono, Span, Wall};
 
 /// Separates the reads of a stream, and the messages.
 pub const SEPARATOR: u8 = 0xF5;
@@ -20,8 +20,9 @@ pub fn plans(common: &str, settings: &[&str]) -> Vec<Plan> {
 pub fn run<'a>(plan: &Plan, inputs: impl Iterator<Item = Input<'a>>) {
     let mut rows = MemoryRows::default();
     let mut engine = Engine::open(plan, &mut rows, Options::default()).unwrap();
-    let now = Moment { wall: Wall(1_767_225_600_000), mono: Mono(0), synced: true };
+    let mut now = Moment { wall: Wall(1_767_225_600_000), mono: Mono(0), synced: true };
     for input in [Input::Start { boot: "0", paused: false }].into_iter().chain(inputs) {
+        (now.wall, now.mono) = (now.wall + Span(300), now.mono + Span(300));
         engine.handle(&mut rows, now, input).unwrap();
         while engine.is_busy() {
             engine.work(&mut rows, now).unwrap();

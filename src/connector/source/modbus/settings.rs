@@ -72,7 +72,7 @@ struct RegisterKeys {
     /// The name of the field. Required.
     name: Spanned<String>,
     /// As it is sent, from 0: what a manual calls 40001 is the holding register 0. Required.
-    address: Spanned<u16>,
+    address: Spanned<u32>,
     /// Or `"input"`, `"coil"`, `"discrete"`. Default: `"holding"`.
     table: Option<RegisterTable>,
     /// Or `"i16"`, `"u32"`, `"i32"`, `"f32"`, `"u64"`, `"i64"`, `"f64"`, `"text"`. Default: `"u16"`.
@@ -107,12 +107,17 @@ impl RegisterKeys {
         let Some(words) = data_type.words().or(plain(&self.length)).filter(|words| *words > 0) else {
             return error_at(&self.name, "a text needs its number of registers, such as length = 8");
         };
-        if self.address.get_ref().checked_add(words - 1).is_none() {
-            return error_at(&self.address, "the value would reach beyond the last register, 65535");
-        }
+        let Some(address) =
+            u16::try_from(*self.address.get_ref()).ok().filter(|address| address.checked_add(words - 1).is_some())
+        else {
+            return error_at(
+                &self.address,
+                "the value would reach beyond the last register, 65535; what a manual calls 400001 is the holding register 0",
+            );
+        };
         let register = Register {
             name: self.name.get_ref().clone(),
-            address: *self.address.get_ref(),
+            address,
             word_order: self.word_order.unwrap_or_default(),
             byte_order: self.byte_order.unwrap_or_default(),
             scale_factor: plain(&self.scale_factor),
@@ -131,9 +136,8 @@ impl RegisterKeys {
         let count = register.read().count;
         if count > max_read {
             let what = if self.scale_factor.is_some() { "the value and its scale factor" } else { "the value" };
-            let place = self.scale_factor.as_ref().or(self.length.as_ref()).unwrap_or(&self.address);
             return error_at(
-                place,
+                &self.name,
                 format!("{what} must come in one read, of {count} registers, and `max_read` is {max_read}"),
             );
         }

@@ -7,6 +7,8 @@ use crate::model::binary::{NumberKind, NumberLayout};
 use crate::model::value::Value;
 
 const BOOLEAN: u32 = 11;
+/// The specification has 192 for good, 0 for bad and 500 for stale. Ignition has more good ones, up to 255.
+const GOOD_QUALITY: std::ops::Range<u32> = 192..256;
 
 #[derive(Message)]
 pub(super) struct Payload {
@@ -30,6 +32,8 @@ pub(super) struct Metric {
     pub is_historical: bool,
     #[prost(bool, tag = "7")]
     pub is_null: bool,
+    #[prost(message, optional, tag = "9")]
+    pub properties: Option<Properties>,
     #[prost(uint32, optional, tag = "10")]
     pub int_value: Option<u32>,
     #[prost(uint64, optional, tag = "11")]
@@ -54,15 +58,34 @@ pub(super) struct Template {
     pub is_definition: bool,
 }
 
+#[derive(Message)]
+pub(super) struct Properties {
+    #[prost(string, repeated, tag = "1")]
+    keys: Vec<String>,
+    #[prost(message, repeated, tag = "2")]
+    values: Vec<Property>,
+}
+
+#[derive(Message)]
+struct Property {
+    #[prost(uint32, optional, tag = "3")]
+    int_value: Option<u32>,
+}
+
 impl Metric {
+    fn quality(&self) -> Option<u32> {
+        let Properties { keys, values } = self.properties.as_ref()?;
+        values.get(keys.iter().position(|key| key == "Quality")?)?.int_value
+    }
+
     /// The bits of an integer, which only its data type gives a sign.
     pub fn bits(&self) -> Option<u64> {
         self.long_value.or(self.int_value.map(Into::into))
     }
 
-    /// Absent for null, and for a type that is no measurement, such as a date, a file or a table.
+    /// Absent for null, for a bad or stale value, and for a type that is no measurement, such as a date, a file or a table.
     pub fn value(&self, datatype: Option<u32>) -> Option<Value> {
-        if self.is_null {
+        if self.is_null || self.quality().is_some_and(|quality| !GOOD_QUALITY.contains(&quality)) {
             return None;
         }
         if let Some(bits) = self.bits() {
