@@ -17,6 +17,9 @@ use crate::util::throttle::throttled;
 const RETRY: std::ops::Range<Span> = Span(250)..Span::seconds(30);
 /// How often a full disk is checked for room. A check costs one system call.
 const LOOK_FOR_ROOM: Span = Span::SECOND;
+/// On a full disk, so much work is done between two commits at most.
+const DRAIN_CALLS: usize = 256;
+const DRAIN_BYTES: u64 = 64 << 10;
 
 pub(super) struct StorageFault {
     pub retry_at: Mono,
@@ -166,7 +169,14 @@ impl Gateway {
             fault.retry_at = now.mono + RETRY.start;
             return Ok(());
         }
-        let has_more_timers = durable.work(now)?;
+        // While a revision waits, which it does until there is room, each call runs only one timer.
+        let mut has_more_timers = true;
+        for _ in 0..DRAIN_CALLS {
+            has_more_timers = durable.work(now)?;
+            if !has_more_timers || durable.outbox.backlog() >= DRAIN_BYTES || durable.is_heavy() {
+                break;
+            }
+        }
         if has_more_timers {
             fault.retry_at = now.mono + RETRY.start;
         }
