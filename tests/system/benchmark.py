@@ -4,6 +4,7 @@ Run them on a quiet machine: cargo build --release && python3 tests/system/bench
 """
 
 import json
+import os
 import random
 import shutil
 import statistics
@@ -86,18 +87,6 @@ class Benchmark(SystemTest):
         time.sleep(60)
         cpu, written = cpu_seconds(daemon) - cpu, daemon.figure("io", "write_bytes") - written
         print(f"\nidle: {cpu / 60:.4%} of a core, {written} bytes written")
-
-    def test_listener_wear(self):
-        broker, port = self.broker(), unused_port()
-        window = '[[window]]\nname = "w"\ntype = "tumbling"\nsize = "60s"\n'
-        self.configure(listener(port, "") + window + mqtt_sink(broker.port), gateway="")
-        daemon, device, value = self.daemon(), self.device(port), random.Random(1).uniform
-        written, began = daemon.figure("io", "write_bytes"), time.monotonic()
-        for number in range(12_000):
-            time.sleep(max(0, began + number / 100 - time.monotonic()))
-            device.publish(f"d{number % 100}", f'{{"temp":{value(15, 30):.1f},"hum":{value(30, 60):.1f}}}')
-        wear = (daemon.figure("io", "write_bytes") - written) / 120 * 86_400 / 1e9
-        print(f"\n100 devices on the listener, each every second: {wear:.1f} GB a day")
 
     def test_alarm(self):
         broker, port = self.broker("allow_anonymous true\nset_tcp_nodelay true"), unused_port()
@@ -343,18 +332,31 @@ class Benchmark(SystemTest):
             f"\nfrom a kill to the next ack: {restart:.1f} s; drained in {time.monotonic() - began:.0f} s"
         )
 
+    def card(self, name):
+        """Mounts a file system of its own at `name`. Returns a function that gives the bytes written to its device."""
+        image, mounted = self.folder / f"{name}.img", self.folder / name
+        mounted.mkdir()
+        options = ["-q", "-b", "4096", "-E", "lazy_itable_init=0,lazy_journal_init=0"]
+        subprocess.run(["mkfs.ext4", *options, image, "1G"], check=True, capture_output=True)
+        subprocess.run(["mount", "-o", "loop", image, mounted], check=True)
+        self.addCleanup(subprocess.run, ["umount", mounted], check=True)
+        device = mounted.stat().st_dev
+        counters = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/stat")
+        return lambda: 512 * int(counters.read_text().split()[6])
+
     def rate_with_311(self, rate, broker_settings="", seconds=10):
         """Whether this rate loses nothing."""
         broker = self.broker(f"allow_anonymous true\n{broker_settings}")
+        bytes_written = self.card(f"state-{broker.port}")
         self.configure(source(broker, settings='protocol = "3.1.1"') + WINDOW, gateway="", state=f"state-{broker.port}")
         daemon, device = self.daemon(), self.device(broker.port)
         daemon.logged("is subscribed")
-        counted, written, began = daemon.total()[0], daemon.figure("io", "write_bytes"), time.monotonic()
+        counted, written, began = daemon.total()[0], bytes_written(), time.monotonic()
         for number in range(seconds * rate):
             if (early := began + number / rate - time.monotonic()) > 0:
                 time.sleep(early)
             device.publish(f"field/d{number % 10}", 1)
-        took, written = time.monotonic() - began, daemon.figure("io", "write_bytes") - written
+        took, written = time.monotonic() - began, bytes_written() - written
         time.sleep(12)
         lost = seconds * rate - (daemon.total()[0] - counted)
         wear = written / took * 86_400 / 1e9
