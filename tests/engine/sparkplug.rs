@@ -59,6 +59,12 @@ fn a_bad_or_stale_metric_is_missing() {
 }
 
 #[test]
+fn a_metric_may_be_called_device() {
+    let found = readings(born().spark("DDATA", "120c0a0664657669636520015004").end());
+    assert_eq!([&found[1][0], &found[1][2]], [&json!("plant/edge/pump"), &json!({ "device": 4.0 })]);
+}
+
+#[test]
 fn a_birth_ends_the_old_aliases() {
     let mut bench = born();
     bench.at(10.0).spark("NBIRTH", NBIRTH).spark("DDATA", DDATA);

@@ -87,14 +87,12 @@ impl DecodingKeys {
         );
         distinct(&self.labels)?;
         let mut reserved: Vec<String> = id_fields.into_iter().chain(self.labels()).map(Into::into).collect();
-        if device.is_none() {
-            reserved.push("device".into());
-        }
+        let default_id = Vec::from_iter(device.is_none().then(|| "device".to_owned()));
         let context = format.as_ref().map(|(_, context)| *context);
         let compile_script = context.map(|context| move |file: &_, params| compile_decoder(file, params, context));
         let mut setup = FormatSetup {
             needed,
-            verbatim: [&reserved[..], &not_numbers, &encoded].concat(),
+            verbatim: [&reserved[..], &default_id, &not_numbers, &encoded].concat(),
             decimal_comma: keys.decimal_comma.unwrap_or(false),
             topic_variables: topics.iter().flat_map(TopicFilter::variables).map(Into::into).collect(),
             is_named_by_topic: in_topic(&"device")
@@ -107,6 +105,10 @@ impl DecodingKeys {
             Some((table, _)) => table.compile(&mut setup)?,
             None => typed_format(),
         };
+        // Where the format gives the id, a field called `device` is a value like any other.
+        if format.own_id().is_none() {
+            reserved.extend(default_id);
+        }
         reserved.extend(plain(&keys.sequence));
         reserved.extend([&time, &marker].into_iter().flatten().flat_map(TimeField::fields).map(String::from));
 
