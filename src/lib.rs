@@ -21,6 +21,7 @@ mod net;
 pub mod plan;
 pub mod replay;
 mod settings;
+mod sql;
 mod util;
 
 // These are open for the project's own simulation and tests.

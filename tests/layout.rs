@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// A folder may import only those before it.
-const LAYERS: [&str; 16] = [
+const LAYERS: [&str; 17] = [
     "model",
     "net",
     "util",
@@ -16,6 +16,7 @@ const LAYERS: [&str; 16] = [
     "aggregate",
     "function",
     "plan",
+    "sql",
     "engine",
     "replay",
     "gateway",

@@ -3,7 +3,7 @@
 use super::exact::ExactSum;
 use super::schema::Rare;
 use super::{Accumulator, Aggregate, Point, SeriesAggregate};
-use crate::model::reading::Field;
+use crate::model::reading::{Field, Value};
 use crate::model::record::AggregateValue;
 use crate::model::time::EventTime;
 
@@ -18,6 +18,11 @@ pub struct AccumulatorParts {
     distinct: bool,
     directions: bool,
     buckets: bool,
+    unique: bool,
+    /// Text is counted.
+    texts: bool,
+    /// Text has extremes and ends too.
+    ordered_texts: bool,
 }
 
 impl AccumulatorParts {
@@ -36,7 +41,8 @@ impl AccumulatorParts {
                     parts.histogram = true;
                     parts.extremes = true;
                 }
-                Aggregate::Distinct => parts.distinct = true,
+                Aggregate::Distinct => (parts.distinct, parts.texts) = (true, true),
+                Aggregate::Unique => parts.unique = true,
                 Aggregate::CircularMean => parts.directions = true,
                 Aggregate::Histogram => parts.buckets = true,
                 Aggregate::Count
@@ -50,15 +56,20 @@ impl AccumulatorParts {
         parts
     }
 
+    /// As in SQL, text has a count, extremes and ends.
+    pub fn with_text(self) -> AccumulatorParts {
+        AccumulatorParts { texts: true, ordered_texts: true, ..self }
+    }
+
     pub fn takes_text(&self) -> bool {
-        self.distinct
+        self.texts
     }
 }
 
 /// Widens `bounds` to include the range from `low` to `high`.
 #[inline(always)]
-fn widen<T: Copy + PartialOrd>(bounds: &mut Option<(T, T)>, (low, high): (T, T)) {
-    let (lowest, highest) = bounds.get_or_insert((low, high));
+fn widen<T: PartialOrd>(bounds: &mut Option<(T, T)>, (low, high): (T, T)) {
+    let Some((lowest, highest)) = bounds else { return *bounds = Some((low, high)) };
     if low < *lowest {
         *lowest = low;
     }
@@ -105,21 +116,39 @@ impl Rare {
 impl Accumulator {
     #[inline(always)]
     pub fn add(&mut self, field: &Field, time: EventTime, parts: AccumulatorParts) {
-        if parts.distinct {
-            let rare = self.rare.get_or_insert_default();
-            rare.distinct.add(field);
-            rare.texts += u64::from(field.number().is_none());
+        if parts.distinct || parts.unique || parts.texts && !matches!(field.value, Value::Float(_)) {
+            self.add_any_value(field, time, parts);
         }
         let Some(value) = field.number() else { return };
         self.numbers += 1;
         if parts.sum {
             self.sum.add_number(value);
         }
-        if parts.extremes {
+        // In SQL, `off` and a label's `007` are ordered as text. A percentile needs the numbers all the same.
+        if parts.extremes && !(parts.ordered_texts && !parts.histogram && field.value.text().is_some()) {
             widen(&mut self.extremes, (value, value));
         }
         if parts.squares || parts.ends || parts.histogram || parts.directions || parts.buckets {
             self.rare.get_or_insert_default().add(Point(time, value), parts);
+        }
+    }
+
+    /// Adds to the parts that take text as well as numbers.
+    fn add_any_value(&mut self, field: &Field, time: EventTime, parts: AccumulatorParts) {
+        let rare = self.rare.get_or_insert_default();
+        rare.texts += u64::from(field.number().is_none());
+        if parts.distinct {
+            rare.distinct.add(field);
+        }
+        if parts.unique {
+            rare.unique.add(field);
+        }
+        let Some(text) = field.value.text().filter(|_| parts.ordered_texts) else { return };
+        if parts.extremes {
+            widen(&mut rare.text_extremes, (text.into(), text.into()));
+        }
+        if parts.ends {
+            widen(&mut rare.text_ends, ((time, text.into()), (time, text.into())));
         }
     }
 
@@ -141,6 +170,13 @@ impl Accumulator {
         rare.directions.0.merge(&other.directions.0);
         rare.directions.1.merge(&other.directions.1);
         rare.buckets.merge(&other.buckets);
+        rare.unique.merge(&other.unique);
+        if let Some(extremes) = &other.text_extremes {
+            widen(&mut rare.text_extremes, extremes.clone());
+        }
+        if let Some(ends) = &other.text_ends {
+            widen(&mut rare.text_ends, ends.clone());
+        }
     }
 
     /// The value of one aggregate. The aggregates that need order take their value from `series`, and so does `change`
@@ -156,6 +192,8 @@ impl Accumulator {
             Aggregate::Coverage => series.map(SeriesAggregate::coverage).into(),
             Aggregate::Increase => series.map(SeriesAggregate::increase).into(),
             Aggregate::InterpolatedIncrease => series.map(SeriesAggregate::interpolated_increase).into(),
+            Aggregate::Unique => AggregateValue::Count(rare.map_or(0, |rare| rare.unique.count())),
+            _ if let Some(text) = self.text_figure(aggregate) => AggregateValue::Text(text.into()),
             _ if self.numbers == 0 => AggregateValue::Undefined,
             Aggregate::Sum => Some(self.sum.value()).into(),
             Aggregate::Mean => Some(self.sum.divided_by(self.numbers as f64)).into(),
@@ -177,6 +215,22 @@ impl Accumulator {
         }
     }
 
+    /// The value of an aggregate, if that is a text. Extremes are numbers if there are any.
+    fn text_figure(&self, aggregate: Aggregate) -> Option<&str> {
+        let rare = self.rare.as_ref()?;
+        match (aggregate, &rare.text_extremes, &rare.text_ends) {
+            (Aggregate::Min, Some((lowest, _)), _) if self.extremes.is_none() => Some(lowest),
+            (Aggregate::Max, Some((_, highest)), _) if self.extremes.is_none() => Some(highest),
+            (Aggregate::First, _, Some(((time, text), _))) if rare.ends.is_none_or(|(first, _)| *time <= first.0) => {
+                Some(text)
+            }
+            (Aggregate::Last, _, Some((_, (time, text)))) if rare.ends.is_none_or(|(_, last)| *time >= last.0) => {
+                Some(text)
+            }
+            _ => None,
+        }
+    }
+
     fn percentile(&self, thousandths: u32) -> Option<f64> {
         let estimate = self.rare.as_ref()?.histogram.percentile(thousandths)?;
         let (lowest, highest) = self.extremes?;
@@ -194,6 +248,9 @@ impl Accumulator {
 
     pub fn heap_bytes(&self) -> usize {
         let Some(rare) = &self.rare else { return 0 };
-        size_of::<Rare>() + rare.histogram.heap_bytes() + rare.distinct.heap_bytes() + rare.buckets.heap_bytes()
+        let extremes = rare.text_extremes.as_ref().map_or(0, |(lowest, highest)| lowest.len() + highest.len());
+        let ends = rare.text_ends.as_ref().map_or(0, |(first, last)| first.1.len() + last.1.len());
+        let hashes = rare.distinct.heap_bytes() + rare.unique.heap_bytes();
+        size_of::<Rare>() + rare.histogram.heap_bytes() + rare.buckets.heap_bytes() + hashes + extremes + ends
     }
 }

@@ -6,9 +6,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::schema::Distinct;
 use crate::model::reading::Field;
 
-const MAX_HASHES: usize = 2048;
-
-impl Distinct {
+impl<const MAX_HASHES: usize> Distinct<MAX_HASHES> {
     pub fn add(&mut self, field: &Field) {
         // The hashes are stored, so how a value is hashed is part of the format.
         let hash_text = |text: &str| xxh3_64_with_seed(text.as_bytes(), 1);
@@ -26,7 +24,7 @@ impl Distinct {
         }
     }
 
-    pub fn merge(&mut self, other: &Distinct) {
+    pub fn merge(&mut self, other: &Self) {
         self.0.extend(&other.0);
         self.0.sort();
         self.0.dedup();

@@ -49,6 +49,8 @@ pub enum Aggregate {
     Coverage,
     CircularMean,
     Histogram,
+    /// As `Distinct`, and exact for many more values. Only a query has it.
+    Unique,
 }
 
 const NAMES: [(&str, Aggregate); 17] = [
@@ -75,6 +77,7 @@ impl Aggregate {
     pub fn name(&self) -> String {
         match self {
             Aggregate::Percentile(thousandths) => format!("p{}", f64::from(*thousandths) / 1000.0),
+            Aggregate::Unique => "unique".into(),
             _ => NAMES.iter().filter(|(_, named)| named == self).map(|(name, _)| *name).collect(),
         }
     }

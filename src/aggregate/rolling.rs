@@ -280,7 +280,7 @@ mod tests {
                 let field = |n| Field { name: format!("f{n}").into(), value: Value::Integer(position.into()) };
                 let fields = Vec::from_iter((0..fields).map(field));
                 let mut summary = Summary::default();
-                summary.add(&fields, EventTime(position), false, AccumulatorParts::of(&[Aggregate::Sum]));
+                summary.add(&fields, EventTime(position), false, |_| AccumulatorParts::of(&[Aggregate::Sum]));
                 (position, summary)
             };
             CountingSlices { slices: positions.map(slice).collect(), ..CountingSlices::default() }

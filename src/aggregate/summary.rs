@@ -1,7 +1,6 @@
 //! The accumulators of all fields, for a window or a slice of one.
 
 use super::{Accumulator, AccumulatorParts, Mergeable, Summary};
-use crate::model::limits;
 use crate::model::reading::{Field, FieldName, by_name};
 use crate::model::time::EventTime;
 
@@ -17,7 +16,11 @@ impl Summary {
     fn accumulator(&mut self, name: &FieldName) -> &mut Accumulator {
         let index = self.find(name).unwrap_or_else(|index| {
             // Most rows have a field or two, and there may be a great many rows.
-            self.fields.reserve_exact(1);
+            self.fields.reserve_exact(if self.fields.len() == self.fields.capacity() {
+                1 + self.fields.len() / 8
+            } else {
+                0
+            });
             self.fields.insert(index, (name.clone(), Accumulator::default()));
             index
         });
@@ -25,8 +28,8 @@ impl Summary {
     }
 
     /// Adds a field without a value, unless it is there already.
-    pub fn mention(&mut self, name: &str) {
-        if self.fields.len() < limits::FIELDS {
+    pub fn mention(&mut self, name: &str, max_fields: usize) {
+        if self.fields.len() < max_fields {
             self.accumulator(&name.into());
         }
     }
@@ -36,8 +39,8 @@ impl Summary {
     }
 
     #[inline]
-    pub fn has_room_for(&self, fields: &[Field]) -> bool {
-        let room = limits::FIELDS.saturating_sub(self.fields.len());
+    pub fn has_room_for(&self, fields: &[Field], max_fields: usize) -> bool {
+        let room = max_fields.saturating_sub(self.fields.len());
         if fields.len() <= room {
             return true;
         }
@@ -46,10 +49,17 @@ impl Summary {
     }
 
     #[inline]
-    pub fn add(&mut self, fields: &[Field], time: EventTime, corrected: bool, parts: AccumulatorParts) {
+    pub fn add(
+        &mut self,
+        fields: &[Field],
+        time: EventTime,
+        corrected: bool,
+        parts_of: impl Fn(&FieldName) -> AccumulatorParts,
+    ) {
         self.readings += 1;
         self.corrected |= corrected;
         for (index, field) in fields.iter().enumerate() {
+            let parts = parts_of(&field.name);
             // Both lists are sorted, and mostly have the same names.
             match self.fields.get_mut(index) {
                 Some((name, accumulator)) if by_name(name, &field.name).is_eq() => accumulator.add(field, time, parts),
@@ -68,7 +78,10 @@ impl Summary {
 
     pub fn heap_bytes(&self) -> usize {
         let bytes_per_field = size_of::<(FieldName, Accumulator)>() + 32;
-        self.fields.iter().map(|(name, accumulator)| bytes_per_field + name.len() + accumulator.heap_bytes()).sum()
+        // A row is weighed at each change, so a wide one is judged by a sample.
+        let step = 1 + self.fields.len() / 64;
+        let sample = self.fields.iter().step_by(step);
+        step * sample.map(|(name, accumulator)| bytes_per_field + name.len() + accumulator.heap_bytes()).sum::<usize>()
     }
 }
 

@@ -13,7 +13,7 @@ use crate::util::readable;
 pub(super) struct BackfillArgs {
     #[command(flatten)]
     config: Config,
-    /// The name of a window
+    /// The name of a window, or of a query that has one
     rule: String,
     /// From this date, time or age on, such as 2026-03-01, "2026-03-01 14:30" or 2d
     #[arg(long, value_name = "T", value_parser = time::parse)]

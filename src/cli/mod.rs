@@ -8,6 +8,7 @@ mod history;
 #[cfg(test)]
 mod manual;
 mod outbox;
+mod query;
 mod replay;
 mod show;
 mod table;
@@ -96,7 +97,7 @@ enum Command {
     State {
         #[command(flatten)]
         args: ClientArgs,
-        /// The name of a window or a function
+        /// The name of a window, a function or a query
         rule: String,
         /// A device, or the name of a group
         key: String,
@@ -135,6 +136,8 @@ enum Command {
     },
     /// Print or export the readings that the gateway has kept
     History(history::HistoryArgs),
+    /// Run SQL over the readings that the gateway has kept
+    Query(query::QueryArgs),
     /// Work out a window rule's past windows from the history, and send them in the place of what upstream has
     Backfill(backfill::BackfillArgs),
     /// Write a copy of the running daemon's state, backlog and history to one file
@@ -320,6 +323,7 @@ fn execute(command: Command, registry: Registry) -> Result<(), CliError> {
         Command::Capture { config, file } => follow::capture(&config.config, &file),
         Command::Outbox { args, action } => outbox::run(&args, action),
         Command::History(args) => history::run(args),
+        Command::Query(args) => query::run(args),
         Command::Backfill(args) => backfill::run(args),
         Command::Backup { config, file } => backup::run(&config.config, &file),
     }
@@ -337,11 +341,16 @@ fn discards_all_readings(plan: &Plan) -> bool {
     plan.rules.is_empty() && !plan.sends("reading")
 }
 
-const NO_RULES: &str = "there is no [[window]] or [[function]], so readings are counted but nothing is made of them";
+const NO_RULES: &str =
+    "there is no [[window]], [[function]] or [[query]], so readings are counted but nothing is made of them";
 
 fn check(config: &Path, registry: Registry) -> Result<(), CliError> {
     let plan = config::load_with(config, registry)?;
-    let counts = [(plan.sources.len(), "source"), (plan.rules.len(), "rule"), (plan.sinks.len(), "sink")];
+    let counts = [
+        (plan.sources.len(), "source"),
+        (plan.rules.iter().filter(|rule| !rule.is_inner()).count(), "rule"),
+        (plan.sinks.len(), "sink"),
+    ];
     let counts = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }));
     _ = writeln!(io::stdout(), "{} is valid: {}", config.display(), counts.join(", "));
     if discards_all_readings(&plan) {

@@ -6,21 +6,26 @@ use crate::engine::Counters;
 use crate::util::readable::harmless;
 
 pub(super) struct Table {
-    /// A title that starts with `>` marks a column of numbers, which is aligned to the right.
-    titles: Vec<String>,
+    /// Whether each column has numbers, which are aligned to the right.
+    is_numeric: Vec<bool>,
     rows: Vec<Vec<String>>,
     /// The columns' widths only grow, so that a long list can be printed in parts.
     widths: Vec<usize>,
 }
 
 impl Table {
+    /// A title that starts with `>` marks a column of numbers.
     pub fn new<'a>(titles: impl IntoIterator<Item = &'a str>) -> Table {
-        let titles = Vec::from_iter(titles.into_iter().map(str::to_uppercase));
-        Table {
-            rows: vec![titles.iter().map(|title| title.replace('>', "")).collect()],
-            widths: vec![0; titles.len()],
-            titles,
-        }
+        Table::with_titles(
+            titles.into_iter().map(|title| (title.to_uppercase().replace('>', ""), title.starts_with('>'))),
+        )
+    }
+
+    /// Each title comes with whether its column has numbers.
+    pub fn with_titles(titles: impl Iterator<Item = (String, bool)>) -> Table {
+        let (titles, is_numeric): (Vec<_>, Vec<_>) =
+            titles.map(|(title, is_numeric)| (harmless(&title), is_numeric)).unzip();
+        Table { rows: vec![titles], widths: vec![0; is_numeric.len()], is_numeric }
     }
 
     pub fn add(&mut self, cells: impl IntoIterator<Item = String>) {
@@ -40,9 +45,9 @@ impl Table {
             }
         }
         for row in self.rows.drain(..) {
-            let cells = row.iter().zip(&self.titles).zip(&self.widths).map(|((cell, title), width)| {
+            let cells = row.iter().zip(&self.is_numeric).zip(&self.widths).map(|((cell, is_numeric), width)| {
                 let padding = " ".repeat(width - cell.chars().count());
-                if title.starts_with('>') { padding + cell } else { format!("{cell}{padding}") }
+                if *is_numeric { padding + cell } else { format!("{cell}{padding}") }
             });
             writeln!(out, "{}", Vec::from_iter(cells).join("  ").trim_end())?;
         }
@@ -84,4 +89,12 @@ fn counter_columns(counters: &Counters) -> impl Iterator<Item = (&'static str, u
 
 pub(super) fn or_dash(text: Option<String>) -> String {
     text.unwrap_or("-".into())
+}
+
+/// Keeps the kind of an I/O error, since a closed pipe is no failure.
+pub(super) fn csv_error(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    }
 }

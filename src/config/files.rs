@@ -2,6 +2,7 @@
 //! a span also says which file it is in.
 
 use std::io::{self, ErrorKind};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use toml::de::{DeTable, DeValue};
@@ -9,7 +10,7 @@ use toml::de::{DeTable, DeValue};
 use crate::settings::{ConfigError, Diagnostic, Result, read_text};
 
 /// The tables of which there can be several.
-const LISTS: [&str; 5] = ["source", "device", "window", "function", "sink"];
+const LISTS: [&str; 6] = ["source", "device", "window", "function", "query", "sink"];
 
 struct File {
     name: String,
@@ -98,6 +99,12 @@ impl Files {
             }
         }
         Ok(root)
+    }
+
+    /// The text at a span, as it is written.
+    pub fn text_at(&self, span: Range<usize>) -> &str {
+        let file = self.0.iter().rfind(|file| file.start <= span.start);
+        file.and_then(|file| file.padded.get(span)).unwrap_or_default()
     }
 
     pub fn show(&self, Diagnostic { message, span }: Diagnostic) -> ConfigError {

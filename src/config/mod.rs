@@ -6,6 +6,7 @@ mod files;
 mod function;
 mod gateway;
 mod names;
+mod query;
 #[cfg(test)]
 mod reference;
 mod rule;
@@ -19,6 +20,7 @@ use std::path::{Path, PathBuf};
 use device::DeviceTable;
 use files::Files;
 use gateway::GatewayTable;
+use query::QueryTable;
 use rule::RuleDraft;
 use serde::Deserialize;
 use toml::de::{DeTable, DeValue, Deserializer};
@@ -82,7 +84,7 @@ pub fn parse_with(text: &str, registry: Registry) -> Result<Plan, ConfigError> {
 }
 
 fn compile_files(files: &Files, context: &LoadContext, registry: Registry) -> Result<Plan, ConfigError> {
-    let plan = files.parse().and_then(|root| compile(root, context, registry));
+    let plan = files.parse().and_then(|root| compile(root, files, context, registry));
     plan.map_err(|diagnostic| {
         let message = context.without_secrets(&diagnostic.message);
         files.show(Diagnostic { message, ..diagnostic })
@@ -101,6 +103,8 @@ struct Rest {
     status: Option<status::StatusTable>,
     #[serde(default)]
     device: Vec<DeviceTable>,
+    #[serde(default)]
+    query: Vec<QueryTable>,
     #[serde(default, rename = "source")]
     _source: (),
     #[serde(default, rename = "window")]
@@ -142,7 +146,7 @@ fn drop_credentials(root: &mut DeTable) {
     }
 }
 
-fn compile(mut root: DeTable, context: &LoadContext, registry: Registry) -> Result<Plan> {
+fn compile(mut root: DeTable, files: &Files, context: &LoadContext, registry: Registry) -> Result<Plan> {
     if !context.is_live {
         drop_credentials(&mut root);
     }
@@ -151,7 +155,7 @@ fn compile(mut root: DeTable, context: &LoadContext, registry: Registry) -> Resu
     let windows = Table::all(&mut root, "window")?;
     let functions = Table::all(&mut root, "function")?;
     let sinks = Table::all(&mut root, "sink")?;
-    let Rest { gateway, history, status, device: devices, .. } =
+    let Rest { gateway, history, status, device: devices, query: queries, .. } =
         Rest::deserialize(Deserializer::from(toml::Spanned::new(0..0, root)))?;
     if sources.is_empty() {
         let example = "[[source]]\nname = \"devices\"\ntype = \"mqtt_listener\"";
@@ -161,14 +165,16 @@ fn compile(mut root: DeTable, context: &LoadContext, registry: Registry) -> Resu
     let source_names = names(&sources);
     let sink_names = names(&sinks);
     unique("source", source_names.iter().cloned())?;
-    unique("rule", names(&windows).into_iter().chain(names(&functions)))?;
+    unique("rule", names(&windows).into_iter().chain(names(&functions)).chain(queries.iter().map(QueryTable::name)))?;
     unique("sink", sink_names.iter().cloned())?;
 
     let known_sources: Vec<&str> = source_names.iter().map(|name| name.get_ref().as_str()).collect();
     let functions = functions.into_iter().map(|table| RuleDraft::function(table, context, &registry));
     let drafts = windows.into_iter().map(RuleDraft::window).chain(functions).collect::<Result<_>>()?;
-    let drafts = rule::connect(drafts, &known_sources)?;
-    let rules: Vec<_> = drafts.iter().map(|draft| draft.spec.clone()).collect();
+    let queries = queries.iter().map(|query| query.compile(files, &known_sources)).collect::<Result<Vec<_>>>()?;
+    let mut rules = Vec::from_iter(queries.iter().flat_map(|query| query.stages.iter().cloned()));
+    let drafts = rule::connect(drafts, &rules, &known_sources)?;
+    rules.extend(drafts.iter().map(|draft| draft.spec.clone()));
     let devices =
         devices.iter().map(|device| Ok((device.source(&known_sources)?, device))).collect::<Result<Vec<_>>>()?;
     let compile_source = |table: Table| {
@@ -189,6 +195,9 @@ fn compile(mut root: DeTable, context: &LoadContext, registry: Registry) -> Resu
     plan.sinks = sinks.into_iter().map(|table| sink::compile(table, &plan, context)).collect::<Result<_>>()?;
     for draft in &drafts {
         draft.check_names(&plan.sources, &plan.rules)?;
+    }
+    for query in &queries {
+        query.check_names(&plan.sources)?;
     }
     conflicts::check_claims(source_names.iter().chain(&sink_names), &plan)?;
     conflicts::prevent_echo(&sink_names, &mut plan)?;

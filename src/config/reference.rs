@@ -98,12 +98,13 @@ fn groups_of<'a>(sections: &'a [Section], kind: &'a str) -> impl Iterator<Item =
 }
 
 /// The tables that have no `type`.
-fn plain_tables() -> [(&'static str, Group); 4] {
+fn plain_tables() -> [(&'static str, Group); 5] {
     [
         ("[gateway]", group::<gateway::GatewayTable>()),
         ("[history]", group::<gateway::HistoryTable>()),
         ("[status]", group::<super::status::StatusTable>()),
         ("[[device]]", group::<device::DeviceTable>()),
+        ("[[query]]", group::<super::query::QueryTable>()),
     ]
 }
 

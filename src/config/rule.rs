@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::names::KnownNames;
-use super::{function, window};
+use super::{function, query, window};
 use crate::function::Registry;
 use crate::function::spec::FunctionSetup;
 use crate::model::expression::Expression;
@@ -116,14 +116,14 @@ impl RuleDraft {
                 "a rule takes the readings of `sources` or the records `from` a rule, and not both",
             );
         }
-        let group_by = self.spec.group_by.take();
+        let mut group_by = self.spec.group_by.take();
         self.spec.sources = upstream.sources.clone();
         self.spec.group_by = upstream.group_by.clone();
         match (&mut self.spec.kind, &upstream.kind) {
             (RuleKind::Silence(_), _) => return error_at(from, "`silence` watches devices, so it takes `sources`"),
             // A window over a window takes the upstream window's input. The aggregates are then exact, and no revision
             // has to be undone.
-            (RuleKind::Window(window), RuleKind::Window(upstream_window)) => {
+            (RuleKind::Window(window), RuleKind::Window(upstream_window)) if upstream_window.query.is_none() => {
                 window::check_reading_names(&self.named, window, upstream, upstream_window)?;
                 window.fields = window.fields.take().or(upstream_window.fields.clone());
                 window.allowed_lateness = window.allowed_lateness.max(upstream_window.allowed_lateness);
@@ -135,7 +135,13 @@ impl RuleDraft {
                     return Ok(());
                 }
             }
-
+            // Each of the rows that share a device or a group has an instance of its own.
+            (kind, upstream)
+                if !kind.needs_watermark()
+                    && upstream.stage().is_some_and(|stage| !stage.query.has_partition_as_key) =>
+            {
+                group_by = group_by.or("{key}".to_owned().try_into().ok());
+            }
             _ => {}
         }
         if group_by.is_some() {
@@ -172,10 +178,13 @@ impl RuleDraft {
         }
         if let Some(from) = &self.spec.from {
             let Some(upstream) = rules.iter().find(|rule| rule.name == *from) else { return Ok(()) };
-            let RuleKind::Window(upstream_window) = &upstream.kind else { return Ok(()) };
             let is_label = |name: &str| sources.iter().any(|source| source.has_label(name));
             let named = self.named.iter().filter(|name| !is_label(name.get_ref()));
-            return window::check_aggregate_names(named, upstream, upstream_window);
+            return match &upstream.kind {
+                kind if let Some(stage) = kind.stage() => query::check_column_names(named, upstream, &stage.query),
+                RuleKind::Window(upstream_window) => window::check_aggregate_names(named, upstream, upstream_window),
+                _ => Ok(()),
+            };
         }
         for name in &self.named {
             // A name is a mistake only if every source lacks it.
@@ -191,24 +200,32 @@ impl RuleDraft {
     }
 }
 
-/// Connects each rule to its input, and orders the rules so that each comes after its upstream rule.
-pub(super) fn connect(mut waiting: Vec<RuleDraft>, sources: &[&str]) -> Result<Vec<RuleDraft>> {
+/// Connects each rule to its input, and orders the rules so that each comes after its upstream rule. `stages` are those of the queries.
+pub(super) fn connect(mut waiting: Vec<RuleDraft>, stages: &[RuleSpec], sources: &[&str]) -> Result<Vec<RuleDraft>> {
     let mut connected: Vec<RuleDraft> = Vec::new();
     loop {
-        let upstream_index =
-            |draft: &RuleDraft| connected.iter().position(|rule| draft.spec.from.as_ref() == Some(&rule.spec.name));
-        let Some(index) = waiting.iter().position(|draft| draft.spec.from.is_none() || upstream_index(draft).is_some())
+        let upstream = |draft: &RuleDraft| {
+            let mut rules =
+                stages.iter().filter(|stage| !stage.is_inner()).chain(connected.iter().map(|rule| &rule.spec));
+            rules.find(|rule| draft.spec.from.as_ref() == Some(&rule.name)).cloned()
+        };
+        let Some(index) = waiting.iter().position(|draft| draft.spec.from.is_none() || upstream(draft).is_some())
         else {
             break;
         };
         let mut draft = waiting.remove(index);
-        match upstream_index(&draft).zip(draft.input.from.clone()) {
-            Some((upstream, from)) => draft.take_records(&from, &connected[upstream].spec)?,
+        let input = upstream(&draft).zip(draft.input.from.clone());
+        match input {
+            Some((upstream, from)) => draft.take_records(&from, &upstream)?,
             None => draft.take_readings(sources)?,
         }
         connected.push(draft);
     }
-    let names: Vec<&str> = connected.iter().chain(&waiting).map(|draft| draft.spec.name.as_str()).collect();
+    let rules = stages
+        .iter()
+        .filter(|stage| !stage.is_inner())
+        .chain(connected.iter().chain(&waiting).map(|draft| &draft.spec));
+    let names = Vec::from_iter(rules.map(|rule| rule.name.as_str()));
     let mut stuck = waiting.iter().filter_map(|draft| draft.input.from.as_ref());
     if let Some(from) = stuck.clone().find(|from| !names.contains(&from.get_ref().as_str())) {
         if sources.contains(&from.get_ref().as_str()) {

@@ -10,7 +10,7 @@ use crate::settings::{LoadContext, Result, Setting, Spanned, Table, distinct, er
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct SinkKeys {
-    /// The [types of record](records.md) that it takes. Default: `["window", "event", "data", "late", "outlier"]`.
+    /// The [types of record](records.md) that it takes. Default: `["window", "row", "event", "data", "late", "outlier"]`.
     types: Setting<Vec<Spanned<String>>>,
     /// The rules whose records it takes. `"gateway"` has the gateway's own, and a source its readings, outliers and rejections. Default: all.
     rules: Setting<Vec<Spanned<String>>>,
@@ -24,8 +24,12 @@ pub(super) fn compile(mut table: Table, plan: &Plan, context: &LoadContext) -> R
         return table.unknown_type(sink::TYPES.iter().map(|sink_type| sink_type.name));
     };
     let target = (sink_type.compile)(&mut table, &SinkSetup { context, plan, rules: &keys.rules })?;
-    let producers =
-        plan.rules.iter().map(|rule| rule.name.as_str()).chain(plan.sources.iter().map(|source| source.name.as_str()));
+    let producers = plan
+        .rules
+        .iter()
+        .filter(|rule| !rule.is_inner())
+        .map(|rule| rule.name.as_str())
+        .chain(plan.sources.iter().map(|source| source.name.as_str()));
     let selection = Selection {
         types: choose_from(&keys.types, &record::TYPES)?.unwrap_or(Selection::default().types),
         rules: choose_from(&keys.rules, &Vec::from_iter(producers.chain([GATEWAY_RULE])))?,

@@ -85,6 +85,7 @@ pub(super) fn compile(table: &mut Table, named: &mut Vec<Spanned<String>>) -> Re
         aggregates,
         hold: at_least(&keys.hold, Span::MILLI)?,
         wraps_at: plain(&keys.wraps_at).map(|size| size.0),
+        query: None,
     })
 }
 
@@ -95,29 +96,28 @@ impl WindowKeys {
         only_for(&self.hold, holds_values, "the aggregate `time_weighted_mean`, `integral` or `coverage`")?;
         let has_counters = aggregates.iter().any(Aggregate::is_of_counter);
         only_for(&self.wraps_at, has_counters, "the aggregate `increase` or `interpolated_increase`")?;
-        if let Some(size) = self.wraps_at.as_ref().filter(|size| size.get_ref().0 <= 0.0) {
-            return error_at(size, "this must be above zero");
-        }
-        match (shape, &self.hold) {
-            (Shape::Grid { every: Length::Fixed(every), .. }, Some(hold))
-                if hold.get_ref().0.0 / every.0 > limits::EMPTY_WINDOWS =>
-            {
-                error_at(
-                    hold,
-                    format!("one value would fill over {} windows; make this shorter", limits::EMPTY_WINDOWS),
-                )
-            }
-            (Shape::Session { .. }, _) => {
-                let mut listed = self.aggregates.iter().flat_map(Spanned::get_ref);
-                match listed.find(|aggregate| *aggregate.get_ref() == Aggregate::InterpolatedIncrease) {
-                    Some(aggregate) => {
-                        error_at(aggregate, "the rise between two sessions would be in neither; use `increase`")
-                    }
-                    None => Ok(()),
-                }
+        check_sizes(shape, &self.hold, &self.wraps_at)?;
+        let mut listed = self.aggregates.iter().flat_map(Spanned::get_ref);
+        match (shape, listed.find(|aggregate| *aggregate.get_ref() == Aggregate::InterpolatedIncrease)) {
+            (Shape::Session { .. }, Some(aggregate)) => {
+                error_at(aggregate, "the rise between two sessions would be in neither; use `increase`")
             }
             _ => Ok(()),
         }
+    }
+}
+
+pub(super) fn check_sizes(shape: &Shape, hold: &Setting<Text<Span>>, wraps_at: &Setting<Finite>) -> Result<()> {
+    if let Some(size) = wraps_at.as_ref().filter(|size| size.get_ref().0 <= 0.0) {
+        return error_at(size, "this must be above zero");
+    }
+    match (shape, hold) {
+        (Shape::Grid { every: Length::Fixed(every), .. }, Some(hold))
+            if hold.get_ref().0.0 / every.0 > limits::EMPTY_WINDOWS =>
+        {
+            error_at(hold, format!("one value would fill over {} windows; make this shorter", limits::EMPTY_WINDOWS))
+        }
+        _ => Ok(()),
     }
 }
 

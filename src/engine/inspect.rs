@@ -189,7 +189,7 @@ impl Engine {
             items.push(StateItem::Key { source, key: name.into(), watermark: watermark.and_then(if_plausible) });
             let windows = rule.operator.open_windows(&peek, &prefix, watermark.unwrap_or(EventTime::MIN))?;
             for OpenWindow { bounds: (start, end), readings, fields } in windows {
-                items.push(StateItem::Window { start, end, readings, fields: fields.to_json() });
+                items.push(StateItem::Window { start, end, readings, fields });
             }
             items.extend(timers.into_iter().flatten().map(|timer| state.timer(timer)));
         }

@@ -8,6 +8,7 @@ mod catalog;
 mod clock;
 mod counters;
 mod filling;
+mod inquiry;
 mod inspect;
 mod io;
 mod journal;
@@ -18,6 +19,7 @@ mod revision;
 mod rule;
 mod runtime;
 pub(crate) mod schema;
+mod shadow;
 mod steps;
 mod sweep;
 
@@ -37,6 +39,7 @@ use crate::plan::Plan;
 use crate::storage::{Cache, CachedRows, Key, Result, Rows, Space, Unflushed};
 
 pub use counters::{Counters, DeviceCounters};
+pub(crate) use inquiry::{Inquiry, InquiryError};
 pub use inspect::{Bookmark, DeviceView, Page, StateItem, TimeFrom};
 pub use io::{Input, Output, Request};
 pub use journal::JournalReader;

@@ -46,3 +46,11 @@ pub const SCRIPT_BYTES: u64 = 24 << 20;
 pub const SCRIPT_ITEMS: usize = 20_000;
 /// Map properties in one value of a script, including nested values.
 pub const SCRIPT_PROPERTIES: usize = 50_000;
+/// Bytes in a query's SQL.
+pub const SQL_BYTES: usize = 16 << 10;
+/// Bytes in a text that a query's function makes.
+pub const QUERY_TEXT_BYTES: usize = 64 << 10;
+/// Aggregated expressions, times the groups that share one of a query's windows.
+pub const QUERY_FIELDS: usize = 32_768;
+/// Pairs of rows that a join looks at in one window.
+pub const JOINED_ROWS: usize = 65_536;

@@ -2,6 +2,7 @@
 //!
 //! Before it runs a plan, a program may replace the parts that are public here.
 
+pub(crate) mod query;
 mod rule;
 mod sink;
 mod source;

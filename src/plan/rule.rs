@@ -1,7 +1,8 @@
-//! Windows and functions, as the engine runs and stores them.
+//! Windows, functions and the stages of queries, as the engine runs and stores them.
 
 use std::collections::BTreeSet;
 
+use super::query::{NameUse, Stage};
 use crate::aggregate::Aggregate;
 use crate::decode::Texts;
 use crate::function::{FunctionSpec, Needs};
@@ -33,26 +34,53 @@ pub enum RuleKind {
     Window(WindowSpec),
     Silence(SilenceSpec),
     Function(FunctionSpec),
+    /// The stage of a query that takes readings one by one.
+    Select(Stage),
 }
 
 impl RuleKind {
     /// The `type` of a function.
     pub fn name(&self) -> &str {
         match self {
-            RuleKind::Window(_) => "window",
+            RuleKind::Window(WindowSpec { query: None, .. }) => "window",
+            RuleKind::Window(_) | RuleKind::Select(_) => "query",
             RuleKind::Silence(_) => "silence",
             RuleKind::Function(function) => &function.kind,
         }
     }
 
     pub fn is_function(&self) -> bool {
-        !matches!(self, RuleKind::Window(_))
+        matches!(self, RuleKind::Silence(_) | RuleKind::Function(_))
+    }
+
+    /// Present if the rule is a part of a query.
+    #[inline]
+    pub fn stage(&self) -> Option<&Stage> {
+        match self {
+            RuleKind::Window(window) => window.query.as_ref(),
+            RuleKind::Select(stage) => Some(stage),
+            RuleKind::Silence(_) | RuleKind::Function(_) => None,
+        }
+    }
+
+    /// Whether the rule works out the `LAG`s of a query.
+    pub fn has_lags(&self) -> bool {
+        matches!(self, RuleKind::Select(stage) if stage.query.lags.is_some())
+    }
+
+    /// Whether the rule can be run on the history once more, to feed those that follow it.
+    pub fn can_feed_again(&self) -> bool {
+        match self {
+            RuleKind::Window(_) => true,
+            RuleKind::Select(stage) => !self.has_lags() || !stage.is_last(),
+            RuleKind::Silence(_) | RuleKind::Function(_) => self.takes_messages(),
+        }
     }
 
     /// Whether the rule's state is an alarm, which must end when the readings that could clear it no longer come.
     pub fn raises_alarms(&self) -> bool {
         match self {
-            RuleKind::Window(_) => false,
+            RuleKind::Window(_) | RuleKind::Select(_) => false,
             RuleKind::Silence(_) => true,
             RuleKind::Function(function) => function.needs.raises_alarms,
         }
@@ -62,6 +90,7 @@ impl RuleKind {
     pub fn takes_late(&self) -> bool {
         match self {
             RuleKind::Window(window) => window.takes_late,
+            RuleKind::Select(_) => self.has_lags(),
             RuleKind::Silence(_) => false,
             RuleKind::Function(function) => function.needs.raises_alarms,
         }
@@ -81,6 +110,7 @@ impl RuleKind {
     pub fn needs_watermark(&self) -> bool {
         match self {
             RuleKind::Window(_) => true,
+            RuleKind::Select(_) => self.has_lags(),
             RuleKind::Silence(_) => false,
             RuleKind::Function(function) => function.needs.watermark,
         }
@@ -89,13 +119,28 @@ impl RuleKind {
     /// Whether the rule compares the times of a group's members.
     pub fn needs_one_clock(&self) -> bool {
         match self {
-            RuleKind::Window(_) | RuleKind::Silence(_) => true,
+            RuleKind::Window(_) | RuleKind::Select(_) | RuleKind::Silence(_) => true,
             RuleKind::Function(function) => function.needs.one_clock,
         }
     }
 }
 
 impl RuleSpec {
+    /// The name that the configuration gives the rule, or the query of which it is a stage.
+    pub fn configured_name(&self) -> &str {
+        self.name.split('#').next().unwrap_or_default()
+    }
+
+    /// Whether the rule only feeds the next stage of its query.
+    pub fn is_inner(&self) -> bool {
+        self.kind.stage().is_some_and(|stage| !stage.is_last())
+    }
+
+    /// The names that a query reads, if this is its first stage.
+    pub fn query_names(&self) -> &[NameUse] {
+        self.kind.stage().filter(|stage| stage.is_first()).map_or(&[], |stage| &stage.query.names)
+    }
+
     pub fn takes(&self, source: &str) -> bool {
         self.sources.as_ref().is_none_or(|sources| sources.iter().any(|name| name == source))
     }
@@ -144,8 +189,9 @@ impl RuleSpec {
             RuleKind::Function(function) => {
                 names.extend(function.needs.required.iter().map(|(setting, name)| (*setting, name.as_str())))
             }
-            RuleKind::Silence(_) => {}
+            RuleKind::Silence(_) | RuleKind::Select(_) => {}
         }
+        names.extend(self.query_names().iter().filter(|used| !used.is_optional).map(|used| ("`sql`", &*used.name)));
         names.extend(self.filters.iter().flat_map(Expression::required_names).map(|name| ("`where`", name)));
         let template = if self.from.is_some() { &self.regroup } else { &self.group_by };
         names.extend(template.iter().flat_map(Template::variables).map(|name| ("`group_by`", name)));
@@ -156,6 +202,9 @@ impl RuleSpec {
     pub fn number_fields(&self) -> Texts {
         match &self.kind {
             _ if self.from.is_some() => Texts::Of(Vec::new()),
+            kind if kind.stage().is_some() => Texts::Of(
+                self.query_names().iter().filter(|used| used.is_number).map(|used| used.name.clone()).collect(),
+            ),
             RuleKind::Window(WindowSpec { fields: None, .. }) => Texts::All,
             RuleKind::Window(WindowSpec { fields: Some(fields), .. }) if self.text_fields().is_empty() => {
                 Texts::Of(fields.clone())
@@ -170,24 +219,28 @@ impl RuleSpec {
         let averages = |aggregate: &Aggregate| {
             matches!(aggregate, Aggregate::Mean | Aggregate::Sum | Aggregate::TimeWeightedMean | Aggregate::Integral)
         };
-        matches!(&self.kind, RuleKind::Window(window) if window.aggregates.iter().any(averages))
+        matches!(&self.kind, RuleKind::Window(window) if window.query.is_none() && window.aggregates.iter().any(averages))
     }
 
     pub fn takes_all_text(&self) -> bool {
-        self.from.is_none() && matches!(&self.kind, RuleKind::Function(function) if function.needs.texts == Texts::All)
+        match &self.kind {
+            _ if self.from.is_some() => false,
+            RuleKind::Function(function) => function.needs.texts == Texts::All,
+            kind => kind.stage().is_some_and(|stage| stage.query.has_all_fields),
+        }
     }
 
     /// The fields of a reading that the rule takes even if they are text.
-    pub fn text_fields(&self) -> &[String] {
-        if self.from.is_some() {
-            return &[];
-        }
+    pub fn text_fields(&self) -> Vec<String> {
         match &self.kind {
-            RuleKind::Window(window) if window.aggregates.contains(&Aggregate::Distinct) => {
-                window.fields.as_deref().unwrap_or_default()
+            _ if self.from.is_some() => Vec::new(),
+            RuleKind::Window(WindowSpec { fields: Some(fields), aggregates, .. })
+                if aggregates.contains(&Aggregate::Distinct) =>
+            {
+                fields.clone()
             }
-            RuleKind::Function(FunctionSpec { needs: Needs { texts: Texts::Of(fields), .. }, .. }) => fields,
-            _ => &[],
+            RuleKind::Function(FunctionSpec { needs: Needs { texts: Texts::Of(fields), .. }, .. }) => fields.clone(),
+            _ => self.query_names().iter().filter(|used| !used.is_number).map(|used| used.name.clone()).collect(),
         }
     }
 
@@ -203,6 +256,7 @@ impl RuleSpec {
             (RuleKind::Window(new), RuleKind::Window(old)) => {
                 inputs(self) == inputs(stored) && self.filters == stored.filters && new.normalized() == old.normalized()
             }
+            (RuleKind::Select(new), RuleKind::Select(old)) => new == old,
             (RuleKind::Silence(_), RuleKind::Silence(_)) => inputs(self) == inputs(stored),
             (RuleKind::Function(new), RuleKind::Function(old)) => {
                 new.kind == old.kind && new.is_registered == old.is_registered
@@ -232,6 +286,8 @@ pub struct WindowSpec {
     pub hold: Option<Span>,
     /// Where the counters start again from zero.
     pub wraps_at: Option<f64>,
+    /// Present if a query says what is aggregated, and what is made of the figures.
+    pub query: Option<Stage>,
 }
 
 impl WindowSpec {

@@ -77,7 +77,7 @@ pub struct Selection {
 
 impl Default for Selection {
     fn default() -> Selection {
-        Selection { types: ["window", "event", "data", "late", "outlier"].map(Into::into).into(), rules: None }
+        Selection { types: ["window", "row", "event", "data", "late", "outlier"].map(Into::into).into(), rules: None }
     }
 }
 

@@ -10,7 +10,7 @@ use capture::CaptureLine;
 
 use crate::decode::Framing;
 use crate::engine::{self, Engine, Input, Output};
-use crate::model::record::{Body, Correction, Origin, Record};
+use crate::model::record::{Correction, Origin, Record};
 use crate::model::time::{Moment, Mono, Wall};
 use crate::plan::Plan;
 use crate::storage::{MemoryRows, Rows, StateError};
@@ -232,7 +232,7 @@ impl Replay<'_> {
                             known.unsynced_period == mark.unsynced_period
                                 && mark.is_recut(record.body.address().0, known)
                         };
-                        if matches!(record.body, Body::Window(_)) && self.corrections.iter().any(is_recut) {
+                        if record.body.version().is_some() && self.corrections.iter().any(is_recut) {
                             continue;
                         }
                         let find =

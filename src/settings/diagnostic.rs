@@ -75,7 +75,11 @@ fn may_hold_a_secret(line: &str, above: &str) -> bool {
         let since_header = &above[index..];
         since_header.matches('{').count() > since_header.matches('}').count()
     });
-    let is_in_multiline_string = ["\"\"\"", "'''"].iter().any(|quotes| above.matches(quotes).count() % 2 == 1);
+    let open_quotes = ["\"\"\"", "'''"].into_iter().find(|quotes| above.matches(quotes).count() % 2 == 1);
+    let is_of_sql =
+        |before: &str| before.trim_end().trim_end_matches('=').split_whitespace().next_back() == Some("sql");
+    let is_in_multiline_string =
+        open_quotes.and_then(|quotes| above.rsplit_once(quotes)).is_some_and(|(before, _)| !is_of_sql(before));
     let url = line.split_once("://").or(line.split_once("url")).or(line.split_once("proxy"));
     let has_url_details = url.is_some_and(|(_, rest)| rest.contains(['@', '/', '?']));
     let secret_words =

@@ -22,8 +22,19 @@ pub fn of_type<'a>(records: &'a [Value], kind: &'a str) -> impl Iterator<Item = 
 
 /// The highest revision of each window that no other replaces, by rule, key and start.
 pub fn final_windows(records: &[Value]) -> Vec<&Value> {
+    let mut windows = latest_revisions(records, "window");
+    windows.retain(|window| window["fields"].as_object().is_some_and(|fields| !fields.is_empty()));
+    windows
+}
+
+/// Likewise for the rows that have not been withdrawn.
+pub fn final_rows(records: &[Value]) -> Vec<&Value> {
+    latest_revisions(records, "row").into_iter().filter(|row| row["deleted"] != true).collect()
+}
+
+fn latest_revisions<'a>(records: &'a [Value], kind: &'a str) -> Vec<&'a Value> {
     let (mut latest, mut replaced) = (BTreeMap::new(), BTreeSet::new());
-    for window in of_type(records, "window") {
+    for window in of_type(records, kind) {
         let identity = |start, end| {
             (
                 text(&window["rule"]),

@@ -8,6 +8,7 @@ mod common;
 mod listener;
 mod peer;
 mod process;
+mod query;
 mod serial;
 mod state;
 mod templates;

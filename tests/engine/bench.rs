@@ -36,6 +36,11 @@ pub fn window(settings: &str) -> String {
     format!("[[window]]\nname = \"w\"\n{settings}\n{aggregates}\n")
 }
 
+/// A query called `q`.
+pub fn query(sql: &str, settings: &str) -> String {
+    format!("[[query]]\nname = \"q\"\n{settings}\nsql = '''\n{sql}\n'''\n")
+}
+
 pub fn function(name: &str, kind: &str, settings: &str) -> String {
     format!("[[function]]\nname = \"{name}\"\ntype = \"{kind}\"\n{settings}\n")
 }

@@ -46,6 +46,9 @@ _tidegate() {
             tidegate,outbox)
                 cmd="tidegate__subcmd__outbox"
                 ;;
+            tidegate,query)
+                cmd="tidegate__subcmd__query"
+                ;;
             tidegate,reload)
                 cmd="tidegate__subcmd__reload"
                 ;;
@@ -93,6 +96,9 @@ _tidegate() {
                 ;;
             tidegate__subcmd__help,outbox)
                 cmd="tidegate__subcmd__help__subcmd__outbox"
+                ;;
+            tidegate__subcmd__help,query)
+                cmd="tidegate__subcmd__help__subcmd__query"
                 ;;
             tidegate__subcmd__help,reload)
                 cmd="tidegate__subcmd__help__subcmd__reload"
@@ -152,7 +158,7 @@ _tidegate() {
 
     case "${cmd}" in
         tidegate)
-            opts="-h -V --help --version demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help"
+            opts="-h -V --help --version demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -438,7 +444,7 @@ _tidegate() {
             return 0
             ;;
         tidegate__subcmd__help)
-            opts="demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help"
+            opts="demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -622,6 +628,20 @@ _tidegate() {
         tidegate__subcmd__help__subcmd__outbox__subcmd__retry)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        tidegate__subcmd__help__subcmd__query)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
@@ -1057,6 +1077,70 @@ _tidegate() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        tidegate__subcmd__query)
+            opts="-c -h --config --from --to --zone --hold --format --json --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --config)
+                    local oldifs
+                    if [ -n "${IFS+x}" ]; then
+                        oldifs="$IFS"
+                    fi
+                    IFS=$'\n'
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    if [ -n "${oldifs+x}" ]; then
+                        IFS="$oldifs"
+                    fi
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o filenames
+                    fi
+                    return 0
+                    ;;
+                -c)
+                    local oldifs
+                    if [ -n "${IFS+x}" ]; then
+                        oldifs="$IFS"
+                    fi
+                    IFS=$'\n'
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    if [ -n "${oldifs+x}" ]; then
+                        IFS="$oldifs"
+                    fi
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o filenames
+                    fi
+                    return 0
+                    ;;
+                --from)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --to)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --zone)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --hold)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --format)
+                    COMPREPLY=($(compgen -W "table json csv" -- "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         tidegate__subcmd__reload)
             opts="-c -h --config --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
@@ -1331,7 +1415,7 @@ _tidegate() {
                     return 0
                     ;;
                 --type)
-                    COMPREPLY=($(compgen -W "window event data late outlier reading rejected health" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "window row event data late outlier reading rejected health" -- "${cur}"))
                     return 0
                     ;;
                 *)

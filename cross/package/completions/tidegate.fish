@@ -39,6 +39,7 @@ complete -c tidegate -n "__fish_tidegate_needs_command" -f -a "tail" -d 'Show th
 complete -c tidegate -n "__fish_tidegate_needs_command" -f -a "capture" -d 'Write the daemon\'s input to a file that `replay` takes, until Ctrl-C'
 complete -c tidegate -n "__fish_tidegate_needs_command" -f -a "outbox" -d 'Show the records that wait or were set aside; export, retry or drop them'
 complete -c tidegate -n "__fish_tidegate_needs_command" -f -a "history" -d 'Print or export the readings that the gateway has kept'
+complete -c tidegate -n "__fish_tidegate_needs_command" -f -a "query" -d 'Run SQL over the readings that the gateway has kept'
 complete -c tidegate -n "__fish_tidegate_needs_command" -f -a "backfill" -d 'Work out a window rule\'s past windows from the history, and send them in the place of what upstream has'
 complete -c tidegate -n "__fish_tidegate_needs_command" -f -a "backup" -d 'Write a copy of the running daemon\'s state, backlog and history to one file'
 complete -c tidegate -n "__fish_tidegate_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
@@ -80,6 +81,7 @@ complete -c tidegate -n "__fish_tidegate_using_subcommand tail" -s c -l config -
 complete -c tidegate -n "__fish_tidegate_using_subcommand tail" -l source -d 'Only those of this source' -r
 complete -c tidegate -n "__fish_tidegate_using_subcommand tail" -l device -d 'Only those of this device or group' -r
 complete -c tidegate -n "__fish_tidegate_using_subcommand tail" -l type -d 'Only these types of record' -r -f -a "window\t''
+row\t''
 event\t''
 data\t''
 late\t''
@@ -125,28 +127,39 @@ csv\t''
 parquet\t''"
 complete -c tidegate -n "__fish_tidegate_using_subcommand history" -s o -l output -d 'Write a new file, and not to standard output' -r -F
 complete -c tidegate -n "__fish_tidegate_using_subcommand history" -s h -l help -d 'Print help'
+complete -c tidegate -n "__fish_tidegate_using_subcommand query" -s c -l config -d 'The configuration' -r -F
+complete -c tidegate -n "__fish_tidegate_using_subcommand query" -l from -d 'Take the readings from this date, time or age on, such as 2026-03-01, "2026-03-01 14:30" or 2d' -r
+complete -c tidegate -n "__fish_tidegate_using_subcommand query" -l to -d 'Take them up to, but not including, this date, time or age' -r
+complete -c tidegate -n "__fish_tidegate_using_subcommand query" -l zone -d 'The time zone of days, dates and the printed times [default: the machine\'s]' -r
+complete -c tidegate -n "__fish_tidegate_using_subcommand query" -l hold -d 'How long a value holds at most, for TIME_WEIGHTED_MEAN, INTEGRAL and COVERAGE' -r
+complete -c tidegate -n "__fish_tidegate_using_subcommand query" -l format -d 'How to print the rows' -r -f -a "table\t''
+json\t''
+csv\t''"
+complete -c tidegate -n "__fish_tidegate_using_subcommand query" -l json -d 'The same as --format json'
+complete -c tidegate -n "__fish_tidegate_using_subcommand query" -s h -l help -d 'Print help'
 complete -c tidegate -n "__fish_tidegate_using_subcommand backfill" -s c -l config -d 'The configuration' -r -F
 complete -c tidegate -n "__fish_tidegate_using_subcommand backfill" -l from -d 'From this date, time or age on, such as 2026-03-01, "2026-03-01 14:30" or 2d' -r
 complete -c tidegate -n "__fish_tidegate_using_subcommand backfill" -l to -d 'Up to this date, time or age' -r
 complete -c tidegate -n "__fish_tidegate_using_subcommand backfill" -s h -l help -d 'Print help'
 complete -c tidegate -n "__fish_tidegate_using_subcommand backup" -s c -l config -d 'The configuration' -r -F
 complete -c tidegate -n "__fish_tidegate_using_subcommand backup" -s h -l help -d 'Print help'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "demo" -d 'Run the daemon with simulated devices; needs no broker, hardware or configuration'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "run" -d 'Run the daemon'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "check" -d 'Validate a configuration'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "hash-password" -d 'Print the hash of a password, for a user of the listener'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "replay" -d 'Run a capture or a file of readings through a configuration, on virtual time'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "reload" -d 'Make the running daemon read its configuration again'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "status" -d 'Show the sources and sinks, where the readings went, the backlog and the disk'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "devices" -d 'Show devices and their clocks'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "state" -d 'Show the open windows, the state and the timers of one key'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "tail" -d 'Show the recent rejections, and then readings, records and rejections as they happen'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "capture" -d 'Write the daemon\'s input to a file that `replay` takes, until Ctrl-C'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "outbox" -d 'Show the records that wait or were set aside; export, retry or drop them'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "history" -d 'Print or export the readings that the gateway has kept'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "backfill" -d 'Work out a window rule\'s past windows from the history, and send them in the place of what upstream has'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "backup" -d 'Write a copy of the running daemon\'s state, backlog and history to one file'
-complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history backfill backup help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "demo" -d 'Run the daemon with simulated devices; needs no broker, hardware or configuration'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "run" -d 'Run the daemon'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "check" -d 'Validate a configuration'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "hash-password" -d 'Print the hash of a password, for a user of the listener'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "replay" -d 'Run a capture or a file of readings through a configuration, on virtual time'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "reload" -d 'Make the running daemon read its configuration again'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "status" -d 'Show the sources and sinks, where the readings went, the backlog and the disk'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "devices" -d 'Show devices and their clocks'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "state" -d 'Show the open windows, the state and the timers of one key'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "tail" -d 'Show the recent rejections, and then readings, records and rejections as they happen'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "capture" -d 'Write the daemon\'s input to a file that `replay` takes, until Ctrl-C'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "outbox" -d 'Show the records that wait or were set aside; export, retry or drop them'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "history" -d 'Print or export the readings that the gateway has kept'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "query" -d 'Run SQL over the readings that the gateway has kept'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "backfill" -d 'Work out a window rule\'s past windows from the history, and send them in the place of what upstream has'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "backup" -d 'Write a copy of the running daemon\'s state, backlog and history to one file'
+complete -c tidegate -n "__fish_tidegate_using_subcommand help; and not __fish_seen_subcommand_from demo run check hash-password replay reload status devices state tail capture outbox history query backfill backup help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c tidegate -n "__fish_tidegate_using_subcommand help; and __fish_seen_subcommand_from outbox" -f -a "export" -d 'Print a sink\'s waiting records, as JSON lines'
 complete -c tidegate -n "__fish_tidegate_using_subcommand help; and __fish_seen_subcommand_from outbox" -f -a "retry" -d 'Queue a sink\'s set-aside records again'
 complete -c tidegate -n "__fish_tidegate_using_subcommand help; and __fish_seen_subcommand_from outbox" -f -a "drop" -d 'Delete a sink\'s waiting records for good'

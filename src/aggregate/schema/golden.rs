@@ -85,7 +85,16 @@ fn summaries_and_segments_have_their_golden_bytes() {
     let fields = vec![("a".into(), Accumulator { rare: Some(rare.into()), ..Accumulator::default() })];
     golden.row("summary of directions and buckets", Summary { readings: 1, fields, corrected: false });
 
-    let mut distinct = Distinct::default();
+    let rare = Rare {
+        unique: Distinct(vec![1]),
+        text_extremes: Some(("a".into(), "b".into())),
+        text_ends: Some(((EventTime(2), "c".into()), (EventTime(3), "d".into()))),
+        ..Rare::default()
+    };
+    let fields = vec![("a".into(), Accumulator { rare: Some(rare.into()), ..Accumulator::default() })];
+    golden.row("summary of texts", Summary { readings: 1, fields, corrected: false });
+
+    let mut distinct = <Distinct>::default();
     for value in [
         Value::Float(21.5),
         Value::Integer(3),

@@ -57,7 +57,18 @@ pub struct Rare {
     pub(super) directions: (ExactSum, ExactSum),
     #[serde(skip_serializing_if = "is_default")]
     pub(super) buckets: Buckets,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) unique: Distinct<MANY_HASHES>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) text_extremes: Option<(Box<str>, Box<str>)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) text_ends: Option<(TextPoint, TextPoint)>,
 }
+
+pub type TextPoint = (EventTime, Box<str>);
+
+/// How many values a query's `COUNT(DISTINCT …)` counts exactly.
+pub const MANY_HASHES: usize = 65_536;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Histogram {
@@ -68,7 +79,7 @@ pub struct Histogram {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Distinct(pub(super) Vec<u64>);
+pub struct Distinct<const MAX_HASHES: usize = 2048>(pub(super) Vec<u64>);
 
 /// Counts by the index of their exponential bucket.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

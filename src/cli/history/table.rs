@@ -1,10 +1,11 @@
 //! The history as a table, with a column for each label and each field.
 
-use std::io::{self, Write};
+use std::io::Write;
 
 use serde_json::Value;
 
 use crate::cli::CliError;
+use crate::cli::table::csv_error;
 use crate::daemon::admin::control::export::{Columns, Contents, HistoryItem};
 use crate::util::readable::as_plain_text;
 
@@ -74,7 +75,8 @@ impl Table {
         out: impl Write,
     ) -> Result<(), CliError> {
         let mut csv = csv::Writer::from_writer(out);
-        csv.write_record(self.columns.iter().map(|(heading, _)| as_plain_text(heading).into_owned())).map_err(cause)?;
+        csv.write_record(self.columns.iter().map(|(heading, _)| as_plain_text(heading).into_owned()))
+            .map_err(csv_error)?;
         while let Some(row) = next_row()? {
             let cells = row.iter().zip(&self.columns).map(|(value, (_, kind))| match (value, kind) {
                 (Value::Null, _) => String::new(),
@@ -85,17 +87,9 @@ impl Table {
                     .map_or(value.to_string(), |time| format!("{time:.3}")),
                 _ => value.to_string(),
             });
-            csv.write_record(cells).map_err(cause)?;
+            csv.write_record(cells).map_err(csv_error)?;
         }
         Ok(csv.flush()?)
-    }
-}
-
-/// Keeps the kind of an I/O error, since a closed pipe is no failure.
-fn cause(error: csv::Error) -> io::Error {
-    match error.into_kind() {
-        csv::ErrorKind::Io(error) => error,
-        other => io::Error::other(format!("{other:?}")),
     }
 }
 

@@ -75,7 +75,7 @@ impl ClockTable {
             let advice = "Add clock = { mode = \"corrected\" }, or mode = \"device\" if all of them are synchronised";
             return error_at(
                 source,
-                format!("`{}` groups this source's devices, so they need one clock. {advice}", rule.name),
+                format!("`{}` groups this source's devices, so they need one clock. {advice}", rule.configured_name()),
             );
         }
         let defaults = ClockSpec {

@@ -113,9 +113,17 @@ impl DecodingKeys {
         reserved.extend([&time, &marker].into_iter().flatten().flat_map(TimeField::fields).map(String::from));
 
         let mut labels: Vec<&str> = rules.iter().flat_map(|rule| rule.variables()).chain(self.labels()).collect();
-        if rules.iter().any(|rule| rule.kind.takes_messages()) {
-            labels.extend(topics.iter().flat_map(TopicFilter::variables));
-        }
+        // The history keeps the topic's variables for later queries. A reading has its device and its fields' names anyway.
+        let has_script = rules.iter().any(|rule| rule.kind.takes_messages());
+        let is_kept_anyway = |name: &str| {
+            name == "device"
+                || format.bare_name().is_some_and(|template| template.variables().any(|other| other == name))
+        };
+        labels
+            .extend(topics.iter().flat_map(TopicFilter::variables).filter(|name| has_script || !is_kept_anyway(name)));
+        let is_no_field =
+            |name: &&str| *name == PEER || reserved.iter().chain(&setup.topic_variables).any(|other| other == name);
+        labels.extend(rules.iter().flat_map(|rule| rule.query_names()).map(|used| &*used.name).filter(is_no_field));
         labels.sort_unstable();
         labels.dedup();
         let compared = Texts::Of(rule_filters.flat_map(Expression::numeric_names).map(Into::into).collect());
@@ -137,7 +145,7 @@ impl DecodingKeys {
         let texts = if rules.iter().any(|rule| rule.takes_all_text()) {
             Texts::All
         } else {
-            Texts::Of(rules.iter().flat_map(|rule| rule.text_fields()).cloned().collect())
+            Texts::Of(rules.iter().flat_map(|rule| rule.text_fields()).collect())
         };
         let computed =
             self.computed().into_iter().map(|(name, expression)| (name.clone(), expression.get_ref().clone()));

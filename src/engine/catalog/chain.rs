@@ -27,9 +27,9 @@ impl Catalog {
             let is_whole = chain.last().is_some_and(|head| head.from.is_none() && head.has_sources());
             let is_repeatable = is_whole
                 && chain.iter().all(|spec| spec.regroup.is_none())
-                && chain.iter().skip(1).all(|spec| !spec.kind.is_function() || spec.kind.takes_messages());
-            let follows_revisions =
-                is_repeatable && chain.iter().skip(1).all(|spec| spec.kind.takes_late() || spec.kind.is_function());
+                && chain.iter().skip(1).all(|spec| spec.kind.can_feed_again());
+            let follows_revisions = is_repeatable
+                && chain.iter().skip(1).all(|spec| spec.kind.takes_late() || !matches!(spec.kind, RuleKind::Window(_)));
             let rule = &mut self.rules[index];
             (rule.is_repeatable, rule.follows_revisions) = (is_repeatable, follows_revisions);
             rule.takes_late = follows_revisions && rule.spec.kind.takes_late();
@@ -55,7 +55,7 @@ impl Catalog {
         for source in &mut sources {
             source.rules = rules.first().filter(|head| head.spec.takes(&source.name)).map(|_| 0).into_iter().collect();
         }
-        Catalog { rules, sources, ..Catalog::default() }
+        Catalog { rules, sources, is_shadow: true, ..Catalog::default() }
     }
 
     /// The earlier settings of a window, each with its eras, oldest first.
@@ -75,7 +75,11 @@ impl Catalog {
         self.formers_of(rule).any(|(former, _)| {
             let is_tumbling = |rule: &Rule| rule.operator.reach().is_some_and(|reach| reach.is_tumbling());
             let has_fitting_windows = has_same_shape(former, rule) || is_tumbling(former) && is_tumbling(rule);
-            former.generation == generation && former.spec.group_by == rule.spec.group_by && has_fitting_windows
+            let has_same_records = former.operator.query().is_some() == rule.operator.query().is_some();
+            former.generation == generation
+                && former.spec.group_by == rule.spec.group_by
+                && has_fitting_windows
+                && has_same_records
         })
     }
 

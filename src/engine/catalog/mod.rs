@@ -8,14 +8,17 @@ mod source;
 use std::borrow::Cow;
 use std::rc::Rc;
 
-use super::runtime::operator::Operator;
+use super::rule::query;
+use super::runtime::operator::{Operator, TableRow};
 use super::schema::{Changes, RuleId, SourceId, StoredPlan, StoredRule, StoredSources};
-use crate::decode::Decoder;
+use crate::decode::{ClockSpec, Decoder};
+use crate::model::expression::Expression;
 use crate::model::limits;
-use crate::model::reading::Reading;
+use crate::model::reading::FieldName;
 use crate::model::template::Template;
-use crate::model::time::{Mono, Span};
+use crate::model::time::{EventTime, Mono, Span};
 use crate::model::value::Operand;
+use crate::plan::query::{Kind, Stage};
 use crate::plan::{Plan, RuleSpec};
 use crate::storage::{Key, Result, Rows, Space, StateError};
 
@@ -53,9 +56,36 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
-    /// Whether an input passes the rule's `where`.
-    pub fn wants(&self, reading: &Reading) -> bool {
-        self.spec.filters.iter().all(|filter| filter.evaluate(|name| reading.operand(name)).truth() == Some(true))
+    fn new(id: RuleId, index: usize, operator: Box<dyn Operator>, spec: RuleSpec, forget_after: Span) -> Rule {
+        Rule {
+            id,
+            index,
+            generation: 0,
+            retired: false,
+            changes: Changes::default(),
+            succession: None,
+            is_repeatable: false,
+            takes_late: false,
+            follows_revisions: false,
+            operator: operator.into(),
+            followers: Vec::new(),
+            parent: None,
+            depth: usize::from(!spec.has_sources()),
+            forget_after,
+            spec,
+        }
+    }
+
+    #[inline]
+    pub fn wants(&self, input: TableRow) -> bool {
+        let passes = |filter: &Expression| filter.evaluate(|name| input.reading.operand(name)).truth() == Some(true);
+        self.spec.filters.iter().all(passes) && self.spec.kind.stage().is_none_or(|stage| query::wants(stage, input))
+    }
+
+    /// The columns of a query's record that have to be moved if its clock is corrected.
+    pub fn time_columns(&self, is_unsynced: bool) -> Vec<FieldName> {
+        let columns = self.spec.kind.stage().filter(|_| is_unsynced).into_iter().flat_map(|stage| &stage.query.columns);
+        columns.filter(|column| column.kind == Kind::Time).map(|column| column.name.clone()).collect()
     }
 
     pub fn takes_every_reading_of(&self, source: &Source) -> bool {
@@ -65,7 +95,8 @@ impl Rule {
     }
 
     /// The name of an input's group, or why it has none.
-    pub fn group_of(&self, template: &Template, reading: &Reading) -> std::result::Result<String, String> {
+    pub fn group_of(&self, template: &Template, input: TableRow) -> std::result::Result<String, String> {
+        let reading = input.reading;
         let text = |variable: &str| match reading.operand(variable) {
             Operand { text: Some(text), .. } => Some(Cow::Borrowed(reading.label(variable).unwrap_or(text))),
             Operand { number, .. } => {
@@ -73,7 +104,14 @@ impl Rule {
             }
         };
         let mut name = String::new();
-        match template.fill(&mut name, text) {
+        let filled = match self.spec.kind.stage() {
+            Some(stage) => {
+                query::push_group_name(&mut name, &stage.query, input);
+                Ok(())
+            }
+            None => template.fill(&mut name, text),
+        };
+        match filled {
             Err(missing) => Err(format!(
                 "`{}` groups by `{missing}`, which is neither in the topic nor in the payload",
                 self.spec.name
@@ -133,6 +171,8 @@ pub(crate) struct Catalog {
     former: Vec<Rule>,
     /// The id of each source of the plan.
     pub planned: Vec<SourceId>,
+    /// The rules run on a scratch state, whose caller wants each window's figures and not its rows.
+    pub is_shadow: bool,
 }
 
 impl Catalog {
@@ -159,22 +199,14 @@ impl Catalog {
         let stored: StoredPlan = rows.load(&Key::new(Space::Catalog))?.unwrap_or_default();
         let rule = |index, rule: &StoredRule, spec: RuleSpec| {
             let clocks = stored.sources.iter().map(|(name, clock)| (spec.takes(name), clock.forget_after));
+            let forget_after = clocks.max().map_or(Span::ZERO, |(_, longest)| longest);
+            let StoredRule { id, generation, retired, changes, succession, .. } = *rule;
             Rule {
-                id: rule.id,
-                index,
-                generation: rule.generation,
-                retired: rule.retired,
-                changes: rule.changes,
-                succession: rule.succession,
-                is_repeatable: false,
-                takes_late: false,
-                follows_revisions: false,
-                operator: compile(&spec).into(),
-                followers: Vec::new(),
-                parent: None,
-                depth: usize::from(!spec.has_sources()),
-                forget_after: clocks.max().map_or(Span::ZERO, |(_, longest)| longest),
-                spec,
+                generation,
+                retired,
+                changes,
+                succession,
+                ..Rule::new(id, index, compile(&spec), spec, forget_after)
             }
         };
         let mut rules = Vec::from_iter(stored.rules.iter().enumerate().map(|(index, stored)| {
@@ -198,9 +230,28 @@ impl Catalog {
             let configured = plan.sources.iter().find(|configured| configured.name == stored.name);
             source.plan(stored, configured, is_current);
         }
-        let mut catalog = Catalog { stored, sources, rules, former, planned };
+        let mut catalog = Catalog { stored, sources, rules, former, planned, is_shadow: false };
         catalog.note_repeatable();
         Ok(catalog)
+    }
+
+    /// A catalog of nothing but the stages of one query, for a shadow.
+    pub fn of_query(
+        stages: Vec<RuleSpec>,
+        sources: &[String],
+        compile: impl Fn(&RuleSpec, &Stage) -> Box<dyn Operator>,
+    ) -> Catalog {
+        let forget_after = EventTime::PLAUSIBLE.end - EventTime::PLAUSIBLE.start;
+        let clock = ClockSpec { corrected: false, out_of_order: Span::ZERO, idle_after: Span::ZERO, forget_after };
+        let rule = |(spec, id): (RuleSpec, u16)| {
+            let operator = compile(&spec, spec.kind.stage()?);
+            Some(Rule::new(RuleId(id), usize::from(id - 1), operator, spec, forget_after))
+        };
+        let mut rules = Vec::from_iter(stages.into_iter().zip(1..).filter_map(rule));
+        link(&mut rules);
+        let sources =
+            sources.iter().zip(1..).map(|(name, id)| Source::removed(SourceId(id), name, clock, &rules)).collect();
+        Catalog { rules, sources, is_shadow: true, ..Catalog::default() }
     }
 
     pub fn source(&self, id: SourceId) -> Result<&Source> {

@@ -30,7 +30,7 @@ fn about_source(name: &str) -> String {
 }
 
 fn about_rule(rule: &RuleSpec) -> String {
-    format!("rule `{}`", rule.name)
+    format!("rule `{}`", rule.configured_name())
 }
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ use super::Task;
 use super::job::{Desk, Work};
 use super::reader::{Reader, any_field};
 use super::run::{Collector, Until, WARM_UP, run};
-use crate::engine::schema::{AlarmEvent, Excursion, Finding};
+use crate::engine::schema::{Excursion, Finding, FoundOutput};
 use crate::model::record::{Body, Record, UnsyncedPeriod};
 use crate::model::time::{EventTime, Span};
 use crate::plan::RuleKind;
@@ -65,7 +65,7 @@ struct Excursions<'t> {
     last_raise: EventTime,
     /// An alarm by this time may belong to an excursion that began before the first reading.
     older_until: EventTime,
-    open: Option<AlarmEvent>,
+    open: Option<FoundOutput>,
     found: Vec<Excursion>,
     /// The times of the last two inputs.
     seen: [Option<EventTime>; 2],
@@ -74,7 +74,7 @@ struct Excursions<'t> {
 }
 
 impl Excursions<'_> {
-    fn add(&mut self, raised: AlarmEvent, cleared: Option<AlarmEvent>) {
+    fn add(&mut self, raised: FoundOutput, cleared: Option<FoundOutput>) {
         if cleared.as_ref().is_none_or(|cleared| cleared.time >= self.task.stretch.first) {
             self.found.push(Excursion { is_older: raised.time <= self.older_until, raised, cleared });
         }
@@ -122,7 +122,7 @@ impl Collector for Excursions<'_> {
         _: &dyn Fn(EventTime, EventTime) -> bool,
     ) {
         let Record { body: Body::Event(output), labels, corrected, .. } = record else { return };
-        let event = AlarmEvent { time: output.time, corrected, unsynced_period, labels, data: output.data };
+        let event = FoundOutput { time: output.time, corrected, unsynced_period, labels, data: output.data };
         if event.data["state"] == "raised" {
             self.open = Some(event).filter(|event| event.time <= self.last_raise);
         } else if let Some(raised) = self.open.take().filter(|_| event.data["state"] == "cleared") {

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-use super::{Task, alarms, search, windows};
+use super::{Task, alarms, lags, search, windows};
 use crate::engine::schema::{Finding, Scope, Stretch};
 use crate::model::time::EventTime;
 use crate::storage::history::{Coverage, History, Scan, Selection};
@@ -90,6 +90,9 @@ impl Job {
             match task.chain.rules.last().and_then(|rule| rule.operator.reach()) {
                 Some(reach) if task.name.is_empty() => search::find_keys(&own_desk, &task, reach).await,
                 Some(reach) => windows::revise(&own_desk, &task, reach).await,
+                None if task.chain.rules.last().is_some_and(|rule| rule.spec.kind.has_lags()) => {
+                    lags::find_results(&own_desk, &task).await
+                }
                 None => alarms::find_excursions(&own_desk, &task).await,
             }
         };

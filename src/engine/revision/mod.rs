@@ -8,10 +8,10 @@
 
 mod alarms;
 mod job;
+mod lags;
 mod reader;
 mod run;
 mod search;
-mod shadow;
 mod windows;
 
 pub(super) use job::Job;
@@ -57,7 +57,7 @@ pub type Backfill = std::result::Result<(EventTime, EventTime), BackfillError>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BackfillError {
-    #[error("only windows can be backfilled, and there is no window called {0:?}")]
+    #[error("only windows and queries with a window can be backfilled, and none is called {0:?}")]
     NoSuchWindow(String),
     #[error("the history is off; set `keep` under [history]")]
     NoHistory,

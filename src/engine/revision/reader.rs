@@ -21,10 +21,6 @@ pub(super) fn any_field() -> FieldName {
     "".into()
 }
 
-fn has(entry: &Entry, field: &str) -> bool {
-    field.is_empty() || entry.reading.field(field).is_some_and(|field| field.number().is_some())
-}
-
 #[derive(Clone, Copy)]
 pub(super) struct Reader<'t> {
     pub desk: &'t Desk,
@@ -81,7 +77,7 @@ impl<'t> Reader<'t> {
 
     fn is_of_key(&self, entry: &Entry) -> bool {
         let is_in_group =
-            |template| self.head.group_of(template, &entry.reading).is_ok_and(|name| name == self.task.name);
+            |template| self.head.group_of(template, entry.into()).is_ok_and(|name| name == self.task.name);
         self.head.spec.group_by.as_ref().is_none_or(is_in_group)
     }
 
@@ -99,7 +95,16 @@ impl<'t> Reader<'t> {
 
     /// Whether a reading is an input of the chain.
     pub fn counts(&self, entry: &Entry) -> bool {
-        self.head.wants(&entry.reading) && self.head.operator.takes(&entry.reading)
+        self.head.wants(entry.into()) && self.head.operator.takes(&entry.reading)
+    }
+
+    /// Whether an input is a point of a series.
+    fn has(&self, entry: &Entry, series: &FieldName) -> bool {
+        match self.head.spec.kind.stage() {
+            _ if series.is_empty() => true,
+            Some(_) => self.head.operator.series_of(entry.into()).contains(series),
+            None => entry.reading.field(series).is_some_and(|field| field.number().is_some()),
+        }
     }
 
     /// The time from which the history has all of the key's readings.
@@ -144,7 +149,7 @@ impl<'t> Reader<'t> {
                 let mut is_enough = side == End::First;
                 for ((field, found), more) in fields.iter().zip(&found).zip(&mut more) {
                     let room = count - found.len();
-                    if room > 0 && has(entry, field) && (side == End::Last || more.len() < room) {
+                    if room > 0 && self.has(entry, field) && (side == End::Last || more.len() < room) {
                         more.push_back(copy.get_or_insert_with(|| Rc::new(entry.clone())).clone());
                         more.drain(..more.len().saturating_sub(room));
                     }
@@ -182,7 +187,8 @@ impl<'t> Reader<'t> {
         let mut cursor =
             Cursor { is_of_earlier_epochs: true, ..self.open(Some(member), EventTime::MIN..EventTime::MAX).await? };
         while let Some((_, entry)) = cursor.next().await? {
-            for (_, found) in fields.iter().zip(&mut found).filter(|(field, _)| has(entry, field) && self.counts(entry))
+            for (_, found) in
+                fields.iter().zip(&mut found).filter(|(field, _)| self.counts(entry) && self.has(entry, field))
             {
                 found.retain(|other| other.placing.epoch >= entry.placing.epoch);
                 if found.back().is_none_or(|last| last.placing.epoch == entry.placing.epoch) {

@@ -6,13 +6,12 @@ use std::rc::Rc;
 
 use super::job::{Stop, Work};
 use super::reader::{Member, Reader, any_field, merged};
-use super::shadow::Shadow;
 use crate::engine::Output;
 use crate::engine::catalog::Source;
 use crate::engine::rule::SeriesReach;
-use crate::engine::runtime::address::Owner;
 use crate::engine::runtime::context::Context;
 use crate::engine::schema::{Due, EARLY, Ended, Finding, SourceId};
+use crate::engine::shadow::Shadow;
 use crate::model::reading::FieldName;
 use crate::model::record::{Record, UnsyncedPeriod};
 use crate::model::time::{EventTime, Mono, Span};
@@ -25,6 +24,7 @@ const MIN_WARM_UP: usize = 16;
 /// The watermark moves after this many readings, and over at most this many windows at once.
 const BATCH: usize = 64;
 const STRIDE: i64 = 256;
+const CACHE_BYTES: usize = 2 << 20;
 /// What a record costs, in readings.
 const RECORD_EFFORT: usize = 8;
 
@@ -87,16 +87,8 @@ impl Members {
         }
         let tracks = self.of(source.id, &entry.reading.device);
         tracks.epoch.get_or_insert(entry.placing.epoch);
-        if reader.head.spec.kind.is_function() {
-            return visit(tracks.fields.entry(any_field()).or_default());
-        }
-        for field in entry
-            .reading
-            .fields
-            .iter()
-            .filter(|field| field.number().is_some() && reader.head.operator.takes_field(field))
-        {
-            visit(tracks.fields.entry(field.name.clone()).or_default());
+        for name in reader.head.operator.series_of(entry.into()) {
+            visit(tracks.fields.entry(name).or_default());
         }
     }
 
@@ -144,9 +136,9 @@ pub(super) enum Until {
 /// Runs the chain on the readings from `from` on.
 pub(super) async fn run(reader: Reader<'_>, from: EventTime, until: Until, collector: &mut impl Collector) -> Work {
     let Reader { task, chain, .. } = reader;
-    let owner = Owner { source: task.source, name: &task.name };
     let source = task.source.map_or(chain.sources.first(), |source| chain.source(source).ok()).ok_or(Stop::Short)?;
-    let shadow = Shadow::new(chain, owner, source)?;
+    let mut shadow = Shadow::new(chain, source, CACHE_BYTES)?;
+    shadow.turn_to(&task.name);
     let (members, ahead, unsure) = Default::default();
     let mut run =
         Run { reader, shadow, collector, members, ahead, unsure, complete_from: EventTime::MAX, period: None };
@@ -228,8 +220,9 @@ impl<'t, C: Collector> Run<'t, '_, C> {
     }
 
     async fn advance(&mut self, goal: EventTime) -> Work {
+        let windows = self.reader.chain.rules.iter().filter_map(|rule| rule.operator.reach());
         let every =
-            self.reader.chain.rules.iter().filter_map(|rule| rule.operator.reach()).map(|reach| reach.every()).min();
+            windows.map(|reach| reach.every()).min().or(self.reader.head.spec.kind.has_lags().then_some(Span::DAY));
         while let Some(every) = every
             && self.shadow.watermark < goal
         {
@@ -283,7 +276,7 @@ impl<'t, C: Collector> Run<'t, '_, C> {
         }
         // A function has no series of its own to tell that.
         let sides = [(End::Last, times.start), (End::First, times.end)];
-        for side in sides.into_iter().filter(|_| reader.head.spec.kind.is_function()) {
+        for side in sides.into_iter().filter(|_| reader.head.operator.reach().is_none()) {
             for entry in merged(reader.nearest(None, &[any_field()], side, 1).await?) {
                 if let Some(source) = reader.source_of(&entry) {
                     members.each_track(reader, source, &entry, |_| {});

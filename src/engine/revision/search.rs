@@ -49,7 +49,7 @@ pub(super) async fn find_keys(desk: &Desk, task: &Task, reach: &Reach) -> Work {
         let (time, era) = (entry.placing.time, entry.placing.era);
         let key = match &reader.head.spec.group_by {
             None => Some((Some(source), entry.reading.device.clone(), entry.placing.epoch)),
-            Some(template) => reader.head.group_of(template, &entry.reading).ok().map(|name| (None, name, 0)),
+            Some(template) => reader.head.group_of(template, entry.into()).ok().map(|name| (None, name, 0)),
         };
         let recut = recuts.iter().copied().find(|recut: &Recut| Some(recut.period) == entry.corrected_period);
         if let Some((source, name, epoch)) = key {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Task;
 use super::job::{Desk, Stop, Work};
+use super::lags;
 use super::reader::Reader;
 use super::run::{Collector, Members, Until, run};
 use crate::engine::catalog::Rule;
@@ -27,6 +28,15 @@ pub(super) async fn revise(desk: &Desk, task: &Task, reach: &Reach) -> Work {
     if let Some(series) = reach.series.filter(|_| stretch.spreads) {
         times = spread(reader, series, times).await?;
     }
+    if stretch.spreads && reader.head.spec.kind.has_lags() && windows_above(reader, reader.target).next().is_none() {
+        times.1 = lags::reach(reader, times.0..times.1 + Span::MILLI, End::First).await?;
+    }
+    let is_query = reader.target.operator.query().is_some();
+    // The old rows of a window may have other keys than the new ones, so all of them go first.
+    if let Some(former) = task.former.as_ref().filter(|_| is_query) {
+        let purpose = Purpose::Empty { kept: BTreeSet::new(), until: EventTime::MAX };
+        Windows::new(Reader::new(desk, task, former)?, times, purpose).work_out(scope.ended).await?;
+    }
     let mut windows = Windows::new(reader, times, Purpose::Revise);
     windows.is_all_late = task.has_followers && is_all_late(reader, reach, stretch).await?;
     if task.former.is_some() {
@@ -37,7 +47,7 @@ pub(super) async fn revise(desk: &Desk, task: &Task, reach: &Reach) -> Work {
     windows.work_out(scope.ended).await?;
     let is_short = windows.is_short || reader.chain.first_input(reader.target, stretch.first) < reader.complete_from();
 
-    if let Some(former) = &task.former {
+    if let Some(former) = task.former.as_ref().filter(|_| !is_query) {
         let purpose = Purpose::Empty { kept: windows.sent.unwrap_or_default(), until: EventTime::MAX };
         Windows::new(Reader::new(desk, task, former)?, times, purpose).work_out(scope.ended).await?;
     }
@@ -134,6 +144,9 @@ struct Windows<'t> {
     /// The nearest inputs on each side of the stretch.
     around: Bounds,
     is_short: bool,
+    /// Present if a window can lose all its inputs: the last window so far, and the last that may be missing.
+    seen: Option<Bounds>,
+    gaps: Vec<Bounds>,
 }
 
 impl<'t> Windows<'t> {
@@ -148,18 +161,29 @@ impl<'t> Windows<'t> {
             is_all_late: false,
             around,
             is_short: false,
+            seen: None,
+            gaps: Vec::new(),
         }
     }
 
     async fn work_out(&mut self, ended: Option<Ended>) -> Work {
         let (from, to) = self.inputs().await?;
         let Task { stretch, reached, .. } = self.reader.task;
+        // Whether a run comes to a window without inputs depends on where the run ends, so a missing one proves nothing.
+        let fills_gaps =
+            self.reader.target.operator.reach().and_then(|reach| reach.series).is_some_and(SeriesReach::fills_gaps);
+        let may_lose_windows =
+            matches!(self.purpose, Purpose::Revise) && self.reader.chain.rules.len() > 1 && !fills_gaps && from <= to;
+        self.seen = may_lose_windows.then(|| (self.times.0 - Span::MILLI, to.min(stretch.horizon)));
+        let last_input = if stretch.is_early { EventTime::PLAUSIBLE.end } else { to + Span(2) };
+        let from = lags::reach(self.reader, from..last_input.max(from), End::Last).await?;
         if stretch.is_early && ended.is_none() && *reached < EventTime::MAX {
             run(self.reader, from, Until::Present(to.max(*reached)), self).await?;
         } else if from <= to {
             run(self.reader, from, Until::Watermark(to, ended), self).await?;
         }
-        if let Some(finding) = self.drain(1) {
+        self.note_window(EventTime::MAX);
+        while let Some(finding) = self.drain(1) {
             self.reader.desk.report(finding).await;
         }
         Ok(())
@@ -205,9 +229,25 @@ impl<'t> Windows<'t> {
         Ok((from, to.min(horizon) + Span(is_chained_session.into())))
     }
 
+    /// Notes the last millisecond of a window, and the gap before it if a window fits in there.
+    fn note_window(&mut self, last: EventTime) {
+        let Reader { chain, target, .. } = self.reader;
+        let (Some((previous, limit)), Some(reach)) = (&mut self.seen, target.operator.reach()) else { return };
+        let (first, end) = (*previous + Span::MILLI, last.min(*limit + Span::MILLI));
+        let has_room = if reach.is_session() { first < end } else { reach.first_window(first) < end };
+        if has_room && chain.first_input(target, first) >= self.reader.complete_from() {
+            self.gaps.push((*previous, end));
+        }
+        *previous = last.max(*previous);
+    }
+
     fn drain(&mut self, min: usize) -> Option<Finding> {
-        if self.found.len() < min {
+        if self.found.len() + self.gaps.len() < min {
             return None;
+        }
+        // A job that starts again begins behind the last window that it has sent, so the gaps go first.
+        if !self.gaps.is_empty() {
+            return Some(Finding::Gaps(std::mem::take(&mut self.gaps)));
         }
         let windows = std::mem::take(&mut self.found).into_values().collect();
         Some(if matches!(self.purpose, Purpose::Revise) {
@@ -239,6 +279,7 @@ impl Collector for Windows<'_> {
         let bounds @ (start, end) = (window.start, window.end);
         let last = end - Span::MILLI;
         let is_early = window.pane == Pane::Early;
+        self.note_window(last);
         if last < self.times.0 || start > self.times.1 || (last > task.stretch.horizon) != is_early {
             return;
         }
@@ -254,7 +295,9 @@ impl Collector for Windows<'_> {
             if kept.contains(&bounds) || end >= *until {
                 return;
             }
-            for (name, value) in fields.0.iter_mut().flat_map(|(_, aggregates)| &mut aggregates.0) {
+            // A query needs the figures to tell which rows there were.
+            let emptied = fields.0.iter_mut().filter(|_| target.operator.query().is_none());
+            for (name, value) in emptied.flat_map(|(_, aggregates)| &mut aggregates.0) {
                 *value = match &**name {
                     "count" => AggregateValue::Count(0),
                     name if ADDITIVE.contains(&name) => AggregateValue::Number(Number::ZERO),
@@ -268,7 +311,17 @@ impl Collector for Windows<'_> {
         let Record { labels, corrected, .. } = record;
         self.found.insert(
             (end, start),
-            RevisedWindow { bounds, fields, labels, corrected, unsynced_period, is_new, is_provisional, is_early },
+            RevisedWindow {
+                bounds,
+                fields,
+                labels,
+                corrected,
+                unsynced_period,
+                is_new,
+                is_provisional,
+                is_early,
+                replaces: Vec::new(),
+            },
         );
     }
 

@@ -11,6 +11,7 @@ use super::context::{Context, IncomingReading, InstanceKey, TimeSource};
 use super::counters::Disposition;
 use super::operator::Element;
 use crate::engine::catalog::Rule;
+use crate::engine::rule::query::PassedRow;
 use crate::engine::schema::Bounds;
 use crate::function::{Sample, Timing, WindowMark};
 use crate::model::reading::{Field, Labels, Reading, by_name};
@@ -22,6 +23,8 @@ use crate::storage::Result;
 pub(in crate::engine) struct ChainedRecord {
     reading: Reading,
     source: Option<String>,
+    /// Between the stages of a query: the table that the record is a row of.
+    table: Option<String>,
     timing: Timing,
     epoch: i64,
     window: Option<WindowMark>,
@@ -48,7 +51,7 @@ impl ChainedRecord {
         };
         Element {
             sample,
-            origin: self.source.as_deref().unwrap_or(&producer.spec.name),
+            origin: self.table.as_deref().or(self.source.as_deref()).unwrap_or(&producer.spec.name),
             source_id: None,
             device_watermark: watermark,
             is_revision: self.is_revision,
@@ -62,20 +65,30 @@ impl<'a> Context<'a, '_> {
     }
 
     /// Queues a record for the rule's followers.
-    pub fn pass(&mut self, timing: Timing, mut fields: Vec<Field>, window: Option<WindowMark>, data: Option<Value>) {
-        let labels = self.labels();
+    pub fn pass(&mut self, timing: Timing, fields: Vec<Field>, window: Option<WindowMark>, data: Option<Value>) {
+        self.pass_reading(timing, self.as_reading(self.key(), fields), None, window, data);
+    }
+
+    fn as_reading(&self, key: &str, mut fields: Vec<Field>) -> Reading {
         fields.sort_by(|a, b| by_name(&a.name, &b.name));
         fields.dedup_by(|a, b| a.name == b.name);
-        let reading = Reading {
-            device: self.key().into(),
-            fields,
-            labels: [&[("key".into(), self.key().into())], &labels[..]].concat(),
-            ..Reading::default()
-        };
-        let source = self.source().map(|source| source.name.clone());
+        let labels = [vec![("key".into(), key.into())], self.labels()].concat();
+        Reading { device: key.into(), fields, labels, ..Reading::default() }
+    }
+
+    /// `table` is for the next stage of a query.
+    pub fn pass_reading(
+        &mut self,
+        timing: Timing,
+        reading: Reading,
+        table: Option<String>,
+        window: Option<WindowMark>,
+        data: Option<Value>,
+    ) {
         let record = ChainedRecord {
             reading,
-            source,
+            source: self.source().map(|source| source.name.clone()),
+            table,
             timing,
             epoch: self.epoch(),
             window,
@@ -84,19 +97,46 @@ impl<'a> Context<'a, '_> {
             hops: self.hops,
             is_revision: self.is_revising,
             is_notice: false,
-            labels,
+            labels: self.labels(),
         };
         self.passed.get_or_insert_default().push(record);
     }
 
-    /// Queues a window's record, with fields that have names such as `temp.mean`.
-    pub fn pass_window(&mut self, timing: Timing, (start, end): Bounds, revision: u64, figures: &WindowFields) {
-        let mut fields = Vec::new();
-        for (field, aggregates) in &figures.0 {
-            let values = aggregates.0.iter().filter_map(|(name, aggregate)| Some((name, aggregate.value()?)));
-            fields.extend(values.map(|(name, value)| Field { name: format!("{field}.{name}").into(), value }));
+    /// Queues a window's record, with fields that have names such as `temp.mean`, or else a query's rows.
+    pub fn pass_window(
+        &mut self,
+        timing: Timing,
+        bounds: Bounds,
+        revision: u64,
+        figures: &WindowFields,
+        replaces: &[Bounds],
+    ) {
+        if self.is_revising {
+            let moved = replaces.iter().filter(|(_, end)| *end != bounds.1);
+            moved.for_each(|(_, end)| self.pass_revised(*end - Span::MILLI));
         }
-        self.pass(timing, fields, Some(WindowMark { start, end, revision }), None);
+        let window = Some(WindowMark { start: bounds.0, end: bounds.1, revision });
+        match self.rule.operator.query() {
+            // The next stage is worked out again as a whole.
+            Some(_) if self.is_revising && self.rule.spec.is_inner() => self.pass_revised(timing.time),
+            Some(query) => {
+                let rows = query.rows_to_pass(self.key(), bounds, figures);
+                if rows.is_empty() && self.is_revising {
+                    self.pass_revised(timing.time);
+                }
+                for PassedRow { table, key, fields, data } in rows {
+                    self.pass_reading(timing, self.as_reading(&key, fields), table, window, data);
+                }
+            }
+            None => {
+                let mut fields = Vec::new();
+                for (field, aggregates) in &figures.0 {
+                    let values = aggregates.0.iter().filter_map(|(name, aggregate)| Some((name, aggregate.value()?)));
+                    fields.extend(values.map(|(name, value)| Field { name: format!("{field}.{name}").into(), value }));
+                }
+                self.pass(timing, fields, window, None);
+            }
+        }
     }
 
     /// Tells the windows further down the chain that their input of this time can't be relied on.
@@ -198,7 +238,7 @@ impl<'a> Context<'a, '_> {
         let passed_before = passed(self);
         let mut disposition = Disposition::Filtered;
         let reading = element.sample.reading;
-        let is_wanted = self.rule.wants(reading);
+        let is_wanted = self.rule.wants(element.row());
         self.confirm(reading, is_wanted)?;
         if is_wanted {
             self.call(hops, |context| {
@@ -221,9 +261,9 @@ impl<'a> Context<'a, '_> {
 
 impl<'w> Runtime<'w> {
     fn regroup(&mut self, producer: &Rule, rule: &Rule, record: &ChainedRecord) -> Result<()> {
-        let template = rule.spec.regroup.as_ref().filter(|_| rule.wants(&record.reading));
         let element = record.element(producer, EventTime::MIN);
-        let disposition = match template.map(|template| rule.group_of(template, &record.reading)) {
+        let template = rule.spec.regroup.as_ref().filter(|_| rule.wants(element.row()));
+        let disposition = match template.map(|template| rule.group_of(template, element.row())) {
             Some(Ok(name)) => {
                 let mut follower = Context::open(self, rule, InstanceKey::Named(&name))?;
                 follower.receive_record(&element, record.hops)?;

@@ -49,16 +49,17 @@ impl Context<'_, '_> {
     }
 
     pub fn emit_data(&mut self, urgency: Urgency, timing: Timing, data: Value) -> Result<()> {
-        if self.rule.takes_late && data["state"] == "raised" {
+        if self.rule.takes_late && urgency == Urgency::Event && data["state"] == "raised" {
             self.note_alarm(timing.time)?;
         }
+        let times = self.rule.time_columns(timing.unsynced_period.is_some());
         if self.has_followers() {
             let mut fields = Vec::new();
             flatten(&data, "", &mut fields);
             self.pass(timing, fields, None, Some(data.clone()));
         }
         let Address { function: rule, id: key, source } = self.own_address();
-        let output = FunctionOutput { rule, source, key, time: timing.time, data };
+        let output = FunctionOutput { rule, source, key, time: timing.time, data, times };
         let body = if urgency == Urgency::Event { Body::Event(output) } else { Body::Data(output) };
         self.emit_alone(body, timing, self.labels());
         Ok(())

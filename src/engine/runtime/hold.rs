@@ -3,6 +3,7 @@
 use super::Runtime;
 use super::context::InstanceKey;
 use super::device::DeviceHandle;
+use super::operator::TableRow;
 use crate::engine::BUDGET;
 use crate::engine::clock::Ending;
 use crate::engine::schema::{Fate, HeldReading, Observation, RowPart, Settling};
@@ -41,14 +42,16 @@ impl Runtime<'_> {
     #[inline(never)]
     pub(super) fn hold(&mut self, handle: &mut DeviceHandle, held: HeldReading) -> Result<()> {
         self.enqueue(handle, &held)?;
-        let HeldReading(_, reading, _) = &held;
+        let HeldReading(Observation { stamp, .. }, reading, _) = &held;
+        let input = TableRow { table: &handle.source.name, reading, time: *stamp };
         // The device's groups must wait for the reading, or it would be late by the time that it is settled.
         for rule in self.rules_of(handle.source) {
-            if !rule.spec.has_groups() || !self.catalog.head_of(rule).wants(reading) {
+            let head = self.catalog.head_of(rule);
+            if !rule.spec.has_groups() || !head.wants(input) {
                 continue;
             }
             let Some(template) = &rule.spec.group_by else { continue };
-            let Ok(name) = rule.group_of(template, reading) else { continue };
+            let Ok(name) = head.group_of(template, input) else { continue };
             let mut group = self.enter(rule, InstanceKey::Named(&name))?;
             group.await_member(handle)?;
             group.finish()?;

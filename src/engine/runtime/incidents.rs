@@ -23,6 +23,10 @@ impl Context<'_, '_> {
     /// `source`, the field is one of another rule's records.
     pub fn meter_digest(&self, source: Option<SourceId>, device: &str, field: &str) -> Result<u64> {
         Ok(match (source, self.source()) {
+            // A query's inputs are expressions.
+            (Some(source), _) if self.rule.spec.kind.stage().is_some() => {
+                self.runtime.catalog.source(source)?.derivations.of_device(device)
+            }
             (Some(source), _) => self.runtime.catalog.source(source)?.derivations.of_field(device, field),
             // A function may have made the field of any of the device's.
             (None, Some(source)) => source.derivations.of_device(device),

@@ -3,7 +3,7 @@
 use super::context::{Context, IncomingReading, InstanceKey};
 use super::counters::Disposition;
 use super::device::DeviceHandle;
-use super::operator::Element;
+use super::operator::{Element, TableRow};
 use super::{Provenance, Runtime};
 use crate::engine::catalog::{Rule, Source};
 use crate::engine::clock::{Placement, TOLERANCE, Verdict};
@@ -53,7 +53,7 @@ impl Runtime<'_> {
             || reading.fields.iter().any(|field| field.number().is_some());
         for rule in self.rules_of(source) {
             if rule.operator.watches_arrivals() && is_alive {
-                let is_wanted = rule.wants(reading);
+                let is_wanted = rule.wants(TableRow { table: &source.name, reading, time: self.timing_now().time });
                 let mut context = Context::open(self, rule, InstanceKey::Device(&handle))?;
                 context.confirm(reading, is_wanted)?;
                 if is_wanted {
@@ -255,7 +255,7 @@ impl Runtime<'_> {
     fn apply(&mut self, rule: &Rule, element: &Element, handle: &DeviceHandle) -> Result<Disposition> {
         let reading = element.sample.reading;
         self.notices.observe(rule, reading, self.meta.clock.mono());
-        let is_wanted = rule.wants(reading);
+        let is_wanted = rule.wants(element.row());
         let is_input = is_wanted && !reading.is_marker();
         let disposition = if is_input { Disposition::Accepted } else { Disposition::Filtered };
         if rule.operator.watches_arrivals() && rule.followers.is_empty() {
@@ -266,7 +266,7 @@ impl Runtime<'_> {
             && !rule.spec.kind.may_raise_events()
             && !self.can_send_later(rule, handle, element.sample.time())
         {
-            return Ok(if rule.spec.kind.is_function() { Disposition::Rejected } else { Disposition::Late });
+            return Ok(if rule.operator.reach().is_none() { Disposition::Rejected } else { Disposition::Late });
         }
         let incoming = IncomingReading { element, handle, is_wanted };
         let Some(template) = &rule.spec.group_by else {
@@ -276,7 +276,7 @@ impl Runtime<'_> {
             Instance::put_back(context.instance, &mut context.runtime.state)?;
             return Ok(disposition);
         };
-        match rule.group_of(template, reading) {
+        match rule.group_of(template, element.row()) {
             Ok(name) => self.apply_at_group(rule, &name, incoming),
             Err(reason) if is_input => self.reject_reading(element, reason),
             Err(_) => Ok(disposition),

@@ -42,7 +42,7 @@ use crate::model::time::Mono;
 use crate::storage::{CachedRows, Key, Result};
 
 /// Where a record and its times come from.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Provenance {
     pub labels: Labels,
     pub corrected: bool,
@@ -131,8 +131,14 @@ impl Runtime<'_> {
 
     pub fn emit_gateway_record(&mut self, kind: fn(FunctionOutput) -> Body, key: &str, data: serde_json::Value) {
         let timing = self.timing_now();
-        let output =
-            FunctionOutput { rule: GATEWAY_RULE.into(), source: None, key: key.into(), time: timing.time, data };
+        let output = FunctionOutput {
+            rule: GATEWAY_RULE.into(),
+            source: None,
+            key: key.into(),
+            time: timing.time,
+            data,
+            times: Vec::new(),
+        };
         self.emit(kind(output), self.provenance(timing, Labels::new()));
     }
 
@@ -147,6 +153,7 @@ impl Runtime<'_> {
             key: device,
             time: timing.time,
             data,
+            times: Vec::new(),
         };
         self.emit(Body::Event(output), self.provenance(timing, labels));
     }

@@ -3,12 +3,13 @@
 use super::context::Context;
 use super::counters::Disposition;
 use crate::aggregate::Series;
-use crate::engine::rule::Reach;
+use crate::engine::rule::{QueryWindow, Reach};
 use crate::engine::schema::{Bounds, Due, Message, SourceId};
 use crate::function::{Expiry, Sample};
-use crate::model::reading::{Field, FieldName, Reading};
-use crate::model::record::{ReadingRecord, WindowFields};
+use crate::model::reading::{FieldName, Reading};
+use crate::model::record::ReadingRecord;
 use crate::model::time::{EventTime, Span};
+use crate::storage::history::Entry;
 use crate::storage::{Key, Peek, Result};
 
 /// A rule's input.
@@ -24,7 +25,27 @@ pub struct Element<'a> {
     pub is_revision: bool,
 }
 
-impl Element<'_> {
+/// An input as a query sees it.
+#[derive(Clone, Copy)]
+pub struct TableRow<'a> {
+    /// The name of a source, or of a stage's output.
+    pub table: &'a str,
+    pub reading: &'a Reading,
+    pub time: EventTime,
+}
+
+impl<'a> From<&'a Entry> for TableRow<'a> {
+    fn from(entry: &'a Entry) -> TableRow<'a> {
+        TableRow { table: &entry.source, reading: &entry.reading, time: entry.placing.time }
+    }
+}
+
+impl<'a> Element<'a> {
+    #[inline]
+    pub fn row(&self) -> TableRow<'a> {
+        TableRow { table: self.origin, reading: self.sample.reading, time: self.sample.time() }
+    }
+
     pub fn reading_record(&self) -> ReadingRecord {
         ReadingRecord::of(self.origin, self.sample.reading, self.sample.time())
     }
@@ -34,7 +55,7 @@ impl Element<'_> {
 pub struct OpenWindow {
     pub bounds: Bounds,
     pub readings: u64,
-    pub fields: WindowFields,
+    pub fields: serde_json::Value,
 }
 
 /// One field of one device, as a live window rule knows it.
@@ -110,8 +131,14 @@ pub(crate) trait Operator {
         None
     }
 
-    fn takes_field(&self, _field: &Field) -> bool {
-        true
+    /// Present for a window of a query.
+    fn query(&self) -> Option<&QueryWindow> {
+        None
+    }
+
+    /// The series of its device in which an input is a point. An empty name stands for whatever a function makes of the input.
+    fn series_of(&self, _input: TableRow) -> Vec<FieldName> {
+        vec![FieldName::default()]
     }
 
     /// An input of this time has been revised, or may be. Returns whether the rule's own results will follow.

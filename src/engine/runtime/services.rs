@@ -11,7 +11,7 @@ use crate::engine::catalog::Source;
 use crate::engine::schema::{Message, SourceId};
 use crate::function::{Address, Reception, Timing};
 use crate::model::reading::Labels;
-use crate::model::record::Body;
+use crate::model::record::{Body, Window};
 use crate::model::time::{Mono, Span, Wall};
 use crate::storage::{CachedRows, Result, Rows};
 
@@ -78,13 +78,23 @@ impl<'w> Context<'_, 'w> {
         self.runtime.next_record()
     }
 
-    pub fn emit(&mut self, body: Body, provenance: Provenance) {
-        self.runtime.emit(body, provenance);
-    }
-
     /// Emits a record that no other revises.
     pub fn emit_alone(&mut self, body: Body, timing: Timing, labels: Labels) {
-        self.emit(body, self.runtime.provenance(timing, labels));
+        self.runtime.emit(body, self.runtime.provenance(timing, labels));
+    }
+
+    /// Sends a window, or the rows that a query makes of it.
+    pub fn send_window(&mut self, window: Window, provenance: Provenance) -> Result<()> {
+        self.runtime.send_window(self.rule, self.owner, window, provenance)
+    }
+
+    /// Sends an input that is too late for the rule as a record of its own.
+    pub fn send_as_late(&mut self, element: &Element) -> Disposition {
+        let (rule, key) = (self.rule.spec.configured_name().into(), self.key().into());
+        self.count_late();
+        let late = Body::Late { rule, key, reading: element.reading_record() };
+        self.emit_alone(late, element.sample.timing, element.sample.labels.to_vec());
+        Disposition::Late
     }
 
     pub fn count_late(&mut self) {

@@ -106,7 +106,7 @@ pub struct HeldReading(
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Reading")]
-struct StoredReading {
+pub(super) struct StoredReading {
     device: String,
     #[serde(with = "StoredStamp")]
     stamp: Stamp,

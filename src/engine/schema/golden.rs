@@ -6,12 +6,14 @@ use super::*;
 use crate::aggregate::Summary;
 use crate::engine::journal::{JournalReader, JournalWriter, Step};
 use crate::engine::runtime::address::Owner;
+use crate::engine::runtime::operator::TableRow;
 use crate::engine::runtime::stale::StaleKey;
 use crate::function::{Address, Timing};
 use crate::model::reading::{Field, Reading, Stamp};
 use crate::model::record::{AggregateValue, OrderedMap, UnsyncedPeriod};
 use crate::model::time::{EventTime, Moment, Mono, Span, Wall};
 use crate::model::value::Value;
+use crate::plan::query::QueryText;
 use crate::storage::Key;
 use crate::storage::golden::Golden;
 use crate::storage::history::Coverage;
@@ -30,6 +32,7 @@ fn every_row_of_the_engine_has_its_golden_bytes() {
     journal(&mut golden);
     late_readings(&mut golden);
     revisions(&mut golden);
+    queries(&mut golden);
     golden.check();
 }
 
@@ -302,6 +305,8 @@ fn plans(golden: &mut Golden) {
     golden.text("device clock digest", device_clock_digest("a", "b", clock).unwrap());
     let window = |shape| {
         StoredKind::Window(StoredWindow {
+            query: None,
+
             shape,
             allowed_lateness: Span(4),
             early: Some(Span(5)),
@@ -380,6 +385,7 @@ fn plans(golden: &mut Golden) {
     }
 
     let window = StoredWindow {
+        query: None,
         shape: StoredShape::Session { gap: Span(1) },
         allowed_lateness: Span(2),
         early: None,
@@ -648,8 +654,9 @@ fn revisions(golden: &mut Golden) {
         is_new: false,
         is_provisional: true,
         is_early: false,
+        replaces: Vec::new(),
     };
-    let event = AlarmEvent { time: EventTime(1), corrected: false, unsynced_period, labels, data: json!(2) };
+    let event = FoundOutput { time: EventTime(1), corrected: false, unsynced_period, labels, data: json!(2) };
     let found = FoundKey {
         source: Some(SourceId(3)),
         name: "a".into(),
@@ -676,4 +683,75 @@ fn revisions(golden: &mut Golden) {
     {
         golden.row(&format!("step of a revision {index}"), step);
     }
+}
+
+fn queries(golden: &mut Golden) {
+    let kinds = [RowKind::Unordered as u8, RowKind::Earlier as u8, PastKind::Rows as u8, PastKind::Owed as u8];
+    golden.bytes("rows of queries", &kinds);
+    golden.text("name of a query's timer", RELEASE);
+    let stage = StoredStage { sql: "a".into(), zone: Some("b".into()), index: 1 };
+    let window = StoredWindow {
+        shape: StoredShape::Session { gap: Span(2) },
+        allowed_lateness: Span(3),
+        early: None,
+        fields: None,
+        aggregates: Vec::new(),
+        hold: None,
+        wraps_at: None,
+        takes_late: true,
+        query: Some(stage.clone()),
+    };
+    let rule = |kind| StoredRule {
+        id: RuleId(1),
+        generation: 2,
+        spec: StoredSpec {
+            name: "c".into(),
+            sources: None,
+            group_by: None,
+            kind,
+            filters: Vec::new(),
+            from: None,
+            regroup: None,
+            expire_after: None,
+        },
+        retired: false,
+        changes: Changes::default(),
+        source_filters: None,
+        succession: None,
+    };
+    let rules = [StoredKind::Select(stage), StoredKind::Window(window)].map(rule).into();
+    golden.row("plan of a query", StoredPlan { rules, ..StoredPlan::default() });
+
+    let fields = vec![Field { name: "a".into(), value: Value::Float(1.5) }];
+    let timing = Timing { time: EventTime(1), corrected: false, unsynced_period: None };
+    golden.row(
+        "unordered readings",
+        Unordered(vec![WaitingReading(timing, Reading { fields: fields.clone(), ..Reading::default() })]),
+    );
+    let partitions = vec![("b".into(), vec![EarlierReading(EventTime(2), fields)])];
+    golden.row("earlier readings", EarlierReadings { changed: Mono(1), partitions });
+
+    let bounds = (EventTime(1), EventTime(2));
+    golden.row("sent rows", Past(Mono(1), Fact::Rows(vec![WindowRun(bounds, Span(3), 4)], Mono(5))));
+    golden.row("owed result", Past(Mono(1), Fact::Owed));
+    for (name, finding) in [("gaps", Finding::Gaps(vec![bounds])), ("results", Finding::Results(Vec::new()))] {
+        golden.row(&format!("step with {name}"), RareStep::Revised(Key::default(), finding));
+    }
+
+    // A later version compiles the stored SQL, and must give the same meaning to these names.
+    let sql = "SELECT COUNT(*), MAX(a), MIN(a), SUM(b) FROM s GROUP BY site, device, c, TUMBLE(event_time, INTERVAL '1' SECOND)";
+    let query = crate::sql::compile(sql, None, crate::sql::Purpose::Rule).unwrap().query;
+    let text = QueryText { sql: sql.into(), zone: None };
+    let spec = &crate::plan::query::rules("q", query, text, Default::default())[0];
+    let operator = crate::engine::rule::compile_stage(spec, spec.kind.stage().unwrap());
+    let fields = [("a", 7.0), ("b", 8.0), ("c", 9.0)]
+        .map(|(name, value)| Field { name: name.into(), value: Value::Float(value) });
+    let reading = Reading { fields: fields.into(), labels: vec![("site".into(), "n".into())], ..Reading::default() };
+    let input = TableRow { table: "s", reading: &reading, time: EventTime(0) };
+    operator.query().unwrap().with_fields(input, |fields| {
+        golden.text(
+            "fields of a query",
+            Vec::from_iter(fields.unwrap().iter().map(|field| format!("{}={}", field.name, field.value))),
+        );
+    });
 }

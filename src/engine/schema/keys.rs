@@ -43,7 +43,7 @@ pub enum EntryKind {
     Map = 3,
 }
 
-/// The kinds of row that a window rule keeps at a key.
+/// The kinds of row that a window or a query keeps at a key.
 #[derive(Clone, Copy)]
 pub enum RowKind {
     /// Slices or sessions, by their start.
@@ -55,6 +55,10 @@ pub enum RowKind {
     /// The steps of a counter that cross the edge of a slice, by their end.
     Steps = 5,
     Retained = 6,
+    /// The readings that wait for their `LAG`, by time and device.
+    Unordered = 7,
+    /// What a `LAG` goes back to, by device.
+    Earlier = 8,
 }
 
 /// The kinds of row in `Space::Message`.

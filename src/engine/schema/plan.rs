@@ -1,6 +1,6 @@
 //! The plan that the state was last run under, so that a changed or removed rule can still send what it holds.
 //!
-//! It is all plain text and numbers. Reading it takes no parser, time zone or function that could be gone.
+//! It is all plain text and numbers, so it can be read even if a time zone or a function is gone.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -84,6 +84,15 @@ pub enum StoredKind {
     Window(StoredWindow),
     Silence(StoredSilence),
     Function(StoredFunction),
+    Select(StoredStage),
+}
+
+/// A stage of a query. Its SQL is compiled again when it is read.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct StoredStage {
+    pub sql: String,
+    pub zone: Option<String>,
+    pub index: u16,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -99,6 +108,8 @@ pub struct StoredWindow {
     pub wraps_at: Option<f64>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub takes_late: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub query: Option<StoredStage>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -120,9 +120,13 @@ pub enum Finding {
     Done {
         is_short: bool,
     },
+    /// No window has its last millisecond between the two times of a pair.
+    Gaps(Vec<Bounds>),
+    /// The `data` records of a query with `LAG`.
+    Results(Vec<FoundOutput>),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct RevisedWindow {
     pub bounds: Bounds,
     pub fields: WindowFields,
@@ -134,19 +138,23 @@ pub struct RevisedWindow {
     /// The next readings are sure to revise it.
     pub is_provisional: bool,
     pub is_early: bool,
+    /// The sessions that it takes the place of. They are known only once it is sent.
+    #[serde(skip)]
+    pub replaces: Vec<Bounds>,
 }
 
 /// An alarm that the readings in the order of their times would have raised.
 #[derive(Serialize, Deserialize)]
 pub struct Excursion {
-    pub raised: AlarmEvent,
-    pub cleared: Option<AlarmEvent>,
+    pub raised: FoundOutput,
+    pub cleared: Option<FoundOutput>,
     /// It began before the readings that were looked at.
     pub is_older: bool,
 }
 
+/// An `event` or a `data` record.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct AlarmEvent {
+pub struct FoundOutput {
     pub time: EventTime,
     pub corrected: bool,
     pub unsynced_period: Option<UnsyncedPeriod>,
@@ -168,7 +176,7 @@ pub struct FoundKey {
     pub recut: Option<Recut>,
 }
 
-/// The kinds of row in `Space::Past`. All but the last are by the rule's name, the source and the key.
+/// The kinds of row in `Space::Past`. All but `Recut` are by the rule's name, the source and the key.
 #[derive(Clone, Copy)]
 pub enum PastKind {
     /// Then by epoch, start and end.
@@ -179,6 +187,10 @@ pub enum PastKind {
     GroupEpoch = 3,
     /// By the unsynced period.
     Recut = 4,
+    /// Then by epoch, a block of windows, and the key of the rows.
+    Rows = 5,
+    /// Then by epoch and time.
+    Owed = 6,
 }
 
 /// A fact, and when it was stored. It is kept for as long as the history has the readings of that time.
@@ -195,7 +207,15 @@ pub enum Fact {
     },
     GroupEpoch(Scope),
     Recut(Recut),
+    /// The windows in which upstream has a row. An open window may outlast the history, so this is kept at least until a time.
+    Rows(Vec<WindowRun>, Mono),
+    /// A late reading's result has yet to be sent.
+    Owed,
 }
+
+/// The first of some windows, the step from one to the next, and their number.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct WindowRun(pub Bounds, pub Span, pub u16);
 
 impl Stored for Stale {}
 impl Stored for Past {}

@@ -38,7 +38,9 @@ impl OutboxEntry {
 
     /// Whether the record is a window with wrong times, which has been cut again.
     pub fn is_recut(&self, rows: &dyn Rows) -> Result<bool> {
-        let Some(StoredMark(mark)) = self.mark.filter(|_| self.kind == "window") else { return Ok(false) };
+        let Some(StoredMark(mark)) = self.mark.filter(|_| ["window", "row"].contains(&&*self.kind)) else {
+            return Ok(false);
+        };
         let correction = rows.load(&correction_key(mark.unsynced_period))?;
         Ok(correction.is_some_and(|StoredCorrection(correction)| mark.is_recut(&self.rule, &correction)))
     }

@@ -53,12 +53,15 @@ fn field_hashes(body: &Body) -> Vec<u32> {
 
 /// Whether a record is about the past, as far as that shows without knowing others.
 fn looks_past(body: &Body) -> bool {
-    body.is_late_event() || matches!(body, Body::Window(window) if window.pane == Pane::Late)
+    body.is_late_event() || body.version().is_some_and(|window| window.pane == Pane::Late)
 }
 
 fn takes_over(record: &Record, latest: Option<&LatestRecord>) -> bool {
     match (&record.body, latest) {
-        (Body::Window(window), Some(latest)) if window.epoch == latest.epoch => {
+        (body, Some(latest))
+            if let Some(window) = body.version()
+                && window.epoch == latest.epoch =>
+        {
             // A session that is revised may end sooner than the one that it replaces.
             window.end >= latest.time || window.replaces.iter().any(|(_, end)| *end == latest.time)
         }
@@ -90,7 +93,7 @@ impl Latest {
             self.sweep(rows, record)?;
         }
         let (time, epoch) = match body {
-            Body::Window(window) => (window.end, window.epoch),
+            _ if let Some(window) = body.version() => (window.end, window.epoch),
             Body::Reading(reading) => (reading.time, 0),
             _ => (EventTime(0), 0),
         };

@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::reading::{Field, Labels};
-use crate::model::record::{Body, FunctionOutput, Origin, Pane, Publication, ReadingRecord, Record, Rejection, Window};
+use crate::model::reading::{Field, FieldName, Labels};
+use crate::model::record::{
+    Body, FunctionOutput, Origin, Pane, Publication, ReadingRecord, Record, Rejection, Row, RowData, Window,
+};
 use crate::model::time::{EventTime, Span, Wall};
 use crate::storage::codec::is_default;
 use crate::storage::{Stored, json, schema};
@@ -61,6 +63,7 @@ enum BodyFields {
     Reading(#[serde(with = "ReadingRecordFields")] ReadingRecord),
     Rejected(#[serde(with = "RejectionFields")] Rejection),
     Health(#[serde(with = "FunctionOutputFields")] FunctionOutput),
+    Row(#[serde(with = "RowFields")] Row),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,6 +104,30 @@ struct FunctionOutputFields {
     time: EventTime,
     #[serde(deserialize_with = "json::read")]
     data: serde_json::Value,
+    #[serde(default, skip_serializing_if = "is_default")]
+    times: Vec<FieldName>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Row")]
+struct RowFields {
+    rule: String,
+    source: Option<String>,
+    key: String,
+    epoch: i64,
+    start: EventTime,
+    end: EventTime,
+    #[serde(with = "PaneFields")]
+    pane: Pane,
+    revision: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    replaces: Vec<(EventTime, EventTime)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    deleted: bool,
+    /// A map of plain values. Only a histogram is nested, and no device names its keys.
+    data: RowData,
+    #[serde(default, skip_serializing_if = "is_default")]
+    times: Vec<FieldName>,
 }
 
 #[derive(Serialize, Deserialize)]

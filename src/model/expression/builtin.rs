@@ -3,7 +3,7 @@
 use crate::model::value::{Number, Operand, leading_number};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Builtin {
+pub enum Builtin {
     Abs,
     Floor,
     Ceil,

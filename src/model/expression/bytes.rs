@@ -1,13 +1,13 @@
 //! The functions of an expression that make or read bytes. A field that holds bytes has them as text, such as `0x01ab`.
 
 use super::builtin::Builtin;
-use super::{Node, Operator};
+use super::{Node, Operator, Scope};
 use crate::model::binary::{self, NumberLayout};
 use crate::model::checksum::Checksum;
-use crate::model::value::{Number, Operand};
+use crate::model::value::Number;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum BytesFunction {
+pub enum BytesFunction {
     Hex,
     Base64,
     Slice,
@@ -36,7 +36,7 @@ impl BytesFunction {
     }
 }
 
-type Lookup<'a, 'l> = &'l dyn Fn(&str) -> Operand<'a>;
+type Lookup<'a, 'l> = &'l dyn Scope<'a>;
 
 impl Node {
     pub(super) fn gives_bytes(&self) -> bool {

@@ -1,22 +1,26 @@
-//! Expressions over a reading's fields, for `where`, computed fields and conditions.
+//! Expressions over a reading's fields, for `where`, computed fields, conditions and queries.
 //!
 //! Arithmetic is done on floats, so no division truncates. A missing field is *unknown*, as `NULL` is in SQL: it spreads
 //! through arithmetic and comparisons, and only a condition that is known to be true passes.
 
 mod builtin;
 mod bytes;
+mod calendar;
 mod parse;
+mod scalar;
 
 use std::cmp::Ordering;
 
-use builtin::Builtin;
+pub use builtin::Builtin;
 use bytes::BytesFunction;
+pub use calendar::DatePart;
+pub use scalar::Scalar;
 use serde::{Deserialize, Serialize};
 
 use super::value::{Number, Operand};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Operator {
+pub enum Operator {
     Or,
     And,
     Equal,
@@ -69,25 +73,63 @@ impl Operator {
     }
 }
 
+/// What the names and columns of an expression stand for.
+pub trait Scope<'a> {
+    fn name(&self, name: &str) -> Operand<'a>;
+
+    fn column(&self, _index: usize) -> Operand<'a> {
+        Operand::default()
+    }
+
+    /// Keeps a text that a function has made. Only a query has such functions.
+    fn keep(&self, _text: String) -> Option<&'a str> {
+        None
+    }
+}
+
+impl<'a, F: Fn(&str) -> Operand<'a>> Scope<'a> for F {
+    fn name(&self, name: &str) -> Operand<'a> {
+        self(name)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
-enum Node {
+pub enum Node {
     Unknown,
     Number(Number),
     Text(String),
     Name(String),
+    /// A value that a query knows by its position.
+    Column(usize),
     Not(Box<Node>),
     Binary(Operator, Box<[Node; 2]>),
     Call(Builtin, Vec<Node>),
     Bytes(BytesFunction, Vec<Node>),
+    Scalar(Scalar, Vec<Node>),
 }
 
 impl Node {
-    fn evaluate<'a>(&'a self, lookup: &dyn Fn(&str) -> Operand<'a>) -> Operand<'a> {
+    pub fn binary(operator: Operator, left: Node, right: Node) -> Node {
+        Node::Binary(operator, Box::new([left, right]))
+    }
+
+    pub fn integer(integer: i64) -> Node {
+        Node::Number(Number::from_integer(integer.into()))
+    }
+
+    /// Whether a condition is known to be true.
+    pub fn holds<'a>(&'a self, lookup: &dyn Scope<'a>) -> bool {
+        self.evaluate(lookup).truth() == Some(true)
+    }
+
+    pub fn evaluate<'a>(&'a self, lookup: &dyn Scope<'a>) -> Operand<'a> {
         match self {
             Node::Unknown => Operand::default(),
             Node::Number(number) => Operand::from_number(Some(*number)),
             Node::Text(text) => Operand { number: None, text: Some(text) },
-            Node::Name(name) => lookup(name),
+            Node::Name(name) => lookup.name(name),
+            Node::Column(index) => lookup.column(*index),
+            Node::Scalar(function, arguments) => function.apply(arguments, lookup).unwrap_or_default(),
             Node::Not(inner) => Operand::from_truth(inner.evaluate(lookup).truth().map(|truth| !truth)),
             Node::Binary(operator, sides) => operator.apply(sides[0].evaluate(lookup), sides[1].evaluate(lookup)),
             Node::Call(builtin, arguments) => {
@@ -99,7 +141,7 @@ impl Node {
         }
     }
 
-    fn collect_names<'a>(&'a self, names: &mut Vec<&'a str>) {
+    pub fn collect_names<'a>(&'a self, names: &mut Vec<&'a str>) {
         self.walk(&mut |node| {
             if let Node::Name(name) = node {
                 names.push(name);
@@ -107,17 +149,42 @@ impl Node {
         });
     }
 
-    fn children(&self) -> &[Node] {
+    pub fn children(&self) -> &[Node] {
         match self {
-            Node::Unknown | Node::Number(_) | Node::Text(_) | Node::Name(_) => &[],
+            Node::Unknown | Node::Number(_) | Node::Text(_) | Node::Name(_) | Node::Column(_) => &[],
             Node::Not(inner) => std::slice::from_ref(inner),
             Node::Binary(_, sides) => &sides[..],
-            Node::Call(_, arguments) | Node::Bytes(_, arguments) => arguments,
+            Node::Call(_, arguments) | Node::Bytes(_, arguments) | Node::Scalar(_, arguments) => arguments,
+        }
+    }
+
+    /// Replaces each column by what `new` gives for its position.
+    pub fn replace_columns(&mut self, new: &impl Fn(usize) -> Node) {
+        let children = match self {
+            Node::Column(index) => return *self = new(*index),
+            Node::Unknown | Node::Number(_) | Node::Text(_) | Node::Name(_) => return,
+            Node::Not(inner) => std::slice::from_mut(&mut **inner),
+            Node::Binary(_, sides) => &mut sides[..],
+            Node::Call(_, arguments) | Node::Bytes(_, arguments) | Node::Scalar(_, arguments) => arguments,
+        };
+        children.iter_mut().for_each(|child| child.replace_columns(new));
+    }
+
+    /// Whether this node or one below it passes a test.
+    pub fn any(&self, test: &impl Fn(&Node) -> bool) -> bool {
+        test(self) || self.children().iter().any(|child| child.any(test))
+    }
+
+    /// The conditions that `&&` joins at the top of this one.
+    pub fn conjuncts(&self) -> Vec<&Node> {
+        match self {
+            Node::Binary(Operator::And, sides) => sides.iter().flat_map(Node::conjuncts).collect(),
+            _ => vec![self],
         }
     }
 
     /// Calls `visit` for this node and all below it.
-    fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Node)) {
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Node)) {
         visit(self);
         for child in self.children() {
             child.walk(visit);

@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use super::{Body, Record, UnsyncedPeriod};
+use super::{Body, Record, Row, UnsyncedPeriod, Window};
 use crate::model::time::{EventTime, Span};
 
 /// How far off the clock turned out to be in one unsynced period.
@@ -64,25 +64,42 @@ impl Unsynced {
 
 fn move_times(body: &mut Body, step: Span) {
     match body {
-        Body::Window(window) => {
-            window.start = window.start + step;
-            window.end = window.end + step;
-            for bounds in &mut window.replaces {
+        Body::Window(Window { epoch, start, end, replaces, .. })
+        | Body::Row(Row { epoch, start, end, replaces, .. }) => {
+            (*start, *end) = (*start + step, *end + step);
+            for bounds in replaces {
                 *bounds = (bounds.0 + step, bounds.1 + step);
             }
             // The engine's epochs are even, so a moved window can't collide with a window that was not moved.
             if step != Span::ZERO {
-                window.epoch |= 1;
+                *epoch |= 1;
             }
         }
         Body::Event(output) | Body::Data(output) | Body::Health(output) => {
             output.time = output.time + step;
             move_readings(&mut output.data, step);
+            for name in std::mem::take(&mut output.times) {
+                move_time(output.data.get_mut(&*name), step);
+            }
         }
         Body::Late { reading, .. } | Body::Outlier(reading) | Body::Reading(reading) => {
             reading.time = reading.time + step
         }
         Body::Rejected(_) => {}
+    }
+    if let Body::Row(Row { data, times, .. }) = body {
+        for (_, value) in data.0.iter_mut().filter(|(name, _)| times.contains(name)) {
+            move_time(Some(value), step);
+        }
+        times.clear();
+    }
+}
+
+fn move_time(value: Option<&mut Value>, step: Span) {
+    if let Some(value) = value
+        && let Some(time) = value.as_i64()
+    {
+        *value = (EventTime(time) + step).0.into();
     }
 }
 
@@ -94,9 +111,7 @@ fn move_readings(data: &mut Value, step: Span) {
             continue;
         }
         for name in ["time", "start", "end"] {
-            if let Some(time) = item.get(name).and_then(Value::as_i64) {
-                item.insert(name.into(), (EventTime(time) + step).0.into());
-            }
+            move_time(item.get_mut(name), step);
         }
     }
 }

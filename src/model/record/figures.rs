@@ -8,7 +8,7 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::model::reading::FieldName;
-use crate::model::value::{Number, Value};
+use crate::model::value::{Number, Operand, Value};
 
 /// A window's values, keyed by field and then by aggregate.
 pub type WindowFields = OrderedMap<FieldName, OrderedMap<FieldName, AggregateValue>>;
@@ -22,6 +22,8 @@ pub enum AggregateValue {
     /// Written as `null`: the deviation of one value, the mean of texts, a sum beyond the range of a float.
     Undefined,
     Histogram(Box<ExponentialHistogram>),
+    /// Only a query has aggregates of text.
+    Text(Box<str>),
 }
 
 /// Counts by the index of their bucket, as OpenTelemetry defines it. The order of the fields is part of the stored format.
@@ -34,11 +36,14 @@ pub struct ExponentialHistogram {
 }
 
 impl AggregateValue {
-    /// Absent unless the aggregate is a single number.
+    /// Absent unless the aggregate is a single value.
     pub fn value(&self) -> Option<Value> {
         match self {
             AggregateValue::Count(count) => Some(Value::Integer((*count).into())),
             AggregateValue::Number(number) => Some((*number).into()),
+            AggregateValue::Text(text) => {
+                Operand::written(Some(text)).to_value().or_else(|| Some(Value::Text(text.clone())))
+            }
             AggregateValue::Undefined | AggregateValue::Histogram(_) => None,
         }
     }
@@ -53,6 +58,7 @@ impl AggregateValue {
             AggregateValue::Number(number) => number.to_json(),
             AggregateValue::Undefined => serde_json::Value::Null,
             AggregateValue::Histogram(histogram) => serde_json::json!(histogram),
+            AggregateValue::Text(text) => (**text).into(),
         }
     }
 }
@@ -92,6 +98,10 @@ impl<'de> Visitor<'de> for AggregateValueVisitor {
         Box::deserialize(MapAccessDeserializer::new(entries)).map(AggregateValue::Histogram)
     }
 
+    fn visit_str<E>(self, text: &str) -> Result<AggregateValue, E> {
+        Ok(AggregateValue::Text(text.into()))
+    }
+
     fn visit_f64<E>(self, float: f64) -> Result<AggregateValue, E> {
         Ok(Some(float).into())
     }
@@ -113,6 +123,12 @@ impl WindowFields {
             serde_json::Value::from_iter(aggregates.0.iter().map(|(name, value)| (&**name, value.to_json())))
         };
         self.0.iter().map(|(field, aggregates)| (&**field, to_object(aggregates))).collect()
+    }
+}
+
+impl<K, V> Default for OrderedMap<K, V> {
+    fn default() -> Self {
+        OrderedMap(Vec::new())
     }
 }
 

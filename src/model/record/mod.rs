@@ -9,7 +9,7 @@ mod json;
 use serde::{Deserialize, Serialize};
 
 use super::limits;
-use super::reading::{Field, Labels, Reading};
+use super::reading::{Field, FieldName, Labels, Reading};
 use super::time::{EventTime, Span, Wall};
 
 pub use correction::{Correction, Unsynced};
@@ -18,7 +18,7 @@ pub use figures::{AggregateValue, ExponentialHistogram, OrderedMap, WindowFields
 /// The `rule` of events about the gateway itself. No configured rule may take this name.
 pub const GATEWAY_RULE: &str = "gateway";
 
-pub const TYPES: [&str; 8] = ["window", "event", "data", "late", "outlier", "reading", "rejected", "health"];
+pub const TYPES: [&str; 9] = ["window", "row", "event", "data", "late", "outlier", "reading", "rejected", "health"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
@@ -38,7 +38,7 @@ impl Record {
     /// The time by which a store files the record: the start of a window, or the time of a reading or an event.
     pub fn filed_under(&self) -> EventTime {
         match &self.body {
-            Body::Window(window) => window.start,
+            Body::Window(Window { start, .. }) | Body::Row(Row { start, .. }) => *start,
             Body::Event(output) | Body::Data(output) | Body::Health(output) => output.time,
             Body::Late { reading, .. } | Body::Reading(reading) => reading.time,
             // An outlier's own time is a glitch.
@@ -75,6 +75,7 @@ pub enum Body {
     Reading(ReadingRecord),
     Rejected(Rejection),
     Health(FunctionOutput),
+    Row(Row),
 }
 
 /// The output of a function, or a report from the gateway itself.
@@ -86,6 +87,9 @@ pub struct FunctionOutput {
     pub key: String,
     pub time: EventTime,
     pub data: serde_json::Value,
+    /// In an unsynced record of a query: the keys of `data` that are times.
+    #[serde(skip)]
+    pub times: Vec<FieldName>,
 }
 
 /// The record type of a [`FunctionOutput`].
@@ -129,6 +133,7 @@ impl Body {
     pub fn kind(&self) -> &'static str {
         match self {
             Body::Window(_) => "window",
+            Body::Row(_) => "row",
             Body::Event(_) => "event",
             Body::Data(_) => "data",
             Body::Late { .. } => "late",
@@ -136,6 +141,17 @@ impl Body {
             Body::Reading(_) => "reading",
             Body::Rejected(_) => "rejected",
             Body::Health(_) => "health",
+        }
+    }
+
+    /// Present for a window and for a row.
+    pub fn version(&self) -> Option<Version<'_>> {
+        match *self {
+            Body::Window(Window { epoch, start, end, pane, revision, ref replaces, .. })
+            | Body::Row(Row { epoch, start, end, pane, revision, ref replaces, .. }) => {
+                Some(Version { epoch, start, end, pane, revision, replaces })
+            }
+            _ => None,
         }
     }
 
@@ -148,6 +164,7 @@ impl Body {
     pub fn sender(&self) -> (Option<&str>, Option<&str>) {
         match self {
             Body::Window(Window { source, key, .. })
+            | Body::Row(Row { source, key, .. })
             | Body::Event(FunctionOutput { source, key, .. })
             | Body::Data(FunctionOutput { source, key, .. })
             | Body::Health(FunctionOutput { source, key, .. }) => (source.as_deref(), Some(key)),
@@ -172,6 +189,7 @@ impl Body {
     pub fn address(&self) -> (&str, &str) {
         match self {
             Body::Window(Window { rule, key, .. })
+            | Body::Row(Row { rule, key, .. })
             | Body::Event(FunctionOutput { rule, key, .. })
             | Body::Data(FunctionOutput { rule, key, .. })
             | Body::Health(FunctionOutput { rule, key, .. })
@@ -214,6 +232,49 @@ pub struct Window {
     pub fields: WindowFields,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub skew_ms: Option<Span>,
+}
+
+/// A result of a query with a window. It is identified and revised like a [`Window`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    pub rule: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+    pub key: String,
+    pub epoch: i64,
+    pub start: EventTime,
+    pub end: EventTime,
+    pub pane: Pane,
+    pub revision: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<(EventTime, EventTime)>,
+    /// The row is withdrawn. Its columns are all null.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub deleted: bool,
+    pub data: RowData,
+    /// In an unsynced record: the columns that are times.
+    #[serde(skip)]
+    pub times: Vec<FieldName>,
+}
+
+/// A row's columns, in the order of the query.
+pub type RowData = OrderedMap<FieldName, serde_json::Value>;
+
+impl RowData {
+    pub fn to_json(&self) -> serde_json::Value {
+        self.0.iter().map(|(name, value)| (&**name, value.clone())).collect()
+    }
+}
+
+/// Which window of its key a record is about, and which revision it is.
+#[derive(Clone, Copy)]
+pub struct Version<'a> {
+    pub epoch: i64,
+    pub start: EventTime,
+    pub end: EventTime,
+    pub pane: Pane,
+    pub revision: u64,
+    pub replaces: &'a [(EventTime, EventTime)],
 }
 
 /// Why a window was sent.

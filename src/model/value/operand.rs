@@ -38,6 +38,22 @@ impl<'a> Operand<'a> {
         self.number.map(Number::to_float)
     }
 
+    /// A value that gives this operand again, if the operand is known.
+    #[inline(always)]
+    pub fn to_value(self) -> Option<Value> {
+        Some(match (self.number, self.text) {
+            (Some(number), None) if !number.is_large() => Value::Float(number.to_float()),
+            (Some(number), None) => number.into(),
+            (Some(_), Some(text)) => Value::parse_switch(text).unwrap_or_else(|| Value::Digits(text.into())),
+            (None, text) => Value::Text(text?.into()),
+        })
+    }
+
+    #[inline(always)]
+    pub fn of(value: &'a Value) -> Operand<'a> {
+        Operand { number: value.number(), text: value.text() }
+    }
+
     pub fn is_known(self) -> bool {
         self.number.is_some() || self.text.is_some()
     }

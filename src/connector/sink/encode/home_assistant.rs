@@ -18,6 +18,8 @@ use crate::model::record::{Body, GATEWAY_RULE, Record};
 const MAX_ANNOUNCED: usize = 50_000;
 /// Home Assistant refuses a longer state.
 const MAX_STATE_CHARACTERS: usize = 255;
+/// The columns of a row that are no figures.
+const WINDOW_COLUMNS: [&str; 4] = ["window_start", "window_end", "window_time", "device"];
 /// The aggregates that aren't in the unit of their field.
 const WITHOUT_UNIT: [&str; 4] = ["count", "distinct", "integral", "coverage"];
 
@@ -92,6 +94,10 @@ fn entities<'a>(body: &'a Body) -> Vec<Entity<'a>> {
                     .collect()
             }
         },
+        Body::Row(row) => {
+            let figures = row.data.0.iter().filter(|(name, _)| !WINDOW_COLUMNS.contains(&&**name));
+            figures.filter_map(|(name, value)| entity(name, None, value.clone())).collect()
+        }
         Body::Reading(reading) => {
             reading.fields.iter().filter_map(|field| entity(&field.name, None, field.to_json())).collect()
         }

@@ -10,7 +10,7 @@ use std::fmt::Write;
 use serde_json::{Map, Value};
 
 use crate::gateway::OutboundRecord;
-use crate::model::record::{Body, Publication, Rejection, Window};
+use crate::model::record::{Body, Publication, Rejection, Row, Window};
 use crate::model::time::EventTime;
 
 /// The keys that a batch or a snapshot puts in a record's data.
@@ -119,14 +119,15 @@ pub(crate) fn write(outbound: &OutboundRecord, tag_labels: &[String], lines: &mu
     point.tag("gateway", &origin.gateway);
     point.tag("source", record.body.sender().0.unwrap_or_default());
     point.tag("key", key);
-    if let Body::Window(window) = &record.body {
+    if let Some(window) = record.body.version() {
         point.tag("epoch", &window.epoch.to_string());
     }
     for (name, text) in &record.labels {
         point.label(name, text, tag_labels);
     }
 
-    let measurement = if matches!(record.body, Body::Window(_) | Body::Data(_)) { rule } else { record.body.kind() };
+    let measurement =
+        if matches!(record.body, Body::Window(_) | Body::Row(_) | Body::Data(_)) { rule } else { record.body.kind() };
     let has_rule =
         !matches!(record.body, Body::Outlier(_) | Body::Reading(_) | Body::Rejected(Rejection { rule: None, .. }));
     if has_rule && measurement != rule {
@@ -135,6 +136,7 @@ pub(crate) fn write(outbound: &OutboundRecord, tag_labels: &[String], lines: &mu
 
     match &record.body {
         Body::Window(window) => return write_window(window, point, measurement, lines),
+        Body::Row(row) => return write_row(row, point, measurement, lines),
         Body::Event(output) | Body::Data(output) | Body::Health(output) => {
             let Some(items) = items_of(&output.data) else {
                 point.field("", &output.data);
@@ -231,11 +233,31 @@ fn write_window(window: &Window, mut point: Point, measurement: &str, lines: &mu
         emptied.field("replaced", &true.into());
         emptied.write(measurement, nanos(*start), lines);
     }
+    if window.fields.0.is_empty() {
+        point.field("replaced", &true.into());
+    }
     point.field("", &window.fields.to_json());
     point.field("end", &window.end.0.into());
     point.field("revision", &window.revision.into());
     point.field("skew_ms", &window.skew_ms.map(|skew| skew.0).into());
     point.write(measurement, nanos(window.start), lines);
+}
+
+/// A point can't be deleted, so the field `deleted` says whether a row still stands.
+fn write_row(row: &Row, mut point: Point, measurement: &str, lines: &mut String) {
+    for (start, _) in row.replaces.iter().filter(|(start, _)| *start != row.start) {
+        let mut replaced = Point { tags: point.tags.clone(), ..Point::default() };
+        replaced.field("deleted", &true.into());
+        replaced.write(measurement, nanos(*start), lines);
+    }
+    for (name, value) in &row.data.0 {
+        let is_taken = ["end", "revision", "deleted"].contains(&&**name);
+        point.field(&format!("{}{name}", if is_taken { "field." } else { "" }), value);
+    }
+    point.field("end", &row.end.0.into());
+    point.field("revision", &row.revision.into());
+    point.field("deleted", &row.deleted.into());
+    point.write(measurement, nanos(row.start), lines);
 }
 
 #[cfg(test)]

@@ -21,6 +21,10 @@ pub(crate) fn line(record: &Record, zone: &TimeZone) -> String {
         Body::Window(window) => {
             (format!("{}-{}", local(window.start, "%T"), local(window.end, "%T")), describe(&window.fields.to_json()))
         }
+        Body::Row(row) => {
+            let what = if row.deleted { "withdrawn".into() } else { describe(&row.data.to_json()) };
+            (format!("{}-{}", local(row.start, "%T"), local(row.end, "%T")), what)
+        }
         Body::Event(output) | Body::Data(output) | Body::Health(output) => {
             (local(output.time, "%T"), describe(&output.data))
         }
@@ -44,17 +48,17 @@ pub(crate) fn line(record: &Record, zone: &TimeZone) -> String {
 /// What is unusual about a record.
 fn notes(record: &Record) -> Vec<String> {
     let mut notes = Vec::new();
-    if let Body::Window(window) = &record.body {
-        match window.pane {
-            Pane::OnTime => {}
-            Pane::Early => notes.push("early".into()),
-            Pane::Idle => notes.push("idle".into()),
-            Pane::Late => notes.push("late".into()),
-        }
-        if let Some(skew) = window.skew_ms.filter(|skew| NOTABLE_SKEW_MS.contains(&skew.abs().0)) {
-            let seconds = jiff::SignedDuration::from_secs((skew.abs().0 + 500) / 1000);
-            notes.push(format!("clock {seconds:#} {}", if skew < Span::ZERO { "behind" } else { "ahead" }));
-        }
+    match record.body.version().map(|window| window.pane) {
+        None | Some(Pane::OnTime) => {}
+        Some(Pane::Early) => notes.push("early".into()),
+        Some(Pane::Idle) => notes.push("idle".into()),
+        Some(Pane::Late) => notes.push("late".into()),
+    }
+    if let Body::Window(window) = &record.body
+        && let Some(skew) = window.skew_ms.filter(|skew| NOTABLE_SKEW_MS.contains(&skew.abs().0))
+    {
+        let seconds = jiff::SignedDuration::from_secs((skew.abs().0 + 500) / 1000);
+        notes.push(format!("clock {seconds:#} {}", if skew < Span::ZERO { "behind" } else { "ahead" }));
     }
     if record.corrected {
         notes.push("corrected".into());

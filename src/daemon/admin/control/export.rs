@@ -16,6 +16,7 @@ use crate::storage::codec::is_default;
 use crate::storage::history::{Entry, Scan, Selection, TimeOrigin};
 use crate::storage::redb::backup::BackupPiece;
 
+pub(super) const IS_OFF: &str = "the history is off; see `keep` under [history]";
 /// A table with more columns is of no use, and would take a lot of memory.
 const MAX_COLUMNS: usize = 4096;
 /// Readings go from the reading thread to the socket in batches of about this size.
@@ -92,7 +93,7 @@ pub(crate) struct Columns {
     pub fields: BTreeMap<String, Contents>,
 }
 
-fn unreadable(error: impl std::fmt::Display) -> String {
+pub(super) fn unreadable(error: impl std::fmt::Display) -> String {
     format!("the history can't be read: {error}")
 }
 
@@ -143,10 +144,18 @@ pub(super) async fn history(request: HistoryRequest, handle: &DaemonHandle, repl
     });
     let (first_pass, scan, is_on) = scans.await?;
     if !is_on {
-        return Err("the history is off; see `keep` under [history]".into());
+        return Err(IS_OFF.into());
     }
+    stream(replies, move |batches| read_history(first_pass, scan, batches)).await
+}
+
+/// Sends the items that `read` makes on a thread of its own.
+pub(super) async fn stream(
+    replies: &mut Responder,
+    read: impl FnOnce(&mpsc::Sender<Vec<String>>) -> Answer<()> + Send + 'static,
+) -> Answer<()> {
     let (sender, mut batches) = mpsc::channel(1);
-    let reader = tokio::task::spawn_blocking(move || read_history(first_pass, scan, &sender));
+    let reader = tokio::task::spawn_blocking(move || read(&sender));
     while let Some(batch) = batches.recv().await {
         for json in batch {
             replies.json(&json).await?;

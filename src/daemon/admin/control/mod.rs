@@ -2,6 +2,7 @@
 //! each.
 
 mod client;
+pub(crate) mod columns;
 pub(crate) mod devices;
 pub(crate) mod export;
 mod outbox;
@@ -43,6 +44,7 @@ pub(crate) enum Request {
     Retry(RecordSelector),
     Drop(RecordSelector),
     History(export::HistoryRequest),
+    Columns(columns::ColumnsRequest),
     Backfill { rule: String, from: EventTime, to: EventTime },
     Backup,
 }

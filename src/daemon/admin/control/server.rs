@@ -149,6 +149,12 @@ async fn answer(request: Request, handle: &DaemonHandle, replies: &mut Responder
             forward_lines(&subscription, replies).await.map_err(|why| format!("the capture has ended, since {why}"))
         }
         Request::History(request) => export::history(request, handle, replies).await,
+        Request::Columns(request) => {
+            for source in &request.sources {
+                check_source(handle, Some(source.clone())).await?;
+            }
+            super::columns::send(request, handle, replies).await
+        }
         Request::Backfill { rule, from, to } => {
             let times = handle.change(move |daemon| daemon.gateway.backfill(&rule, (from, to))).await?;
             replies.item(times.map_err(|why| format!("can't backfill: {why}"))?).await

@@ -33,7 +33,7 @@ impl Window {
             return Ok(added);
         }
         if let Some(series) = &self.panes.series {
-            series.note_missed(context, element, fields)?;
+            series.note_missed(context, element, &self.panes.points(fields))?;
         }
         if self.reach.series.is_some() || self.reach.is_session() {
             self.taint(context, time);

@@ -19,14 +19,15 @@ use reach::Layout;
 pub(crate) use reach::{Reach, SeriesReach};
 use series::SeriesRule;
 
+use super::QueryWindow;
 use crate::aggregate::Summary;
+use crate::engine::runtime::address::Owner;
 use crate::engine::runtime::context::Context;
 use crate::engine::runtime::counters::Disposition;
-use crate::engine::runtime::operator::{Element, KnownSeries, OpenWindow, Operator};
+use crate::engine::runtime::operator::{Element, KnownSeries, OpenWindow, Operator, TableRow};
 use crate::engine::schema::{Bounds, Due, EARLY, FIRE, IDLE, LATE, PURGE, REVISE, RowKind};
-use crate::model::limits;
-use crate::model::reading::{Field, Reading};
-use crate::model::record::{Body, Pane};
+use crate::model::reading::{Field, FieldName, Reading};
+use crate::model::record::Pane;
 use crate::model::template::Template;
 use crate::model::time::{EventTime, Span};
 use crate::plan::{Shape, WindowSpec};
@@ -131,7 +132,7 @@ impl Window {
             // The live state can't take back the record that a revision replaces.
             if self.revise_input(context, element.sample.time())? { Added::Again } else { Added::Late }
         } else if context.is_warming_up() {
-            self.panes.series.as_ref().map_or(Ok(()), |series| series.add(context, element, fields, EventTime::MIN))?;
+            self.panes.add_points(context, element, fields, EventTime::MIN)?;
             Added::Again
         } else if self.is_behind(context, element) {
             self.add_behind(context, element, fields)?
@@ -139,17 +140,15 @@ impl Window {
             self.assigner.add(context, &self.panes, element, fields)?
         };
         match added {
-            Added::Late => {
-                let rule = context.rule.spec.name.clone();
-                let key = context.key().into();
-                context.count_late();
-                let late = Body::Late { rule, key, reading: element.reading_record() };
-                context.emit_alone(late, element.sample.timing, element.sample.labels.to_vec());
-                Ok(Disposition::Late)
-            }
+            Added::Late => Ok(context.send_as_late(element)),
             Added::TooManyFields => {
-                let reason =
-                    format!("its window of `{}` would have over {} fields", context.rule.spec.name, limits::FIELDS);
+                let what =
+                    if self.panes.query.is_some() { "aggregated values, in all its groups together" } else { "fields" };
+                let reason = format!(
+                    "its window of `{}` would have over {} {what}",
+                    context.rule.spec.configured_name(),
+                    self.panes.max_fields
+                );
                 context.reject_reading(element, reason)
             }
             Added::Again => Ok(Disposition::Accepted),
@@ -267,6 +266,12 @@ fn set_timer_by(context: &mut Context, name: &'static str, time: EventTime, due:
 
 impl Operator for Window {
     fn on_reading(&self, context: &mut Context, element: &Element) -> Result<Disposition> {
+        if let Some(query) = &self.panes.query {
+            return query.with_fields(element.row(), |fields| match fields {
+                Ok(fields) => self.add(context, element, fields),
+                Err(reason) => context.reject_reading(element, reason),
+            });
+        }
         let reading = element.sample.reading;
         let chosen: Vec<Field>;
         let fields = if reading.fields.iter().all(|field| self.wants_field(field)) {
@@ -279,11 +284,24 @@ impl Operator for Window {
     }
 
     fn takes(&self, reading: &Reading) -> bool {
-        reading.fields.iter().any(|field| self.wants_field(field))
+        self.panes.query.is_some() || reading.fields.iter().any(|field| self.wants_field(field))
     }
 
-    fn takes_field(&self, field: &Field) -> bool {
-        self.wants_field(field)
+    fn query(&self) -> Option<&QueryWindow> {
+        self.panes.query.as_ref()
+    }
+
+    fn series_of(&self, input: TableRow) -> Vec<FieldName> {
+        let names = |fields: &[Field], is_point: &dyn Fn(&Field) -> bool| {
+            let points = fields.iter().filter(|field| field.number().is_some() && is_point(field));
+            points.map(|field| field.name.clone()).collect()
+        };
+        match &self.panes.query {
+            Some(query) => query.with_fields(input, |fields| {
+                names(fields.unwrap_or_default(), &|field| query.needs_order(&field.name))
+            }),
+            None => names(&input.reading.fields, &|field| self.wants_field(field)),
+        }
     }
 
     fn reach(&self) -> Option<&Reach> {
@@ -309,10 +327,14 @@ impl Operator for Window {
     fn open_windows(&self, peek: &Peek, rows: &Key, watermark: EventTime) -> Result<Vec<OpenWindow>> {
         let parts = rows.clone().byte(RowKind::Parts as u8);
         let windows = self.assigner.open(peek, &parts, watermark - self.panes.lateness)?;
-        let describe = |(bounds, summary): (Bounds, Summary)| OpenWindow {
-            bounds,
-            readings: summary.readings,
-            fields: self.panes.aggregate_values(&summary, |_| None),
+        let (owner, _) = Owner::of(rows)?;
+        let describe = |(bounds, summary): (Bounds, Summary)| {
+            let figures = self.panes.aggregate_values(&summary, |_| None);
+            let fields = match &self.panes.query {
+                Some(query) => query.describe(owner.name, bounds, &figures),
+                None => figures.to_json(),
+            };
+            OpenWindow { bounds, readings: summary.readings, fields }
         };
         Ok(windows.into_iter().map(describe).collect())
     }

@@ -9,13 +9,12 @@ use super::sliced::first_slice;
 use crate::aggregate::Slices;
 use crate::engine::runtime::context::Context;
 use crate::engine::schema::{FieldNames, RowKind};
-use crate::model::limits;
 use crate::model::reading::{Field, FieldName};
 use crate::storage::{End, NextUse, Result, Row};
 
 impl Row for FieldNames {
     fn heap_bytes(&self) -> usize {
-        256 + self.all.iter().map(|name| 64 + name.len()).sum::<usize>()
+        256 + self.all.len() * (64 + self.all.last().map_or(0, |name| name.len()))
     }
 }
 
@@ -24,26 +23,26 @@ impl FieldNames {
         fields.iter().map(|field| &field.name).filter(|name| !self.all.contains(*name))
     }
 
-    fn has_room_for(&self, fields: &[Field]) -> bool {
-        self.all.len() + self.missing(fields).count() <= limits::FIELDS
+    fn has_room_for(&self, fields: &[Field], max_fields: usize) -> bool {
+        self.all.len() + self.missing(fields).count() <= max_fields
     }
 }
 
 /// Notes a reading's field names if its windows have room for them, and returns whether they have. The windows span
 /// `reach`. The caller must not hold a lease on any slice.
-pub(super) fn admit(context: &mut Context, fields: &[Field], reach: Range<i64>) -> Result<bool> {
+pub(super) fn admit(context: &mut Context, fields: &[Field], reach: Range<i64>, max_fields: usize) -> Result<bool> {
     let new = || FieldNames { all: BTreeSet::new(), covers: i64::MIN..i64::MAX };
     let row_key = RowKind::FieldNames.prefix(context);
     let mut names = context.state().lease_or(&row_key, new)?;
     let is_covered = names.covers.start <= reach.start && reach.end <= names.covers.end;
-    if !is_covered || !names.has_room_for(fields) {
+    if !is_covered || !names.has_room_for(fields, max_fields) {
         let is_newest = first_slice(context, reach.end)?.is_none();
         let covers = reach.start..if is_newest { i64::MAX } else { reach.end };
         if covers != names.covers {
             *names = FieldNames { all: in_use(context, covers.clone())?, covers };
         }
     }
-    let has_room = names.has_room_for(fields);
+    let has_room = names.has_room_for(fields, max_fields);
     if has_room {
         let missing: Vec<_> = names.missing(fields).collect();
         for name in missing {

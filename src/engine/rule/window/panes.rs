@@ -5,12 +5,15 @@ use std::borrow::Cow;
 use super::Reach;
 use super::series::{SeriesFigures, SeriesRule};
 use crate::aggregate::{AccumulatorParts, Aggregate, SeriesAggregate, Summary};
+use crate::engine::rule::QueryWindow;
 use crate::engine::runtime::Provenance;
 use crate::engine::runtime::context::Context;
+use crate::engine::runtime::operator::Element;
 use crate::engine::schema::{Bounds, Lineage, RowKind, Sent, figures_digest};
 use crate::function::Timing;
-use crate::model::reading::FieldName;
-use crate::model::record::{self, AggregateValue, Body, OrderedMap, Pane, WindowFields};
+use crate::model::limits;
+use crate::model::reading::{Field, FieldName};
+use crate::model::record::{self, AggregateValue, OrderedMap, Pane, WindowFields};
 use crate::model::time::{EventTime, Span};
 use crate::plan::WindowSpec;
 use crate::storage::{Key, Result};
@@ -57,6 +60,8 @@ pub(super) struct Panes {
     pub series: Option<SeriesRule>,
     pub is_group: bool,
     pub lateness: Span,
+    pub query: Option<QueryWindow>,
+    pub max_fields: usize,
 }
 
 impl Panes {
@@ -67,7 +72,37 @@ impl Panes {
             series,
             is_group,
             lateness: spec.allowed_lateness,
+            query: spec.query.clone().map(|stage| QueryWindow::new(stage, is_group)),
+            max_fields: if spec.query.is_some() { limits::QUERY_FIELDS } else { limits::FIELDS },
         }
+    }
+
+    #[inline(always)]
+    pub fn add_to(&self, summary: &mut Summary, element: &Element, fields: &[Field]) {
+        let parts_of = |name: &FieldName| self.query.as_ref().map_or(self.needs, |query| query.parts(name));
+        summary.add(fields, element.sample.time(), element.sample.timing.corrected, parts_of);
+    }
+
+    /// The fields whose aggregates need order.
+    pub fn points<'f>(&self, fields: &'f [Field]) -> Cow<'f, [Field]> {
+        match &self.query {
+            Some(query) if !fields.iter().all(|field| query.needs_order(&field.name)) => {
+                fields.iter().filter(|field| query.needs_order(&field.name)).cloned().collect()
+            }
+            _ => fields.into(),
+        }
+    }
+
+    /// Adds an input to its series, if there are any. Its slice or session starts at `start`.
+    #[inline(always)]
+    pub fn add_points(
+        &self,
+        context: &mut Context,
+        element: &Element,
+        fields: &[Field],
+        start: EventTime,
+    ) -> Result<()> {
+        self.series.as_ref().map_or(Ok(()), |series| series.add(context, element, &self.points(fields), start))
     }
 
     /// Whether the watermark has deleted the window with this last millisecond.
@@ -90,7 +125,8 @@ impl Panes {
                 };
                 (label.clone(), figure)
             };
-            (name.clone(), OrderedMap(self.aggregates.iter().map(value).collect()))
+            let aggregates = self.query.as_ref().map_or(&self.aggregates[..], |query| query.aggregates(name));
+            (name.clone(), OrderedMap(aggregates.iter().map(value).collect()))
         });
         OrderedMap(fields.collect())
     }
@@ -125,7 +161,7 @@ impl Panes {
             // An epoch can turn out to have ended before a window that was sent with a held value.
             let is_taken_back = sent.is_some() && summary.readings == 0 && until <= start;
             for (name, _) in fields.iter().filter(|(_, aggregate)| aggregate.is_reached || is_taken_back) {
-                summary.to_mut().mention(name);
+                summary.to_mut().mention(name, self.max_fields);
             }
         }
         if summary.fields().is_empty() {
@@ -158,8 +194,7 @@ impl Panes {
             if context.rule.operator.reach().is_some_and(Reach::is_session) {
                 context.note_session(bounds, &window.replaces)?;
             }
-            context.emit(Body::Window(window), provenance);
-            Ok(())
+            context.send_window(window, provenance)
         })?;
         if is_tainted {
             context.mark_window(bounds, digest, pane == Pane::Early)?;
@@ -200,7 +235,7 @@ impl Panes {
                 corrected: summary.corrected,
                 unsynced_period: context.unsynced_period(),
             };
-            context.pass_window(timing, (start, end), revision, &fields);
+            context.pass_window(timing, (start, end), revision, &fields, replaces);
         }
         if let Some(Sent { revision, lineage: Lineage(first, unsynced_period, _), .. }) = unchanged {
             if !is_passed || !stays {

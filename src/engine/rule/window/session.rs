@@ -90,7 +90,9 @@ impl Assigner for Sessions {
             start = start.min(other_start);
             end = end.max(other_end);
             let row_key = key(context, other_start);
-            let has_room = context.state().read(&row_key, |other: &Session| other.summary.has_room_for(fields))?;
+            let has_room = context
+                .state()
+                .read(&row_key, |other: &Session| other.summary.has_room_for(fields, panes.max_fields))?;
             if has_room == Some(false) {
                 return Ok(Added::TooManyFields);
             }
@@ -113,11 +115,9 @@ impl Assigner for Sessions {
             other.outgrow(other_start);
             session.absorb(other);
         }
-        session.summary.add(fields, element.sample.time(), element.sample.timing.corrected, panes.needs);
+        panes.add_to(&mut session.summary, element, fields);
         context.state().release(session)?;
-        if let Some(series) = &panes.series {
-            series.add(context, element, fields, start)?;
-        }
+        panes.add_points(context, element, fields, start)?;
         let is_open = last > context.watermark;
         Ok(Added::Taken { open: is_open.then_some(last), last, fired: (!is_open).then_some((last, last)) })
     }

@@ -72,7 +72,9 @@ impl Sliced {
             return Ok(Added::Late);
         }
         let first_window = grid.first_window(position);
-        if !grid.is_tumbling() && !names::admit(context, fields, first_window..grid.beyond(last_window))? {
+        if !grid.is_tumbling()
+            && !names::admit(context, fields, first_window..grid.beyond(last_window), panes.max_fields)?
+        {
             return Ok(Added::TooManyFields);
         }
         let row_key = key(context, slice);
@@ -120,11 +122,11 @@ impl Sliced {
         element: &Element,
         fields: &[Field],
     ) -> Result<bool> {
-        let has_room = row.summary.has_room_for(fields);
+        let has_room = row.summary.has_room_for(fields, panes.max_fields);
         if has_room {
-            row.summary.add(fields, element.sample.time(), element.sample.timing.corrected, panes.needs);
-            if let Some(series) = &panes.series {
-                series.add(context, element, fields, self.0.slice_start(slice))?;
+            panes.add_to(&mut row.summary, element, fields);
+            if panes.series.is_some() {
+                panes.add_points(context, element, fields, self.0.slice_start(slice))?;
             }
             if context.merges().is_some_and(|merges| merges.has_seen(slice)) {
                 context.replace_merges(None);

@@ -8,7 +8,7 @@ use super::super::{Provenance, Runtime};
 use super::{StaleKey, queue_entry};
 use crate::engine::catalog::Rule;
 use crate::engine::schema::{
-    AlarmEvent, Excursion, Fact, Finding, Past, PastKind, RevisedWindow, Stale, Stretch, figures_digest,
+    Bounds, Excursion, Fact, Finding, FoundOutput, Past, PastKind, RevisedWindow, Stale, Stretch, figures_digest,
 };
 use crate::function::Timing;
 use crate::model::record::{self, Body, FunctionOutput, Pane};
@@ -29,7 +29,13 @@ impl<'w> Runtime<'w> {
         let mut sent = Vec::new();
         match finding {
             Finding::Windows(windows) => sent = self.send_windows(rule, about, &mut stale, windows)?,
-            Finding::Emptied(windows) => self.send_emptied(rule, about, windows)?,
+            Finding::Emptied(windows) => {
+                let is_of_scope = |former: &&Rule| former.generation == stale.scope.generation;
+                let former = self.catalog.formers_of(rule).map(|(former, _)| former).find(is_of_scope);
+                self.send_emptied(former.unwrap_or(rule), about, windows)?
+            }
+            Finding::Gaps(gaps) => sent = self.send_vanished(rule, about, gaps)?,
+            Finding::Results(results) => self.send_owed(rule, about, results)?,
             Finding::Excursions(excursions) => {
                 for excursion in excursions {
                     self.report_excursion(rule, about, &mut stale, excursion)?;
@@ -111,7 +117,7 @@ impl<'w> Runtime<'w> {
             end: window.bounds.1,
             pane: if window.is_early { Pane::Early } else { Pane::Late },
             revision: self.meta.revision,
-            replaces: Vec::new(),
+            replaces: window.replaces.clone(),
             fields: window.fields.clone(),
             skew_ms: None,
         })
@@ -131,7 +137,7 @@ impl<'w> Runtime<'w> {
         let is_session = rule.operator.reach().is_some_and(|reach| reach.is_session());
         let sessions = is_session.then(|| PastKind::Session.of(rule, about.owner).number(about.epoch));
         let mut sent = Vec::new();
-        for window in windows {
+        for mut window in windows {
             let known = stale.sent.iter().position(|(bounds, _)| *bounds == window.bounds);
             let (replaces, is_alone) = match &sessions {
                 Some(prefix) => self.replace_sessions(prefix, window.bounds)?,
@@ -143,11 +149,41 @@ impl<'w> Runtime<'w> {
                 }
                 stale.sent.swap_remove(index);
             }
-            let record = record::Window { replaces, ..self.window_record(rule, about, &window)? };
-            self.emit(Body::Window(record), self.provenance(window.timing(), window.labels.clone()));
+            window.replaces = replaces;
+            self.send_revised(rule, about, &window)?;
             sent.push(window);
         }
         Ok(sent)
+    }
+
+    fn send_revised(&mut self, rule: &Rule, about: StaleKey, window: &RevisedWindow) -> Result<()> {
+        let record = self.window_record(rule, about, window)?;
+        self.send_window(rule, about.owner, record, self.provenance(window.timing(), window.labels.clone()))
+    }
+
+    /// Sends the windows that have lost all their inputs, without any figure, and returns them.
+    fn send_vanished(&mut self, rule: &Rule, about: StaleKey, gaps: Vec<Bounds>) -> Result<Vec<RevisedWindow>> {
+        let mut vanished = Vec::new();
+        for gap in gaps {
+            let windows = self.windows_in_gap(rule, about.owner, about.epoch, gap)?;
+            vanished.extend(windows.into_iter().map(|bounds| RevisedWindow { bounds, ..RevisedWindow::default() }));
+        }
+        self.meta.revision += u64::from(!vanished.is_empty());
+        vanished.iter().try_for_each(|window| self.send_revised(rule, about, window))?;
+        Ok(vanished)
+    }
+
+    /// Sends the results of the late readings among those that were found.
+    fn send_owed(&mut self, rule: &Rule, about: StaleKey, results: Vec<FoundOutput>) -> Result<()> {
+        let mut paid = Vec::new();
+        for result in results {
+            let key = PastKind::Owed.of(rule, about.owner).number(about.epoch).number(result.time.0);
+            if self.state.rows.get(&key)?.is_some() {
+                self.send_found(rule, about.owner, Body::Data, result)?;
+                paid.push(key);
+            }
+        }
+        paid.iter().try_for_each(|key| self.state.rows.delete(key))
     }
 
     /// Takes back windows that were sent under other settings, or with wrong times. No correction may move these records.
@@ -156,10 +192,12 @@ impl<'w> Runtime<'w> {
         for window in windows {
             let record = self.window_record(rule, StaleKey { epoch: about.epoch & !1, ..about }, &window)?;
             let unsynced = window.unsynced_period.map(|period| (period, 0));
-            self.emit(
-                Body::Window(record),
+            self.take_back(
+                rule,
+                about.owner,
+                record,
                 Provenance { labels: window.labels, corrected: window.corrected, unsynced },
-            );
+            )?;
         }
         Ok(())
     }
@@ -198,7 +236,7 @@ impl<'w> Runtime<'w> {
                 stale.look_again(Stretch { looks: stretch.looks + 1, ..stretch }, self.now() + wait);
             }
             (None, None) => {
-                let mut expired = AlarmEvent { time: self.timing_now().time.max(raised.time), ..raised };
+                let mut expired = FoundOutput { time: self.timing_now().time.max(raised.time), ..raised };
                 expired.data["state"] = "expired".into();
                 expired.data["value"] = serde_json::Value::Null;
                 self.send_late_event(rule, about.owner, expired)?;
@@ -207,13 +245,24 @@ impl<'w> Runtime<'w> {
         self.note(&key, Fact::Alarm { is_owed_end })
     }
 
-    fn send_late_event(&mut self, rule: &Rule, owner: Owner, event: AlarmEvent) -> Result<()> {
-        let AlarmEvent { time, corrected, unsynced_period, labels, mut data } = event;
-        data["late"] = true.into();
+    fn send_late_event(&mut self, rule: &Rule, owner: Owner, mut event: FoundOutput) -> Result<()> {
+        event.data["late"] = true.into();
+        self.send_found(rule, owner, Body::Event, event)
+    }
+
+    fn send_found(
+        &mut self,
+        rule: &Rule,
+        owner: Owner,
+        kind: fn(FunctionOutput) -> Body,
+        found: FoundOutput,
+    ) -> Result<()> {
+        let FoundOutput { time, corrected, unsynced_period, labels, data } = found;
         let source =
             owner.source.map(|source| self.catalog.source(source)).transpose()?.map(|source| source.name.clone());
-        let output = FunctionOutput { rule: rule.spec.name.clone(), source, key: owner.name.into(), time, data };
-        self.emit(Body::Event(output), self.provenance(Timing { time, corrected, unsynced_period }, labels));
+        let times = rule.time_columns(unsynced_period.is_some());
+        let output = FunctionOutput { rule: rule.spec.name.clone(), source, key: owner.name.into(), time, data, times };
+        self.emit(kind(output), self.provenance(Timing { time, corrected, unsynced_period }, labels));
         Ok(())
     }
 
@@ -226,7 +275,7 @@ impl<'w> Runtime<'w> {
             counters.late += readings;
         }
         self.announce(
-            &rule.spec.name,
+            rule.spec.configured_name(),
             json!({ "state": "revision_missed", "id": owner.name, "from": first, "to": last }),
         );
     }
@@ -250,7 +299,13 @@ impl Context<'_, '_> {
             }
             if self.has_followers() && !window.is_provisional {
                 self.is_revising = !window.is_new;
-                self.pass_window(window.timing(), window.bounds, self.runtime.meta.revision, &window.fields);
+                self.pass_window(
+                    window.timing(),
+                    window.bounds,
+                    self.runtime.meta.revision,
+                    &window.fields,
+                    &window.replaces,
+                );
             }
         }
     }

@@ -5,7 +5,7 @@ use super::super::context::{Context, TimeSource};
 use super::super::device::DeviceHandle;
 use super::{Stale, StaleKey};
 use crate::engine::catalog::Rule;
-use crate::engine::schema::{Basis, Bounds, Ended, EpochEnd, IDLE, Scope, Stretch};
+use crate::engine::schema::{Basis, Bounds, Ended, EpochEnd, Fact, IDLE, PastKind, Scope, Stretch};
 use crate::model::time::{EventTime, Mono, Span};
 use crate::storage::Result;
 use crate::storage::history::Coverage;
@@ -39,7 +39,9 @@ impl Runtime<'_> {
     /// Whether the windows that hold an input of this time can be worked out again in full.
     fn can_revise(&self, rule: &Rule, scope: &Scope, time: EventTime) -> bool {
         let Some(complete_from) = scope.complete_from(self.meta.history) else { return false };
-        let Some(reach) = rule.operator.reach() else { return self.can_run_again(rule) };
+        let Some(reach) = rule.operator.reach() else {
+            return self.can_run_again(rule) && (!rule.spec.kind.has_lags() || time >= complete_from);
+        };
         // The rule before has counted the rise up to its end, and a reading from its time would count that again.
         let is_in_succession =
             |(_, since): (u32, Mono)| Mono(scope.key_epoch) > since || time >= since.shown_with(scope.lead);
@@ -200,6 +202,12 @@ impl Context<'_, '_> {
         let at = self.now() + (period * 3).clamp(super::PAUSE * 2, LONGEST_PATIENCE);
         let stretch = Stretch { readings: 1, ..Stretch::of_windows((time, time), EventTime::MAX) };
         self.mark(stretch, |stale| stale.look_again(Stretch { looks: 1, ..stretch }, at))
+    }
+
+    /// Has the result of a late input worked out from the history, and sent.
+    pub fn mark_for_result(&mut self, time: EventTime) -> Result<()> {
+        self.runtime.note(&PastKind::Owed.of(self.rule, self.owner).number(self.epoch()).number(time.0), Fact::Owed)?;
+        self.mark(Stretch { readings: 1, ..Stretch::of_windows((time, time), EventTime::MAX) }, |_| {})
     }
 
     /// Closes the epoch for the work that is left of it, and for later backfills.

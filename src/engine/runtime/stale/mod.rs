@@ -8,6 +8,7 @@ mod backfill;
 mod findings;
 mod marks;
 mod past;
+mod rows;
 
 use super::Runtime;
 use super::address::Owner;

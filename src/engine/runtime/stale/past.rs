@@ -1,11 +1,11 @@
-//! What has gone upstream, as far as a revision has to know: sessions, alarms and the epochs of groups.
+//! What has gone upstream, as far as a revision has to know: sessions, alarms, rows and the epochs of groups.
 
 use super::super::Runtime;
 use super::super::address::Owner;
 use super::super::context::Context;
 use crate::engine::catalog::Rule;
 use crate::engine::schema::{Bounds, Fact, Past, PastKind, Recut, Scope};
-use crate::model::time::EventTime;
+use crate::model::time::{EventTime, Mono};
 use crate::storage::history::Coverage;
 use crate::storage::{Key, Result, Rows, Space};
 
@@ -34,12 +34,19 @@ pub(in crate::engine) fn recuts(rows: &dyn Rows) -> Result<Vec<Recut>> {
 impl Runtime<'_> {
     /// Stores a fact. Each time, two others are looked at in turn, and deleted if the history no longer reaches them.
     pub(super) fn note(&mut self, key: &Key, fact: Fact) -> Result<()> {
-        let Coverage::After(missing) = self.meta.history else { return Ok(()) };
+        let missing = match (self.meta.history, &fact) {
+            (Coverage::After(missing), _) => missing,
+            (Coverage::Off, Fact::Rows(..)) => Mono::MAX,
+            (Coverage::Off, _) => return Ok(()),
+        };
+        let now = self.now();
+        let is_spent =
+            |Past(stored, fact)| stored < missing && !matches!(fact, Fact::Rows(_, kept_until) if kept_until > now);
         let space = Key::new(Space::Past);
         for _ in 0..2 {
             let from = self.meta.past_cursor.take().unwrap_or_else(|| space.clone());
             let Some(other) = self.state.rows.first_from(&space, &from)? else { break };
-            if self.state.rows.load(&other)?.is_some_and(|Past(stored, _)| stored < missing) {
+            if self.state.rows.load(&other)?.is_some_and(is_spent) {
                 self.state.rows.delete(&other)?;
             }
             self.meta.past_cursor = Some(other.successor());

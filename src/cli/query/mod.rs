@@ -1,0 +1,179 @@
+//! `tidegate query`.
+
+mod arrange;
+mod print;
+
+use std::io::{self, Write};
+
+use arrange::Arranger;
+use clap::Args;
+use jiff::tz::TimeZone;
+use print::{Format, Printer};
+
+use super::{CliError, Config, time};
+use crate::daemon::admin::control::columns::{Batch, ColumnsRequest};
+use crate::daemon::admin::control::export::{Columns, HistoryRequest};
+use crate::daemon::admin::control::{ControlClient, Request};
+use crate::engine::{Inquiry, InquiryError};
+use crate::model::expression::{Node, Operator};
+use crate::model::reading::{Field, FieldName, Reading, Value};
+use crate::model::time::{EventTime, Span};
+use crate::plan::query::{Column, DEVICE, Kind, NameUse, Query, QueryText, WindowSettings};
+use crate::settings::Diagnostic;
+use crate::sql::{self, Compiled, Purpose};
+
+#[derive(Args)]
+pub(super) struct QueryArgs {
+    #[command(flatten)]
+    config: Config,
+    /// One SELECT, in which each source is a table
+    #[arg(allow_hyphen_values = true)]
+    sql: String,
+    /// Take the readings from this date, time or age on, such as 2026-03-01, "2026-03-01 14:30" or 2d
+    #[arg(long, value_name = "T", value_parser = time::parse)]
+    from: Option<EventTime>,
+    /// Take them up to, but not including, this date, time or age
+    #[arg(long, value_name = "T", value_parser = time::parse)]
+    to: Option<EventTime>,
+    /// The time zone of days, dates and the printed times [default: the machine's]
+    #[arg(long, value_parser = TimeZone::get)]
+    zone: Option<TimeZone>,
+    /// How long a value holds at most, for TIME_WEIGHTED_MEAN, INTEGRAL and COVERAGE
+    #[arg(long, value_name = "DURATION", value_parser = parse_hold)]
+    hold: Option<Span>,
+    /// How to print the rows
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// The same as --format json
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+}
+
+fn parse_hold(text: &str) -> Result<Span, &'static str> {
+    Span::parse(text).filter(|hold| *hold > Span::ZERO).ok_or("write a duration such as 10m")
+}
+
+impl From<InquiryError> for CliError {
+    fn from(error: InquiryError) -> CliError {
+        CliError::Other(error.to_string())
+    }
+}
+
+/// The device that every reading must be of, so that the others needn't be read.
+fn only_device(query: &Query) -> Option<String> {
+    let filter = match (&query.lags, query.windows.first().map(|window| &window.groupings[..])) {
+        (Some(lags), _) => &lags.filter,
+        (None, Some([only])) => &only.filter,
+        (None, Some(_)) => return None,
+        (None, None) => &query.filter,
+    };
+    filter.iter().flat_map(Node::conjuncts).find_map(|condition| match (condition, condition.children()) {
+        (Node::Binary(Operator::Equal, _), [Node::Column(DEVICE), Node::Text(device)]) => Some(device.clone()),
+        _ => None,
+    })
+}
+
+/// Puts a column for each name that the readings have in the place of `*`.
+fn expand_wildcard(compiled: &mut Compiled, config: &Config, from: EventTime, to: EventTime) -> Result<(), CliError> {
+    let Compiled { query, arrangement, .. } = compiled;
+    let request = HistoryRequest {
+        source: query.sources.first().cloned(),
+        device: only_device(query),
+        from,
+        to,
+        wants_columns: true,
+    };
+    let Columns { labels, fields } =
+        ControlClient::ask(&config.config, &Request::History(request))?.next()?.unwrap_or_default();
+    for name in labels.into_iter().chain(fields.into_keys()) {
+        if query.columns.iter().any(|column| *column.name == name) {
+            continue;
+        }
+        let index = query.columns.len() - arrangement.hidden_columns;
+        query
+            .columns
+            .insert(index, Column { name: name.as_str().into(), value: Node::Name(name.clone()), kind: Kind::Any });
+        arrangement.order.iter_mut().filter(|key| key.column >= index).for_each(|key| key.column += 1);
+        if let Err(index) = query.names.binary_search_by(|used| used.name.cmp(&name)) {
+            query.names.insert(index, NameUse { name, is_number: false, is_optional: true });
+        }
+    }
+    query.has_all_fields = false;
+    Ok(())
+}
+
+pub(super) fn run(QueryArgs { config, sql, from, to, zone, hold, format, json }: QueryArgs) -> Result<(), CliError> {
+    let (from, to) = (from.unwrap_or(EventTime::MIN), to.unwrap_or(EventTime::MAX));
+    time::check_order(from, to)?;
+    let zone = zone.unwrap_or_else(TimeZone::system);
+    let now = EventTime(jiff::Timestamp::now().as_millisecond());
+    let mut compiled = sql::compile(&sql, Some(zone.clone()), Purpose::History { now })
+        .map_err(|error| Diagnostic::at(error.span, error.message).show("SQL", &sql))?;
+    if compiled.query.has_all_fields {
+        expand_wildcard(&mut compiled, &config, from, to)?;
+    }
+    let Compiled { query, arrangement, .. } = compiled;
+    let names = Vec::from_iter(query.names.iter().map(|used| used.name.clone()));
+    let request =
+        ColumnsRequest { sources: query.sources.clone(), device: only_device(&query), from, to, names: names.clone() };
+    let client = ControlClient::ask(&config.config, &Request::Columns(request))?;
+
+    let shown = query.columns[..query.columns.len() - arrangement.hidden_columns].to_vec();
+    let mut arranger = Arranger::new(arrangement, Printer::new(if json { Format::Json } else { format }, shown, zone));
+    let inquiry =
+        Inquiry::new(query, QueryText { sql, zone: None }, WindowSettings { hold, ..WindowSettings::default() });
+    let notes = feed(client, &names, &inquiry, &mut arranger)?;
+    arranger.finish()?;
+    notes.iter().for_each(|note| _ = writeln!(io::stderr(), "note: {note}"));
+    Ok(())
+}
+
+/// Runs the query on what the daemon sends. Returns what may explain a surprising result.
+fn feed(
+    mut client: ControlClient,
+    names: &[String],
+    inquiry: &Inquiry,
+    arranger: &mut Arranger,
+) -> Result<Vec<String>, CliError> {
+    let names = Vec::from_iter(names.iter().map(|name| FieldName::from(&**name)));
+    // A reading without a field would be a marker. This name comes before all others.
+    let mut reading =
+        Reading { fields: vec![Field { name: "".into(), value: Value::Integer(0) }], ..Reading::default() };
+    let mut is_seen = vec![false; names.len()];
+    let mut has_readings = false;
+    let mut run = inquiry.start()?;
+    while let Some(Batch { readings, values, passed }) = client.next()? {
+        let mut values = values.into_iter();
+        for (source, device, time) in readings {
+            has_readings = true;
+            reading.device = device;
+            reading.fields.truncate(1);
+            for ((name, is_seen), value) in names.iter().zip(&mut is_seen).zip(&mut values) {
+                let Some(value) = value.value() else { continue };
+                reading.fields.push(Field { name: name.clone(), value });
+                *is_seen = true;
+            }
+            run.feed(source, &reading, time)?;
+        }
+        run.pass(passed);
+        if !arranger.take(run.rows.drain(..))? {
+            return Ok(Vec::new());
+        }
+    }
+    let mut is_open = true;
+    while is_open {
+        is_open = run.close_next()?;
+        is_open &= arranger.take(run.rows.drain(..))?;
+    }
+    if !has_readings {
+        return Ok(vec!["no reading matches; `tidegate status` says what the history holds".into()]);
+    }
+    let unseen = names.iter().zip(is_seen).filter(|(_, is_seen)| !is_seen);
+    Ok(unseen
+        .map(|(name, _)| {
+            format!(
+                "no reading has `{name}`. The history has a field's text only if a rule uses it, or `labels` lists it"
+            )
+        })
+        .collect())
+}

@@ -1,0 +1,22 @@
+"""Runs SQL in Apache Flink, from the jars of the package `apache-flink-libraries`."""
+
+import importlib.metadata
+import subprocess
+from pathlib import Path
+
+
+def run_sql(folder, statements, *settings):
+    """Returns the lines that the SELECTs print."""
+    jars = [file.locate() for file in importlib.metadata.files("apache-flink-libraries") if file.match("lib/*.jar")]
+    script = Path(folder) / "job.sql"
+    script.write_text(statements)
+    # A short job gains nothing from the optimising compiler.
+    options = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", f"-Djava.io.tmpdir={folder}"]
+    path = ":".join(map(str, jars))
+    subprocess.run(
+        ["javac", "-proc:none", "-cp", path, "-d", folder, Path(__file__).with_name("RunSql.java")], check=True
+    )
+    command = ["java", *options, "-cp", f"{folder}:{path}", "RunSql", script, *settings]
+    job = subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
+    assert job.returncode == 0, job.stderr[:6000]
+    return job.stdout.splitlines()
