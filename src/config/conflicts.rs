@@ -39,12 +39,8 @@ fn check_folders(sink_names: &[&Spanned<String>], plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-fn is_loopback(remote: &Remote) -> bool {
-    remote.host == "localhost" || remote.host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
-}
-
 fn is_same_broker(one: &Remote, other: &Remote) -> bool {
-    one.port == other.port && (one.host == other.host || is_loopback(one) && is_loopback(other))
+    one.port == other.port && (one.host == other.host || one.is_loopback() && other.is_loopback())
 }
 
 /// The gateway must not take its own records for readings. A source that would read a sink's topics under `tidegate/`
@@ -64,7 +60,7 @@ pub(super) fn prevent_echo(sink_names: &[Spanned<String>], plan: &mut Plan) -> R
 fn keep_from_source(records: &TopicFilter, upstream: &Remote, source: &mut SourcePlan) -> Result<(), String> {
     let name = &source.name;
     match source.transport.mqtt_role() {
-        Some(MqttRole::Listener(address)) if is_loopback(upstream) && address.port() == upstream.port => {
+        Some(MqttRole::Listener(address)) if upstream.is_loopback() && address.port() == upstream.port => {
             return Err(format!("its `url` is the gateway's own listener `{name}`; give that another port"));
         }
         Some(MqttRole::Subscriber { broker, .. }) if is_same_broker(broker, upstream) => {}

@@ -20,6 +20,8 @@ pub use remote::Remote;
 pub use tls::{ClientTls, Identity, Roots, ServerTls};
 pub(crate) use uplink::Uplink;
 
+pub(crate) const NO_ANSWER: &str = "there was no answer within its `timeout`";
+
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// The kernel starts sending TCP keep-alive probes after this much silence.
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(60);

@@ -20,3 +20,9 @@ impl fmt::Display for Remote {
         }
     }
 }
+
+impl Remote {
+    pub(crate) fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.host.parse::<std::net::IpAddr>().is_ok_and(|ip| ip.is_loopback())
+    }
+}

@@ -12,6 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::{Connection, Duplex, MAX_UNSENT_BYTES, Proxy, Remote};
+use crate::model::time::Span;
 
 #[derive(Clone)]
 pub(crate) struct Uplink {
@@ -27,6 +28,18 @@ impl Uplink {
     }
 
     pub async fn connect(&self, remote: &Remote) -> io::Result<Connection> {
+        self.connect_after(remote, |socket| std::future::ready(Ok(socket))).await
+    }
+
+    /// `prelude` has the socket before TLS begins.
+    pub async fn connect_after<F>(
+        &self,
+        remote: &Remote,
+        prelude: impl FnOnce(TcpStream) -> F,
+    ) -> io::Result<Connection>
+    where
+        F: Future<Output = io::Result<TcpStream>>,
+    {
         super::with_connect_timeout(async {
             let socket = match &self.proxy {
                 Some(proxy) => proxy.dial(remote).await?,
@@ -34,10 +47,23 @@ impl Uplink {
             };
             SockRef::from(&socket).set_tcp_notsent_lowat(MAX_UNSENT_BYTES.into())?;
             SockRef::from(&socket).set_linger(self.discards_unsent.then_some(Duration::ZERO))?;
-            let inner = super::secure(remote, socket).await?;
+            let inner = super::secure(remote, prelude(socket).await?).await?;
             Ok(Box::new(Watched { inner, was_blocked: false, has_progress: self.has_progress.clone() }) as Connection)
         })
         .await
+    }
+
+    /// Gives `work` up after `patience` without a sign of life.
+    pub async fn within<T>(&self, patience: Span, work: impl Future<Output = T>) -> Option<T> {
+        let mut work = std::pin::pin!(work);
+        self.take_progress();
+        loop {
+            match tokio::time::timeout(patience.to_duration(), &mut work).await {
+                Ok(outcome) => return Some(outcome),
+                Err(_) if self.take_progress() => {}
+                Err(_) => return None,
+            }
+        }
     }
 
     /// Whether bytes that had to wait have left since the last call.

@@ -4,6 +4,7 @@ pub(crate) mod backoff;
 pub(crate) mod clock;
 pub(crate) mod dyn_eq;
 pub(crate) mod liveness;
+pub(crate) mod parquet;
 pub(crate) mod password;
 pub(crate) mod readable;
 pub(crate) mod throttle;

@@ -111,7 +111,10 @@ impl Bench {
         let origin = Origin { gateway: "test".into(), store: 1 };
         for output in self.engine.output() {
             if let Output::Record(record, _) = output {
-                self.records.push(serde_json::from_str(&record.to_json(&origin).unwrap()).unwrap());
+                let json = record.to_json(&origin).unwrap();
+                // `tail` and the Parquet files read a record back.
+                serde_json::from_str::<tidegate::record::Publication>(&json).expect(&json);
+                self.records.push(serde_json::from_str(&json).unwrap());
             }
         }
         self

@@ -1,6 +1,7 @@
 """Runs SQL in Apache Flink, from the jars of the package `apache-flink-libraries`."""
 
 import importlib.metadata
+import re
 import subprocess
 from pathlib import Path
 
@@ -9,7 +10,10 @@ def run_sql(folder, statements, *settings):
     """Returns the lines that the SELECTs print."""
     jars = [file.locate() for file in importlib.metadata.files("apache-flink-libraries") if file.match("lib/*.jar")]
     script = Path(folder) / "job.sql"
-    script.write_text(statements)
+    # `SET` is a statement of Flink's SQL client only.
+    setting = re.compile(r"^SET '(.*)' = '(.*)';$", re.MULTILINE)
+    settings += tuple(map("=".join, setting.findall(statements)))
+    script.write_text(setting.sub("", statements))
     # A short job gains nothing from the optimising compiler.
     options = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", f"-Djava.io.tmpdir={folder}"]
     path = ":".join(map(str, jars))

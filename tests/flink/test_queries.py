@@ -1,4 +1,4 @@
-"""The queries of `queries.sql` give the same rows in `tidegate replay` as in Apache Flink, in whatever order the readings come."""
+"""`queries.sql` gives the same rows in `tidegate replay` as in Apache Flink, in any order of the readings."""
 
 import json
 import os
@@ -27,7 +27,8 @@ topics = ["{{site}}/{{device}}"]
 time = {{ field = "ts" }}
 clock = {{ mode = "device" }}
 """
-TABLE = """CREATE TABLE {0} (site STRING, device STRING, {1}, event_time TIMESTAMP(3), WATERMARK FOR event_time AS event_time - INTERVAL '1' SECOND)
+TABLE = """CREATE TABLE {0} (site STRING, device STRING, {1}, event_time TIMESTAMP(3),
+    WATERMARK FOR event_time AS event_time - INTERVAL '1' SECOND)
 WITH ('connector' = 'filesystem', 'path' = '{2}', 'format' = 'json');
 """
 

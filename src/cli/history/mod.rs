@@ -1,6 +1,5 @@
 //! `tidegate history`.
 
-mod parquet;
 mod table;
 
 use std::fs::File;
@@ -14,6 +13,9 @@ use super::{CliError, Config, time};
 use crate::daemon::admin::control::export::HistoryRequest;
 use crate::daemon::admin::control::{ControlClient, Request};
 use crate::model::time::EventTime;
+use crate::util::parquet;
+
+const PARQUET_GROUP_CELLS: usize = 400_000;
 
 #[derive(Args)]
 pub(super) struct HistoryArgs {
@@ -81,7 +83,7 @@ fn write(mut client: ControlClient, format: Format, out: impl Write + Send) -> R
         let table = Table::new(client.next()?.unwrap_or_default());
         let next_row = || Ok(client.next()?.inspect(|_| readings += 1).map(|item| table.row(item)));
         match format {
-            Format::Parquet => parquet::write(&table, next_row, &mut out)?,
+            Format::Parquet => parquet::write(&table.columns, PARQUET_GROUP_CELLS, next_row, &mut out)?,
             _ => table.write_csv(next_row, &mut out)?,
         }
     }

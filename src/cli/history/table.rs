@@ -7,16 +7,8 @@ use serde_json::Value;
 use crate::cli::CliError;
 use crate::cli::table::csv_error;
 use crate::daemon::admin::control::export::{Columns, Contents, HistoryItem};
+use crate::util::parquet::{Kind, Row};
 use crate::util::readable::as_plain_text;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
-    Text,
-    Time,
-    Integer,
-    Float,
-    Boolean,
-}
 
 const FIXED: [(&str, Kind); 6] = [
     ("time", Kind::Time),
@@ -26,9 +18,6 @@ const FIXED: [(&str, Kind); 6] = [
     ("corrected", Kind::Boolean),
     ("unsynced", Kind::Boolean),
 ];
-
-/// A value for each column. A missing one is null.
-pub(super) type Row = Vec<Value>;
 
 pub(super) struct Table {
     /// Each column's heading and kind.

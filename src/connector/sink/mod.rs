@@ -5,9 +5,14 @@ pub mod driver;
 pub(crate) mod encode;
 mod file;
 mod http;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod mqtt;
 mod names;
+#[cfg(feature = "postgres")]
+mod postgres;
 pub(crate) mod preview;
+mod requests;
 mod sending;
 mod stdout;
 mod transport;
@@ -30,6 +35,10 @@ use crate::settings::{LoadContext, Result, Setting, Spanned, Table};
 pub(crate) const TYPES: &[SinkType] = &[
     SinkType::of::<mqtt::MqttSink>(),
     SinkType::of::<http::HttpSink>(),
+    #[cfg(feature = "postgres")]
+    SinkType::of::<postgres::PostgresSink>(),
+    #[cfg(feature = "kafka")]
+    SinkType::of::<kafka::KafkaSink>(),
     SinkType::of::<file::FileSink>(),
     SinkType::of::<stdout::StdoutSink>(),
 ];

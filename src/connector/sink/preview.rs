@@ -68,7 +68,7 @@ impl<W: Write> Preview<W> {
         let sink_type = TYPES.iter().find(|sink_type| sink_type.name == sink.kind);
         let composer = sink_type.and_then(|sink_type| (sink_type.composer)(&*sink.target, &plan.gateway.id));
         let (Some(composer), Some(sending)) = (composer, sink.target.sending()) else {
-            return Err(format!("a `{}` sink makes no messages; leave out --sink to see the records", sink.kind));
+            return Err(format!("a `{}` sink gets the records as they are; leave out --sink to see them", sink.kind));
         };
         Ok(Preview {
             selection: sink.selection.clone(),

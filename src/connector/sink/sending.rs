@@ -98,3 +98,23 @@ impl BatchTable {
         })
     }
 }
+
+/// The keys of a sink that always sends batches of whole records.
+#[cfg(any(feature = "kafka", feature = "postgres"))]
+#[derive(Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub(super) struct BatchKeys {
+    /// How many records go together; see [`batch`](#batch).
+    batch: Option<BatchTable>,
+    /// How long to wait for an answer, beyond the time that a slow link takes for the request. Default: `"30s"`.
+    timeout: Setting<Text<Span>>,
+}
+
+#[cfg(any(feature = "kafka", feature = "postgres"))]
+impl BatchKeys {
+    /// How it sends, and its timeout.
+    pub fn compile(self) -> Result<(Sending, Span)> {
+        let sending = Sending { batching: Some(self.batch.unwrap_or_default().compile()?), ..Sending::default() };
+        Ok((sending, at_least(&self.timeout, Span(100))?.unwrap_or(Span::seconds(30))))
+    }
+}

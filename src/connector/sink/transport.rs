@@ -15,7 +15,7 @@ pub(super) trait Transport: Link {
     fn exchange(&mut self, signals: &mut Vec<Signal>) -> impl Future<Output = ()> + Send;
 }
 
-async fn sleep_until(due: Option<Mono>) {
+pub(super) async fn sleep_until(due: Option<Mono>) {
     match due {
         Some(due) => tokio::time::sleep((due - since_boot()).max(Span::ZERO).to_duration()).await,
         None => std::future::pending().await,

@@ -31,8 +31,25 @@ pub enum AggregateValue {
 pub struct ExponentialHistogram {
     pub scale: i32,
     pub zero_count: u64,
+    #[serde(deserialize_with = "buckets")]
     pub positive: BTreeMap<i32, u64>,
+    #[serde(deserialize_with = "buckets")]
     pub negative: BTreeMap<i32, u64>,
+}
+
+/// JSON quotes the indexes, and serde doesn't see through that within a tagged record.
+fn buckets<'de, D: Deserializer<'de>>(deserializer: D) -> Result<BTreeMap<i32, u64>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Index {
+        Plain(i32),
+        Quoted(String),
+    }
+    let bucket = |(index, count)| match index {
+        Index::Plain(index) => Ok((index, count)),
+        Index::Quoted(index) => Ok((index.parse().map_err(serde::de::Error::custom)?, count)),
+    };
+    OrderedMap::deserialize(deserializer)?.0.into_iter().map(bucket).collect()
 }
 
 impl AggregateValue {
@@ -95,7 +112,7 @@ impl<'de> Visitor<'de> for AggregateValueVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<AggregateValue, A::Error> {
-        Box::deserialize(MapAccessDeserializer::new(entries)).map(AggregateValue::Histogram)
+                Box::deserialize(MapAccessDeserializer::new(entries)).map(AggregateValue::Histogram)
     }
 
     fn visit_str<E>(self, text: &str) -> Result<AggregateValue, E> {

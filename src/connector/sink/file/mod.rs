@@ -1,6 +1,7 @@
-//! The `file` sink: JSON lines, in folders by event time. A record is reported delivered once it is synced.
+//! The `file` sink: JSON lines or Parquet, in folders by event time. A record is reported delivered once it is synced.
 
 mod archive;
+mod parquet;
 mod settings;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use archive::Archive;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::SinkContext;
+use super::transport::sleep_until;
 use crate::gateway::{OutboundRecord, Report};
 
 pub(super) use settings::FileSink;
@@ -45,6 +47,10 @@ fn folder_of(outbound: &OutboundRecord, settings: &FileSink, gateway: &str) -> P
 
 /// Appends as many records as there is room for, each to its folder, and returns their number.
 fn write_what_fits(archive: &mut Archive, records: &[(PathBuf, OutboundRecord)]) -> std::io::Result<usize> {
+    archive.roll_due()?;
+    if records.is_empty() {
+        return Ok(0);
+    }
     let count = archive.make_room(records.iter().map(|(_, outbound)| outbound))?;
     let mut by_folder = BTreeMap::<_, Vec<_>>::new();
     for (folder, outbound) in &records[..count] {
@@ -58,43 +64,44 @@ fn write_what_fits(archive: &mut Archive, records: &[(PathBuf, OutboundRecord)])
 
 async fn run(mut context: SinkContext, settings: FileSink) {
     let mut retry = context.retry();
+    // A failure drops the archive, so the next attempt scans the folder again.
     let mut archive: Option<Archive> = None;
+    let mut unwritten: Vec<(PathBuf, OutboundRecord)> = Vec::new();
     context.report(Report::Connected(true)).await;
-    while let Some(records) = context.next_records().await {
-        let mut unwritten: Vec<(PathBuf, OutboundRecord)> =
-            records.into_iter().map(|outbound| (folder_of(&outbound, &settings, &context.gateway), outbound)).collect();
-        while !unwritten.is_empty() {
-            // A failure drops the archive, so the next attempt scans the folder again.
-            let open_archive = archive.take();
-            let is_new = open_archive.is_none();
-            let archive_settings = settings.clone();
-            let records = unwritten.clone();
-            let written = tokio::task::spawn_blocking(move || {
-                let mut archive = match open_archive {
-                    Some(archive) => archive,
-                    None => Archive::open(archive_settings)?,
-                };
-                let count = write_what_fits(&mut archive, &records)?;
-                Ok((archive, count))
-            });
-            match written.await.unwrap_or_else(|error| Err(std::io::Error::other(error))) {
-                Ok((open_archive, count)) => {
-                    if is_new {
-                        retry.connected(format_args!("writes to {}", settings.path.display()));
-                    }
-                    archive = Some(open_archive);
-                    if let Some((_, last)) = unwritten.drain(..count).next_back() {
-                        context.report(Report::Delivered(last.sequence)).await;
-                    }
+    loop {
+        // An earlier run may have left files to roll.
+        let must_open = archive.is_none() && settings.roll_after.is_some();
+        if unwritten.is_empty() && !must_open {
+            let records = tokio::select! {
+                records = context.next_records() => records,
+                () = sleep_until(archive.as_ref().and_then(Archive::next_roll)) => Some(Vec::new()),
+            };
+            let Some(records) = records else { return };
+            unwritten.extend(
+                records.into_iter().map(|outbound| (folder_of(&outbound, &settings, &context.gateway), outbound)),
+            );
+        }
+        let (open_archive, archive_settings, records) = (archive.take(), settings.clone(), unwritten.clone());
+        let is_new = open_archive.is_none();
+        let written = tokio::task::spawn_blocking(move || {
+            let mut archive = open_archive.map_or_else(|| Archive::open(archive_settings), Ok)?;
+            let count = write_what_fits(&mut archive, &records)?;
+            Ok((archive, count))
+        });
+        match written.await.unwrap_or_else(|error| Err(std::io::Error::other(error))) {
+            Ok((open_archive, count)) => {
+                if is_new {
+                    retry.connected(format_args!("writes to {}", settings.path.display()));
                 }
-                Err(error) => {
-                    retry
-                        .failed(format!(
-                            "is paused: {}: {error}. Its records wait in the outbox",
-                            settings.path.display()
-                        ))
-                        .await
+                archive = Some(open_archive);
+                if let Some((_, last)) = unwritten.drain(..count).next_back() {
+                    context.report(Report::Delivered(last.sequence)).await;
                 }
+            }
+            Err(error) => {
+                retry
+                    .failed(format!("is paused: {}: {error}. Its records wait in the outbox", settings.path.display()))
+                    .await
             }
         }
     }

@@ -10,8 +10,11 @@ use crate::connector::sink::{Sink, SinkContext, SinkSetup};
 use crate::connector::task::Task;
 use crate::gateway::Gateway;
 use crate::model::template::Template;
+use crate::model::time::Span;
 use crate::plan::Target;
-use crate::settings::{ByteSize, LoadContext, Result, Setting, Spanned, Table, Text, error_at, required, value};
+use crate::settings::{
+    ByteSize, LoadContext, Result, Setting, Spanned, Table, Text, at_least, error_at, only_for, required, value,
+};
 
 #[cfg(test)]
 use crate::settings::reference::{Section, group, section};
@@ -22,6 +25,16 @@ pub struct FileSink {
     pub folders: Template,
     pub max_bytes: u64,
     pub at_limit: AtLimit,
+    /// Present for Parquet: how long a folder's records gather before they become a file.
+    pub roll_after: Option<Span>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+enum FileFormat {
+    Json,
+    Parquet,
 }
 
 /// What the sink does at its `max_size`.
@@ -45,6 +58,10 @@ struct FileKeys {
     max_size: Setting<Text<ByteSize>>,
     /// `"delete_oldest"` makes room at that size. Default: `"pause"`.
     at_limit: Option<AtLimit>,
+    /// JSON lines, or [`"parquet"`](fleet.md#parquet-files). Default: `"json"`.
+    format: Option<FileFormat>,
+    /// Parquet: how long a folder's records gather before they become a file. Default: `"15m"`.
+    roll_after: Setting<Text<Span>>,
 }
 
 impl FileKeys {
@@ -63,7 +80,15 @@ impl FileKeys {
                 "expected short names of folders below `path`, such as \"rule={rule}/date={date}\"",
             );
         }
+        let is_parquet = self.format == Some(FileFormat::Parquet);
+        only_for(&self.roll_after, is_parquet, "format = \"parquet\"")?;
+        let lacks_date = |folders: &&Spanned<Template>| !folders.get_ref().variables().any(|name| name == "date");
+        if let Some(folders) = self.folders.as_ref().filter(|folders| is_parquet && lacks_date(folders)) {
+            return error_at(folders, "a Parquet file must keep to one day, so this needs {date}");
+        }
+        let roll_after = at_least(&self.roll_after, Span(100))?.unwrap_or(Span::MINUTE * 15);
         Ok(FileSink {
+            roll_after: is_parquet.then_some(roll_after),
             path: context.locate(required(&self.path, beside, "path = \"/var/lib/tidegate/records\"")?.get_ref()),
             folders: template_setting(&self.folders, "date={date}/hour={hour}", &FOLDER_VARIABLES)?,
             max_bytes: value(&self.max_size).map_or(1 << 30, |size| size.0),

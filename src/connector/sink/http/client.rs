@@ -1,6 +1,5 @@
 //! POSTs to one server, over a connection that is kept between requests.
 
-use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -120,17 +119,8 @@ impl HttpClient {
     /// Gives up after `patience` without a sign of life. The connection is kept only if the whole reply has been read.
     pub async fn post(&mut self, request: Post, patience: Span) -> Result<HttpResponse, String> {
         let uplink = self.uplink.clone();
-        let (head, incoming) = {
-            let mut sending = pin!(self.send(request));
-            loop {
-                match timeout(patience.to_duration(), &mut sending).await {
-                    Ok(response) => break response?.into_parts(),
-                    Err(_) if uplink.take_progress() => {}
-                    Err(_) => return Err("there was no answer within its `timeout`".into()),
-                }
-            }
-        };
-        uplink.take_progress();
+        let response = uplink.within(patience, self.send(request)).await.ok_or(net::NO_ANSWER)?;
+        let (head, incoming) = response?.into_parts();
         let body = timeout(patience.to_duration(), read_body(incoming)).await.unwrap_or(ResponseBody::Cut);
         if body.bytes().is_none() {
             self.connection = None;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::{Poster, RequestComposer, Requests};
 use crate::connector::sink::compose::{Composer, Format};
+use crate::connector::sink::requests::OneAtATime;
 use crate::connector::sink::sending::{BatchTable, SendingKeys};
 use crate::connector::sink::{Sink, SinkContext, SinkSetup, names, transport};
 use crate::connector::task::Task;
@@ -192,7 +193,7 @@ impl Sink for HttpSink {
 
     fn start(&self, context: SinkContext, _: &Gateway) -> Task {
         let poster = Poster::new(self.clone(), &context.gateway);
-        Box::pin(transport::run(context, self.sending, poster))
+        Box::pin(transport::run(context, self.sending, OneAtATime::new(poster)))
     }
 
     fn composer(&self, gateway: &str) -> Option<Box<dyn Composer>> {

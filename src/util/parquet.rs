@@ -11,13 +11,22 @@ use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::Type;
 use serde_json::Value;
 
-use super::table::{Kind, Row, Table};
-use crate::cli::CliError;
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Text,
+    Time,
+    Integer,
+    Float,
+    Boolean,
+}
 
-/// A group of rows is held in memory until it has this many cells.
-const GROUP_CELLS: usize = 400_000;
+/// Each column's heading and kind.
+pub(crate) type Columns = [(String, Kind)];
 
-fn schema(table: &Table) -> ParquetResult<Type> {
+/// A value for each column. A missing one is null.
+pub(crate) type Row = Vec<Value>;
+
+fn schema(columns: &Columns) -> ParquetResult<Type> {
     let column = |(heading, kind): &(String, Kind)| {
         let (physical, logical) = match kind {
             Kind::Text => (Physical::BYTE_ARRAY, Some(LogicalType::String)),
@@ -32,9 +41,7 @@ fn schema(table: &Table) -> ParquetResult<Type> {
             .build()
             .map(Arc::new)
     };
-    Type::group_type_builder("readings")
-        .with_fields(table.columns.iter().map(column).collect::<ParquetResult<_>>()?)
-        .build()
+    Type::group_type_builder("tidegate").with_fields(columns.iter().map(column).collect::<ParquetResult<_>>()?).build()
 }
 
 fn write_cells<'a, T: DataType>(
@@ -51,7 +58,11 @@ fn write_cells<'a, T: DataType>(
     column.typed::<T>().write_batch(&values, Some(&are_present), None).map(drop)
 }
 
-fn write_group(file: &mut SerializedFileWriter<impl Write + Send>, table: &Table, rows: &[Row]) -> ParquetResult<()> {
+fn write_group(
+    file: &mut SerializedFileWriter<impl Write + Send>,
+    columns: &Columns,
+    rows: &[Row],
+) -> ParquetResult<()> {
     let text = |value: &Value| match value {
         Value::Null => None,
         Value::String(text) => Some(ByteArray::from(text.as_str())),
@@ -59,7 +70,7 @@ fn write_group(file: &mut SerializedFileWriter<impl Write + Send>, table: &Table
     };
     let integer = |value: &Value| value.as_i64().or(value.as_f64().map(|whole| whole as i64));
     let mut group = file.next_row_group()?;
-    for (index, (_, kind)) in table.columns.iter().enumerate() {
+    for (index, (_, kind)) in columns.iter().enumerate() {
         let Some(mut column) = group.next_column()? else { break };
         let cells = rows.iter().map(|row| &row[index]);
         match kind {
@@ -73,21 +84,23 @@ fn write_group(file: &mut SerializedFileWriter<impl Write + Send>, table: &Table
     group.close().map(drop)
 }
 
-pub(super) fn write(
-    table: &Table,
-    mut next_row: impl FnMut() -> Result<Option<Row>, CliError>,
+/// A group of rows is held in memory until it has `group_cells` cells.
+pub(crate) fn write<E: From<io::Error>>(
+    columns: &Columns,
+    group_cells: usize,
+    mut next_row: impl FnMut() -> Result<Option<Row>, E>,
     out: impl Write + Send,
-) -> Result<(), CliError> {
-    let failed = |error: ParquetError| CliError::Output(io::Error::other(error));
+) -> Result<(), E> {
+    let failed = |error: ParquetError| E::from(io::Error::other(error));
     let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
     let mut file =
-        SerializedFileWriter::new(out, schema(table).map_err(failed)?.into(), properties.into()).map_err(failed)?;
+        SerializedFileWriter::new(out, schema(columns).map_err(failed)?.into(), properties.into()).map_err(failed)?;
     loop {
-        let rows = std::iter::from_fn(|| next_row().transpose()).take(GROUP_CELLS / table.columns.len());
+        let rows = std::iter::from_fn(|| next_row().transpose()).take(group_cells / columns.len());
         let rows = rows.collect::<Result<Vec<_>, _>>()?;
         if rows.is_empty() {
             return file.close().map(drop).map_err(failed);
         }
-        write_group(&mut file, table, &rows).map_err(failed)?;
+        write_group(&mut file, columns, &rows).map_err(failed)?;
     }
 }
