@@ -50,8 +50,8 @@ SELECT gateway, rule, source, key, start_time, end_time, field,
         ELSE sum(total) / nullif(sum(n), 0) END)::float8 AS mean,
     (CASE WHEN count(*) = 1 THEN min(deviation)
         WHEN bool_and(figures ? 'stddev') AND sum(n) > 1 AND sum(total) IS NOT NULL THEN sqrt(greatest(0,
-            (sum((n - 1) * coalesce(deviation * deviation, 0) + total * total / nullif(n, 0)::numeric(40, 20))
-                - sum(total) * sum(total) / sum(n)::numeric(40, 20)) / (sum(n) - 1))) END)::float8 AS stddev,
+            (sum((n - 1) * coalesce(deviation * deviation, 0) + total * total / nullif(n, 0)::numeric(60, 40))
+                - sum(total) * sum(total) / sum(n)::numeric(60, 40)) / (sum(n) - 1))) END)::float8 AS stddev,
     (array_agg(first ORDER BY epoch) FILTER (WHERE first IS NOT NULL))[1] AS first,
     (array_agg(last ORDER BY epoch DESC) FILTER (WHERE last IS NOT NULL))[1] AS last,
     sum(increase) AS increase,
@@ -74,3 +74,13 @@ WHERE type = 'window'
     -- A window that was taken back has nothing but zeros and nulls.
     AND (n IS DISTINCT FROM 0 OR time_weighted_mean IS NOT NULL OR figures @? '$.* ? (@ > 0 || @ < 0)')
 GROUP BY gateway, rule, source, key, start_time, end_time, field;
+
+-- One row for each rule, window and field, over all gateways and devices. The arithmetic is in decimals, since the
+-- deviation is the difference of two large sums.
+CREATE OR REPLACE VIEW tidegate_totals AS
+SELECT rule, start_time, end_time, field, sum(count) AS count, sum(sum) AS sum,
+    (sum(sum) / nullif(sum(count), 0))::float8 AS mean, min(min) AS min, max(max) AS max,
+    (CASE WHEN bool_and(stddev IS NOT NULL OR count <= 1) AND sum(count) > 1 AND sum(sum) IS NOT NULL THEN sqrt(greatest(0,
+        (sum((count - 1) * coalesce(stddev * stddev, 0)::numeric + sum * sum / nullif(count, 0)::numeric(60, 40))
+            - sum(sum) * sum(sum) / sum(count)::numeric(60, 40)) / (sum(count) - 1))) END)::float8 AS stddev
+FROM tidegate_windows GROUP BY rule, start_time, end_time, field;

@@ -26,25 +26,28 @@ WHERE place = 1 AND revision < 9223372036854775807 AND figures.`count` > 0;
 -- Sums are decimals, so that taking back a revision leaves no rounding error behind.
 CREATE VIEW parts AS
 SELECT rule, `start`, `end`, field, figures.`count` AS n, figures.`min` AS low, figures.`max` AS high,
-    CAST(COALESCE(figures.`sum`, figures.mean * figures.`count`) AS DECIMAL(38, 10)) AS total,
+    CAST(COALESCE(figures.`sum`, figures.mean * figures.`count`) AS DECIMAL(38, 14)) AS total,
     CAST(IF(figures.`count` = 1, 0e0, (figures.`count` - 1) * POWER(figures.stddev, 2))
-        + POWER(COALESCE(figures.`sum`, figures.mean * figures.`count`), 2) / figures.`count` AS DECIMAL(38, 10)) AS squares,
+        + POWER(COALESCE(figures.`sum`, figures.mean * figures.`count`), 2) / figures.`count` AS DECIMAL(38, 14)) AS squares,
     0e0 AS middle, figures.histogram.zero_count AS frequency
 FROM latest
 UNION ALL
 SELECT rule, `start`, `end`, field, CAST(NULL AS BIGINT), CAST(NULL AS DOUBLE), CAST(NULL AS DOUBLE),
-    CAST(NULL AS DECIMAL(38, 10)), CAST(NULL AS DECIMAL(38, 10)), POWER(2, (CAST(bucket AS DOUBLE) + 0.5) / 32), frequency
+    CAST(NULL AS DECIMAL(38, 14)), CAST(NULL AS DECIMAL(38, 14)), POWER(2, (CAST(bucket AS DOUBLE) + 0.5) / 32), frequency
 FROM latest CROSS JOIN UNNEST(positive) AS entry (bucket, frequency)
 UNION ALL
 SELECT rule, `start`, `end`, field, CAST(NULL AS BIGINT), CAST(NULL AS DOUBLE), CAST(NULL AS DOUBLE),
-    CAST(NULL AS DECIMAL(38, 10)), CAST(NULL AS DECIMAL(38, 10)), -POWER(2, (CAST(bucket AS DOUBLE) + 0.5) / 32), frequency
+    CAST(NULL AS DECIMAL(38, 14)), CAST(NULL AS DECIMAL(38, 14)), -POWER(2, (CAST(bucket AS DOUBLE) + 0.5) / 32), frequency
 FROM latest CROSS JOIN UNNEST(negative) AS entry (bucket, frequency);
 
 -- A figure is null unless every window has the aggregates that it takes.
 CREATE VIEW fleet_totals AS
 SELECT rule, TO_TIMESTAMP_LTZ(`start`, 3) AS window_start, TO_TIMESTAMP_LTZ(`end`, 3) AS window_end, field,
     n AS `count`, total AS `sum`, total / n AS mean, low AS `min`, high AS `max`,
-    SQRT(GREATEST(0e0, (squares - total * total / n) / NULLIF(n - 1, 0))) AS stddev,
+    CASE WHEN n > 1 AND low = high THEN 0e0
+        -- A smaller difference is mostly rounding error.
+        WHEN n > 1 AND squares - total * total / n > squares * 1e-12 + n * 1e-12 THEN SQRT((squares - total * total / n) / (n - 1))
+    END AS stddev,
     percentiles[1] AS p50, percentiles[2] AS p90, percentiles[3] AS p99
 FROM (
     SELECT rule, `start`, `end`, field, SUM(n) AS n,

@@ -35,7 +35,18 @@ impl Summary {
     }
 
     pub fn has_all(&self, fields: &[Field]) -> bool {
-        fields.iter().all(|field| self.find(&field.name).is_ok())
+        self.count_new(fields) == 0
+    }
+
+    fn count_new(&self, fields: &[Field]) -> usize {
+        let is_at = |index: usize, field: &Field| {
+            self.fields.get(index).is_some_and(|(name, _)| by_name(name, &field.name).is_eq())
+        };
+        fields
+            .iter()
+            .enumerate()
+            .filter(|(index, field)| !is_at(*index, field) && self.find(&field.name).is_err())
+            .count()
     }
 
     #[inline]
@@ -44,8 +55,7 @@ impl Summary {
         if fields.len() <= room {
             return true;
         }
-        let new_fields = fields.iter().filter(|field| self.find(&field.name).is_err()).count();
-        new_fields <= room
+        self.count_new(fields) <= room
     }
 
     #[inline]

@@ -87,6 +87,17 @@ pub trait Call {
 
     /// Reads a value. Returns `None` if the slot is empty or its value has expired.
     fn get(&mut self, slot: Slot) -> Outcome<Option<Value>>;
+    /// As `get`, without a copy.
+    #[doc(hidden)]
+    fn look(&mut self, slot: Slot, look: &mut dyn FnMut(&Value)) -> Outcome {
+        self.get(slot)?.iter().for_each(look);
+        Ok(())
+    }
+    /// As `entries`, without the values, for a map in which nothing expires.
+    #[doc(hidden)]
+    fn keys(&mut self, map: &str, from: &str, max: usize) -> Outcome<Vec<String>> {
+        Ok(self.entries(map, from, max)?.into_iter().map(|(key, _)| key).collect())
+    }
     /// Stores a value, in place of any that is there.
     fn set(&mut self, slot: Slot, value: Value, ttl: Option<Span>) -> Outcome;
     /// Deletes a value, if there is one.
@@ -138,7 +149,9 @@ pub trait Call {
 impl dyn Call + '_ {
     /// [`get`](Call::get), as a type of your own.
     pub fn load<T: DeserializeOwned>(&mut self, slot: Slot) -> Outcome<Option<T>> {
-        Ok(self.get(slot)?.map(serde_json::from_value).transpose()?)
+        let mut found = None;
+        self.look(slot, &mut |value| found = Some(T::deserialize(value)))?;
+        Ok(found.transpose()?)
     }
 
     /// [`set`](Call::set), without a time to live.

@@ -21,10 +21,13 @@ impl Key {
         Key::default().byte(space as u8)
     }
 
-    pub fn byte(self, byte: u8) -> Key {
-        self.bytes(&[byte])
+    #[inline]
+    pub fn byte(mut self, byte: u8) -> Key {
+        self.0.push(byte);
+        self
     }
 
+    #[inline]
     pub fn bytes(mut self, bytes: &[u8]) -> Key {
         self.append(bytes);
         self
@@ -70,13 +73,13 @@ impl Key {
 
     /// The lowest key above this one.
     pub fn successor(&self) -> Key {
-        self.clone().byte(0)
+        Key::of([self, &[0]])
     }
 
     /// The lowest key above every key that starts with this key.
     pub fn end(&self) -> Key {
         match self.iter().rposition(|&byte| byte < u8::MAX) {
-            Some(index) => Key::from(&self[..index]).byte(self[index] + 1),
+            Some(index) => Key::of([&self[..index], &[self[index] + 1]]),
             None => Key::default(),
         }
     }
@@ -126,7 +129,7 @@ fn malformed() -> StateError {
 
 impl From<&[u8]> for Key {
     fn from(bytes: &[u8]) -> Key {
-        Key::default().bytes(bytes)
+        Key::of([bytes])
     }
 }
 

@@ -64,7 +64,7 @@ class Postgres:
         )
 
     def rows(self, query):
-        until("the tables", lambda: self.do("SELECT to_regclass('tidegate_windows')").strip())
+        until("the tables", lambda: self.do("SELECT to_regclass('tidegate_totals')").strip())
         return json.loads(self.do(f"SELECT coalesce(jsonb_agg(found), '[]') FROM ({query}) AS found"))
 
     def sink(self, settings="", username="gateway", password="secret", host="127.0.0.1"):

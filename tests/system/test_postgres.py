@@ -55,6 +55,16 @@ class PostgresSink(SinkTest):
             self.assert_rows(server, windows, [("s", 3, 30), ("w", 3, 30)])
             self.assert_rows(server, rows, [])
 
+    def test_a_deviation_is_right_for_steady_and_for_large_values_or_else_null(self):
+        server, start = Postgres(self), int(time.time()) // 60 * 60_000 - 600_000
+        full = MINUTES.replace('"w"', '"full"') + 'aggregates = ["count", "sum", "stddev"]\n'
+        self.start(MINUTES + full + server.sink())
+        for number in range(3):
+            values = [{"ts": start + n, "large": 123456789.1 + number / 10, "steady": 230.1} for n in range(7)]
+            self.send([*values, {"ts": start + 60_000, "other": 0}], f"d{number}")
+        query = "SELECT field, round(stddev::numeric, 6) AS stddev FROM tidegate_totals WHERE count = 21 ORDER BY rule, field"
+        self.assert_rows(server, query, [("large", 0.083666), ("steady", 0), ("large", None), ("steady", None)])
+
     def test_text_stays_text(self):
         server, name = Postgres(self), "'); DROP TABLE tidegate_records; --"
         self.start(server.sink(READINGS))

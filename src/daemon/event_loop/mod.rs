@@ -5,6 +5,7 @@
 mod drain;
 mod handle;
 mod meter;
+mod nap;
 mod notices;
 mod reload;
 pub(crate) mod status;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use handle::Command;
 use hashbrown::HashMap;
 use meter::{Meters, SAMPLE_EVERY};
+use nap::Naps;
 use notices::NoticeLog;
 use sd_notify::NotifyState;
 use tap::Tap;
@@ -50,6 +52,7 @@ pub(crate) struct Daemon {
     tasks: Tasks,
     started: Mono,
     meters: Meters,
+    naps: Naps,
     notice_log: NoticeLog,
     next_sample_at: Instant,
     /// When the next `health` record is due.
@@ -76,6 +79,7 @@ impl Daemon {
             tasks: Tasks::new(events, ended),
             connections: HashMap::new(),
             meters: Meters::default(),
+            naps: Naps::default(),
             notice_log: NoticeLog::default(),
             next_sample_at: Instant::now(),
             next_health_at: started + SAMPLE_EVERY,
@@ -125,7 +129,7 @@ impl Daemon {
     async fn run_until_reload(&mut self) -> Result<tokio::sync::oneshot::Sender<Answer<String>>, StateError> {
         let mut timer = std::pin::pin!(sleep(Duration::ZERO));
         loop {
-            let wait = self.poll()?.to_duration();
+            let mut wait = self.poll()?.to_duration();
             if !self.tasks.have_started() && self.gateway.is_open() {
                 self.start_tasks().await;
             }
@@ -135,6 +139,8 @@ impl Daemon {
                 // The tasks get a turn, to keep their connections alive. Their input waits for as long as timers are behind.
                 tokio::task::yield_now().await;
                 is_behind = self.gateway.is_behind();
+            } else {
+                wait -= self.nap(wait);
             }
             let now = Instant::now();
             if now >= self.next_sample_at && !is_behind {
@@ -146,20 +152,31 @@ impl Daemon {
                 timer.set(sleep_until(now + wait));
             }
             tokio::select! {
-                            biased;
-                            Some(command) = self.commands.recv() => match command {
-            Command::Job(job) => job(self)?,
-            Command::Reload(requester) => return Ok(requester),
-            },
-            () = async {}, if is_behind => {}
-            () = async {}, if self.next_event.is_some() => self.handle_events()?,
-            Some(queued) = self.inbox.recv() => {
-            self.next_event = Some(queued);
-            self.handle_events()?;
+                biased;
+                Some(command) = self.commands.recv() => match command {
+                    Command::Job(job) => {
+                        self.naps.note_exchange();
+                        job(self)?
+                    }
+                    Command::Reload(requester) => return Ok(requester),
+                },
+                () = async {}, if is_behind => {}
+                () = async {}, if self.next_event.is_some() => self.handle_events()?,
+                Some(queued) = self.inbox.recv() => {
+                    self.next_event = Some(queued);
+                    self.handle_events()?;
+                }
+                () = &mut timer => {}
             }
-                            () = &mut timer => {}
-                        }
         }
+    }
+
+    /// Returns how long it took. The whole thread sleeps, or each message would still wake it.
+    fn nap(&mut self, next_timer: Duration) -> Duration {
+        // Other sources may cut their frames by the pauses between them.
+        let has_only_mqtt = || self.gateway.plan().sources.iter().all(|source| source.transport.mqtt_role().is_some());
+        let nap = self.naps.due(std::time::Instant::now()).filter(|nap| *nap < next_timer && has_only_mqtt());
+        nap.inspect(|nap| std::thread::sleep(*nap)).unwrap_or_default()
     }
 
     /// Samples the counters, gives systemd the status, and makes a `health` record if one is due.
@@ -210,6 +227,11 @@ impl Daemon {
                     (Event::Closed { connection, .. }, _) => _ = self.connections.remove(connection),
                     _ => {}
                 }
+                match &event {
+                    // A flood gathers by itself.
+                    Event::Packets(_, packets) if packets.len() < 300 => self.naps.note_messages(),
+                    _ => self.naps.note_exchange(),
+                }
                 self.gateway.handle_arrived(event, queued.arrived)?;
             }
             if self.gateway.is_busy() {
@@ -224,6 +246,7 @@ impl Daemon {
         let is_paused = self.gateway.is_paused() && !self.is_draining;
         self.is_paused.send_if_modified(|published| std::mem::replace(published, is_paused) != is_paused);
         for action in self.gateway.actions() {
+            self.naps.note_exchange();
             match action {
                 Action::Reply(connection, replies) => {
                     if let Some(sender) = self.connections.get(&connection) {

@@ -9,10 +9,11 @@ use crate::function::{Address, Call, Collection, Failure, Outcome, Reception, Sl
 use crate::model::limits;
 use crate::model::record::Urgency;
 use crate::model::time::{EventTime, Mono, Span, Wall};
-use crate::storage::{Key, Result, StateError};
+use crate::storage::{End, Key, Result, StateError};
 
 /// Bytes charged for each row, record and message, so that the limit on bytes bounds their number too.
 const OVERHEAD: usize = 64;
+const KEYS_PER_SEARCH: usize = 128;
 /// A timer or delayed message with this many hops may be part of a loop. Ordinary work has fewer hops.
 const SUSPECT_HOPS: u16 = 3;
 
@@ -165,8 +166,8 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
             && usage.bytes + bytes as u64 <= limits::STATE_BYTES as u64
     }
 
-    fn read(&mut self, key: &Key) -> Outcome<Option<Value>> {
-        let found = self.with_storage(|context| context.read_entry(key, |entry| (entry.value.clone(), entry.bytes)))?;
+    fn read<T>(&mut self, key: &Key, look: impl FnOnce(&Value) -> T) -> Outcome<Option<T>> {
+        let found = self.with_storage(|context| context.read_entry(key, |entry| (look(&entry.value), entry.bytes)))?;
         self.charge(found.as_ref().map_or(0, |(_, bytes)| *bytes as usize))?;
         Ok(found.map(|(value, _)| value))
     }
@@ -194,23 +195,34 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
         Ok(())
     }
 
-    /// Calls `visit` with each key of a collection, starting at `from`, until `visit` returns false.
+    /// Calls `visit` with each key of a collection, starting at `from`, until `visit` returns false. That is likely after
+    /// `expected` keys.
     fn scan(
         &mut self,
         collection: Collection,
         from: &str,
-        mut visit: impl FnMut(&mut Self, Key) -> Outcome<bool>,
+        expected: usize,
+        mut visit: impl FnMut(&mut Self, &Key) -> Outcome<bool>,
     ) -> Outcome {
         let prefix = self.context.collection_key(collection);
-        let mut from = prefix.clone().bytes(from.as_bytes());
-        let end = prefix.end();
-        while let Some(key) = self.with_storage(|context| context.rows().first(&from..&end))? {
-            from = key.successor();
-            if !visit(self, key)? {
-                break;
+        let (mut from, end) = (Key::of([&prefix, from.as_bytes()]), prefix.end());
+        let wanted = expected.clamp(1, KEYS_PER_SEARCH);
+        let mut keys = Vec::with_capacity(wanted);
+        loop {
+            let mut gather = |key: &[u8], _: &[u8]| {
+                keys.push(Key::from(key));
+                Ok(keys.len() < wanted)
+            };
+            self.with_storage(|context| context.rows().scan(&from..&end, End::First, &mut gather))?;
+            for key in &keys {
+                if !visit(self, key)? {
+                    return Ok(());
+                }
             }
+            let Some(last) = keys.get(wanted - 1) else { return Ok(()) };
+            from = last.successor();
+            keys.clear();
         }
-        Ok(())
     }
 
     /// The hop count of a call that this call causes after `wait`.
@@ -295,7 +307,21 @@ impl Call for Transaction<'_, '_, '_> {
     }
 
     fn get(&mut self, slot: Slot) -> Outcome<Option<Value>> {
-        self.read(&self.context.slot_key(slot))
+        self.read(&self.context.slot_key(slot), Value::clone)
+    }
+
+    fn look(&mut self, slot: Slot, look: &mut dyn FnMut(&Value)) -> Outcome {
+        self.read(&self.context.slot_key(slot), look).map(drop)
+    }
+
+    fn keys(&mut self, map: &str, from: &str, max: usize) -> Outcome<Vec<String>> {
+        let prefix = self.context.collection_key(Collection::Map(map)).len();
+        let mut keys = Vec::new();
+        self.scan(Collection::Map(map), from, max, |_, key| {
+            keys.extend(key.get(prefix..).map(|name| String::from_utf8_lossy(name).into_owned()));
+            Ok(keys.len() < max)
+        })?;
+        Ok(keys)
     }
 
     fn set(&mut self, slot: Slot, value: Value, ttl: Option<Span>) -> Outcome {
@@ -321,8 +347,8 @@ impl Call for Transaction<'_, '_, '_> {
 
     fn items(&mut self, list: &str) -> Outcome<Vec<Value>> {
         let mut items = Vec::new();
-        self.scan(Collection::List(list), "", |call, key| {
-            if let Some(item) = call.read(&key)? {
+        self.scan(Collection::List(list), "", usize::MAX, |call, key| {
+            if let Some(item) = call.read(key, Value::clone)? {
                 items.push(item);
             }
             Ok(true)
@@ -332,9 +358,9 @@ impl Call for Transaction<'_, '_, '_> {
 
     fn pop_first(&mut self, list: &str) -> Outcome<Option<Value>> {
         let mut first = None;
-        self.scan(Collection::List(list), "", |call, key| {
-            first = call.read(&key)?;
-            call.delete(key)?;
+        self.scan(Collection::List(list), "", 1, |call, key| {
+            first = call.read(key, Value::clone)?;
+            call.delete(key.clone())?;
             Ok(first.is_none())
         })?;
         Ok(first)
@@ -343,8 +369,8 @@ impl Call for Transaction<'_, '_, '_> {
     fn entries(&mut self, map: &str, from: &str, max: usize) -> Outcome<Vec<(String, Value)>> {
         let prefix = self.context.collection_key(Collection::Map(map));
         let mut entries = Vec::new();
-        self.scan(Collection::Map(map), from, |call, key| {
-            if let Some(value) = call.read(&key)?
+        self.scan(Collection::Map(map), from, max, |call, key| {
+            if let Some(value) = call.read(key, Value::clone)?
                 && max > 0
             {
                 let name = String::from_utf8_lossy(&key.after(&prefix).rest()).into_owned();
@@ -357,8 +383,8 @@ impl Call for Transaction<'_, '_, '_> {
 
     fn count(&mut self, collection: Collection) -> Outcome<usize> {
         let mut count = 0;
-        self.scan(collection, "", |call, key| {
-            count += call.with_storage(|context| context.read_entry(&key, |_| 1))?.unwrap_or(0);
+        self.scan(collection, "", usize::MAX, |call, key| {
+            count += call.with_storage(|context| context.read_entry(key, |_| 1))?.unwrap_or(0);
             call.charge(0)?;
             Ok(true)
         })?;
@@ -366,8 +392,8 @@ impl Call for Transaction<'_, '_, '_> {
     }
 
     fn clear(&mut self, collection: Collection) -> Outcome {
-        self.scan(collection, "", |call, key| {
-            call.delete(key)?;
+        self.scan(collection, "", usize::MAX, |call, key| {
+            call.delete(key.clone())?;
             Ok(true)
         })
     }

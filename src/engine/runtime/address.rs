@@ -1,6 +1,6 @@
 //! Builds and reads the keys of devices, groups and instances.
 
-use crate::engine::schema::{RowPart, RuleId, SourceId};
+use crate::engine::schema::{EntryKind, RowPart, RuleId, SourceId};
 use crate::storage::{Key, Result, Space, TEXT_END};
 
 /// A device, or a group.
@@ -34,6 +34,11 @@ impl<'a> Owner<'a> {
     pub fn instance(self, rule: RuleId) -> Key {
         let source = self.source.map_or(0, |source| source.0).to_be_bytes();
         Key::of([&[Space::Keyed as u8], &source, self.name.as_bytes(), &[TEXT_END], &rule.0.to_be_bytes()])
+    }
+
+    /// The key of a function's value, or of a collection followed by `rest`.
+    pub fn entry(self, rule: RuleId, kind: EntryKind, name: &str, rest: &[u8]) -> Key {
+        Key::of([&self.instance(rule), &[RowPart::State as u8, kind as u8], name.as_bytes(), &[TEXT_END], rest])
     }
 }
 

@@ -38,6 +38,11 @@ impl SourceAvailability {
         self.since.max(self.status(source).since).map_or(heard, |since| since.max(heard))
     }
 
+    /// When the gateway last began or ceased to hear any source.
+    pub fn last_change(&self) -> Option<Mono> {
+        self.sources.iter().map(|status| status.since).fold(self.since, Option::max)
+    }
+
     /// When a device is forgotten, or an instance expires. A restart doesn't begin the whole wait again, or a gateway
     /// that is restarted weekly would forget nothing. A restart does leave up to an hour for a backlog to arrive.
     pub fn lapses_at(&self, source: Option<SourceId>, heard: Mono, after: Span) -> Mono {

@@ -55,16 +55,16 @@ impl Context<'_, '_> {
 
     pub fn slot_key(&self, slot: Slot) -> Key {
         match slot {
-            Slot::Value(name) => self.prefix().byte(EntryKind::Value as u8).text(name),
-            Slot::Entry(map, key) => self.collection_key(Collection::Map(map)).bytes(key.as_bytes()),
+            Slot::Value(name) => self.owner.entry(self.rule.id, EntryKind::Value, name, &[]),
+            Slot::Entry(map, key) => self.owner.entry(self.rule.id, EntryKind::Map, map, key.as_bytes()),
         }
     }
 
     /// The prefix of the keys of a collection's rows.
     pub fn collection_key(&self, collection: Collection) -> Key {
         match collection {
-            Collection::List(name) => self.prefix().byte(EntryKind::List as u8).text(name),
-            Collection::Map(name) => self.prefix().byte(EntryKind::Map as u8).text(name),
+            Collection::List(name) => self.owner.entry(self.rule.id, EntryKind::List, name, &[]),
+            Collection::Map(name) => self.owner.entry(self.rule.id, EntryKind::Map, name, &[]),
         }
     }
 

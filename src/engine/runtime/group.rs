@@ -10,7 +10,7 @@ use super::device::{DeviceHandle, new_epoch};
 use crate::decode::ClockSpec;
 use crate::engine::catalog::Rule;
 use crate::engine::schema::EpochEnd;
-use crate::engine::schema::{Basis, Due, Goal, Group, Laggard, Member, RowPart, Slowest, SourceId};
+use crate::engine::schema::{Basis, Dormant, Due, Goal, Group, Laggard, Member, RowPart, Slowest, SourceId};
 use crate::model::time::{EventTime, Mono, Span};
 use crate::storage::{Key, Result, Row, StateError};
 
@@ -28,7 +28,26 @@ impl Group {
             follows_gateway: None,
             slowest: None,
             laggard: None,
+            dormant: None,
             era,
+        }
+    }
+}
+
+impl Goal {
+    /// When a member's projection passes this.
+    fn passed(self, idle: Mono, projection: Span) -> Mono {
+        if self.is_passed { idle } else { idle.max(self.time.passed_with(projection)) }
+    }
+}
+
+impl Dormant {
+    /// Others with the member's watermark may not be idle, so `below` doesn't pass that.
+    fn add(&mut self, name: &Key, member: &Member, idle: Mono) {
+        self.below = self.below.max(member.watermark);
+        self.idle = self.idle.max(idle);
+        if member.projection <= self.furthest_behind.1 {
+            self.furthest_behind = (name.clone(), member.projection);
         }
     }
 }
@@ -92,15 +111,36 @@ impl<'a, 'w> Members<'a, 'w> {
     }
 
     /// Among the members whose watermark is below the goal, finds the last one whose projection will pass the goal.
-    fn laggard(&mut self, floor: EventTime, goal: Goal) -> Result<Option<Laggard>> {
+    /// On the way, adds the idle ones with the lowest watermarks to `dormant`, so that the next search can skip them.
+    fn laggard(&mut self, floor: EventTime, goal: Goal, dormant: &mut Option<Box<Dormant>>) -> Result<Option<Laggard>> {
+        let now = self.runtime.now();
+        if let Some(known) = dormant
+            && !self.still_holds(known)?
+        {
+            *dormant = None;
+        }
         let mut from = self.index_key(floor, &[]);
         let mut last: Option<Laggard> = None;
+        let mut is_gathering = dormant.as_ref().is_none_or(|dormant| dormant.below < goal.time);
+        if let Some(Dormant { below, idle, furthest_behind: (member, projection), .. }) =
+            dormant.as_deref().filter(|_| is_gathering)
+        {
+            from = self.index_key(floor.max(*below), &[]);
+            last = Some(Laggard { member: member.clone(), goal, deadline: goal.passed(*idle, *projection) });
+        }
         while let Some((name, member)) = self.first_from(&from)? {
             if member.watermark >= goal.time {
                 break;
             }
             from = self.index_key(member.watermark, &name).successor();
-            let deadline = self.deadline(&name, &member, goal)?;
+            let idle = self.idle(&name, &member)?;
+            is_gathering &= idle <= now;
+            if is_gathering {
+                let new =
+                    || Dormant { below: floor, since: now, idle, furthest_behind: (name.clone(), member.projection) };
+                dormant.get_or_insert_with(|| new().into()).add(&name, &member, idle);
+            }
+            let deadline = goal.passed(idle, member.projection);
             // On a tie, the member with the highest watermark is likely to be the last to report again.
             if last.as_ref().is_none_or(|last| deadline >= last.deadline) {
                 last = Some(Laggard { member: name, goal, deadline });
@@ -109,15 +149,21 @@ impl<'a, 'w> Members<'a, 'w> {
         Ok(last)
     }
 
+    fn still_holds(&mut self, dormant: &Dormant) -> Result<bool> {
+        let (name, projection) = &dormant.furthest_behind;
+        let is_unchanged = |member: Member| member.projection == *projection && member.watermark <= dormant.below;
+        Ok(self.runtime.meta.availability.last_change() < Some(dormant.since)
+            && self.get(name)?.is_some_and(is_unchanged))
+    }
+
     fn clock(&self, member: &Key) -> Result<ClockSpec> {
         let mut parts = member.after(&Key::default());
         Ok(*self.runtime.catalog.source(SourceId(parts.id()?))?.clock_of(parts.text()?))
     }
 
-    fn deadline(&self, name: &Key, member: &Member, goal: Goal) -> Result<Mono> {
-        let idle_after = self.clock(name)?.idle_after;
-        let idle = self.runtime.meta.availability.quiet_since(member.source, member.heard) + idle_after;
-        Ok(if goal.is_passed { idle } else { idle.max(goal.time.passed_with(member.projection)) })
+    /// When a member falls idle.
+    fn idle(&self, name: &Key, member: &Member) -> Result<Mono> {
+        Ok(self.runtime.meta.availability.quiet_since(member.source, member.heard) + self.clock(name)?.idle_after)
     }
 
     /// Makes every member hold the group's watermark back until it reports again.
@@ -240,13 +286,14 @@ impl Context<'_, '_> {
         let TimeSource::Group(group) = &mut self.time_source else { return Ok(()) };
         let mut members = Members::of(self.owner, self.rule, self.runtime);
         members.set(&name, member)?;
+        group.dormant.take_if(|dormant| member.watermark < dormant.below);
         if let Some(laggard) = &mut group.laggard
             && laggard.member == name
         {
             if member.watermark >= laggard.goal.time {
                 group.laggard = None;
             } else {
-                laggard.deadline = members.deadline(&name, &member, laggard.goal)?;
+                laggard.deadline = laggard.goal.passed(members.idle(&name, &member)?, member.projection);
             }
         }
         match &group.slowest {
@@ -276,7 +323,8 @@ impl Context<'_, '_> {
         }
         let goal = Goal { time, is_passed: group.highest > time };
         if group.laggard.as_ref().is_none_or(|laggard| laggard.goal != goal || laggard.deadline <= now) {
-            group.laggard = Members::of(self.owner, self.rule, self.runtime).laggard(floor, goal)?;
+            group.laggard =
+                Members::of(self.owner, self.rule, self.runtime).laggard(floor, goal, &mut group.dormant)?;
         }
         Ok(by_gateway.max(group.laggard.as_ref().map(|laggard| laggard.deadline)))
     }

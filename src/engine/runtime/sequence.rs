@@ -50,7 +50,9 @@ impl Runtime<'_> {
     pub fn is_repeat(&mut self, handle: &mut DeviceHandle, reading: &Reading, is_marker: bool) -> Result<bool> {
         let Some(number) = reading.sequence else { return Ok(false) };
         let entry = (number, content_digest(reading)?);
-        let is_dated = matches!(reading.stamp, Stamp::Clock(time) if time >= REAL_DATES);
+        let date =
+            if let Stamp::Clock(time) = reading.stamp { Some(time).filter(|time| *time >= REAL_DATES) } else { None };
+        let is_dated = date.is_some();
         let stored = handle.device.counter.take();
         let is_first = stored.is_none();
         let mut counter =
@@ -58,12 +60,18 @@ impl Runtime<'_> {
 
         let is_next = counter.highest.checked_add(1) == Some(number) && counter.replaying.is_none();
         let may_repeat = !is_next && (is_dated || number <= counter.highest);
-        counter.replaying = if may_repeat { self.find_original(handle, &counter, entry, is_dated)? } else { None };
+        counter.replaying = if may_repeat { self.find_original(handle, &counter, entry, date)? } else { None };
         let is_repeat = counter.replaying.is_some();
         if is_repeat {
             self.count(handle.source, Disposition::Repeated, u64::from(!is_marker));
         } else {
             let restarted = !is_first && self.count_gap(handle.source, &mut counter, number);
+            if let Some(date) = date {
+                // One date far ahead must not spoil the bound for ever.
+                let known = counter.dated_until.filter(|(_, until)| *until - date <= MAX_PAGE_AGE);
+                counter.dated_until =
+                    Some(known.map_or((counter.pages.end, date), |(page, until)| (page, until.max(date))));
+            }
             // Without dates, readings after a restart of the counter could be mistaken for readings before it.
             self.remember(handle, &mut counter, entry, restarted && !is_dated)?;
         }
@@ -77,19 +85,21 @@ impl Runtime<'_> {
         handle: &DeviceHandle,
         counter: &SequenceState,
         entry: (u64, u32),
-        is_dated: bool,
+        date: Option<EventTime>,
     ) -> Result<Option<u64>> {
         let now = self.now();
         let back_since = self.meta.availability.quiet_since(handle.source.id, Mono::MIN);
         let (sequence, _) = entry;
         // A replay is likely to continue on the same page or the next.
         let likely = counter.replaying.into_iter().flat_map(|page| [page, page + 1]);
-        for page_number in likely.chain(counter.pages.clone().rev()) {
+        let too_old = counter.dated_until.filter(|(_, until)| date > Some(*until));
+        let possible = counter.pages.start..too_old.map_or(counter.pages.end, |(page, _)| page);
+        for page_number in likely.chain(possible.rev()) {
             let verdict = self.state.read(&page_key(handle, page_number), |page: &SequencePage| {
                 if !page.readings.contains(&entry) {
                     return None;
                 }
-                if is_dated {
+                if date.is_some() {
                     return Some(true);
                 }
                 let is_recent = now - page.written <= SOON;

@@ -69,6 +69,9 @@ pub struct SequenceState {
     pub pages: Range<u64>,
     /// The page of the last reading, if that was a repeat. A replay goes on from there.
     pub replaying: Option<u64>,
+    /// A page, and a date that no reading on that page or a later one is after.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dated_until: Option<(u64, EventTime)>,
 }
 
 #[derive(Default, Serialize, Deserialize)]

@@ -187,7 +187,10 @@ fn devices(golden: &mut Golden) {
             wake: Some(Mono(8)),
             held: 9..10,
             counts_uptime: true,
-            counter: Some(SequenceState { highest: 11, awaited: 12, pages: 13..14, replaying: Some(15) }.into()),
+            counter: Some(
+                SequenceState { highest: 11, awaited: 12, pages: 13..14, replaying: Some(15), dated_until: None }
+                    .into(),
+            ),
             memo: vec![16],
             periodic: Some(Mono(17)),
             labels: vec![("a".into(), "b".into())],
@@ -259,10 +262,21 @@ fn instances(golden: &mut Golden) {
             watermark: EventTime(4),
             follows_gateway: Some(Mono(5)),
             era: 0,
+            dormant: None,
             slowest: Some(slowest),
             laggard: Some(laggard),
         },
     );
+    let dormant = Dormant {
+        below: EventTime(1),
+        since: Mono(2),
+        idle: Mono(3),
+        furthest_behind: (Key::default().byte(4), Span(5)),
+    };
+    golden.row("group with dormant members", Group { dormant: Some(dormant.into()), ..Group::new(Mono(6), 0) });
+    let counter = SequenceState { dated_until: Some((1, EventTime(2))), ..SequenceState::default() };
+    golden.bytes("sequence with dates", &serde_cbor::ser::to_vec_packed(&counter).unwrap());
+    golden.bytes("rows of resting series", &[RowKind::Resting as u8, RowKind::RestingByTime as u8]);
     golden.row("member", Member { source: SourceId(1), watermark: EventTime(2), projection: Span(3), heard: Mono(4) });
 }
 

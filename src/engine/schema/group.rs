@@ -21,6 +21,20 @@ pub struct Group {
     /// The era with which the epoch began.
     #[serde(default, skip_serializing_if = "is_default")]
     pub era: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dormant: Option<Box<Dormant>>,
+}
+
+/// Stands for all members whose watermark is below a time. They are idle, and may be far more than the others.
+#[derive(Serialize, Deserialize)]
+pub struct Dormant {
+    pub below: EventTime,
+    /// When this was begun. It lasts until the gateway can't hear a source.
+    pub since: Mono,
+    /// When the last of them fell idle.
+    pub idle: Mono,
+    /// The one with the lowest projection, and that projection.
+    pub furthest_behind: (Key, Span),
 }
 
 /// The member with the lowest watermark.

@@ -59,6 +59,10 @@ pub enum RowKind {
     Unordered = 7,
     /// What a `LAG` goes back to, by device.
     Earlier = 8,
+    /// The series that no window needs for now. They have the keys and the rows of `Series`.
+    Resting = 9,
+    /// Their keys, by the time of their newest point. The rows are empty.
+    RestingByTime = 10,
 }
 
 /// The kinds of row in `Space::Message`.

@@ -6,79 +6,82 @@
 pub(super) mod schema;
 mod settings;
 
-use schema::{Buffered, HOLDING, PROGRESS, Progress, READINGS, TIMER, TRIGGERS, Trigger, key};
+use schema::{Buffered, HOLDING, PROGRESS, Progress, READINGS, TIMER, TRIGGERS, Trigger, is_after, key};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::{Call, Collection, Function, Outcome, Sample, Slot, Wait};
 use crate::model::reading::Reading;
-use crate::model::time::EventTime;
+use crate::model::time::{EventTime, Span};
 
 pub(super) use schema::Snapshot;
 
+/// A reading without its item.
+type Head = Buffered<IgnoredAny>;
+
 /// A map's first entry whose key is `from` or later.
-fn first_from<T: serde::de::DeserializeOwned>(
+fn first_from<T: DeserializeOwned>(call: &mut dyn Call, map: &str, from: &str) -> Outcome<Option<(String, T)>> {
+    let Some(key) = call.keys(map, from, 1)?.pop() else { return Ok(None) };
+    Ok(call.load(Slot::Entry(map, &key))?.map(|value| (key, value)))
+}
+
+/// Keys have one length, so a key with a suffix sorts between that key and the next.
+fn after(key: &str) -> String {
+    [key, "+"].concat()
+}
+
+/// Calls `visit` with the key of each reading from `from` on, up to the time `until`. Returns the next reading's key.
+fn each_reading(
     call: &mut dyn Call,
-    map: &str,
-    from: &str,
-) -> Outcome<Option<(String, T)>> {
-    let Some((key, value)) = call.entries(map, from, 1)?.pop() else { return Ok(None) };
-    Ok(Some((key, serde_json::from_value(value)?)))
-}
-
-fn oldest_reading(call: &mut dyn Call) -> Outcome<Option<(String, Buffered)>> {
-    first_from(call, READINGS, "")
-}
-
-fn reading_after(call: &mut dyn Call, key: &str) -> Outcome<Option<(String, Buffered)>> {
-    // Keys have one length, so a key with a suffix sorts between that key and the next.
-    first_from(call, READINGS, &format!("{key}+"))
-}
-
-impl Buffered {
-    fn time(&self) -> EventTime {
-        self.0.time
-    }
-
-    fn meets_condition(&self) -> bool {
-        self.2 == Some(true)
-    }
-
-    fn into_item(self) -> Option<Value> {
-        self.3
+    mut from: String,
+    until: EventTime,
+    mut visit: impl FnMut(&mut dyn Call, &str) -> Outcome,
+) -> Outcome<Option<String>> {
+    // The usual call visits one reading, and sees that the next is later.
+    let mut wanted = 2;
+    loop {
+        let keys = call.keys(READINGS, &from, wanted)?;
+        for key in &keys {
+            if is_after(key, until) {
+                return Ok(Some(key.clone()));
+            }
+            visit(call, key)?;
+        }
+        let Some(last) = keys.get(wanted - 1) else { return Ok(None) };
+        (from, wanted) = (after(last), 16);
     }
 }
 
 impl Progress {
-    fn first_unjudged(&self, call: &mut dyn Call) -> Outcome<Option<(String, Buffered)>> {
-        match &self.judged {
-            Some((key, _)) => reading_after(call, key),
-            None => oldest_reading(call),
-        }
-    }
-
     /// Judges the readings up to `up_to`. A reading becomes a trigger if it turns the condition true for its device.
     fn judge(&mut self, call: &mut dyn Call, up_to: EventTime) -> Outcome {
-        let mut next = self.first_unjudged(call)?;
-        while let Some((key, buffered)) = next.take_if(|(_, buffered)| buffered.time() <= up_to) {
-            let Buffered(timing, device, truth, _) = buffered;
+        let unjudged = self.judged.as_ref().map(|(key, _)| after(key)).unwrap_or_default();
+        let mut next = each_reading(call, unjudged, up_to, |call, key| {
+            let Some(Buffered(timing, device, truth, _)) = call.load::<Head>(Slot::Entry(READINGS, key))? else {
+                return Ok(());
+            };
             let holding = Slot::Entry(HOLDING, &device);
             match truth {
                 Some(true) if call.get(holding)?.is_none() => {
                     call.save(holding, &())?;
-                    call.save(Slot::Entry(TRIGGERS, &key), &(timing, &device))?;
+                    call.save(Slot::Entry(TRIGGERS, key), &(timing, &device))?;
                 }
                 Some(false) => call.remove(holding)?,
                 _ => {}
             }
-            self.judged = Some((key, timing.time));
-            next = self.first_unjudged(call)?;
-        }
-        if self.suspect.is_some_and(|suspect| suspect <= up_to) {
+            self.judged = Some((key.into(), timing.time));
+            Ok(())
+        })?;
+        if self.suspect.take_if(|suspect| *suspect <= up_to).is_some() {
             // The suspect has been judged, so find the next reading that meets the condition.
-            while let Some((key, _)) = next.take_if(|(_, buffered)| !buffered.meets_condition()) {
-                next = reading_after(call, &key)?;
+            while let Some(from) = next.take()
+                && let Some((key, Buffered(timing, _, truth, _))) = first_from::<Head>(call, READINGS, &from)?
+            {
+                match truth {
+                    Some(true) => self.suspect = Some(timing.time),
+                    _ => next = Some(after(&key)),
+                }
             }
-            self.suspect = next.map(|(_, buffered)| buffered.time());
         }
         Ok(())
     }
@@ -86,10 +89,10 @@ impl Progress {
     /// Drops the oldest readings until there is room for `buffered`, and for the entries that judging it may add.
     fn make_room(&mut self, call: &mut dyn Call, buffered: &Value) -> Outcome {
         while !call.has_room_for(buffered)
-            && let Some((key, oldest)) = oldest_reading(call)?
+            && let Some((key, Buffered(oldest, ..))) = first_from::<Head>(call, READINGS, "")?
         {
-            self.judge(call, oldest.time())?;
-            self.dropped = self.dropped.max(Some(oldest.time()));
+            self.judge(call, oldest.time)?;
+            self.dropped = self.dropped.max(Some(oldest.time));
             call.remove(Slot::Entry(READINGS, &key))?;
         }
         Ok(())
@@ -101,11 +104,10 @@ impl Snapshot {
         let start = timing.time - self.before;
         let end = timing.time + self.after;
         let mut readings = Vec::new();
-        let mut next = first_from::<Buffered>(call, READINGS, &key(start, 0))?;
-        while let Some((key, buffered)) = next.take_if(|(_, buffered)| buffered.time() <= end) {
-            readings.extend(buffered.into_item());
-            next = reading_after(call, &key)?;
-        }
+        let next = each_reading(call, key(start, 0), end, |call, key| {
+            readings.extend(call.load::<Buffered>(Slot::Entry(READINGS, key))?.and_then(|Buffered(.., item)| item));
+            Ok(())
+        })?;
         let mut data = json!({ "device": device, "count": readings.len() });
         data["readings"] = readings.into();
         if next.is_none() && call.watermark().is_some_and(|watermark| watermark < end || watermark == EventTime::MAX) {
@@ -130,11 +132,9 @@ impl Snapshot {
         let trigger_time = trigger.map(|(_, (timing, _))| timing.time);
         let judged_time = progress.judged.as_ref().map(|(_, time)| *time);
         let keep_from = trigger_time.or(judged_time).unwrap_or(EventTime::MIN) - self.before;
-        while let Some((key, oldest)) = oldest_reading(call)?
-            && oldest.time() < keep_from
-        {
-            call.remove(Slot::Entry(READINGS, &key))?;
-        }
+        each_reading(call, String::new(), keep_from - Span::MILLI, |call, key| {
+            call.remove(Slot::Entry(READINGS, key))
+        })?;
         let snapshot_end = trigger_time.map(|time| time + self.after);
         match [progress.suspect, snapshot_end].into_iter().flatten().min() {
             Some(due) => call.set_timer(TIMER, Wait::WatermarkOrIdle(due))?,
@@ -166,7 +166,9 @@ impl Function for Snapshot {
         if truth == Some(true) && progress.judged.as_ref().is_none_or(|(judged_key, _)| key > *judged_key) {
             progress.suspect = Some(progress.suspect.map_or(sample.time(), |suspect| suspect.min(sample.time())));
         }
-        let buffered = serde_json::to_value(Buffered(sample.timing, sample.reading.device.clone(), truth, item))?;
+        let mut buffered = serde_json::to_value(Buffered(sample.timing, sample.reading.device.clone(), truth, ()))?;
+        // Serialising would copy the item.
+        buffered[3] = item.into();
         progress.make_room(call, &buffered)?;
         call.set(Slot::Entry(READINGS, &key), buffered, None)?;
         let watermark = call.watermark().unwrap_or(EventTime::MIN);

@@ -28,7 +28,7 @@ pub const PROGRESS: Slot = Slot::Value("progress");
 
 /// A reading: its time and device, what the condition made of it, and its item unless it has no wanted field.
 #[derive(Serialize, Deserialize)]
-pub struct Buffered(pub Timing, pub String, pub Option<bool>, pub Option<Value>);
+pub struct Buffered<Item = Option<Value>>(pub Timing, pub String, pub Option<bool>, pub Item);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Progress {
@@ -45,6 +45,12 @@ pub struct Progress {
 /// Keys sort by time, and then by arrival.
 pub fn key(time: EventTime, arrival: u32) -> String {
     format!("{:016x}{arrival:08x}", time.0 ^ i64::MIN)
+}
+
+/// Whether a key is that of a reading after `time`.
+pub fn is_after(key_of_reading: &str, time: EventTime) -> bool {
+    key_of_reading.get(..16).and_then(|hex| u64::from_str_radix(hex, 16).ok())
+        > Some((time.0 ^ i64::MIN).cast_unsigned())
 }
 
 /// The time and the device of a reading that made the condition true.

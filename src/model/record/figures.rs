@@ -112,7 +112,7 @@ impl<'de> Visitor<'de> for AggregateValueVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<AggregateValue, A::Error> {
-                Box::deserialize(MapAccessDeserializer::new(entries)).map(AggregateValue::Histogram)
+        Box::deserialize(MapAccessDeserializer::new(entries)).map(AggregateValue::Histogram)
     }
 
     fn visit_str<E>(self, text: &str) -> Result<AggregateValue, E> {

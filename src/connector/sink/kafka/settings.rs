@@ -87,7 +87,12 @@ impl Sink for KafkaSink {
         let url = required(&keys.url, &table.kind, "url = \"kafkas://broker.example.com:9093\"")?;
         let (scheme, hosts) = url.get_ref().split_once("://").unwrap_or(("", url.get_ref()));
         let remote = |host: &str| {
-            tls::bare_remote(&url.with(format!("{scheme}://{}", host.trim())), &SCHEMES, &keys.tls, setup.context)
+            tls::bare_remote(
+                &url.with(format!("{scheme}://{}", host.trim().trim_start_matches(&format!("{scheme}://")))),
+                &SCHEMES,
+                &keys.tls,
+                setup.context,
+            )
         };
         if let Some(topic) = keys.topic.as_ref().filter(|topic| !is_topic(topic.get_ref())) {
             return error_at(topic, "a Kafka topic has up to 249 letters, digits, `.`, `_` and `-`");

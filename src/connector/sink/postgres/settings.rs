@@ -61,10 +61,15 @@ impl Sink for PostgresSink {
             "sslmode=require" | "sslmode=verify-ca" | "sslmode=verify-full" => true,
             "sslmode=disable" if keys.tls.is_none() => false,
             "sslmode=disable" => return error_at(url, "`tls` would be ignored; remove it, or `?sslmode=disable`"),
-            _ => return error_at(url, "this can end only in ?sslmode=disable or ?sslmode=verify-full"),
+            _ => {
+                return error_at(
+                    url,
+                    "TLS is verified or off, so end this in ?sslmode=verify-full or ?sslmode=disable, or in neither",
+                );
+            }
         };
         remote.tls = remote.tls.filter(|_| has_tls);
-        let database = percent_decode_str(database.trim_start_matches('/')).decode_utf8_lossy().into_owned();
+        let database = percent_decode_str(database.trim_matches('/')).decode_utf8_lossy().into_owned();
         if database.is_empty() {
             return error_at(url, format!("this needs the name of a database, as in \"{}\"", SCHEMES.example));
         }

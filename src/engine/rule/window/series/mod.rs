@@ -6,6 +6,7 @@
 //! carry its value into the next window.
 
 mod figures;
+mod resting;
 mod retention;
 mod revision;
 mod settle;
@@ -22,7 +23,7 @@ use crate::model::limits;
 use crate::model::reading::Field;
 use crate::model::time::{EventTime, Span};
 use crate::plan::{Length, Shape, WindowSpec};
-use crate::storage::{Key, Lease, Result};
+use crate::storage::{Key, KeyReader, Lease, Result};
 
 pub(super) use figures::SeriesFigures;
 
@@ -43,6 +44,11 @@ impl<'a> SeriesKeys<'a> {
         let mut keys = SeriesKeys { source, device, field, instance, segments: Key::default() };
         keys.segments = keys.prefix(RowKind::Segments);
         keys
+    }
+
+    fn read(instance: &'a Key, mut parts: KeyReader<'a>) -> Result<Self> {
+        let source = Some(parts.id()?).filter(|id| *id != 0).map(SourceId);
+        Ok(SeriesKeys::new(instance, source, parts.text()?, parts.text()?))
     }
 
     fn prefix(&self, kind: RowKind) -> Key {
@@ -82,18 +88,24 @@ impl<'a> SeriesKeys<'a> {
     }
 }
 
-/// Calls `action` for each series of the instance. The action must release or remove the series' row.
+/// Calls `action` for each series of the instance that doesn't rest. The action must release or remove the series' row.
 fn for_each_series(
+    context: &mut Context,
+    action: impl FnMut(&mut Context, &SeriesKeys, Lease<Series>) -> Result<()>,
+) -> Result<()> {
+    for_each_of(RowKind::Series, context, action)
+}
+
+fn for_each_of(
+    kind: RowKind,
     context: &mut Context,
     mut action: impl FnMut(&mut Context, &SeriesKeys, Lease<Series>) -> Result<()>,
 ) -> Result<()> {
     let instance = context.prefix();
-    let prefix = RowKind::Series.prefix(context);
+    let prefix = kind.prefix(context);
     let mut from = prefix.clone();
     while let Some(key) = context.rows().first_from(&prefix, &from)? {
-        let mut parts = key.after(&prefix);
-        let source = Some(parts.id()?).filter(|id| *id != 0).map(SourceId);
-        let keys = SeriesKeys::new(&instance, source, parts.text()?, parts.text()?);
+        let keys = SeriesKeys::read(&instance, key.after(&prefix))?;
         let series = context.state().lease_or(&key, Series::default)?;
         action(context, &keys, series)?;
         from = key.successor();
@@ -171,7 +183,7 @@ impl SeriesRule {
         for field in fields {
             let Some(value) = field.number() else { continue };
             let keys = SeriesKeys::new(&instance, element.source_id, &element.sample.reading.device, &field.name);
-            let mut series = context.state().lease_or(&keys.prefix(RowKind::Series), Series::default)?;
+            let mut series = keys.lease(context)?;
             self.check_meter(context, &keys, &mut series, time)?;
             if series.unsure > 0 {
                 series.unsure -= 1;
@@ -218,6 +230,7 @@ impl SeriesRule {
     /// Deletes the segments before a time. Each series keeps the last of them, unless the series is due to be forgotten.
     pub fn purge(&self, context: &mut Context, before: EventTime) -> Result<()> {
         let reached = context.watermark.min(context.highest());
+        self.forget_resting(context, before.min(reached))?;
         for_each_series(context, |context, keys, mut series| {
             // A series from an earlier epoch has no time in this one, so its wait starts now.
             if series.newest.is_none() {
@@ -238,7 +251,11 @@ impl SeriesRule {
             if self.interpolates() {
                 keys.delete(context, RowKind::Steps, before)?;
             }
-            context.state().release(series)
+            if self.may_rest(&series, before.min(reached)) {
+                keys.put_to_rest(context, series)
+            } else {
+                context.state().release(series)
+            }
         })
     }
 
@@ -254,6 +271,7 @@ impl SeriesRule {
     /// Settles every point, before the windows of an epoch are sent for the last time. If no epoch follows, what is in
     /// doubt is decided too.
     pub fn wind_up(&self, context: &mut Context, is_last_epoch: bool) -> Result<()> {
+        resting::wake_all(context)?;
         for_each_series(context, |context, keys, mut series| {
             self.settle(context, keys, &mut series, EventTime::MAX)?;
             if is_last_epoch {
@@ -268,6 +286,7 @@ impl SeriesRule {
     pub fn end_epoch(&self, context: &mut Context) -> Result<()> {
         let retained = RowKind::Retained.prefix(context);
         context.state().delete(&retained)?;
+        resting::wake_all(context)?;
         for_each_series(context, |context, keys, mut series| {
             self.delete_parts(context, keys)?;
             *series = series.in_next_epoch();

@@ -26,14 +26,15 @@ impl SeriesRule {
         for field in fields.iter().filter(|field| field.number().is_some()) {
             let keys = SeriesKeys::new(&instance, element.source_id, &element.sample.reading.device, &field.name);
             let time = element.sample.time();
-            let newest =
-                context.state().read(&keys.prefix(RowKind::Series), |series: &Series| series.newest)?.flatten();
+            let series = keys.lease(context)?;
+            let newest = series.newest;
+            context.state().release(series)?;
             if newest < Some(time) {
                 // The newest point carries its value into the open windows, however late it is.
                 let in_order = Element { device_watermark: time - Span::MILLI, ..*element };
                 self.add(context, &in_order, std::slice::from_ref(field), time)?;
             }
-            let mut series = context.state().lease_or(&keys.prefix(RowKind::Series), Series::default)?;
+            let mut series = keys.lease(context)?;
             if series.unsure != self.reach().points() {
                 series.unsure = self.reach().points();
             }
@@ -43,6 +44,7 @@ impl SeriesRule {
     }
 
     pub fn note_all_missed(&self, context: &mut Context) -> Result<()> {
+        super::resting::wake_all(context)?;
         for_each_series(context, |context, _, mut series| {
             series.unsure = self.reach().points();
             context.state().release(series)
@@ -51,13 +53,14 @@ impl SeriesRule {
 
     /// The series of an instance, whose rows have this prefix.
     pub fn known(&self, peek: &Peek, rows: &Key) -> Result<Vec<KnownSeries>> {
-        let prefix = rows.clone().byte(RowKind::Series as u8);
         let mut known = Vec::new();
-        for key in peek.rows.keys_under(&prefix) {
-            let key = key?;
-            let mut parts = key.after(&prefix);
-            let (source, device, field) = (SourceId(parts.id()?), parts.text()?.into(), parts.text()?.into());
-            known.extend(peek.read(&key, Series::pace)?.map(|pace| KnownSeries { source, device, field, pace }));
+        for prefix in [RowKind::Series, RowKind::Resting].map(|kind| rows.clone().byte(kind as u8)) {
+            for key in peek.rows.keys_under(&prefix) {
+                let key = key?;
+                let mut parts = key.after(&prefix);
+                let (source, device, field) = (SourceId(parts.id()?), parts.text()?.into(), parts.text()?.into());
+                known.extend(peek.read(&key, Series::pace)?.map(|pace| KnownSeries { source, device, field, pace }));
+            }
         }
         Ok(known)
     }
@@ -66,7 +69,7 @@ impl SeriesRule {
     pub fn seed(&self, context: &mut Context, known: &KnownSeries) -> Result<()> {
         let instance = context.prefix();
         let keys = SeriesKeys::new(&instance, Some(known.source), &known.device, &known.field);
-        let mut series = context.state().lease_or(&keys.prefix(RowKind::Series), Series::default)?;
+        let mut series = keys.lease(context)?;
         *series = known.pace.clone();
         context.state().release(series)
     }
