@@ -186,7 +186,7 @@ fn compile(mut root: DeTable, files: &Files, context: &LoadContext, registry: Re
     let mut plan = Plan {
         gateway: gateway.compile(context)?,
         history: history.compile(&rules)?,
-        status: status.map(|table| table.compile()).transpose()?,
+        status: status.map(|table| table.compile(context)).transpose()?,
         sources,
         rules,
         sinks: Vec::new(),

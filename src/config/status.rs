@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use serde::Deserialize;
 
 use crate::plan::StatusPlan;
-use crate::settings::{Result, Secret, Setting, Spanned, Text, error_at, plain};
+use crate::settings::tls::{self, Passwords, ServerTlsTable};
+use crate::settings::{LoadContext, Result, Secret, Setting, Spanned, Text, error_at, plain};
 
 /// A token must be long, since nothing limits how often a client may guess.
 const SHORTEST_TOKEN: usize = 16;
@@ -21,10 +22,12 @@ pub(super) struct StatusTable {
     /// Names that it answers to, beside IP addresses, `localhost` and the host name.
     #[serde(default)]
     hosts: Vec<String>,
+    /// Serve HTTPS, with the keys of [TLS of a listener](#tls-of-a-listener). With `client_ca_file`, a browser needs a certificate too.
+    tls: Setting<ServerTlsTable>,
 }
 
 impl StatusTable {
-    pub fn compile(&self) -> Result<StatusPlan> {
+    pub fn compile(&self, context: &LoadContext) -> Result<StatusPlan> {
         let listen = self.listen.get_ref().0;
         match &self.token {
             None if !listen.ip().is_loopback() => {
@@ -36,7 +39,8 @@ impl StatusTable {
             ),
             _ => {
                 let hosts = self.hosts.iter().map(|name| name.to_lowercase()).collect();
-                Ok(StatusPlan { listen, token: plain(&self.token), hosts })
+                let tls = self.tls.as_ref().map(|table| tls::server(table, Passwords::None, context)).transpose()?;
+                Ok(StatusPlan { listen, token: plain(&self.token), hosts, tls })
             }
         }
     }

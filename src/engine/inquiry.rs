@@ -41,8 +41,8 @@ pub(crate) struct Run<'a> {
     /// The devices or the groups.
     keys: BTreeSet<String>,
     has_window: bool,
-    /// The results that have yet to be taken, each with a value for each column.
-    pub rows: Vec<Vec<Value>>,
+    /// The results that have yet to be taken, each with the start of its window or its reading's time, and a value for each column.
+    pub rows: Vec<(EventTime, Vec<Value>)>,
 }
 
 impl Inquiry {
@@ -60,6 +60,10 @@ impl Inquiry {
 }
 
 impl Run<'_> {
+    pub fn key_count(&self) -> usize {
+        self.keys.len()
+    }
+
     /// Notes that no reading from before this time is to come.
     pub fn pass(&mut self, time: EventTime) {
         // A reading at the end of a session still joins it.
@@ -103,7 +107,8 @@ impl Run<'_> {
     fn add_rows(&mut self, key: &str, bounds: (EventTime, EventTime), figures: &WindowFields) -> Result<()> {
         let Some(query) = self.catalog.rules.last().and_then(|rule| rule.operator.query()) else { return Ok(()) };
         let rows = query.results(key, bounds, figures).map_err(InquiryError::Failed)?;
-        self.rows.extend(rows.into_iter().map(|row| row.data.0.into_iter().map(|(_, value)| value).collect()));
+        self.rows
+            .extend(rows.into_iter().map(|row| (bounds.0, row.data.0.into_iter().map(|(_, value)| value).collect())));
         Ok(())
     }
 
@@ -118,7 +123,7 @@ impl Run<'_> {
                 Body::Data(mut output) => {
                     let stage = self.catalog.rules.last().and_then(|rule| rule.spec.kind.stage());
                     let columns = stage.into_iter().flat_map(|stage| &stage.query.columns);
-                    self.rows.push(columns.map(|column| output.data[&*column.name].take()).collect());
+                    self.rows.push((output.time, columns.map(|column| output.data[&*column.name].take()).collect()));
                 }
                 Body::Rejected(rejection) => return Err(InquiryError::Rejected(rejection.reason)),
                 Body::Late { .. } => {

@@ -80,6 +80,7 @@ pub use call::{Address, Call, Collection, Reception, Slot, Wait};
 pub use sample::{Sample, Timing, WindowMark};
 pub(crate) use script::compile_decoder;
 pub(crate) use spec::{FunctionSpec, Needs};
+pub(crate) use threshold::schema::ALARM;
 
 /// Why a call failed. It is reported, and the call changes nothing.
 #[derive(Debug, thiserror::Error)]

@@ -1,5 +1,6 @@
 //! A reading: one device's values at one time, in a buffer that the decoder reuses.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::sync::Arc;
 
@@ -68,6 +69,15 @@ pub struct Reading {
 }
 
 impl Reading {
+    /// What a template's variable stands for.
+    pub(crate) fn text_of(&self, variable: &str) -> Option<Cow<'_, str>> {
+        let operand = self.operand(variable);
+        self.label(variable)
+            .or(operand.text)
+            .map(Cow::Borrowed)
+            .or(operand.number.map(|number| number.to_string().into()))
+    }
+
     /// Whether the reading has no values, and only says up to which time its device has sent everything.
     pub fn is_marker(&self) -> bool {
         self.fields.is_empty()

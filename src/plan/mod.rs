@@ -70,4 +70,12 @@ pub(crate) struct StatusPlan {
     pub token: Option<Secret>,
     /// The host names that the server accepts besides IP addresses, in lower case.
     pub hosts: Vec<String>,
+    pub tls: Option<crate::net::ServerTls>,
+}
+
+impl StatusPlan {
+    /// All that a reload can't change.
+    pub fn fixed(&self) -> impl PartialEq {
+        (self.listen, &self.token, &self.hosts, self.tls.is_some())
+    }
 }

@@ -140,6 +140,17 @@ pub(crate) struct ListenKeys {
     open: Setting<bool>,
 }
 
+pub(crate) fn server(
+    table: &Spanned<ServerTlsTable>,
+    passwords: Passwords,
+    context: &LoadContext,
+) -> Result<ServerTls> {
+    let ServerTlsTable { cert_file, key_file, client_ca_file } = table.get_ref();
+    let identity = identity(cert_file, key_file, context)?;
+    let clients = roots(client_ca_file, context)?;
+    ServerTls::new(identity, clients, passwords == Passwords::Some).or_else(|message| error_at(table, message))
+}
+
 impl ListenKeys {
     pub fn compile(
         &self,
@@ -147,12 +158,7 @@ impl ListenKeys {
         passwords: Passwords,
         context: &LoadContext,
     ) -> Result<ListenConfig> {
-        let compile = |table: &Spanned<ServerTlsTable>| {
-            let ServerTlsTable { cert_file, key_file, client_ca_file } = table.get_ref();
-            let identity = identity(cert_file, key_file, context)?;
-            let clients = roots(client_ca_file, context)?;
-            ServerTls::new(identity, clients, passwords == Passwords::Some).or_else(|message| error_at(table, message))
-        };
+        let compile = |table| server(table, passwords, context);
         let config = ListenConfig {
             address: self.listen.as_ref().map_or(default_address, |listen| listen.get_ref().0),
             max_connections: self.max_connections.map_or(default_max_connections, |max| max.get().min(1 << 20)),

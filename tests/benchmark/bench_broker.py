@@ -1,4 +1,4 @@
-"""The daemon behind Mosquitto, with default settings: its CPU beside the broker's, its memory, and what it writes to the card."""
+"""The daemon behind Mosquitto, with default settings: its share of the CPU, its memory and its writes."""
 
 import os
 import random
@@ -16,7 +16,11 @@ class BesideBroker(Gauge):
     def start(self, devices, rules=MINUTES, has_broker=True):
         self.field = self.broker("allow_anonymous true\nmax_queued_messages 0\nset_tcp_nodelay true")
         port = self.field.port if has_broker else unused_port()
-        taking = source(self.field, settings=STAMPED).replace('format = "value"', "") if has_broker else listener(port, STAMPED)
+        taking = (
+            source(self.field, settings=STAMPED).replace('format = "value"', "")
+            if has_broker
+            else listener(port, STAMPED)
+        )
         self.configure(taking + rules + mqtt_sink(self.broker().port), gateway="")
         self.gateway = self.daemon(ready="is subscribed" if has_broker else "listens on")
         self.link, self.devices, self.sent, self.value = self.device(port), devices, 0, random.Random(1).uniform

@@ -7,7 +7,7 @@ import shutil
 import socket
 import time
 
-from gauge import Gauge, cpu_seconds, every_second, mib, mqtt_sink, tcp_source
+from gauge import Gauge, cpu_seconds, every_second, mib, mqtt_sink, stop, tcp_source
 from kit import unused_port
 from mocks import serve
 from servers import Kafka, Postgres
@@ -62,8 +62,7 @@ class Delivery(Gauge):
     def test_draining(self):
         """A backlog of windows with two fields. The figures are those of the daemon that finds it at its start."""
         daemon = self.feed(SECONDS + mqtt_sink(unused_port()), RECORDS)
-        daemon.process.terminate()
-        daemon.process.wait()
+        stop(daemon)
         (self.folder / "state").rename(self.folder / "backlog")
         for name, make in self.sinks().items():
             if not re.search(os.environ.get("CASE", ""), name):
@@ -78,8 +77,7 @@ class Delivery(Gauge):
             took = time.monotonic() - began
             time.sleep(3 * ("parquet" in name))
             peak = mib(daemon)
-            daemon.process.terminate()
-            cost = sum(os.wait4(daemon.process.pid, 0)[2][:2]) / RECORDS * 1e6
+            cost = stop(daemon) / RECORDS * 1e6
             print(
                 f"\n{name:22} {cost:5.1f} µs a record, {took:.0f} s; {early:.0f} MiB at first, {peak:.0f} at most",
                 end="",

@@ -11,7 +11,7 @@ import subprocess
 import time
 
 from cases import CASES, DEVICES, SCRIPTS
-from gauge import Gauge, cpu_seconds, mib, tcp_source, timed
+from gauge import Gauge, cpu_seconds, mib, stop, tcp_source, timed
 from kit import Device, listener, unused_port
 
 SIZES = [int(size) for size in os.environ.get("SIZES", "50000 500000").split()]
@@ -48,9 +48,7 @@ class Features(Gauge):
             wire.sendall(stream)
             # NMEA keeps its last fix until the next.
             self.accepted(count - 1)
-        daemon.process.terminate()
-        peak, cost = mib(daemon), -idle
-        cost += sum(os.wait4(daemon.process.pid, 0)[2][:2])
+        peak, cost = mib(daemon), stop(daemon) - idle
         daemon.out.unlink()
         shutil.rmtree(self.folder / f"state-{port}")
         return replayed / count * 1e6, cost / count * 1e6, peak

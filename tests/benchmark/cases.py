@@ -17,7 +17,8 @@ GROUPED = STAMPED + 'clock = { mode = "device" }\n'
 FRAMING = 'framing = { start = "BM", length = 8, checksum = "sum16" }\n'
 SCRIPTS = {
     "decoder": "fn decode(bytes) { #{ a: u16be(bytes, 2), b: u16be(bytes, 4) } }",
-    "count": 'fn on_reading(r) { let n = value("n"); n.set((n.get() ?? 0) + 1); set_timer("t", "1h"); }\nfn on_timer(t) {}',
+    "count": 'fn on_reading(r) { let n = value("n"); n.set((n.get() ?? 0) + 1); set_timer("t", "1h"); }'
+    "fn on_timer(t) {}",
     "average": """fn on_reading(reading) {
         let recent = list("recent");
         recent.push(reading.fields.temp);
@@ -63,7 +64,8 @@ def ve_direct(_device, _second, temp, hum):
 def nmea(device, second, temp, hum):
     tick = (second * DEVICES + device) % 8_640_000
     clock = f"{tick // 360_000:02}{tick // 6000 % 60:02}{tick % 6000 / 100:05.2f}"
-    body = f"GPRMC,{clock},A,48{temp:06.3f},N,011{hum:06.3f},E,0.4,84.4,{time.strftime('%d%m%y', time.gmtime(second))},,".encode()
+    date = time.strftime("%d%m%y", time.gmtime(second))
+    body = f"GPRMC,{clock},A,48{temp:06.3f},N,011{hum:06.3f},E,0.4,84.4,{date},,".encode()
     return b"$%s*%02X\r\n" % (body, reduce(xor, body))
 
 
@@ -189,7 +191,7 @@ CASES = {
         " ON a.device = b.device AND a.window_start = b.window_start AND a.window_end = b.window_end"
     ),
     "a query with LAG": query(
-        "SELECT device, rise FROM (SELECT device, temp - LAG(temp) OVER (PARTITION BY device ORDER BY event_time) AS rise"
-        " FROM `in`) WHERE rise > 14"
+        "SELECT device, rise FROM (SELECT device, temp - LAG(temp) OVER (PARTITION BY device ORDER BY event_time)"
+        " AS rise FROM `in`) WHERE rise > 14"
     ),
 }

@@ -43,6 +43,13 @@ def in_turns(measure, cases, rounds):
         print(f"\n{case}: {cost}, {max(peaks):.1f} MiB", end="", flush=True)
 
 
+def stop(program):
+    """Ends a daemon in good order. Returns the CPU seconds of its whole life."""
+    program.process.terminate()
+    _, program.process.returncode, usage = os.wait4(program.process.pid, 0)
+    return usage.ru_utime + usage.ru_stime
+
+
 def timed(command, out):
     """Runs a program to its end. Returns its CPU seconds, its MiB, and its log."""
     log = subprocess.run(["/usr/bin/time", "-f", "%U %S %M", *command], stdout=out, stderr=subprocess.PIPE, text=True)
@@ -63,7 +70,7 @@ class Gauge(SystemTest):
         until(lambda: f"{total} readings in {self.status()['sources']}", has_all, 120)
 
     def drained(self):
-        until("the records", lambda: time.sleep(0.2) or not self.ask("outbox")[0]["waiting"]["records"], 600)
+        until("the records", lambda: time.sleep(0.2) or not self.status()["outbox"]["bytes"], 600)
 
     def send(self, wire, lines, total):
         wire.sendall("".join(lines).encode())

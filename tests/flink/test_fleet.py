@@ -162,7 +162,7 @@ class Fleet(SystemTest):
         postgres, kafka = Postgres(self), Kafka(self)
         windows = self.live_through_mishaps(postgres, kafka)
 
-                query = "SELECT *, extract(epoch FROM start_time) * 1000 AS start FROM tidegate_totals"
+        query = "SELECT *, extract(epoch FROM start_time) * 1000 AS start FROM tidegate_totals"
         self.eventually(lambda: postgres.rows(query), windows)
         self.eventually(self.from_iceberg, windows)
         self.assertTrue(postgres.rows("SELECT 1 FROM tidegate_windows WHERE epochs > 1"), "a clock was set back")

@@ -62,7 +62,8 @@ class PostgresSink(SinkTest):
         for number in range(3):
             values = [{"ts": start + n, "large": 123456789.1 + number / 10, "steady": 230.1} for n in range(7)]
             self.send([*values, {"ts": start + 60_000, "other": 0}], f"d{number}")
-        query = "SELECT field, round(stddev::numeric, 6) AS stddev FROM tidegate_totals WHERE count = 21 ORDER BY rule, field"
+        query = "SELECT field, round(stddev::numeric, 6) AS stddev FROM tidegate_totals"
+        query += " WHERE count = 21 ORDER BY rule, field"
         self.assert_rows(server, query, [("large", 0.083666), ("steady", 0), ("large", None), ("steady", None)])
 
     def test_text_stays_text(self):

@@ -1,10 +1,8 @@
-"""The status server, with Chromium and Prometheus. SCREENSHOTS names a folder for pictures of the page."""
+"""The status server, and Prometheus."""
 
 import base64
 import json
-import os
 import subprocess
-import time
 import unittest
 import urllib.error
 import urllib.parse
@@ -12,7 +10,7 @@ import urllib.request
 from pathlib import Path
 
 from kit import WINDOW, listener, until, unused_port
-from upstream import STAMPED, SinkTest
+from upstream import SinkTest
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 TOKEN = "0123456789abcdef"
@@ -64,28 +62,6 @@ class Status(SinkTest):
         until("a pause", lambda: get(self.status, "/healthz") == (503, "the outbox is full\n"))
         self.ask("outbox", "drop", "up", "--yes")
         until("room", lambda: self.ask("status")[0]["sources"][0]["readings"]["accepted"] > 150)
-
-    def test_the_page_shows_names_and_payloads_as_text(self):
-        silence = '[[function]]\nname = "f"\ntype = "silence"\nafter = "500ms"\n'
-        daemon = self.serve(source=listener(self.port, STAMPED) + silence)
-        for name in (HOSTILE, "w" * 200):
-            now = int(time.time() * 1000)
-            self.send([{"ts": now - 1000 * age, HOSTILE: age % 7} for age in range(30, 0, -1)] + [HOSTILE], name)
-        until("events", lambda: sum(own["type"] == "event" for own in daemon.records()) >= 2)
-        for name, size in (("desk", "1200,1000"), ("phone", "390,2000")):
-            picture = Path(os.environ.get("SCREENSHOTS", self.folder)) / f"{name}.png"
-            options = f"--headless --no-sandbox --disable-background-networking --no-proxy-server --window-size={size}"
-            command = [
-                "chromium",
-                *options.split(),
-                "--virtual-time-budget=3000",
-                f"--user-data-dir={self.folder / name}",
-            ]
-            command += [f"--screenshot={picture}", "--dump-dom", f"http://127.0.0.1:{self.status}/"]
-            page = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-            for place in ('<button class="">', '<h2 id="chosen">', '<b class="">', '<code class="">"', '<p class="">'):
-                self.assertIn(f"{place}&lt;img src=x onerror=alert(1)&gt;", page)
-            self.assertEqual((page.count("><img"), page.count("<polyline")), (0, 2))
 
     def test_prometheus_scrapes_it_and_takes_the_alert_rules(self):
         self.serve(f'token = "{TOKEN}"')

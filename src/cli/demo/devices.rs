@@ -13,6 +13,7 @@ use crate::net::Remote;
 use crate::net::Uplink;
 
 const PERIOD: Duration = Duration::from_millis(500);
+const UPLOAD_AFTER: Duration = Duration::from_secs(4);
 
 /// What goes wrong with a device. The numbers are seconds of each round.
 #[derive(Clone, Copy)]
@@ -88,8 +89,15 @@ impl Sensor {
                     while client.framed.next()?.is_some() {}
                 }
                 _ = ticks.tick() => {
-                    unsent.push(self.measure(began.elapsed()));
-                    for (stamp, temp) in unsent.extract_if(.., |_| !self.is_offline(began.elapsed())) {
+                    let elapsed = began.elapsed();
+                    unsent.push(self.measure(elapsed));
+                    // A device that is back first reports the present, so its backlog comes late.
+                    let first = match (self.is_offline(elapsed), self.is_offline(elapsed.saturating_sub(UPLOAD_AFTER))) {
+                        (true, _) => unsent.len(),
+                        (false, true) => unsent.len() - 1,
+                        (false, false) => 0,
+                    };
+                    for (stamp, temp) in unsent.drain(first..) {
                         let payload = format!(r#"{{"ts":{stamp},"temp":{temp:.1}}}"#).into();
                         id = id % 60_000 + 1;
                         client.framed.queue(Outgoing::Publish { id, topic: &topic, payload: &payload, retain: false, expiry: None })?;

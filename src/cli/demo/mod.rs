@@ -24,19 +24,21 @@ const ROUND: u64 = 120;
 const NORTH: Sensor = Sensor { name: "north", typical: 21.0, quirk: Quirk::Reboot(24) };
 const SOUTH: Sensor = Sensor { name: "south", typical: 24.0, quirk: Quirk::Clock(Span(-7 * Span::MINUTE.0), 0.0) };
 const POND: Sensor = Sensor { name: "pond", typical: 9.0, quirk: Quirk::Clock(Span::ZERO, 0.008) };
-const SHED: Sensor = Sensor { name: "shed", typical: 12.0, quirk: Quirk::Offline(4, 20) };
+const SHED: Sensor = Sensor { name: "shed", typical: 12.0, quirk: Quirk::Offline(4, 16) };
 const BOILER: Sensor = Sensor { name: "boiler", typical: 63.0, quirk: Quirk::Fever(40, 50) };
 
 const CAST: &str = "\
 Five simulated devices report twice a second, and the gateway sums each up in windows of 5 s.
+The query `swing` gives a row for a device whose temperature moves by over 2 degrees in 15 s.
   north, shed  publish over MQTT 5
   south        publishes over MQTT 3.1.1, with a clock that is 7 minutes behind
   pond         has a clock that runs fast
   boiler       prints CSV to a serial port, and now and then a line that is no reading";
 
-const STORY: [(u64, &str); 4] = [
+const STORY: [(u64, &str); 5] = [
     (4, "The shed loses its connection, and keeps its readings."),
-    (20, "The shed is back. Its backlog goes into the windows that it belongs to."),
+    (16, "The shed is back, and reports the present. Its windows close without the readings that it kept."),
+    (20, "The shed uploads its backlog. The windows that it belongs to are sent again, as `late` ones."),
     (24, "North reboots, and its clock says 1970. Its readings are held until that is clear, and then corrected."),
     (40, "The boiler overheats. The alarm comes once that has lasted for 3 s."),
 ];

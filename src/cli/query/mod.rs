@@ -156,14 +156,14 @@ fn feed(
             run.feed(source, &reading, time)?;
         }
         run.pass(passed);
-        if !arranger.take(run.rows.drain(..))? {
+        if !arranger.take(run.rows.drain(..).map(|(_, row)| row))? {
             return Ok(Vec::new());
         }
     }
     let mut is_open = true;
     while is_open {
         is_open = run.close_next()?;
-        is_open &= arranger.take(run.rows.drain(..))?;
+        is_open &= arranger.take(run.rows.drain(..).map(|(_, row)| row))?;
     }
     if !has_readings {
         return Ok(vec!["no reading matches; `tidegate status` says what the history holds".into()]);

@@ -67,7 +67,7 @@ impl Daemon {
         config: Option<&Path>,
         ended: mpsc::UnboundedSender<()>,
     ) -> (Daemon, DaemonHandle) {
-        let tap = Rc::new(Tap::new(gateway.plan()));
+        let tap = Rc::new(Tap::new(gateway.plan(), dir));
         let mut gateway = gateway.observed_by(tap.clone());
         let started = gateway.now().mono;
         let is_paused = tokio::sync::watch::Sender::new(false);

@@ -3,7 +3,7 @@
 use super::{Answer, Daemon};
 use crate::config;
 use crate::gateway::KeptTasks;
-use crate::plan::Plan;
+use crate::plan::{Plan, StatusPlan};
 use crate::storage::Result;
 
 /// The settings that have changed, and that a reload can't apply.
@@ -12,7 +12,7 @@ fn needing_restart(old: &Plan, new: &Plan) -> Vec<&'static str> {
         ("`id` under [gateway]", old.gateway.id != new.gateway.id),
         ("`state_dir` under [gateway]", old.gateway.state_dir != new.gateway.state_dir),
         ("`memory_limit` under [gateway]", old.gateway.memory_limit != new.gateway.memory_limit),
-        ("[status]", old.status != new.status),
+        ("[status]", old.status.as_ref().map(StatusPlan::fixed) != new.status.as_ref().map(StatusPlan::fixed)),
     ];
     settings.into_iter().filter_map(|(name, has_changed)| has_changed.then_some(name)).collect()
 }

@@ -240,7 +240,8 @@ impl Daemon {
         };
         // The backlog is stored compressed, so the estimate errs on the early side.
         let room = limit.saturating_sub(backlog.bytes).min(disk.free_bytes.unwrap_or(u64::MAX));
-        let full_in_ms = (growth_per_second > 0.0).then(|| Span((room as f64 / growth_per_second * 1000.0) as i64));
+        let full_in_ms =
+            (growth_per_second > 0.0 && room > 0).then(|| Span((room as f64 / growth_per_second * 1000.0) as i64));
         OutboxStatus { backlog, limit, full_in_ms }
     }
 }

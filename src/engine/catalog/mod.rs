@@ -5,7 +5,6 @@ mod convert;
 mod reconcile;
 mod source;
 
-use std::borrow::Cow;
 use std::rc::Rc;
 
 use super::rule::query;
@@ -17,7 +16,6 @@ use crate::model::limits;
 use crate::model::reading::FieldName;
 use crate::model::template::Template;
 use crate::model::time::{EventTime, Mono, Span};
-use crate::model::value::Operand;
 use crate::plan::query::{Kind, Stage};
 use crate::plan::{Plan, RuleSpec};
 use crate::storage::{Key, Result, Rows, Space, StateError};
@@ -96,20 +94,13 @@ impl Rule {
 
     /// The name of an input's group, or why it has none.
     pub fn group_of(&self, template: &Template, input: TableRow) -> std::result::Result<String, String> {
-        let reading = input.reading;
-        let text = |variable: &str| match reading.operand(variable) {
-            Operand { text: Some(text), .. } => Some(Cow::Borrowed(reading.label(variable).unwrap_or(text))),
-            Operand { number, .. } => {
-                reading.label(variable).map(Cow::Borrowed).or(number.map(|number| number.to_string().into()))
-            }
-        };
         let mut name = String::new();
         let filled = match self.spec.kind.stage() {
             Some(stage) => {
                 query::push_group_name(&mut name, &stage.query, input);
                 Ok(())
             }
-            None => template.fill(&mut name, text),
+            None => template.fill(&mut name, |variable| input.reading.text_of(variable)),
         };
         match filled {
             Err(missing) => Err(format!(

@@ -75,7 +75,7 @@ impl<'a> Scan<'a> {
         }
         self.handle.yield_to_intake().await;
         let from = self.from.take();
-        let search = self.query.search.to_lowercase();
+        let search = self.query.search.trim().to_lowercase();
         let wanted_source = self.query.source.clone();
         let is_wanted = move |source: &str, name: &str| {
             wanted_source.as_ref().is_none_or(|wanted| wanted == source) && name.to_lowercase().contains(&search)

@@ -16,7 +16,7 @@ use crate::storage::codec::is_default;
 use crate::storage::history::{Entry, Scan, Selection, TimeOrigin};
 use crate::storage::redb::backup::BackupPiece;
 
-pub(super) const IS_OFF: &str = "the history is off; see `keep` under [history]";
+pub(crate) const IS_OFF: &str = "the history is off; see `keep` under [history]";
 /// A table with more columns is of no use, and would take a lot of memory.
 const MAX_COLUMNS: usize = 4096;
 /// Readings go from the reading thread to the socket in batches of about this size.
@@ -93,7 +93,7 @@ pub(crate) struct Columns {
     pub fields: BTreeMap<String, Contents>,
 }
 
-pub(super) fn unreadable(error: impl std::fmt::Display) -> String {
+pub(crate) fn unreadable(error: impl std::fmt::Display) -> String {
     format!("the history can't be read: {error}")
 }
 

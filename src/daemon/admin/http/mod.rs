@@ -1,6 +1,8 @@
 //! The read-only status server: a page, its JSON, metrics and a health check.
 
+mod api;
 mod metrics;
+mod plot;
 
 use std::convert::Infallible;
 use std::net::IpAddr;
@@ -9,33 +11,38 @@ use std::time::Duration;
 
 use base64::Engine as _;
 use bytes::Bytes;
-use clap::ValueEnum;
-use http_body_util::Full;
+use http_body_util::{Either, Full};
 use hyper::body::Incoming;
 use hyper::http::uri::Authority;
 use hyper::{Method, Request, Response, StatusCode, header};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use ring::digest::{SHA256, digest};
 use serde::Serialize;
-use serde_json::json;
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
-use super::control::devices::{self, Order, Query};
 use crate::connector::task::{Health, Retry};
-use crate::daemon::event_loop::tap::Filter;
 use crate::daemon::event_loop::{Answer, DaemonHandle};
+use crate::net::{self, Connection};
 use crate::plan::StatusPlan;
 
 const MAX_CONNECTIONS: usize = 32;
 const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
-/// The time allowed for a whole connection. It is long enough to scan a great many devices.
-const CONNECTION_TIMEOUT: Duration = Duration::from_secs(300);
-const MAX_DEVICES: u16 = 500;
+/// The time allowed for a whole connection. It is long enough to scan a great many devices, or for a long download.
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(900);
 
-const FILES: [(&str, &str, &str); 3] = [
-    ("/", "text/html; charset=utf-8", include_str!("page.html")),
-    ("/page.css", "text/css; charset=utf-8", include_str!("page.css")),
-    ("/page.js", "text/javascript; charset=utf-8", include_str!("page.js")),
+const STYLE: &str = "text/css; charset=utf-8";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+const FILES: [(&str, &str, &str); 9] = [
+    ("/", "text/html; charset=utf-8", include_str!("page/page.html")),
+    ("/page.css", STYLE, include_str!("page/page.css")),
+    ("/page.js", SCRIPT, include_str!("page/page.js")),
+    ("/dom.js", SCRIPT, include_str!("page/dom.js")),
+    ("/gateway.js", SCRIPT, include_str!("page/gateway.js")),
+    ("/plot.js", SCRIPT, include_str!("page/plot.js")),
+    ("/words.js", SCRIPT, include_str!("page/words.js")),
+    ("/uplot.css", STYLE, include_str!("page/uplot/uPlot.min.css")),
+    ("/uplot.js", SCRIPT, include_str!("page/uplot/uPlot.iife.min.js")),
 ];
 const SECURITY_HEADERS: [(header::HeaderName, &str); 3] = [
     (
@@ -46,21 +53,31 @@ const SECURITY_HEADERS: [(header::HeaderName, &str); 3] = [
     (header::CACHE_CONTROL, "no-store"),
 ];
 
-struct Document(StatusCode, &'static str, Bytes);
+type Content = Either<Full<Bytes>, plot::Download>;
+
+struct Document(StatusCode, &'static str, Content);
+
+fn whole(bytes: impl Into<Bytes>) -> Content {
+    Either::Left(Full::new(bytes.into()))
+}
 
 fn text(status: StatusCode, text: impl std::fmt::Display) -> Document {
-    Document(status, "text/plain; charset=utf-8", format!("{text}\n").into())
+    Document(status, "text/plain; charset=utf-8", whole(format!("{text}\n")))
 }
 
 fn json(value: impl Serialize) -> Answer<Document> {
     let body = serde_json::to_vec(&value).map_err(|error| error.to_string())?;
-    Ok(Document(StatusCode::OK, "application/json", body.into()))
+    Ok(Document(StatusCode::OK, "application/json", whole(body)))
 }
 
 pub(crate) async fn serve(mut settings: StatusPlan, handle: DaemonHandle) {
     let mut retry = Retry::new("the status server".into(), crate::model::time::Span::seconds(30), Health::default());
     let listener = retry.listen(settings.listen).await;
-    retry.connected(format_args!("is at http://{}/", listener.local_addr().unwrap_or(settings.listen)));
+    let scheme = if settings.tls.is_some() { "https" } else { "http" };
+    if settings.tls.is_none() && !settings.listen.ip().is_loopback() {
+        tracing::warn!("[status] has no `tls`, so its token can be overheard");
+    }
+    retry.connected(format_args!("is at {scheme}://{}/", listener.local_addr().unwrap_or(settings.listen)));
     let own_name = rustix::system::uname().nodename().to_string_lossy().to_lowercase();
     settings.hosts.extend(["localhost".into(), format!("{own_name}.local"), own_name]);
     let shared = Arc::new((settings, handle));
@@ -80,12 +97,27 @@ pub(crate) async fn serve(mut settings: StatusPlan, handle: DaemonHandle) {
         let shared = shared.clone();
         connections.spawn(async move {
             let (settings, handle) = &*shared;
+            let Ok(socket) = secure(socket, settings, handle).await else { return };
             let service = hyper::service::service_fn(|request| respond(request, settings, handle));
             let mut http = hyper::server::conn::http1::Builder::new();
             http.keep_alive(false).max_buf_size(32 << 10).timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
             _ = tokio::time::timeout(CONNECTION_TIMEOUT, http.serve_connection(TokioIo::new(socket), service)).await;
         });
     }
+}
+
+/// The certificate is that of the present plan, since a reload may have renewed it.
+async fn secure(socket: TcpStream, settings: &StatusPlan, handle: &DaemonHandle) -> Answer<Connection> {
+    let tls = match &settings.tls {
+        None => None,
+        Some(first) => {
+            let present =
+                handle.ask(|daemon| Ok(daemon.gateway.plan().status.as_ref().and_then(|status| status.tls.clone())));
+            Some(present.await?.unwrap_or_else(|| first.clone()))
+        }
+    };
+    let accepted = tokio::time::timeout(HEADER_TIMEOUT, net::accept(socket, tls.as_ref())).await;
+    Ok(accepted.map_err(|error| error.to_string())?.map_err(|error| error.to_string())?.0)
 }
 
 /// Guards against DNS rebinding. Another site can point its own name at this address, so an unknown name is refused.
@@ -118,7 +150,7 @@ async fn respond(
     request: Request<Incoming>,
     settings: &StatusPlan,
     handle: &DaemonHandle,
-) -> Result<Response<Full<Bytes>>, Infallible> {
+) -> Result<Response<Content>, Infallible> {
     let Document(status, kind, body) = if !is_own_host(&request, &settings.hosts) {
         text(StatusCode::FORBIDDEN, "this is no name of the gateway; add it to `hosts` under [status]")
     } else if !is_authorised(&request, settings) {
@@ -134,7 +166,7 @@ async fn respond(
         StatusCode::METHOD_NOT_ALLOWED => Some((header::ALLOW, "GET, HEAD")),
         _ => None,
     };
-    let mut response = Response::new(Full::new(body));
+    let mut response = Response::new(body);
     *response.status_mut() = status;
     let headers = SECURITY_HEADERS.into_iter().chain([(header::CONTENT_TYPE, kind)]).chain(extra_header);
     response.headers_mut().extend(headers.map(|(name, value)| (name, header::HeaderValue::from_static(value))));
@@ -157,45 +189,12 @@ async fn route(path: &str, query: &str, handle: &DaemonHandle) -> Answer<Documen
         }),
         "/metrics" => {
             let body = metrics::render(&status().await?);
-            Ok(Document(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", body.into()))
+            Ok(Document(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", whole(body)))
         }
-        "/api/status" => json(status().await?),
-        "/api/devices" => list_devices(query, handle).await,
-        "/api/device" => show_device(query, handle).await,
-        "/api/recent" => {
-            let recent =
-                handle.ask(|daemon| Ok(["event", "rejected"].map(|kind| daemon.tap.recent(kind, &Filter::default()))));
-            let [events, rejections] = recent.await?;
-            json(std::collections::BTreeMap::from([("events", events), ("rejections", rejections)]))
-        }
+        _ if let Some(name) = path.strip_prefix("/api/") => api::route(name, query, handle).await,
         _ => Ok(match FILES.into_iter().find(|(file_path, ..)| *file_path == path) {
-            Some((_, kind, content)) => Document(StatusCode::OK, kind, content.into()),
+            Some((_, kind, content)) => Document(StatusCode::OK, kind, whole(content)),
             None => text(StatusCode::NOT_FOUND, "there is no such page"),
         }),
     }
-}
-
-async fn list_devices(query: &str, handle: &DaemonHandle) -> Answer<Document> {
-    let order = parameter(query, "sort").map_or(Ok(Order::Name), |name| Order::from_str(&name, true));
-    let limit = parameter(query, "limit").map_or(Ok(50), |limit| limit.parse::<u16>());
-    let (Ok(order), Ok(limit @ ..=MAX_DEVICES)) = (order, limit) else {
-        let advice = format!("`sort` is as for `tidegate devices`, and `limit` is {MAX_DEVICES} at most");
-        return Ok(text(StatusCode::BAD_REQUEST, advice));
-    };
-    let search = parameter(query, "search").unwrap_or_default();
-    let source = parameter(query, "source");
-    json(devices::top(handle, &Query { search, source, order, limit: Some(limit) }).await?)
-}
-
-async fn show_device(query: &str, handle: &DaemonHandle) -> Answer<Document> {
-    let found = devices::named(handle, parameter(query, "name").unwrap_or_default()).await?;
-    let wanted_source = parameter(query, "source");
-    let device = found.into_iter().find(|device| wanted_source.as_ref().is_none_or(|source| *source == device.source));
-    let Some(device) = device else {
-        return Ok(text(StatusCode::NOT_FOUND, "there is no device with this `name`"));
-    };
-    let source = device.source.clone();
-    let name = device.device.clone();
-    let windows = handle.ask(move |daemon| Ok(daemon.tap.with_history(|history| json!(history.view(&source, &name)))));
-    json(json!({ "device": device, "windows": windows.await? }))
 }

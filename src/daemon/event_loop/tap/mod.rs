@@ -1,11 +1,12 @@
-//! Watches the engine for operators: for `tail` and `capture`, and to remember the recent past. The tap keeps
-//! everything in memory, within bounds.
+//! Watches the engine for operators: for `tail` and `capture`, and to remember the recent past. All that it keeps is
+//! bounded.
 
-mod history;
+pub(crate) mod marks;
 mod subscription;
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -17,7 +18,7 @@ use crate::model::time::Moment;
 use crate::plan::Plan;
 use crate::replay::Recorder;
 
-pub(crate) use history::History;
+use marks::MarkLog;
 pub(crate) use subscription::Subscription;
 
 /// How many events are remembered, and how many rejections.
@@ -54,15 +55,15 @@ struct Inner {
     rejections: VecDeque<Publication>,
     events: VecDeque<Publication>,
     /// Kept only for the status page.
-    history: Option<History>,
+    marks: Option<MarkLog>,
 }
 
 pub(crate) struct Tap(RefCell<Inner>);
 
 impl Tap {
-    pub(super) fn new(plan: &Plan) -> Tap {
-        let history = plan.status.as_ref().map(|_| History::default());
-        Tap(RefCell::new(Inner { history, recorder: Recorder::new(plan), ..Inner::default() }))
+    pub(super) fn new(plan: &Plan, dir: &Path) -> Tap {
+        let marks = plan.status.as_ref().map(|_| MarkLog::new(dir));
+        Tap(RefCell::new(Inner { marks, recorder: Recorder::new(plan), ..Inner::default() }))
     }
 
     pub fn tail(&self, filter: Filter) -> Arc<Subscription> {
@@ -88,8 +89,8 @@ impl Tap {
         all.iter().filter(|recent| filter.takes(kind, recent.record.body.sender())).cloned().collect()
     }
 
-    pub fn with_history<T>(&self, access: impl FnOnce(&mut History) -> T) -> Option<T> {
-        self.0.borrow_mut().history.as_mut().map(access)
+    pub fn marks_dir(&self) -> Option<PathBuf> {
+        self.0.borrow().marks.as_ref().map(|marks| marks.dir.clone())
     }
 }
 
@@ -113,7 +114,7 @@ impl Observer for Tap {
     }
 
     fn record(&self, record: &Record, origin: &Origin) {
-        let Inner { tails, recorder, rejections, events, history, .. } = &mut *self.0.borrow_mut();
+        let Inner { tails, recorder, rejections, events, marks, .. } = &mut *self.0.borrow_mut();
         let kind = record.body.kind();
         let sender = record.body.sender();
         let json = || record.to_json(origin).ok();
@@ -125,12 +126,9 @@ impl Observer for Tap {
         }
         let recent = match &record.body {
             Body::Rejected(_) => rejections,
-            Body::Event(_) => events,
-            Body::Window(window) => {
-                if let Some(history) = history {
-                    history.add(window, record.at);
-                }
-                return;
+            Body::Event(event) => {
+                _ = marks.as_mut().map(|marks| marks.add(event));
+                events
             }
             _ => return,
         };
