@@ -101,6 +101,14 @@ class Clients(SystemTest):
         until("the request", lambda: "spBv1.0/plant/NCMD/edge" in node.out.read_text())
         self.assertIn(b"Node Control/Rebirth".hex(), node.out.read_text())
 
+        # One node's data follows its birth, and the other has sent messages in between.
+        for name, seq in (("whole", "01"), ("gap", "05")):
+            for kind, payload in (("NBIRTH", "12090a0174100120035007 1800"), ("NDATA", f"1206100120035007 18{seq}")):
+                command[-2] = f"spBv1.0/plant/{kind}/{name}"
+                subprocess.run([*command, "-q", "1"], input=bytes.fromhex(payload), check=True)
+        until("the request", lambda: "spBv1.0/plant/NCMD/gap" in node.out.read_text())
+        self.assertNotIn("whole", node.out.read_text())
+
 
 if __name__ == "__main__":
     unittest.main()

@@ -51,6 +51,8 @@ pub(crate) struct Daemon {
     connections: HashMap<ConnectionId, mpsc::UnboundedSender<Vec<Reply>>>,
     tasks: Tasks,
     started: Mono,
+    /// What opening the state has written. It is no part of the daily rate.
+    written_at_start: u64,
     meters: Meters,
     naps: Naps,
     notice_log: NoticeLog,
@@ -86,6 +88,7 @@ impl Daemon {
             gateway,
             tap,
             is_paused,
+            written_at_start: 0,
             is_draining: false,
             inbox,
             next_event: None,
@@ -118,6 +121,7 @@ impl Daemon {
 
     /// Starts the sources and sinks, once the store has first opened.
     async fn start_tasks(&mut self) {
+        self.written_at_start = crate::util::liveness::bytes_written();
         let id = &self.gateway.plan().gateway.id;
         let dir = self.dir.display();
         tracing::info!("tidegate {} runs as `{id}`, with its state in {dir}", env!("CARGO_PKG_VERSION"));

@@ -219,7 +219,9 @@ impl Daemon {
 
     fn disk_status(&self, uptime: Span) -> DiskStatus {
         let written_bytes = liveness::bytes_written();
-        let per_day = || (written_bytes as f64 * Span::DAY.0 as f64 / uptime.0 as f64) as u64;
+        let per_day = || {
+            (written_bytes.saturating_sub(self.written_at_start) as f64 * Span::DAY.0 as f64 / uptime.0 as f64) as u64
+        };
         DiskStatus {
             state_bytes: self.gateway.state_bytes().unwrap_or(0),
             free_bytes: rustix::fs::statvfs(&self.dir).ok().map(|space| space.f_bavail.saturating_mul(space.f_frsize)),

@@ -38,6 +38,8 @@ pub(super) struct Content {
     pub failure: Option<String>,
     /// A birth would mend that.
     pub needs_birth: bool,
+    /// Its number among the messages of its node, from 0 to 255.
+    pub seq: Option<u64>,
     /// The devices that have died or come back, with their new states.
     pub changes: Vec<(String, &'static str)>,
 }
@@ -67,6 +69,7 @@ pub(super) fn read(births: &mut Births, device: &str, kind: Kind, bytes: &[u8]) 
     }
     match Payload::decode(Bytes::copy_from_slice(bytes)) {
         Ok(payload) => {
+            reader.content.seq = payload.seq;
             reader.read_metrics(payload.metrics, &Parent { prefix: "", time: payload.timestamp, depth: 0 })?
         }
         Err(error) => {

@@ -21,13 +21,15 @@ const NAMESPACE: &str = "spBv1.0";
 const ID: &str = "sparkplug_id";
 /// A node is asked for its births this often at most.
 const REBIRTH_EVERY: Span = Span::seconds(10);
-/// The most nodes that are asked within that time.
+/// A source that takes only some devices of a node always sees gaps, so a gap is seldom acted on.
+const REBIRTH_FOR_GAPS_EVERY: Span = Span::HOUR;
+/// The most nodes that are asked within `REBIRTH_EVERY`, and whose numbers are followed.
 const MAX_ASKED: usize = 4096;
 
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct SparkplugKeys {
-    /// `sparkplug_b`: ask a node for its births when it sends an unknown alias. Default: `true`.
+    /// `sparkplug_b`: ask a node for its births when it sends an unknown alias, or when a birth may have been missed. Default: `true`.
     rebirth: Option<bool>,
 }
 
@@ -82,6 +84,8 @@ struct SparkplugParser {
     asks_for_births: bool,
     /// When each node was last asked, by the topic of its commands.
     asked: HashMap<String, Wall>,
+    /// The number that each node sent last, and when it was asked for its births because of a gap.
+    numbers: HashMap<String, (Option<u64>, Option<Wall>)>,
     /// The group, the node and the device of the present message.
     sender: [String; 3],
     content: Content,
@@ -118,6 +122,23 @@ fn read_topic(topic: &str) -> Result<Option<(Kind, [&str; 3])>, String> {
 }
 
 impl SparkplugParser {
+    /// Whether messages of the node were missed before this one. A birth among them may have given its aliases other meanings.
+    fn follows_gap(&mut self, group: &str, node: &str, kind: Kind, now: Wall) -> bool {
+        let name = format!("{group}/{node}");
+        let Some(seq) = self.content.seq.filter(|_| self.numbers.len() < MAX_ASKED || self.numbers.contains_key(&name))
+        else {
+            return false;
+        };
+        let (last, asked) = self.numbers.entry(name).or_default();
+        let is_next = last.replace(seq).is_some_and(|last| last.wrapping_add(1) % 256 == seq);
+        let is_gap =
+            kind == Kind::Data && !is_next && asked.is_none_or(|asked| (now - asked).abs() >= REBIRTH_FOR_GAPS_EVERY);
+        if is_gap {
+            *asked = Some(now);
+        }
+        is_gap
+    }
+
     fn request_births(&mut self, group: &str, node: &str, now: Wall) -> Option<News> {
         let topic = format!("{NAMESPACE}/{group}/NCMD/{node}");
         let is_recent = |asked: &Wall| (now - *asked).abs() < REBIRTH_EVERY;
@@ -153,7 +174,9 @@ impl Parser for SparkplugParser {
             News::State { identity, state }
         };
         let mut news = Vec::from_iter(std::mem::take(&mut self.content.changes).into_iter().map(change));
-        if let Some(now) = arrival.filter(|_| self.content.needs_birth && self.asks_for_births) {
+        if let Some(now) = arrival.filter(|_| self.asks_for_births)
+            && (self.follows_gap(group, node, kind, now) || self.content.needs_birth)
+        {
             news.extend(self.request_births(group, node, now));
         }
         Ok(news)

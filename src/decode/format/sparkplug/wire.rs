@@ -16,6 +16,8 @@ pub(super) struct Payload {
     pub timestamp: Option<u64>,
     #[prost(bytes = "bytes", repeated, tag = "2")]
     pub metrics: Vec<Bytes>,
+    #[prost(uint64, optional, tag = "3")]
+    pub seq: Option<u64>,
 }
 
 #[derive(Message)]
@@ -110,5 +112,5 @@ pub(super) fn rebirth_request(now_millis: u64) -> Vec<u8> {
         boolean_value: Some(true),
         ..Metric::default()
     };
-    Payload { timestamp: Some(now_millis), metrics: vec![metric.encode_to_vec().into()] }.encode_to_vec()
+    Payload { seq: None, timestamp: Some(now_millis), metrics: vec![metric.encode_to_vec().into()] }.encode_to_vec()
 }
