@@ -90,6 +90,7 @@ impl Sweep {
                 SweepKind::Retire { .. } => instance.expire(Expiry::Removed)?,
                 SweepKind::ExpireAll { .. } => instance.expire(Expiry::EndOfInput)?,
                 SweepKind::Reschedule => {
+                    instance.forget_deadlines();
                     instance.apply_changes()?;
                     instance.finish()?
                 }

@@ -102,3 +102,28 @@ fn the_revision_that_a_new_member_causes_has_its_increase() {
         assert_eq!((text(&last["pane"]), last["fields"]["n"]["increase"].as_f64()), ("late".into(), Some(3.0)));
     }
 }
+
+#[test]
+fn a_member_that_was_idle_is_waited_for_again_when_its_idle_after_is_raised() {
+    let mut bench = Bench::new(SYNCHRONISED, BY_SITE);
+    bench.live("b", [0], 0.0).live("c", [5], 0.0).live("a", (10..250).step_by(10), 0.0);
+    assert_eq!(bench.windows().len(), 3);
+    let patient = "[[device]]\nid = \"b\"\nclock = { idle_after = \"30m\" }\n";
+    bench.reconfigure(&(source(SYNCHRONISED) + patient + &window(BY_SITE)));
+    assert_eq!(bench.live("a", (250..900).step_by(10), 0.0).windows(), [""; 0]);
+}
+
+#[test]
+fn a_counter_carries_on_after_many_windows_without_it_until_it_is_forgotten() {
+    for (back, rise) in [(1800, 7.0), (9000, 0.0)] {
+        let mut bench = Bench::new(SYNCHRONISED, &format!("{BY_SITE}\naggregates = [\"increase\"]"));
+        for time in (0..back + 300).step_by(10) {
+            let counter = if time < 60 { Some(100 + time / 10) } else { (time >= back).then_some(112) };
+            let payload = serde_json::json!({ "ts": T0 + time * 1000, "other": 1, "kwh": counter });
+            bench.at(time as f64).publish("north/a", payload.to_string());
+        }
+        let windows = final_windows(&bench.end().records);
+        let total: f64 = windows.iter().filter_map(|window| window["fields"]["kwh"]["increase"].as_f64()).sum();
+        assert_eq!(total, 5.0 + rise);
+    }
+}

@@ -39,10 +39,13 @@ class Docs(SystemTest):
 
     def test_every_complete_configuration_passes_check(self):
         self.certificate("ca")
+        self.certificate("devices-ca")
         self.certificate("gateway", "ca")
         for script in ROOT.glob("config/recipes/*.rhai"):
             (self.folder / script.name).write_bytes(script.read_bytes())
-        (self.folder / "pump.hash").write_text(subprocess.check_output([TIDEGATE, "hash-password"], input="x", text=True))
+        (self.folder / "pump.hash").write_text(
+            subprocess.check_output([TIDEGATE, "hash-password"], input="x", text=True)
+        )
         checked = 0
         for page in PAGES:
             blocks = [(language, text) for _, language, text in BLOCK.findall(page.read_text())]

@@ -329,6 +329,16 @@ impl Context<'_, '_> {
         Ok(by_gateway.max(group.laggard.as_ref().map(|laggard| laggard.deadline)))
     }
 
+    /// Drops what was worked out from the members' `idle_after`, which may have changed.
+    pub(in crate::engine) fn forget_deadlines(&mut self) {
+        if let TimeSource::Group(group) = &mut self.time_source
+            && group.dormant.is_some()
+        {
+            group.dormant = None;
+            group.laggard = None;
+        }
+    }
+
     /// The next time at which a member may be due to be forgotten.
     pub(in crate::engine) fn next_review(&self) -> Option<Mono> {
         let TimeSource::Group(group) = &self.time_source else { return None };

@@ -105,12 +105,12 @@ fn add_rows(Publication { origin, record }: &Publication, rows: &mut Vec<Row>) {
     }
 }
 
-/// A record that can't be taken apart, as for data that is nested too deeply, is not lost.
-fn keep_as_line(beside: &Path, line: &[u8], error: &serde_json::Error) -> io::Result<()> {
+/// Records that can't be taken apart, as for data that is nested too deeply, are not lost.
+fn keep_as_lines(beside: &Path, lines: &[u8]) -> io::Result<()> {
     let path = beside.with_file_name(super::archive::FILE_NAME);
-    tracing::warn!("a record doesn't fit into Parquet ({error}), and is in {}", path.display());
+    tracing::warn!("some records don't fit into Parquet, and are in {}", path.display());
     let mut file = File::options().append(true).create(true).open(path)?;
-    file.write_all(line).and_then(|()| file.sync_data())
+    file.write_all(lines).and_then(|()| file.sync_data())
 }
 
 /// Writes the records in `lines` to a Parquet file beside it, and deletes it. Returns the size of the new file.
@@ -122,6 +122,7 @@ pub(super) fn roll(lines: &Path) -> io::Result<u64> {
     let columns = Vec::from_iter(columns.map(|(name, kind)| (name.to_owned(), kind)));
     let mut reader = BufReader::new(File::open(lines)?);
     let (mut line, mut rows, mut hash) = (Vec::new(), Vec::new(), Xxh3::new());
+    let mut misfits = Vec::new();
     let next_row = || {
         while rows.is_empty() {
             line.clear();
@@ -133,7 +134,7 @@ pub(super) fn roll(lines: &Path) -> io::Result<u64> {
                 Ok(publication) => add_rows(&publication, &mut rows),
                 // Only a power cut leaves a damaged line, and its record comes again.
                 Err(_) if serde_json::from_slice::<IgnoredAny>(&line).is_err() => {}
-                Err(error) => keep_as_line(lines, &line, &error)?,
+                Err(_) => misfits.extend_from_slice(&line),
             }
             rows.reverse();
         }
@@ -144,7 +145,10 @@ pub(super) fn roll(lines: &Path) -> io::Result<u64> {
     let written = parquet::write(&columns, GROUP_CELLS, next_row, &file).and_then(|()| file.sync_all());
     written.inspect_err(|_| _ = fs::remove_file(&draft))?;
     fs::rename(&draft, lines.with_file_name(format!("records-{:032x}.parquet", hash.digest128())))?;
+    if !misfits.is_empty() {
+        keep_as_lines(lines, &misfits)?;
+    }
     File::open(lines.parent().unwrap_or(lines))?.sync_all()?;
     fs::remove_file(lines)?;
-    Ok(file.metadata()?.len())
+    Ok(file.metadata()?.len() + misfits.len() as u64)
 }

@@ -89,6 +89,7 @@ async function showAlarms() {
 
 function choose(subject) {
   [chosen, series, skews] = [subject, "", []];
+  getSelection().removeAllRanges();
   show("chosen", subject.key ?? subject.rule);
   show("facts");
   show("series");
@@ -151,6 +152,7 @@ async function showHistory() {
   const length = Number(byId("stretch").value);
   // A device's clock may be ahead, so only a zoom has an end.
   const asked = { ...chosen, series, from: zoom?.[0] ?? (length ? now - length : ""), to: zoom?.[1] ?? "" };
+  byId("download").href = address("history.csv", asked);
   try {
     const [found, marks] = await Promise.all([get("history", asked, signal), get("events", asked, signal)]);
     series = found.series ?? "";

@@ -251,7 +251,8 @@ impl SeriesRule {
             if self.interpolates() {
                 keys.delete(context, RowKind::Steps, before)?;
             }
-            if self.may_rest(&series, before.min(reached)) {
+            // Resting series are forgotten in the order of their times, so they need one `forget_after`.
+            if forget_after == context.forget_after() && self.may_rest(&series, before.min(reached)) {
                 keys.put_to_rest(context, series)
             } else {
                 context.state().release(series)
