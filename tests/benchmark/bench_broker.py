@@ -2,11 +2,12 @@
 
 import os
 import random
+import statistics
 import time
 
-from cases import MINUTES
+from cases import MINUTES, function
 from gauge import STAMPED, Gauge, cpu_seconds, mib, mqtt_sink
-from kit import listener, unused_port
+from kit import listener, until, unused_port
 from test_brokers import source
 
 WEAR_SECONDS = int(os.environ.get("WEAR_SECONDS", "300"))
@@ -21,7 +22,8 @@ class BesideBroker(Gauge):
             if has_broker
             else listener(port, STAMPED)
         )
-        self.configure(taking + rules + mqtt_sink(self.broker().port), gateway="")
+        self.cloud = self.broker("allow_anonymous true\nset_tcp_nodelay true")
+        self.configure(taking + rules + mqtt_sink(self.cloud.port), gateway="")
         self.gateway = self.daemon(ready="is subscribed" if has_broker else "listens on")
         self.link, self.devices, self.sent, self.value = self.device(port), devices, 0, random.Random(1).uniform
 
@@ -32,7 +34,7 @@ class BesideBroker(Gauge):
 
     def pace(self, per_second, seconds):
         began = time.monotonic()
-        for number in range(per_second * seconds):
+        for number in range(int(per_second * seconds)):
             time.sleep(max(0, began + number / per_second - time.monotonic()))
             self.publish(time.time())
 
@@ -53,6 +55,19 @@ class BesideBroker(Gauge):
         self.start(1000, MINUTES.replace("1m", "10s"))
         self.pace(1000, 2)
         self.report("1,000 readings a second", lambda: self.pace(1000, 30))
+
+    def test_alarm_amid_readings(self):
+        self.start(1000, MINUTES.replace("1m", "12h") + function("threshold", 'field = "on"\nabove = 0.5'))
+        upstream, sent = self.subscriber(self.cloud, "-F", "%U"), []
+        self.link.publish("field/switch", f'{{"ts":{time.time():.3f},"on":0}}')
+        for number in range(1, 151):
+            self.pace(1000, self.value(0.1, 0.2))
+            sent.append(time.time())
+            self.link.publish("field/switch", f'{{"ts":{time.time():.3f},"on":{number % 2}}}')
+        until("the events", lambda: len(upstream.out.read_text().split()) == len(sent))
+        arrivals = map(float, upstream.out.read_text().split())
+        delays = [1000 * (came - left) for came, left in zip(arrivals, sent, strict=True)]
+        print(f"\nan alarm amid readings: median {statistics.median(delays):.1f} ms, most {max(delays):.1f} ms", end="")
 
     def test_flat_out(self):
         self.start(1000)

@@ -91,6 +91,13 @@ def cbor(device, second, temp, hum):
     return cbor2.dumps({"ts": second, "temp": temp, "hum": hum})
 
 
+def new_name_each_minute(device, second, temp, _hum):
+    """One device, every ten seconds, so that the large input spans weeks."""
+    day, since = divmod(second, 86_400)
+    stamp = (day - 60) * 86_400 + (since * DEVICES + device) * 10
+    return f'{{"device":"d","ts":{stamp},"f{stamp // 60}":{temp}}}\n'.encode()
+
+
 def wide(fields):
     return lambda device, second, temp, hum: as_json(
         device, second, temp, hum, "".join(f',"f{n}":{(second + n) % 97}' for n in range(fields - 2))
@@ -172,7 +179,7 @@ CASES = {
     "time_weighted_mean and integral": window("time_weighted_mean integral", 'hold = "10m"'),
     "increase": window("increase"),
     "interpolated_increase": window("interpolated_increase"),
-    "increase, new names": window("increase", encode=text('{{"device":"d{0}","ts":{1},"f{1}":{2}}}\n'), share=0.1),
+    "increase, new names": window("increase", encode=new_name_each_minute),
     "silence": Case(function("silence", 'after = "1h"')),
     "threshold": thresholds(1),
     "30 thresholds": thresholds(30),
