@@ -55,4 +55,8 @@ fn a_silence_with_another_duration_remembers_who_is_offline() {
     let mut bench = Bench::of(&silence("1m"));
     bench.live("a", [0], 0.0).at(100.0).reconfigure(&silence("2m")).live("a", [200], 0.0).at(1000.0);
     assert_eq!(bench.times("event"), [60.0, 200.0, 320.0]);
+
+    let mut bench = Bench::of(&silence("30m"));
+    bench.live("a", [0], 0.0).at(100.0).reconfigure(&silence("1m")).at(1000.0);
+    assert_eq!(bench.times("event"), [160.0], "silence counts from the restart");
 }

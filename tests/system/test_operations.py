@@ -200,7 +200,7 @@ class Commands(SinkTest):
         until("the revisions", lambda: counts("first") == [60] * 3)
         self.configure(listener(self.port, STAMPED) + hours("first") + hours("second"))
         self.assertEqual(self.complete("reload").returncode, 0)
-        self.assertIn('no window called "third"', self.complete("backfill", "third", "--from", "1d").stderr)
+        self.assertIn('none is called "third"', self.complete("backfill", "third", "--from", "1d").stderr)
         self.assertEqual(self.complete("backfill", "second", "--from", "1d").returncode, 0)
         until("the backfill", lambda: counts("second") == [60] * 3)
 

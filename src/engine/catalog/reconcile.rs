@@ -96,6 +96,7 @@ fn take_rules(stored: &mut StoredPlan, plan: &Plan, next_era: (u32, Mono)) -> Re
                 // A script has no handler for new settings, so its instances need no visit.
                 changes.settings |= old.settings != new.settings && (new.is_registered || new.needs.raises_alarms);
             }
+            changes.settings |= matches!((&old_spec.kind, &spec.kind), (RuleKind::Silence(old), RuleKind::Silence(new)) if new.after < old.after);
             if spec.kind.raises_alarms() {
                 changes.filter |= old_spec.filters != spec.filters;
                 changes.filter |= rule.source_filters.is_some() && rule.source_filters != source_filters;

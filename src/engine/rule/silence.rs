@@ -68,6 +68,14 @@ impl Operator for Silence {
         Ok(())
     }
 
+    /// A shorter `after` must not wait for the old timer. `on_timer` works the deadline out again.
+    fn on_reconfigured(&self, context: &mut Context) -> Result<()> {
+        if context.timer(CHECK).is_some() {
+            context.set_timer(CHECK, Some(Due::Gateway(context.now())));
+        }
+        Ok(())
+    }
+
     fn on_timer(&self, context: &mut Context, _: &str, _: Due) -> Result<()> {
         let now = context.now();
         let deadline = context.quiet_since().unwrap_or(now) + self.after;
