@@ -56,7 +56,8 @@ fn a_silence_with_another_duration_remembers_who_is_offline() {
     bench.live("a", [0], 0.0).at(100.0).reconfigure(&silence("2m")).live("a", [200], 0.0).at(1000.0);
     assert_eq!(bench.times("event"), [60.0, 200.0, 320.0]);
 
+    // The gateway is down from 20 s to 100 s, and that time doesn't count.
     let mut bench = Bench::of(&silence("30m"));
-    bench.live("a", [0], 0.0).at(100.0).reconfigure(&silence("1m")).at(1000.0);
-    assert_eq!(bench.times("event"), [160.0], "silence counts from the restart");
+    bench.live("a", [0], 0.0).at(20.0).commit().skip_to(100.0).reconfigure(&silence("1m")).at(1000.0);
+    assert_eq!(bench.times("event"), [160.0]);
 }
