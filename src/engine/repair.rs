@@ -18,9 +18,8 @@ use super::{Engine, Options};
 use crate::model::time::{EventTime, Mono, Span};
 use crate::plan::{Plan, RuleKind, Shape};
 use crate::storage::history::Selection;
-use crate::storage::redb::RedbRows;
 use crate::storage::schema::LostKeys;
-use crate::storage::{Key, Result, Rows, Space, Store, codec};
+use crate::storage::{Key, Result, Rows, Scratch, Space, Store, codec};
 
 /// The memory for the rows of the second engine, in its cache and outside it.
 const SCRATCH_BYTES: usize = 8 << 20;
@@ -90,7 +89,7 @@ pub(crate) fn repair(plan: &Plan, store: &mut Store) -> Result<Option<u64>> {
     if !lost.0.is_empty() {
         rebuilt = store.with_scratch_rows(|store, scratch| {
             let open_since = engine.rebuild_windows(store, scratch, &lost)?;
-            engine.copy_owners(scratch, store, &lost, open_since)
+            engine.copy_owners(scratch.rows(), store, &lost, open_since)
         })?;
     }
     rebuild_timer_index(store, now)?;
@@ -103,10 +102,10 @@ pub(crate) fn repair(plan: &Plan, store: &mut Store) -> Result<Option<u64>> {
 
 impl Engine {
     /// Returns the time from which a reading may be in an open window.
-    fn rebuild_windows(&mut self, store: &Store, scratch: &mut RedbRows, lost: &LostOwners) -> Result<EventTime> {
+    fn rebuild_windows(&mut self, store: &Store, scratch: &mut Scratch, lost: &LostOwners) -> Result<EventTime> {
         let state = &mut self.state;
         state.catalog.keep_only_windows();
-        state.timer_index = TimerIndex::load(scratch)?;
+        state.timer_index = TimerIndex::load(scratch.rows())?;
         let span_of = |rule: &Rule| {
             if let RuleKind::Window(window) = &rule.spec.kind { window.longest_life() } else { Span::ZERO }
         };
@@ -120,7 +119,7 @@ impl Engine {
             ..Selection::default()
         })?;
         while let Some(entry) = scan.next_entry()? {
-            let mut runtime = state.runtime(scratch);
+            let mut runtime = state.runtime(scratch.rows());
             let Some(source) = runtime.catalog.sources.iter().find(|source| *source.name == *entry.source) else {
                 continue;
             };
@@ -131,11 +130,9 @@ impl Engine {
             }
             // These records were sent when the readings first came.
             state.output.clear();
-            if scratch.memory_bytes() > SCRATCH_BYTES {
-                scratch.write(Default::default(), |_| Ok(()))?;
-            }
+            scratch.keep_within(SCRATCH_BYTES)?;
         }
-        scratch.write(Default::default(), |rows| state.cache.flush(rows))?;
+        scratch.flush(&mut state.cache)?;
         Ok(open_since)
     }
 

@@ -38,7 +38,7 @@ pub use records::record_content;
 pub use schema::Space;
 pub use state_dir::StateDir;
 pub(crate) use state_dir::plain_file;
-pub use store::{Backup, Commit, Opening, Scope, Start, Store, StoreLimits, Unflushed};
+pub use store::{Backup, Commit, Opening, Scope, Scratch, Start, Store, StoreLimits, Unflushed};
 
 /// The end of a range that a search starts from.
 #[derive(Clone, Copy, PartialEq, Eq)]

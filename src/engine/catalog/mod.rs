@@ -11,7 +11,6 @@ use super::rule::query;
 use super::runtime::operator::{Operator, TableRow};
 use super::schema::{Changes, RuleId, SourceId, StoredPlan, StoredRule, StoredSources};
 use crate::decode::{ClockSpec, Decoder};
-use crate::model::expression::Expression;
 use crate::model::limits;
 use crate::model::reading::FieldName;
 use crate::model::template::Template;
@@ -76,8 +75,8 @@ impl Rule {
 
     #[inline]
     pub fn wants(&self, input: TableRow) -> bool {
-        let passes = |filter: &Expression| filter.evaluate(|name| input.reading.operand(name)).truth() == Some(true);
-        self.spec.filters.iter().all(passes) && self.spec.kind.stage().is_none_or(|stage| query::wants(stage, input))
+        self.spec.filters.iter().all(|filter| filter.passes(input.reading))
+            && self.spec.kind.stage().is_none_or(|stage| query::wants(stage, input))
     }
 
     /// The columns of a query's record that have to be moved if its clock is corrected.

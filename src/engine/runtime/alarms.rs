@@ -91,7 +91,7 @@ impl Context<'_, '_> {
         let reading = element.sample.reading;
         let is_about_payload =
             |filter: &Expression| filter.names().into_iter().any(|name| name != "device" && !is_in_topic(name));
-        let fails = |filter: &&Expression| filter.evaluate(|name| reading.operand(name)).truth() != Some(true);
+        let fails = |filter: &&Expression| !filter.passes(reading);
         if self.rule.operator.takes(reading) && self.rule.spec.filters.iter().filter(fails).any(is_about_payload) {
             self.rule.operator.on_passed_over(self, element)?;
         }

@@ -221,6 +221,12 @@ impl From<Expression> for String {
 }
 
 impl Expression {
+    /// Whether a reading passes this as a `where`. An unknown result doesn't.
+    #[inline]
+    pub(crate) fn passes(&self, reading: &super::reading::Reading) -> bool {
+        self.evaluate(|name| reading.operand(name)).truth() == Some(true)
+    }
+
     /// Stands in for a text that can't be parsed. Its value is always unknown.
     pub fn unknown(text: String) -> Expression {
         Expression { root: Node::Unknown, text }

@@ -7,6 +7,7 @@
 mod backup;
 mod migration;
 mod open;
+mod scratch;
 
 use std::borrow::Cow;
 use std::ops::{Range, RangeInclusive};
@@ -26,6 +27,7 @@ use crate::model::time::{Mono, Span};
 
 pub use backup::Backup;
 pub use open::{Opening, Start};
+pub use scratch::Scratch;
 
 /// The rows of which the log's header has a second copy.
 const VITAL_ROWS: [Space; 4] = [Space::EngineMeta, Space::Catalog, Space::Identity, Space::Outbox];

@@ -304,8 +304,11 @@ impl Store {
     }
 
     /// Runs `work` on empty rows in a file of their own, which is deleted afterwards.
-    pub fn with_scratch_rows<T>(&mut self, work: impl FnOnce(&mut Store, &mut RedbRows) -> Result<T>) -> Result<T> {
-        let mut scratch = RedbRows::create(self.disk.create(SCRATCH_FILE)?, Checkpoint::default())?;
+    pub fn with_scratch_rows<T>(
+        &mut self,
+        work: impl FnOnce(&mut Store, &mut super::Scratch) -> Result<T>,
+    ) -> Result<T> {
+        let mut scratch = super::Scratch(RedbRows::create(self.disk.create(SCRATCH_FILE)?, Checkpoint::default())?);
         let outcome = work(self, &mut scratch);
         drop(scratch);
         self.disk.remove(SCRATCH_FILE)?;

@@ -11,7 +11,7 @@ use crate::model::reading::Reading;
 use crate::model::template::Template;
 use crate::model::time::{EventTime, Span};
 use crate::plan::query::{Kind, QueryText, WindowSettings};
-use crate::plan::{Length, Plan, RuleKind, Shape};
+use crate::plan::{Plan, RuleKind};
 use crate::sql::{self, Purpose};
 use crate::storage::history::{Entry, Scan};
 
@@ -45,20 +45,11 @@ pub(super) struct Members {
 
 impl Members {
     fn have(&self, Entry { source, reading, .. }: &Entry) -> bool {
-        let passes = |filter: &Expression| filter.evaluate(|name| reading.operand(name)).truth() == Some(true);
         let mut key = String::new();
         self.sources.as_ref().is_none_or(|sources| sources.iter().any(|name| **name == **source))
-            && self.filters.iter().all(passes)
+            && self.filters.iter().all(|filter| filter.passes(reading))
             && self.template.fill(&mut key, |name| reading.text_of(name)).is_ok()
             && key == self.key
-    }
-}
-
-fn longest(shape: &Shape) -> Span {
-    match shape {
-        Shape::Grid { size: Length::Fixed(size), .. } => *size + Span::HOUR.min(*size),
-        Shape::Grid { size: Length::Months(months), .. } => Span::DAY * (32 * months),
-        Shape::Session { .. } => Span::DAY,
     }
 }
 
@@ -76,7 +67,8 @@ impl Subject {
             if let RuleKind::Window(window) = &own.kind {
                 settings.hold = settings.hold.or(window.hold);
                 settings.wraps_at = settings.wraps_at.or(window.wraps_at);
-                margin = margin.max(longest(&window.shape)).max(window.hold.unwrap_or_default());
+                // A day may have 25 hours.
+                margin = margin.max(window.longest_life() + Span::HOUR);
             }
         }
         Some(Subject::Query(QueryText { sql: stage.text.sql.clone(), zone: stage.text.zone.clone() }, settings, margin))
