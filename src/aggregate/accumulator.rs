@@ -23,6 +23,8 @@ pub struct AccumulatorParts {
     texts: bool,
     /// Text has extremes and ends too.
     ordered_texts: bool,
+    /// The values are of several devices, which have no order within one time.
+    is_of_group: bool,
 }
 
 impl AccumulatorParts {
@@ -61,6 +63,10 @@ impl AccumulatorParts {
         AccumulatorParts { texts: true, ordered_texts: true, ..self }
     }
 
+    pub fn of_group(self, is_of_group: bool) -> AccumulatorParts {
+        AccumulatorParts { is_of_group, ..self }
+    }
+
     pub fn takes_text(&self) -> bool {
         self.texts
     }
@@ -78,6 +84,18 @@ fn widen<T: PartialOrd>(bounds: &mut Option<(T, T)>, (low, high): (T, T)) {
     }
 }
 
+/// Adds a value to the first and the last. A device's values of one time count in the order of their arrival. A group's are ordered
+/// by value, so that it doesn't matter which member was heard first.
+#[inline(always)]
+fn widen_ends<T: PartialOrd + Clone>(ends: &mut Option<(T, T)>, new: T, time: fn(&T) -> EventTime, is_of_group: bool) {
+    let Some((first, last)) = ends.as_mut().filter(|_| !is_of_group) else { return widen(ends, (new.clone(), new)) };
+    if time(&new) >= time(last) {
+        *last = new;
+    } else if time(&new) < time(first) {
+        *first = new;
+    }
+}
+
 impl Rare {
     fn add(&mut self, point: Point, parts: AccumulatorParts) {
         let Point(_, value) = point;
@@ -85,7 +103,7 @@ impl Rare {
             self.squares.add_square(value);
         }
         if parts.ends {
-            widen(&mut self.ends, (point, point));
+            widen_ends(&mut self.ends, point, |point| point.0, parts.is_of_group);
         }
         if parts.histogram {
             self.histogram.add(value.to_float());
@@ -148,7 +166,7 @@ impl Accumulator {
             widen(&mut rare.text_extremes, (text.into(), text.into()));
         }
         if parts.ends {
-            widen(&mut rare.text_ends, ((time, text.into()), (time, text.into())));
+            widen_ends(&mut rare.text_ends, (time, text.into()), |(time, _)| *time, parts.is_of_group);
         }
     }
 

@@ -77,9 +77,9 @@ impl Row for Segment {
 }
 
 impl Segment {
-    /// Adds a point to those that wait. If they are too many, returns the time up to which they must be settled.
+    /// Adds a point to those that wait, behind any of its time. If they are too many, returns the time up to which they must be settled.
     pub fn add(&mut self, point: Point) -> Option<EventTime> {
-        let index = self.waiting.partition_point(|waiting| *waiting <= point);
+        let index = self.waiting.partition_point(|waiting| waiting.0 <= point.0);
         self.waiting.insert(index, point);
         self.waiting.first().filter(|_| self.waiting.len() > MAX_WAITING).map(|oldest| oldest.0)
     }

@@ -76,12 +76,21 @@ impl Series {
         summary.extend(&stretch);
     }
 
-    /// Decides what is still in doubt, and starts the counter afresh. `last` is the series' last segment.
+    /// Decides what is still in doubt. `last` is the series' last segment.
     pub fn conclude(&mut self, settings: &SeriesSettings, last: &mut Segment, findings: &mut Findings) {
         if let Some(stretch) = &mut last.settled.0 {
             self.judge(settings, &mut stretch.increase, findings, Counter::conclude);
         }
+        self.counter.doubtful.clear();
+    }
+
+    pub fn start_afresh(&mut self) {
         self.counter = Counter::default();
+    }
+
+    /// Whether the next point has a value to be compared with.
+    pub fn has_level(&self) -> bool {
+        self.counter.level.is_some()
     }
 
     fn judge(

@@ -1,7 +1,7 @@
 //! The accumulators of all fields, for a window or a slice of one.
 
 use super::{Accumulator, AccumulatorParts, Mergeable, Summary};
-use crate::model::reading::{Field, FieldName, by_name};
+use crate::model::reading::{Field, FieldName, Labels, by_name};
 use crate::model::time::EventTime;
 
 impl Summary {
@@ -78,7 +78,25 @@ impl Summary {
         }
     }
 
+    /// The labels of the newest reading that has brought any.
+    pub fn labels(&self) -> Option<&Labels> {
+        self.labels.as_deref().map(|(_, labels)| labels)
+    }
+
+    pub fn note_labels(&mut self, time: EventTime, labels: &[(FieldName, String)]) {
+        let (newest, known) = &mut **self.labels.get_or_insert_with(|| Box::new((time, Labels::new())));
+        if time >= *newest {
+            *newest = time;
+            if known != labels {
+                *known = labels.to_vec();
+            }
+        }
+    }
+
     pub fn merge(&mut self, other: &Summary) {
+        if let Some((time, labels)) = other.labels.as_deref() {
+            self.note_labels(*time, labels);
+        }
         self.readings += other.readings;
         self.corrected |= other.corrected;
         for (name, accumulator) in &other.fields {
@@ -91,7 +109,10 @@ impl Summary {
         // A row is weighed at each change, so a wide one is judged by a sample.
         let step = 1 + self.fields.len() / 64;
         let sample = self.fields.iter().step_by(step);
-        step * sample.map(|(name, accumulator)| bytes_per_field + name.len() + accumulator.heap_bytes()).sum::<usize>()
+        let fields: usize =
+            sample.map(|(name, accumulator)| bytes_per_field + name.len() + accumulator.heap_bytes()).sum();
+        let labels: usize = self.labels().into_iter().flatten().map(|(_, text)| 96 + text.len()).sum();
+        step * fields + labels
     }
 }
 

@@ -128,7 +128,10 @@ examples for common devices and services.
 
 fn write_keys(groups: &[Group], page: &mut String) {
     page.push_str("\n| Key | Default | Meaning |\n|---|---|---|\n");
-    for (group, key) in groups.iter().flat_map(|group| group.keys.iter().map(move |key| (group, key))) {
+    let mut written = std::collections::BTreeSet::new();
+    let keys = groups.iter().flat_map(|group| group.keys.iter().map(move |key| (group, key)));
+    // Several formats may share a key.
+    for (group, key) in keys.filter(|(_, key)| written.insert(*key)) {
         let text = group.schema["properties"][key]["description"]
             .as_str()
             .unwrap_or_else(|| panic!("`{key}` has no doc comment"));

@@ -15,7 +15,7 @@ use crate::settings::{LoadContext, Result, Setting, Spanned, Table, distinct, er
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct InputKeys {
-    /// The sources whose readings it takes. `[]` makes a script that takes only messages. Default: all.
+    /// The sources whose readings it takes. A script that takes only messages has `[]`. Default: all.
     sources: Setting<Vec<Spanned<String>>>,
     /// The rule whose records it takes in place of readings.
     from: Setting<String>,

@@ -8,8 +8,12 @@ use std::rc::Rc;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::format::BARE_FIELD;
+use super::schema::DigestDifferences;
 use super::{Calibration, KnownDevices};
 use crate::model::expression::Expression;
+
+/// Stands for every device, or for every field that is not listed. No device or field has this name.
+const ANY: &str = "";
 
 /// What a field's value depends on.
 #[derive(Clone, Default)]
@@ -60,10 +64,51 @@ impl Derivations {
 
     /// The digest for one field of the device with this name.
     pub fn of_field(&self, device: &str, field: &str) -> u64 {
-        let recipe = self.recipes.get(field).or_else(|| self.recipes.get(BARE_FIELD).filter(|_| self.is_renamed));
+        self.of_recipe(field) ^ self.of_table(device, field)
+    }
+
+    fn recipe(&self, field: &str) -> Option<&Recipe> {
+        self.recipes.get(field).or_else(|| self.recipes.get(BARE_FIELD).filter(|_| self.is_renamed))
+    }
+
+    /// The part of a field's digest that all devices share.
+    fn of_recipe(&self, field: &str) -> u64 {
+        self.recipe(field).map_or(0, |recipe| recipe.digest)
+    }
+
+    /// The part of a field's digest that comes from the device's own table.
+    fn of_table(&self, device: &str, field: &str) -> u64 {
+        let recipe = self.recipe(field);
         let is_input = |name: &str| recipe.is_some_and(|recipe| recipe.inputs.contains(name));
         let is_calibrated = |name: &str| name == field || is_input(name) || self.is_renamed && name == BARE_FIELD;
-        self.with_device(recipe.map_or(0, |recipe| recipe.digest), device, is_calibrated, is_input)
+        self.with_device(0, device, is_calibrated, is_input)
+    }
+
+    /// What has to be XORed onto each field's digest to get the digest that it has in `other`.
+    pub fn differences(&self, other: &Derivations) -> DigestDifferences {
+        let both = [self, other];
+        let fields_of = |device: &str| {
+            let tables = both.iter().filter_map(|side| side.known.named(device));
+            let calibrated = tables.flat_map(|known| known.calibration.iter().map(|(field, _)| field.clone()));
+            let computed = both.iter().flat_map(|side| side.recipes.keys().cloned());
+            BTreeSet::from_iter(calibrated.chain(computed).chain([ANY.into()]))
+        };
+        let mut differences = BTreeMap::new();
+        let mut compare = |device: &str, part: &dyn Fn(&Derivations, &str) -> u64| {
+            let difference = |field: String| {
+                let difference = part(self, &field) ^ part(other, &field);
+                (field, difference)
+            };
+            let fields = BTreeMap::from_iter(fields_of(device).into_iter().map(difference));
+            if fields.values().any(|difference| *difference != 0) {
+                differences.insert(device.to_owned(), fields);
+            }
+        };
+        compare(ANY, &Derivations::of_recipe);
+        for known in both.iter().flat_map(|side| side.known.all()) {
+            compare(&known.name, &|side, field| side.of_table(&known.name, field));
+        }
+        DigestDifferences(differences)
     }
 
     /// The digest for all fields of the device with this name.
@@ -96,5 +141,22 @@ impl Derivations {
             mix(&mut digest, text.as_bytes());
         }
         digest
+    }
+}
+
+impl DigestDifferences {
+    fn of(&self, device: &str) -> impl Iterator<Item = &BTreeMap<String, u64>> {
+        [self.0.get(ANY), self.0.get(device)].into_iter().flatten()
+    }
+
+    pub fn of_field(&self, device: &str, field: &str) -> u64 {
+        let differences = self.of(device).filter_map(|fields| fields.get(field).or(fields.get(ANY)));
+        differences.fold(0, |all, difference| all ^ difference)
+    }
+
+    /// Not zero if any field of the device differs.
+    pub fn of_device(&self, device: &str) -> u64 {
+        let differing = self.of(device).flatten().filter(|(_, difference)| **difference != 0);
+        differing.fold(0, |all, (field, difference)| all ^ xxh3_64_with_seed(field.as_bytes(), *difference))
     }
 }

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
+use jiff::tz::TimeZone;
+
 use super::layout::Layouts;
 use super::scope::Scope;
+use super::stamp::{RepeatedHour, TimeField};
 use super::watch::flaw_of;
 use super::{Arrival, Marker};
 use crate::model::expression::Expression;
 use crate::model::limits;
 use crate::model::reading::{Field, FieldName, Reading, Stamp};
-use crate::model::time::{EventTime, Span};
+use crate::model::time::{EventTime, Span, Wall};
 use crate::model::value::{Value, parse_float};
 
 pub(super) enum Extracted {
@@ -28,6 +31,7 @@ pub(super) struct Extractor {
     pub last_stamp: Stamp,
     /// The index and the name of each field that has text with a digit where a rule wants a number.
     pub texts: Vec<(usize, FieldName)>,
+    repeated_hour: RepeatedHour,
     layouts: Layouts,
     scratch: String,
 }
@@ -71,11 +75,27 @@ impl Extractor {
         }
     }
 
+    fn place_in_repeated_hour(&mut self, scope: &Scope, zone: &TimeZone, arrival: Arrival) {
+        let (Stamp::Clock(time), Arrival::At(now)) = (self.reading.stamp, arrival) else { return };
+        if self.reading.is_marker() || !RepeatedHour::is_near(zone, time) {
+            return;
+        }
+        let nearest_to = |near: EventTime| match stamp(scope, Arrival::At(Wall(near.0))) {
+            Ok(Stamp::Clock(time)) => time,
+            _ => time,
+        };
+        self.reading.stamp =
+            Stamp::Clock(self.repeated_hour.resolve(&self.reading.device, now.as_event_time(), nearest_to));
+    }
+
     /// Reads the stamp, marker, sequence number and labels. Fails if the reading has neither values nor a marker.
     #[inline(always)]
     fn read_metadata(&mut self, scope: &Scope, arrival: Arrival) -> Result<(), String> {
         let decoding = scope.decoding;
         self.read_time(scope, arrival)?;
+        if let Some(TimeField { zone: Some(zone), .. }) = &decoding.uses.time {
+            self.place_in_repeated_hour(scope, zone, arrival);
+        }
         self.last_stamp = self.reading.stamp;
         if self.reading.is_marker() && self.reading.complete.is_none() {
             return Err(why_no_value(scope));

@@ -11,7 +11,7 @@ mod framing;
 mod known;
 mod layout;
 mod payload;
-mod schema;
+pub(crate) mod schema;
 mod scope;
 mod settings;
 mod stamp;

@@ -1,6 +1,7 @@
 //! Runs a query once, over readings that come in the order of their times. It is the query's own rules that run, on a shadow.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
 use serde_json::Value;
 
@@ -8,17 +9,19 @@ use super::Output;
 use super::catalog::Catalog;
 use super::rule::compile_stage;
 use super::runtime::operator::TableRow;
-use super::schema::EpochEnd;
+use super::schema::{EpochEnd, MeterChange};
 use super::shadow::Shadow;
 use crate::function::Timing;
-use crate::model::reading::Reading;
+use crate::model::reading::{FieldName, Reading};
 use crate::model::record::{Body, WindowFields};
 use crate::model::time::{EventTime, Span};
-use crate::plan::query::{self, Query, QueryText, WindowSettings};
+use crate::plan::query::{self, Lags, Query, QueryText, WindowSettings};
 use crate::storage::StateError;
 
 const NAME: &str = "query";
 const CACHE_BYTES: usize = 64 << 20;
+/// A counter learns its pace from this many readings before a query's times.
+const COUNTER_MARGIN: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum InquiryError {
@@ -33,7 +36,27 @@ pub(crate) enum InquiryError {
 type Result<T> = std::result::Result<T, InquiryError>;
 
 /// A query's rules.
-pub(crate) struct Inquiry(Catalog);
+pub(crate) struct Inquiry {
+    catalog: Catalog,
+    times: Range<EventTime>,
+}
+
+/// What a query needs to know beside its text.
+pub(crate) struct Setting {
+    pub windows: WindowSettings,
+    /// Only these times count. The readings around them may be fed too, and give counters, held values and `LAG` their start.
+    pub times: Range<EventTime>,
+    pub meter_changes: Vec<MeterChange>,
+}
+
+/// How many readings of each series a query needs on each side of its times.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Margins {
+    pub before: usize,
+    pub after: usize,
+    /// A value from so long before the times may still hold in them.
+    pub hold: Span,
+}
 
 pub(crate) struct Run<'a> {
     catalog: &'a Catalog,
@@ -41,21 +64,47 @@ pub(crate) struct Run<'a> {
     /// The devices or the groups.
     keys: BTreeSet<String>,
     has_window: bool,
+    times: Range<EventTime>,
     /// The results that have yet to be taken, each with the start of its window or its reading's time, and a value for each column.
     pub rows: Vec<(EventTime, Vec<Value>)>,
 }
 
 impl Inquiry {
-    pub fn new(query: Query, text: QueryText, settings: WindowSettings) -> Inquiry {
+    pub fn new(query: Query, text: QueryText, Setting { windows, times, meter_changes }: Setting) -> Inquiry {
         let sources = query.sources.clone();
-        let stages = query::rules(NAME, query, text, settings);
-        Inquiry(Catalog::of_query(stages, &sources, compile_stage))
+        let mut catalog = Catalog::of_query(query::rules(NAME, query, text, windows), &sources, compile_stage);
+        catalog.meter_changes = meter_changes.into();
+        if let Some(first_window) = catalog.rules.iter_mut().find(|rule| rule.operator.reach().is_some()) {
+            first_window.counted = Some(times.clone());
+        }
+        Inquiry { catalog, times }
+    }
+
+    pub fn margins(&self) -> Margins {
+        let rules = &self.catalog.rules;
+        let lags = rules.first().and_then(|head| head.spec.kind.stage()?.query.lags.as_ref());
+        let depth = lags.map_or(0, Lags::depth);
+        let Some(series) = rules.iter().find_map(|rule| rule.operator.reach()).and_then(|reach| reach.series) else {
+            return Margins { before: depth, ..Margins::default() };
+        };
+        let before = depth + if series.is_counter { COUNTER_MARGIN } else { 1 };
+        Margins { before, after: series.points().into(), hold: series.hold.unwrap_or_default() }
+    }
+
+    /// The series that a reading is a point of. `source` is an index into the query's sources.
+    pub fn series_of(&self, source: usize, reading: &Reading, time: EventTime) -> Vec<FieldName> {
+        let Some((source, head)) = self.catalog.sources.get(source).zip(self.catalog.rules.first()) else {
+            return Vec::new();
+        };
+        let input = TableRow { table: &source.name, reading, time };
+        if head.wants(input) { head.operator.series_of(input) } else { Vec::new() }
     }
 
     pub fn start(&self) -> Result<Run<'_>> {
-        let source = self.0.sources.first().ok_or_else(|| StateError::Bug("a query has no source".into()))?;
-        let shadow = Shadow::new(&self.0, source, CACHE_BYTES)?;
-        Ok(Run { catalog: &self.0, shadow, keys: BTreeSet::new(), has_window: false, rows: Vec::new() })
+        let Inquiry { catalog, times } = self;
+        let source = catalog.sources.first().ok_or_else(|| StateError::Bug("a query has no source".into()))?;
+        let shadow = Shadow::new(catalog, source, CACHE_BYTES)?;
+        Ok(Run { catalog, shadow, keys: BTreeSet::new(), has_window: false, times: times.clone(), rows: Vec::new() })
     }
 }
 
@@ -71,7 +120,7 @@ impl Run<'_> {
     }
 
     /// `source` is an index into the query's sources.
-    pub fn feed(&mut self, source: usize, reading: &Reading, time: EventTime) -> Result<()> {
+    pub fn feed(&mut self, source: usize, reading: &Reading, time: EventTime, era: u32) -> Result<()> {
         let (Some(source), Some(head)) = (self.catalog.sources.get(source), self.catalog.rules.first()) else {
             return Ok(());
         };
@@ -86,7 +135,7 @@ impl Run<'_> {
             self.keys.insert(key.clone());
         }
         self.shadow.turn_to(key);
-        self.shadow.feed_reading(source, reading, Timing { time, corrected: false, unsynced_period: None })?;
+        self.shadow.feed_reading(source, reading, Timing { time, corrected: false, unsynced_period: None }, era)?;
         self.collect()
     }
 
@@ -120,7 +169,7 @@ impl Run<'_> {
                     self.has_window = true;
                     self.add_rows(&window.key, (window.start, window.end), &window.fields)?;
                 }
-                Body::Data(mut output) => {
+                Body::Data(mut output) if self.times.contains(&output.time) => {
                     let stage = self.catalog.rules.last().and_then(|rule| rule.spec.kind.stage());
                     let columns = stage.into_iter().flat_map(|stage| &stage.query.columns);
                     self.rows.push((output.time, columns.map(|column| output.data[&*column.name].take()).collect()));

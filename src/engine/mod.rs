@@ -40,7 +40,7 @@ use crate::plan::Plan;
 use crate::storage::{Cache, CachedRows, Key, Result, Rows, Space, Unflushed};
 
 pub use counters::{Counters, DeviceCounters};
-pub(crate) use inquiry::{Inquiry, InquiryError, Run};
+pub(crate) use inquiry::{Inquiry, InquiryError, Margins, Run, Setting};
 pub use inspect::{Bookmark, DeviceView, Page, StateItem, TimeFrom};
 pub use io::{Input, Output, Request};
 pub use journal::JournalReader;
@@ -135,6 +135,11 @@ impl Engine {
         Ok(Engine { decoders: Vec::new(), state })
     }
 
+    /// The changes of meter that the history has readings from before.
+    pub(crate) fn meter_changes(&self) -> &[schema::MeterChange] {
+        &self.state.catalog.meter_changes
+    }
+
     /// From here on, [`take_journal`](Self::take_journal) has every step.
     pub fn start_journal(&mut self) {
         self.state.journal = Some(JournalWriter::default());
@@ -142,11 +147,20 @@ impl Engine {
 
     /// Goes on under this plan.
     pub fn adopt(&mut self, plan: &Plan, rows: &mut dyn Rows) -> Result<()> {
+        self.adopt_as(plan, rows, false)
+    }
+
+    /// Goes on under this plan from a backup, whose counters may be behind those that upstream has had.
+    pub fn adopt_after_restore(&mut self, plan: &Plan, rows: &mut dyn Rows) -> Result<()> {
+        self.adopt_as(plan, rows, true)
+    }
+
+    fn adopt_as(&mut self, plan: &Plan, rows: &mut dyn Rows, is_restored: bool) -> Result<()> {
         let state = &mut self.state;
         if let Some(history) = rows.history() {
             history.set_retention(plan.history);
         }
-        let (rules, sources) = catalog::reconcile(plan, rows, (state.meta.era + 1, state.meta.clock.mono()))?;
+        let (rules, sources) = catalog::reconcile(plan, rows, &state.meta, is_restored)?;
         catalog::store(rows, rules.as_deref(), sources.as_ref())?;
         state.note(&Step::Rare(RareStep::Plan(rules, sources)))?;
         state.install(Catalog::configured(plan, rows, |spec| rule::compile(spec, plan))?);
@@ -402,11 +416,7 @@ impl EngineState {
         self.meta.counters.arrange(&catalog);
         self.meta.sweep = catalog.has_retired().then(|| Sweep::new(SweepKind::Retire { round: 0 }));
         self.meta.changed = true;
-        self.meta.era = catalog
-            .rules
-            .iter()
-            .filter_map(|rule| rule.succession)
-            .fold(self.meta.era, |era, (other, _)| era.max(other));
+        self.meta.era = self.meta.era.max(catalog.newest_era());
         self.catalog = catalog;
         self.job = None;
     }

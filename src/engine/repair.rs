@@ -126,7 +126,10 @@ impl Engine {
             if lost.has_groups()
                 || lost.contains(&Owner { source: Some(source.id), name: &entry.reading.device }.device())
             {
+                // The era says which meter the reading is from.
+                let present = std::mem::replace(&mut runtime.meta.era, entry.placing.era);
                 runtime.restore(source, entry)?;
+                runtime.meta.era = present;
             }
             // These records were sent when the readings first came.
             state.output.clear();

@@ -97,10 +97,11 @@ impl<'t> Shadow<'t> {
             corrected: placing.origin == TimeOrigin::Moved,
             unsynced_period: placing.unsynced_period,
         };
-        self.feed_reading(source, reading, timing)
+        self.feed_reading(source, reading, timing, placing.era)
     }
 
-    pub fn feed_reading(&mut self, source: &Source, reading: &Reading, timing: Timing) -> Result<()> {
+    pub fn feed_reading(&mut self, source: &Source, reading: &Reading, timing: Timing, era: u32) -> Result<()> {
+        self.meta.era = era;
         self.highest = self.highest.max(timing.time);
         self.give(source, reading, timing)
     }

@@ -132,6 +132,11 @@ pub trait Function {
         Ok(())
     }
 
+    /// True if the function is known to have no handler for revisions. `status` then warns when it misses one.
+    fn misses_revisions(&self) -> bool {
+        false
+    }
+
     /// Handles a message from an instance, or the reply that an `http` sink got. By default the call fails.
     fn on_message(&self, _call: &mut dyn Call, _from: &Address, _body: &Value) -> Outcome {
         Err("it takes no messages".into())

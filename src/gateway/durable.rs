@@ -78,7 +78,11 @@ impl Durable {
         if start == Start::Restored || rebuilt.is_some() {
             engine.skip_revisions(&mut store, host.now().wall)?;
         }
-        engine.adopt(plan, &mut store)?;
+        if start == Start::Restored {
+            engine.adopt_after_restore(plan, &mut store)?;
+        } else {
+            engine.adopt(plan, &mut store)?;
+        }
         outbox.arrange(&store, &plan.sinks, &engine.removed_rules())?;
         store.trim_history(engine.now())?;
 

@@ -4,6 +4,7 @@ use super::Gateway;
 use super::durable::Durable;
 use super::schema::StoredCorrection;
 use crate::engine::Backfill;
+use crate::engine::schema::MeterChange;
 use crate::model::time::EventTime;
 use crate::storage::history::{Reach, Scan, Selection};
 use crate::storage::redb::backup::BackupPiece;
@@ -32,6 +33,10 @@ impl Gateway {
                 .extend(stored.map(|StoredCorrection(correction)| (correction.unsynced_period, correction.step)));
         }
         store.history.scan(selection)
+    }
+
+    pub(crate) fn meter_changes(&self) -> Result<Vec<MeterChange>> {
+        Ok(self.opened()?.engine.meter_changes().to_vec())
     }
 
     /// See [`Engine::backfill`](crate::engine::Engine::backfill).

@@ -48,11 +48,11 @@ pub(super) fn run(store: &mut Store) -> Result<()> {
 fn migrate_plan(rows: &mut dyn Rows) -> Result<Option<MigrationStep>> {
     let key = Key::new(Space::Catalog);
     if let Some(old) = rows.load::<StoredPlan<format1::RuleKind>>(&key)? {
-        let StoredPlan { generation, sources, rules, needs_rescheduling, device_clocks, admissions, former } = old;
+        let StoredPlan { generation, sources, rules, needs_rescheduling, device_clocks, .. } = old;
         let rules = rules.into_iter().map(convert_rule).collect();
         rows.save(
             &key,
-            &StoredPlan { generation, sources, rules, needs_rescheduling, device_clocks, admissions, former },
+            &StoredPlan { generation, sources, rules, needs_rescheduling, device_clocks, ..Default::default() },
         )?;
     }
     Ok(Some(MigrationStep::Series(Key::new(Space::Keyed))))

@@ -5,6 +5,7 @@
 pub(crate) mod query;
 mod rule;
 mod sink;
+pub(crate) mod skips;
 mod source;
 
 use std::path::PathBuf;

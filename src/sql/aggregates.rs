@@ -8,7 +8,7 @@ use super::table::Typed;
 use super::{Result, refuse, unsupported};
 use crate::aggregate::Aggregate;
 use crate::model::expression::{Builtin, Node, Operator, Scalar};
-use crate::plan::query::Kind;
+use crate::plan::query::{EVENT_TIME, Kind};
 
 const MAX_INPUTS: usize = 256;
 
@@ -101,10 +101,18 @@ impl<'q> Translator<'_, 'q> {
         };
         let needs_order = aggregate.needs_order() || aggregate == Aggregate::Change;
         let needs_edges = matches!(aggregate, Aggregate::Coverage | Aggregate::InterpolatedIncrease);
+        let is_of_time = |key: &Node| key.any(&|node| *node == Node::Column(EVENT_TIME));
         if needs_order && groups.is_of_rows {
             refuse(ident.span, format!("{name} needs values of different times, and the rows of one window have none"))
         } else if needs_order && self.compiler.lags.is_some() && self.compiler.windows.is_empty() {
             unsupported(ident.span, format!("{name} of a table that has LAG"))
+        } else if aggregate.needs_order() && groups.aggregation.keys.iter().any(is_of_time) {
+            refuse(
+                ident.span,
+                format!(
+                    "{name} would miss the time between two groups; group by a window, such as TUMBLE(event_time, INTERVAL '1' DAY)"
+                ),
+            )
         } else if needs_edges && groups.window.is_none() {
             refuse(ident.span, format!("{name} needs a window"))
         } else if aggregate == Aggregate::InterpolatedIncrease && self.table.has_sessions() {

@@ -91,3 +91,39 @@ fn a_mistake_is_named() {
     let (status, rows, note) = ask(&daemon, "--json", "SELECT MAX(kW) AS top FROM plant");
     assert!(status == 0 && rows == "{\"top\":null}\n" && note.contains("no reading has `kW`"), "{rows}{note}");
 }
+
+#[test]
+fn consecutive_ranges_add_up_to_the_whole() {
+    let daemon = Daemon::run(SITE);
+    let start = (jiff::Timestamp::now().as_second() / 3600 - 6) * 3_600_000;
+    let (mut peer, _) = Peer::device(&daemon.listener(), 4, "d", true, 0);
+    // 6 kW, with a glitch just before one edge and a long silence across the next.
+    for minute in [0, 10, 20, 30, 40, 50, 60, 70, 80, 200, 210, 220, 230] {
+        let kwh = if minute == 50 { 0 } else { 5000 + minute / 10 };
+        let payload = json!({ "ts": start + minute * 60_000, "kwh": kwh, "kw": 6 });
+        peer.publish_acknowledged(QOS_1, 1, "north/meter", &payload.to_string());
+    }
+    let between = |from: i64, to: i64, sql: &str| {
+        let time = |minute: i64| jiff::Timestamp::from_millisecond(start + minute * 60_000).unwrap();
+        let (status, rows, error) = ask(&daemon, &format!("--format csv --from {} --to {}", time(from), time(to)), sql);
+        assert_eq!((status, &*error), (0, ""), "{sql}");
+        Vec::from_iter(rows.lines().skip(1)).join(" ")
+    };
+    let totals = "SELECT COUNT(*) AS n, INCREASE(kwh) AS rise, INTEGRAL(kw) AS area FROM plant GROUP BY device";
+    assert_eq!(between(0, 230, totals), "12,22.0,23.0");
+    let parts = [(0, 55), (55, 120), (120, 230)].map(|(from, to)| between(from, to, totals));
+    assert_eq!(parts, ["6,4.0,5.5", "3,4.0,6.5", "3,14.0,11.0"]);
+
+    let hours =
+        "SELECT INTERPOLATED_INCREASE(kwh) AS rise FROM plant GROUP BY device, TUMBLE(event_time, INTERVAL '1' HOUR)";
+    assert_eq!(between(0, 230, hours), "6.0 6.0 6.0 5.0");
+    assert_eq!(between(55, 150, hours), "0.5 6.0 3.0");
+    let steps = "SELECT kwh - LAG(kwh) OVER (PARTITION BY device ORDER BY event_time) AS step FROM plant";
+    assert_eq!(between(100, 215, steps), "12.0 1.0");
+
+    let (status, _, error) =
+        ask(&daemon, "--json", "SELECT INCREASE(kwh) FROM plant GROUP BY FLOOR(event_time TO HOUR)");
+    assert!(status == 2 && error.contains("group by a window"), "{error}");
+    let (status, _, note) = ask(&daemon, "--json", "SELECT INTEGRAL(kw) FROM plant WHERE kwh > 0");
+    assert!(status == 0 && note.contains("the condition on `kwh`"), "{note}");
+}

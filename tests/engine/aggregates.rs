@@ -172,7 +172,10 @@ proptest! {
         let all = if readings.len() > 1000 { ALL } else { &all };
         let arrivals = || readings.iter().map(|&(time, n)| (f64::from(time), json!(n)));
         let whole = figures(&format!("{MINUTES}{all}"), arrivals());
-        prop_assert_eq!(&whole, &figures(&format!("{MINUTES}{all}"), arrivals().rev()));
+        // The readings of one time have no order but that of their arrival.
+        let mut newest_first = Vec::from_iter(arrivals());
+        newest_first.sort_by(|one, other| other.0.total_cmp(&one.0));
+        prop_assert_eq!(&whole, &figures(&format!("{MINUTES}{all}"), newest_first));
         let sliding = figures(&format!("type = \"sliding\"\nsize = \"60s\"\nevery = \"10s\"\n{all}"), arrivals());
         prop_assert!(sliding.contains(&whole[0]));
     }

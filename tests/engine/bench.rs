@@ -182,6 +182,12 @@ impl Bench {
         self.restart().input(Input::Tick)
     }
 
+    /// Goes on as if the state had just been restored from a backup.
+    pub fn restore(&mut self) -> &mut Bench {
+        self.engine.adopt_after_restore(&self.plan, &mut self.rows).unwrap();
+        self
+    }
+
     pub fn end(&mut self) -> &mut Bench {
         self.input(Input::End).input(Input::Tick)
     }

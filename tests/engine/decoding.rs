@@ -157,6 +157,40 @@ fn in_a_plain_file_the_repeated_autumn_hour_is_told_apart_by_the_order_of_the_li
 }
 
 #[test]
+fn the_repeated_autumn_hour_is_told_apart_live_and_in_an_upload_of_any_pace_and_direction() {
+    // Berlin's clocks go back at 01:00 UTC on 25 October 2026.
+    let change = 297 * 1440 + 60;
+    let zone = jiff::tz::TimeZone::get("Europe/Berlin").unwrap();
+    type Arrival = fn(i64) -> i64;
+    let ways: [(bool, Arrival); 4] = [
+        (false, |minute| minute),
+        (false, |minute| minute.div_euclid(60) * 60 + 60),
+        (false, |_| 600),
+        (true, |_| 600),
+    ];
+    for (every, (is_backwards, arrival)) in [1, 15, 30, 60].into_iter().flat_map(|every| ways.map(|way| (every, way))) {
+        let settings = "time = { field = \"t\", zone = \"Europe/Berlin\" }\nclock = { mode = \"device\" }";
+        let mut bench = Bench::of(&source(settings));
+        let mut minutes = Vec::from_iter((-180..=180).step_by(every));
+        if is_backwards {
+            minutes.reverse();
+        }
+        for &minute in &minutes {
+            let local = zone.to_datetime(jiff::Timestamp::from_millisecond(T0 + (change + minute) * 60_000).unwrap());
+            bench
+                .at((change + arrival(minute)) as f64 * 60.0)
+                .publish("north/a", json!({ "t": local.to_string(), "n": minute }).to_string());
+        }
+        let readings = Vec::from_iter(of_type(&bench.end().records, "reading"));
+        assert_eq!(readings.len(), minutes.len());
+        for reading in readings {
+            let minute = seconds(&reading["time"]) / 60.0 - change as f64;
+            assert_eq!(Some(minute), reading["fields"]["n"].as_f64(), "every {every}, backwards {is_backwards}");
+        }
+    }
+}
+
+#[test]
 fn a_csv_file_as_a_spreadsheet_saves_it_gives_the_clean_result() {
     let file = "\u{feff}\"A\",\"B\"\r\n\"1\", 2\r\n,\r\n\r\n3,ovf,\r\n5,6";
     let expected =

@@ -114,8 +114,8 @@ fn a_member_that_was_idle_is_waited_for_again_when_its_idle_after_is_raised() {
 }
 
 #[test]
-fn a_counter_carries_on_after_many_windows_without_it_until_it_is_forgotten() {
-    for (back, rise) in [(1800, 7.0), (9000, 0.0)] {
+fn a_counter_carries_on_after_many_windows_without_it_even_once_it_is_forgotten() {
+    for back in [1800, 9000] {
         let mut bench = Bench::new(SYNCHRONISED, &format!("{BY_SITE}\naggregates = [\"increase\"]"));
         for time in (0..back + 300).step_by(10) {
             let counter = if time < 60 { Some(100 + time / 10) } else { (time >= back).then_some(112) };
@@ -124,6 +124,6 @@ fn a_counter_carries_on_after_many_windows_without_it_until_it_is_forgotten() {
         }
         let windows = final_windows(&bench.end().records);
         let total: f64 = windows.iter().filter_map(|window| window["fields"]["kwh"]["increase"].as_f64()).sum();
-        assert_eq!(total, 5.0 + rise);
+        assert_eq!(total, 12.0);
     }
 }

@@ -366,3 +366,34 @@ fn a_stamp_older_than_the_history_is_kept_for_makes_no_window() {
     bench.send("a", -40.0 * 86_400.0, 1.0).send("a", -20.0 * 86_400.0, 1.0).live("a", [320, 330], 0.0);
     assert_eq!((bench.times("late"), bench.figures("count")[0]), (vec![-40.0 * 86_400.0], (-20.0 * 86_400.0, 1.0)));
 }
+
+#[test]
+fn readings_of_one_time_count_in_the_order_of_their_arrival_live_and_in_a_revision() {
+    let aggregates = "aggregates = [\"first\", \"last\", \"integral\"]";
+    let mut bench = Bench::new(SYNCHRONISED, &format!("{MINUTES}{aggregates}"));
+    bench.at(0.0).send("a", 0.0, 3600.0).send("a", 0.0, 0.0).live("a", (120..=180).step_by(10), 0.0);
+    bench.send("a", 60.0, 7200.0).send("a", 60.0, 3600.0).live("a", [190, 200], 0.0);
+    let figures = ["first", "last", "integral"].map(|aggregate| bench.figures(aggregate)[..2].to_vec());
+    assert_eq!(figures, [[(0.0, 3600.0), (60.0, 7200.0)], [(0.0, 0.0), (60.0, 3600.0)], [(0.0, 0.0), (60.0, 60.0)]]);
+}
+
+#[test]
+fn a_window_has_the_labels_of_its_newest_reading_live_in_a_revision_and_down_a_chain() {
+    let twice = window("type = \"tumbling\"\nsize = \"2m\"\nfrom = \"w\"").replace("name = \"w\"", "name = \"twice\"");
+    let mut bench = Bench::of(&(source(&format!("{SYNCHRONISED}labels = [\"batch\"]")) + &window(MINUTES) + &twice));
+    let send = |bench: &mut Bench, time: i64| {
+        let batch = ["A", "B", "C", "D", "E"][time as usize / 60];
+        bench.publish("north/a", json!({ "ts": T0 + time * 1000, "n": 1, "batch": batch }).to_string());
+    };
+    for time in (0..=260).step_by(10) {
+        send(bench.at(time as f64), time);
+    }
+    send(&mut bench, 15);
+    send(bench.at(270.0), 270);
+    assert!(bench.at(280.0).records.iter().any(|record| record["pane"] == "late"));
+    let batches = |rule: &str| {
+        let own = final_windows(&bench.records).into_iter().filter(|window| window["rule"] == rule);
+        String::from_iter(own.map(|window| text(&window["labels"]["batch"])))
+    };
+    assert_eq!([batches("w"), batches("twice")], ["ABCD", "BD"]);
+}

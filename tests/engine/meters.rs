@@ -348,3 +348,89 @@ proptest! {
         prop_assert!(bench.figures("increase").iter().all(|(_, increase)| *increase >= 0.0));
     }
 }
+
+/// A meter that rises by 1 a minute is calibrated anew after minute 4, and its reading of minute 8 comes late.
+fn rise_with_a_late_reading(rule: &str, calibration: &str) -> Bench {
+    let configuration = |device: &str| source(SYNCHRONISED) + device + rule;
+    let mut bench = Bench::of(&configuration(""));
+    play(&mut bench, 0, &[2000.0, 2001.0]);
+    play(&mut bench, 3, &[2003.0, 2004.0]);
+    bench.reconfigure(&configuration(&format!("[[device]]\nid = \"a\"\ncalibration = {calibration}\n")));
+    play(&mut bench, 5, &[2005.0, 2006.0, 2007.0]);
+    play(&mut bench, 9, &[2009.0, 2010.0, 2011.0, 2012.0]);
+    bench.restart().send("a", 510.0, 2008.0);
+    play(&mut bench, 13, &[2013.0]);
+    bench.at(900.0).end();
+    assert!(bench.records.iter().any(|record| record["pane"] == "late"));
+    bench
+}
+
+#[test]
+fn a_revision_knows_where_the_meter_was_changed() {
+    let chained = script("copy", "", "fn on_reading(reading) { emit(reading.fields); }");
+    for rule in [
+        window(&tumbling("10m", "")),
+        window(&tumbling("10m", "group_by = \"{site}\"")),
+        chained + &window(&tumbling("10m", "from = \"copy\"")),
+    ] {
+        assert_eq!(rise_with_a_late_reading(&rule, "{ n = { offset = 5 } }").sum_of("increase"), 12.0, "{rule}");
+    }
+    let other_field = "{ volts = { offset = 5 } }";
+    assert_eq!(rise_with_a_late_reading(&window(&tumbling("10m", "")), other_field).sum_of("increase"), 13.0);
+
+    let rule = query("SELECT INCREASE(n) AS n FROM `in` GROUP BY device, TUMBLE(event_time, INTERVAL '10' MINUTE)", "");
+    for (calibration, total) in [("{ n = { offset = 5 } }", 12.0), (other_field, 13.0)] {
+        let bench = rise_with_a_late_reading(&rule, calibration);
+        assert_eq!(final_rows(&bench.records).iter().map(|row| row["data"]["n"].as_f64().unwrap()).sum::<f64>(), total);
+    }
+}
+
+#[test]
+fn a_counter_carries_on_across_a_change_of_its_window_and_so_does_a_revision() {
+    for group in ["", "group_by = \"{site}\""] {
+        let configuration = |size| source(SYNCHRONISED) + &window(&tumbling(size, group));
+        let mut bench = Bench::of(&configuration("1m"));
+        play(&mut bench, 0, &[100.0, 101.0, 102.0]);
+        play(bench.reconfigure(&configuration("5m")), 3, &[103.0]);
+        play(&mut bench, 5, &[105.0, 106.0, 107.0, 108.0, 109.0, 110.0]);
+        assert_eq!(bench.sum_of("increase"), 9.0, "{group}");
+        bench.send("a", 270.0, 104.0);
+        play(&mut bench, 11, &[111.0]);
+        assert_eq!((bench.at(800.0).end().sum_of("increase"), bench.sum_of("count")), (11.0, 12.0), "{group}");
+    }
+}
+
+#[test]
+fn a_counter_starts_afresh_if_its_window_takes_other_readings_or_was_away() {
+    let configuration = |more| source(SYNCHRONISED) + &window(&tumbling("1m", more));
+    for between in [configuration("where = \"n > 0\""), source(SYNCHRONISED)] {
+        let mut bench = Bench::of(&configuration(""));
+        play(&mut bench, 0, &[100.0, 101.0]);
+        play(bench.reconfigure(&between).reconfigure(&configuration("where = \"n > 1\"")), 2, &[102.0, 103.0]);
+        assert_eq!(bench.end().sum_of("increase"), 2.0);
+    }
+}
+
+#[test]
+fn a_meter_that_is_read_less_often_than_it_is_forgotten_loses_no_rise() {
+    for group in ["", "group_by = \"{site}\""] {
+        let mut bench = Bench::new(SYNCHRONISED, &tumbling("1h", group));
+        for month in 0..5 {
+            let time = f64::from(month) * 31.0 * 86_400.0;
+            bench.at(time).send("a", time, 5000.0 + 310.0 * f64::from(month));
+        }
+        assert_eq!(bench.end().sum_of("increase"), 1240.0, "{group}");
+    }
+}
+
+#[test]
+fn the_rise_since_a_backup_is_not_counted_again_after_a_restore_nor_by_a_revision() {
+    let mut bench = Bench::new(SYNCHRONISED, &tumbling("5m", ""));
+    play(&mut bench, 0, &[100.0, 101.0, 102.0]);
+    play(bench.restore().restart(), 60, &[160.0, 161.0]);
+    play(&mut bench, 63, &[163.0, 164.0, 165.0, 166.0]);
+    assert_eq!(bench.sum_of("increase"), 6.0);
+    bench.send("a", 62.5 * 60.0, 162.0);
+    play(&mut bench, 67, &[167.0]);
+    assert_eq!((bench.at(4200.0).end().sum_of("increase"), bench.sum_of("count")), (9.0, 11.0));
+}

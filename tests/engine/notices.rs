@@ -211,3 +211,58 @@ fn a_jump_from_zero_that_is_not_counted_is_reported() {
     }
     assert_one(bench.end(), &["jumped from 0", "not counted"]);
 }
+
+#[test]
+fn a_condition_that_cuts_a_counter_or_a_held_value_into_pieces_is_named() {
+    let filtered = |aggregate: &str, filter: &str| {
+        window(&format!("{MINUTES}fields = [\"n\"]\naggregates = [\"{aggregate}\"]\nwhere = \"{filter}\""))
+    };
+    let sql = |figure: &str, key: &str| {
+        query(
+            &format!("SELECT {figure} AS x FROM `in` GROUP BY device, {key} TUMBLE(event_time, INTERVAL '1' DAY)"),
+            "zone = \"UTC\"",
+        )
+    };
+    for (rule, name) in [
+        (filtered("increase", "tariff == 1"), Some("`tariff`")),
+        (filtered("integral", "n > 0"), Some("`n`")),
+        (sql("INCREASE(n) FILTER (WHERE tariff = 1)", ""), Some("`tariff`")),
+        (sql("INCREASE(n) FILTER (WHERE HOUR(event_time) < 6)", ""), Some("`event_time`")),
+        (sql("INCREASE(n)", "tariff,"), Some("`tariff`")),
+        (filtered("increase", "n > 0"), None),
+        (filtered("integral", "site == 'north' && device != 'b'"), None),
+        (filtered("mean", "tariff == 1"), None),
+        (sql("INTEGRAL(CASE WHEN tariff = 1 THEN n ELSE 0 END)", "site,"), None),
+    ] {
+        let bench = Bench::of(&(source(SYNCHRONISED) + &rule));
+        match name {
+            Some(name) => assert_one(&bench, &["also counts across", name]),
+            None => assert_eq!(shown(&bench), [""; 0], "{rule}"),
+        }
+    }
+}
+
+#[test]
+fn sensors_that_take_turns_under_one_id_are_named() {
+    let after = |settings: &str, payloads: [&str; 3]| {
+        let mut bench = Bench::new(settings, &format!("{MINUTES}fields = [\"n\"]"));
+        payloads.iter().for_each(|payload| _ = bench.publish("north/a", payload));
+        bench
+    };
+    let ids = [r#"{"id":7,"n":1}"#, r#"{"id":8,"n":2}"#, r#"{"id":7,"n":3}"#];
+    assert_one(&after("", ids), &["id=7", "id=8", "in turn"]);
+    let rooms = ["t,room=oven n=200", "t,room=fridge n=4", "t,room=oven n=201"];
+    assert_one(&after("format = \"influx\"", rooms), &["room=oven", "room=fridge"]);
+    assert_eq!(shown(&after("device = \"{id}\"", ids)), [""; 0]);
+    assert_eq!(shown(&after("", [r#"{"id":7,"n":1}"#, r#"{"id":8,"n":2}"#, r#"{"id":9,"n":3}"#])), [""; 0]);
+}
+
+#[test]
+fn a_script_that_misses_a_revision_is_named() {
+    let script = script("s", "from = \"w\"", "fn on_reading(window) { emit(window.fields); }");
+    let mut bench = Bench::of(&(source(SYNCHRONISED) + &window(MINUTES) + &script));
+    bench.live("a", (0..=200).step_by(10), 0.0);
+    assert_eq!(shown(&bench), [""; 0]);
+    bench.send("a", 15.0, 1.0).live("a", [210, 220], 0.0);
+    assert_one(&bench, &["`s`", "on_revision"]);
+}

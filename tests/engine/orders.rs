@@ -199,3 +199,8 @@ proptest! {
         compare(seed).map_err(TestCaseError::fail)?;
     }
 }
+
+#[test]
+fn a_held_window_behind_a_script_is_right_at_the_end_of_the_input() {
+    compare(7_800_792_970_536_473_578).unwrap();
+}

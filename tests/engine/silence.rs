@@ -81,3 +81,21 @@ fn text_that_a_batch_keeps_is_no_sign_of_life() {
     bench.live("a", [0], 0.0).at(50.0).publish("north/a", r#"{"error":"E5"}"#).at(200.0);
     assert_eq!(bench.times("event"), [60.0]);
 }
+
+#[test]
+fn brief_outages_start_the_wait_again_only_once() {
+    let mut bench = Bench::of(&(source(STAMPED) + &function("quiet", "silence", "after = \"25h\"")));
+    bench.live("a", [0], 0.0);
+    for day in 1..7 {
+        bench.at(f64::from(day) * 86_400.0).input(Input::Paused(true));
+        bench.at(f64::from(day) * 86_400.0 + 5.0).input(Input::Paused(false));
+    }
+    assert_eq!((events(&bench.records), bench.times("event")), (vec!["a offline".into()], vec![49.0 * 3600.0 + 5.0]));
+}
+
+#[test]
+fn a_second_wait_that_ends_in_an_outage_starts_again() {
+    let mut bench = watching();
+    bench.live("a", [0], 0.0).skip_to(1000.0).restart().at(1100.0).skip_to(5000.0).restart();
+    assert_eq!(bench.at(9000.0).times("event"), [5300.0]);
+}

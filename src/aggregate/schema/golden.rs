@@ -36,9 +36,11 @@ fn summaries_and_segments_have_their_golden_bytes() {
         extremes: Some((Number::from_integer(i64::MIN.into()), Number::from_integer(u64::MAX.into()))),
         ..Accumulator::default()
     };
-    golden.row("summary", Summary { readings: 16, fields: vec![("a".into(), whole)], corrected: true });
-    golden
-        .row("summary of large integers", Summary { readings: 1, fields: vec![("a".into(), large)], corrected: false });
+    golden.row("summary", Summary { readings: 16, fields: vec![("a".into(), whole)], corrected: true, labels: None });
+    golden.row(
+        "summary of large integers",
+        Summary { readings: 1, fields: vec![("a".into(), large)], corrected: false, labels: None },
+    );
 
     let stretch = Stretch {
         first: point(1, 2.0),
@@ -83,7 +85,7 @@ fn summaries_and_segments_have_their_golden_bytes() {
     let buckets = Buckets { zero: 3, positive: [(-4, 5)].into(), negative: [(6, 7)].into(), has_overflowed: true };
     let rare = Rare { directions: (vec![1.0].into(), vec![2.0].into()), buckets, ..Rare::default() };
     let fields = vec![("a".into(), Accumulator { rare: Some(rare.into()), ..Accumulator::default() })];
-    golden.row("summary of directions and buckets", Summary { readings: 1, fields, corrected: false });
+    golden.row("summary of directions and buckets", Summary { readings: 1, fields, corrected: false, labels: None });
 
     let rare = Rare {
         unique: Distinct(vec![1]),
@@ -92,7 +94,7 @@ fn summaries_and_segments_have_their_golden_bytes() {
         ..Rare::default()
     };
     let fields = vec![("a".into(), Accumulator { rare: Some(rare.into()), ..Accumulator::default() })];
-    golden.row("summary of texts", Summary { readings: 1, fields, corrected: false });
+    golden.row("summary of texts", Summary { readings: 1, fields, corrected: false, labels: None });
 
     let mut distinct = <Distinct>::default();
     for value in [
@@ -109,5 +111,7 @@ fn summaries_and_segments_have_their_golden_bytes() {
     histogram.add(-1.5);
     histogram.add(2.5);
     golden.text("bins", histogram.bins);
+    let labels = Some(Box::new((EventTime(2), vec![("a".into(), "b".into())])));
+    golden.row("summary with labels", Summary { readings: 1, labels, ..Summary::default() });
     golden.check();
 }

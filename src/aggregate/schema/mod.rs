@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tinyvec::TinyVec;
 
 use super::exact::ExactSum;
-use crate::model::reading::FieldName;
+use crate::model::reading::{FieldName, Labels};
 use crate::model::time::{EventTime, Span};
 use crate::model::value::Number;
 use crate::storage::Stored;
@@ -24,6 +24,9 @@ pub struct Summary {
     /// Some reading's time was moved.
     #[serde(skip_serializing_if = "is_default")]
     pub corrected: bool,
+    /// The time and the labels of the newest reading, if readings bring labels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) labels: Option<Box<(EventTime, Labels)>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -185,7 +188,7 @@ pub struct Step {
     pub is_instant: bool,
 }
 
-/// Points at one time are ordered by value, so that the order of arrival never matters.
+/// A value and its time.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub struct Point(pub EventTime, pub Number);
 

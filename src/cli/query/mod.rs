@@ -1,22 +1,29 @@
 //! `tidegate query`.
 
 mod arrange;
+mod margins;
+mod notes;
 mod print;
+mod readings;
 
 use std::io::{self, Write};
+use std::ops::{ControlFlow, Range};
 
 use arrange::Arranger;
 use clap::Args;
 use jiff::tz::TimeZone;
+use margins::Surroundings;
+use notes::Notes;
 use print::{Format, Printer};
+use readings::{Flow, Input, Readings};
 
 use super::{CliError, Config, time};
-use crate::daemon::admin::control::columns::{Batch, ColumnsRequest};
+
 use crate::daemon::admin::control::export::{Columns, HistoryRequest};
 use crate::daemon::admin::control::{ControlClient, Request};
-use crate::engine::{Inquiry, InquiryError};
+use crate::engine::{Inquiry, InquiryError, Run, Setting};
 use crate::model::expression::{Node, Operator};
-use crate::model::reading::{Field, FieldName, Reading, Value};
+
 use crate::model::time::{EventTime, Span};
 use crate::plan::query::{Column, DEVICE, Kind, NameUse, Query, QueryText, WindowSettings};
 use crate::settings::Diagnostic;
@@ -114,15 +121,17 @@ pub(super) fn run(QueryArgs { config, sql, from, to, zone, hold, format, json }:
     }
     let Compiled { query, arrangement, .. } = compiled;
     let names = Vec::from_iter(query.names.iter().map(|used| used.name.clone()));
-    let request =
-        ColumnsRequest { sources: query.sources.clone(), device: only_device(&query), from, to, names: names.clone() };
-    let client = ControlClient::ask(&config.config, &Request::Columns(request))?;
+    let readings =
+        Readings { config: &config.config, sources: query.sources.clone(), device: only_device(&query), names };
+    let meter_changes = ControlClient::ask(&config.config, &Request::MeterChanges)?.all()?;
 
     let shown = query.columns[..query.columns.len() - arrangement.hidden_columns].to_vec();
     let mut arranger = Arranger::new(arrangement, Printer::new(if json { Format::Json } else { format }, shown, zone));
-    let inquiry =
-        Inquiry::new(query, QueryText { sql, zone: None }, WindowSettings { hold, ..WindowSettings::default() });
-    let notes = feed(client, &names, &inquiry, &mut arranger)?;
+    let notes = Notes::new(&query);
+    let setting =
+        Setting { windows: WindowSettings { hold, ..WindowSettings::default() }, times: from..to, meter_changes };
+    let inquiry = Inquiry::new(query, QueryText { sql, zone: None }, setting);
+    let notes = feed(&readings, from..to, &inquiry, &mut arranger, notes)?;
     arranger.finish()?;
     notes.iter().for_each(|note| _ = writeln!(io::stderr(), "note: {note}"));
     Ok(())
@@ -130,50 +139,36 @@ pub(super) fn run(QueryArgs { config, sql, from, to, zone, hold, format, json }:
 
 /// Runs the query on what the daemon sends. Returns what may explain a surprising result.
 fn feed(
-    mut client: ControlClient,
-    names: &[String],
+    readings: &Readings,
+    times: Range<EventTime>,
     inquiry: &Inquiry,
     arranger: &mut Arranger,
+    mut notes: Notes,
 ) -> Result<Vec<String>, CliError> {
-    let names = Vec::from_iter(names.iter().map(|name| FieldName::from(&**name)));
-    // A reading without a field would be a marker. This name comes before all others.
-    let mut reading =
-        Reading { fields: vec![Field { name: "".into(), value: Value::Integer(0) }], ..Reading::default() };
-    let mut is_seen = vec![false; names.len()];
-    let mut has_readings = false;
+    let Surroundings { before, after } = margins::find(readings, inquiry, &times)?;
     let mut run = inquiry.start()?;
-    while let Some(Batch { readings, values, passed }) = client.next()? {
-        let mut values = values.into_iter();
-        for (source, device, time) in readings {
-            has_readings = true;
-            reading.device = device;
-            reading.fields.truncate(1);
-            for ((name, is_seen), value) in names.iter().zip(&mut is_seen).zip(&mut values) {
-                let Some(value) = value.value() else { continue };
-                reading.fields.push(Field { name: name.clone(), value });
-                *is_seen = true;
-            }
-            run.feed(source, &reading, time)?;
-        }
-        run.pass(passed);
-        if !arranger.take(run.rows.drain(..).map(|(_, row)| row))? {
-            return Ok(Vec::new());
-        }
+    let mut take_rows = |run: &mut Run| -> Flow {
+        let is_open = run.rows.is_empty() || arranger.take(run.rows.drain(..).map(|(_, row)| row))?;
+        Ok(if is_open { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+    };
+    let give = |run: &mut Run, input: &Input| run.feed(input.source, &input.reading, input.time, input.era);
+
+    before.iter().try_for_each(|input| give(&mut run, input))?;
+
+    let flow = readings.each(None, times, |input| {
+        notes.see(input);
+        run.pass(input.passed);
+        give(&mut run, input)?;
+        take_rows(&mut run)
+    })?;
+    if flow.is_break() {
+        return Ok(Vec::new());
     }
+    after.iter().try_for_each(|input| give(&mut run, input))?;
     let mut is_open = true;
     while is_open {
         is_open = run.close_next()?;
-        is_open &= arranger.take(run.rows.drain(..).map(|(_, row)| row))?;
+        is_open &= take_rows(&mut run)?.is_continue();
     }
-    if !has_readings {
-        return Ok(vec!["no reading matches; `tidegate status` says what the history holds".into()]);
-    }
-    let unseen = names.iter().zip(is_seen).filter(|(_, is_seen)| !is_seen);
-    Ok(unseen
-        .map(|(name, _)| {
-            format!(
-                "no reading has `{name}`. The history has a field's text only if a rule uses it, or `labels` lists it"
-            )
-        })
-        .collect())
+    Ok(notes.into_texts())
 }

@@ -3,6 +3,8 @@
 #[cfg(test)]
 mod golden;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::storage::Stored;
@@ -24,3 +26,8 @@ pub struct Presence {
 
 impl Stored for BornMetric {}
 impl Stored for Presence {}
+
+/// How the digests of a source's fields differ between two configurations: by device, and then by field.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct DigestDifferences(pub BTreeMap<String, BTreeMap<String, u64>>);

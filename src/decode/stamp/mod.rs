@@ -1,6 +1,7 @@
 //! Reads a device's time from a field.
 
 mod date;
+mod repeated_hour;
 
 use std::ops::Range;
 
@@ -15,6 +16,8 @@ use crate::model::reading::Stamp;
 use crate::model::template::Template;
 use crate::model::time::{EventTime, NEVER_SET, Span, Wall};
 use crate::model::value::{Number, Value};
+
+pub(super) use repeated_hour::RepeatedHour;
 
 /// When a reading arrived, which helps to interpret its stamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

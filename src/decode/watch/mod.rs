@@ -3,15 +3,17 @@
 //! Nothing here changes a reading. All of it is bounded, and most checks see only a sample of the readings.
 
 mod dropped;
+mod senders;
 mod stamps;
 
 pub(super) use dropped::flaw_of;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use dropped::{DroppedValues, Flaw};
+use senders::Senders;
 
-use super::scope::{Route, Scope};
+use super::scope::Scope;
 use super::{Decoding, Texts, TimeField};
 use crate::model::expression::Expression;
 use crate::model::notice::Notice;
@@ -21,7 +23,6 @@ use crate::model::value::Operand;
 
 const MAX_NAMES: usize = 512;
 const MAX_FINDINGS: usize = 32;
-const MAX_IDS: usize = 256;
 /// All of the first readings are sampled, and then one in so many. It is a prime, so as not to fall in step with a fleet.
 const FIRST_SAMPLES: u64 = 1000;
 const SAMPLE_EVERY: u64 = 251;
@@ -72,8 +73,7 @@ pub(crate) struct Watch {
     numeric: BTreeSet<FieldName>,
     dropped: DroppedValues,
     findings: Vec<Finding>,
-    /// The first topic and the fields of each id that came from a payload's `device`.
-    ids: BTreeMap<String, (String, Vec<FieldName>)>,
+    senders: Senders,
     last_date: Option<(String, String)>,
     /// A device, its uptime at a time, and whether that had run a thousand times too fast.
     last_uptime: Option<(String, EventTime, Wall, bool)>,
@@ -204,6 +204,7 @@ impl Watch {
         self.check_time_of_day(scope, reading, arrival);
         self.check_uptime_unit(scope, reading, arrival);
         self.check_shared_id(scope, reading, arrival);
+        self.check_senders(scope, reading, arrival);
     }
 
     fn report(&mut self, kind: &'static str, name: &str, seen: Option<Wall>, message: impl FnOnce() -> String) {
@@ -211,36 +212,6 @@ impl Watch {
             finding.seen = seen;
         } else if self.findings.len() < MAX_FINDINGS {
             self.findings.push(Finding { kind, name: name.into(), message: message(), seen });
-        }
-    }
-
-    /// A payload's `device` is the default id, but some bridges put their own name there.
-    fn check_shared_id(&mut self, scope: &Scope, reading: &Reading, arrival: Option<Wall>) {
-        let Route::Topic(topic, filter) = scope.route else { return };
-        let is_from_payload = scope.decoding.device.is_none()
-            && scope.decoding.format.own_id().is_none()
-            && filter.variable("device", topic).is_none()
-            && scope.fields.get("device").is_some();
-        if !is_from_payload {
-            return;
-        }
-        let fields = Vec::from_iter(reading.fields.iter().map(|field| field.name.clone()));
-        let Some((other_topic, other_fields)) = self.ids.get(&reading.device) else {
-            if self.ids.len() < MAX_IDS && fields.len() <= MAX_NAMES / 4 && topic.len() <= MAX_NAMES {
-                self.ids.insert(reading.device.clone(), (topic.into(), fields));
-            }
-            return;
-        };
-        // One device may well send different things on different topics.
-        let shared = fields.iter().filter(|name| other_fields.contains(name)).count();
-        if other_topic != topic && 2 * shared > fields.len().min(other_fields.len()) {
-            let other_topic = other_topic.clone();
-            self.report("shared_id", &reading.device, arrival, || {
-                format!(
-                    "the payload's `device` is {:?} on both {other_topic:?} and {topic:?}, so their readings are mixed as one device's. Set `device` to what tells them apart, such as \"{{id}}\" or a variable of the topic, or to \"{{device}}\" if they are one",
-                    reading.device
-                )
-            });
         }
     }
 

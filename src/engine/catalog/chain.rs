@@ -55,7 +55,14 @@ impl Catalog {
         for source in &mut sources {
             source.rules = rules.first().filter(|head| head.spec.takes(&source.name)).map(|_| 0).into_iter().collect();
         }
-        Catalog { rules, sources, is_shadow: true, ..Catalog::default() }
+        Catalog {
+            rules,
+            sources,
+            is_shadow: true,
+            meter_changes: self.meter_changes.clone(),
+            restores: self.restores.clone(),
+            ..Catalog::default()
+        }
     }
 
     /// The earlier settings of a window, each with its eras, oldest first.

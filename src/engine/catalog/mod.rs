@@ -2,14 +2,16 @@
 
 mod chain;
 mod convert;
+mod meters;
 mod reconcile;
 mod source;
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use super::rule::query;
 use super::runtime::operator::{Operator, TableRow};
-use super::schema::{Changes, RuleId, SourceId, StoredPlan, StoredRule, StoredSources};
+use super::schema::{Bounds, Changes, MeterChange, RuleId, SourceId, StoredPlan, StoredRule, StoredSources};
 use crate::decode::{ClockSpec, Decoder};
 use crate::model::limits;
 use crate::model::reading::FieldName;
@@ -50,6 +52,8 @@ pub(crate) struct Rule {
     pub depth: usize,
     /// The longest `forget_after` among the rule's sources.
     pub forget_after: Span,
+    /// For a query over a part of the history: its times. The inputs around them only carry counters and held values across the edges.
+    pub counted: Option<Range<EventTime>>,
 }
 
 impl Rule {
@@ -69,6 +73,7 @@ impl Rule {
             parent: None,
             depth: usize::from(!spec.has_sources()),
             forget_after,
+            counted: None,
             spec,
         }
     }
@@ -77,6 +82,23 @@ impl Rule {
     pub fn wants(&self, input: TableRow) -> bool {
         self.spec.filters.iter().all(|filter| filter.passes(input.reading))
             && self.spec.kind.stage().is_none_or(|stage| query::wants(stage, input))
+    }
+
+    #[inline]
+    pub fn counts(&self, time: EventTime) -> bool {
+        self.counted.as_ref().is_none_or(|counted| counted.contains(&time))
+    }
+
+    /// The part of a window that is counted.
+    pub fn clip(&self, (start, end): Bounds) -> Bounds {
+        self.counted.as_ref().map_or((start, end), |counted| (start.max(counted.start), end.min(counted.end)))
+    }
+
+    /// The last edge of the counted times that is not after `time`.
+    #[inline]
+    pub fn edge_before(&self, time: EventTime) -> EventTime {
+        let edges = self.counted.iter().flat_map(|counted| [counted.start, counted.end]);
+        edges.filter(|edge| *edge <= time).max().unwrap_or(EventTime::MIN)
     }
 
     /// The columns of a query's record that have to be moved if its clock is corrected.
@@ -163,6 +185,8 @@ pub(crate) struct Catalog {
     pub planned: Vec<SourceId>,
     /// The rules run on a scratch state, whose caller wants each window's figures and not its rows.
     pub is_shadow: bool,
+    pub meter_changes: Rc<[MeterChange]>,
+    restores: Vec<u32>,
 }
 
 impl Catalog {
@@ -220,7 +244,9 @@ impl Catalog {
             let configured = plan.sources.iter().find(|configured| configured.name == stored.name);
             source.plan(stored, configured, is_current);
         }
-        let mut catalog = Catalog { stored, sources, rules, former, planned, is_shadow: false };
+        let (meter_changes, restores) = (stored.meter_changes.as_slice().into(), stored.restores.clone());
+        let mut catalog =
+            Catalog { stored, sources, rules, former, planned, is_shadow: false, meter_changes, restores };
         catalog.note_repeatable();
         Ok(catalog)
     }
@@ -281,6 +307,13 @@ impl Catalog {
     /// The first rule of the chain that `rule` is in.
     pub fn head_of<'a>(&'a self, rule: &'a Rule) -> &'a Rule {
         self.parent_of(rule).map_or(rule, |parent| self.head_of(parent))
+    }
+
+    /// The last era that a change of the configuration, or a restore, has begun.
+    pub fn newest_era(&self) -> u32 {
+        let successions = self.rules.iter().filter_map(|rule| rule.succession).map(|(era, _)| era);
+        let changes = self.meter_changes.iter().map(|change| change.era);
+        successions.chain(changes).chain(self.restores.iter().copied()).max().unwrap_or(0)
     }
 
     pub fn needs_rescheduling(&self) -> bool {

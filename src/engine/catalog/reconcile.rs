@@ -1,10 +1,12 @@
 //! Compares the stored plan with the configured one: which rules keep their state, and which retire.
 
+use super::meters;
 use crate::engine::schema::{
-    Changes, RuleId, StoredClock, StoredKind, StoredPlan, StoredRule, StoredSources, device_clock_digest,
+    Changes, EngineMeta, RuleId, StoredClock, StoredKind, StoredPlan, StoredRule, StoredSources, device_clock_digest,
 };
 use crate::model::time::Mono;
 use crate::plan::{Plan, RuleKind, RuleSpec};
+use crate::storage::history::Coverage;
 use crate::storage::{Key, Result, Rows, Space, StateError, codec};
 
 /// How many changed or removed windows are remembered.
@@ -26,8 +28,10 @@ pub(super) fn sources_of(plan: &Plan) -> StoredSources {
 pub(in crate::engine) fn reconcile(
     plan: &Plan,
     rows: &dyn Rows,
-    next_era: (u32, Mono),
+    meta: &EngineMeta,
+    is_restored: bool,
 ) -> Result<(Option<Box<StoredPlan>>, Option<StoredSources>)> {
+    let next_era = (meta.era + 1, meta.clock.mono());
     let before = rows.load::<StoredPlan>(&Key::new(Space::Catalog))?;
     let mut stored = before.clone().unwrap_or_default();
     take_sources(&mut stored, plan)?;
@@ -37,6 +41,11 @@ pub(in crate::engine) fn reconcile(
     }
     let sources = sources_of(plan);
     let has_new_sources = rows.get(&Key::new(Space::Sources))? != Some(codec::encode(&sources)?);
+    if has_new_sources && let Some(old) = rows.load(&Key::new(Space::Sources))? {
+        stored.meter_changes.extend(meters::changes(&old, &sources, next_era));
+    }
+    stored.restores.extend(is_restored.then_some(next_era.0));
+    stored.meter_changes.retain(|change| matches!(meta.history, Coverage::After(missing) if change.since >= missing));
     Ok(((before.as_ref() != Some(&stored)).then(|| stored.into()), has_new_sources.then_some(sources)))
 }
 

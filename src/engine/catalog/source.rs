@@ -80,14 +80,20 @@ pub(super) fn stored_expression(text: String) -> Expression {
     Expression::try_from(text.clone()).unwrap_or_else(|_| Expression::unknown(text))
 }
 
-fn known_devices(stored: Vec<StoredKnownDevice>) -> KnownDevices {
+pub(super) fn known_devices(stored: &[StoredKnownDevice]) -> KnownDevices {
     let mut known = KnownDevices::default();
-    for StoredKnownDevice { id, name, labels, calibration, clock } in stored {
+    for StoredKnownDevice { id, name, labels, calibration, clock } in stored.iter().cloned() {
         let calibration =
             calibration.into_iter().map(|(field, scale, offset)| (field, Calibration { scale, offset })).collect();
         known.insert(KnownDevice { id, name, labels, calibration, clock: clock.into() });
     }
     known
+}
+
+pub(super) fn derivations_of(stored: &StoredSource, known: Rc<KnownDevices>) -> Derivations {
+    let computed =
+        Vec::from_iter(stored.computed.iter().map(|(field, text)| (field.clone(), stored_expression(text.clone()))));
+    Derivations::new(&stored.definitions, &computed, known, stored.names_its_value)
 }
 
 impl Source {
@@ -121,12 +127,9 @@ impl Source {
         }
         self.known = match configured {
             Some(configured) if is_current => configured.decoding.known.clone(),
-            _ => Rc::new(known_devices(stored.known)),
+            _ => Rc::new(known_devices(&stored.known)),
         };
-        let computed =
-            Vec::from_iter(stored.computed.into_iter().map(|(field, text)| (field, stored_expression(text))));
-        self.derivations =
-            Derivations::new(&stored.definitions, &computed, self.known.clone(), stored.names_its_value).into();
+        self.derivations = derivations_of(&stored, self.known.clone()).into();
         self.labels = stored.labels;
         self.takes_any_text = stored.takes_any_text;
         self.is_planned = true;

@@ -2,7 +2,7 @@
 
 use super::{about_rule, about_source};
 use crate::model::notice::Notice;
-use crate::plan::{Plan, RuleKind, RuleSpec};
+use crate::plan::{Plan, RuleKind, RuleSpec, skips};
 
 /// A sink's `rules` can leave a rule without any reader, as when a recipe is added beside such a sink.
 fn unsent(plan: &Plan, rule: &RuleSpec) -> Option<String> {
@@ -30,6 +30,19 @@ fn renamed_id(plan: &Plan, rule: &RuleSpec) -> Option<String> {
     ))
 }
 
+/// A topic's variables and a device's labels tell meters apart, so only a condition on a payload is suspect.
+fn skipped_readings(plan: &Plan, rule: &RuleSpec) -> Option<String> {
+    let is_of_sender = |name: &str| {
+        let decodings = plan.sources.iter().filter(|source| rule.takes(&source.name)).map(|source| &source.decoding);
+        decodings.into_iter().any(|decoding| {
+            let variables = decoding.topics.iter().flat_map(|filter| filter.variables());
+            let in_id = decoding.device.iter().flat_map(|template| template.variables());
+            variables.chain(in_id).chain(decoding.known.label_names()).any(|own| own == name)
+        })
+    };
+    rule.skips_by().into_iter().find(|name| *name != "device" && !is_of_sender(name)).map(skips::warning)
+}
+
 /// A source that was added beside a window with `sources` gives no record at all. A `silence` of all sources is no sign
 /// that this one is meant to be only watched.
 fn is_unused(plan: &Plan, source: &str) -> bool {
@@ -41,7 +54,12 @@ fn is_unused(plan: &Plan, source: &str) -> bool {
 pub(super) fn notices(plan: &Plan) -> Vec<Notice> {
     let mut notices = Vec::new();
     for rule in &plan.rules {
-        for (kind, message) in [("unsent", unsent(plan, rule)), ("renamed_id", renamed_id(plan, rule))] {
+        let messages = [
+            ("unsent", unsent(plan, rule)),
+            ("renamed_id", renamed_id(plan, rule)),
+            ("skipped_readings", skipped_readings(plan, rule)),
+        ];
+        for (kind, message) in messages {
             notices.extend(message.map(|message| Notice::new(&about_rule(rule), kind, "", message)));
         }
     }

@@ -88,9 +88,7 @@ impl<'t> Reader<'t> {
 
     fn is_earlier(&self, Entry { placing, .. }: &Entry) -> bool {
         let scope = &self.task.scope;
-        let is_earlier =
-            if self.task.source.is_some() { placing.epoch < scope.key_epoch } else { placing.era < scope.eras.start };
-        is_earlier && placing.era >= self.task.first_era
+        placing.era < scope.eras.start || self.task.source.is_some() && placing.epoch < scope.key_epoch
     }
 
     /// Whether a reading is an input of the chain.

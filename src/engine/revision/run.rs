@@ -10,7 +10,7 @@ use crate::engine::Output;
 use crate::engine::catalog::Source;
 use crate::engine::rule::SeriesReach;
 use crate::engine::runtime::context::Context;
-use crate::engine::schema::{Due, EARLY, Ended, Finding, SourceId};
+use crate::engine::schema::{Due, EARLY, Ended, EpochEnd, Finding, SourceId};
 use crate::engine::shadow::Shadow;
 use crate::model::reading::FieldName;
 use crate::model::record::{Record, UnsyncedPeriod};
@@ -164,16 +164,21 @@ pub(super) async fn run(reader: Reader<'_>, from: EventTime, until: Until, colle
     // A series' last window reaches the followers only at the end of the epoch.
     let awaits_end = ended.is_some() && chain.rules.len() > 1;
     let mut fed = 0;
+    let mut frontier = from;
     while let Some((source, entry)) = cursor.next().await? {
         let time = entry.placing.time;
+        // The windows before a change of meter have to reach their followers as those of the old meter.
+        if entry.placing.era != run.shadow.meta.era && chain.has_changed_meters() {
+            run.advance_before(time.min(frontier), to, awaits_end).await?;
+        }
         if reader.counts(entry) {
             run.collector.see(entry);
         }
         run.feed(source, entry)?;
+        frontier = cursor.scan.frontier();
         fed += 1;
         if fed % batch == 0 || reader.target.operator.reach().is_none() {
-            let passed = time.min(cursor.scan.frontier()).min(run.slowest_series(awaits_end));
-            run.advance((passed - Span::MILLI).min(to)).await?;
+            run.advance_before(time.min(frontier), to, awaits_end).await?;
         }
     }
     for (source, entry) in std::mem::take(&mut run.ahead) {
@@ -193,7 +198,7 @@ pub(super) async fn run(reader: Reader<'_>, from: EventTime, until: Until, colle
     }
     let Some(Ended { why, present }) = ended else { return run.advance(to).await };
     let present = present.max(run.shadow.highest);
-    run.advance((run.shadow.highest.min(run.slowest_series(awaits_end)) - Span::MILLI).min(to)).await?;
+    run.advance_before(run.shadow.highest, to, awaits_end).await?;
     run.shadow.at_each_rule(|context| context.end_epoch_at(why, present))?;
     run.collect().await
 }
@@ -217,6 +222,11 @@ impl<'t, C: Collector> Run<'t, '_, C> {
             .filter_map(|track| track.recent.front().copied())
             .min()
             .unwrap_or(EventTime::MAX)
+    }
+
+    /// Moves the watermark to just before `time`, as far as the series allow, and to `limit` at most.
+    async fn advance_before(&mut self, time: EventTime, limit: EventTime, awaits_end: bool) -> Work {
+        self.advance((time.min(self.slowest_series(awaits_end)) - Span::MILLI).min(limit)).await
     }
 
     async fn advance(&mut self, goal: EventTime) -> Work {
@@ -301,7 +311,7 @@ impl<'t, C: Collector> Run<'t, '_, C> {
 
         // A counter carries on from the epoch before, whose points have to come first.
         let mut before = Vec::new();
-        let mut has_earlier_epoch = false;
+        let mut earlier_end = None;
         let mut ends = Vec::new();
         for (member @ (source, device), tracks) in members.iter(reader) {
             let names = tracks.names();
@@ -315,8 +325,7 @@ impl<'t, C: Collector> Run<'t, '_, C> {
             for (((name, track), found), after) in tracks.fields.iter().zip(&found).zip(&after) {
                 let first = track.times.map(|(first, _)| first).or(after.front().map(|entry| entry.placing.time));
                 self.check_start(series, tracks.epoch, found.back().map(|entry| entry.placing.time), first);
-                beginners
-                    .extend(first.filter(|_| found.is_empty() && series.is_counter).map(|first| (name.clone(), first)));
+                beginners.extend(first.filter(|_| found.is_empty() && series.is_counter).map(|_| name.clone()));
                 ends.extend(after.back().map(|entry| (source.id, device.to_owned(), name.clone(), entry.placing.time)));
                 let is_known = |known: &&_| is_series(known, member, name);
                 if let Some(known) =
@@ -327,11 +336,12 @@ impl<'t, C: Collector> Run<'t, '_, C> {
                     })?;
                 }
             }
-            has_earlier_epoch |= self.carry_counters(member, beginners).await?;
+            earlier_end = self.carry_counters(member, &beginners).await?.or(earlier_end);
             before.extend(merged(found).into_iter().map(|entry| (source, entry)));
             self.ahead.extend(merged(after).into_iter().filter_map(|entry| Some((reader.source_of(&entry)?, entry))));
         }
-        if has_earlier_epoch {
+        if let Some(why) = earlier_end {
+            self.shadow.at_each_rule(|context| context.rule.operator.before_epoch_end(context, why))?;
             self.shadow.at_each_rule(|context| context.rule.operator.end_warm_up(context, None))?;
             self.shadow.highest = EventTime::MIN;
         }
@@ -376,21 +386,15 @@ impl<'t, C: Collector> Run<'t, '_, C> {
         self.unsure.extend(series.hold.map(|hold| (EventTime::MIN, complete_from + hold)));
     }
 
-    /// Feeds the end of the epoch before to the counters that begin in this one, each with the time of its first point. Returns whether
-    /// there was one.
-    async fn carry_counters(&mut self, member: Member<'_>, beginners: Vec<(FieldName, EventTime)>) -> Work<bool> {
-        let Some(first) = beginners.iter().map(|(_, first)| *first).min() else { return Ok(false) };
-        let names = Vec::from_iter(beginners.into_iter().map(|(name, _)| name));
-        let entries = merged(self.reader.end_of_earlier_epoch(member, &names, MIN_WARM_UP).await?);
-        // A device that was forgotten has started afresh.
-        let silence = entries.last().map(|last| first - last.placing.time);
-        if silence
-            .is_none_or(|silence| silence > self.reader.head.forget_after && silence < crate::model::time::NEVER_SET)
-        {
-            return Ok(false);
+    /// Feeds the end of the epoch before to the counters that begin in this one. Returns why that epoch ended, if there was one.
+    async fn carry_counters(&mut self, member: Member<'_>, beginners: &[FieldName]) -> Work<Option<EpochEnd>> {
+        if beginners.is_empty() {
+            return Ok(None);
         }
+        let entries = merged(self.reader.end_of_earlier_epoch(member, beginners, MIN_WARM_UP).await?);
         entries.iter().try_for_each(|entry| self.shadow.feed(member.0, entry))?;
-        Ok(true)
+        let has_rule_changed = |last: &Rc<Entry>| last.placing.era < self.reader.task.first_era;
+        Ok(entries.last().map(|last| if has_rule_changed(last) { EpochEnd::KeyLost } else { EpochEnd::NewClock }))
     }
 }
 

@@ -9,7 +9,7 @@ use super::reader::Reader;
 use super::run::{Collector, Members, Until, run};
 use crate::engine::catalog::Rule;
 use crate::engine::rule::{Reach, SeriesReach};
-use crate::engine::schema::{Bounds, Ended, Finding, RevisedWindow, Stretch};
+use crate::engine::schema::{Bounds, Ended, EpochEnd, Finding, RevisedWindow, Stretch};
 use crate::model::record::{AggregateValue, Body, Pane, Record, UnsyncedPeriod};
 use crate::model::time::{EventTime, Span};
 use crate::model::value::Number;
@@ -169,6 +169,13 @@ impl<'t> Windows<'t> {
     async fn work_out(&mut self, ended: Option<Ended>) -> Work {
         let (from, to) = self.inputs().await?;
         let Task { stretch, reached, .. } = self.reader.task;
+        // At the end of the input, a held value may have reached a marked window that lies beyond the last reading.
+        let last_start =
+            self.reader.target.operator.reach().map_or(EventTime::MIN, |reach| reach.first_start(stretch.last));
+        let ended = ended.map(|ended| match ended.why {
+            EpochEnd::EndOfInput => Ended { present: ended.present.max(last_start + Span::MILLI), ..ended },
+            _ => ended,
+        });
         // Whether a run comes to a window without inputs depends on where the run ends, so a missing one proves nothing.
         let fills_gaps =
             self.reader.target.operator.reach().and_then(|reach| reach.series).is_some_and(SeriesReach::fills_gaps);

@@ -56,6 +56,13 @@ impl Operator for FunctionOperator {
         let handler = |function: &dyn Function, call: &mut dyn Call| {
             if is_revision { function.on_revision(call, sample) } else { function.on_reading(call, sample) }
         };
+        if is_revision && self.function.as_ref().is_ok_and(|function| function.misses_revisions()) {
+            context.notice("missed_revision", || {
+                "a window was revised, and the script has seen only its earlier figures. To give it the new ones too, add \
+                 `fn on_revision(window)`"
+                    .into()
+            });
+        }
         context.is_revising = is_revision;
         self.run(context, Cause::Input(sample.timing), handler, || sample.to_item(None).into())
     }

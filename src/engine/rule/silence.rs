@@ -2,16 +2,17 @@
 
 use serde_json::json;
 
+use crate::engine::runtime::availability::BACKLOG_WAIT;
 use crate::engine::runtime::context::Context;
 use crate::engine::runtime::operator::Operator;
-use crate::engine::schema::{CHECK, Due, Entry, OFFLINE};
+use crate::engine::schema::{CHECK, Due, Entry, OFFLINE, RECHECK};
 use crate::function::Expiry;
 use crate::model::record::Urgency;
 use crate::model::time::Span;
 use crate::plan::SilenceSpec;
 use crate::storage::Result;
 
-/// An online device has the `CHECK` timer, and an offline device has the `OFFLINE` value.
+/// An online device has the `CHECK` or the `RECHECK` timer, and an offline device has the `OFFLINE` value.
 pub(super) struct Silence {
     after: Span,
     /// Sorted, for binary search.
@@ -40,6 +41,7 @@ impl Silence {
         let is_watched = matches!(context.timer(CHECK), Some(Due::Gateway(time)) if time <= latest);
         if !is_watched {
             context.set_timer(CHECK, Some(Due::Gateway(latest)));
+            context.set_timer(RECHECK, None);
         }
         !is_watched
     }
@@ -55,7 +57,7 @@ impl Operator for Silence {
     }
 
     fn on_start(&self, context: &mut Context) {
-        if context.usage().is_empty() {
+        if context.usage().is_empty() && context.timer(RECHECK).is_none() {
             self.watch(context);
         }
     }
@@ -70,17 +72,26 @@ impl Operator for Silence {
 
     /// A shorter `after` must not wait for the old timer. `on_timer` works the deadline out again.
     fn on_reconfigured(&self, context: &mut Context) -> Result<()> {
-        if context.timer(CHECK).is_some() {
+        if context.timer(CHECK).or(context.timer(RECHECK)).is_some() {
+            context.set_timer(RECHECK, None);
             context.set_timer(CHECK, Some(Due::Gateway(context.now())));
         }
         Ok(())
     }
 
-    fn on_timer(&self, context: &mut Context, _: &str, _: Due) -> Result<()> {
+    /// An outage starts the wait again, since it may have hidden a reading. It does so only once, or a gateway that reconnects
+    /// every night would never report a device that has a day to answer.
+    fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()> {
         let now = context.now();
-        let deadline = context.quiet_since().unwrap_or(now) + self.after;
+        let Some(quiet_since) = context.quiet_since() else {
+            context.set_timer(CHECK, Some(Due::Gateway(now + self.after)));
+            return Ok(());
+        };
+        let has_waited_again = name == RECHECK && matches!(due, Due::Gateway(due) if quiet_since < due);
+        let deadline = quiet_since + if has_waited_again { self.after.min(BACKLOG_WAIT) } else { self.after };
         if deadline > now {
-            context.set_timer(CHECK, Some(Due::Gateway(deadline)));
+            let is_after_outage = context.last_input() < Some(quiet_since);
+            context.set_timer(if is_after_outage { RECHECK } else { CHECK }, Some(Due::Gateway(deadline)));
         } else if context.has_event_time() || self.expects(context.key()) {
             context
                 .write_entry(&context.slot_key(OFFLINE), Some(Entry { value: true.into(), bytes: 1, expires: None }))?;

@@ -11,6 +11,8 @@ use crate::storage::{Key, Result, Space};
 
 /// A source that is down for this long is announced.
 const OUTAGE: Span = Span::MINUTE;
+/// After an outage, a backlog has this long to arrive.
+pub(in crate::engine) const BACKLOG_WAIT: Span = Span::HOUR;
 
 impl SourceAvailability {
     fn status(&self, source: SourceId) -> SourceStatus {
@@ -47,7 +49,7 @@ impl SourceAvailability {
     /// that is restarted weekly would forget nothing. A restart does leave up to an hour for a backlog to arrive.
     pub fn lapses_at(&self, source: Option<SourceId>, heard: Mono, after: Span) -> Mono {
         let quiet_since = self.quiet_since(source.unwrap_or(SourceId(0)), heard);
-        (heard + after).max(quiet_since + after.min(Span::HOUR))
+        (heard + after).max(quiet_since + after.min(BACKLOG_WAIT))
     }
 }
 

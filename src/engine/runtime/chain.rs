@@ -64,68 +64,74 @@ impl<'a> Context<'a, '_> {
         !self.rule.followers.is_empty()
     }
 
-    /// Queues a record for the rule's followers.
-    pub fn pass(&mut self, timing: Timing, fields: Vec<Field>, window: Option<WindowMark>, data: Option<Value>) {
-        self.pass_reading(timing, self.as_reading(self.key(), fields), None, window, data);
-    }
-
-    fn as_reading(&self, key: &str, mut fields: Vec<Field>) -> Reading {
-        fields.sort_by(|a, b| by_name(&a.name, &b.name));
-        fields.dedup_by(|a, b| a.name == b.name);
-        let labels = [vec![("key".into(), key.into())], self.labels()].concat();
-        Reading { device: key.into(), fields, labels, ..Reading::default() }
-    }
-
-    /// `table` is for the next stage of a query.
-    pub fn pass_reading(
-        &mut self,
-        timing: Timing,
-        reading: Reading,
-        table: Option<String>,
-        window: Option<WindowMark>,
-        data: Option<Value>,
-    ) {
-        let record = ChainedRecord {
+    /// A record that is not a window's.
+    fn chained(&self, timing: Timing, reading: Reading, labels: Labels) -> ChainedRecord {
+        ChainedRecord {
             reading,
             source: self.source().map(|source| source.name.clone()),
-            table,
+            table: None,
             timing,
             epoch: self.epoch(),
-            window,
-            data,
+            window: None,
+            data: None,
             hold: self.hold,
             hops: self.hops,
             is_revision: self.is_revising,
             is_notice: false,
-            labels: self.labels(),
-        };
+            labels,
+        }
+    }
+
+    fn chained_fields(&self, timing: Timing, key: &str, mut fields: Vec<Field>, labels: Labels) -> ChainedRecord {
+        fields.sort_by(|a, b| by_name(&a.name, &b.name));
+        fields.dedup_by(|a, b| a.name == b.name);
+        let with_key = [&[("key".into(), key.into())], &labels[..]].concat();
+        self.chained(timing, Reading { device: key.into(), fields, labels: with_key, ..Reading::default() }, labels)
+    }
+
+    fn pass(&mut self, record: ChainedRecord) {
         self.passed.get_or_insert_default().push(record);
+    }
+
+    /// Queues a function's record for the rule's followers.
+    pub fn pass_data(&mut self, timing: Timing, fields: Vec<Field>, data: Value) {
+        self.pass(ChainedRecord { data: Some(data), ..self.chained_fields(timing, self.key(), fields, self.labels()) });
+    }
+
+    /// Queues a row of `table` for the next stage of a query.
+    pub fn pass_reading(&mut self, timing: Timing, reading: Reading, table: &str) {
+        self.pass(ChainedRecord { table: Some(table.into()), ..self.chained(timing, reading, self.labels()) });
     }
 
     /// Queues a window's record, with fields that have names such as `temp.mean`, or else a query's rows.
     pub fn pass_window(
         &mut self,
         timing: Timing,
-        bounds: Bounds,
-        revision: u64,
+        mark: WindowMark,
         figures: &WindowFields,
+        labels: &Labels,
         replaces: &[Bounds],
     ) {
         if self.is_revising {
-            let moved = replaces.iter().filter(|(_, end)| *end != bounds.1);
+            let moved = replaces.iter().filter(|(_, end)| *end != mark.end);
             moved.for_each(|(_, end)| self.pass_revised(*end - Span::MILLI));
         }
-        let window = Some(WindowMark { start: bounds.0, end: bounds.1, revision });
+        let window = Some(mark);
         match self.rule.operator.query() {
             // The next stage is worked out again as a whole.
             Some(_) if self.is_revising && self.rule.spec.is_inner() => self.pass_revised(timing.time),
             Some(query) => {
-                let rows = query.rows_to_pass(self.key(), bounds, figures);
+                let rows = query.rows_to_pass(self.key(), (mark.start, mark.end), figures);
                 if rows.is_empty() && self.is_revising {
                     self.pass_revised(timing.time);
                 }
                 for PassedRow { table, key, fields, data } in rows {
-                    self.pass_reading(timing, self.as_reading(&key, fields), table, window, data);
+                    self.pass(ChainedRecord {
+                        table,
+                        window,
+                        data,
+                        ..self.chained_fields(timing, &key, fields, labels.clone())
+                    });
                 }
             }
             None => {
@@ -134,7 +140,7 @@ impl<'a> Context<'a, '_> {
                     let values = aggregates.0.iter().filter_map(|(name, aggregate)| Some((name, aggregate.value()?)));
                     fields.extend(values.map(|(name, value)| Field { name: format!("{field}.{name}").into(), value }));
                 }
-                self.pass(timing, fields, window, None);
+                self.pass(ChainedRecord { window, ..self.chained_fields(timing, self.key(), fields, labels.clone()) });
             }
         }
     }
@@ -142,10 +148,8 @@ impl<'a> Context<'a, '_> {
     /// Tells the windows further down the chain that their input of this time can't be relied on.
     pub fn pass_revised(&mut self, time: EventTime) {
         if self.has_followers() {
-            self.pass(Timing { time, corrected: false, unsynced_period: None }, Vec::new(), None, None);
-            if let Some(record) = self.passed.as_mut().and_then(|records| records.last_mut()) {
-                record.is_notice = true;
-            }
+            let timing = Timing { time, corrected: false, unsynced_period: None };
+            self.pass(ChainedRecord { is_notice: true, ..self.chained(timing, Reading::default(), Labels::new()) });
         }
     }
 

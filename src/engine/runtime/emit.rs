@@ -56,7 +56,7 @@ impl Context<'_, '_> {
         if self.has_followers() {
             let mut fields = Vec::new();
             flatten(&data, "", &mut fields);
-            self.pass(timing, fields, None, Some(data.clone()));
+            self.pass_data(timing, fields, data.clone());
         }
         let Address { function: rule, id: key, source } = self.own_address();
         let output = FunctionOutput { rule, source, key, time: timing.time, data, times };

@@ -25,7 +25,7 @@ impl Context<'_, '_> {
         if self.has_time {
             // The followers have reached the watermark, even if a kept window is only passed on now.
             self.hold = self.hold.max(self.watermark);
-            self.rule.operator.before_epoch_end(self, why != EpochEnd::NewClock)?;
+            self.rule.operator.before_epoch_end(self, why)?;
             self.ending = Some(Ending { present, is_end_of_input: why == EpochEnd::EndOfInput });
             self.run_out_event_time()?;
             self.ending = None;

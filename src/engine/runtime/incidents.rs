@@ -22,15 +22,16 @@ impl Context<'_, '_> {
     /// A digest that changes when a device's field comes from another meter, or is worked out in another way. Without a
     /// `source`, the field is one of another rule's records.
     pub fn meter_digest(&self, source: Option<SourceId>, device: &str, field: &str) -> Result<u64> {
-        Ok(match (source, self.source()) {
+        let catalog = self.runtime.catalog;
+        let own = source.map(|source| catalog.source(source)).transpose()?;
+        let Some(origin) = own.or(self.source()) else { return Ok(0) };
+        let meter = catalog.meter(origin, device, self.runtime.meta.era);
+        Ok(match self.rule.spec.kind.stage() {
             // A query's inputs are expressions.
-            (Some(source), _) if self.rule.spec.kind.stage().is_some() => {
-                self.runtime.catalog.source(source)?.derivations.of_device(device)
-            }
-            (Some(source), _) => self.runtime.catalog.source(source)?.derivations.of_field(device, field),
+            Some(stage) => meter.digest_of(stage.query.names.iter().map(|used| &*used.name)),
+            None if own.is_some() => meter.field_digest(field),
             // A function may have made the field of any of the device's.
-            (None, Some(source)) => source.derivations.of_device(device),
-            (None, None) => 0,
+            None => meter.device_digest(),
         })
     }
 

@@ -4,7 +4,7 @@ use super::context::Context;
 use super::counters::Disposition;
 use crate::aggregate::Series;
 use crate::engine::rule::{QueryWindow, Reach};
-use crate::engine::schema::{Bounds, Due, Message, SourceId};
+use crate::engine::schema::{Bounds, Due, EpochEnd, Message, SourceId};
 use crate::function::{Expiry, Sample};
 use crate::model::reading::{FieldName, Reading};
 use crate::model::record::ReadingRecord;
@@ -96,8 +96,8 @@ pub(crate) trait Operator {
 
     fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()>;
 
-    /// The key's epoch is about to end. `is_last` says that the key ends with it.
-    fn before_epoch_end(&self, _context: &mut Context, _is_last: bool) -> Result<()> {
+    /// The key's epoch is about to end.
+    fn before_epoch_end(&self, _context: &mut Context, _why: EpochEnd) -> Result<()> {
         Ok(())
     }
 

@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::*;
-use crate::aggregate::Summary;
+use crate::aggregate::{Series, Summary};
+use crate::decode::schema::DigestDifferences;
 use crate::engine::journal::{JournalReader, JournalWriter, Step};
 use crate::engine::runtime::address::Owner;
 use crate::engine::runtime::operator::TableRow;
@@ -50,6 +51,7 @@ fn keys(golden: &mut Golden) {
     golden.bytes("key of an instance", &Owner { source: Some(SourceId(1)), name: "a" }.instance(RuleId(2)));
     golden.text("names of window timers", (FIRE, IDLE, PURGE, EARLY));
     golden.text("names of a silence", (CHECK, OFFLINE));
+    golden.text("second wait of a silence", RECHECK);
 }
 
 fn meta(golden: &mut Golden) {
@@ -393,7 +395,7 @@ fn plans(golden: &mut Golden) {
                 needs_rescheduling: true,
                 device_clocks: 10,
                 admissions: 0,
-                former: Vec::new(),
+                ..StoredPlan::default()
             },
         );
     }
@@ -437,7 +439,7 @@ fn plans(golden: &mut Golden) {
             needs_rescheduling: true,
             device_clocks: 0,
             admissions: 8,
-            former: Vec::new(),
+            ..StoredPlan::default()
         },
     );
     let mut former = StoredRule { succession: Some((1, Mono(2))), ..rule(false, false) };
@@ -445,6 +447,10 @@ fn plans(golden: &mut Golden) {
         window.takes_late = true;
     }
     golden.row("plan with a former window", StoredPlan { former: vec![former], ..StoredPlan::default() });
+    let differences = DigestDifferences([("b".into(), [("c".into(), 3)].into())].into());
+    let meter_changes = vec![MeterChange { source: "a".into(), era: 1, since: Mono(2), differences }];
+    golden.row("plan with a change of meter", StoredPlan { meter_changes, ..StoredPlan::default() });
+    golden.row("restored plan", StoredPlan { restores: vec![1], ..StoredPlan::default() });
 }
 
 fn sources() -> StoredSources {
@@ -748,6 +754,9 @@ fn queries(golden: &mut Golden) {
     let bounds = (EventTime(1), EventTime(2));
     golden.row("sent rows", Past(Mono(1), Fact::Rows(vec![WindowRun(bounds, Span(3), 4)], Mono(5))));
     golden.row("owed result", Past(Mono(1), Fact::Owed));
+    golden.bytes("kind of a left counter", &[PastKind::Counter as u8]);
+    let left = LeftCounter { series: Series::default(), selection: 2 };
+    golden.row("left counter", Past(Mono(1), Fact::Counter(left, Mono(3))));
     for (name, finding) in [("gaps", Finding::Gaps(vec![bounds])), ("results", Finding::Results(Vec::new()))] {
         golden.row(&format!("step with {name}"), RareStep::Revised(Key::default(), finding));
     }

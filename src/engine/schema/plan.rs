@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::RuleId;
+use crate::decode::schema::DigestDifferences;
 use crate::model::time::{Mono, Span};
 use crate::storage::codec::{self, is_default};
 use crate::storage::{self, Stored, json};
@@ -31,6 +32,22 @@ pub struct StoredPlan<K = StoredKind> {
     /// The last windows that were changed or removed, oldest first. A backfill replaces their records.
     #[serde(default = "Vec::new", skip_serializing_if = "Vec::is_empty")]
     pub former: Vec<StoredRule>,
+    /// Oldest first, for as long as the history has readings from before them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub meter_changes: Vec<MeterChange>,
+    /// The eras that began when a backup was restored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub restores: Vec<u32>,
+}
+
+/// A change of the configuration, after which some of a source's counters can't be compared with their earlier values.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct MeterChange {
+    pub source: String,
+    /// The era that began with the change, and when.
+    pub era: u32,
+    pub since: Mono,
+    pub differences: DigestDifferences,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -152,6 +169,8 @@ impl Default for StoredPlan {
             device_clocks: 0,
             admissions: 0,
             former: Vec::new(),
+            meter_changes: Vec::new(),
+            restores: Vec::new(),
         }
     }
 }

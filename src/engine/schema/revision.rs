@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Bounds, SourceId};
+use crate::aggregate::Series;
 use crate::model::reading::Labels;
 use crate::model::record::{UnsyncedPeriod, WindowFields};
 use crate::model::time::{EventTime, Mono, Span};
@@ -191,6 +192,8 @@ pub enum PastKind {
     Rows = 5,
     /// Then by epoch and time.
     Owed = 6,
+    /// Then by the counter's source, device and field.
+    Counter = 7,
 }
 
 /// A fact, and when it was stored. It is kept for as long as the history has the readings of that time.
@@ -211,6 +214,16 @@ pub enum Fact {
     Rows(Vec<WindowRun>, Mono),
     /// A late reading's result has yet to be sent.
     Owed,
+    /// It is kept at least until a time.
+    Counter(LeftCounter, Mono),
+}
+
+/// What is left of a counter whose series has been deleted.
+#[derive(Serialize, Deserialize)]
+pub struct LeftCounter {
+    pub series: Series,
+    /// A digest of the settings that chose its readings.
+    pub selection: u64,
 }
 
 /// The first of some windows, the step from one to the next, and their number.

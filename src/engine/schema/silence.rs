@@ -3,5 +3,7 @@
 use crate::function::Slot;
 
 pub const CHECK: &str = "check";
+/// Takes the place of `CHECK` once an outage has started the wait again.
+pub const RECHECK: &str = "recheck";
 
 pub const OFFLINE: Slot = Slot::Value("offline");

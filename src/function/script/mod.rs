@@ -182,6 +182,10 @@ impl Function for Script {
         if self.has_handler("on_revision") { self.run(call, "on_revision", [convert::sample(sample)]) } else { Ok(()) }
     }
 
+    fn misses_revisions(&self) -> bool {
+        self.has_handler("on_reading") && !self.has_handler("on_revision")
+    }
+
     fn on_message(&self, call: &mut dyn Call, from: &Address, body: &Value) -> Outcome {
         let message = [("from".into(), convert::address(from).into()), ("body".into(), convert::to_script(body))];
         self.run(call, "on_message", [Map::from(message)])

@@ -11,22 +11,32 @@ use crate::util::readable::harmless;
 /// clock.
 const NOTABLE_SKEW_MS: std::ops::Range<i64> = 2000..365 * 86_400_000;
 
+/// A time within this much of its record is shown without its date.
+const RECENT: Span = Span(6 * Span::HOUR.0);
+
 pub(crate) fn line(record: &Record, zone: &TimeZone) -> String {
     let local = |time: EventTime, pattern: &str| {
         let time = jiff::Timestamp::from_millisecond(time.0).map(|time| zone.to_datetime(time));
         time.unwrap_or_default().strftime(pattern).to_string()
     };
+    let moment =
+        |time: EventTime| local(time, if (record.at.as_event_time() - time).abs() < RECENT { "%T" } else { "%F %T" });
+    let stretch = |start: EventTime, end: EventTime| {
+        if end - start < RECENT {
+            format!("{}-{}", moment(start), local(end, "%T"))
+        } else {
+            format!("{} to {}", local(start, "%F %T"), local(end, "%F %T"))
+        }
+    };
     let (rule, mut key) = record.body.address();
     let (when, what) = match &record.body {
-        Body::Window(window) => {
-            (format!("{}-{}", local(window.start, "%T"), local(window.end, "%T")), describe(&window.fields.to_json()))
-        }
+        Body::Window(window) => (stretch(window.start, window.end), describe(&window.fields.to_json())),
         Body::Row(row) => {
             let what = if row.deleted { "withdrawn".into() } else { describe(&row.data.to_json()) };
-            (format!("{}-{}", local(row.start, "%T"), local(row.end, "%T")), what)
+            (stretch(row.start, row.end), what)
         }
         Body::Event(output) | Body::Data(output) | Body::Health(output) => {
-            (local(output.time, "%T"), describe(&output.data))
+            (moment(output.time), describe(&output.data))
         }
         Body::Late { reading, .. } | Body::Outlier(reading) | Body::Reading(reading) => {
             let fields = reading.fields.iter().map(|field| (&*field.name, field.to_json()));
@@ -79,8 +89,9 @@ pub(crate) fn describe(value: &Value) -> String {
         }
         Value::String(text) => text.clone(),
         Value::Number(number)
-            if let Some(float) =
-                number.as_f64().filter(|float| number.is_f64() && (0.1..1e12).contains(&float.abs())) =>
+            if let Some(float) = number
+                .as_f64()
+                .filter(|float| number.is_f64() && (*float == 0.0 || (0.1..1e12).contains(&float.abs()))) =>
         {
             ((float * 1000.0).round() / 1000.0).to_string()
         }

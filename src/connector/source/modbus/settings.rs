@@ -45,7 +45,7 @@ struct ModbusKeys {
     timeout: Setting<Text<Span>>,
     /// With `url`: send RTU frames, for a converter that passes bytes on as they are. Default: `false`.
     rtu: Setting<bool>,
-    /// For several models on one bus: a table for each, with the five keys above.
+    /// For several models on one bus: a table for each, with its own `units`, `every`, `pause`, `max_read` and `register`.
     profile: Option<Vec<Spanned<ProfileKeys>>>,
 }
 

@@ -27,8 +27,8 @@ pub(crate) struct ColumnsRequest {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Batch {
-    /// The index of each reading's source, its device and its time.
-    pub readings: Vec<(usize, String, EventTime)>,
+    /// The index of each reading's source, its device, its time and its era.
+    pub readings: Vec<(usize, String, EventTime, u32)>,
     /// For each reading, a value for each name.
     pub values: Vec<AggregateValue>,
     /// No later batch has a reading from before this time.
@@ -54,7 +54,7 @@ fn read(mut scan: Scan, request: &ColumnsRequest, batches: &mpsc::Sender<Vec<Str
             count += 1;
             batch.passed = entry.placing.time;
             if let Some(source) = request.sources.iter().position(|source| **source == *entry.source) {
-                batch.readings.push((source, entry.reading.device.clone(), entry.placing.time));
+                batch.readings.push((source, entry.reading.device.clone(), entry.placing.time, entry.placing.era));
                 batch.values.extend(request.names.iter().map(|name| value_of(&entry.reading, name)));
             }
         }

@@ -45,6 +45,7 @@ pub(crate) enum Request {
     Drop(RecordSelector),
     History(export::HistoryRequest),
     Columns(columns::ColumnsRequest),
+    MeterChanges,
     Backfill { rule: String, from: EventTime, to: EventTime },
     Backup,
 }

@@ -149,6 +149,7 @@ async fn answer(request: Request, handle: &DaemonHandle, replies: &mut Responder
             forward_lines(&subscription, replies).await.map_err(|why| format!("the capture has ended, since {why}"))
         }
         Request::History(request) => export::history(request, handle, replies).await,
+        Request::MeterChanges => replies.items(handle.ask(|daemon| daemon.gateway.meter_changes()).await?).await,
         Request::Columns(request) => {
             for source in &request.sources {
                 check_source(handle, Some(source.clone())).await?;

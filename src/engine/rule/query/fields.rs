@@ -70,7 +70,7 @@ impl Fields {
     pub fn new(stage: &Stage, is_group: bool) -> Fields {
         let input = |aggregates: &[Aggregate]| Input {
             aggregates: aggregates.iter().map(|aggregate| (aggregate.name().into(), *aggregate)).collect(),
-            parts: AccumulatorParts::of(aggregates).with_text(),
+            parts: AccumulatorParts::of(aggregates).with_text().of_group(is_group),
             needs_order: aggregates
                 .iter()
                 .any(|aggregate| aggregate.needs_order() || is_group && *aggregate == Aggregate::Change),

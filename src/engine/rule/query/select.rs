@@ -10,13 +10,15 @@ use crate::engine::runtime::counters::Disposition;
 use crate::engine::runtime::operator::{Element, Operator, TableRow};
 use crate::engine::schema::{Due, EarlierReading, EarlierReadings, RELEASE, RowKind, Unordered, WaitingReading};
 use crate::function::Timing;
-use crate::model::limits;
+
 use crate::model::reading::{Field, FieldName, Reading, by_name};
 use crate::model::record::Urgency;
 use crate::model::time::EventTime;
 use crate::plan::query::{Lags, Stage, passed_name};
 use crate::storage::{Key, Result, Row};
 
+/// A device keeps the earlier readings of this many partitions of a `LAG`.
+const MAX_PARTITIONS: usize = 1024;
 /// About what a field or a label takes.
 const VALUE_BYTES: usize = 96;
 
@@ -120,7 +122,7 @@ impl Select {
         earlier
             .insert(earlier.partition_point(|other| other.0 <= input.time), EarlierReading(input.time, own.collect()));
         earlier.drain(..earlier.len().saturating_sub(lags.depth()));
-        if row.partitions.len() >= limits::FIELDS {
+        if row.partitions.len() >= MAX_PARTITIONS {
             row.partitions.remove(0);
         }
         row.partitions.push((partition, earlier));
@@ -178,7 +180,7 @@ impl Select {
         reading.fields.sort_by(|one, other| by_name(&one.name, &other.name));
         let input = TableRow { table, reading: &reading, time: timing.time };
         if !self.stage.is_last() {
-            context.pass_reading(timing, reading, Some(table.into()), None, None);
+            context.pass_reading(timing, reading, table);
         } else if passes(&self.stage.query.filter, input) {
             self.emit(context, input, timing)?;
         }

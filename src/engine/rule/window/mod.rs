@@ -25,7 +25,7 @@ use crate::engine::runtime::address::Owner;
 use crate::engine::runtime::context::Context;
 use crate::engine::runtime::counters::Disposition;
 use crate::engine::runtime::operator::{Element, KnownSeries, OpenWindow, Operator, TableRow};
-use crate::engine::schema::{Bounds, Due, EARLY, FIRE, IDLE, LATE, PURGE, REVISE, RowKind};
+use crate::engine::schema::{Bounds, Due, EARLY, EpochEnd, FIRE, IDLE, LATE, PURGE, REVISE, RowKind};
 use crate::model::reading::{Field, FieldName, Reading};
 use crate::model::record::Pane;
 use crate::model::template::Template;
@@ -131,7 +131,7 @@ impl Window {
         } else if element.is_revision {
             // The live state can't take back the record that a revision replaces.
             if self.revise_input(context, element.sample.time())? { Added::Again } else { Added::Late }
-        } else if context.is_warming_up() {
+        } else if context.is_warming_up() || !context.rule.counts(element.sample.time()) {
             self.panes.add_points(context, element, fields, EventTime::MIN)?;
             Added::Again
         } else if self.is_behind(context, element) {
@@ -356,8 +356,8 @@ impl Operator for Window {
         }
     }
 
-    fn before_epoch_end(&self, context: &mut Context, is_last: bool) -> Result<()> {
-        self.panes.series.as_ref().map_or(Ok(()), |series| series.wind_up(context, is_last))
+    fn before_epoch_end(&self, context: &mut Context, why: EpochEnd) -> Result<()> {
+        self.panes.series.as_ref().map_or(Ok(()), |series| series.wind_up(context, why))
     }
 
     fn on_epoch_end(&self, context: &mut Context) -> Result<()> {

@@ -10,7 +10,7 @@ use crate::engine::runtime::Provenance;
 use crate::engine::runtime::context::Context;
 use crate::engine::runtime::operator::Element;
 use crate::engine::schema::{Bounds, Lineage, RowKind, Sent, figures_digest};
-use crate::function::Timing;
+use crate::function::{Timing, WindowMark};
 use crate::model::limits;
 use crate::model::reading::{Field, FieldName};
 use crate::model::record::{self, AggregateValue, OrderedMap, Pane, WindowFields};
@@ -68,7 +68,7 @@ impl Panes {
     pub fn new(spec: &WindowSpec, series: Option<SeriesRule>, is_group: bool) -> Panes {
         Panes {
             aggregates: spec.aggregates.iter().map(|aggregate| (aggregate.name().into(), *aggregate)).collect(),
-            needs: AccumulatorParts::of(&spec.aggregates),
+            needs: AccumulatorParts::of(&spec.aggregates).of_group(is_group),
             series,
             is_group,
             lateness: spec.allowed_lateness,
@@ -78,7 +78,11 @@ impl Panes {
     }
 
     #[inline(always)]
-    pub fn add_to(&self, summary: &mut Summary, element: &Element, fields: &[Field]) {
+    pub fn add_to(&self, context: &Context, summary: &mut Summary, element: &Element, fields: &[Field]) {
+        // The reading that closes a window may already have other labels.
+        if !element.sample.labels.is_empty() && context.source().is_some_and(|source| !source.labels.is_empty()) {
+            summary.note_labels(element.sample.time(), element.sample.labels);
+        }
         let parts_of = |name: &FieldName| self.query.as_ref().map_or(self.needs, |query| query.parts(name));
         summary.add(fields, element.sample.time(), element.sample.timing.corrected, parts_of);
     }
@@ -133,7 +137,8 @@ impl Panes {
 
     /// Absent if the window has no readings, and neither a held value nor a counter's gap reaches it.
     fn figures(&self, context: &mut Context, draft: &PaneDraft, pane: Pane) -> Result<Option<Figures>> {
-        let PaneDraft { bounds: (start, end), summary, sent, .. } = *draft;
+        let PaneDraft { bounds, summary, sent, .. } = *draft;
+        let (start, end) = context.rule.clip(bounds);
         // The hour that a zone skips is a window without any length.
         let may_be_reached = start < end && self.series.as_ref().is_some_and(SeriesRule::fills_gaps);
         if summary.readings == 0 && !may_be_reached {
@@ -155,7 +160,7 @@ impl Panes {
             _ => end,
         };
         let SeriesFigures { fields, is_unsettled, is_short } = series.figures(context, (start, end), until.min(end))?;
-        let is_retained = series.retain(context, end - Span::MILLI, is_unsettled)?;
+        let is_retained = series.retain(context, bounds.1 - Span::MILLI, is_unsettled)?;
         let mut summary = Cow::Borrowed(summary);
         if series.fills_gaps() {
             // An epoch can turn out to have ended before a window that was sent with a held value.
@@ -225,6 +230,7 @@ impl Panes {
             Some(sent) => sent.revision,
             None => context.number_revision(start, sent.map_or(0, |sent| sent.revision + 1)),
         };
+        let labels = summary.labels().map_or_else(|| context.labels(), Clone::clone);
         // Followers get only results, and not a pane that is sure to be revised.
         let is_result = pane != Pane::Early && !is_short;
         let is_passed = context.has_followers() && is_result && !unchanged.is_some_and(|sent| sent.is_passed);
@@ -235,7 +241,7 @@ impl Panes {
                 corrected: summary.corrected,
                 unsynced_period: context.unsynced_period(),
             };
-            context.pass_window(timing, (start, end), revision, &fields, replaces);
+            context.pass_window(timing, WindowMark { start, end, revision }, &fields, &labels, replaces);
         }
         if let Some(Sent { revision, lineage: Lineage(first, unsynced_period, _), .. }) = unchanged {
             if !is_passed || !stays {
@@ -261,7 +267,7 @@ impl Panes {
             fields,
         };
         let unsynced = lineage.1.map(|unsynced_period| (unsynced_period, lineage.0));
-        let provenance = Provenance { labels: context.labels(), corrected: summary.corrected, unsynced };
+        let provenance = Provenance { labels, corrected: summary.corrected, unsynced };
         emit(context, window, provenance)?;
         Ok(stays.then_some(Sent { revision, digest, lineage, is_passed }))
     }

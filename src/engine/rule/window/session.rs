@@ -115,7 +115,7 @@ impl Assigner for Sessions {
             other.outgrow(other_start);
             session.absorb(other);
         }
-        panes.add_to(&mut session.summary, element, fields);
+        panes.add_to(context, &mut session.summary, element, fields);
         context.state().release(session)?;
         panes.add_points(context, element, fields, start)?;
         let is_open = last > context.watermark;

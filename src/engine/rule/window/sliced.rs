@@ -124,7 +124,7 @@ impl Sliced {
     ) -> Result<bool> {
         let has_room = row.summary.has_room_for(fields, panes.max_fields);
         if has_room {
-            panes.add_to(&mut row.summary, element, fields);
+            panes.add_to(context, &mut row.summary, element, fields);
             if panes.series.is_some() {
                 panes.add_points(context, element, fields, self.0.slice_start(slice))?;
             }

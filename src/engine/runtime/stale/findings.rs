@@ -10,7 +10,7 @@ use crate::engine::catalog::Rule;
 use crate::engine::schema::{
     Bounds, Excursion, Fact, Finding, FoundOutput, Past, PastKind, RevisedWindow, Stale, Stretch, figures_digest,
 };
-use crate::function::Timing;
+use crate::function::{Timing, WindowMark};
 use crate::model::record::{self, Body, FunctionOutput, Pane};
 use crate::model::time::{EventTime, Span};
 use crate::storage::{Key, Result};
@@ -299,13 +299,9 @@ impl Context<'_, '_> {
             }
             if self.has_followers() && !window.is_provisional {
                 self.is_revising = !window.is_new;
-                self.pass_window(
-                    window.timing(),
-                    window.bounds,
-                    self.runtime.meta.revision,
-                    &window.fields,
-                    &window.replaces,
-                );
+                let mark =
+                    WindowMark { start: window.bounds.0, end: window.bounds.1, revision: self.runtime.meta.revision };
+                self.pass_window(window.timing(), mark, &window.fields, &window.labels, &window.replaces);
             }
         }
     }

@@ -15,8 +15,18 @@ impl PastKind {
     }
 
     /// The name of a rule outlasts its changes, and its id doesn't.
-    pub(super) fn of(self, rule: &Rule, owner: Owner) -> Key {
+    pub(in crate::engine) fn of(self, rule: &Rule, owner: Owner) -> Key {
         self.prefix().text(&rule.spec.name).id(owner.source.map_or(0, |source| source.0)).text(owner.name)
+    }
+}
+
+impl Fact {
+    /// Present if the fact is needed even without the history.
+    fn kept_until(&self) -> Option<Mono> {
+        match self {
+            Fact::Rows(_, until) | Fact::Counter(_, until) => Some(*until),
+            _ => None,
+        }
     }
 }
 
@@ -34,14 +44,13 @@ pub(in crate::engine) fn recuts(rows: &dyn Rows) -> Result<Vec<Recut>> {
 impl Runtime<'_> {
     /// Stores a fact. Each time, two others are looked at in turn, and deleted if the history no longer reaches them.
     pub(super) fn note(&mut self, key: &Key, fact: Fact) -> Result<()> {
-        let missing = match (self.meta.history, &fact) {
-            (Coverage::After(missing), _) => missing,
-            (Coverage::Off, Fact::Rows(..)) => Mono::MAX,
-            (Coverage::Off, _) => return Ok(()),
+        let missing = match self.meta.history {
+            Coverage::After(missing) => missing,
+            Coverage::Off if fact.kept_until().is_some() => Mono::MAX,
+            Coverage::Off => return Ok(()),
         };
         let now = self.now();
-        let is_spent =
-            |Past(stored, fact)| stored < missing && !matches!(fact, Fact::Rows(_, kept_until) if kept_until > now);
+        let is_spent = |Past(stored, fact)| stored < missing && fact.kept_until().is_none_or(|until| until <= now);
         let space = Key::new(Space::Past);
         for _ in 0..2 {
             let from = self.meta.past_cursor.take().unwrap_or_else(|| space.clone());
@@ -105,6 +114,16 @@ impl Runtime<'_> {
 }
 
 impl Context<'_, '_> {
+    pub fn note(&mut self, key: &Key, fact: Fact) -> Result<()> {
+        self.runtime.note(key, fact)
+    }
+
+    /// Whether a rule of this name will get further readings.
+    pub fn has_future(&self) -> bool {
+        let catalog = self.runtime.catalog;
+        !catalog.is_shadow && catalog.rules.iter().any(|rule| !rule.retired && rule.spec.name == self.rule.spec.name)
+    }
+
     /// Notes a session that goes out, and those that it replaces.
     pub fn note_session(&mut self, (start, end): Bounds, replaces: &[Bounds]) -> Result<()> {
         if self.runtime.meta.history == Coverage::Off {

@@ -53,7 +53,10 @@ impl Plot {
         let opened = handle.ask(move |daemon| {
             let gateway = &daemon.gateway;
             let (subject, selection) = match rule {
-                Some(rule) => (Subject::of_rule(gateway.plan(), &rule, &key.unwrap_or_default()), Selection::default()),
+                Some(rule) => (
+                    Subject::of_rule(gateway.plan(), &rule, &key.unwrap_or_default(), gateway.meter_changes()?),
+                    Selection::default(),
+                ),
                 None => (
                     source.as_ref().and(key.as_ref()).map(|_| Subject::Device),
                     Selection { source, device: key, ..Selection::default() },

@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use crate::daemon::admin::control::export::unreadable;
 use crate::daemon::event_loop::Answer;
-use crate::engine::{Inquiry, Run};
+use crate::engine::schema::MeterChange;
+use crate::engine::{Inquiry, Run, Setting};
 use crate::model::expression::Expression;
 use crate::model::reading::Reading;
 use crate::model::template::Template;
@@ -33,7 +34,7 @@ pub(super) enum Subject {
     /// The scan has only its readings.
     Device,
     Group(Members),
-    Query(QueryText, WindowSettings, Span),
+    Query(QueryText, Setting, Span),
 }
 
 pub(super) struct Members {
@@ -54,7 +55,7 @@ impl Members {
 }
 
 impl Subject {
-    pub fn of_rule(plan: &Plan, name: &str, key: &str) -> Option<Subject> {
+    pub fn of_rule(plan: &Plan, name: &str, key: &str, meter_changes: Vec<MeterChange>) -> Option<Subject> {
         let rule = plan.rules.iter().find(|rule| rule.name == name)?;
         let Some(stage) = rule.kind.stage() else {
             let template = rule.group_by.clone().filter(|_| rule.from.is_none())?;
@@ -71,7 +72,8 @@ impl Subject {
                 margin = margin.max(window.longest_life() + Span::HOUR);
             }
         }
-        Some(Subject::Query(QueryText { sql: stage.text.sql.clone(), zone: stage.text.zone.clone() }, settings, margin))
+        let setting = Setting { windows: settings, times: EventTime::MIN..EventTime::MAX, meter_changes };
+        Some(Subject::Query(QueryText { sql: stage.text.sql.clone(), zone: stage.text.zone.clone() }, setting, margin))
     }
 
     /// How far beyond a stretch its readings are needed, so that no window at an edge is cut short.
@@ -83,7 +85,7 @@ impl Subject {
         let members = match self {
             Subject::Device => None,
             Subject::Group(members) => Some(members),
-            Subject::Query(text, settings, _) => return read_query(text, settings, scan, visit),
+            Subject::Query(text, setting, _) => return read_query(text, setting, scan, visit),
         };
         while let Some(entry) = scan.next_entry().map_err(unreadable)? {
             if members.as_ref().is_none_or(|members| members.have(entry)) {
@@ -118,19 +120,19 @@ fn visit_rows(run: &mut Run, columns: &[(String, Kind)], visit: Visit) -> Answer
     visit(None)
 }
 
-fn read_query(text: QueryText, settings: WindowSettings, mut scan: Scan, visit: Visit) -> Answer<()> {
+fn read_query(text: QueryText, setting: Setting, mut scan: Scan, visit: Visit) -> Answer<()> {
     let zone = text.zone.as_deref().map(TimeZone::get).transpose().map_err(unreadable)?;
     let now = EventTime(jiff::Timestamp::now().as_millisecond());
     let query = sql::compile(&text.sql, zone, Purpose::History { now }).map_err(|error| error.message)?.query;
     let sources = query.sources.clone();
     let columns = Vec::from_iter(query.columns.iter().map(|column| (column.name.to_string(), column.kind)));
-    let inquiry = Inquiry::new(query, text, settings);
+    let inquiry = Inquiry::new(query, text, setting);
     let failed = |error| format!("the query can't be run on the history: {error}");
     let mut run = inquiry.start().map_err(failed)?;
     while let Some(entry) = scan.next_entry().map_err(unreadable)? {
         let time = entry.placing.time;
         if let Some(source) = sources.iter().position(|source| **source == *entry.source) {
-            run.feed(source, &entry.reading, time).map_err(failed)?;
+            run.feed(source, &entry.reading, time, entry.placing.era).map_err(failed)?;
         }
         if run.key_count() > MAX_QUERY_KEYS {
             return Err(format!("this query has over {MAX_QUERY_KEYS} devices or groups; use `tidegate query`"));

@@ -6,6 +6,7 @@
 //! carry its value into the next window.
 
 mod figures;
+mod leftover;
 mod resting;
 mod retention;
 mod revision;
@@ -18,7 +19,7 @@ use super::set_timer_by;
 use crate::aggregate::{Aggregate, Point, Segment, Series, SeriesSettings};
 use crate::engine::runtime::context::Context;
 use crate::engine::runtime::operator::Element;
-use crate::engine::schema::{Due, FIRE, IDLE, RowKind, SourceId};
+use crate::engine::schema::{Due, EpochEnd, FIRE, IDLE, RowKind, SourceId};
 use crate::model::limits;
 use crate::model::reading::Field;
 use crate::model::time::{EventTime, Span};
@@ -179,6 +180,7 @@ impl SeriesRule {
         if time <= element.device_watermark {
             return Ok(());
         }
+        let part_start = part_start.max(context.rule.edge_before(time));
         let instance = context.prefix();
         for field in fields {
             let Some(value) = field.number() else { continue };
@@ -241,6 +243,7 @@ impl SeriesRule {
             let limit =
                 if self.interpolates() { reached - self.lateness - self.max_size() } else { before.min(reached) };
             if series.newest.is_some_and(|newest| limit - newest > forget_after) {
+                keys.leave_counter(context, &series)?;
                 self.delete_parts(context, keys)?;
                 return context.state().remove(series).map(drop);
             }
@@ -271,12 +274,15 @@ impl SeriesRule {
 
     /// Settles every point, before the windows of an epoch are sent for the last time. If no epoch follows, what is in
     /// doubt is decided too.
-    pub fn wind_up(&self, context: &mut Context, is_last_epoch: bool) -> Result<()> {
+    pub fn wind_up(&self, context: &mut Context, why: EpochEnd) -> Result<()> {
         resting::wake_all(context)?;
         for_each_series(context, |context, keys, mut series| {
             self.settle(context, keys, &mut series, EventTime::MAX)?;
-            if is_last_epoch {
+            if why != EpochEnd::NewClock {
                 self.conclude(context, keys, &mut series)?;
+            }
+            if why == EpochEnd::KeyLost {
+                keys.leave_counter(context, &series)?;
             }
             context.state().release(series)
         })?;

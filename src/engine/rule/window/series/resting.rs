@@ -74,7 +74,10 @@ impl SeriesRule {
                 break;
             }
             context.state().rows.delete(&key)?;
-            context.state().delete(&keys.prefix(RowKind::Resting))?;
+            if let Some(row) = context.state().lease(&keys.prefix(RowKind::Resting))? {
+                let series = context.state().remove(row)?;
+                keys.leave_counter(context, &series)?;
+            }
             self.delete_parts(context, &keys)?;
         }
         Ok(())

@@ -5,7 +5,7 @@ use crate::aggregate::Series;
 use crate::engine::rule::window::SeriesReach;
 use crate::engine::runtime::context::Context;
 use crate::engine::runtime::operator::{Element, KnownSeries};
-use crate::engine::schema::{Due, FIRE, IDLE, RowKind, SourceId};
+use crate::engine::schema::{Due, EpochEnd, FIRE, IDLE, RowKind, SourceId};
 use crate::model::reading::Field;
 use crate::model::time::{EventTime, Span};
 use crate::storage::{Key, Peek, Result};
@@ -76,7 +76,7 @@ impl SeriesRule {
 
     /// Settles the points that lie before the wanted windows. Those start at `from`, or else in the next epoch.
     pub fn end_warm_up(&self, context: &mut Context, from: Option<EventTime>) -> Result<()> {
-        self.wind_up(context, false)?;
+        self.wind_up(context, EpochEnd::NewClock)?;
         if from.is_none() {
             self.end_epoch(context)?;
         }

@@ -99,7 +99,7 @@ impl SeriesRule {
         self.store(context, keys, series, findings)
     }
 
-    /// Decides what a counter has in doubt, and starts it afresh. No point may be waiting.
+    /// Decides what a counter has in doubt. No point may be waiting.
     pub(super) fn conclude(&self, context: &mut Context, keys: &SeriesKeys, series: &mut Series) -> Result<()> {
         let mut findings = Findings::default();
         let Some((_, last)) = series.segments else {
@@ -125,13 +125,18 @@ impl SeriesRule {
             return Ok(());
         }
         let meter = context.meter_digest(keys.source, keys.device, keys.field)?;
+        if series.meter.is_none()
+            && let Some(left) = keys.take_left_counter(context)?
+        {
+            *series = left;
+        }
         if series.meter.replace(meter).is_none_or(|before| before == meter) {
             return Ok(());
         }
         series.foreseen = None;
         self.settle(context, keys, series, EventTime::MAX)?;
         self.conclude(context, keys, series)?;
-
+        series.start_afresh();
         context.count_incident(keys.source, keys.device, keys.field, time, Incident::MeterChange)
     }
 
@@ -152,7 +157,8 @@ impl SeriesRule {
         }
         let (Some(grid), Some(first)) = (&self.grid, findings.steps.first()) else { return Ok(()) };
         self.revisit(context, first.from.max(series.foreseen.unwrap_or(EventTime::MIN)))?;
-        let slice = |time| grid.slice(grid.position(time));
+        let rule = context.rule;
+        let slice = |time| (grid.slice(grid.position(time)), rule.edge_before(time));
         for step in findings.steps.into_iter().filter(|step| slice(step.from) != slice(step.to)) {
             let mut row = context.state().lease_or(&keys.prefix(RowKind::Steps).number(step.to.0), || step.clone())?;
             *row = step;
