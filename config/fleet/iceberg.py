@@ -48,7 +48,11 @@ def main() -> None:
     if not files:
         print(f"there is no Parquet file below {arguments.folder} yet")
         return
-    table = open_table(load_catalog(arguments.catalog), arguments.table, files[0])
+    try:
+        catalog = load_catalog(arguments.catalog)
+    except ValueError as error:
+        parser.error(f"the catalog {arguments.catalog} is not configured: {error}")
+    table = open_table(catalog, arguments.table, files[0])
     # A file's name comes from its content, so a copy in another folder is known too.
     known = {Path(task.file.file_path).name for task in table.scan().plan_files()}
     new = sorted({Path(file).name: file for file in files if Path(file).name not in known}.values())

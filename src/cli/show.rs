@@ -59,7 +59,8 @@ fn print_overview(status: &Status, out: &mut impl Write) -> io::Result<()> {
     match &status.history {
         Some(HistoryStatus { since: Some(since), readings, bytes, max_bytes, is_revising }) => writeln!(
             out,
-            "history  {readings} readings that came since {} ({}), {} of {}{}",
+            "history  {readings} reading{} that came since {} ({}), {} of {}{}",
+            if *readings == 1 { "" } else { "s" },
             time(since.0),
             ago(*since),
             size(*bytes),

@@ -131,6 +131,13 @@ fn without_quoted_value(message: &str) -> String {
     message.into()
 }
 
+impl ConfigError {
+    /// The message, for the middle of another.
+    pub(crate) fn reason(&self) -> &str {
+        self.0.trim_start_matches("error: ")
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

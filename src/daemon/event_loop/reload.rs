@@ -65,8 +65,8 @@ impl Daemon {
     fn read_plan(&self) -> Answer<Plan> {
         let old = self.gateway.plan();
         let path = self.config.as_ref().ok_or("this daemon has no file to read")?;
-        let new =
-            config::load_with(path, old.registry.clone()).map_err(|error| format!("it has a mistake\n{error}"))?;
+        let new = config::load_with(path, old.registry.clone())
+            .map_err(|error| format!("it has a mistake: {}", error.reason()))?;
         match &needing_restart(old, &new)[..] {
             [] => Ok(new),
             settings => Err(format!("a change of {} takes a restart", settings.join(" or "))),

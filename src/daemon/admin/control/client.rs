@@ -24,12 +24,11 @@ fn socket_folder(config: &Path) -> Result<PathBuf, String> {
     if config == Path::new(SYSTEM_CONFIG) && Path::new(SYSTEM_FOLDER).exists() {
         return Ok(SYSTEM_FOLDER.into());
     }
-    let error = match config::state_dir(config) {
+    let reason = match config::state_dir(config) {
         Ok(Some(dir)) => return Ok(dir),
         Ok(None) => return Err(not_running(config)),
-        Err(error) => error.to_string(),
+        Err(error) => error.reason().to_owned(),
     };
-    let reason = error.trim_start_matches("error: ");
     if config == Path::new(SYSTEM_CONFIG) {
         Err(format!("the service is not running, and its configuration can't be used: {reason}"))
     } else {

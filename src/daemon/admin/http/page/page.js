@@ -11,6 +11,7 @@ let queries = [];
 let chosen = null;
 let series = "";
 let zoom = null;
+let stretch = byId("stretch").value;
 let skews = [];
 let plotting = new AbortController();
 
@@ -149,7 +150,7 @@ async function showHistory() {
   if (!chosen || now === null) return;
   plotting.abort();
   const { signal } = (plotting = new AbortController());
-  const length = Number(byId("stretch").value);
+  const length = Number(stretch);
   // A device's clock may be ahead, so only a zoom has an end.
   const asked = { ...chosen, series, from: zoom?.[0] ?? (length ? now - length : ""), to: zoom?.[1] ?? "" };
   byId("download").href = address("history.csv", asked);
@@ -209,13 +210,18 @@ byId("series").onchange = ({ target }) => {
   series = target.value;
   zoomTo(zoom);
 };
-byId("stretch").onchange = byId("whole").onclick = byId("history").ondblclick = () => {
+function showStretch() {
   byId("day").value = "";
+  if (byId("stretch").value === "day") byId("stretch").value = stretch;
+  stretch = byId("stretch").value;
   zoomTo(null);
-};
+}
+byId("stretch").onchange = byId("whole").onclick = byId("history").ondblclick = showStretch;
 byId("day").onchange = ({ target }) => {
+  if (!target.value) return showStretch();
   const start = new Date(`${target.value}T00:00`);
-  zoomTo(target.value ? [+start, new Date(start).setDate(start.getDate() + 1)] : null);
+  byId("stretch").value = "day";
+  zoomTo([+start, new Date(start).setDate(start.getDate() + 1)]);
 };
 
 await showStatus();

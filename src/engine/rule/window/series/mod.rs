@@ -143,7 +143,9 @@ impl SeriesRule {
             Shape::Session { .. } => None,
         };
         let max_gap = lengths.map(|(_, every)| Span(every.0.saturating_mul(limits::EMPTY_WINDOWS)));
-        let adds_up_time = has(Aggregate::Integral) || has(Aggregate::Coverage);
+        // A group's window is sent for its other members, and a silent one would be missing from the mean.
+        let adds_up_time =
+            has(Aggregate::Integral) || has(Aggregate::Coverage) || is_group && has(Aggregate::TimeWeightedMean);
         let settings = SeriesSettings {
             hold: spec.hold,
             is_counter: spec.aggregates.iter().any(Aggregate::is_of_counter),
@@ -222,7 +224,7 @@ impl SeriesRule {
         if part_start - newest > max_silence {
             context.notice("needs_hold", || {
                 format!(
-                    "{:?} sent no `{}` for a whole window, and no `integral` or `coverage` counts that time. Say how long a value holds, as in hold = \"1d\"",
+                    "{:?} sent no `{}` for a whole window, so its value counts for nothing in that window. Say how long a value holds, as in hold = \"1d\"",
                     keys.device, keys.field
                 )
             });
