@@ -84,8 +84,8 @@ fn widen<T: PartialOrd>(bounds: &mut Option<(T, T)>, (low, high): (T, T)) {
     }
 }
 
-/// Adds a value to the first and the last. A device's values of one time count in the order of their arrival. A group's are ordered
-/// by value, so that it doesn't matter which member was heard first.
+/// Adds a value to the first and the last. A device's values of one time count in the order of their arrival. A group's
+/// are ordered by value, so that it doesn't matter which member was heard first.
 #[inline(always)]
 fn widen_ends<T: PartialOrd + Clone>(ends: &mut Option<(T, T)>, new: T, time: fn(&T) -> EventTime, is_of_group: bool) {
     let Some((first, last)) = ends.as_mut().filter(|_| !is_of_group) else { return widen(ends, (new.clone(), new)) };

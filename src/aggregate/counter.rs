@@ -33,7 +33,7 @@ pub enum Incident {
 }
 
 pub(super) enum Verdict {
-    /// The point with this time is believed, and is so much above the last point that was.
+    /// The point with this time is believed, and is this much above the last point that was.
     Believed(EventTime, ExactSum),
     Incident(EventTime, Incident),
     /// A large rise from zero was not counted. It could have been real.
@@ -97,8 +97,8 @@ impl Counter {
         point.1 < jump.1 && (rise(level, point) < rise(level, jump) / 2.0 || self.is_plausible(level, point))
     }
 
-    /// Whether a modest jump was a spike, given that `point` is back. `stay` has `jump` and the points that followed it.
-    /// The jump was real if the counter went on at that pace, or if it has now restarted or lost its total.
+    /// Whether a modest jump was a spike, given that `point` is back. `stay` has `jump` and the points that followed
+    /// it. The jump was real if the counter went on at that pace, or if it has now restarted or lost its total.
     fn is_modest_spike(level: Point, jump: Point, stay: &[Point], point: Point) -> bool {
         let went_on = slowest_rate(stay).is_some_and(|rate| rise(level, jump) <= 2.0 * rate * millis(level, jump));
         let is_near = !has_fallen_far(level, point) && -rise(level, point) < rise(level, jump) / 2.0;
@@ -160,8 +160,8 @@ impl Counter {
         self.take(point, &[], judge);
     }
 
-    /// Whether a counter that fell and then went silent has more likely gone on from its level than started again. Almost
-    /// any step is plausible after a long silence.
+    /// Whether a counter that fell and then went silent has more likely gone on from its level than started again.
+    /// Almost any step is plausible after a long silence.
     fn has_only_been_away(&self, level: Point, latest: Point, point: Point) -> bool {
         let at_full_pace = self.rate.unwrap_or(0.0) * millis(latest, point);
         let is_long_silence = millis(latest, point) > MARGIN * self.interval.0 as f64;
@@ -172,7 +172,8 @@ impl Counter {
         if !self.is_back(level, jump, point) {
             return self.keep_doubting(point, judge);
         }
-        // A burst before a restart looks like a spike before a restart, unless it is small or the counter went on from it.
+        // A burst before a restart looks like a spike before a restart, unless it is small or the counter went on from
+        // it.
         let has_counted_on =
             self.doubtful.array_windows().any(|&[from, to]| to.1 > from.1 && self.is_plausible(from, to));
         let is_real = if self.is_modest(level, jump) {

@@ -1,4 +1,5 @@
-//! Migrates the segments of format 1. It had no [`Series`], and worked out the step into a segment when it sent a window.
+//! Migrates the segments of format 1. It had no [`Series`], and worked out the step into a segment when it sent a
+//! window.
 
 use super::exact::ExactSum;
 use super::schema::{Counter, Stretch};

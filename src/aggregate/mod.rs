@@ -1,8 +1,8 @@
 //! The aggregates that a window computes for a field.
 //!
 //! An [`Accumulator`] can be merged, is bounded in size, and ignores arrival order. A [`Segment`] is for the aggregates
-//! that need order: it keeps its points sorted until the watermark has passed them, and a [`Series`] then takes them one
-//! by one.
+//! that need order: it keeps its points sorted until the watermark has passed them, and a [`Series`] then takes them
+//! one by one.
 
 mod accumulator;
 mod buckets;

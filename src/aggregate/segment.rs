@@ -77,7 +77,8 @@ impl Row for Segment {
 }
 
 impl Segment {
-    /// Adds a point to those that wait, behind any of its time. If they are too many, returns the time up to which they must be settled.
+    /// Adds a point to those that wait, behind any of its time. If they are too many, returns the time up to which they
+    /// must be settled.
     pub fn add(&mut self, point: Point) -> Option<EventTime> {
         let index = self.waiting.partition_point(|waiting| waiting.0 <= point.0);
         self.waiting.insert(index, point);

@@ -5,30 +5,32 @@ mod backup;
 mod demo;
 mod follow;
 mod history;
+mod log;
 #[cfg(test)]
 mod manual;
+mod new_file;
 mod outbox;
+mod password;
 mod query;
 mod replay;
+mod run;
 mod show;
 mod table;
 mod time;
 
-use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand, ValueHint};
-use tracing_subscriber::prelude::*;
 
-use crate::config::{self, ConfigError};
+use crate::config::ConfigError;
+use crate::daemon::DaemonError;
 use crate::daemon::admin::control::devices::{MAX_SORTED, Order, Query};
 use crate::daemon::admin::control::{ControlClient, Request, SYSTEM_CONFIG};
 use crate::daemon::event_loop::tap::Filter;
-use crate::daemon::{self, DaemonError};
 use crate::function::Registry;
-use crate::plan::Plan;
+
 use crate::replay::{Options, ReplayError};
 
 /// An IoT edge gateway: sensor readings in over MQTT and serial ports, windows by each device's own time, aggregates
@@ -86,7 +88,7 @@ enum Command {
         /// Put the worst first, by this
         #[arg(long, value_enum, default_value_t)]
         sort: Order,
-        /// Show so many at most
+        /// Show at most this many devices
         #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u16).range(1..=i64::from(MAX_SORTED)))]
         limit: u16,
         /// Show every device, by source and name
@@ -205,50 +207,6 @@ impl From<String> for CliError {
     }
 }
 
-fn folder_of(file: &Path) -> &Path {
-    file.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."))
-}
-
-/// Writes a file that only its owner can read. It gets its name once it is whole, and never replaces another.
-fn write_new_file<T>(path: &Path, write: impl FnOnce(&File) -> Result<T, CliError>) -> Result<T, CliError> {
-    let failed = |error: io::Error| CliError::Other(format!("can't create {}: {error}", path.display()));
-    if path.symlink_metadata().is_ok() {
-        return Err(format!("{} exists already; name a new file", path.display()).into());
-    }
-    let draft = tempfile::Builder::new().prefix(".tidegate").tempfile_in(folder_of(path)).map_err(failed)?;
-    let outcome = write(draft.as_file())?;
-    draft.as_file().sync_all()?;
-    draft.persist_noclobber(path).map_err(|error| failed(error.error))?;
-    File::open(folder_of(path))?.sync_all()?;
-    Ok(outcome)
-}
-
-/// Whether systemd has connected standard error to the journal.
-fn is_stderr_the_journal() -> bool {
-    let Ok(stream) = rustix::fs::fstat(io::stderr()) else { return false };
-    std::env::var("JOURNAL_STREAM") == Ok(format!("{}:{}", stream.st_dev, stream.st_ino))
-}
-
-/// Logs to the journal, with priorities, if standard error leads there, and otherwise to standard error. Returns
-/// whether the log goes to the journal.
-fn start_log() -> bool {
-    let journal = if is_stderr_the_journal() { tracing_journald::layer().ok() } else { None };
-    let journal = journal.map(|layer| {
-        use tracing_journald::{Priority, PriorityMappings};
-        layer.with_priority_mappings(PriorityMappings { info: Priority::Informational, ..PriorityMappings::new() })
-    });
-    let is_journal = journal.is_some();
-    let plain = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
-    tracing_subscriber::registry()
-        .with(tracing::level_filters::LevelFilter::INFO)
-        .with(journal)
-        .with((!is_journal).then_some(plain))
-        // A program with its own functions may have its own log, too.
-        .try_init()
-        .ok();
-    is_journal
-}
-
 /// Runs the command that the program's arguments name.
 ///
 /// It exits with 2 for a mistake in the configuration or the arguments, and with 1 for any other failure.
@@ -276,7 +234,7 @@ pub fn main() -> ExitCode {
 /// ```
 pub fn main_with(registry: Registry) -> ExitCode {
     let command = Cli::parse().command;
-    let is_journal = start_log();
+    let is_journal = log::start();
     let failure = match execute(command, registry) {
         Err(CliError::Output(error)) if error.kind() == ErrorKind::BrokenPipe => return ExitCode::SUCCESS,
         Ok(()) => return ExitCode::SUCCESS,
@@ -299,9 +257,9 @@ pub fn main_with(registry: Registry) -> ExitCode {
 fn execute(command: Command, registry: Registry) -> Result<(), CliError> {
     match command {
         Command::Demo => Ok(demo::run()?),
-        Command::Run(Config { config }) => run(&config, registry),
-        Command::Check(Config { config }) => check(&config, registry),
-        Command::HashPassword => hash_password(),
+        Command::Run(Config { config }) => run::run(&config, registry),
+        Command::Check(Config { config }) => run::check(&config, registry),
+        Command::HashPassword => password::run(),
         Command::Replay { config, readings, raw, sink, input } => {
             replay::run(&config.config, registry, Options { readings, raw }, sink.as_deref(), &input)
         }
@@ -327,52 +285,4 @@ fn execute(command: Command, registry: Registry) -> Result<(), CliError> {
         Command::Backfill(args) => backfill::run(args),
         Command::Backup { config, file } => backup::run(&config.config, &file),
     }
-}
-
-fn run(config: &Path, registry: Registry) -> Result<(), CliError> {
-    let plan = config::load_with(config, registry)?;
-    if discards_all_readings(&plan) {
-        tracing::warn!("{NO_RULES}");
-    }
-    Ok(daemon::run(&plan, Some(config), async {})?)
-}
-
-fn discards_all_readings(plan: &Plan) -> bool {
-    plan.rules.is_empty() && !plan.sends("reading")
-}
-
-const NO_RULES: &str =
-    "there is no [[window]], [[function]] or [[query]], so readings are counted but nothing is made of them";
-
-fn check(config: &Path, registry: Registry) -> Result<(), CliError> {
-    let plan = config::load_with(config, registry)?;
-    let counts = [
-        (plan.sources.len(), "source"),
-        (plan.rules.iter().filter(|rule| !rule.is_inner()).count(), "rule"),
-        (plan.sinks.len(), "sink"),
-    ];
-    let counts = counts.map(|(count, what)| format!("{count} {what}{}", if count == 1 { "" } else { "s" }));
-    _ = writeln!(io::stdout(), "{} is valid: {}", config.display(), counts.join(", "));
-    if discards_all_readings(&plan) {
-        _ = writeln!(io::stderr(), "note: {NO_RULES}");
-    }
-    Ok(())
-}
-
-fn hash_password() -> Result<(), CliError> {
-    let password = if io::stdin().is_terminal() {
-        rpassword::prompt_password("Password: ").map(String::into_bytes)
-    } else {
-        // Piped bytes may be a binary password, so only a line ending at their very end is no part of it.
-        let mut bytes = Vec::new();
-        io::Read::read_to_end(&mut io::Read::take(io::stdin(), u16::MAX.into()), &mut bytes)
-            .map(|_| bytes.strip_suffix(b"\r\n").or(bytes.strip_suffix(b"\n")).unwrap_or(&bytes).into())
-    };
-    let hash = match password {
-        Ok(password) if password.is_empty() => Err("the password is empty".into()),
-        Ok(password) => crate::util::password::hash(&password),
-        Err(error) => Err(format!("can't read the password: {error}")),
-    };
-    _ = writeln!(io::stdout(), "{}", hash?);
-    Ok(())
 }

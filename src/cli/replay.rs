@@ -13,7 +13,7 @@ use crate::connector::sink::preview::Preview;
 use crate::function::Registry;
 use crate::model::record::Publication;
 use crate::replay::{self, Options, ReplayError};
-use crate::util::readable::harmless;
+use crate::util::escape;
 
 const BUFFER_BYTES: usize = 64 << 10;
 
@@ -79,12 +79,14 @@ pub(super) fn run(
     _ = Table::of_counters(sources, rules).print(&mut io::stderr());
     _ = writeln!(io::stderr(), "readings: {}. Records: {}", summary.counters, summary.records);
     for notice in &summary.notices {
-        _ = writeln!(io::stderr(), "warning: {}", harmless(&notice.to_string()));
+        _ = writeln!(io::stderr(), "warning: {}", escape::for_terminal(&notice.to_string()));
     }
     if let Some(((number, reason), count)) = failures {
-        return Err(
-            format!("record {number}: {}\nrecords that would be dead letters: {count}", harmless(&reason)).into()
-        );
+        return Err(format!(
+            "record {number}: {}\nrecords that would be dead letters: {count}",
+            escape::for_terminal(&reason)
+        )
+        .into());
     }
     match summary.first_bad_line {
         Some((number, fault)) => {

@@ -11,14 +11,11 @@ use crate::daemon::admin::control::devices::MAX_SORTED;
 use crate::daemon::event_loop::status::{ConnectorState, HistoryStatus, Stage, Status};
 use crate::engine::{DeviceView, StateItem, TimeFrom};
 use crate::model::time::{Span, Wall};
-use crate::util::readable::{self, harmless, size, span, time};
-
-fn now() -> Wall {
-    Wall(jiff::Timestamp::now().as_millisecond())
-}
+use crate::util::readable::{self, size, span, time};
+use crate::util::{clock, escape};
 
 pub(super) fn ago(then: Wall) -> String {
-    format!("{} ago", span((now() - then).max(Span::ZERO)))
+    format!("{} ago", span((clock::wall() - then).max(Span::ZERO)))
 }
 
 fn stage_cells(stage: &Stage, state: ConnectorState) -> [String; 4] {
@@ -40,17 +37,17 @@ pub(super) fn status(args: &ClientArgs) -> Result<(), CliError> {
     let out = &mut io::stdout().lock();
     print_overview(&status, out)?;
     for damage in &status.damage {
-        writeln!(out, "damage   {}: {}\n", time(damage.at.0), harmless(&damage.to_string()))?;
+        writeln!(out, "damage   {}: {}\n", time(damage.at.0), escape::for_terminal(&damage.to_string()))?;
     }
     for notice in &status.notices {
-        writeln!(out, "warning  {}\n", harmless(&notice.to_string()))?;
+        writeln!(out, "warning  {}\n", escape::for_terminal(&notice.to_string()))?;
     }
     Ok(print_tables(&status, out)?)
 }
 
 fn print_overview(status: &Status, out: &mut impl Write) -> io::Result<()> {
     let Status { gateway, version, outbox, disk, .. } = status;
-    writeln!(out, "{}: tidegate {version}, running for {}", harmless(gateway), span(status.uptime_ms))?;
+    writeln!(out, "{}: tidegate {version}, running for {}", escape::for_terminal(gateway), span(status.uptime_ms))?;
     writeln!(out, "intake   {}", status.paused.as_ref().map_or("open".into(), |why| format!("PAUSED: {why}")))?;
     writeln!(out, "clock    {}, {}", if status.clock_set { "set" } else { "NOT SET" }, time(status.now.0))?;
     let oldest = outbox.backlog.oldest.map(|oldest| format!(", the oldest from {}", ago(oldest))).unwrap_or_default();
@@ -59,8 +56,8 @@ fn print_overview(status: &Status, out: &mut impl Write) -> io::Result<()> {
     match &status.history {
         Some(HistoryStatus { since: Some(since), readings, bytes, max_bytes, is_revising }) => writeln!(
             out,
-            "history  {readings} reading{} that came since {} ({}), {} of {}{}",
-            if *readings == 1 { "" } else { "s" },
+            "history  {} that came since {} ({}), {} of {}{}",
+            readable::count(*readings, "reading"),
             time(since.0),
             ago(*since),
             size(*bytes),
@@ -183,7 +180,7 @@ pub(super) fn device(args: &ClientArgs, name: &str) -> Result<(), CliError> {
             writeln!(out)?;
         }
         for (title, cell) in DEVICE_COLUMNS.into_iter().zip(device_cells(device)).chain(labels) {
-            writeln!(out, "{:<10} {}", title.trim_start_matches('>'), harmless(&cell))?;
+            writeln!(out, "{:<10} {}", title.trim_start_matches('>'), escape::for_terminal(&cell))?;
         }
     }
     Ok(())
@@ -218,7 +215,12 @@ pub(super) fn state(args: &ClientArgs, rule: &str, key: &str) -> Result<(), CliE
                 }
                 StateItem::State { kind, name, key, value, expires } => {
                     let name = key.as_ref().map_or(name.clone(), |key| format!("{name}[{key:?}]"));
-                    state.add([name, kind.clone(), or_dash(expires.map(|at| span(at - now()))), value.to_string()]);
+                    state.add([
+                        name,
+                        kind.clone(),
+                        or_dash(expires.map(|at| span(at - clock::wall()))),
+                        value.to_string(),
+                    ]);
                 }
             }
         }

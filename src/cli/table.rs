@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use crate::engine::Counters;
-use crate::util::readable::harmless;
+use crate::util::escape;
 
 pub(super) struct Table {
     /// Whether each column has numbers, which are aligned to the right.
@@ -24,12 +24,12 @@ impl Table {
     /// Each title comes with whether its column has numbers.
     pub fn with_titles(titles: impl Iterator<Item = (String, bool)>) -> Table {
         let (titles, is_numeric): (Vec<_>, Vec<_>) =
-            titles.map(|(title, is_numeric)| (harmless(&title), is_numeric)).unzip();
+            titles.map(|(title, is_numeric)| (escape::for_terminal(&title), is_numeric)).unzip();
         Table { rows: vec![titles], widths: vec![0; is_numeric.len()], is_numeric }
     }
 
     pub fn add(&mut self, cells: impl IntoIterator<Item = String>) {
-        self.rows.push(cells.into_iter().map(|cell| harmless(&cell)).collect());
+        self.rows.push(cells.into_iter().map(|cell| escape::for_terminal(&cell)).collect());
     }
 
     /// The number of rows that have not been printed. Before the first `print`, the row of titles is one of them.

@@ -17,7 +17,8 @@ use crate::storage::history::Retention;
 pub(super) struct GatewayTable {
     /// The `gateway` of every record. Default: the host name.
     id: Setting<String>,
-    /// Where the state is kept. Default: `$STATE_DIRECTORY`, else `$XDG_STATE_HOME/tidegate`, else `~/.local/state/tidegate`.
+    /// Where the state is kept. Default: `$STATE_DIRECTORY`, else `$XDG_STATE_HOME/tidegate`, else
+    /// `~/.local/state/tidegate`.
     state_dir: Option<PathBuf>,
     /// How long a change may wait for the disk. Default: `"5s"`.
     commit_interval: Setting<Text<Span>>,
@@ -33,7 +34,8 @@ pub(super) struct GatewayTable {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "one [history] table, with single brackets")]
 pub(super) struct HistoryTable {
-    /// How long a reading stays in the [history](history.md). `"0s"` turns the history off, and deletes it. Default: `"30d"`, or a week more than the longest window lasts.
+    /// How long a reading stays in the [history](history.md). `"0s"` turns the history off, and deletes it. Default:
+    /// `"30d"`, or a week more than the longest window lasts.
     keep: Setting<Text<Span>>,
     /// The most room that the history takes. Default: `"1GiB"`, or a tenth of the file system if that is less.
     max_size: Setting<Text<ByteSize>>,

@@ -27,11 +27,13 @@ pub(super) struct QueryTable {
     sql: Spanned<String>,
     /// The time zone of windows from an hour up, and of dates. A window of a day or more needs one.
     zone: Setting<Text<TimeZone>>,
-    /// How long after firing the outermost window still takes late readings. Default: as far back as the history reaches.
+    /// How long after firing the outermost window still takes late readings. Default: as far back as the history
+    /// reaches.
     allowed_lateness: Setting<Text<Span>>,
     /// Also send the rows of open windows that have changed, at this interval.
     early: Setting<Text<Span>>,
-    /// How long a value [holds](windows.md#values-that-hold) at most, for `TIME_WEIGHTED_MEAN`, `INTEGRAL` and `COVERAGE`. Default: until the next.
+    /// How long a value [holds](windows.md#values-that-hold) at most, for `TIME_WEIGHTED_MEAN`, `INTEGRAL` and
+    /// `COVERAGE`. Default: until the next.
     hold: Setting<Text<Span>>,
     /// The value at which a [counter](windows.md#counters) goes back to 0.
     wraps_at: Setting<Finite>,
@@ -48,7 +50,8 @@ impl QueryTable {
         self.name.with(self.name.get_ref().0.0.clone())
     }
 
-    /// The place in the file of a part of the SQL. Escapes and line ends may have moved the part, so it is searched for.
+    /// The place in the file of a part of the SQL. Escapes and line ends may have moved the part, so it is searched
+    /// for.
     fn place(&self, files: &Files, part: Range<usize>) -> Range<usize> {
         let (sql, whole) = (self.sql.get_ref(), self.sql.span());
         let is_at_end = part.start >= sql.trim_end().len();

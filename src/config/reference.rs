@@ -134,13 +134,14 @@ fn write_keys(groups: &[Group], page: &mut String) {
     for (group, key) in keys.filter(|(_, key)| written.insert(*key)) {
         let text = group.schema["properties"][key]["description"]
             .as_str()
-            .unwrap_or_else(|| panic!("`{key}` has no doc comment"));
+            .unwrap_or_else(|| panic!("`{key}` has no doc comment"))
+            .replace('\n', " ");
         let (meaning, default) = if let Some(meaning) = text.strip_suffix("Required.") {
             (meaning, "required")
         } else if let Some((meaning, default)) = text.split_once("Default: ") {
             (meaning, default.trim_end_matches('.'))
         } else {
-            (text, "")
+            (&*text, "")
         };
         _ = writeln!(page, "| `{key}` | {default} | {} |", meaning.trim());
     }

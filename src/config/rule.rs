@@ -200,7 +200,8 @@ impl RuleDraft {
     }
 }
 
-/// Connects each rule to its input, and orders the rules so that each comes after its upstream rule. `stages` are those of the queries.
+/// Connects each rule to its input, and orders the rules so that each comes after its upstream rule. `stages` are those
+/// of the queries.
 pub(super) fn connect(mut waiting: Vec<RuleDraft>, stages: &[RuleSpec], sources: &[&str]) -> Result<Vec<RuleDraft>> {
     let mut connected: Vec<RuleDraft> = Vec::new();
     loop {

@@ -10,11 +10,14 @@ use crate::settings::{LoadContext, Result, Setting, Spanned, Table, distinct, er
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct SinkKeys {
-    /// The [types of record](records.md) that it takes. Default: `["window", "row", "event", "data", "late", "outlier"]`.
+    /// The [types of record](records.md) that it takes. Default:
+    /// `["window", "row", "event", "data", "late", "outlier"]`.
     types: Setting<Vec<Spanned<String>>>,
-    /// The rules whose records it takes. `"gateway"` has the gateway's own, and a source its readings, outliers and rejections. Default: all.
+    /// The rules whose records it takes. `"gateway"` has the gateway's own, and a source its readings, outliers and
+    /// rejections. Default: all.
     rules: Setting<Vec<Spanned<String>>>,
-    /// `"drop_oldest"` gives up its own backlog when [the outbox is full](durability.md#a-full-outbox). Default: `"pause"`.
+    /// `"drop_oldest"` gives up its own backlog when [the outbox is full](durability.md#a-full-outbox). Default:
+    /// `"pause"`.
     when_full: Option<WhenFull>,
 }
 

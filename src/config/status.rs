@@ -15,14 +15,16 @@ const SHORTEST_TOKEN: usize = 16;
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "one [status] table, with single brackets")]
 pub(super) struct StatusTable {
-    /// The address and port of the [status page and metrics](operations.md#over-http), such as `"127.0.0.1:9464"`. Required.
+    /// The address and port of the [status page and metrics](operations.md#over-http), such as `"127.0.0.1:9464"`.
+    /// Required.
     listen: Spanned<Text<SocketAddr>>,
     /// What a request must show, of 16 characters at least. It is needed off loopback.
     token: Setting<Secret>,
     /// Names that it answers to, beside IP addresses, `localhost` and the host name.
     #[serde(default)]
     hosts: Vec<String>,
-    /// Serve HTTPS, with the keys of [TLS of a listener](#tls-of-a-listener). With `client_ca_file`, a browser needs a certificate too.
+    /// Serve HTTPS, with the keys of [TLS of a listener](#tls-of-a-listener). With `client_ca_file`, a browser needs a
+    /// certificate too.
     tls: Setting<ServerTlsTable>,
 }
 

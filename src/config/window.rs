@@ -19,13 +19,16 @@ pub(super) struct WindowKeys {
     aggregates: Setting<Vec<Spanned<Aggregate>>>,
     /// The fields to take. A reading with none of them is not this window's concern. Default: every number and boolean.
     fields: Setting<Vec<Spanned<String>>>,
-    /// How long after firing a window still takes [late readings](late.md). Default: as far back as the history reaches.
+    /// How long after firing a window still takes [late readings](late.md). Default: as far back as the history
+    /// reaches.
     allowed_lateness: Setting<Text<Span>>,
     /// Also send open windows that have changed, at this interval.
     early: Setting<Text<Span>>,
-    /// How long a value [holds](windows.md#values-that-hold) at most, for `time_weighted_mean`, `integral` and `coverage`. Default: until the next.
+    /// How long a value [holds](windows.md#values-that-hold) at most, for `time_weighted_mean`, `integral` and
+    /// `coverage`. Default: until the next.
     hold: Setting<Text<Span>>,
-    /// The value at which a [counter](windows.md#counters) goes back to 0, such as `100000` for five digits. 2¹⁶ and 2³² need no setting.
+    /// The value at which a [counter](windows.md#counters) goes back to 0, such as `100000` for five digits. 2¹⁶ and
+    /// 2³² need no setting.
     wraps_at: Setting<Finite>,
 }
 

@@ -24,8 +24,8 @@ pub use error::DaemonError;
 
 /// Runs until SIGTERM or SIGINT, and then commits.
 ///
-/// A reload reads the file `config`; with `None` there is no reloading. The future `beside` runs beside the daemon's sources
-/// for as long as the daemon does.
+/// A reload reads the file `config`; with `None` there is no reloading. The future `beside` runs beside the daemon's
+/// sources for as long as the daemon does.
 pub fn run(
     plan: &Plan,
     config: Option<&Path>,

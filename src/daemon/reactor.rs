@@ -1,8 +1,9 @@
 //! Keeps the sources and sinks running while the gateway waits for the disk.
 //!
 //! The gateway and the tasks take turns on one thread, since passing each message between threads would cost more than
-//! processing it. But the gateway's turn can be long: a card may stall for seconds. So a second thread stands by, and runs the
-//! tasks whenever a turn goes on for more than a moment. Ports are then still read, and what they bring is stamped in time.
+//! processing it. But the gateway's turn can be long: a card may stall for seconds. So a second thread stands by, and
+//! runs the tasks whenever a turn goes on for more than a moment. Ports are then still read, and what they bring is
+//! stamped in time.
 
 use std::io;
 use std::pin::pin;
@@ -100,7 +101,8 @@ fn take_turns<T>(shared: &Shared, standby: &JoinHandle<()>, gateway: impl Future
     }
 }
 
-/// Runs `gateway` to its end, together with the tasks that it spawns. Tasks that are stuck in a system call get `patience` to end.
+/// Runs `gateway` to its end, together with the tasks that it spawns. Tasks that are stuck in a system call get
+/// `patience` to end.
 pub(super) fn run<T>(gateway: impl Future<Output = T>, patience: Duration) -> io::Result<T> {
     let shared = Arc::new(Shared {
         runtime: tokio::runtime::Builder::new_current_thread().enable_all().build()?,

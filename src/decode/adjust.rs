@@ -2,8 +2,9 @@
 //! and adds the computed fields.
 
 use super::Decoding;
-use super::fields::{Fields, Written};
+use super::fields::Fields;
 use super::format::{DecimalCommas, flatten_into, plain_number};
+use super::raw_value::Written;
 use super::scope::{Route, Scope};
 use crate::model::expression::Expression;
 use crate::model::value::{Operand, Value};

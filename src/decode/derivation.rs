@@ -1,4 +1,5 @@
-//! How a source arrives at each field's value. When that changes, a counter's next value can't be compared with its last.
+//! How a source arrives at each field's value. When that changes, a counter's next value can't be compared with its
+//! last.
 //!
 //! The digests are stored, so what goes into them is part of the stored format.
 

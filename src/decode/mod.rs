@@ -1,4 +1,5 @@
-//! Bytes to readings: framing, formats, device ids and stamps. Decoding reads no clock, and only Sparkplug B stores anything.
+//! Bytes to readings: framing, formats, device ids and stamps. Decoding reads no clock, and only Sparkplug B stores
+//! anything.
 //!
 //! A program can bring its own [`TimestampAssigner`]; see [`watermark`](crate::watermark) for an example.
 
@@ -11,6 +12,7 @@ mod framing;
 mod known;
 mod layout;
 mod payload;
+mod raw_value;
 pub(crate) mod schema;
 mod scope;
 mod settings;

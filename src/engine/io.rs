@@ -63,7 +63,7 @@ pub enum Input<'a> {
         body: serde_json::Value,
     },
     /// The outbox is full, or has room again. Readings that come meanwhile go only to the alarms and the history.
-    Paused(bool),
+    OutboxFull(bool),
     /// An event about the gateway, to go upstream in order with the other records.
     Announcement {
         key: &'a str,
@@ -73,7 +73,8 @@ pub enum Input<'a> {
     Health(serde_json::Value),
     /// Only time has passed.
     Tick,
-    /// The end of a replay. [`Engine::work`](super::Engine::work) and [`Engine::revise`](super::Engine::revise) then settle every hold, and close every window.
+    /// The end of a replay. [`Engine::work`](super::Engine::work) and [`Engine::revise`](super::Engine::revise) then
+    /// settle every hold, and close every window.
     End,
 }
 

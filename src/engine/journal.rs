@@ -1,7 +1,7 @@
 //! The journal: the steps that have changed the engine's state, packed. It is part of the stored format.
 //!
-//! The engine is deterministic, so its state is a checkpoint and the steps since. Steps come after decoding: taking them again
-//! needs no parser, and none of the settings that a parser has.
+//! The engine is deterministic, so its state is a checkpoint and the steps since. Steps come after decoding: taking
+//! them again needs no parser, and none of the settings that a parser has.
 
 use super::schema::{RareStep, SourceId};
 use crate::model::reading::{Labels, Reading, Stamp};
@@ -11,7 +11,7 @@ use crate::storage::{Result, codec};
 
 pub(super) enum Step<'a> {
     Time(Moment),
-    /// So many timers, keys of a sweep or deferred steps were dealt with, by this time on the machine's clock.
+    /// This many timers, keys of a sweep or deferred steps were dealt with, by this time on the machine's clock.
     Work {
         until: Mono,
         units: u64,

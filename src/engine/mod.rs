@@ -8,7 +8,7 @@ mod catalog;
 mod clock;
 mod counters;
 mod filling;
-mod inquiry;
+mod history_query;
 mod inspect;
 mod io;
 mod journal;
@@ -40,7 +40,7 @@ use crate::plan::Plan;
 use crate::storage::{Cache, CachedRows, Key, Result, Rows, Space, Unflushed};
 
 pub use counters::{Counters, DeviceCounters};
-pub(crate) use inquiry::{Inquiry, InquiryError, Margins, Run, Setting};
+pub(crate) use history_query::{HistoryQuery, Margins, QueryError, QueryOptions, QueryRun};
 pub use inspect::{Bookmark, DeviceView, Page, StateItem, TimeFrom};
 pub use io::{Input, Output, Request};
 pub use journal::JournalReader;
@@ -261,7 +261,7 @@ impl Engine {
     /// calls of `work` keeps its memory bounded.
     #[inline]
     pub fn work(&mut self, rows: &mut dyn Rows, now: Moment) -> Result<bool> {
-        if !self.state.has_chores()
+        if !self.state.has_immediate_work()
             && self.state.timer_index.earliest().is_none_or(|due| due > self.state.meta.clock.carried(now.mono))
         {
             return Ok(false);
@@ -340,7 +340,7 @@ impl Engine {
                 RareStep::Start { wall: now.wall, mono: now.mono, synced: now.synced, boot: boot.into(), paused }
             }
             Input::FunctionMessage { from, to, body } => RareStep::Message(from, to, body),
-            Input::Paused(is_full) => RareStep::OutboxFull(is_full),
+            Input::OutboxFull(is_full) => RareStep::OutboxFull(is_full),
             Input::Announcement { key, data } => RareStep::Announcement(key.into(), data),
             Input::Health(data) => RareStep::Health(data),
         };
@@ -350,7 +350,7 @@ impl Engine {
     /// When the engine next has work to do, on the machine's monotonic clock.
     #[inline]
     pub fn next_call(&self) -> Option<Mono> {
-        if self.state.has_chores() {
+        if self.state.has_immediate_work() {
             return Some(Mono::MIN);
         }
         self.state.timer_index.earliest().map(|due| self.state.meta.clock.on_machine(due.max(self.now())))
@@ -429,7 +429,7 @@ impl EngineState {
 
     /// Whether there is work that waits for no time.
     #[inline]
-    fn has_chores(&self) -> bool {
+    fn has_immediate_work(&self) -> bool {
         self.is_busy() || self.meta.sweep.is_some() || self.meta.has_stepped || self.catalog.needs_rescheduling()
     }
 
@@ -442,7 +442,8 @@ impl EngineState {
             self.meta.changed = true;
             self.note(&Step::Work { until, units: 1 })?;
             // A revision that is due gets its turn before later timers.
-            if self.is_output_full() || !self.meta.is_queue_empty && !self.has_chores() {
+            let is_revision_due = !self.meta.has_no_due_revision && !self.has_immediate_work();
+            if self.is_output_full() || is_revision_due {
                 break;
             }
         }
@@ -455,7 +456,7 @@ impl EngineState {
             self.runtime(rows).go_on_settling(settling)?;
         } else if self.is_busy() {
             self.take_deferred(rows)?;
-        } else if self.has_chores() {
+        } else if self.has_immediate_work() {
             self.sweep(rows)?;
         } else {
             let now = self.meta.clock.carried(until);

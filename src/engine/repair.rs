@@ -1,8 +1,8 @@
 //! Mends the engine's state after damage has cost some of its rows.
 //!
-//! The rows of one device or group depend on each other, so a key that may have lost one loses them all. Its open windows are then
-//! worked out again from the history, by a second engine on scratch rows. Its functions start afresh. Last, the timer index is
-//! made anew from what each row says. All of this can be interrupted, and done again.
+//! The rows of one device or group depend on each other, so a key that may have lost one loses them all. Its open
+//! windows are then worked out again from the history, by a second engine on scratch rows. Its functions start afresh.
+//! Last, the timer index is made anew from what each row says. All of this can be interrupted, and done again.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -139,7 +139,8 @@ impl Engine {
         Ok(open_since)
     }
 
-    /// Copies the lost devices and groups, apart from the devices whose windows have all been sent. Returns their number.
+    /// Copies the lost devices and groups, apart from the devices whose windows have all been sent. Returns their
+    /// number.
     fn copy_owners(
         &self,
         scratch: &dyn Rows,

@@ -69,7 +69,9 @@ impl<'t> Shadow<'t> {
             Runtime { catalog: chain, options, state, meta, timer_index, output, messages, notices, repeats };
         let mut handle = runtime.open_device(self.source, &self.name)?;
         let device = &mut *handle.device;
-        (device.basis, device.watermark, device.highest) = (Some(Basis::Own), self.watermark, self.highest);
+        device.basis = Some(Basis::Own);
+        device.watermark = self.watermark;
+        device.highest = self.highest;
         action(&mut runtime, &mut handle)?;
         runtime.close_device(handle)
     }

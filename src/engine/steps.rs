@@ -1,7 +1,8 @@
 //! The one way by which input changes the engine's state: as steps, which the journal keeps.
 //!
-//! One message can hold a great many readings, and each can make many records. So once an input has done a bounded amount, its
-//! other steps are *deferred*: they are stored, and [`Engine::work`](super::Engine::work) takes them one by one, before all else.
+//! One message can hold a great many readings, and each can make many records. So once an input has done a bounded
+//! amount, its other steps are *deferred*: they are stored, and [`Engine::work`](super::Engine::work) takes them one by
+//! one, before all else.
 
 use serde_bytes::ByteBuf;
 
@@ -186,7 +187,8 @@ impl EngineState {
         self.take(rows, step)
     }
 
-    /// Changes the state. [`Engine::replay_step`](super::Engine::replay_step) deals with the steps that need more than the state.
+    /// Changes the state. [`Engine::replay_step`](super::Engine::replay_step) deals with the steps that need more than
+    /// the state.
     #[inline(always)]
     pub(super) fn apply(&mut self, rows: &mut dyn Rows, step: Step) -> Result<()> {
         match step {
@@ -302,7 +304,8 @@ impl EngineState {
         }
     }
 
-    /// Output is limited as well as keys, because one key of a sliding window can make a record for each overlapping window.
+    /// Output is limited as well as keys, because one key of a sliding window can make a record for each overlapping
+    /// window.
     pub(super) fn is_output_full(&self) -> bool {
         self.output.len() >= BUDGET
     }

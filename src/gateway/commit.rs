@@ -12,7 +12,8 @@ impl Gateway {
         self.survive(outcome)
     }
 
-    /// Makes the last checkpoint, so that the next start has no log to apply. During a storage fault, this only commits.
+    /// Makes the last checkpoint, so that the next start has no log to apply. During a storage fault, this only
+    /// commits.
     pub fn close(&mut self) -> Result<()> {
         self.commit_now()?;
         if self.fault.is_some() {

@@ -18,8 +18,8 @@ const HEAVY_BYTES: usize = 1 << 20;
 const MAX_WORK_IN_LOG: Span = Span::MINUTE;
 /// A checkpoint is due after this many records.
 const MAX_RECORDS_IN_LOG: u64 = 250_000;
-/// After a crash, so many sequence numbers are skipped. Damage may have erased commits without a trace, and their records may have
-/// left, so this is well over what a log can hold.
+/// After a crash, this many sequence numbers are skipped. Damage may have erased commits without a trace, and their
+/// records may have left, so this is well over what a log can hold.
 const SKIPPED_AFTER_CRASH: u64 = 1_000_000;
 
 pub(super) struct Durable {

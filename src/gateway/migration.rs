@@ -1,7 +1,7 @@
 //! Brings a state file of an older format up to the present one, in place.
 //!
-//! Each step rewrites a bounded amount, and is committed together with a row that names the next step. So a power cut or
-//! a full disk only interrupts it, and the next opening goes on from there. The store has already raised the file's
+//! Each step rewrites a bounded amount, and is committed together with a row that names the next step. So a power cut
+//! or a full disk only interrupts it, and the next opening goes on from there. The store has already raised the file's
 //! version, which keeps older programs from reading a file that is half done.
 
 use serde_json::json;

@@ -212,7 +212,8 @@ impl Gateway {
         durable.old_filters.get(index).cloned().unwrap_or_default()
     }
 
-    /// Whether there is work that must be done before the next event. [`handle`](Self::handle) would do it all before it returned.
+    /// Whether there is work that must be done before the next event. [`handle`](Self::handle) would do it all before
+    /// it returned.
     pub fn is_behind(&self) -> bool {
         self.next_timer().is_some_and(|due| due <= self.now.mono)
     }
@@ -305,10 +306,10 @@ impl Gateway {
         let outcome = self.recover().and_then(|()| self.advance());
         self.survive(outcome)?;
         let now = self.host.now().mono;
-        let has_chores = |durable: &Durable| {
+        let has_immediate_work = |durable: &Durable| {
             durable.store.has_found_damage() || durable.may_have_news_of_damage || durable.engine.has_revisions()
         };
-        let has_work = self.fault.is_none() && self.durable.as_ref().is_some_and(has_chores)
+        let has_work = self.fault.is_none() && self.durable.as_ref().is_some_and(has_immediate_work)
             || self.must_resume
             || self.sink_queues.iter().any(SinkQueue::has_more_to_skip);
         let deadlines = [

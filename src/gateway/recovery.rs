@@ -17,7 +17,7 @@ use crate::util::throttle::throttled;
 const RETRY: std::ops::Range<Span> = Span(250)..Span::seconds(30);
 /// How often a full disk is checked for room. A check costs one system call.
 const LOOK_FOR_ROOM: Span = Span::SECOND;
-/// On a full disk, so much work is done between two commits at most.
+/// On a full disk, this much work is done between two commits at most.
 const DRAIN_CALLS: usize = 256;
 const DRAIN_BYTES: u64 = 64 << 10;
 

@@ -1,8 +1,8 @@
 //! Brings the engine from the last checkpoint to the last commit, by taking the steps in the log again.
 //!
-//! That makes the records again too. The log has them as they were first made, and only those count, so no id gets a second
-//! content. After an upgrade, or after damage, the engine may also make a record that the log lacks. That one is new, and gets a
-//! new id.
+//! That makes the records again too. The log has them as they were first made, and only those count, so no id gets a
+//! second content. After an upgrade, or after damage, the engine may also make a record that the log lacks. That one is
+//! new, and gets a new id.
 
 use hashbrown::HashMap;
 

@@ -1,8 +1,8 @@
 //! A compiled query.
 //!
-//! A query runs as a chain of rules, its *stages*: one for `LAG`, if it has any, and one for each length of window. All stages have
-//! the keys of the query's [`Partition`]. The groups that are finer than those share a window's state, so a join, or an aggregate of
-//! aggregates, is a function of one window's figures.
+//! A query runs as a chain of rules, its *stages*: one for `LAG`, if it has any, and one for each length of window. All
+//! stages have the keys of the query's [`Partition`]. The groups that are finer than those share a window's state, so a
+//! join, or an aggregate of aggregates, is a function of one window's figures.
 
 use std::rc::Rc;
 

@@ -291,7 +291,8 @@ pub struct WindowSpec {
 }
 
 impl WindowSpec {
-    /// How long after a reading the windows that hold it may stay open. A session has no such bound, and is given a day.
+    /// How long after a reading the windows that hold it may stay open. A session has no such bound, and is given a
+    /// day.
     pub fn longest_life(&self) -> Span {
         let size = match self.shape {
             Shape::Grid { size: Length::Fixed(size), .. } => size,
@@ -301,7 +302,8 @@ impl WindowSpec {
         size + self.allowed_lateness + self.hold.unwrap_or_default()
     }
 
-    /// A copy without the differences that don't affect stored state: `early`, `takes_late`, and the order of the lists.
+    /// A copy without the differences that don't affect stored state: `early`, `takes_late`, and the order of the
+    /// lists.
     fn normalized(&self) -> WindowSpec {
         let mut spec = WindowSpec { early: None, takes_late: false, ..self.clone() };
         if let Some(fields) = &mut spec.fields {

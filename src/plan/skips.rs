@@ -1,7 +1,8 @@
 //! Finds the conditions by which a rule skips some of a device's readings, while it follows a counter or a held value.
 //!
-//! Such an aggregate goes from each reading that it gets to the next, and so also counts the time of the skipped ones. That is right
-//! if those are bad values or another meter's, and wrong if they are another tariff's. Only the user can tell.
+//! Such an aggregate goes from each reading that it gets to the next, and so also counts the time of the skipped ones.
+//! That is right if those are bad values or another meter's, and wrong if they are another tariff's. Only the user can
+//! tell.
 
 use std::collections::BTreeSet;
 
@@ -65,7 +66,7 @@ impl RuleSpec {
             (RuleKind::Window(window), None) => {
                 let names = self.filters.iter().flat_map(|filter| filter.names()).collect();
                 let is_own =
-                    |name: &str| window.fields.as_ref().is_none_or(|fields| fields.iter().any(|field| field == name));
+                    |name: &str| window.fields.as_ref().is_some_and(|fields| fields.iter().any(|field| field == name));
                 telling(names, &window.aggregates, is_own).into_iter().collect()
             }
             _ => BTreeSet::new(),

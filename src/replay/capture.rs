@@ -102,7 +102,7 @@ impl<'a> CaptureLine<'a> {
                 CaptureLine { peer: peer.into(), ..source_line(source, LineKind::HangUp) }
             }
             Input::FunctionMessage { from, to, body } => line(LineKind::Letter((from, to, body).into())),
-            Input::Paused(is_paused) => line(if is_paused { LineKind::Pause } else { LineKind::Resume }),
+            Input::OutboxFull(is_paused) => line(if is_paused { LineKind::Pause } else { LineKind::Resume }),
             Input::Announcement { key, data } => line(LineKind::Announcement((key.into(), data).into())),
             Input::Health(data) => line(LineKind::Health(data.into())),
             Input::Tick => line(LineKind::Tick),
@@ -208,7 +208,7 @@ impl<'a> CaptureLine<'a> {
             LineKind::Health(data) => Input::Health((**data).clone()),
             LineKind::Up => Input::SourceUp { source: source()? },
             LineKind::Down => Input::SourceDown { source: source()? },
-            LineKind::Pause | LineKind::Resume => Input::Paused(self.input == LineKind::Pause),
+            LineKind::Pause | LineKind::Resume => Input::OutboxFull(self.input == LineKind::Pause),
             LineKind::Data => {
                 let source = source()?;
                 let payload = payload.ok_or("the line has neither `payload` nor `payload_base64`")?;

@@ -48,7 +48,7 @@ impl Recorder {
                 self.state_lines.clear();
                 StateKind::Start
             }
-            Input::Start { .. } | Input::Paused(_) => StateKind::Intake,
+            Input::Start { .. } | Input::OutboxFull(_) => StateKind::Intake,
             Input::SourceUp { .. } => StateKind::Up,
             Input::SourceDown { .. } => StateKind::Down,
             Input::Tick => return,

@@ -58,7 +58,8 @@ impl<'q> Call<'q> {
 /// A function that has one of the evaluator's behind it.
 struct Simple {
     names: &'static [&'static str],
-    /// A parameter is a number unless its name says `text`. `?` marks one that may be left out, and `…` one that repeats.
+    /// A parameter is a number unless its name says `text`. `?` marks one that may be left out, and `…` one that
+    /// repeats.
     parameters: &'static str,
     /// `None` stands for a whole number if the first argument is one.
     kind: Option<Kind>,

@@ -1,7 +1,8 @@
 //! Compiles Flink's dialect of SQL to the plan's [`Query`].
 //!
-//! `parse` makes a syntax tree, and `select` turns each `SELECT` of it into a `Table`. A subquery's expressions are put in the
-//! place of its columns, so what is left at the end are the groupings of each window, and what is made of their rows.
+//! `parse` makes a syntax tree, and `select` turns each `SELECT` of it into a `Table`. A subquery's expressions are put
+//! in the place of its columns, so what is left at the end are the groupings of each window, and what is made of their
+//! rows.
 
 mod aggregates;
 mod expression;
@@ -61,7 +62,7 @@ pub(crate) struct Arrangement {
     pub order: Vec<SortKey>,
     pub offset: usize,
     pub limit: Option<usize>,
-    /// So many of the query's last columns are only there to sort by.
+    /// The number of trailing columns that exist only for sorting.
     pub hidden_columns: usize,
 }
 

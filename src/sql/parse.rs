@@ -109,8 +109,8 @@ fn check_depth(tokens: &[TokenWithSpan]) -> Result<()> {
     Ok(())
 }
 
-/// The parser takes neither `TABLE plant` nor `PARTITION BY` as an argument. The first loses its keyword, and the second
-/// becomes a named argument.
+/// The parser takes neither `TABLE plant` nor `PARTITION BY` as an argument. The first loses its keyword, and the
+/// second becomes a named argument.
 fn rewrite_window_arguments(tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
     let mut rewritten: Vec<TokenWithSpan> = Vec::new();
     // For each open parenthesis, whether it has the arguments of a window.

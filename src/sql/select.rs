@@ -220,7 +220,9 @@ impl<'q> Translator<'_, 'q> {
                 SelectItem::ExprWithAlias { expr, alias } => (expr, alias.value.clone()),
                 SelectItem::UnnamedExpr(expr) => (expr, self.name_of(expr, index)),
                 _ => {
-                    self.wildcard(item)?.into_iter().for_each(|column| push_column(&mut columns, column));
+                    for column in self.wildcard(item)? {
+                        push_column(&mut columns, column);
+                    }
                     open.clone_from(&self.table.open);
                     continue;
                 }

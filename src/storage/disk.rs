@@ -1,4 +1,5 @@
-//! What the store needs of a file system. The daemon has a [`StateDir`](super::StateDir), and tests have disks that fail.
+//! What the store needs of a file system. The daemon has a [`StateDir`](super::StateDir), and tests have disks that
+//! fail.
 
 use std::fmt::Debug;
 use std::io;
@@ -68,8 +69,8 @@ pub trait Disk {
     /// Takes the reserve, provided that there is room for work beside it.
     fn claim_reserve(&self) -> io::Result<()>;
     fn release_reserve(&self);
-    /// Makes the next reads of a file show what is on the medium. After a failed fsync, Linux keeps pages in its cache that
-    /// never got there.
+    /// Makes the next reads of a file show what is on the medium. After a failed fsync, Linux keeps pages in its cache
+    /// that never got there.
     fn drop_cache(&self, name: &str) -> io::Result<()>;
 }
 

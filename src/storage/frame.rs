@@ -5,7 +5,8 @@
 //! ```
 //!
 //! One flipped bit would cost all that is compressed together. So the payload is cut into at most 65 stripes, and the
-//! parity is their XOR. Damage within one stripe is undone by trying the parity on each stripe until the checksum holds.
+//! parity is their XOR. Damage within one stripe is undone by trying the parity on each stripe until the checksum
+//! holds.
 
 use std::io;
 

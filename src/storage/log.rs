@@ -1,8 +1,9 @@
 //! The log: the commits since the last checkpoint, one frame each.
 //!
 //! The file is written in full when it is made, and then used again after each checkpoint, so a commit changes no more
-//! than its own pages. Each frame starts on a page of its own: a torn write can't harm an earlier commit. The first frame
-//! is a header. The others have the salt of their checkpoint, which tells them from what is left of earlier rounds.
+//! than its own pages. Each frame starts on a page of its own: a torn write can't harm an earlier commit. The first
+//! frame is a header. The others have the salt of their checkpoint, which tells them from what is left of earlier
+//! rounds.
 
 use std::io::{self, Read, Write};
 use std::ops::Range;
@@ -21,7 +22,7 @@ pub(super) const LOG_FILE: &str = "log";
 const HEADER_SALT: Salt = Salt(0);
 /// What the unused bytes of the file hold. A page of zeros, or of ones, has then been erased by the medium.
 const FILLER: u8 = 0x55;
-/// After the last frame, so much of the file is searched for frames that damage has cut off.
+/// After the last frame, this much of the file is searched for frames that damage has cut off.
 const MAX_GAP: u64 = 4 << 20;
 
 /// How a payload is compressed. It is the payload's first byte.

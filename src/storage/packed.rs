@@ -1,7 +1,7 @@
 //! A compact form for the values of readings, in the log and in the history. It is part of the stored format.
 //!
-//! Sensors send short decimals that move slowly. So a number is stored as a count of its field's smallest decimal unit, less
-//! the count before, which mostly takes one byte. Every value reads back exactly, with its type.
+//! Sensors send short decimals that move slowly. So a number is stored as a count of its field's smallest decimal unit,
+//! less the count before, which mostly takes one byte. Every value reads back exactly, with its type.
 
 use std::sync::Arc;
 

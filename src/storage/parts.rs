@@ -1,8 +1,8 @@
 //! A folder of files that are written once: the sealed parts of the outbox, or of the history.
 //!
 //! A part holds a range of numbered items. Its name says which, so that opening the folder reads no file. Within it, an
-//! index is followed by compressed blocks. Each is a frame, and each block repeats its label from the index, so damage costs
-//! no more than the blocks that it hits.
+//! index is followed by compressed blocks. Each is a frame, and each block repeats its label from the index, so damage
+//! costs no more than the blocks that it hits.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -167,7 +167,8 @@ pub(super) struct Parts {
 }
 
 impl Parts {
-    /// `unfinished` is the commit that was under way when the store was last in use. What was written for it is deleted.
+    /// `unfinished` is the commit that was under way when the store was last in use. What was written for it is
+    /// deleted.
     pub fn open(
         disk: Rc<dyn Disk>,
         folder: &'static str,
@@ -185,8 +186,8 @@ impl Parts {
                 found.extend(part);
             }
         }
-        // What is listed may only be in the kernel's cache. A power cut must neither take a part that the store goes on to rely
-        // on, nor bring back an unfinished one, whose number the next commit has.
+        // What is listed may only be in the kernel's cache. A power cut must neither take a part that the store goes on
+        // to rely on, nor bring back an unfinished one, whose number the next commit has.
         parts.disk.sync_folder(folder)?;
         found.sort_by_key(|part| (part.items.start, std::cmp::Reverse(part.items.end)));
         for part in found {

@@ -3,7 +3,8 @@
 //! A new record is in the log and in memory. Most are delivered from there, and are never written again. The others are
 //! sealed into compressed parts, and a part is deleted when no sink is owed any record in it.
 //!
-//! Some records are *urgent*. Parts and blocks say whether they have one, so that it is found without reading the backlog before it.
+//! Some records are *urgent*. Parts and blocks say whether they have one, so that it is found without reading the
+//! backlog before it.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -233,8 +234,8 @@ impl RecordQueue {
         self.parts.bytes_on_disk()
     }
 
-    /// Reports the parts that are gone though a sink is owed their records. Each part notes where the one before it ended, and
-    /// `head` is where the last record did.
+    /// Reports the parts that are gone though a sink is owed their records. Each part notes where the one before it
+    /// ended, and `head` is where the last record did.
     pub(super) fn report_missing(&self, head: u64, unwanted: &[Range<u64>]) {
         let last_end = self.unsealed.back().map_or(self.sealed_end(), |(sequence, _)| sequence + 1);
         let noted_ends = self.parts.list.iter().map(|part| part.notes.first().map_or(0, |end| end.cast_unsigned()));
@@ -273,7 +274,8 @@ impl RecordQueue {
         Ok(())
     }
 
-    /// Writes the unsealed records that some sink is owed to a part. With `may_merge`, a small last part goes into it too.
+    /// Writes the unsealed records that some sink is owed to a part. With `may_merge`, a small last part goes into it
+    /// too.
     pub(super) fn seal(&mut self, commit: u64, unwanted: &[Range<u64>], may_merge: bool) -> Result<()> {
         let mut records = std::mem::take(&mut self.unsealed);
         records.retain(|(sequence, _)| !is_within(unwanted, *sequence));

@@ -1,8 +1,8 @@
-//! The machine's clocks that never step.
+//! The machine's clocks.
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::model::time::{Mono, Span};
+use crate::model::time::{Mono, Span, Wall};
 
 fn read(clock: ClockId) -> Span {
     let time = clock_gettime(clock);
@@ -12,6 +12,11 @@ fn read(clock: ClockId) -> Span {
 /// This clock runs on through a suspend, as the devices' clocks do.
 pub(crate) fn since_boot() -> Mono {
     Mono(0) + read(ClockId::Boottime)
+}
+
+/// The time of day, which may step.
+pub(crate) fn wall() -> Wall {
+    Wall(jiff::Timestamp::now().as_millisecond())
 }
 
 /// The CPU time that the calling thread has used.

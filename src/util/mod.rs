@@ -3,6 +3,7 @@
 pub(crate) mod backoff;
 pub(crate) mod clock;
 pub(crate) mod dyn_eq;
+pub(crate) mod escape;
 pub(crate) mod liveness;
 pub(crate) mod parquet;
 pub(crate) mod password;

@@ -43,14 +43,9 @@ pub(crate) fn time(millis: i64) -> String {
     jiff::tz::TimeZone::system().to_datetime(timestamp).strftime("%F %T").to_string()
 }
 
-/// Replaces control characters, so that a device's text can't send escape sequences to the terminal.
-pub(crate) fn harmless(text: &str) -> String {
-    text.replace(char::is_control, "\u{FFFD}")
-}
-
-/// A spreadsheet would run text that starts like a formula.
-pub(crate) fn as_plain_text(text: &str) -> std::borrow::Cow<'_, str> {
-    if text.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{text}").into() } else { text.into() }
+/// A number with its noun, as in "1 rule" and "2 rules".
+pub(crate) fn count<T: std::fmt::Display + PartialEq + From<u8>>(number: T, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1.into() { "" } else { "s" })
 }
 
 #[cfg(test)]

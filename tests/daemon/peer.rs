@@ -1,4 +1,5 @@
-//! The other end of an MQTT connection, byte by byte from the specification, so that it shares no mistake with the product.
+//! The other end of an MQTT connection, byte by byte from the specification, so that it shares no mistake with the
+//! product.
 
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};

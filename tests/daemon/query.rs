@@ -103,12 +103,14 @@ fn consecutive_ranges_add_up_to_the_whole() {
         let payload = json!({ "ts": start + minute * 60_000, "kwh": kwh, "kw": 6 });
         peer.publish_acknowledged(QOS_1, 1, "north/meter", &payload.to_string());
     }
-    let between = |from: i64, to: i64, sql: &str| {
+    let between_with = |options: &str, from: i64, to: i64, sql: &str| {
         let time = |minute: i64| jiff::Timestamp::from_millisecond(start + minute * 60_000).unwrap();
-        let (status, rows, error) = ask(&daemon, &format!("--format csv --from {} --to {}", time(from), time(to)), sql);
+        let (status, rows, error) =
+            ask(&daemon, &format!("{options}--format csv --from {} --to {}", time(from), time(to)), sql);
         assert_eq!((status, &*error), (0, ""), "{sql}");
         Vec::from_iter(rows.lines().skip(1)).join(" ")
     };
+    let between = |from, to, sql| between_with("", from, to, sql);
     let totals = "SELECT COUNT(*) AS n, INCREASE(kwh) AS rise, INTEGRAL(kw) AS area FROM plant GROUP BY device";
     assert_eq!(between(0, 230, totals), "12,22.0,23.0");
     let parts = [(0, 55), (55, 120), (120, 230)].map(|(from, to)| between(from, to, totals));
@@ -118,6 +120,10 @@ fn consecutive_ranges_add_up_to_the_whole() {
         "SELECT INTERPOLATED_INCREASE(kwh) AS rise FROM plant GROUP BY device, TUMBLE(event_time, INTERVAL '1' HOUR)";
     assert_eq!(between(0, 230, hours), "6.0 6.0 6.0 5.0");
     assert_eq!(between(55, 150, hours), "0.5 6.0 3.0");
+    let held = |from, to, sql| between_with("--hold 3h ", from, to, sql);
+    assert_eq!(held(100, 160, "SELECT INTEGRAL(kw) AS area FROM plant GROUP BY device"), "6.0");
+    let hourly = "SELECT INTEGRAL(kw) AS area FROM plant GROUP BY device, TUMBLE(event_time, INTERVAL '1' HOUR)";
+    assert_eq!([held(90, 210, hourly), held(240, 300, hourly)], ["3.0 6.0 3.0", "6.0"]);
     let steps = "SELECT kwh - LAG(kwh) OVER (PARTITION BY device ORDER BY event_time) AS step FROM plant";
     assert_eq!(between(100, 215, steps), "12.0 1.0");
 

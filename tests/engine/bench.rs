@@ -212,7 +212,8 @@ impl Bench {
         notes(&self.records, rule)
     }
 
-    /// One aggregate of `n` in the final windows of `w`, by the second in which they start. Epochs and keys are added up.
+    /// One aggregate of `n` in the final windows of `w`, by the second in which they start. Epochs and keys are added
+    /// up.
     pub fn figures(&self, aggregate: &str) -> Vec<(f64, f64)> {
         let mut sums = std::collections::BTreeMap::<i64, f64>::new();
         for window in final_windows(&self.records).into_iter().filter(|window| window["rule"] == "w") {

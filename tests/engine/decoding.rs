@@ -161,24 +161,26 @@ fn the_repeated_autumn_hour_is_told_apart_live_and_in_an_upload_of_any_pace_and_
     // Berlin's clocks go back at 01:00 UTC on 25 October 2026.
     let change = 297 * 1440 + 60;
     let zone = jiff::tz::TimeZone::get("Europe/Berlin").unwrap();
-    type Arrival = fn(i64) -> i64;
-    let ways: [(bool, Arrival); 4] = [
-        (false, |minute| minute),
-        (false, |minute| minute.div_euclid(60) * 60 + 60),
-        (false, |_| 600),
-        (true, |_| 600),
+    // When a reading arrives, if at all, and whether those that arrive together come newest first.
+    type Arrival = fn(i64) -> Option<i64>;
+    let ways: [(Arrival, bool); 7] = [
+        (Some, false),
+        (|minute| (!(-40..20).contains(&minute)).then_some(minute), false),
+        (|minute| Some(minute + 15), false),
+        (|minute| Some(minute.div_euclid(60) * 60 + 60), false),
+        (|minute| Some((minute + 29).div_euclid(30) * 30), true),
+        (|_| Some(600), false),
+        (|_| Some(600), true),
     ];
-    for (every, (is_backwards, arrival)) in [1, 15, 30, 60].into_iter().flat_map(|every| ways.map(|way| (every, way))) {
+    for (every, (arrival, is_backwards)) in [1, 15, 30, 60].into_iter().flat_map(|every| ways.map(|way| (every, way))) {
         let settings = "time = { field = \"t\", zone = \"Europe/Berlin\" }\nclock = { mode = \"device\" }";
         let mut bench = Bench::of(&source(settings));
-        let mut minutes = Vec::from_iter((-180..=180).step_by(every));
-        if is_backwards {
-            minutes.reverse();
-        }
+        let mut minutes = Vec::from_iter((-180..=180).step_by(every).filter(|minute| arrival(*minute).is_some()));
+        minutes.sort_by_key(|minute| (arrival(*minute), if is_backwards { -minute } else { *minute }));
         for &minute in &minutes {
             let local = zone.to_datetime(jiff::Timestamp::from_millisecond(T0 + (change + minute) * 60_000).unwrap());
             bench
-                .at((change + arrival(minute)) as f64 * 60.0)
+                .at((change + arrival(minute).unwrap()) as f64 * 60.0)
                 .publish("north/a", json!({ "t": local.to_string(), "n": minute }).to_string());
         }
         let readings = Vec::from_iter(of_type(&bench.end().records, "reading"));

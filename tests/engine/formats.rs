@@ -30,7 +30,8 @@ fn serial(settings: &str) -> String {
 
 #[test]
 fn cbor_takes_tags_short_floats_and_integer_keys() {
-    // {"t": 1(1767225599.5), "h": 21.5 in two bytes, "f": 21.37 in four, 7: 4([-2, 27315]), "b": 2(h'0100'), "n": NaN, "id": h'01ab'}
+    // {"t": 1(1767225599.5), "h": 21.5 in two bytes, "f": 21.37 in four, 7: 4([-2, 27315]), "b": 2(h'0100'), "n": NaN,
+    // "id": h'01ab'}
     let payload = hex(
         "a7 6174 c1fb41da556e3fe00000 6168 f94d60 6166 fa41aaf5c3 07 c48221196ab3 6162 c2420100 616e f97e00 626964 4201ab",
     );

@@ -273,7 +273,8 @@ fn a_large_counter_rises_exactly() {
     assert_eq!(bench.end().sum_of("increase"), 4.0);
 }
 
-/// What a meter sends, as seconds and values, and its true rise. Faults are far enough apart to be told from each other.
+/// What a meter sends, as seconds and values, and its true rise. Faults are far enough apart to be told from each
+/// other.
 fn faulty_meter(random: &mut fastrand::Rng) -> (Vec<(f64, f64)>, f64) {
     let mut readings = Vec::new();
     let mut time = random.f64() * 10.0;
@@ -378,7 +379,10 @@ fn a_revision_knows_where_the_meter_was_changed() {
     let other_field = "{ volts = { offset = 5 } }";
     assert_eq!(rise_with_a_late_reading(&window(&tumbling("10m", "")), other_field).sum_of("increase"), 13.0);
 
-    let rule = query("SELECT INCREASE(n) AS n FROM `in` GROUP BY device, TUMBLE(event_time, INTERVAL '10' MINUTE)", "");
+    let rule = query(
+        "SELECT INCREASE(n) AS n, AVG(volts) AS volts FROM `in` GROUP BY device, TUMBLE(event_time, INTERVAL '10' MINUTE)",
+        "",
+    );
     for (calibration, total) in [("{ n = { offset = 5 } }", 12.0), (other_field, 13.0)] {
         let bench = rise_with_a_late_reading(&rule, calibration);
         assert_eq!(final_rows(&bench.records).iter().map(|row| row["data"]["n"].as_f64().unwrap()).sum::<f64>(), total);
@@ -433,4 +437,25 @@ fn the_rise_since_a_backup_is_not_counted_again_after_a_restore_nor_by_a_revisio
     bench.send("a", 62.5 * 60.0, 162.0);
     play(&mut bench, 67, &[167.0]);
     assert_eq!((bench.at(4200.0).end().sum_of("increase"), bench.sum_of("count")), (9.0, 11.0));
+}
+
+#[test]
+fn a_counter_starts_afresh_when_its_window_returns_to_earlier_keys() {
+    let configuration = |more| source(SYNCHRONISED) + &window(&tumbling("1m", more));
+    let mut bench = Bench::of(&configuration(""));
+    play(&mut bench, 0, &[100.0, 101.0]);
+    play(bench.reconfigure(&configuration("group_by = \"{site}\"")), 2, &[102.0, 103.0, 104.0]);
+    play(bench.reconfigure(&configuration("")), 5, &[105.0, 106.0]);
+    assert_eq!(bench.end().sum_of("increase"), 4.0);
+}
+
+#[test]
+fn a_late_reading_from_before_a_backup_is_no_change_of_meter() {
+    let mut bench = Bench::new(SYNCHRONISED, &tumbling("2m", ""));
+    play(&mut bench, 0, &[100.0, 101.0]);
+    play(&mut bench, 3, &[103.0, 104.0, 105.0]);
+    play(bench.restore().restart(), 60, &[160.0, 161.0]);
+    bench.send("a", 150.0, 102.0);
+    play(&mut bench, 62, &[162.0]);
+    assert_eq!((bench.at(4000.0).end().sum_of("increase"), bench.sum_of("count")), (7.0, 9.0));
 }

@@ -244,17 +244,23 @@ fn a_condition_that_cuts_a_counter_or_a_held_value_into_pieces_is_named() {
 
 #[test]
 fn sensors_that_take_turns_under_one_id_are_named() {
-    let after = |settings: &str, payloads: [&str; 3]| {
+    let after = |settings: &str, payloads: [&str; 2]| {
         let mut bench = Bench::new(settings, &format!("{MINUTES}fields = [\"n\"]"));
-        payloads.iter().for_each(|payload| _ = bench.publish("north/a", payload));
+        for payload in payloads.iter().cycle().take(8) {
+            bench.publish("north/a", payload);
+        }
         bench
     };
-    let ids = [r#"{"id":7,"n":1}"#, r#"{"id":8,"n":2}"#, r#"{"id":7,"n":3}"#];
+    let ids = [r#"{"id":7,"n":1}"#, r#"{"id":8,"n":2}"#];
     assert_one(&after("", ids), &["id=7", "id=8", "in turn"]);
-    let rooms = ["t,room=oven n=200", "t,room=fridge n=4", "t,room=oven n=201"];
+    let rooms = ["t,room=oven n=200", "t,room=fridge n=4"];
     assert_one(&after("format = \"influx\"", rooms), &["room=oven", "room=fridge"]);
     assert_eq!(shown(&after("device = \"{id}\"", ids)), [""; 0]);
-    assert_eq!(shown(&after("", [r#"{"id":7,"n":1}"#, r#"{"id":8,"n":2}"#, r#"{"id":9,"n":3}"#])), [""; 0]);
+    let mut numbered = Bench::new("", &format!("{MINUTES}fields = [\"n\"]"));
+    for count in 0..30_000 {
+        numbered.publish(&format!("north/d{}", count % 5), json!({ "id": count / 5 % 256, "n": 1 }).to_string());
+    }
+    assert_eq!(shown(&numbered), [""; 0]);
 }
 
 #[test]

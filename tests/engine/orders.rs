@@ -1,4 +1,5 @@
-//! For any rules, and any order, delay and repetition of readings with true dates, the final windows are those of live delivery.
+//! For any rules, and any order, delay and repetition of readings with true dates, the final windows are those of live
+//! delivery.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,5 @@
-//! Every recipe in `config/recipes/`, with a payload as its device sends it. The daemon's tests check them with secrets.
+//! Every recipe in `config/recipes/`, with a payload as its device sends it. The daemon's tests check them with
+//! secrets.
 
 use std::fs;
 use std::path::{Path, PathBuf};

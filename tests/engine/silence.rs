@@ -38,7 +38,7 @@ fn silence_is_counted_anew_after_the_gateway_was_down() {
 #[test]
 fn silence_is_counted_anew_after_a_pause() {
     let mut bench = watching();
-    bench.live("a", [0], 0.0).input(Input::Paused(true)).at(1000.0).input(Input::Paused(false));
+    bench.live("a", [0], 0.0).input(Input::OutboxFull(true)).at(1000.0).input(Input::OutboxFull(false));
     assert_eq!(bench.at(2000.0).times("event"), [1300.0]);
 }
 
@@ -83,14 +83,19 @@ fn text_that_a_batch_keeps_is_no_sign_of_life() {
 }
 
 #[test]
-fn brief_outages_start_the_wait_again_only_once() {
-    let mut bench = Bench::of(&(source(STAMPED) + &function("quiet", "silence", "after = \"25h\"")));
-    bench.live("a", [0], 0.0);
-    for day in 1..7 {
-        bench.at(f64::from(day) * 86_400.0).input(Input::Paused(true));
-        bench.at(f64::from(day) * 86_400.0 + 5.0).input(Input::Paused(false));
+fn an_outage_every_night_starts_the_wait_again_only_once() {
+    for (after, hours) in [("24h", 28.0), ("25h", 28.0), ("48h", 76.0), ("3h", 6.0)] {
+        let mut bench = Bench::of(&(source(STAMPED) + &function("quiet", "silence", &format!("after = \"{after}\""))));
+        bench.live("a", [0], 0.0);
+        for night in (0..7).map(|day| f64::from(day * 24 + 3) * 3600.0) {
+            bench.at(night - 600.0).input(Input::OutboxFull(true)).at(night).input(Input::OutboxFull(false));
+        }
+        assert_eq!(
+            (events(&bench.records), bench.times("event")),
+            (vec!["a offline".into()], vec![hours * 3600.0]),
+            "{after}"
+        );
     }
-    assert_eq!((events(&bench.records), bench.times("event")), (vec!["a offline".into()], vec![49.0 * 3600.0 + 5.0]));
 }
 
 #[test]

@@ -95,6 +95,11 @@ class History(PageTest):
         page.mouse("Released", page.place("#history .u-over", 0.6))
         until("a zoom", lambda: "to=1" in page.value("download.href"))
         self.assertAlmostEqual(page.value("fetch(download.href).then(r => r.text())").count("\n"), 430, delta=50)
+        pick = "day.value = '2020-01-01', day.dispatchEvent(new Event('change')), stretch.selectedOptions[0].text"
+        self.assertEqual(page.value(f"({pick})"), "One day")
+        page.shows("nothing in this stretch", "#empty")
+        page.click("#whole")
+        self.assertEqual(page.value("stretch.selectedOptions[0].text"), "Last 24 hours")
         page.click("#groups button")
         page.shows("south: total", "#series")
 

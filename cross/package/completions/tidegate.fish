@@ -70,7 +70,7 @@ held\t''
 late\t''
 outliers\t''
 rejected\t''"
-complete -c tidegate -n "__fish_tidegate_using_subcommand devices" -l limit -d 'Show so many at most' -r
+complete -c tidegate -n "__fish_tidegate_using_subcommand devices" -l limit -d 'Show at most this many devices' -r
 complete -c tidegate -n "__fish_tidegate_using_subcommand devices" -l json -d 'Print JSON, one line for each item'
 complete -c tidegate -n "__fish_tidegate_using_subcommand devices" -l all -d 'Show every device, by source and name'
 complete -c tidegate -n "__fish_tidegate_using_subcommand devices" -s h -l help -d 'Print help'

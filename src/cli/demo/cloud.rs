@@ -13,6 +13,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{ROUND, narrate};
+use crate::util::clock;
 
 /// The seconds of each round in which the server refuses every request.
 const OUTAGE: std::ops::Range<u64> = 50..70;
@@ -31,7 +32,7 @@ impl Received {
     fn add(&mut self, records: &[Value]) {
         let windows = records.iter().filter(|record| record["type"] == "window" && record["key"] == STEADY_DEVICE);
         self.windows.extend(windows.filter_map(|record| record["start"].as_i64().zip(record["end"].as_i64())));
-        let lag = self.windows.values().max().map(|end| jiff::Timestamp::now().as_millisecond() - end);
+        let lag = self.windows.values().max().map(|end| clock::wall().0 - end);
         if self.is_catching_up && lag.is_some_and(|lag| lag < 10_000) {
             // No window follows the newest one, and that is not a gap.
             let gaps = self.windows.values().filter(|end| !self.windows.contains_key(*end)).count() - 1;

@@ -11,6 +11,7 @@ use crate::connector::mqtt::{Broker, Client, MqttError, Outgoing, Protocol, Purp
 use crate::model::time::Span;
 use crate::net::Remote;
 use crate::net::Uplink;
+use crate::util::clock;
 
 const PERIOD: Duration = Duration::from_millis(500);
 const UPLOAD_AFTER: Duration = Duration::from_secs(4);
@@ -38,7 +39,7 @@ pub(super) struct Sensor {
 impl Sensor {
     /// The timestamp and the temperature that the sensor reports, `elapsed` after the demo began.
     fn measure(&self, elapsed: Duration) -> (i64, f64) {
-        let now = jiff::Timestamp::now().as_millisecond();
+        let now = clock::wall().0;
         let seconds = elapsed.as_secs_f64();
         let temp = self.typical + (seconds / 7.0 + self.typical).sin() * 1.5;
         match self.quirk {

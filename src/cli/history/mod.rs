@@ -10,7 +10,7 @@ use clap::{Args, ValueEnum, ValueHint};
 use table::Table;
 
 use super::{CliError, Config, time};
-use crate::daemon::admin::control::export::HistoryRequest;
+use crate::daemon::admin::control::history::HistoryRequest;
 use crate::daemon::admin::control::{ControlClient, Request};
 use crate::model::time::EventTime;
 use crate::util::parquet;
@@ -62,7 +62,7 @@ pub(super) fn run(
     let client = ControlClient::ask(&config.config, &Request::History(request))?;
     let readings = match output {
         None => write(client, format, io::stdout())?,
-        Some(path) => super::write_new_file(&path, |file: &File| write(client, format, file))?,
+        Some(path) => super::new_file::write_new_file(&path, |file: &File| write(client, format, file))?,
     };
     if readings == 0 {
         _ = writeln!(io::stderr(), "no reading matches; `tidegate status` says what the history holds");

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use crate::cli::CliError;
 use crate::cli::table::csv_error;
-use crate::daemon::admin::control::export::{Columns, Contents, HistoryItem};
+use crate::daemon::admin::control::history::{Columns, Contents, HistoryItem};
+use crate::util::escape;
 use crate::util::parquet::{Kind, Row};
-use crate::util::readable::as_plain_text;
 
 const FIXED: [(&str, Kind); 6] = [
     ("time", Kind::Time),
@@ -64,12 +64,12 @@ impl Table {
         out: impl Write,
     ) -> Result<(), CliError> {
         let mut csv = csv::Writer::from_writer(out);
-        csv.write_record(self.columns.iter().map(|(heading, _)| as_plain_text(heading).into_owned()))
+        csv.write_record(self.columns.iter().map(|(heading, _)| escape::for_spreadsheet(heading).into_owned()))
             .map_err(csv_error)?;
         while let Some(row) = next_row()? {
             let cells = row.iter().zip(&self.columns).map(|(value, (_, kind))| match (value, kind) {
                 (Value::Null, _) => String::new(),
-                (Value::String(text), _) => as_plain_text(text).into_owned(),
+                (Value::String(text), _) => escape::for_spreadsheet(text).into_owned(),
                 (_, Kind::Time) => value
                     .as_i64()
                     .and_then(|millis| jiff::Timestamp::from_millisecond(millis).ok())

@@ -1,5 +1,5 @@
-//! Finds the readings on each side of `--from` and `--to`. With those, a counter's rise or a held value is divided at the edges, so
-//! the results of consecutive ranges add up.
+//! Finds the readings on each side of `--from` and `--to`. With those, a counter's rise or a held value is divided at
+//! the edges, so the results of consecutive ranges add up.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{ControlFlow, Range};
@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use super::readings::{Input, Readings};
 use crate::cli::CliError;
-use crate::engine::{Inquiry, Margins};
+use crate::engine::{HistoryQuery, Margins};
 use crate::model::reading::FieldName;
 use crate::model::time::{EventTime, Span};
 
@@ -28,25 +28,29 @@ enum Side {
 
 /// The readings on each side, in the order of their times.
 #[derive(Default)]
-pub(super) struct Surroundings {
+pub(super) struct MarginReadings {
     pub before: Vec<Rc<Input>>,
     pub after: Vec<Rc<Input>>,
 }
 
-pub(super) fn find(readings: &Readings, inquiry: &Inquiry, times: &Range<EventTime>) -> Result<Surroundings, CliError> {
-    let Margins { before, after, hold } = inquiry.margins();
+pub(super) fn find(
+    readings: &Readings,
+    history_query: &HistoryQuery,
+    times: &Range<EventTime>,
+) -> Result<MarginReadings, CliError> {
+    let Margins { before, after, hold } = history_query.margins();
     let before = if times.start > EventTime::PLAUSIBLE.start { before } else { 0 };
     let after = if times.end < EventTime::PLAUSIBLE.end { after } else { 0 };
     if before + after == 0 {
-        return Ok(Surroundings::default());
+        return Ok(MarginReadings::default());
     }
-    let search = Search { readings, inquiry };
+    let search = Search { readings, history_query };
     let mut series = BTreeSet::new();
     _ = readings.each(None, times.start - hold..times.end, |input| {
         series.extend(search.series_of(input));
         Ok(ControlFlow::Continue(()))
     })?;
-    Ok(Surroundings {
+    Ok(MarginReadings {
         before: search.nearest(&series, Side::Before, times.start, before)?,
         after: search.nearest(&series, Side::After, times.end, after)?,
     })
@@ -54,12 +58,12 @@ pub(super) fn find(readings: &Readings, inquiry: &Inquiry, times: &Range<EventTi
 
 struct Search<'a> {
     readings: &'a Readings<'a>,
-    inquiry: &'a Inquiry,
+    history_query: &'a HistoryQuery,
 }
 
 impl Search<'_> {
     fn series_of(&self, Input { source, reading, time, .. }: &Input) -> impl Iterator<Item = Series> {
-        let fields = self.inquiry.series_of(*source, reading, *time);
+        let fields = self.history_query.series_of(*source, reading, *time);
         fields.into_iter().map(|field| (*source, reading.device.clone(), field))
     }
 

@@ -12,16 +12,17 @@ use std::ops::{ControlFlow, Range};
 use arrange::Arranger;
 use clap::Args;
 use jiff::tz::TimeZone;
-use margins::Surroundings;
+use margins::MarginReadings;
 use notes::Notes;
 use print::{Format, Printer};
 use readings::{Flow, Input, Readings};
 
 use super::{CliError, Config, time};
+use crate::util::clock;
 
-use crate::daemon::admin::control::export::{Columns, HistoryRequest};
+use crate::daemon::admin::control::history::{Columns, HistoryRequest};
 use crate::daemon::admin::control::{ControlClient, Request};
-use crate::engine::{Inquiry, InquiryError, Run, Setting};
+use crate::engine::{HistoryQuery, QueryError, QueryOptions, QueryRun};
 use crate::model::expression::{Node, Operator};
 
 use crate::model::time::{EventTime, Span};
@@ -60,8 +61,8 @@ fn parse_hold(text: &str) -> Result<Span, &'static str> {
     Span::parse(text).filter(|hold| *hold > Span::ZERO).ok_or("write a duration such as 10m")
 }
 
-impl From<InquiryError> for CliError {
-    fn from(error: InquiryError) -> CliError {
+impl From<QueryError> for CliError {
+    fn from(error: QueryError) -> CliError {
         CliError::Other(error.to_string())
     }
 }
@@ -113,7 +114,7 @@ pub(super) fn run(QueryArgs { config, sql, from, to, zone, hold, format, json }:
     let (from, to) = (from.unwrap_or(EventTime::MIN), to.unwrap_or(EventTime::MAX));
     time::check_order(from, to)?;
     let zone = zone.unwrap_or_else(TimeZone::system);
-    let now = EventTime(jiff::Timestamp::now().as_millisecond());
+    let now = clock::wall().as_event_time();
     let mut compiled = sql::compile(&sql, Some(zone.clone()), Purpose::History { now })
         .map_err(|error| Diagnostic::at(error.span, error.message).show("SQL", &sql))?;
     if compiled.query.has_all_fields {
@@ -127,11 +128,11 @@ pub(super) fn run(QueryArgs { config, sql, from, to, zone, hold, format, json }:
 
     let shown = query.columns[..query.columns.len() - arrangement.hidden_columns].to_vec();
     let mut arranger = Arranger::new(arrangement, Printer::new(if json { Format::Json } else { format }, shown, zone));
-    let notes = Notes::new(&query);
-    let setting =
-        Setting { windows: WindowSettings { hold, ..WindowSettings::default() }, times: from..to, meter_changes };
-    let inquiry = Inquiry::new(query, QueryText { sql, zone: None }, setting);
-    let notes = feed(&readings, from..to, &inquiry, &mut arranger, notes)?;
+    let notes = Notes::new(&query, from > EventTime::MIN || to < EventTime::MAX);
+    let options =
+        QueryOptions { windows: WindowSettings { hold, ..WindowSettings::default() }, times: from..to, meter_changes };
+    let history_query = HistoryQuery::new(query, QueryText { sql, zone: None }, options);
+    let notes = feed(&readings, from..to, &history_query, &mut arranger, notes)?;
     arranger.finish()?;
     notes.iter().for_each(|note| _ = writeln!(io::stderr(), "note: {note}"));
     Ok(())
@@ -141,21 +142,23 @@ pub(super) fn run(QueryArgs { config, sql, from, to, zone, hold, format, json }:
 fn feed(
     readings: &Readings,
     times: Range<EventTime>,
-    inquiry: &Inquiry,
+    history_query: &HistoryQuery,
     arranger: &mut Arranger,
     mut notes: Notes,
 ) -> Result<Vec<String>, CliError> {
-    let Surroundings { before, after } = margins::find(readings, inquiry, &times)?;
-    let mut run = inquiry.start()?;
-    let mut take_rows = |run: &mut Run| -> Flow {
+    let MarginReadings { before, after } = margins::find(readings, history_query, &times)?;
+    let mut run = history_query.start()?;
+    let mut take_rows = |run: &mut QueryRun| -> Flow {
         let is_open = run.rows.is_empty() || arranger.take(run.rows.drain(..).map(|(_, row)| row))?;
         Ok(if is_open { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     };
-    let give = |run: &mut Run, input: &Input| run.feed(input.source, &input.reading, input.time, input.era);
+    let give = |run: &mut QueryRun, input: &Input| run.feed(input.source, &input.reading, input.time, input.era);
 
-    before.iter().try_for_each(|input| give(&mut run, input))?;
-
-    let flow = readings.each(None, times, |input| {
+    for input in &before {
+        notes.see(input);
+        give(&mut run, input)?;
+    }
+    let flow = readings.each(None, times.clone(), |input| {
         notes.see(input);
         run.pass(input.passed);
         give(&mut run, input)?;
@@ -165,10 +168,14 @@ fn feed(
         return Ok(Vec::new());
     }
     after.iter().try_for_each(|input| give(&mut run, input))?;
-    let mut is_open = true;
-    while is_open {
-        is_open = run.close_next()?;
-        is_open &= take_rows(&mut run)?.is_continue();
+    if history_query.margins().hold > Span::ZERO && times.end < EventTime::MAX {
+        run.hold_until(times.end.min(clock::wall().as_event_time()));
+    }
+    loop {
+        let has_more = run.close_next()?;
+        if take_rows(&mut run)?.is_break() || !has_more {
+            break;
+        }
     }
     Ok(notes.into_texts())
 }

@@ -11,7 +11,7 @@ use crate::cli::table::{Table, csv_error};
 use crate::model::record::OrderedMap;
 use crate::model::value::tidy;
 use crate::plan::query::{Column, Kind};
-use crate::util::readable::as_plain_text;
+use crate::util::escape;
 
 /// A table's columns are aligned over this many rows at a time.
 const TABLE_ROWS: usize = 1000;
@@ -63,7 +63,7 @@ fn for_spreadsheets(value: &Value, column: &Column, zone: &TimeZone) -> String {
             format!("{:.3}", time.display_with_offset(zone.to_offset(time)))
         }
         Value::Null => String::new(),
-        Value::String(text) => as_plain_text(text).into(),
+        Value::String(text) => escape::for_spreadsheet(text).into(),
         other => other.to_string(),
     }
 }
@@ -79,7 +79,7 @@ impl Printer {
             }
             Format::Json => Output::Json(BufWriter::new(io::stdout())),
             Format::Csv => {
-                let heading = columns.iter().map(|column| as_plain_text(&column.name).into()).collect();
+                let heading = columns.iter().map(|column| escape::for_spreadsheet(&column.name).into()).collect();
                 Output::Csv(csv::Writer::from_writer(io::stdout()).into(), Some(heading))
             }
         };
@@ -101,12 +101,11 @@ impl Printer {
                 writeln!(out)
             }
             Output::Csv(csv, heading) => {
-                let cells = cells.map(|(value, column)| for_spreadsheets(value, column, &self.zone)).collect();
-                heading
-                    .take()
-                    .into_iter()
-                    .chain([cells])
-                    .try_for_each(|record| csv.write_record(record).map_err(csv_error))
+                if let Some(heading) = heading.take() {
+                    csv.write_record(heading).map_err(csv_error)?;
+                }
+                csv.write_record(cells.map(|(value, column)| for_spreadsheets(value, column, &self.zone)))
+                    .map_err(csv_error)
             }
         }
     }

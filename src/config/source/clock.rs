@@ -11,7 +11,8 @@ use crate::settings::{Result, Setting, Spanned, Text, at_least, error_at, only_f
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, expecting = "a table such as { out_of_order = \"5s\" }")]
 pub struct ClockTable {
-    /// `"corrected"` moves stamps onto the gateway's clock. It must be stated if stamped readings feed a `group_by`. Default: `"device"`.
+    /// `"corrected"` moves stamps onto the gateway's clock. It must be stated if stamped readings feed a `group_by`.
+    /// Default: `"device"`.
     mode: Option<Mode>,
     /// Or `"punctuated"`, `"arrival"`. A `[[device]]` can't set it. Default: `"bounded"`.
     watermark: Setting<Strategy>,

@@ -113,7 +113,8 @@ impl DecodingKeys {
         reserved.extend([&time, &marker].into_iter().flatten().flat_map(TimeField::fields).map(String::from));
 
         let mut labels: Vec<&str> = rules.iter().flat_map(|rule| rule.variables()).chain(self.labels()).collect();
-        // The history keeps the topic's variables for later queries. A reading has its device and its fields' names anyway.
+        // The history keeps the topic's variables for later queries. A reading has its device and its fields' names
+        // anyway.
         let has_script = rules.iter().any(|rule| rule.kind.takes_messages());
         let is_kept_anyway = |name: &str| {
             name == "device"

@@ -68,7 +68,8 @@ pub(crate) struct BrokerKeys {
     password: Setting<Secret>,
     /// See [TLS of a client](#tls-of-a-client).
     tls: Setting<ClientTlsTable>,
-    /// `"5"` or `"3.1.1"`. With `"auto"`, a source falls back to 3.1.1, and [a sink doesn't](sinks.md#mqtt-311). Default: `"auto"`.
+    /// `"5"` or `"3.1.1"`. With `"auto"`, a source falls back to 3.1.1, and [a sink doesn't](sinks.md#mqtt-311).
+    /// Default: `"auto"`.
     protocol: Setting<Text<Protocol>>,
     /// Default: [unique to the gateway](durability.md#identity).
     client_id: Setting<String>,

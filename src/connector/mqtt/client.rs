@@ -40,7 +40,8 @@ impl Client {
         };
         match (broker.protocol, purpose) {
             (Protocol::V311, _) => return attempt(Version::V311).await,
-            // MQTT 3.1.1 can't refuse a record, so a broker acknowledges even what it drops. A sink uses it only when told to.
+            // MQTT 3.1.1 can't refuse a record, so a broker acknowledges even what it drops. A sink uses it only when
+            // told to.
             (Protocol::V5, _) | (Protocol::Auto, Purpose::Publishing { .. }) => return attempt(Version::V5).await,
             (Protocol::Auto, Purpose::Subscribing { .. }) => {}
         }

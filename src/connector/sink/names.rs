@@ -1,4 +1,5 @@
-//! The template variables for a record's topic, URL or folder. A value fills one level or segment, whatever its characters.
+//! The template variables for a record's topic, URL or folder. A value fills one level or segment, whatever its
+//! characters.
 
 use std::fmt::Write;
 
@@ -22,7 +23,7 @@ pub(super) fn variable<'a>(name: &str, gateway: &'a str, outbound: &'a OutboundR
     TOPIC_VARIABLES.iter().zip(values).find(|(variable, _)| **variable == name).map(|(_, value)| value)
 }
 
-/// Fills in a topic template. If there is no record, the template must name only the gateway.
+/// The value of a variable or of the record's label, or `NO_LABEL` if it is missing or empty.
 fn variable_or_label<'a>(name: &str, gateway: &'a str, outbound: &'a OutboundRecord) -> &'a str {
     let label = || outbound.record().labels.iter().find(|(label, _)| **label == *name).map(|(_, text)| text.as_str());
     variable(name, gateway, outbound).or_else(label).filter(|text| !text.is_empty()).unwrap_or(NO_LABEL)

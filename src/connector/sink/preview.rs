@@ -1,4 +1,5 @@
-//! Shows the messages that a network sink would send, for `tidegate replay --sink`. The real driver runs on the records' own time.
+//! Shows the messages that a network sink would send, for `tidegate replay --sink`. The real driver runs on the
+//! records' own time.
 
 use std::io::{self, Write};
 

@@ -4,7 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use super::driver::{Answer, Failure, Link, MessageId, Sent, Signal, Terms, Unsent};
-use super::transport::Transport;
+use super::transport::Exchange;
 use crate::gateway::OutboundRecord;
 use crate::model::time::Span;
 
@@ -19,7 +19,8 @@ pub(super) trait Protocol: Send + Sync + 'static {
         true
     }
 
-    /// The request and about its size, unless there is nothing to say. The error says why the records can never be sent.
+    /// The request and about its size, unless there is nothing to say. The error says why the records can never be
+    /// sent.
     fn compose(&self, records: &[&OutboundRecord]) -> Result<Option<(Self::Request, usize)>, String>;
 
     /// The request may take `extra` longer than the protocol's timeout.
@@ -58,7 +59,9 @@ impl<P: Protocol> Link for OneAtATime<P> {
     }
 
     fn hang_up(&mut self) {
-        (self.session, self.next, self.work) = (None, None, None);
+        self.session = None;
+        self.next = None;
+        self.work = None;
     }
 
     fn go_together(&self, one: &OutboundRecord, other: &OutboundRecord) -> bool {
@@ -83,7 +86,7 @@ impl<P: Protocol> Link for OneAtATime<P> {
     }
 }
 
-impl<P: Protocol> Transport for OneAtATime<P> {
+impl<P: Protocol> Exchange for OneAtATime<P> {
     const MAX_WAIT: Span = Span::seconds(30);
 
     async fn exchange(&mut self, signals: &mut Vec<Signal>) {

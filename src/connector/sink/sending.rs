@@ -17,7 +17,8 @@ pub(super) struct SendingKeys {
     pub batch: Setting<BatchTable>,
     /// A [template](templates.md) of the message, in place of `format`.
     pub body: Setting<String>,
-    /// What `body` makes, which decides how values are [escaped](templates.md#escaping). Default: JSON or plain text, as it begins.
+    /// What `body` makes, which decides how values are [escaped](templates.md#escaping). Default: JSON or plain text,
+    /// as it begins.
     content_type: Setting<String>,
     /// Compress each message. Default: `false`.
     pub gzip: Setting<bool>,
@@ -25,7 +26,8 @@ pub(super) struct SendingKeys {
     rate_limit: Setting<Finite>,
     /// Drop a record that [has waited longer](sinks.md#commands-and-states).
     max_age: Setting<Text<Span>>,
-    /// `"latest"` drops a record that [a newer one of its key replaces](sinks.md#commands-and-states). Default: `"all"`.
+    /// `"latest"` drops a record that [a newer one of its key replaces](sinks.md#commands-and-states). Default:
+    /// `"all"`.
     pub keep: Setting<Keep>,
 }
 

@@ -7,7 +7,7 @@ use crate::plan::Sending;
 use crate::util::clock::since_boot;
 
 /// A [`Link`] over real sockets.
-pub(super) trait Transport: Link {
+pub(super) trait Exchange: Link {
     /// The longest time between two attempts.
     const MAX_WAIT: Span;
 
@@ -23,7 +23,7 @@ pub(super) async fn sleep_until(due: Option<Mono>) {
 }
 
 /// Returns when the daemon stops.
-pub(super) async fn run<T: Transport>(mut context: SinkContext, sending: Sending, mut transport: T) {
+pub(super) async fn run<T: Exchange>(mut context: SinkContext, sending: Sending, mut transport: T) {
     let mut driver = Driver::new(sending, T::MAX_WAIT, getrandom::u64().unwrap_or(0));
     let mut log = context.retry();
     let mut signals = Vec::new();

@@ -10,8 +10,8 @@ use crate::gateway::{ConnectionId, Event, Peer, Reply};
 use crate::model::time::Mono;
 use crate::util::clock;
 
-/// The memory for the events of one source or sink that wait for the gateway. A task that has used it up stops reading, which gives
-/// back-pressure. It lasts a serial port through a minute's stall of the disk, whatever other sources send.
+/// The memory for the events of one source or sink that wait for the gateway. A task that has used it up stops reading,
+/// which gives back-pressure. It lasts a serial port through a minute's stall of the disk, whatever other sources send.
 const WAITING_BYTES: u32 = 1 << 20;
 
 /// The gateway's replies to one connection. The channel closes when the gateway wants the connection dropped. It needs

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use serde::{Deserialize, Serialize};
 
 use crate::model::time::Wall;
+use crate::util::clock;
 
 #[derive(Clone, Default)]
 pub(crate) struct Health(Arc<Mutex<Condition>>);
@@ -36,8 +37,6 @@ impl Health {
     }
 
     pub fn note(&self, error: String) {
-        self.with(|condition| {
-            condition.last_error = Some(LastError { message: error, at: Wall(jiff::Timestamp::now().as_millisecond()) })
-        });
+        self.with(|condition| condition.last_error = Some(LastError { message: error, at: clock::wall() }));
     }
 }

@@ -8,8 +8,8 @@ use super::Daemon;
 use crate::gateway::Gateway;
 use crate::storage::StateError;
 
-/// The longest wait for input to pause and for the sinks to finish, when the daemon or a source stops. Long turns of the gateway
-/// don't count, since input waits in sockets during them.
+/// The longest wait for input to pause and for the sinks to finish, when the daemon or a source stops. Long turns of
+/// the gateway don't count, since input waits in sockets during them.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// The longest wait with those turns. systemd kills the daemon after 90 s.
 const SLOW_DRAIN_TIMEOUT: Duration = Duration::from_secs(40);

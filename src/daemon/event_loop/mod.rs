@@ -1,12 +1,13 @@
 //! The loop that carries events from the tasks to the gateway, and the gateway's actions back to the tasks.
 //!
-//! The events that gather during a commit are taken as one batch, each at the time of its arrival, and share the next commit.
+//! The events that gather during a commit are taken as one batch, each at the time of its arrival, and share the next
+//! commit.
 
 mod drain;
 mod handle;
-mod meter;
 mod nap;
 mod notices;
+mod rates;
 mod reload;
 pub(crate) mod status;
 pub(crate) mod tap;
@@ -18,9 +19,9 @@ use std::time::Duration;
 
 use handle::Command;
 use hashbrown::HashMap;
-use meter::{Meters, SAMPLE_EVERY};
 use nap::Naps;
 use notices::NoticeLog;
+use rates::{Rates, SAMPLE_EVERY};
 use sd_notify::NotifyState;
 use tap::Tap;
 use tasks::Tasks;
@@ -53,7 +54,7 @@ pub(crate) struct Daemon {
     started: Mono,
     /// What opening the state has written. It is no part of the daily rate.
     written_at_start: u64,
-    meters: Meters,
+    rates: Rates,
     naps: Naps,
     notice_log: NoticeLog,
     next_sample_at: Instant,
@@ -80,7 +81,7 @@ impl Daemon {
             dir: dir.into(),
             tasks: Tasks::new(events, ended),
             connections: HashMap::new(),
-            meters: Meters::default(),
+            rates: Rates::default(),
             naps: Naps::default(),
             notice_log: NoticeLog::default(),
             next_sample_at: Instant::now(),
@@ -140,7 +141,8 @@ impl Daemon {
             self.dispatch();
             let mut is_behind = false;
             if wait.is_zero() || self.next_event.is_some() {
-                // The tasks get a turn, to keep their connections alive. Their input waits for as long as timers are behind.
+                // The tasks get a turn, to keep their connections alive. Their input waits for as long as timers are
+                // behind.
                 tokio::task::yield_now().await;
                 is_behind = self.gateway.is_behind();
             } else {
@@ -187,7 +189,7 @@ impl Daemon {
     fn sample_and_report(&mut self) -> Result<(), StateError> {
         let status = self.status();
         let now = self.gateway.now().mono;
-        self.meters.sample(now, status.counters());
+        self.rates.sample(now, status.counters());
         // Right after the start, the tasks have not tried to connect yet, so only a pause is worth reporting.
         if status.uptime_ms >= SAMPLE_EVERY / 2 || status.paused.is_some() {
             service::notify(NotifyState::Status(&status.summary()));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::model::notice::Notice;
-use crate::util::readable::harmless;
+use crate::util::escape;
 
 /// Further notices are only shown by `status`, so that devices which make up names can't fill the memory or the log.
 const MAX_LOGGED: usize = 1000;
@@ -17,7 +17,7 @@ impl NoticeLog {
             if self.0.len() < MAX_LOGGED
                 && self.0.insert([&notice.about, &notice.kind, &notice.name].map(String::clone))
             {
-                tracing::warn!("{}", harmless(&notice.to_string()));
+                tracing::warn!("{}", escape::for_terminal(&notice.to_string()));
             }
         }
     }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::Daemon;
-use super::meter::CounterId;
+use super::rates::CounterId;
 use crate::connector::task::{Condition, LastError};
 use crate::engine::Counters;
 use crate::gateway::{Backlog, DamageReport, Progress};
@@ -143,7 +143,7 @@ impl Daemon {
         let stage = |role, name: &str, kind: &str, count: Option<u64>| Stage {
             name: name.into(),
             kind: kind.into(),
-            per_second: self.meters.rate(now.mono, role, name, count.unwrap_or(0)),
+            per_second: self.rates.rate(now.mono, role, name, count.unwrap_or(0)),
         };
         let sources = plan.sources.iter().enumerate().map(|(index, source)| {
             let condition = self.tasks.source_condition(index);
@@ -237,7 +237,7 @@ impl Daemon {
         let backlog = slowest.map(|sink| sink.backlog).unwrap_or_default();
         let growth_per_second = match backlog.oldest.map(|oldest| now.wall - oldest) {
             Some(age) if is_down && age >= SHORT_PERIOD => backlog.bytes as f64 * 1000.0 / age.0 as f64,
-            Some(age) if age >= LONG_PERIOD => self.meters.rate(now.mono, "outbox", "", backlog.bytes),
+            Some(age) if age >= LONG_PERIOD => self.rates.rate(now.mono, "outbox", "", backlog.bytes),
             _ => 0.0,
         };
         // The backlog is stored compressed, so the estimate errs on the early side.

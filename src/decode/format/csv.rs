@@ -67,7 +67,8 @@ const MAX_TITLE_LINES: usize = 20;
 /// The most lines of one row, and their bytes.
 const MAX_ROW_LINES: usize = 50;
 const MAX_ROW_BYTES: usize = 16 << 10;
-/// Campbell's loggers write a row about themselves, and then these: the names, the units, and how each value was processed.
+/// Campbell's loggers write a row about themselves, and then these: the names, the units, and how each value was
+/// processed.
 const TOA5_ROWS: u8 = 3;
 
 pub(super) struct CsvParser {

@@ -2,7 +2,8 @@
 
 use super::{Each, Format, FormatSettings, FormatSetup, NoKeys, Parser};
 use crate::decode::Framing;
-use crate::decode::fields::{Fields, Written};
+use crate::decode::fields::Fields;
+use crate::decode::raw_value::Written;
 use crate::model::binary;
 use crate::model::checksum::Checksum;
 use crate::model::value::{Value, tidy};

@@ -12,7 +12,8 @@ use crate::settings::{Result, Setting, Spanned, distinct, error_at, only_for, pl
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct NestedKeys {
-    /// `json`, `cbor`: [where the readings are](payloads.md#many-readings-in-a-payload): a path, or a list of parallel arrays.
+    /// `json`, `cbor`: [where the readings are](payloads.md#many-readings-in-a-payload): a path, or a list of parallel
+    /// arrays.
     each: Setting<EachSetting>,
     /// `json`, `cbor`: the path of the one object, JSON text or value to take values from.
     values: Option<String>,

@@ -3,7 +3,8 @@
 use super::DecimalCommas;
 use super::parser::{ByLine, LineFormat};
 use super::{Format, FormatSettings, FormatSetup, NoKeys, Parser};
-use crate::decode::fields::{Fields, Written};
+use crate::decode::fields::Fields;
+use crate::decode::raw_value::Written;
 use crate::settings;
 
 const RUN_TOGETHER: &str = "two lines have run together";

@@ -1,4 +1,5 @@
-//! The `senml_json` and `senml_cbor` formats (RFC 8428). Neighbouring records with one base name and time are a reading.
+//! The `senml_json` and `senml_cbor` formats (RFC 8428). Neighbouring records with one base name and time are a
+//! reading.
 
 use std::rc::Rc;
 

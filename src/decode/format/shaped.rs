@@ -1,12 +1,13 @@
-//! Finds the readings of a JSON payload that is neither one object nor a plain list: under keys that are ids, in rows, or in
-//! parallel arrays. It works on pieces of the text, so that a large payload needs no tree.
+//! Finds the readings of a JSON payload that is neither one object nor a plain list: under keys that are ids, in rows,
+//! or in parallel arrays. It works on pieces of the text, so that a large payload needs no tree.
 
 use jiter::{Jiter, JiterError, Peek};
 
 use super::json::flatten_into;
 use super::nested::{EMPTY_LIST, no_list_at};
 use super::{BARE_FIELD, Each};
-use crate::decode::fields::{Fields, Written};
+use crate::decode::fields::Fields;
+use crate::decode::raw_value::Written;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Shape {
@@ -109,7 +110,8 @@ impl Search<'_, '_> {
         self.fields.clear_reading();
     }
 
-    /// Follows `path` from `value`. What it passes on the way becomes the envelope, under names that start with `prefix`.
+    /// Follows `path` from `value`. What it passes on the way becomes the envelope, under names that start with
+    /// `prefix`.
     fn descend(&mut self, value: &str, path: &str, prefix: &str) {
         if path.is_empty() {
             return self.read_end(value);

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use jiter::{Jiter, Peek};
 
-use crate::decode::fields::{Fields, Naming, Written};
+use crate::decode::fields::{Fields, Naming};
+use crate::decode::raw_value::Written;
 use crate::model::compare::same;
 
 /// Samples are kept small, because a listening source has a stencil for each peer.

@@ -42,7 +42,8 @@ pub(crate) struct FormatKey {
     format: Setting<String>,
 }
 
-/// The keys of all formats. They are taken out before the source's type looks for unknown keys, and are read afterwards.
+/// The keys of all formats. They are taken out before the source's type looks for unknown keys, and are read
+/// afterwards.
 pub(crate) struct FormatTable<'i> {
     name: Setting<String>,
     keys: Table<'i>,

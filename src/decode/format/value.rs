@@ -5,7 +5,8 @@ use serde::Deserialize;
 
 use super::parser::text_of;
 use super::{BARE_FIELD, Each, Format, FormatSettings, FormatSetup, Parser};
-use crate::decode::fields::{Fields, Written};
+use crate::decode::fields::Fields;
+use crate::decode::raw_value::Written;
 use crate::model::template::Template;
 use crate::settings::{self, Setting, plain};
 

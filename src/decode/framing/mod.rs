@@ -24,7 +24,7 @@ pub enum Framing {
     /// Consistent overhead byte stuffing, ended by a zero.
     Cobs,
     Marked(Arc<Marks>),
-    /// The source gathers bytes until so long a pause, so each of its reads is a frame.
+    /// The source gathers bytes until a pause of this length, so each of its reads is a frame.
     Pause(Span),
     /// From a line that starts with `/` to one that starts with `!`.
     Dsmr,
@@ -62,8 +62,8 @@ struct FrameChecksum {
 }
 
 impl Framing {
-    /// The bytes that may be a frame's last, if a frame has nothing else to be recognised by. Such a stream can't be joined in
-    /// mid-frame.
+    /// The bytes that may be a frame's last, if a frame has nothing else to be recognised by. Such a stream can't be
+    /// joined in mid-frame.
     pub fn last_bytes(&self) -> Option<[u8; 2]> {
         match self {
             Framing::Lines => Some(*b"\n\r"),
@@ -110,7 +110,7 @@ pub(crate) struct Framer {
     partial: Vec<u8>,
     /// The first bytes that have come since the last frame, and before the start of the next.
     noise: Vec<u8>,
-    /// So many of the next bytes belong to a frame that has been reported as broken.
+    /// This many of the next bytes belong to a frame that has been reported as broken.
     reported: usize,
     last_arrival: Option<Wall>,
     /// The stream has paused since the frame began, so its start may have been noise.

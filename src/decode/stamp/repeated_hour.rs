@@ -1,5 +1,5 @@
-//! When daylight saving time ends, an hour of local stamps comes twice. The arrival tells which of the two a live reading means.
-//! In an upload, only the device's stamps before it can tell.
+//! When daylight saving time ends, an hour of local stamps comes twice. The arrival tells which of the two a live
+//! reading means. In an upload, only the device's stamps before it can tell.
 
 use hashbrown::HashMap;
 use jiff::Timestamp;
@@ -10,18 +10,45 @@ use crate::model::time::{EventTime, Span};
 /// A device's stamps are followed for this long on each side of the change.
 const NEAR: Span = Span(3 * Span::HOUR.0);
 /// A reading that comes this soon after its time is taken to be live.
-const LIVE: Span = Span(10 * Span::MINUTE.0);
+const LIVE: Span = Span(20 * Span::MINUTE.0);
+/// Readings that come this soon after each other are of one upload.
+const BURST: Span = Span(500);
+/// How much the delay of live readings may vary.
+const JITTER: Span = Span(2 * Span::MINUTE.0);
 const MAX_DEVICES: usize = 65_536;
 
+/// A device's last reading.
 #[derive(Clone, Copy)]
-struct Pace {
-    last: EventTime,
-    /// Negative in an upload that runs backwards.
+struct Last {
+    time: EventTime,
+    arrival: EventTime,
+    /// It came right after the reading before it.
+    is_in_burst: bool,
+    /// The usual time between two stamps. It is negative in an upload that runs backwards.
     step: Span,
 }
 
+impl Last {
+    fn next_time(self, arrival: EventTime, nearest_to: impl Fn(EventTime) -> EventTime) -> EventTime {
+        let expected = self.time + self.step;
+        let by_pace = nearest_to(expected);
+        if arrival - self.arrival < BURST {
+            return by_pace;
+        }
+        let undelayed = arrival - (self.arrival - self.time);
+        let by_delay = nearest_to(undelayed);
+        if !self.is_in_burst && (by_delay - undelayed).abs() <= JITTER {
+            return by_delay;
+        }
+        // An upload may go on where the last one ended, an hour after its readings' time.
+        let goes_on = self.step > Span::ZERO && (by_pace - expected).abs() <= self.step / 2;
+        let by_arrival = nearest_to(arrival);
+        if !goes_on && (arrival - by_arrival).abs() <= LIVE { by_arrival } else { by_pace }
+    }
+}
+
 #[derive(Default)]
-pub(in crate::decode) struct RepeatedHour(HashMap<String, Pace>);
+pub(in crate::decode) struct RepeatedHour(HashMap<String, Last>);
 
 impl RepeatedHour {
     pub fn is_near(zone: &TimeZone, time: EventTime) -> bool {
@@ -29,29 +56,26 @@ impl RepeatedHour {
         offset(time - NEAR) > offset(time + NEAR)
     }
 
-    /// The time of a stamp that [is near](Self::is_near) the change. `nearest_to` reads the stamp as the time nearest to a given one.
+    /// The time of a stamp that [is near](Self::is_near) the change. `nearest_to` reads the stamp as the time nearest
+    /// to a given one.
     pub fn resolve(
         &mut self,
         device: &str,
         arrival: EventTime,
         nearest_to: impl Fn(EventTime) -> EventTime,
     ) -> EventTime {
-        let by_arrival = nearest_to(arrival);
-        let pace = self.0.get(device).copied().filter(|pace| (by_arrival - pace.last).abs() <= NEAR * 2);
-        let mut next = Pace { last: by_arrival, step: Span::ZERO };
-        if let Some(Pace { last, step }) = pace {
-            let expected = last + step;
-            let by_pace = nearest_to(expected);
-            let keeps_pace = (by_pace - expected).abs() <= step.abs() / 2;
-            if keeps_pace || (arrival - by_arrival).abs() > LIVE {
-                next.last = by_pace;
-            }
-            let moved = next.last - last;
-            next.step = if moved == Span::ZERO || moved.abs() > Span::HOUR { step } else { moved };
+        let mut next = Last { time: nearest_to(arrival), arrival, is_in_burst: false, step: Span::ZERO };
+        if let Some(last) = self.0.get(device).filter(|last| (next.time - last.time).abs() <= NEAR * 2) {
+            next.time = last.next_time(arrival, nearest_to);
+            next.is_in_burst = arrival - last.arrival < BURST;
+            // The jump from one upload to the next is no step.
+            let moved = next.time - last.time;
+            let is_step = (next.is_in_burst || !last.is_in_burst) && moved != Span::ZERO && moved.abs() <= Span::HOUR;
+            next.step = if is_step { moved } else { last.step };
         } else if self.0.len() >= MAX_DEVICES {
             self.0.clear();
         }
         self.0.entry_ref(device).insert(next);
-        next.last
+        next.time
     }
 }

@@ -12,7 +12,8 @@ const MENDED_AFTER: u32 = 20;
 const EXAMPLE_CHARS: usize = 40;
 const MAX_UNIT_CHARS: usize = 8;
 
-/// The units that are recognised right behind an integer. Other letters there are more likely part of an id, as in `3fa`.
+/// The units that are recognised right behind an integer. Other letters there are more likely part of an id, as in
+/// `3fa`.
 const UNITS: [&str; 26] = [
     "A", "C", "F", "Hz", "K", "Pa", "V", "W", "Wh", "bar", "cm", "dB", "dBm", "g", "hPa", "kW", "kWh", "kg", "lx", "m",
     "mA", "mV", "mm", "ms", "ppm", "rpm",

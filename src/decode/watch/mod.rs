@@ -23,7 +23,8 @@ use crate::model::value::Operand;
 
 const MAX_NAMES: usize = 512;
 const MAX_FINDINGS: usize = 32;
-/// All of the first readings are sampled, and then one in so many. It is a prime, so as not to fall in step with a fleet.
+/// All of the first readings are sampled, and then one in this many. It is a prime, so as not to fall in step with a
+/// fleet.
 const FIRST_SAMPLES: u64 = 1000;
 const SAMPLE_EVERY: u64 = 251;
 /// A mistake that has not shown for this long counts as mended.
@@ -121,8 +122,8 @@ impl Watch {
         }
     }
 
-    /// Looks at one parsed item. `reading` is absent if the item was filtered or rejected. `texts` has the index and the
-    /// name of each field that is text where a rule wants a number.
+    /// Looks at one parsed item. `reading` is absent if the item was filtered or rejected. `texts` has the index and
+    /// the name of each field that is text where a rule wants a number.
     #[inline]
     pub(super) fn observe(
         &mut self,

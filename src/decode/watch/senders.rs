@@ -9,6 +9,7 @@ use crate::model::time::Wall;
 
 const MAX_IDS: usize = 256;
 const MAX_SENDERS: usize = 16;
+const MIN_RETURNS: u64 = 3;
 /// The fields in which bridges and receivers name the sensor.
 const ID_FIELDS: [&str; 8] = ["id", "ID", "sensor", "sensor_id", "device_id", "deviceId", "mac", "serial"];
 
@@ -16,8 +17,17 @@ const ID_FIELDS: [&str; 8] = ["id", "ID", "sensor", "sensor_id", "device_id", "d
 pub(super) struct Senders {
     /// The first topic and the fields of each id that came from a payload's `device`.
     topics: BTreeMap<String, (String, Vec<FieldName>)>,
-    /// For a device and its fields: how its last few readings named their senders, the newest last.
-    names: BTreeMap<(String, Vec<FieldName>), Vec<String>>,
+    /// By a device and its fields.
+    turns: BTreeMap<(String, Vec<FieldName>), Turns>,
+}
+
+#[derive(Default)]
+struct Turns {
+    /// How the last few readings named their senders, the newest last.
+    recent: Vec<String>,
+    readings: u64,
+    /// How often a sender came back after another.
+    returns: u64,
 }
 
 /// How a payload names its sender: by an id, or by the tags of line protocol.
@@ -60,7 +70,7 @@ impl Watch {
         }
     }
 
-    /// Senders that take turns are different sensors. A message's own id never comes back.
+    /// Senders that take turns are different sensors. A message's own id seldom comes back.
     pub(super) fn check_senders(&mut self, scope: &Scope, reading: &Reading, arrival: Option<Wall>) {
         let decoding = scope.decoding;
         if decoding.device.is_some() || decoding.format.own_id().is_some() || reading.fields.len() > MAX_NAMES / 4 {
@@ -68,16 +78,18 @@ impl Watch {
         }
         let sender = sender(scope);
         let key = (reading.device.clone(), reading.fields.iter().map(|field| field.name.clone()).collect());
-        let names = &mut self.senders.names;
-        if !(1..=MAX_NAMES).contains(&sender.len()) || names.len() >= MAX_IDS && !names.contains_key(&key) {
+        let all = &mut self.senders.turns;
+        if !(1..=MAX_NAMES).contains(&sender.len()) || all.len() >= MAX_IDS && !all.contains_key(&key) {
             return;
         }
-        let recent = names.entry(key).or_default();
+        let Turns { recent, readings, returns } = all.entry(key).or_default();
         let other = recent.last().filter(|last| **last != sender && recent.contains(&sender)).cloned();
         recent.retain(|known| *known != sender);
         recent.drain(..recent.len().saturating_sub(MAX_SENDERS));
         recent.push(sender.clone());
-        if let Some(other) = other {
+        *readings += 1;
+        *returns += u64::from(other.is_some());
+        if let Some(other) = other.filter(|_| *returns >= MIN_RETURNS && *returns * 8 >= *readings) {
             self.report("shared_id", &reading.device, arrival, || {
                 format!(
                     "{:?} has readings with {sender:?} and with {other:?} in turn, and they are mixed as one device's. Set `device` to what tells them apart, such as \"{{device}}-{{id}}\", or to \"{{device}}\" if they are one",

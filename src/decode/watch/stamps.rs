@@ -48,7 +48,8 @@ impl Watch {
         let mut is_fast = false;
         if let Some((device, before, then, was_fast)) = &self.last_uptime {
             let waited = now - *then;
-            if waited < if *device == reading.device { Span::seconds(2) } else { Span::HOUR } {
+            let min_wait = if *device == reading.device { Span::seconds(2) } else { Span::HOUR };
+            if waited < min_wait {
                 return;
             }
             is_fast = *device == reading.device && (waited * 800..waited * 1250).contains(&(uptime - *before));

@@ -31,7 +31,8 @@ impl Catalog {
             let follows_revisions = is_repeatable
                 && chain.iter().skip(1).all(|spec| spec.kind.takes_late() || !matches!(spec.kind, RuleKind::Window(_)));
             let rule = &mut self.rules[index];
-            (rule.is_repeatable, rule.follows_revisions) = (is_repeatable, follows_revisions);
+            rule.is_repeatable = is_repeatable;
+            rule.follows_revisions = follows_revisions;
             rule.takes_late = follows_revisions && rule.spec.kind.takes_late();
         }
     }
@@ -48,12 +49,15 @@ impl Catalog {
         rules.reverse();
         let count = rules.len();
         for (index, rule) in rules.iter_mut().enumerate() {
-            (rule.index, rule.parent, rule.retired) = (index, index.checked_sub(1), false);
-            rule.followers = (index + 1..count).take(1).collect();
+            rule.index = index;
+            rule.parent = index.checked_sub(1);
+            rule.retired = false;
+            rule.followers = if index + 1 < count { vec![index + 1] } else { Vec::new() };
         }
         let mut sources = self.sources.clone();
         for source in &mut sources {
-            source.rules = rules.first().filter(|head| head.spec.takes(&source.name)).map(|_| 0).into_iter().collect();
+            let is_taken = rules.first().is_some_and(|head| head.spec.takes(&source.name));
+            source.rules = if is_taken { vec![0] } else { Vec::new() };
         }
         Catalog {
             rules,
@@ -90,8 +94,8 @@ impl Catalog {
         })
     }
 
-    /// Widens the times of a backfill until they cut no window of the rule's earlier settings. If they reach back to windows
-    /// that can't be replaced, the error is the time at which those ended.
+    /// Widens the times of a backfill until they cut no window of the rule's earlier settings. If they reach back to
+    /// windows that can't be replaced, the error is the time at which those ended.
     pub fn common_edges(&self, rule: &Rule, (mut from, mut to): Bounds, lead: Span) -> Result<Bounds, EventTime> {
         let end_of = |next: &Rule| next.succession.map_or(EventTime::MAX, |(_, since)| since.shown_with(lead));
         let asked = from;

@@ -1,14 +1,14 @@
-//! Which meter a reading is from. The configuration can give a device's name to another meter, or work out a field in another
-//! way. A counter starts afresh there, both when the readings come and when they are read from the history.
+//! Which meter a reading is from. The configuration can give a device's name to another meter, or work out a field in
+//! another way. A counter starts afresh there, both when the readings come and when they are read from the history.
 //!
-//! So it does after a restore: upstream may have had the rise since the backup already.
+//! A counter also starts afresh after a restore, since upstream may already have the rise since the backup.
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::source::{derivations_of, known_devices};
 use super::{Catalog, Source};
 use crate::engine::schema::{MeterChange, StoredSource, StoredSources};
-use crate::model::time::Mono;
+use crate::model::time::{EventTime, Mono};
 
 /// The changes of meter between two configurations.
 pub(super) fn changes(old: &StoredSources, new: &StoredSources, (era, since): (u32, Mono)) -> Vec<MeterChange> {
@@ -33,9 +33,16 @@ pub(in crate::engine) struct Meter<'a> {
 }
 
 impl Catalog {
-    pub(in crate::engine) fn meter<'a>(&'a self, source: &'a Source, device: &'a str, era: u32) -> Meter<'a> {
+    pub(in crate::engine) fn meter<'a>(
+        &'a self,
+        source: &'a Source,
+        device: &'a str,
+        (era, time): (u32, EventTime),
+    ) -> Meter<'a> {
         let first = self.meter_changes.partition_point(|change| change.era <= era);
-        let restores = self.restores.partition_point(|restored| *restored <= era) as u64;
+        // A late reading from before a backup belongs with the readings that the backup has.
+        let restores =
+            self.restores.iter().filter(|(restored, backed_up)| *restored <= era && *backed_up <= time).count() as u64;
         Meter { source, device, later_changes: &self.meter_changes[first..], restores }
     }
 

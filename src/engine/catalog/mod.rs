@@ -52,7 +52,8 @@ pub(crate) struct Rule {
     pub depth: usize,
     /// The longest `forget_after` among the rule's sources.
     pub forget_after: Span,
-    /// For a query over a part of the history: its times. The inputs around them only carry counters and held values across the edges.
+    /// For a query over a part of the history: its times. The inputs around them only carry counters and held values
+    /// across the edges.
     pub counted: Option<Range<EventTime>>,
 }
 
@@ -186,7 +187,7 @@ pub(crate) struct Catalog {
     /// The rules run on a scratch state, whose caller wants each window's figures and not its rows.
     pub is_shadow: bool,
     pub meter_changes: Rc<[MeterChange]>,
-    restores: Vec<u32>,
+    restores: Vec<(u32, EventTime)>,
 }
 
 impl Catalog {
@@ -313,7 +314,7 @@ impl Catalog {
     pub fn newest_era(&self) -> u32 {
         let successions = self.rules.iter().filter_map(|rule| rule.succession).map(|(era, _)| era);
         let changes = self.meter_changes.iter().map(|change| change.era);
-        successions.chain(changes).chain(self.restores.iter().copied()).max().unwrap_or(0)
+        successions.chain(changes).chain(self.restores.iter().map(|(era, _)| *era)).max().unwrap_or(0)
     }
 
     pub fn needs_rescheduling(&self) -> bool {

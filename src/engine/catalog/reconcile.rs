@@ -44,7 +44,7 @@ pub(in crate::engine) fn reconcile(
     if has_new_sources && let Some(old) = rows.load(&Key::new(Space::Sources))? {
         stored.meter_changes.extend(meters::changes(&old, &sources, next_era));
     }
-    stored.restores.extend(is_restored.then_some(next_era.0));
+    stored.restores.extend(is_restored.then(|| (next_era.0, meta.clock.wall().as_event_time())));
     stored.meter_changes.retain(|change| matches!(meta.history, Coverage::After(missing) if change.since >= missing));
     Ok(((before.as_ref() != Some(&stored)).then(|| stored.into()), has_new_sources.then_some(sources)))
 }
@@ -142,7 +142,8 @@ fn moves_deadlines(old: &RuleSpec, new: &RuleSpec) -> bool {
     old.expire_after != new.expire_after || silence_changed
 }
 
-/// A digest of what decides which devices reach an alarm: each rule's inputs, each source's `where`, and the known devices.
+/// A digest of what decides which devices reach an alarm: each rule's inputs, each source's `where`, and the known
+/// devices.
 fn admissions_digest(plan: &Plan) -> Result<u64> {
     if !plan.rules.iter().any(|rule| rule.kind.raises_alarms()) {
         return Ok(0);

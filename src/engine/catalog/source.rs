@@ -1,5 +1,5 @@
-//! A source as the engine knows it. It is always made from its stored form, so that a recovery has the same source as the run
-//! that it repeats.
+//! A source as the engine knows it. It is always made from its stored form, so that a recovery has the same source as
+//! the run that it repeats.
 
 use std::rc::Rc;
 
@@ -117,7 +117,8 @@ impl Source {
         }
     }
 
-    /// `configured` is the source of this name in the configuration. If it `is_current`, its devices are the stored ones.
+    /// `configured` is the source of this name in the configuration. If it `is_current`, its devices are the stored
+    /// ones.
     pub(super) fn plan(&mut self, stored: StoredSource, configured: Option<&SourcePlan>, is_current: bool) {
         match (stored.watermarks, configured) {
             (StoredWatermarks::Punctuated, _) if !is_current => self.watermarks = Rc::new(Punctuated),

@@ -62,7 +62,8 @@ impl ClockContext {
         self.always_moved || lead < self.gateway - NEVER_SET
     }
 
-    /// Whether a stamp has the gateway's own time. No slower clock that earlier readings have voted for can be true then.
+    /// Whether a stamp has the gateway's own time. No slower clock that earlier readings have voted for can be true
+    /// then.
     fn is_right(&self, observation: Observation) -> bool {
         (observation.lead() - self.gateway).abs() <= TOLERANCE
     }
@@ -187,7 +188,8 @@ impl DeviceClock {
         };
         if side.is_eq() && !runs_on_from_ahead {
             skew.follow(observation);
-            (self.trusted_at, self.is_uploading) = (Some(observation.arrival), false);
+            self.trusted_at = Some(observation.arrival);
+            self.is_uploading = false;
             if skew.proven || context.is_right(observation) {
                 self.election = None;
             }
@@ -235,8 +237,8 @@ impl DeviceClock {
         self.hold.as_ref().is_some_and(|hold| hold.has_only_repeats)
     }
 
-    /// Whether a reading that repeats an earlier one may be a new one all the same, from a clock that has stepped back under a
-    /// steady value. Those come at the pace of their stamps, and an upload doesn't.
+    /// Whether a reading that repeats an earlier one may be a new one all the same, from a clock that has stepped back
+    /// under a steady value. Those come at the pace of their stamps, and an upload doesn't.
     pub fn may_have_stepped_to(&self, observation: Observation, context: &ClockContext) -> bool {
         if self.hold.is_some() {
             return self.keeps_pace(observation);
@@ -259,8 +261,8 @@ impl DeviceClock {
         self.election.get_or_insert_default().vote(observation)
     }
 
-    /// Whether the held burst spans more time than has passed since a reading came at the skew. It was measured before that, so no
-    /// step of the clock is needed to explain it.
+    /// Whether the held burst spans more time than has passed since a reading came at the skew. It was measured before
+    /// that, so no step of the clock is needed to explain it.
     fn shows_upload(&self, observation: Observation, context: &ClockContext) -> bool {
         let (Some(skew), Some(hold), Some(trusted_at)) = (&self.skew, &self.hold, self.trusted_at) else {
             return false;
@@ -342,8 +344,8 @@ impl DeviceClock {
         Verdict::End(Ending::Hopeless)
     }
 
-    /// Whether the older half of a full hold may stay on hold without being looked at again. A first upload gets its times only
-    /// from its last reading.
+    /// Whether the older half of a full hold may stay on hold without being looked at again. A first upload gets its
+    /// times only from its last reading.
     pub fn can_hold_on(&self, held: &[Observation], context: &ClockContext) -> bool {
         let (Some(hold), [first, .., last]) = (&self.hold, held) else { return false };
         let catches_up = last.lead() - first.lead() > TOLERANCE && runs::split(held, context).nth(1).is_none();

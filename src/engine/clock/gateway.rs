@@ -11,7 +11,8 @@ use crate::model::time::{EventTime, Moment, Mono, Span, Wall};
 /// How many unsynchronised clock epochs are remembered. Timers close an epoch's windows long before it is dropped.
 const REMEMBERED: usize = 32;
 
-/// A longer step ahead ends the epoch. Within an epoch, a value would be taken to have held through the time that was skipped.
+/// A longer step ahead ends the epoch. Within an epoch, a value would be taken to have held through the time that was
+/// skipped.
 const LONGEST_SKIP: Span = Span::MINUTE;
 
 impl GatewayClock {

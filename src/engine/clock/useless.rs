@@ -1,5 +1,5 @@
-//! Finds clocks whose stamps say nothing about the time: one that has stopped, and one that races because it counts milliseconds
-//! where seconds are expected. Their readings are placed at their arrival.
+//! Finds clocks whose stamps say nothing about the time: one that has stopped, and one that races because it counts
+//! milliseconds where seconds are expected. Their readings are placed at their arrival.
 
 use super::device::{ClockContext, Ending, Verdict};
 use crate::engine::schema::{DeviceClock, Observation, Race, Standstill};
@@ -41,7 +41,8 @@ impl DeviceClock {
     #[inline(always)]
     pub(super) fn check_standstill(&mut self, observation: Observation) -> Option<Verdict> {
         let Some(last) = self.last.filter(|last| last.stamp == observation.stamp) else {
-            (self.last, self.standstill) = (Some(observation), None);
+            self.last = Some(observation);
+            self.standstill = None;
             return None;
         };
         if observation.arrival - last.arrival <= LONGEST_TICK {
@@ -81,7 +82,8 @@ impl DeviceClock {
             Some(Race::Suspected { lead: known, since, readings })
                 if runs_fast && (lead - known).abs() <= Span::SECOND + (observation.arrival - since) / 100 =>
             {
-                // An upload of dates can have that pace too, but not for long between two readings, and not into the future.
+                // An upload of dates can have that pace too, but not for long between two readings, and not into the
+                // future.
                 let lasted = observation.arrival - since;
                 let is_no_upload = context.counts_uptime || age < -Span::HOUR || lasted >= PROOF * readings.into();
                 if readings >= 2 && lasted >= PROOF && is_no_upload {

@@ -9,7 +9,8 @@ fn unsent(plan: &Plan, rule: &RuleSpec) -> Option<String> {
     let is_sent =
         plan.sinks.iter().any(|sink| sink.selection.rules.as_ref().is_none_or(|rules| rules.contains(&rule.name)));
     let is_followed = plan.rules.iter().any(|other| other.from.as_ref() == Some(&rule.name));
-    // A script may only send messages. A window over a window takes the same readings, so the plan has no link between them.
+    // A script may only send messages. A window over a window takes the same readings, so the plan has no link between
+    // them.
     let is_window = |rule: &RuleSpec| !rule.kind.is_function() && rule.kind.stage().is_none();
     let may_be_basis_of =
         |other: &RuleSpec| other.name != rule.name && is_window(other) && other.sources == rule.sources;

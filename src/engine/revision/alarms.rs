@@ -1,12 +1,14 @@
 //! Finds the excursions that an alarm has missed, because their readings came out of order.
 //!
-//! An upload may come in pieces, and a later piece can move the start or the end of an excursion. So the first look, a few seconds
-//! after a piece, reports only an excursion that has no hole in its readings. The second comes when the upload seems to be over.
+//! An upload may come in pieces, and a later piece can move the start or the end of an excursion. So the first look, a
+//! few seconds after a piece, reports only an excursion that has no hole in its readings. The second comes when the
+//! upload seems to be over.
 
 use super::Task;
-use super::job::{Desk, Work};
+use super::job::{JobChannel, Work};
 use super::reader::{Reader, any_field};
-use super::run::{Collector, Until, WARM_UP, run};
+use super::run::{Collector, Until, run};
+use super::warm_up::WARM_UP;
 use crate::engine::schema::{Excursion, Finding, FoundOutput};
 use crate::model::record::{Body, Record, UnsyncedPeriod};
 use crate::model::time::{EventTime, Span};
@@ -14,13 +16,13 @@ use crate::plan::RuleKind;
 use crate::storage::End;
 use crate::storage::history::Entry;
 
-/// So many excursions make a step.
+/// The most excursions in one step of the journal.
 const CHUNK: usize = 128;
 /// A silence is a hole if it is this many times as long as the one before or after it.
 const HOLE: i64 = 3;
 
-pub(super) async fn find_excursions(desk: &Desk, task: &Task) -> Work {
-    let reader = Reader::new(desk, task, &task.chain)?;
+pub(super) async fn find_excursions(channel: &JobChannel, task: &Task) -> Work {
+    let reader = Reader::new(channel, task, &task.chain)?;
     let RuleKind::Function(function) = &reader.target.spec.kind else { return Ok(()) };
     let windows = task.chain.rules.iter().filter_map(|rule| rule.operator.reach());
     let size = windows.fold(Span::ZERO, |sum, reach| sum + reach.size());
@@ -48,7 +50,7 @@ pub(super) async fn find_excursions(desk: &Desk, task: &Task) -> Work {
             excursions.add(raised, None);
         }
         if let Some(finding) = excursions.drain(1) {
-            desk.report(finding).await;
+            channel.report(finding).await;
         }
         if is_over {
             return Ok(());

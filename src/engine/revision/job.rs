@@ -1,4 +1,5 @@
-//! A job as a coroutine. It is written as `async` code, and the engine polls it a little at a time, between other inputs.
+//! A job as a coroutine. It is written as `async` code, and the engine polls it a little at a time, between other
+//! inputs.
 
 use std::cell::Cell;
 use std::future::poll_fn;
@@ -32,7 +33,7 @@ pub(super) type Work<T = ()> = std::result::Result<T, Stop>;
 
 /// What a job and the engine hand each other at a pause.
 #[derive(Default)]
-pub(super) struct Desk {
+pub(super) struct JobChannel {
     selection: Cell<Option<Selection>>,
     scan: Cell<Option<Scan>>,
     finding: Cell<Option<Finding>>,
@@ -41,7 +42,7 @@ pub(super) struct Desk {
     effort: Cell<usize>,
 }
 
-impl Desk {
+impl JobChannel {
     async fn pause(&self) {
         self.effort.set(0);
         let mut has_paused = false;
@@ -77,26 +78,26 @@ fn identity(key: &Key, scope: &Scope, stretch: &Stretch) -> Identity {
 
 pub(in crate::engine) struct Job {
     identity: Identity,
-    desk: Rc<Desk>,
+    channel: Rc<JobChannel>,
     work: Pin<Box<dyn Future<Output = Work>>>,
 }
 
 impl Job {
     pub(super) fn new(key: Key, task: Task) -> Job {
-        let desk = Rc::new(Desk::default());
+        let channel = Rc::new(JobChannel::default());
         let identity = identity(&key, &task.scope, &task.stretch);
-        let own_desk = desk.clone();
+        let own_channel = channel.clone();
         let work = async move {
             match task.chain.rules.last().and_then(|rule| rule.operator.reach()) {
-                Some(reach) if task.name.is_empty() => search::find_keys(&own_desk, &task, reach).await,
-                Some(reach) => windows::revise(&own_desk, &task, reach).await,
+                Some(reach) if task.name.is_empty() => search::find_keys(&own_channel, &task, reach).await,
+                Some(reach) => windows::revise(&own_channel, &task, reach).await,
                 None if task.chain.rules.last().is_some_and(|rule| rule.spec.kind.has_lags()) => {
-                    lags::find_results(&own_desk, &task).await
+                    lags::find_results(&own_channel, &task).await
                 }
-                None => alarms::find_excursions(&own_desk, &task).await,
+                None => alarms::find_excursions(&own_channel, &task).await,
             }
         };
-        Job { identity, desk, work: Box::pin(work) }
+        Job { identity, channel, work: Box::pin(work) }
     }
 
     pub(super) fn key(&self) -> &Key {
@@ -115,10 +116,10 @@ impl Job {
             Poll::Ready(Err(Stop::Error(error))) => return Err(error),
             Poll::Pending => {}
         }
-        if let Some(selection) = self.desk.selection.take().filter(|_| coverage != Coverage::Off) {
-            self.desk.coverage.set(coverage);
-            self.desk.scan.set(Some(history.scan(selection)?));
+        if let Some(selection) = self.channel.selection.take().filter(|_| coverage != Coverage::Off) {
+            self.channel.coverage.set(coverage);
+            self.channel.scan.set(Some(history.scan(selection)?));
         }
-        Ok(self.desk.finding.take())
+        Ok(self.channel.finding.take())
     }
 }

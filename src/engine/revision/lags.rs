@@ -3,19 +3,21 @@
 use std::ops::Range;
 
 use super::Task;
-use super::job::{Desk, Work};
+use super::job::{JobChannel, Work};
 use super::reader::Reader;
-use super::run::{Collector, Members, Until, run};
+use super::run::{Collector, Until, run};
+use super::tracks::Members;
 use crate::engine::schema::{Finding, FoundOutput};
 use crate::model::record::{Body, Record, UnsyncedPeriod};
 use crate::model::time::{EventTime, Span};
 use crate::storage::End;
 use crate::storage::history::Entry;
 
-/// So many results make a step.
+/// The most results in one step of the journal.
 const CHUNK: usize = 128;
 
-/// How far the `LAG`s of the readings between two times reach: back with `End::Last`, or on to the readings that go back to them.
+/// How far the `LAG`s of the readings between two times reach: back with `End::Last`, or on to the readings that go
+/// back to them.
 pub(super) async fn reach(reader: Reader<'_>, times: Range<EventTime>, side: End) -> Work<EventTime> {
     let edge = if side == End::Last { times.start } else { times.end };
     let Some(lags) = reader.head.spec.kind.stage().and_then(|stage| stage.query.lags.as_ref()) else { return Ok(edge) };
@@ -30,13 +32,13 @@ pub(super) async fn reach(reader: Reader<'_>, times: Range<EventTime>, side: End
 }
 
 /// Finds the `data` records of a stretch.
-pub(super) async fn find_results(desk: &Desk, task: &Task) -> Work {
-    let reader = Reader::new(desk, task, &task.chain)?;
+pub(super) async fn find_results(channel: &JobChannel, task: &Task) -> Work {
+    let reader = Reader::new(channel, task, &task.chain)?;
     let (first, last) = (task.stretch.first, task.stretch.last);
     let from = reach(reader, first..last + Span::MILLI, End::Last).await?;
     let mut results = Results { first, found: Vec::new() };
     run(reader, from, Until::Watermark(last, None), &mut results).await?;
-    desk.report(Finding::Results(results.found)).await;
+    channel.report(Finding::Results(results.found)).await;
     Ok(())
 }
 

@@ -1,10 +1,11 @@
 //! Works out stale results again from the history.
 //!
-//! A *job* takes one stretch of one key. It runs the rule, and the rules before it in its chain, on a *shadow*: a scratch state
-//! that gets the key's readings in the order of their times. So a revision is made by the same code as a live result.
+//! A *job* takes one stretch of one key. It runs the rule, and the rules before it in its chain, on a *shadow*: a
+//! scratch state that gets the key's readings in the order of their times. So a revision is made by the same code as a
+//! live result.
 //!
-//! What a job finds depends on the history, which a recovery can't reproduce. So a job changes no state, and its findings
-//! are steps of the journal. After a restart it begins again, behind the last window that it sent.
+//! What a job finds depends on the history, which a recovery can't reproduce. So a job changes no state, and its
+//! findings are steps of the journal. After a restart it begins again, behind the last window that it sent.
 
 mod alarms;
 mod job;
@@ -12,6 +13,8 @@ mod lags;
 mod reader;
 mod run;
 mod search;
+mod tracks;
+mod warm_up;
 mod windows;
 
 pub(super) use job::Job;
@@ -77,7 +80,7 @@ impl Engine {
     #[inline]
     pub fn has_revisions(&self) -> bool {
         let meta = &self.state.meta;
-        (!meta.is_queue_empty || meta.is_ending) && !meta.availability.is_outbox_full
+        (!meta.has_no_due_revision || meta.is_ending) && !meta.availability.is_outbox_full
     }
 
     /// Whether some stale result is due to be worked out, or waits for room in the outbox.
@@ -89,7 +92,7 @@ impl Engine {
     /// [`work`](Self::work) comes first.
     #[inline]
     pub fn revise(&mut self, rows: &mut dyn Rows) -> Result<bool> {
-        if self.has_revisions() && !self.state.has_chores() { self.state.revise(rows) } else { Ok(false) }
+        if self.has_revisions() && !self.state.has_immediate_work() { self.state.revise(rows) } else { Ok(false) }
     }
 
     /// Has a rule's windows between two times worked out from the history. The times may have to be widened.
@@ -127,8 +130,9 @@ impl Engine {
         self.state.take_now(rows, Step::Rare(step)).map(|()| Ok((from, to)))
     }
 
-    /// Has the windows of an unsynced period cut again, now that its times are known to be off by `step`. Those that end before
-    /// `sent_until` may have left the gateway, or without that all so far. Returns the rules whose other records of that period must be dropped.
+    /// Has the windows of an unsynced period cut again, now that its times are known to be off by `step`. Those that
+    /// end before `sent_until` may have left the gateway, or without that all so far. Returns the rules whose other
+    /// records of that period must be dropped.
     pub fn recut(
         &mut self,
         rows: &mut dyn Rows,
@@ -172,7 +176,7 @@ impl EngineState {
             None => stale::first_due(rows)?,
         };
         let Some(key) = next else {
-            self.meta.is_queue_empty = true;
+            self.meta.has_no_due_revision = true;
             return self.go_on_ending(rows);
         };
         let work = Peek { cache: &self.cache, rows }
@@ -197,7 +201,8 @@ impl EngineState {
         Ok(true)
     }
 
-    /// At the end of the input, nothing waits. The keys expire once the revisions so far have reached the ends of their chains.
+    /// At the end of the input, nothing waits. The keys expire once the revisions so far have reached the ends of their
+    /// chains.
     fn go_on_ending(&mut self, rows: &mut dyn Rows) -> Result<bool> {
         if !self.meta.is_ending {
             return Ok(false);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::Task;
-use super::job::{Desk, Stop, Work};
+use super::job::{JobChannel, Stop, Work};
 use crate::engine::catalog::{Catalog, Rule, Source};
 use crate::model::reading::FieldName;
 use crate::model::record::UnsyncedPeriod;
@@ -23,7 +23,7 @@ pub(super) fn any_field() -> FieldName {
 
 #[derive(Clone, Copy)]
 pub(super) struct Reader<'t> {
-    pub desk: &'t Desk,
+    pub channel: &'t JobChannel,
     pub task: &'t Task,
     /// The rules that are run, from the one that takes the readings to the one whose results are wanted.
     pub chain: &'t Catalog,
@@ -44,7 +44,7 @@ impl<'t> Cursor<'t> {
     pub async fn next(&mut self) -> Work<Option<(&'t Source, &Entry)>> {
         let reader = self.reader;
         let source = loop {
-            reader.desk.spend(1).await;
+            reader.channel.spend(1).await;
             self.scan.next_entry()?;
             if self.scan.is_short() {
                 return Err(Stop::Short);
@@ -64,10 +64,10 @@ impl<'t> Cursor<'t> {
 }
 
 impl<'t> Reader<'t> {
-    pub fn new(desk: &'t Desk, task: &'t Task, chain: &'t Catalog) -> Work<Reader<'t>> {
+    pub fn new(channel: &'t JobChannel, task: &'t Task, chain: &'t Catalog) -> Work<Reader<'t>> {
         let (head, target) = chain.rules.first().zip(chain.rules.last()).ok_or(Stop::Short)?;
         let correction = task.scope.recut.map(|recut| (recut.period, recut.step));
-        Ok(Reader { desk, task, chain, head, target, correction })
+        Ok(Reader { channel, task, chain, head, target, correction })
     }
 
     /// Absent if the chain doesn't take the reading's source.
@@ -107,10 +107,10 @@ impl<'t> Reader<'t> {
 
     /// The time from which the history has all of the key's readings.
     pub fn complete_from(&self) -> EventTime {
-        self.task.scope.complete_from(self.desk.coverage.get()).unwrap_or(EventTime::MAX)
+        self.task.scope.complete_from(self.channel.coverage.get()).unwrap_or(EventTime::MAX)
     }
 
-    /// Without a `member`, it reads them all.
+    /// Opens a scan of one member's readings, or of all members'.
     pub async fn open(&self, member: Option<Member<'_>>, times: Range<EventTime>) -> Work<Cursor<'t>> {
         let own = self.task.source.map(|source| self.chain.source(source)).transpose()?;
         let member = member.or(own.map(|source| (source, &*self.task.name)));
@@ -121,11 +121,12 @@ impl<'t> Reader<'t> {
             corrections: self.correction.into_iter().collect(),
             ..Selection::default()
         };
-        Ok(Cursor { reader: *self, scan: self.desk.scan(selection).await?, is_of_earlier_epochs: false })
+        Ok(Cursor { reader: *self, scan: self.channel.scan(selection).await?, is_of_earlier_epochs: false })
     }
 
-    /// For each field, the `count` inputs that have it and are nearest to `edge`, in the order of their times. `End::Last` looks
-    /// before the edge, and `End::First` from it on. A longer silence than `forget_after` ends the search.
+    /// For each field, the `count` inputs that have it and are nearest to `edge`, in the order of their times.
+    /// `End::Last` looks before the edge, and `End::First` from it on. A longer silence than `forget_after` ends the
+    /// search.
     pub async fn nearest(
         &self,
         member: Option<Member<'_>>,

@@ -1,26 +1,21 @@
 //! Runs a chain over a stretch of the history, with as much of the readings around it as its series need.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::ops::Range;
 use std::rc::Rc;
 
 use super::job::{Stop, Work};
-use super::reader::{Member, Reader, any_field, merged};
+use super::reader::Reader;
+use super::tracks::{Members, Track};
 use crate::engine::Output;
 use crate::engine::catalog::Source;
 use crate::engine::rule::SeriesReach;
 use crate::engine::runtime::context::Context;
-use crate::engine::schema::{Due, EARLY, Ended, EpochEnd, Finding, SourceId};
+use crate::engine::schema::{Due, EARLY, Ended, Finding};
 use crate::engine::shadow::Shadow;
-use crate::model::reading::FieldName;
 use crate::model::record::{Record, UnsyncedPeriod};
 use crate::model::time::{EventTime, Mono, Span};
 use crate::storage::End;
-use crate::storage::history::{Coverage, Entry};
+use crate::storage::history::Entry;
 
-/// A counter learns its pace from this many points, which a group's members share.
-pub(super) const WARM_UP: usize = 1024;
-const MIN_WARM_UP: usize = 16;
 /// The watermark moves after this many readings, and over at most this many windows at once.
 const BATCH: usize = 64;
 const STRIDE: i64 = 256;
@@ -32,77 +27,11 @@ const RECORD_EFFORT: usize = 8;
 pub(super) trait Collector {
     /// Looks at each input of the stretch, before the rules get it.
     fn see(&mut self, entry: &Entry);
-    /// Takes a record of the chain's last rule. `is_whole` says whether the history has all that the times from one to another need.
+    /// Takes a record of the chain's last rule. `is_whole` says whether the history has all that the times from one to
+    /// another need.
     fn take(&mut self, record: Record, period: Option<UnsyncedPeriod>, is_whole: &dyn Fn(EventTime, EventTime) -> bool);
     /// What has gathered, if that is worth a step.
     fn finding(&mut self) -> Option<Finding>;
-}
-
-/// The points of one field of one device.
-#[derive(Default)]
-pub(super) struct Track {
-    /// The first and the last in the stretch.
-    times: Option<(EventTime, EventTime)>,
-    /// The last few that the shadow has had.
-    recent: VecDeque<EventTime>,
-}
-
-#[derive(Default)]
-pub(super) struct Tracks {
-    fields: BTreeMap<FieldName, Track>,
-    /// The device's first epoch in the stretch.
-    epoch: Option<i64>,
-}
-
-/// The series of a key, by their sources and devices.
-#[derive(Default)]
-pub(super) struct Members(BTreeMap<u16, BTreeMap<String, Tracks>>);
-
-impl Tracks {
-    pub fn names(&self) -> Vec<FieldName> {
-        self.fields.keys().cloned().collect()
-    }
-}
-
-impl Members {
-    /// Finds the series that have points between two times.
-    pub async fn survey(reader: Reader<'_>, times: Range<EventTime>) -> Work<Members> {
-        let mut members = Members::default();
-        let mut cursor = reader.open(None, times).await?;
-        while let Some((source, entry)) = cursor.next().await? {
-            let time = entry.placing.time;
-            members.each_track(reader, source, entry, |track| track.times.get_or_insert((time, time)).1 = time);
-        }
-        Ok(members)
-    }
-
-    fn of(&mut self, source: SourceId, device: &str) -> &mut Tracks {
-        self.0.entry(source.0).or_default().entry(device.into()).or_default()
-    }
-
-    /// Calls `visit` for each series that a reading has a point of.
-    fn each_track(&mut self, reader: Reader, source: &Source, entry: &Entry, mut visit: impl FnMut(&mut Track)) {
-        if !reader.counts(entry) {
-            return;
-        }
-        let tracks = self.of(source.id, &entry.reading.device);
-        tracks.epoch.get_or_insert(entry.placing.epoch);
-        for name in reader.head.operator.series_of(entry.into()) {
-            visit(tracks.fields.entry(name).or_default());
-        }
-    }
-
-    pub fn iter<'a>(&'a self, reader: Reader<'a>) -> impl Iterator<Item = (Member<'a>, &'a Tracks)> {
-        let known = self
-            .0
-            .iter()
-            .filter_map(move |(source, devices)| Some((reader.chain.source(SourceId(*source)).ok()?, devices)));
-        known.flat_map(|(source, devices)| devices.iter().map(move |(device, tracks)| ((source, &**device), tracks)))
-    }
-
-    fn tracks(&self) -> impl Iterator<Item = &Track> {
-        self.0.values().flat_map(BTreeMap::values).flat_map(|tracks| tracks.fields.values())
-    }
 }
 
 /// The series of the chain's first window, whose points are the readings or are made of single readings.
@@ -110,16 +39,16 @@ pub(super) fn first_series(reader: Reader) -> Option<SeriesReach> {
     reader.chain.rules.iter().find_map(|rule| rule.operator.reach())?.series
 }
 
-struct Run<'t, 'c, C> {
-    reader: Reader<'t>,
-    shadow: Shadow<'t>,
+pub(super) struct Run<'t, 'c, C> {
+    pub reader: Reader<'t>,
+    pub shadow: Shadow<'t>,
     collector: &'c mut C,
     /// Kept up only if rises are interpolated.
-    members: Members,
+    pub members: Members,
     /// The readings beyond the stretch, which the last windows' rises depend on.
-    ahead: Vec<(&'t Source, Rc<Entry>)>,
+    pub ahead: Vec<(&'t Source, Rc<Entry>)>,
     /// The times whose windows need a point that the history may have lost.
-    unsure: Vec<(EventTime, EventTime)>,
+    pub unsure: Vec<(EventTime, EventTime)>,
     complete_from: EventTime,
     period: Option<UnsyncedPeriod>,
 }
@@ -206,7 +135,7 @@ pub(super) async fn run(reader: Reader<'_>, from: EventTime, until: Until, colle
 impl<'t, C: Collector> Run<'t, '_, C> {
     fn feed(&mut self, source: &Source, entry: &Entry) -> Work {
         self.period = entry.placing.unsynced_period;
-        if !self.members.0.is_empty() {
+        if !self.members.is_empty() {
             self.members.each_track(self.reader, source, entry, |track| track.note(entry.placing.time));
         }
         Ok(self.shadow.feed(source, entry)?)
@@ -270,142 +199,9 @@ impl<'t, C: Collector> Run<'t, '_, C> {
             }
         }
         match collector.finding() {
-            Some(finding) => reader.desk.report(finding).await,
-            None => reader.desk.spend(effort).await,
+            Some(finding) => reader.channel.report(finding).await,
+            None => reader.channel.spend(effort).await,
         }
         Ok(())
-    }
-
-    /// Gives each series its last points before the stretch, and finds those after it.
-    async fn warm_up(&mut self, series: SeriesReach, times: Range<EventTime>) -> Work {
-        let reader = self.reader;
-        let mut members = Members::survey(reader, times.clone()).await?;
-        // A series may be silent throughout the stretch.
-        for known in &reader.task.known {
-            members.of(known.source, &known.device).fields.entry(known.field.clone()).or_default();
-        }
-        // A function has no series of its own to tell that.
-        let sides = [(End::Last, times.start), (End::First, times.end)];
-        for side in sides.into_iter().filter(|_| reader.head.operator.reach().is_none()) {
-            for entry in merged(reader.nearest(None, &[any_field()], side, 1).await?) {
-                if let Some(source) = reader.source_of(&entry) {
-                    members.each_track(reader, source, &entry, |_| {});
-                }
-            }
-        }
-        // The live series of an epoch that has ended are gone, so the history has to tell which were silent.
-        let silence =
-            if series.interpolates || series.counts_silent { Some(reader.head.forget_after) } else { series.hold };
-        if let Some(silence) = silence.filter(|_| reader.task.scope.ended.is_some()) {
-            for ((source, device), tracks) in
-                Members::survey(reader, times.start - silence..times.start).await?.iter(reader)
-            {
-                tracks
-                    .names()
-                    .into_iter()
-                    .for_each(|name| _ = members.of(source.id, device).fields.entry(name).or_default());
-            }
-        }
-        let count = if series.is_counter { MIN_WARM_UP.max(WARM_UP / members.iter(reader).count().max(1)) } else { 1 };
-        self.shadow.meta.is_warming_up = true;
-
-        // A counter carries on from the epoch before, whose points have to come first.
-        let mut before = Vec::new();
-        let mut earlier_end = None;
-        let mut ends = Vec::new();
-        for (member @ (source, device), tracks) in members.iter(reader) {
-            let names = tracks.names();
-            let found = reader.nearest(Some(member), &names, (End::Last, times.start), count).await?;
-            let after = if series.interpolates {
-                reader.nearest(Some(member), &names, (End::First, times.end), series.points().into()).await?
-            } else {
-                vec![VecDeque::new(); names.len()]
-            };
-            let mut beginners = Vec::new();
-            for (((name, track), found), after) in tracks.fields.iter().zip(&found).zip(&after) {
-                let first = track.times.map(|(first, _)| first).or(after.front().map(|entry| entry.placing.time));
-                self.check_start(series, tracks.epoch, found.back().map(|entry| entry.placing.time), first);
-                beginners.extend(first.filter(|_| found.is_empty() && series.is_counter).map(|_| name.clone()));
-                ends.extend(after.back().map(|entry| (source.id, device.to_owned(), name.clone(), entry.placing.time)));
-                let is_known = |known: &&_| is_series(known, member, name);
-                if let Some(known) =
-                    reader.task.known.iter().filter(|_| found.len() == count && series.is_counter).find(is_known)
-                {
-                    self.shadow.at_each_rule(|context| {
-                        if context.rule.index == 0 { context.rule.operator.seed(context, known) } else { Ok(()) }
-                    })?;
-                }
-            }
-            earlier_end = self.carry_counters(member, &beginners).await?.or(earlier_end);
-            before.extend(merged(found).into_iter().map(|entry| (source, entry)));
-            self.ahead.extend(merged(after).into_iter().filter_map(|entry| Some((reader.source_of(&entry)?, entry))));
-        }
-        if let Some(why) = earlier_end {
-            self.shadow.at_each_rule(|context| context.rule.operator.before_epoch_end(context, why))?;
-            self.shadow.at_each_rule(|context| context.rule.operator.end_warm_up(context, None))?;
-            self.shadow.highest = EventTime::MIN;
-        }
-        for (source, entry) in &before {
-            self.shadow.feed(source, entry)?;
-            reader.desk.spend(2).await;
-        }
-        let before = Vec::from_iter(before.into_iter().map(|(_, entry)| entry));
-        self.shadow.at_each_rule(|context| context.rule.operator.end_warm_up(context, Some(times.start)))?;
-        self.shadow.meta.is_warming_up = false;
-        self.shadow.output.clear();
-        self.ahead.sort_by_key(|(_, entry)| entry.placing.time);
-
-        if series.interpolates {
-            for entry in &before {
-                if let Some(source) = reader.source_of(entry) {
-                    members.each_track(reader, source, entry, |track| track.note(entry.placing.time));
-                }
-            }
-            for (source, device, name, end) in ends {
-                members.of(source, &device).fields.entry(name).or_default().times.get_or_insert((end, end)).1 = end;
-            }
-            self.members = members;
-        }
-        Ok(())
-    }
-
-    /// Notes the times that depend on a series' `previous` point, if the history may have lost the true one.
-    fn check_start(
-        &mut self,
-        series: SeriesReach,
-        epoch: Option<i64>,
-        previous: Option<EventTime>,
-        first: Option<EventTime>,
-    ) {
-        let complete_from = self.reader.complete_from();
-        let is_new_device = matches!((self.reader.desk.coverage.get(), epoch), (Coverage::After(missing), Some(epoch)) if Mono(epoch) > missing + Span::SECOND);
-        if complete_from == EventTime::MIN || previous >= Some(complete_from) || is_new_device {
-            return;
-        }
-        self.unsure.extend(first.map(|first| (if series.interpolates { EventTime::MIN } else { first }, first)));
-        self.unsure.extend(series.hold.map(|hold| (EventTime::MIN, complete_from + hold)));
-    }
-
-    /// Feeds the end of the epoch before to the counters that begin in this one. Returns why that epoch ended, if there was one.
-    async fn carry_counters(&mut self, member: Member<'_>, beginners: &[FieldName]) -> Work<Option<EpochEnd>> {
-        if beginners.is_empty() {
-            return Ok(None);
-        }
-        let entries = merged(self.reader.end_of_earlier_epoch(member, beginners, MIN_WARM_UP).await?);
-        entries.iter().try_for_each(|entry| self.shadow.feed(member.0, entry))?;
-        let has_rule_changed = |last: &Rc<Entry>| last.placing.era < self.reader.task.first_era;
-        Ok(entries.last().map(|last| if has_rule_changed(last) { EpochEnd::KeyLost } else { EpochEnd::NewClock }))
-    }
-}
-
-fn is_series(known: &crate::engine::runtime::operator::KnownSeries, (source, device): Member, field: &str) -> bool {
-    known.source == source.id && known.device == device && *known.field == *field
-}
-
-impl Track {
-    fn note(&mut self, time: EventTime) {
-        // A counter's point is decided by the three that follow.
-        self.recent.drain(..self.recent.len().saturating_sub(3));
-        self.recent.push_back(time);
     }
 }

@@ -3,30 +3,30 @@
 use std::collections::BTreeMap;
 
 use super::Task;
-use super::job::{Desk, Work};
+use super::job::{JobChannel, Work};
 use super::reader::Reader;
 use crate::engine::rule::Reach;
-use crate::engine::schema::{Finding, FoundKey, Recut};
+use crate::engine::schema::{Finding, FoundKey, Recut, SourceId};
 use crate::model::time::Span;
 use crate::storage::history::Selection;
 
 /// The keys are reported whenever this many have gathered. One that is found again is only marked again.
 const MAX_KEYS: usize = 16_384;
-/// So many keys make a step.
+/// The most keys in one step of the journal.
 const CHUNK: usize = 128;
 
 /// By source, name, epoch and corrected period.
 type Keys = BTreeMap<(u16, String, i64, u32), FoundKey>;
 
-async fn report(desk: &Desk, keys: Keys) {
+async fn report(channel: &JobChannel, keys: Keys) {
     let mut keys = keys.into_values().peekable();
     while keys.peek().is_some() {
-        desk.report(Finding::Keys(keys.by_ref().take(CHUNK).collect())).await;
+        channel.report(Finding::Keys(keys.by_ref().take(CHUNK).collect())).await;
     }
 }
 
-pub(super) async fn find_keys(desk: &Desk, task: &Task, reach: &Reach) -> Work {
-    let reader = Reader::new(desk, task, &task.chain)?;
+pub(super) async fn find_keys(channel: &JobChannel, task: &Task, reach: &Reach) -> Work {
+    let reader = Reader::new(channel, task, &task.chain)?;
     let recuts = task.scope.recut.map_or(task.recuts.clone(), |recut| vec![recut]);
     let mut selection = Selection {
         unsynced_period: task.scope.recut.map(|recut| recut.period),
@@ -40,10 +40,10 @@ pub(super) async fn find_keys(desk: &Desk, task: &Task, reach: &Reach) -> Work {
     }
 
     let mut keys = Keys::new();
-    let mut scan = desk.scan(selection).await?;
+    let mut scan = channel.scan(selection).await?;
     while let Some(entry) = scan.next_entry()? {
         let Some(source) = reader.source_of(entry).map(|source| source.id) else {
-            desk.spend(1).await;
+            channel.spend(1).await;
             continue;
         };
         let (time, era) = (entry.placing.time, entry.placing.era);
@@ -53,7 +53,7 @@ pub(super) async fn find_keys(desk: &Desk, task: &Task, reach: &Reach) -> Work {
         };
         let recut = recuts.iter().copied().find(|recut: &Recut| Some(recut.period) == entry.corrected_period);
         if let Some((source, name, epoch)) = key {
-            let place = (source.map_or(0, |source| source.0), name, epoch, recut.map_or(0, |recut| recut.period.0));
+            let place = (SourceId::to_stored(source), name, epoch, recut.map_or(0, |recut| recut.period.0));
             let new = |(_, name, ..): &(_, String, _, _)| FoundKey {
                 source,
                 name: name.clone(),
@@ -67,10 +67,10 @@ pub(super) async fn find_keys(desk: &Desk, task: &Task, reach: &Reach) -> Work {
             found.times = (found.times.0.min(time), found.times.1.max(time));
         }
         if keys.len() >= MAX_KEYS {
-            report(desk, std::mem::take(&mut keys)).await;
+            report(channel, std::mem::take(&mut keys)).await;
         }
-        desk.spend(2).await;
+        channel.spend(2).await;
     }
-    report(desk, keys).await;
+    report(channel, keys).await;
     Ok(())
 }

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Task;
-use super::job::{Desk, Stop, Work};
+use super::job::{JobChannel, Stop, Work};
 use super::lags;
 use super::reader::Reader;
-use super::run::{Collector, Members, Until, run};
+use super::run::{Collector, Until, run};
+use super::tracks::Members;
 use crate::engine::catalog::Rule;
 use crate::engine::rule::{Reach, SeriesReach};
 use crate::engine::schema::{Bounds, Ended, EpochEnd, Finding, RevisedWindow, Stretch};
@@ -16,14 +17,14 @@ use crate::model::value::Number;
 use crate::storage::End;
 use crate::storage::history::Entry;
 
-/// So many windows make a step.
+/// The most windows in one step of the journal.
 const CHUNK: usize = 128;
 /// The aggregates that upstream adds up over epochs.
 const ADDITIVE: [&str; 5] = ["sum", "increase", "interpolated_increase", "change", "integral"];
 
-pub(super) async fn revise(desk: &Desk, task: &Task, reach: &Reach) -> Work {
+pub(super) async fn revise(channel: &JobChannel, task: &Task, reach: &Reach) -> Work {
     let Task { stretch, scope, .. } = task;
-    let reader = Reader::new(desk, task, &task.chain)?;
+    let reader = Reader::new(channel, task, &task.chain)?;
     let mut times = (stretch.first, stretch.last);
     if let Some(series) = reach.series.filter(|_| stretch.spreads) {
         times = spread(reader, series, times).await?;
@@ -35,7 +36,7 @@ pub(super) async fn revise(desk: &Desk, task: &Task, reach: &Reach) -> Work {
     // The old rows of a window may have other keys than the new ones, so all of them go first.
     if let Some(former) = task.former.as_ref().filter(|_| is_query) {
         let purpose = Purpose::Empty { kept: BTreeSet::new(), until: EventTime::MAX };
-        Windows::new(Reader::new(desk, task, former)?, times, purpose).work_out(scope.ended).await?;
+        Windows::new(Reader::new(channel, task, former)?, times, purpose).work_out(scope.ended).await?;
     }
     let mut windows = Windows::new(reader, times, Purpose::Revise);
     windows.is_all_late = task.has_followers && is_all_late(reader, reach, stretch).await?;
@@ -49,7 +50,7 @@ pub(super) async fn revise(desk: &Desk, task: &Task, reach: &Reach) -> Work {
 
     if let Some(former) = task.former.as_ref().filter(|_| !is_query) {
         let purpose = Purpose::Empty { kept: windows.sent.unwrap_or_default(), until: EventTime::MAX };
-        Windows::new(Reader::new(desk, task, former)?, times, purpose).work_out(scope.ended).await?;
+        Windows::new(Reader::new(channel, task, former)?, times, purpose).work_out(scope.ended).await?;
     }
     if let Some(recut) = scope.recut.filter(|recut| recut.sent_until > EventTime::MIN) {
         let until = if reach.is_early { EventTime::MAX } else { recut.sent_until };
@@ -83,7 +84,8 @@ async fn pass_inputs(reader: Reader<'_>, rule: &Rule, side: End, mut time: Event
     Ok(time)
 }
 
-/// Widens a stretch to the points whose figures depend on it: the next ones, and for a shared rise the earlier ones too.
+/// Widens a stretch to the points whose figures depend on it: the next ones, and for a shared rise the earlier ones
+/// too.
 async fn spread(reader: Reader<'_>, series: SeriesReach, (first, last): Bounds) -> Work<Bounds> {
     let mut times = (first, last + series.hold.unwrap_or_default());
     if windows_above(reader, reader.target).next().is_some() {
@@ -176,7 +178,8 @@ impl<'t> Windows<'t> {
             EpochEnd::EndOfInput => Ended { present: ended.present.max(last_start + Span::MILLI), ..ended },
             _ => ended,
         });
-        // Whether a run comes to a window without inputs depends on where the run ends, so a missing one proves nothing.
+        // Whether a run comes to a window without inputs depends on where the run ends, so a missing one proves
+        // nothing.
         let fills_gaps =
             self.reader.target.operator.reach().and_then(|reach| reach.series).is_some_and(SeriesReach::fills_gaps);
         let may_lose_windows =
@@ -191,7 +194,7 @@ impl<'t> Windows<'t> {
         }
         self.note_window(EventTime::MAX);
         while let Some(finding) = self.drain(1) {
-            self.reader.desk.report(finding).await;
+            self.reader.channel.report(finding).await;
         }
         Ok(())
     }

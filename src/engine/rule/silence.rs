@@ -79,16 +79,20 @@ impl Operator for Silence {
         Ok(())
     }
 
-    /// An outage starts the wait again, since it may have hidden a reading. It does so only once, or a gateway that reconnects
-    /// every night would never report a device that has a day to answer.
+    /// An outage starts the wait again, since it may have hidden a reading. It does so only once, or a gateway that
+    /// reconnects every night would never report a device that has a day to answer.
     fn on_timer(&self, context: &mut Context, name: &str, due: Due) -> Result<()> {
         let now = context.now();
+        let brief = self.after.min(BACKLOG_WAIT);
         let Some(quiet_since) = context.quiet_since() else {
-            context.set_timer(CHECK, Some(Due::Gateway(now + self.after)));
+            let is_brief = context.deaf_since().is_some_and(|since| now - since < brief);
+            context
+                .set_timer(if name == RECHECK && is_brief { RECHECK } else { CHECK }, Some(Due::Gateway(now + brief)));
             return Ok(());
         };
-        let has_waited_again = name == RECHECK && matches!(due, Due::Gateway(due) if quiet_since < due);
-        let deadline = quiet_since + if has_waited_again { self.after.min(BACKLOG_WAIT) } else { self.after };
+        // The timer is late if it ran out while the gateway was down.
+        let has_waited_again = name == RECHECK && matches!(due, Due::Gateway(due) if quiet_since - due < brief);
+        let deadline = quiet_since + if has_waited_again { brief } else { self.after };
         if deadline > now {
             let is_after_outage = context.last_input() < Some(quiet_since);
             context.set_timer(if is_after_outage { RECHECK } else { CHECK }, Some(Due::Gateway(deadline)));

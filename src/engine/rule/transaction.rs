@@ -195,8 +195,8 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
         Ok(())
     }
 
-    /// Calls `visit` with each key of a collection, starting at `from`, until `visit` returns false. That is likely after
-    /// `expected` keys.
+    /// Calls `visit` with each key of a collection, starting at `from`, until `visit` returns false. That is likely
+    /// after `expected` keys.
     fn scan(
         &mut self,
         collection: Collection,

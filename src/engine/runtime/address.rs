@@ -22,7 +22,7 @@ impl<'a> Owner<'a> {
     }
 
     pub fn prefix(self) -> Key {
-        Key::new(Space::Keyed).id(self.source.map_or(0, |source| source.0)).text(self.name)
+        Key::new(Space::Keyed).id(SourceId::to_stored(self.source)).text(self.name)
     }
 
     #[inline(always)]
@@ -32,7 +32,7 @@ impl<'a> Owner<'a> {
 
     #[inline(always)]
     pub fn instance(self, rule: RuleId) -> Key {
-        let source = self.source.map_or(0, |source| source.0).to_be_bytes();
+        let source = SourceId::to_stored(self.source).to_be_bytes();
         Key::of([&[Space::Keyed as u8], &source, self.name.as_bytes(), &[TEXT_END], &rule.0.to_be_bytes()])
     }
 

@@ -1,8 +1,8 @@
 //! Ends the alarms that no reading could clear any more.
 //!
-//! A function keeps its state when its `where` or its sources change. If the new settings leave a device out, its raised
-//! alarm would stay raised. Where the device's name and labels show that, the alarm ends at once. Otherwise the device's
-//! next reading decides.
+//! A function keeps its state when its `where` or its sources change. If the new settings leave a device out, its
+//! raised alarm would stay raised. Where the device's name and labels show that, the alarm ends at once. Otherwise the
+//! device's next reading decides.
 
 use super::Runtime;
 use super::address::Owner;
@@ -81,8 +81,8 @@ impl Context<'_, '_> {
         if is_wanted { Ok(()) } else { self.last_call(Expiry::Removed) }
     }
 
-    /// Tells an alarm that waits about a reading which its `where` has left out for what the reading says. A reading that is
-    /// left out for its topic belongs to another series of values.
+    /// Tells an alarm that waits about a reading which its `where` has left out for what the reading says. A reading
+    /// that is left out for its topic belongs to another series of values.
     pub(super) fn pass_over(&mut self, element: &Element, source: &Source) -> Result<()> {
         if !self.rule.spec.kind.raises_alarms() || self.timers().is_empty() {
             return Ok(());
@@ -109,7 +109,8 @@ impl Context<'_, '_> {
 }
 
 impl Runtime<'_> {
-    /// The alarms, each with its device, that wait for a reading like this one, which its source's `where` has left out.
+    /// The alarms, each with its device, that wait for a reading like this one, which its source's `where` has left
+    /// out.
     pub(in crate::engine) fn unconfirmed_alarms(
         &mut self,
         source: SourceId,
@@ -136,7 +137,8 @@ impl Runtime<'_> {
         Ok(self.state.read(&address, |instance: &Instance| instance.is_unconfirmed)? == Some(true))
     }
 
-    /// Ends a device's alarm, since the first reading with its field after a change of `where` was left out by its source.
+    /// Ends a device's alarm, since the first reading with its field after a change of `where` was left out by its
+    /// source.
     pub(in crate::engine) fn end_unconfirmed_alarm(
         &mut self,
         source: SourceId,

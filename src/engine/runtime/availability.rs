@@ -71,7 +71,8 @@ impl Runtime<'_> {
         }
     }
 
-    /// Whether a reading that comes now can't wait for room in the outbox, and so is only for the alarms and the history.
+    /// Whether a reading that comes now can't wait for room in the outbox, and so is only for the alarms and the
+    /// history.
     pub(super) fn must_withhold(&self, source: &Source) -> bool {
         self.meta.availability.is_outbox_full && source.waiting != Waiting::Everything
     }

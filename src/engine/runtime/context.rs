@@ -281,6 +281,11 @@ impl<'a, 'w> Context<'a, 'w> {
         Some(availability.quiet_since(source.id, self.last_input().unwrap_or(Mono::MIN)))
     }
 
+    /// While the gateway can't hear the device: since when.
+    pub fn deaf_since(&self) -> Option<Mono> {
+        Some(self.runtime.meta.availability.quiet_since(self.source()?.id, Mono::MIN))
+    }
+
     fn expires_at(&mut self) -> Option<Mono> {
         let Some(after) = self.rule.operator.expires_after(self).filter(|_| !self.instance.is_empty()) else {
             if self.instance.active.is_some() {

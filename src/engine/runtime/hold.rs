@@ -12,7 +12,7 @@ use crate::storage::{Key, Result, StateError};
 
 /// How many of the oldest readings a full hold settles at once.
 const OVERFLOW: usize = limits::HELD_READINGS as usize / 2;
-/// So many held readings are delivered in one step.
+/// The most held readings that are delivered in one step.
 const STEP: usize = 2048;
 
 pub(super) fn held_key(device: &Key, number: u64) -> Key {

@@ -21,13 +21,19 @@ impl Row for Incidents {
 impl Context<'_, '_> {
     /// A digest that changes when a device's field comes from another meter, or is worked out in another way. Without a
     /// `source`, the field is one of another rule's records.
-    pub fn meter_digest(&self, source: Option<SourceId>, device: &str, field: &str) -> Result<u64> {
+    pub fn meter_digest(&self, source: Option<SourceId>, device: &str, field: &str, time: EventTime) -> Result<u64> {
         let catalog = self.runtime.catalog;
         let own = source.map(|source| catalog.source(source)).transpose()?;
         let Some(origin) = own.or(self.source()) else { return Ok(0) };
-        let meter = catalog.meter(origin, device, self.runtime.meta.era);
+        let meter = catalog.meter(origin, device, (self.runtime.meta.era, time));
         Ok(match self.rule.spec.kind.stage() {
             // A query's inputs are expressions.
+            Some(stage)
+                if stage.is_first()
+                    && let Some(query) = self.rule.operator.query() =>
+            {
+                meter.digest_of(query.names_in(field))
+            }
             Some(stage) => meter.digest_of(stage.query.names.iter().map(|used| &*used.name)),
             None if own.is_some() => meter.field_digest(field),
             // A function may have made the field of any of the device's.

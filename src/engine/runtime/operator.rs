@@ -136,7 +136,8 @@ pub(crate) trait Operator {
         None
     }
 
-    /// The series of its device in which an input is a point. An empty name stands for whatever a function makes of the input.
+    /// The series of its device in which an input is a point. An empty name stands for whatever a function makes of the
+    /// input.
     fn series_of(&self, _input: TableRow) -> Vec<FieldName> {
         vec![FieldName::default()]
     }
@@ -157,7 +158,8 @@ pub(crate) trait Operator {
         Ok(())
     }
 
-    /// In a shadow: the readings so far were only for the series. The wanted windows start at `from`, or else in the next epoch.
+    /// In a shadow: the readings so far were only for the series. The wanted windows start at `from`, or else in the
+    /// next epoch.
     fn end_warm_up(&self, _context: &mut Context, _from: Option<EventTime>) -> Result<()> {
         Ok(())
     }

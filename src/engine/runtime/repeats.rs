@@ -1,7 +1,7 @@
 //! Recognises a reading that a device uploads again: one with the date and the values of an earlier reading.
 //!
-//! The earlier readings are in the history or on hold. What the history has can change without a step, so the verdict goes into
-//! the journal in the place of the reading. Only a reading that is not its device's newest is looked up.
+//! The earlier readings are in the history or on hold. What the history has can change without a step, so the verdict
+//! goes into the journal in the place of the reading. Only a reading that is not its device's newest is looked up.
 
 use std::ops::Range;
 
@@ -73,7 +73,8 @@ impl Repeats {
 
     fn forget(&mut self, now: Mono) {
         (self.devices, self.arrivals) = Default::default();
-        (self.since, self.used) = (now, now);
+        self.since = now;
+        self.used = now;
     }
 
     pub fn note_stream(&mut self, source: usize, peer: &str, now: Mono) {
@@ -161,7 +162,8 @@ impl Runtime<'_> {
     pub(super) fn end_hold_of_repeats(&mut self, handle: &mut DeviceHandle, next: Observation) -> Result<()> {
         let clock = &mut handle.device.clock;
         if !clock.keeps_pace(next) {
-            (clock.election, clock.is_uploading) = (None, clock.is_in_burst);
+            clock.election = None;
+            clock.is_uploading = clock.is_in_burst;
             return self.settle_in_full(handle, Ending::DidNotMove);
         }
         if let Some(hold) = &mut clock.hold {

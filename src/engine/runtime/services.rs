@@ -38,8 +38,8 @@ impl<'w> Context<'_, 'w> {
         self.has_clock().then_some(reception)
     }
 
-    /// How long the gateway has been able to hear the key's sources without a break. Absent while it can't, and while the
-    /// device's readings are on hold.
+    /// How long the gateway has been able to hear the key's sources without a break. Absent while it can't, and while
+    /// the device's readings are on hold.
     fn listening_for(&self) -> Option<Span> {
         if matches!(self.instance_key(), InstanceKey::Device(handle) if !handle.device.held.is_empty()) {
             return None;

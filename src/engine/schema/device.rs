@@ -98,8 +98,8 @@ pub struct Incidents {
     pub recent: Vec<(u32, EventTime)>,
 }
 
-/// A reading that waits for a jump of its clock to be explained. The flag says that it repeats an earlier one, and counts only
-/// if the clock has stepped.
+/// A reading that waits for a jump of its clock to be explained. The flag says that it repeats an earlier one, and
+/// counts only if the clock has stepped.
 #[derive(Serialize, Deserialize)]
 pub struct HeldReading(
     pub Observation,

@@ -450,7 +450,7 @@ fn plans(golden: &mut Golden) {
     let differences = DigestDifferences([("b".into(), [("c".into(), 3)].into())].into());
     let meter_changes = vec![MeterChange { source: "a".into(), era: 1, since: Mono(2), differences }];
     golden.row("plan with a change of meter", StoredPlan { meter_changes, ..StoredPlan::default() });
-    golden.row("restored plan", StoredPlan { restores: vec![1], ..StoredPlan::default() });
+    golden.row("restored plan", StoredPlan { restores: vec![(1, EventTime(2))], ..StoredPlan::default() });
 }
 
 fn sources() -> StoredSources {
@@ -587,7 +587,9 @@ fn late_readings(golden: &mut Golden) {
             ..device_clock()
         };
         if let Some(hold) = &mut clock.hold {
-            (hold.highest, hold.sweep, hold.backlog) = (EventTime(4), (Span(5), Span(6)), 7);
+            hold.highest = EventTime(4);
+            hold.sweep = (Span(5), Span(6));
+            hold.backlog = 7;
             hold.has_only_repeats = true;
         }
         golden.row(&format!("device whose clock {name}"), Device { clock, ..Device::new(&GatewayClock::default()) });
@@ -755,7 +757,7 @@ fn queries(golden: &mut Golden) {
     golden.row("sent rows", Past(Mono(1), Fact::Rows(vec![WindowRun(bounds, Span(3), 4)], Mono(5))));
     golden.row("owed result", Past(Mono(1), Fact::Owed));
     golden.bytes("kind of a left counter", &[PastKind::Counter as u8]);
-    let left = LeftCounter { series: Series::default(), selection: 2 };
+    let left = LeftCounter { series: Series::default(), generation: 2 };
     golden.row("left counter", Past(Mono(1), Fact::Counter(left, Mono(3))));
     for (name, finding) in [("gaps", Finding::Gaps(vec![bounds])), ("results", Finding::Results(Vec::new()))] {
         golden.row(&format!("step with {name}"), RareStep::Revised(Key::default(), finding));

@@ -11,6 +11,17 @@ use serde::{Deserialize, Serialize};
 #[serde(transparent)]
 pub struct SourceId(pub u16);
 
+impl SourceId {
+    /// In a key, 0 stands for no source.
+    pub fn to_stored(source: Option<SourceId>) -> u16 {
+        source.map_or(0, |source| source.0)
+    }
+
+    pub fn from_stored(id: u16) -> Option<SourceId> {
+        (id != 0).then_some(SourceId(id))
+    }
+}
+
 /// A rule's number in the stored plan. It is free again once the rule's rows are gone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]

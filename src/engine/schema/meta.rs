@@ -56,7 +56,7 @@ pub struct EngineMeta {
     pub changed: bool,
     /// No stale row is known to be due.
     #[serde(skip)]
-    pub is_queue_empty: bool,
+    pub has_no_due_revision: bool,
     /// The input of a replay has ended.
     #[serde(skip)]
     pub is_ending: bool,
@@ -152,7 +152,7 @@ pub struct Settling {
     pub fates: VecDeque<Fate>,
     /// The hold ends with them.
     pub is_end: bool,
-    /// So many more readings follow the first fate, and keep its skew.
+    /// This many more readings follow the first fate, and keep its skew.
     #[serde(default, skip_serializing_if = "is_default")]
     pub backlog: u64,
     /// The readings from here on are those of a clock that has stepped.
@@ -171,8 +171,8 @@ pub struct Withheld {
 
 impl Stored for EngineMeta {}
 
-/// The names in the configuration that readings have had, each with the source or rule that names it. A restart must not
-/// make a rare field look misspelt.
+/// The names in the configuration that readings have had, each with the source or rule that names it. A restart must
+/// not make a rare field look misspelt.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct SeenNames(pub BTreeSet<(String, String)>);

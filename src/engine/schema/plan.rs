@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::RuleId;
 use crate::decode::schema::DigestDifferences;
-use crate::model::time::{Mono, Span};
+use crate::model::time::{EventTime, Mono, Span};
 use crate::storage::codec::{self, is_default};
 use crate::storage::{self, Stored, json};
 
@@ -35,9 +35,9 @@ pub struct StoredPlan<K = StoredKind> {
     /// Oldest first, for as long as the history has readings from before them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub meter_changes: Vec<MeterChange>,
-    /// The eras that began when a backup was restored.
+    /// The era that began with each restore, and the time of its backup.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub restores: Vec<u32>,
+    pub restores: Vec<(u32, EventTime)>,
 }
 
 /// A change of the configuration, after which some of a source's counters can't be compared with their earlier values.

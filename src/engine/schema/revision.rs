@@ -210,11 +210,12 @@ pub enum Fact {
     },
     GroupEpoch(Scope),
     Recut(Recut),
-    /// The windows in which upstream has a row. An open window may outlast the history, so this is kept at least until a time.
+    /// The windows in which upstream has a row. An open window may outlast the history, so this is kept at least until
+    /// a time.
     Rows(Vec<WindowRun>, Mono),
     /// A late reading's result has yet to be sent.
     Owed,
-    /// It is kept at least until a time.
+    /// A deleted series' counter, and the time until which it is kept.
     Counter(LeftCounter, Mono),
 }
 
@@ -222,8 +223,8 @@ pub enum Fact {
 #[derive(Serialize, Deserialize)]
 pub struct LeftCounter {
     pub series: Series,
-    /// A digest of the settings that chose its readings.
-    pub selection: u64,
+    /// The generation of the rule that had it.
+    pub generation: i64,
 }
 
 /// The first of some windows, the step from one to the next, and their number.

@@ -1,5 +1,5 @@
-//! What the engine needs to know of the plan's sources. With the stored plan, it lets a recovery apply the log under the plan that
-//! wrote it.
+//! What the engine needs to know of the plan's sources. With the stored plan, it lets a recovery apply the log under
+//! the plan that wrote it.
 
 use serde::{Deserialize, Serialize};
 

@@ -8,7 +8,7 @@ use crate::model::time::Span;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Batch {
     pub count: usize,
-    /// Of the `readings` as JSON.
+    /// The size of the `readings` as JSON.
     pub bytes: usize,
     pub age: Option<Span>,
     /// Absent for all.

@@ -20,7 +20,7 @@ pub enum Band {
     #[default]
     AnyChange,
     Amount(f64),
-    /// Of the value that was last forwarded.
+    /// A percentage of the value that was last forwarded.
     Percent(f64),
 }
 

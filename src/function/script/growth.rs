@@ -1,4 +1,5 @@
-//! Guards the functions of Rhai's library that can make a large value of small ones. Rhai looks at a result only once it is whole.
+//! Guards the functions of Rhai's library that can make a large value of small ones. Rhai looks at a result only once
+//! it is whole.
 
 use std::any::TypeId;
 use std::rc::Rc;
@@ -9,7 +10,7 @@ use rhai::{
     NativeCallContext,
 };
 
-use super::meter::{self, Gathering, Size};
+use super::budget::{self, Gathering, Size};
 use crate::model::limits;
 
 type ScriptResult<T> = Result<T, Box<EvalAltResult>>;
@@ -74,7 +75,7 @@ fn guard(module: &mut Module, plain: &Rc<Engine>, name: &'static str, types: &[T
                 EvalAltResult::ErrorDataTooLarge(format!("The result of `{name}`"), rhai::Position::NONE).into()
             );
         }
-        meter::charge(size)?;
+        budget::charge(size)?;
         let context = context.ok_or("the call has no context")?;
         NativeCallContext::from((&*plain, name, None, context.global_runtime_state(), context.call_position()))
             .call_native_fn_raw(name, true, arguments)

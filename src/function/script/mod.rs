@@ -1,10 +1,10 @@
 //! The `script` function: a Rhai file with handlers. A script can reach nothing but its [`Call`].
 
 mod api;
+mod budget;
 mod convert;
 mod decoder;
 mod growth;
-mod meter;
 pub(super) mod schema;
 mod settings;
 
@@ -26,7 +26,7 @@ struct Script {
     ast: AST,
     source: ScriptSource,
     /// The size of the largest constant.
-    constants: meter::Size,
+    constants: budget::Size,
     has_this: bool,
 }
 
@@ -54,7 +54,7 @@ fn limited_engine() -> Engine {
 fn sandbox(file: &str, register_api: fn(&mut Engine, &str)) -> Engine {
     let mut engine = limited_engine();
     engine.register_global_module(GUARDS.with(Shared::clone));
-    meter::register(&mut engine);
+    budget::register(&mut engine);
     register_api(&mut engine, file);
     engine
 }
@@ -107,7 +107,7 @@ impl Script {
         let code = source.text.lines().filter(|line| !line.trim_start().starts_with("//"));
         let has_this =
             code.flat_map(|line| line.split(|next: char| !next.is_alphanumeric())).any(|word| word == "this");
-        meter::reset(meter::Size::default(), has_this);
+        budget::reset(budget::Size::default(), has_this);
         let top = parse(&engine, &constants)?;
         engine.run_ast_with_scope(&mut constants, &top).map_err(|error| explain(file, Position::NONE, *error))?;
         let mut globals = Module::new();
@@ -124,7 +124,7 @@ impl Script {
         }
         engine.register_global_module(globals.into()).set_strict_variables(true);
         let ast = parse(&engine, &constants)?;
-        let constants = meter::largest(constants.iter_raw().map(|(_, _, value)| value));
+        let constants = budget::largest(constants.iter_raw().map(|(_, _, value)| value));
         Ok(Script { engine, ast, source: source.clone(), constants, has_this })
     }
 
@@ -133,7 +133,7 @@ impl Script {
     }
 
     fn call(&self, handler: &str, arguments: impl FuncArgs) -> Result<Dynamic, Box<EvalAltResult>> {
-        meter::reset(self.constants, self.has_this);
+        budget::reset(self.constants, self.has_this);
         let options = CallFnOptions::new().eval_ast(false);
         self.engine.call_fn_with_options(options, &mut Scope::new(), &self.ast, handler, arguments)
     }

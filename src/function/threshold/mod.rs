@@ -17,8 +17,8 @@ use crate::model::value::Operand;
 
 pub(super) use schema::Threshold;
 
-/// After an outage, the gateway listens this long at most before a timer raises an alarm. The reading that ended the run
-/// may be waiting at the broker.
+/// After an outage, the gateway listens this long at most before a timer raises an alarm. The reading that ended the
+/// run may be waiting at the broker.
 const CATCH_UP: Span = Span::seconds(30);
 
 /// The timer waits this much longer at most, so that a reading which is due at the same moment comes first.
@@ -63,8 +63,8 @@ fn measured_at(call: &dyn Call, time: EventTime) -> Option<Mono> {
     Some(reception.now - age.max(Span::ZERO))
 }
 
-/// How far the clock has jumped forward since the pending value, if more time lies between that and `time` than can have
-/// passed.
+/// How far the clock has jumped forward since the pending value, if more time lies between that and `time` than can
+/// have passed.
 fn clock_step(call: &mut dyn Call, time: EventTime) -> Outcome<Option<Span>> {
     let Some(Excess { timing, measured: Some(measured), .. }) = call.load(PENDING)? else { return Ok(None) };
     let Some(reception) = call.reception() else { return Ok(None) };
@@ -72,7 +72,8 @@ fn clock_step(call: &mut dyn Call, time: EventTime) -> Outcome<Option<Span>> {
     Ok((step > MIN_STEP).then_some(step))
 }
 
-/// Moves a waiting run along with a step ahead of the gateway's clock, if its times are from that. Returns whether it has.
+/// Moves a waiting run along with a step ahead of the gateway's clock, if its times are from that. Returns whether it
+/// has.
 fn follow_step(call: &mut dyn Call, run: &mut Run, sample: &Sample) -> Outcome<bool> {
     if sample.reading.stamp != Stamp::Arrival {
         return Ok(false);

@@ -20,7 +20,8 @@ use crate::settings::reference::{Section, group, section};
 struct ThresholdKeys {
     /// The field to watch. Required.
     field: Setting<String>,
-    /// The upper limit: a number, or an [expression](functions.md#expressions) such as `"limit ?? 80"`. This, `below` or both are needed.
+    /// The upper limit: a number, or an [expression](functions.md#expressions) such as `"limit ?? 80"`. This, `below`
+    /// or both are needed.
     above: Setting<LimitKey>,
     /// The lower limit.
     below: Setting<LimitKey>,

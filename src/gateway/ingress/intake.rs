@@ -63,8 +63,8 @@ impl Gateway {
         Ok(())
     }
 
-    /// Whether input that can't wait has to be dropped. While the outbox is full it still goes to the alarms and the history, until
-    /// their events have filled the room beyond the limit too.
+    /// Whether input that can't wait has to be dropped. While the outbox is full it still goes to the alarms and the
+    /// history, until their events have filled the room beyond the limit too.
     pub(in crate::gateway) fn must_drop_input(&self) -> bool {
         let limit = self.plan.gateway.outbox_limit;
         let event_room = (limit / 16).max(MIN_EVENT_ROOM);

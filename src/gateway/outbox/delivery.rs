@@ -57,12 +57,12 @@ impl Gateway {
             let mut handovers = Vec::new();
             let before = (queue.done(), queue.progress.stale);
             // An error is passed on only after the records so far have been handed over.
-            let needs_seal =
+            let needs_freeze =
                 queue.refill(Supply { outbox: &durable.outbox, store: &durable.store, cursor, now }, &mut handovers);
             has_skipped |=
                 queue.done() > before.0 && cursor.start() < Some(queue.done()) || queue.progress.stale > before.1;
             self.actions.extend(handovers.into_iter().map(|handover| Action::Hand { sink, handover }));
-            if needs_seal? {
+            if needs_freeze? {
                 needs_commit = true;
             }
             let has_untold_drops = cursor.dropped.is_some() && cursor.notice.is_none();
@@ -135,9 +135,9 @@ impl Gateway {
         }
         for queue in self.sink_queues.iter().filter(|queue| queue.is_connected) {
             if queue.wait_ends(now.mono).is_none() {
-                durable.outbox.seal();
+                durable.outbox.freeze_times();
             } else {
-                durable.outbox.state.unsealed.events_ahead = durable.outbox.state.unsealed.events.len();
+                durable.outbox.state.correctable.events_ahead = durable.outbox.state.correctable.events.len();
             }
         }
         Ok(())
@@ -176,7 +176,7 @@ impl Gateway {
         if is_full != self.is_full {
             self.is_full = is_full;
             self.full_at = backlog;
-            durable.input(now, Input::Paused(is_full))?;
+            durable.input(now, Input::OutboxFull(is_full))?;
             self.must_resume = !is_full;
             if is_full {
                 throttled!(

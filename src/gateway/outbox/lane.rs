@@ -70,8 +70,8 @@ pub(super) enum Stop {
     Skipping,
     /// The next record is for the sink, which is disconnected.
     Parked,
-    /// The next record can't be handed over until it is sealed.
-    Unsealed,
+    /// The next record can't be handed over until its times are frozen.
+    Correctable,
 }
 
 struct Held {
@@ -144,8 +144,8 @@ impl LaneReader {
         self.held.len() < 2 || self.held.len() <= max_records / 2 && self.held_bytes <= max_bytes / 2
     }
 
-    /// Adds the next committed records to `records`, and counts the stale ones that it drops. They count as handed over even
-    /// if an error follows.
+    /// Adds the next committed records to `records`, and counts the stale ones that it drops. They count as handed over
+    /// even if an error follows.
     pub fn read(
         &mut self,
         supply: Supply,
@@ -170,8 +170,8 @@ impl LaneReader {
                     if let Some(outbound) = supply.fresh(sequence, &entry, &self.sending)? {
                         stop = if !is_connected {
                             Some(Stop::Parked)
-                        } else if outbox.is_unsealed(sequence, &entry) {
-                            Some(Stop::Unsealed)
+                        } else if outbox.is_correctable(sequence, &entry) {
+                            Some(Stop::Correctable)
                         } else {
                             self.hand_over(outbound, records)
                         };

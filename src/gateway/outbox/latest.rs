@@ -12,7 +12,8 @@ use crate::storage::{Key, Result, Rows, Space};
 
 /// A key without a record for this long is forgotten. A monthly window comes sooner.
 const FORGET_AFTER: Span = Span::seconds(35 * 86_400);
-/// An older reading is part of a backlog if it comes this soon after a newer one. Otherwise the device's clock was set back.
+/// An older reading is part of a backlog if it comes this soon after a newer one. Otherwise the device's clock was set
+/// back.
 const UPLOAD: Span = Span::seconds(600);
 /// Beyond this many fields that the latest record lacks, the oldest are forgotten.
 const MAX_LACKING: usize = 256;

@@ -16,7 +16,7 @@ use cursor::subtract;
 use latest::Latest;
 
 use super::Lane;
-use super::schema::{Cursor, DeadLetter, Dropped, OutboxEntry, OutboxState, StoredCorrection, Unsealed};
+use super::schema::{Correctable, Cursor, DeadLetter, Dropped, OutboxEntry, OutboxState, StoredCorrection};
 use crate::model::record::{Body, Correction, Publication, Record, Unsynced, UnsyncedPeriod};
 use crate::model::time::{EventTime, Span, Wall};
 use crate::plan::SinkPlan;
@@ -61,7 +61,7 @@ impl Outbox {
             OutboxState { cursors: sinks.iter().map(owed_all).collect(), ..OutboxState::default() }
         });
         state.head = state.head.max(1);
-        state.unsealed.from = state.unsealed.from.max(1);
+        state.correctable.from = state.correctable.from.max(1);
         let mut outbox =
             Outbox { state, floor: 0, committed_head: 0, opened_head: 0, latest: Latest::of(sinks), saved: Vec::new() };
         // Parts can be newer than the rows, after damage or a restore.
@@ -144,46 +144,49 @@ impl Outbox {
 
     pub fn append(&mut self, store: &mut Store, publication: Publication, mark: Option<Unsynced>) -> Result<()> {
         let Record { sequence, at, ref body, .. } = publication.record;
-        let unsealed = &mut self.state.unsealed;
+        let correctable = &mut self.state.correctable;
         if let Some(mark) = mark {
-            if unsealed.oldest.is_none() {
-                (unsealed.oldest, unsealed.oldest_in) = (Some(at), mark.made_in);
+            if correctable.oldest.is_none() {
+                correctable.oldest = Some(at);
+                correctable.oldest_in = mark.made_in;
             }
-            unsealed.periods.0 = unsealed.periods.0.max(Some(mark.unsynced_period));
+            correctable.periods.0 = correctable.periods.0.max(Some(mark.unsynced_period));
         }
-        if matches!(body, Body::Event(_)) && unsealed.oldest.is_some() && unsealed.events.len() < MAX_AHEAD {
-            unsealed.events.push(sequence);
+        if matches!(body, Body::Event(_)) && correctable.oldest.is_some() && correctable.events.len() < MAX_AHEAD {
+            correctable.events.push(sequence);
         }
         self.latest.note(store, &publication.record)?;
         self.push(store, sequence, OutboxEntry::new(publication, mark)?)
     }
 
-    /// Once the seal is committed, every record so far may be handed to a sink, and no later correction changes its
+    /// Once this is committed, every record so far may be handed to a sink, and no later correction changes its
     /// times.
-    pub fn seal(&mut self) {
-        if self.state.unsealed.oldest.is_some() {
-            let (latest, _) = self.state.unsealed.periods;
-            self.state.unsealed = Unsealed { from: self.state.head, periods: (latest, latest), ..Unsealed::default() };
+    pub fn freeze_times(&mut self) {
+        if self.state.correctable.oldest.is_some() {
+            let (latest, _) = self.state.correctable.periods;
+            self.state.correctable =
+                Correctable { from: self.state.head, periods: (latest, latest), ..Correctable::default() };
         }
     }
 
     /// Whether a clock correction could still change the entry's times.
-    fn is_unsealed(&self, sequence: u64, entry: &OutboxEntry) -> bool {
-        let Unsealed { from, events, events_ahead, .. } = &self.state.unsealed;
+    fn is_correctable(&self, sequence: u64, entry: &OutboxEntry) -> bool {
+        let Correctable { from, events, events_ahead, .. } = &self.state.correctable;
         entry.mark.is_some() && sequence >= *from && !events.iter().take(*events_ahead).any(|event| *event == sequence)
     }
 
-    /// A time by the clock of an unsynced period, such that no record of that period which was made later can have left.
+    /// A time by the clock of an unsynced period, such that no record of that period which was made later can have
+    /// left.
     pub fn sent_until(&self, period: UnsyncedPeriod) -> Option<EventTime> {
-        let Unsealed { oldest, oldest_in, periods: (_, sealed), .. } = self.state.unsealed;
-        if sealed < Some(period) {
+        let Correctable { oldest, oldest_in, periods: (_, frozen), .. } = self.state.correctable;
+        if frozen < Some(period) {
             Some(EventTime::MIN)
         } else {
             oldest.filter(|_| oldest_in == Some(period)).map(Wall::as_event_time)
         }
     }
 
-    /// Stores a step of the clock, which is applied to the unsealed records as they are read.
+    /// Stores a step of the clock, which is applied to the correctable records as they are read.
     pub fn correct(
         &self,
         rows: &mut dyn Rows,
@@ -191,7 +194,7 @@ impl Outbox {
         step: Span,
         recut: Vec<String>,
     ) -> Result<()> {
-        let Unsealed { from, events, events_ahead, .. } = &self.state.unsealed;
+        let Correctable { from, events, events_ahead, .. } = &self.state.correctable;
         let except = events.iter().copied().take(*events_ahead).collect();
         rows.save(
             &correction_key(unsynced_period),

@@ -121,7 +121,7 @@ impl SinkQueue {
 
     /// A network that has just come up may soon set the clock, too. Returns whether a wait for the clock begins.
     pub fn consider_waiting(&mut self, outbox: &Outbox, is_unsynced: bool, now: Mono, wall: Wall) -> bool {
-        let Some(oldest) = outbox.state.unsealed.oldest.filter(|_| is_unsynced) else {
+        let Some(oldest) = outbox.state.correctable.oldest.filter(|_| is_unsynced) else {
             self.waits_until = None;
             return false;
         };
@@ -158,7 +158,7 @@ impl SinkQueue {
                     cursor.owes(sequence) && entry.is_for(cursor, sequence) && sequence >= self.done_in(entry.lane());
                 if is_waiting
                     && sequence != suspect
-                    && !outbox.is_unsealed(sequence, &entry)
+                    && !outbox.is_correctable(sequence, &entry)
                     && !entry.is_recut(store)?
                 {
                     found = supply.fresh(sequence, &entry, &self.sending)?;
@@ -200,13 +200,13 @@ impl SinkQueue {
         if !records.is_empty() {
             handovers.push(Handover::Records(records));
         }
-        outcome.map(|()| self.needs_seal(supply))
+        outcome.map(|()| self.needs_freeze(supply))
     }
 
-    /// While the sink waits for the clock, a commit seals only the events.
-    fn needs_seal(&self, supply: Supply) -> bool {
-        let unsealed = &supply.outbox.state.unsealed;
-        self.lanes.iter().any(|reader| reader.stop == Stop::Unsealed)
-            && (self.wait_ends(supply.now.mono).is_none() || unsealed.events_ahead < unsealed.events.len())
+    /// While the sink waits for the clock, a commit freezes only the times of the events.
+    fn needs_freeze(&self, supply: Supply) -> bool {
+        let correctable = &supply.outbox.state.correctable;
+        self.lanes.iter().any(|reader| reader.stop == Stop::Correctable)
+            && (self.wait_ends(supply.now.mono).is_none() || correctable.events_ahead < correctable.events.len())
     }
 }

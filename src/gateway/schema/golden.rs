@@ -71,11 +71,11 @@ fn outbox(golden: &mut Golden) {
             earlier: vec![(17, selection(None))],
             settled: [0, 0],
         };
-        let unsealed =
-            Unsealed { from: 3, oldest: Some(Wall(4)), events: vec![5], events_ahead: 6, ..Unsealed::default() };
+        let correctable =
+            Correctable { from: 3, oldest: Some(Wall(4)), events: vec![5], events_ahead: 6, ..Correctable::default() };
         golden.row(
             &format!("outbox, {name}"),
-            OutboxState { head: 1, offset: 2, level, unsealed, cursors: vec![cursor] },
+            OutboxState { head: 1, offset: 2, level, correctable, cursors: vec![cursor] },
         );
     }
     let cursors = vec![Cursor { settled: [1, 2], selection: selection(None), ..Cursor::new("a") }];
@@ -114,8 +114,8 @@ fn outbox(golden: &mut Golden) {
     };
     golden.row("correction with a new cut", StoredCorrection(correction));
     let period = |number| Some(UnsyncedPeriod(number));
-    let unsealed = Unsealed { oldest_in: period(1), periods: (period(2), period(3)), ..Unsealed::default() };
-    golden.row("outbox with unsynced periods", OutboxState { unsealed, ..OutboxState::default() });
+    let correctable = Correctable { oldest_in: period(1), periods: (period(2), period(3)), ..Correctable::default() };
+    golden.row("outbox with unsynced periods", OutboxState { correctable, ..OutboxState::default() });
 }
 
 fn records(golden: &mut Golden) {

@@ -19,7 +19,7 @@ pub struct OutboxState {
     /// The bytes of all entries, ever.
     pub offset: u64,
     pub level: FillLevel,
-    pub unsealed: Unsealed,
+    pub correctable: Correctable,
     /// The cursors of the plan's sinks in its order, and then those of removed sinks.
     pub cursors: Vec<Cursor>,
 }
@@ -35,7 +35,7 @@ pub enum FillLevel {
 
 /// Records with unsynchronised times that no sink can have been handed, so that they may still be moved.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Unsealed {
+pub struct Correctable {
     pub from: u64,
     /// When the first of them was made.
     pub oldest: Option<Wall>,
@@ -45,7 +45,7 @@ pub struct Unsealed {
     /// The unsynced period in which the first of them was made.
     #[serde(default, skip_serializing_if = "is_default")]
     pub oldest_in: Option<UnsyncedPeriod>,
-    /// The latest period of any record's times, and the latest of a sealed record's.
+    /// The latest period of any record's times, and the latest of a frozen record's.
     #[serde(default, skip_serializing_if = "is_default")]
     pub periods: (Option<UnsyncedPeriod>, Option<UnsyncedPeriod>),
 }
@@ -61,7 +61,8 @@ pub struct Cursor {
     /// The event that is reporting a drop. It could be dropped in its turn.
     pub notice: Option<(u64, Dropped)>,
     pub selection: StoredSelection,
-    /// The selection that held before each of these sequence numbers. A record stays for the sinks that it was made for.
+    /// The selection that held before each of these sequence numbers. A record stays for the sinks that it was made
+    /// for.
     pub earlier: Vec<(u64, StoredSelection)>,
     /// The events below the first number are no longer owed, and nor are the other records below the second.
     #[serde(default, skip_serializing_if = "is_default")]

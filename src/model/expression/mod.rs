@@ -1,7 +1,7 @@
 //! Expressions over a reading's fields, for `where`, computed fields, conditions and queries.
 //!
-//! Arithmetic is done on floats, so no division truncates. A missing field is *unknown*, as `NULL` is in SQL: it spreads
-//! through arithmetic and comparisons, and only a condition that is known to be true passes.
+//! Arithmetic is done on floats, so no division truncates. A missing field is *unknown*, as `NULL` is in SQL: it
+//! spreads through arithmetic and comparisons, and only a condition that is known to be true passes.
 
 mod builtin;
 mod bytes;

@@ -26,7 +26,8 @@ pub enum AggregateValue {
     Text(Box<str>),
 }
 
-/// Counts by the index of their bucket, as OpenTelemetry defines it. The order of the fields is part of the stored format.
+/// Counts by the index of their bucket, as OpenTelemetry defines it. The order of the fields is part of the stored
+/// format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ExponentialHistogram {
     pub scale: i32,

@@ -22,8 +22,8 @@ pub enum Value {
     Float(f64),
     /// Text that is not a number, or that the source's settings call text.
     Text(Box<str>),
-    /// A long id, such as that of a SIM card: an integer that was quoted, or is over 64 bits. It is forwarded as text, and
-    /// is still a number to a window.
+    /// A long id, such as that of a SIM card: an integer that was quoted, or is over 64 bits. It is forwarded as text,
+    /// and is still a number to a window.
     Digits(Box<str>),
     /// A byte string of a binary format. As text it is written like `0x01ab`.
     Bytes(Box<[u8]>),

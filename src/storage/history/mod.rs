@@ -1,10 +1,11 @@
 //! The history: every accepted reading, as it was given its time.
 //!
-//! New readings gather in memory. They need no commit of their own, since a recovery makes them
-//! again from the log. From time to time they are sealed into a part, in a run for each device. Readings are counted, and a
-//! part's name says which counts it holds, so a recovery adds none twice.
+//! New readings gather in memory. They need no commit of their own, since a recovery makes them again from the log.
+//! From time to time they are sealed into a part, in a run for each device. Readings are counted, and a part's name
+//! says which counts it holds, so a recovery adds none twice.
 
 mod block;
+mod extent;
 mod run;
 mod scan;
 mod unsealed;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use extent::{Extent, ExtentNumbers, Summary};
 use run::Run;
 use unsealed::{RUN_BYTES, Unsealed};
 
@@ -76,88 +78,6 @@ pub struct Entry {
     /// The unsynced period whose correction the time has had.
     pub corrected_period: Option<UnsyncedPeriod>,
     pub reading: Reading,
-}
-
-/// The times of some readings, and the lowest and highest date and unsynced period among them.
-#[derive(Clone, Copy, Debug, PartialEq)]
-struct Extent {
-    first: EventTime,
-    last: EventTime,
-    dates: Option<(EventTime, EventTime)>,
-    periods: Option<(u32, u32)>,
-}
-
-impl Default for Extent {
-    fn default() -> Extent {
-        Extent::EMPTY
-    }
-}
-
-/// The smallest range that holds two others.
-#[inline(always)]
-fn hull<T: Ord + Copy>(one: Option<(T, T)>, other: Option<(T, T)>) -> Option<(T, T)> {
-    match (one, other) {
-        (Some(one), Some(other)) => Some((one.0.min(other.0), one.1.max(other.1))),
-        _ => one.or(other),
-    }
-}
-
-impl Extent {
-    const EMPTY: Extent = Extent { first: EventTime::MAX, last: EventTime::MIN, dates: None, periods: None };
-
-    #[inline(always)]
-    fn add(&mut self, &Placing { time, date, unsynced_period, .. }: &Placing) {
-        let periods = unsynced_period.map(|period| (period.0, period.0));
-        *self = self.and(Extent { first: time, last: time, dates: date.zip(date), periods });
-    }
-
-    #[inline(always)]
-    fn and(self, other: Extent) -> Extent {
-        Extent {
-            first: self.first.min(other.first),
-            last: self.last.max(other.last),
-            dates: hull(self.dates, other.dates),
-            periods: hull(self.periods, other.periods),
-        }
-    }
-
-    /// The dates are stored as their distance from the times, which is mostly zero. An empty range stands for none.
-    fn to_numbers(self) -> ExtentNumbers {
-        let (lowest, highest) = self.periods.unwrap_or_default();
-        let (earliest, latest) = self.dates.unwrap_or((self.last + Span::MILLI, self.last));
-        [self.first.0, self.last.0, lowest.into(), highest.into(), (earliest - self.first).0, (latest - self.last).0]
-    }
-
-    fn from_numbers([first, last, lowest, highest, earliest, latest]: ExtentNumbers) -> Extent {
-        let (first, last) = (EventTime(first), EventTime(last));
-        Extent {
-            first,
-            last,
-            dates: Some((first + Span(earliest), last + Span(latest))).filter(|(earliest, latest)| earliest <= latest),
-            periods: (lowest != 0).then_some((lowest as u32, highest as u32)),
-        }
-    }
-}
-
-type ExtentNumbers = [i64; 6];
-
-/// What the name of a part says, or would say, about its readings.
-#[derive(Clone, Copy)]
-struct Summary {
-    /// When the first and the last reading came, on the engine's monotonic clock, which no step of the wall clock moves.
-    stored: (Mono, Mono),
-    extent: Extent,
-}
-
-impl Summary {
-    fn of(part: &Part) -> Summary {
-        let note = |index: usize| part.notes.get(index).copied().unwrap_or_default();
-        Summary { stored: (Mono(note(0)), Mono(note(1))), extent: Extent::from_numbers([2, 3, 4, 5, 6, 7].map(note)) }
-    }
-
-    fn to_notes(self) -> Vec<i64> {
-        [self.stored.0.0, self.stored.1.0].into_iter().chain(self.extent.to_numbers()).collect()
-    }
 }
 
 /// How much the history holds.
@@ -230,7 +150,8 @@ impl History {
         if count > self.count.max(self.sealed_at_open)
             && let Some((start, first, last)) = &mut self.unsealed.span
         {
-            // The log has lost readings. The gap goes before the unsealed ones, where the names of the parts can show it.
+            // The log has lost readings. The gap goes before the unsealed ones, where the names of the parts can show
+            // it.
             *start += count - self.count;
             *first = *last;
         }
@@ -321,8 +242,8 @@ impl History {
         }
     }
 
-    /// Deletes the oldest parts, for as long as they are older than `keep`, the history is over its size, or the disk has less
-    /// than `min_free` bytes free.
+    /// Deletes the oldest parts, for as long as they are older than `keep`, the history is over its size, or the disk
+    /// has less than `min_free` bytes free.
     pub fn trim(&mut self, now: Mono, min_free: u64) -> Result<()> {
         let max_bytes = self.max_bytes();
         let mut bytes = self.parts.bytes_on_disk();
@@ -342,8 +263,8 @@ impl History {
         Ok(())
     }
 
-    /// Writes the unsealed readings to a part, unless that would leave less than `min_free` bytes free. With `may_merge`, a small
-    /// last part goes into it too.
+    /// Writes the unsealed readings to a part, unless that would leave less than `min_free` bytes free. With
+    /// `may_merge`, a small last part goes into it too.
     pub(super) fn seal(&mut self, commit: u64, min_free: u64, may_merge: bool) -> Result<()> {
         let unsealed = std::mem::take(&mut self.unsealed);
         let Some((mut start, mut first_stored, last_stored)) = unsealed.span else { return Ok(()) };

@@ -1,7 +1,7 @@
 //! Reads the history in the order of time, in bounded memory.
 //!
-//! Parts and blocks wait under the time of their first reading, and are opened only when the scan gets there. The open runs are
-//! merged.
+//! Parts and blocks wait under the time of their first reading, and are opened only when the scan gets there. The open
+//! runs are merged.
 
 use std::cmp::{Ordering, Reverse};
 use std::collections::BinaryHeap;
@@ -32,7 +32,8 @@ pub struct Selection {
     pub dates: Option<Range<EventTime>>,
     /// Takes only readings whose times are from the gateway's clock in this period.
     pub unsynced_period: Option<UnsyncedPeriod>,
-    /// How far behind the gateway's clock turned out to be in each unsynced period. Those times are corrected as they are read.
+    /// How far behind the gateway's clock turned out to be in each unsynced period. Those times are corrected as they
+    /// are read.
     pub corrections: Vec<(UnsyncedPeriod, Span)>,
     /// Takes only what was sealed by this commit.
     pub sealed_by: Option<u64>,
@@ -194,8 +195,9 @@ impl History {
         Ok(scan)
     }
 
-    /// Calls `visit` with each reading of a device whose stamp is among the `dates`, in no order. It gets the date, the labels,
-    /// the fields, and the arrival unless the reading is sealed. Returns false, and stops, if there are over `max` sealed ones.
+    /// Calls `visit` with each reading of a device whose stamp is among the `dates`, in no order. It gets the date, the
+    /// labels, the fields, and the arrival unless the reading is sealed. Returns false, and stops, if there are over
+    /// `max` sealed ones.
     pub fn visit_dated(
         &self,
         (source, device): (&str, &str),

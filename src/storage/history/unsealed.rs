@@ -1,7 +1,8 @@
 //! The readings that are in no part yet, in memory.
 //!
-//! They lie in one buffer in the order of their arrival, and each points to its device's reading before. A run for each device
-//! would be denser, but its fixed cost would outweigh the readings on a site with many devices that report seldom.
+//! They lie in one buffer in the order of their arrival, and each points to its device's reading before. A run for each
+//! device would be denser, but its fixed cost would outweigh the readings on a site with many devices that report
+//! seldom.
 
 use std::rc::Rc;
 
@@ -17,7 +18,7 @@ use crate::storage::packed::{self, Pack, Unpack, malformed};
 
 /// A longer run is ended, so that a block holds a short stretch of a busy device.
 pub(super) const RUN_BYTES: usize = 16 << 10;
-/// A new shape is compared with so many of the latest, for a device that sends a few kinds of reading in turn.
+/// A new shape is compared with this many of the latest, for a device that sends a few kinds of reading in turn.
 const RECENT_SHAPES: usize = 16;
 
 /// What seldom changes from one reading to the next, and is mostly the same for many devices.

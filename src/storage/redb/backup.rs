@@ -1,5 +1,5 @@
-//! A backup is one redb file: the rows, and the sealed parts of the outbox and the history. Put in the place of `state.redb`, it
-//! unpacks itself at the next start.
+//! A backup is one redb file: the rows, and the sealed parts of the outbox and the history. Put in the place of
+//! `state.redb`, it unpacks itself at the next start.
 
 use std::io;
 

@@ -19,8 +19,8 @@ fn decode_entry(entry: &[u8]) -> Option<LogEntry<'static>> {
 }
 
 impl RedbRows {
-    /// Moves the logged changes into the rows, and returns the number of the last commit. The log stays, and applying it again does no
-    /// harm, so the file is still one of format 1.
+    /// Moves the logged changes into the rows, and returns the number of the last commit. The log stays, and applying
+    /// it again does no harm, so the file is still one of format 1.
     pub(in crate::storage) fn apply_old_log(&mut self, is_cramped: bool) -> Result<u64> {
         let mut last_commit = 0;
         let mut entry = Vec::new();
@@ -89,7 +89,8 @@ impl RedbRows {
         Ok(records)
     }
 
-    /// Like [`write`](Self::write), and deletes the old records below `moved`. Without that, the old outbox goes altogether.
+    /// Like [`write`](Self::write), and deletes the old records below `moved`. Without that, the old outbox goes
+    /// altogether.
     pub(in crate::storage) fn write_without_old_records(
         &mut self,
         checkpoint: Checkpoint,

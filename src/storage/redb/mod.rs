@@ -1,7 +1,7 @@
 //! Keyed rows in a redb file. No other module names redb.
 //!
-//! Writing each changed row into its B-tree page would cost a page of wear for every device. So changes stay in memory, on top
-//! of the table, until a checkpoint writes them all in one transaction.
+//! Writing each changed row into its B-tree page would cost a page of wear for every device. So changes stay in memory,
+//! on top of the table, until a checkpoint writes them all in one transaction.
 
 pub mod backup;
 mod empty_ranges;
@@ -123,8 +123,8 @@ impl RedbRows {
         Ok(self.file.size()?)
     }
 
-    /// The most room that writing the changes should take, together with so many other rows of so many bytes. Each row may cost
-    /// the copy of a page.
+    /// The most room that writing the changes should take, together with other rows of the given number and size. Each
+    /// row may cost the copy of a page.
     pub(super) fn room_to_write(&self, rows: usize, bytes: usize) -> Result<u64> {
         let copies = ((self.changes.row_count() + rows) as u64 * PAGE).min(self.file_bytes()?);
         Ok(copies + (self.memory_bytes() + bytes) as u64)

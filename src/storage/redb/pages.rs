@@ -1,8 +1,8 @@
-//! Reads the pages of a damaged redb file, which redb itself refuses. The layout is that of redb's file format 3, as its
-//! `docs/design.md` gives it.
+//! Reads the pages of a damaged redb file, which redb itself refuses. The layout is that of redb's file format 3, as
+//! the design document in redb's repository describes it.
 //!
-//! A page is believed only if it has the checksum that its parent holds for it. A page that is one byte off is repaired, by
-//! trying other values for each byte until the checksum holds.
+//! A page is believed only if it has the checksum that its parent holds for it. A page that is one byte off is
+//! repaired, by trying other values for each byte until the checksum holds.
 
 use std::io;
 
@@ -147,7 +147,8 @@ impl DamagedFile {
         false
     }
 
-    /// The roots of the trees of tables of the last two commits, the primary one first. A root is absent if its slot is lost.
+    /// The roots of the trees of tables of the last two commits, the primary one first. A root is absent if its slot is
+    /// lost.
     pub fn commits(&mut self) -> io::Result<[Option<PageRef>; 2]> {
         let mut header = self.file.read_up_to(0, PAGE)?;
         let primary = header.get(GOD_BYTE).map_or(0, |byte| usize::from(byte & 1));

@@ -77,14 +77,16 @@ impl Tables {
     }
 }
 
-/// Whether the file's other commit is the checkpoint with this salt. Then one flipped bit has made the older commit the primary.
+/// Whether the file's other commit is the checkpoint with this salt. Then one flipped bit has made the older commit the
+/// primary.
 pub(in crate::storage) fn hides_checkpoint(file: FileHandle, salt: u64) -> Result<bool> {
     let mut damaged = DamagedFile::new(file);
     let [_, secondary] = damaged.commits()?;
     Ok(Tables::read(&mut damaged, secondary)?.meta.get(SALT_KEY) == Some(&salt))
 }
 
-/// Fills the empty file `new`, and returns in words what is lost. `header` is the log's, and stands in for what the file has lost.
+/// Fills the empty file `new`, and returns in words what is lost. `header` is the log's, and stands in for what the
+/// file has lost.
 pub(in crate::storage) fn salvage(
     old: FileHandle,
     new: FileHandle,

@@ -37,8 +37,8 @@ pub(super) fn optional<K: redb::Key, V: redb::Value>(
     }
 }
 
-/// Starts a transaction that is committed in two phases. redb would take damage to any other for a commit that never ended, and
-/// go back to the one before in silence.
+/// Starts a transaction that is committed in two phases. redb would take damage to any other for a commit that never
+/// ended, and go back to the one before in silence.
 pub(super) fn begin(database: &Database) -> Result<WriteTransaction> {
     let mut transaction = database.begin_write()?;
     transaction.set_two_phase_commit(true);

@@ -60,8 +60,8 @@ pub enum Space {
 }
 
 impl Space {
-    /// Whether a commit logs the changes of the row with this key. The other rows are the engine's, which a recovery works out
-    /// again.
+    /// Whether a commit logs the changes of the row with this key. The other rows are the engine's, which a recovery
+    /// works out again.
     pub(super) fn is_logged(key: &[u8]) -> bool {
         const LOGGED: [Space; 11] = [
             Space::Identity,

@@ -1,8 +1,8 @@
 //! All that a gateway stores, and how it becomes durable.
 //!
-//! A *commit* appends to the log what can't be worked out again: the engine's journal, the new records, and the gateway's own
-//! rows. A *checkpoint* writes all changed rows to redb, seals the new records and the new history into parts, and empties the
-//! log. A recovery is the last checkpoint, and then the log.
+//! A *commit* appends to the log what can't be worked out again: the engine's journal, the new records, and the
+//! gateway's own rows. A *checkpoint* writes all changed rows to redb, seals the new records and the new history into
+//! parts, and empties the log. A recovery is the last checkpoint, and then the log.
 
 mod backup;
 mod migration;
@@ -157,8 +157,8 @@ impl Store {
         self.history.trim(now, self.headroom())
     }
 
-    /// Makes all changes durable at once, and returns the scope that it took: a commit that the log has no room for becomes a
-    /// checkpoint. A checkpoint calls `flush` for the rows that the engine holds.
+    /// Makes all changes durable at once, and returns the scope that it took: a commit that the log has no room for
+    /// becomes a checkpoint. A checkpoint calls `flush` for the rows that the engine holds.
     pub fn commit(&mut self, commit: Commit, flush: impl FnOnce(&mut dyn Rows) -> Result<()>) -> Result<Scope> {
         let mut scope = commit.scope;
         self.records.forget(commit.unwanted);
@@ -272,7 +272,8 @@ impl Store {
         !self.damage.is_empty()
     }
 
-    /// The damage that has been found since the last call. A part that has lost something is copied first, if there is room.
+    /// The damage that has been found since the last call. A part that has lost something is copied first, if there is
+    /// room.
     pub fn take_damage(&mut self) -> Vec<Damage> {
         let mut found = self.damage.take();
         let mut copies = Vec::<(String, Option<String>)>::new();

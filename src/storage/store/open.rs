@@ -80,7 +80,8 @@ pub(super) fn set_parts_aside(disk: &dyn Disk) -> Result<()> {
     Ok(())
 }
 
-/// Puts the salvaged copy in the place of the damaged database, and returns the name that the damaged one is kept under.
+/// Puts the salvaged copy in the place of the damaged database, and returns the name that the damaged one is kept
+/// under.
 fn replace_damaged(disk: &dyn Disk) -> Result<Option<String>> {
     let mut kept_as = None;
     if disk.open(DATABASE_FILE)?.is_some() {
@@ -263,7 +264,8 @@ impl Store {
         log::decompress(&self.log.read(offset)?)
     }
 
-    /// Takes from the log the records that are in no part, and that some sink is owed. `head` is one more than the last record's number.
+    /// Takes from the log the records that are in no part, and that some sink is owed. `head` is one more than the last
+    /// record's number.
     pub fn load_records(&mut self, head: u64, unwanted: &[Range<u64>]) -> Result<()> {
         for index in 0..self.logged_commits.len() {
             for (sequence, record) in self.logged_commit(self.logged_commits[index])?.records {
@@ -294,8 +296,8 @@ impl Store {
         self.checkpoint.commit
     }
 
-    /// Writes the changed rows as a part of the last checkpoint, if they take too much memory or `is_forced`. This is for a repair,
-    /// before the replay.
+    /// Writes the changed rows as a part of the last checkpoint, if they take too much memory or `is_forced`. This is
+    /// for a repair, before the replay.
     pub fn amend_checkpoint(&mut self, is_forced: bool) -> Result<()> {
         if is_forced || self.rows.memory_bytes() > self.limits.row_bytes {
             self.rows.write(self.checkpoint, |_| Ok(()))?;

@@ -1,7 +1,8 @@
 //! How much may be in flight: what the link carries in about a second, since an alarm has to wait behind it.
 //!
-//! The time from sending a message to its answer is a fixed part, the latency, and a part that grows with the bytes ahead of
-//! the answer. Small messages show the latency. The budget is then steered so that the whole stays near a target.
+//! The time from sending a message to its answer is a fixed part, the latency, and a part that grows with the bytes
+//! ahead of the answer. Small messages show the latency. The budget is then steered so that the whole stays near a
+//! target.
 
 use crate::model::time::Span;
 
@@ -68,7 +69,7 @@ impl Flow {
         self.millis_per_byte = MAX_MILLIS_PER_BYTE;
     }
 
-    /// How long so many bytes are expected to take.
+    /// How long this many bytes are expected to take.
     pub fn transfer_time(&self, bytes: usize) -> Span {
         Span((bytes as f64 * self.millis_per_byte) as i64)
     }

@@ -1,7 +1,7 @@
 //! The one driver of all network sinks: queueing, batching, pacing, halving, probing, backoff and the sink's state.
 //!
-//! It has no socket and reads no clock, so the simulation runs it too. It is given records and the [`Signal`]s of a [`Link`], and
-//! then told to [`advance`](Driver::advance).
+//! It has no socket and reads no clock, so the simulation runs it too. It is given records and the [`Signal`]s of a
+//! [`Link`], and then told to [`advance`](Driver::advance).
 
 mod answers;
 mod batch;
@@ -157,8 +157,8 @@ impl Driver {
             return Step::Wait(None);
         };
         let (window, keeps_time) = (terms.window, terms.timeout.is_some());
-        // Once records are handed over, the clock's being set can't correct them. So a server that has failed gets no more
-        // until it has taken one.
+        // Once records are handed over, the clock's being set can't correct them. So a server that has failed gets no
+        // more until it has taken one.
         if !self.wants_records && (terms.is_greeted || self.failures == 0 || self.queues.iter().all(Queue::is_empty)) {
             self.want_records(true);
             self.announce_up();

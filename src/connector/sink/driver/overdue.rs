@@ -1,6 +1,7 @@
 //! Notices a message that upstream has read and will never answer, as when a broker drops what exceeds its quota.
 //!
-//! A late answer may only mean a slow link. So the link is pinged first: the pong proves that upstream has read the message.
+//! A late answer may only mean a slow link. So the link is pinged first: the pong proves that upstream has read the
+//! message.
 
 use super::link::{Link, MessageId};
 use crate::model::time::{Mono, Span};

@@ -1,7 +1,7 @@
 //! Spaces messages out: to the configured `rate_limit`, and to a rate that upstream has shown it can take.
 //!
-//! After an overload, the rate falls to a little under what upstream has just taken. It then rises on a cubic curve, as in
-//! TCP's CUBIC: slowly near the known limit, and ever faster once that limit seems to have gone.
+//! After an overload, the rate falls to a little under what upstream has just taken. It then rises on a cubic curve, as
+//! in TCP's CUBIC: slowly near the known limit, and ever faster once that limit seems to have gone.
 
 use crate::model::time::{Mono, Span};
 
@@ -65,7 +65,8 @@ impl Pacer {
         self.taken[0] += packets as f64;
     }
 
-    /// Returns the new rate. If upstream has taken nothing since the last overload, the rate is not the cause, and stays.
+    /// Returns the new rate. If upstream has taken nothing since the last overload, the rate is not the cause, and
+    /// stays.
     pub fn slow_down(&mut self) -> Option<f64> {
         let [this_second, last_second] = std::mem::take(&mut self.taken);
         let proven = this_second.max(last_second);

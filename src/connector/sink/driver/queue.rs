@@ -85,8 +85,8 @@ impl Queue {
         Some((message, answer))
     }
 
-    /// Makes `first`, and all records that were sent after them, wait again. That includes those which upstream has taken, so that
-    /// the last it gets of a key is the newest.
+    /// Makes `first`, and all records that were sent after them, wait again. That includes those which upstream has
+    /// taken, so that the last it gets of a key is the newest.
     pub fn go_back(&mut self, first: Vec<Item>) {
         let later = self.sent.drain(..).flat_map(|message| message.items);
         for item in first.into_iter().chain(later).rev() {
@@ -95,7 +95,8 @@ impl Queue {
         self.sent_bytes = 0;
     }
 
-    /// Marks the records with these sequence numbers, which are in order. One that is on its way may have to be sent again.
+    /// Marks the records with these sequence numbers, which are in order. One that is on its way may have to be sent
+    /// again.
     pub fn mark_replaced(&mut self, sequences: &[u64]) {
         let sent = self.sent.iter_mut().flat_map(|message| &mut message.items);
         for item in sent.chain(&mut self.waiting) {

@@ -1,7 +1,7 @@
 //! Tells a record that upstream will never take from an upstream that takes nothing.
 //!
-//! A refusal may come from a wrong URL or topic, and a hang-up from the network. So a record is blamed only if it fails right
-//! after upstream has taken another record, the *probe*.
+//! A refusal may come from a wrong URL or topic, and a hang-up from the network. So a record is blamed only if it fails
+//! right after upstream has taken another record, the *probe*.
 
 use super::link::{Answer, Link, MessageId};
 use super::queue::Message;
@@ -9,8 +9,8 @@ use super::{Driver, Output, Step};
 use crate::gateway::{Lane, OutboundRecord, Report};
 use crate::model::time::Mono;
 
-/// A record becomes a dead letter after this many hang-ups that each followed an accepted probe, with no failed probe between
-/// them. No lossy network is that regular.
+/// A record becomes a dead letter after this many hang-ups that each followed an accepted probe, with no failed probe
+/// between them. No lossy network is that regular.
 const MAX_PROBED_HANG_UPS: u8 = 10;
 
 /// What has happened to the first record of a lane. While there is any suspicion, that record is sent alone.
@@ -97,7 +97,8 @@ impl Driver {
         }
     }
 
-    /// The last resort after hang-ups is a record out of its turn. It goes sooner if the suspect's size could be the cause.
+    /// The last resort after hang-ups is a record out of its turn. It goes sooner if the suspect's size could be the
+    /// cause.
     fn later_record(&self, lane: Lane, now: Mono) -> Option<OutboundRecord> {
         let queue = &self.queues[lane as usize];
         let suspect = &queue.waiting.front()?.outbound;
@@ -142,7 +143,8 @@ impl Driver {
         }
     }
 
-    /// After a repeat, a later record is tried at once. After that, the sink pauses and then begins again with the suspect.
+    /// After a repeat, a later record is tried at once. After that, the sink pauses and then begins again with the
+    /// suspect.
     fn note_probe_failed(&mut self, lane: Lane, is_repeat: bool, now: Mono) {
         let suspicion = &mut self.queues[lane as usize].suspicion;
         if suspicion.refusal.is_none() {

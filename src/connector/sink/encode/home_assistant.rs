@@ -1,7 +1,8 @@
-//! Home Assistant's MQTT discovery: each figure and each alarm of a device is an entity, with a retained state of its own.
+//! Home Assistant's MQTT discovery: each figure and each alarm of a device is an entity, with a retained state of its
+//! own.
 //!
-//! A state is a bare value on its own topic. So no name of a device gets into a template of Home Assistant, and a record that lacks
-//! a field leaves its entity alone.
+//! A state is a bare value on its own topic. So no name of a device gets into a template of Home Assistant, and a
+//! record that lacks a field leaves its entity alone.
 
 use std::collections::BTreeMap;
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::model::record::{Body, Pane, Record};
 use crate::model::time::{EventTime, Span};
-use crate::util::readable::harmless;
+use crate::util::escape;
 
 /// The skews worth showing. A smaller skew may well be delay, and a larger skew means an uptime counter or an unset
 /// clock.
@@ -52,7 +52,7 @@ pub(crate) fn line(record: &Record, zone: &TimeZone) -> String {
     };
     let notes = notes(record);
     let notes = if notes.is_empty() { String::new() } else { format!("  ({})", notes.join(", ")) };
-    harmless(&format!("{:<8} {rule:<10} {key:<12} {when:<19}  {what}{notes}", record.body.kind()))
+    escape::for_terminal(&format!("{:<8} {rule:<10} {key:<12} {when:<19}  {what}{notes}", record.body.kind()))
 }
 
 /// What is unusual about a record.
@@ -96,5 +96,38 @@ pub(crate) fn describe(value: &Value) -> String {
             ((float * 1000.0).round() / 1000.0).to_string()
         }
         other => other.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    use crate::model::record::{Window, WindowFields};
+    use crate::model::time::Wall;
+
+    #[test]
+    fn a_window_shows_its_date_unless_it_is_short_and_recent() {
+        let when = |start_hour: i64, end_hour: i64| {
+            let window = Window {
+                rule: "w".into(),
+                source: None,
+                key: "a".into(),
+                epoch: 0,
+                start: EventTime(start_hour * 3_600_000),
+                end: EventTime(end_hour * 3_600_000),
+                pane: Pane::OnTime,
+                revision: 0,
+                replaces: Vec::new(),
+                fields: WindowFields::default(),
+                skew_ms: None,
+            };
+            let (at, body) = (Wall(48 * 3_600_000), Body::Window(window));
+            let record = Record { sequence: 1, at, corrected: false, unsynced: false, labels: Vec::new(), body };
+            Vec::from_iter(line(&record, &TimeZone::UTC).split_whitespace().skip(3)).join(" ")
+        };
+        assert_eq!(when(47, 48), "23:00:00-00:00:00");
+        assert_eq!(when(12, 13), "1970-01-01 12:00:00-13:00:00");
+        assert_eq!(when(24, 48), "1970-01-02 00:00:00 to 1970-01-03 00:00:00");
     }
 }

@@ -1,6 +1,7 @@
 //! The files of a `file` sink. No file with another name than its own is touched.
 //!
-//! Parquet can't be appended to. So its records first go to a hidden file of JSON lines, which is later *rolled* into a Parquet file.
+//! Parquet can't be appended to. So its records first go to a hidden file of JSON lines, which is later *rolled* into a
+//! Parquet file.
 
 use std::collections::BinaryHeap;
 use std::ffi::OsStr;
@@ -24,7 +25,8 @@ const MAX_PENDING_BYTES: u64 = 32 << 20;
 const MAX_PENDING_FILES: usize = 1024;
 /// After a start, the records that come again are found in the pending files. That takes no longer than this.
 const REPEATS_WITHIN: Span = Span::seconds(10);
-/// One scan of the folders finds an eighth of the files to delete, within these bounds. So a deletion costs the same at any size.
+/// One scan of the folders finds an eighth of the files to delete, within these bounds. So a deletion costs the same at
+/// any size.
 const OLDEST_FILES_PER_SCAN: RangeInclusive<usize> = 64..=32_768;
 /// Someone may move files away, so the count of bytes is trusted only for this long.
 const SCAN_LIFE: Span = Span::seconds(600);
@@ -186,7 +188,9 @@ impl Archive {
     fn rescan(&mut self) -> io::Result<()> {
         let wanted = (self.files / 8).clamp(*OLDEST_FILES_PER_SCAN.start(), *OLDEST_FILES_PER_SCAN.end());
         let mut oldest = BinaryHeap::new();
-        (self.bytes, self.files, self.scanned) = (0, 0, since_boot());
+        self.bytes = 0;
+        self.files = 0;
+        self.scanned = since_boot();
         walk(fs::read_dir(&self.settings.path)?, &mut |path, file| {
             self.bytes += file.len();
             self.files += 1;

@@ -1,4 +1,5 @@
-//! Turns a file of JSON lines into a Parquet file. Its columns are fixed, so a window or a reading has a row for each field.
+//! Turns a file of JSON lines into a Parquet file. Its columns are fixed, so a window or a reading has a row for each
+//! field.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};

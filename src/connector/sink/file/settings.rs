@@ -52,7 +52,8 @@ pub enum AtLimit {
 struct FileKeys {
     /// The folder. A relative path starts at the configuration's folder. Required.
     path: Setting<PathBuf>,
-    /// The folders below it. It can also name `{gateway}`, `{type}`, `{rule}` and `{key}`. Default: `"date={date}/hour={hour}"`.
+    /// The folders below it. It can also name `{gateway}`, `{type}`, `{rule}` and `{key}`. Default:
+    /// `"date={date}/hour={hour}"`.
     folders: Setting<Template>,
     /// The most that its files take together. Default: `"1GiB"`.
     max_size: Setting<Text<ByteSize>>,

@@ -155,7 +155,8 @@ impl Protocol for Poster {
         (post, record): Self::Request,
         extra: Span,
     ) -> Result<Answer, Failure> {
-        // Anything on the way may have closed the connection, so that says nothing of the records, but a smaller batch may pass.
+        // Anything on the way may have closed the connection, so that says nothing of the records, but a smaller batch
+        // may pass.
         let reply = client
             .post(post, self.settings.timeout + extra)
             .await

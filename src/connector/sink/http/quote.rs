@@ -16,7 +16,8 @@ pub(super) struct Quoter {
 }
 
 impl Quoter {
-    /// Any word of the path, the query, the headers and the values in `body` may be a secret, as sent or as the server decodes it.
+    /// Any word of the path, the query, the headers and the values in `body` may be a secret, as sent or as the server
+    /// decodes it.
     pub fn new(settings: &HttpSink) -> Quoter {
         let path = String::from(settings.requests.path.0.clone());
         let sent =

@@ -60,7 +60,8 @@ enum BodyFormat {
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct HttpKeys {
-    /// Where to POST, with `http://` or `https://`. Its path and query can [name a key or labels](sinks.md#topics-and-urls). Required.
+    /// Where to POST, with `http://` or `https://`. Its path and query can
+    /// [name a key or labels](sinks.md#topics-and-urls). Required.
     url: Setting<String>,
     /// `"influx"` for line protocol, or an array of records. Default: `"json"`.
     format: Setting<BodyFormat>,

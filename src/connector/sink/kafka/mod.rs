@@ -1,4 +1,5 @@
-//! The `kafka` sink: a producer with `acks=all`. One batch is under way at a time, so no retry can reorder a key's records.
+//! The `kafka` sink: a producer with `acks=all`. One batch is under way at a time, so no retry can reorder a key's
+//! records.
 
 mod broker;
 mod records;
@@ -25,7 +26,8 @@ use crate::util::clock::since_boot;
 
 pub(super) use settings::KafkaSink;
 
-/// The waits before a batch's further attempts. They cover the move of a leader, so that the sink doesn't count as down for it.
+/// The waits before a batch's further attempts. They cover the move of a leader, so that the sink doesn't count as down
+/// for it.
 const RETRY_WAITS: [Span; 3] = [Span::ZERO, Span(200), Span::SECOND];
 /// The topic may gain partitions.
 const METADATA_LIFE: Span = Span::seconds(300);
@@ -48,40 +50,42 @@ struct Cluster {
 }
 
 /// Why some records of a batch are not stored.
-enum Trouble {
+enum ProduceError {
     /// Another attempt may do.
     Passing(String),
     Lasting(String),
     Refused(String),
 }
 
-fn trouble(broker: &Remote, error: ResponseError) -> Trouble {
+fn trouble(broker: &Remote, error: ResponseError) -> ProduceError {
     let said = format!("{broker} said {error}");
     match error {
         ResponseError::MessageTooLarge | ResponseError::RecordListTooLarge | ResponseError::InvalidRecord => {
-            Trouble::Refused(said)
+            ProduceError::Refused(said)
         }
-        ResponseError::InvalidTimestamp => Trouble::Lasting(format!("{said}; check the gateway's clock")),
-        ResponseError::UnknownTopicOrPartition => Trouble::Passing(format!("{said}; check that the `topic` exists")),
-        _ if error.is_retriable() => Trouble::Passing(said),
-        _ => Trouble::Lasting(said),
+        ResponseError::InvalidTimestamp => ProduceError::Lasting(format!("{said}; check the gateway's clock")),
+        ResponseError::UnknownTopicOrPartition => {
+            ProduceError::Passing(format!("{said}; check that the `topic` exists"))
+        }
+        _ if error.is_retriable() => ProduceError::Passing(said),
+        _ => ProduceError::Lasting(said),
     }
 }
 
-impl From<Trouble> for Failure {
-    fn from(trouble: Trouble) -> Failure {
+impl From<ProduceError> for Failure {
+    fn from(trouble: ProduceError) -> Failure {
         Failure::new(
             Cause::Other,
             match trouble {
-                Trouble::Passing(reason) => format!("waits: {reason}"),
-                Trouble::Lasting(reason) | Trouble::Refused(reason) => format!("is paused: {reason}"),
+                ProduceError::Passing(reason) => format!("waits: {reason}"),
+                ProduceError::Lasting(reason) | ProduceError::Refused(reason) => format!("is paused: {reason}"),
             },
         )
     }
 }
 
-fn unreachable(broker: &Remote) -> impl Fn(String) -> Trouble {
-    move |error| Trouble::Passing(format!("can't use {broker}: {error}"))
+fn unreachable(broker: &Remote) -> impl Fn(String) -> ProduceError {
+    move |error| ProduceError::Passing(format!("can't use {broker}: {error}"))
 }
 
 impl Producer {
@@ -103,7 +107,7 @@ impl Producer {
     }
 
     /// Asks the known brokers in turn, until one says who leads the topic's partitions.
-    async fn find_leaders(&self, cluster: &mut Cluster) -> Result<(), Trouble> {
+    async fn find_leaders(&self, cluster: &mut Cluster) -> Result<(), ProduceError> {
         let request = MetadataRequest::default()
             .with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(self.topic()))]));
         let mut remotes = self.settings.bootstrap.clone();
@@ -126,7 +130,12 @@ impl Producer {
         first_trouble.map_or(Ok(()), Err)
     }
 
-    fn take_metadata(&self, cluster: &mut Cluster, asked: &Remote, metadata: MetadataResponse) -> Result<(), Trouble> {
+    fn take_metadata(
+        &self,
+        cluster: &mut Cluster,
+        asked: &Remote,
+        metadata: MetadataResponse,
+    ) -> Result<(), ProduceError> {
         let topic = metadata.topics.iter().find(|topic| topic.name == Some(self.topic()));
         let Some(topic) = topic.filter(|topic| topic.error_code == 0 && !topic.partitions.is_empty()) else {
             let error = topic.and_then(|topic| topic.error_code.err());
@@ -149,7 +158,7 @@ impl Producer {
         &self,
         cluster: &Cluster,
         records: &[KeyedRecord],
-    ) -> Result<BTreeMap<String, (Remote, ProduceRequest)>, Trouble> {
+    ) -> Result<BTreeMap<String, (Remote, ProduceRequest)>, ProduceError> {
         let mut by_partition = BTreeMap::<usize, Vec<&KeyedRecord>>::new();
         for record in records {
             by_partition.entry(record.partition(cluster.leaders.len())).or_default().push(record);
@@ -161,8 +170,8 @@ impl Producer {
         let mut requests = BTreeMap::new();
         for (index, records) in by_partition {
             let leader = cluster.leaders.get(index).and_then(Option::as_ref);
-            let leader = leader.ok_or_else(|| Trouble::Passing(format!("partition {index} has no leader")))?;
-            let batch = records::encode(&records, self.settings.gzip).map_err(Trouble::Refused)?;
+            let leader = leader.ok_or_else(|| ProduceError::Passing(format!("partition {index} has no leader")))?;
+            let batch = records::encode(&records, self.settings.gzip).map_err(ProduceError::Refused)?;
             let (_, request) = requests.entry(leader.to_string()).or_insert_with(|| (leader.clone(), empty.clone()));
             request.topic_data[0]
                 .partition_data
@@ -172,7 +181,7 @@ impl Producer {
     }
 
     /// Sends the records to their leaders, and keeps those that are not stored.
-    async fn produce(&self, cluster: &mut Cluster, records: &mut Vec<KeyedRecord>) -> Result<(), Trouble> {
+    async fn produce(&self, cluster: &mut Cluster, records: &mut Vec<KeyedRecord>) -> Result<(), ProduceError> {
         let requests = self.requests(cluster, records)?;
         for (remote, request) in requests.values() {
             let sending = async { self.broker(cluster, remote).await?.send(request, 3..=8).await };
@@ -202,7 +211,7 @@ impl Producer {
         }
         records.retain(|record| is_stored.get(record.partition(is_stored.len())) != Some(&true));
         match outcome {
-            Ok(()) if !records.is_empty() => Err(Trouble::Passing("a broker's answer lacks a partition".into())),
+            Ok(()) if !records.is_empty() => Err(ProduceError::Passing("a broker's answer lacks a partition".into())),
             outcome => outcome,
         }
     }
@@ -243,8 +252,8 @@ impl Protocol for Producer {
             // A connection may be closed, or have an answer that was not read.
             cluster.brokers.clear();
             match (trouble, waits.next()) {
-                (Trouble::Refused(reason), _) => return Ok(Answer::Refused(reason)),
-                (Trouble::Passing(_), Some(wait)) => tokio::time::sleep(wait.to_duration()).await,
+                (ProduceError::Refused(reason), _) => return Ok(Answer::Refused(reason)),
+                (ProduceError::Passing(_), Some(wait)) => tokio::time::sleep(wait.to_duration()).await,
                 (trouble, _) => return Err(trouble.into()),
             }
             cluster.stale_at = Mono::MIN;

@@ -8,6 +8,7 @@ use kafka_protocol::records::{self, Compression, Record, RecordBatchEncoder, Rec
 
 use crate::connector::sink::names::escape;
 use crate::gateway::OutboundRecord;
+use crate::util::clock;
 
 /// A higher level takes twice the time, for a tenth fewer bytes.
 const GZIP_LEVEL: u32 = 2;
@@ -51,9 +52,10 @@ impl KeyedRecord {
     }
 }
 
-/// The records' timestamp is the present time. With an earlier one, a backlog could pass the topic's retention as it arrives.
+/// The records' timestamp is the present time. With an earlier one, a backlog could pass the topic's retention as it
+/// arrives.
 pub(super) fn encode(batch: &[&KeyedRecord], gzip: bool) -> Result<Bytes, String> {
-    let timestamp = jiff::Timestamp::now().as_millisecond();
+    let timestamp = clock::wall().0;
     let record = |(record, offset): (&&KeyedRecord, i32)| Record {
         transactional: false,
         control: false,

@@ -32,7 +32,8 @@ pub struct KafkaSink {
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct KafkaKeys {
-    /// One or more brokers, such as `"kafkas://a.example.com:9093,b.example.com:9093"`. `kafka://` has no TLS. Required.
+    /// One or more brokers, such as `"kafkas://a.example.com:9093,b.example.com:9093"`. `kafka://` has no TLS.
+    /// Required.
     url: Setting<String>,
     /// The topic of all records. Default: `"tidegate"`.
     topic: Setting<String>,

@@ -10,7 +10,7 @@ use session::Session;
 use super::compose::{Composer, Format, Packet};
 use super::driver::{Cause, Failure, Link, MessageId, Sent, Signal, Unsent};
 use super::names;
-use super::transport::Transport;
+use super::transport::Exchange;
 use crate::connector::mqtt::{Client, MqttError, Protocol, Purpose};
 use crate::gateway::OutboundRecord;
 use crate::model::template::Template;
@@ -147,7 +147,7 @@ impl Link for Publisher {
     }
 }
 
-impl Transport for Publisher {
+impl Exchange for Publisher {
     const MAX_WAIT: Span = Span::seconds(10);
 
     async fn exchange(&mut self, signals: &mut Vec<Signal>) {

@@ -1,4 +1,5 @@
-//! One connection of an `mqtt` sink: its packet ids, the broker's limits, and what the broker's reason codes mean for a record.
+//! One connection of an `mqtt` sink: its packet ids, the broker's limits, and what the broker's reason codes mean for a
+//! record.
 
 use std::collections::VecDeque;
 

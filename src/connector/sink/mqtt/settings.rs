@@ -51,7 +51,8 @@ enum FormatName {
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct MqttKeys {
-    /// It can also [name labels](sinks.md#topics-and-urls). With `batch`, the default is `"tidegate/{gateway}/batch"`. Default: `"tidegate/{gateway}/{type}/{rule}/{key}"`.
+    /// It can also [name labels](sinks.md#topics-and-urls). With `batch`, the default is `"tidegate/{gateway}/batch"`.
+    /// Default: `"tidegate/{gateway}/{type}/{rule}/{key}"`.
     topic: Setting<Template>,
     /// Or `"cbor"`, or [`"home_assistant"`](sinks.md#home-assistant). Default: `"json"`.
     format: Setting<FormatName>,

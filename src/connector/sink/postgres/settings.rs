@@ -31,7 +31,8 @@ pub struct PostgresSink {
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 struct PostgresKeys {
-    /// Such as `"postgres://db.example.com/sensors"`. It uses TLS, unless the host is this machine or it ends in `?sslmode=disable`. Required.
+    /// Such as `"postgres://db.example.com/sensors"`. It uses TLS, unless the host is this machine or it ends in
+    /// `?sslmode=disable`. Required.
     url: Setting<String>,
     /// The role to log in as. Required.
     username: Setting<String>,

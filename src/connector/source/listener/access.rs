@@ -21,8 +21,8 @@ const MAX_WRONG_LOGINS: usize = 4096;
 pub(super) struct Access {
     users: Vec<User>,
     verdicts: std::sync::Mutex<Verdicts>,
-    /// A queue for each user, and a last one for unknown names. Only the first of each waits for `hasher`, so that wrong
-    /// passwords for one name hold up no other.
+    /// A queue for each user, and a last one for unknown names. Only the first of each waits for `hasher`, so that
+    /// wrong passwords for one name hold up no other.
     queues: Vec<Mutex<()>>,
     /// One slow hash runs at a time, which bounds their memory.
     hasher: Mutex<()>,

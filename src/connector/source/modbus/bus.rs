@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::Modbus;
 use super::request::Read;
 use crate::connector::source::endpoint::{self, Endpoint, read_some};
+use crate::model::checksum::Checksum;
 use crate::net::Connection;
 
-const CRC: crc::Crc<u16> = crc::Crc::<u16>::new(&crc::CRC_16_MODBUS);
 const EXCEPTION: u8 = 0x80;
 /// An RTU frame has this many bytes besides its data, and an exception has no data.
 const MIN_FRAME_BYTES: usize = 5;
@@ -89,7 +89,7 @@ impl<'a> Bus<'a> {
         let mut frame = [&[unit][..], &read.encode()].concat();
         if self.settings.is_rtu {
             self.await_quiet(self.transmission_time(4).max(MIN_FRAME_GAP)).await?;
-            frame.extend(CRC.checksum(&frame).to_le_bytes());
+            frame.extend(crc(&frame).to_le_bytes());
         } else {
             self.transaction = self.transaction.wrapping_add(1);
             frame = [&self.transaction.to_be_bytes()[..], &[0, 0, 0, frame.len() as u8], &frame].concat();
@@ -135,7 +135,7 @@ impl<'a> Bus<'a> {
         let is_echo = |frame: &[u8]| frame.starts_with(request) || request.starts_with(frame);
         let found = frames.filter(|frame| frame.first() == request.first() && !is_echo(frame)).find_map(|frame| {
             let (checked, checksum) = frame.split_last_chunk()?;
-            parse_response(&checked[1..], read).filter(|_| CRC.checksum(checked) == u16::from_le_bytes(*checksum))
+            parse_response(&checked[1..], read).filter(|_| crc(checked) == u16::from_le_bytes(*checksum))
         });
         self.received.drain(..self.received.len().saturating_sub(2 * MAX_FRAME_BYTES));
         found
@@ -161,4 +161,8 @@ impl<'a> Bus<'a> {
         }
         Ok(None)
     }
+}
+
+fn crc(bytes: &[u8]) -> u16 {
+    Checksum::Crc16Modbus.of(bytes) as u16
 }

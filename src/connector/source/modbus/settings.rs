@@ -45,7 +45,8 @@ struct ModbusKeys {
     timeout: Setting<Text<Span>>,
     /// With `url`: send RTU frames, for a converter that passes bytes on as they are. Default: `false`.
     rtu: Setting<bool>,
-    /// For several models on one bus: a table for each, with its own `units`, `every`, `pause`, `max_read` and `register`.
+    /// For several models on one bus: a table for each, with its own `units`, `every`, `pause`, `max_read` and
+    /// `register`.
     profile: Option<Vec<Spanned<ProfileKeys>>>,
 }
 
@@ -86,7 +87,8 @@ struct RegisterKeys {
     byte_order: Option<Order>,
     /// The address of a signed power of ten, by which the raw value is multiplied, as in SunSpec.
     scale_factor: Setting<u16>,
-    /// Raw values that mean "no reading", as numbers or as bits, such as `[0x80000000]`. Default: the source's `missing`.
+    /// Raw values that mean "no reading", as numbers or as bits, such as `[0x80000000]`. Default: the source's
+    /// `missing`.
     missing: Option<Vec<Finite>>,
     /// The value is the raw one times this, plus `offset`. Default: `1`.
     scale: Option<Finite>,

@@ -1,10 +1,10 @@
-//! Sends `tidegate query` the columns of the history that it names. The query runs in the command's own process, so it takes none of
-//! the daemon's memory.
+//! Sends `tidegate query` the columns of the history that it names. The query runs in the command's own process, so it
+//! takes none of the daemon's memory.
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use super::export::{IS_OFF, stream, unreadable};
+use super::history::{IS_OFF, stream, unreadable};
 use super::server::Responder;
 use crate::daemon::event_loop::{Answer, DaemonHandle};
 use crate::model::reading::Reading;

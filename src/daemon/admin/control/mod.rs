@@ -1,10 +1,11 @@
 //! The Unix socket by which commands reach the daemon. A connection carries one request and its replies, a line of JSON
 //! each.
 
+pub(crate) mod backup;
 mod client;
 pub(crate) mod columns;
 pub(crate) mod devices;
-pub(crate) mod export;
+pub(crate) mod history;
 mod outbox;
 mod server;
 
@@ -43,7 +44,7 @@ pub(crate) enum Request {
     Export(RecordSelector),
     Retry(RecordSelector),
     Drop(RecordSelector),
-    History(export::HistoryRequest),
+    History(history::HistoryRequest),
     Columns(columns::ColumnsRequest),
     MeterChanges,
     Backfill { rule: String, from: EventTime, to: EventTime },

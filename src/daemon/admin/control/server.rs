@@ -12,7 +12,7 @@ use tokio::net::unix::OwnedWriteHalf;
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 use tokio::task::JoinSet;
 
-use super::{ITEM_END, ITEM_START, Request, ResponseLine, SocketPath, devices, export, outbox};
+use super::{ITEM_END, ITEM_START, Request, ResponseLine, SocketPath, devices, history, outbox};
 use crate::daemon::event_loop::tap::{Filter, Subscription};
 use crate::daemon::event_loop::{Answer, DaemonHandle};
 use crate::engine::Bookmark;
@@ -148,7 +148,7 @@ async fn answer(request: Request, handle: &DaemonHandle, replies: &mut Responder
             replies.note("capturing; Ctrl-C ends it".into()).await?;
             forward_lines(&subscription, replies).await.map_err(|why| format!("the capture has ended, since {why}"))
         }
-        Request::History(request) => export::history(request, handle, replies).await,
+        Request::History(request) => history::send(request, handle, replies).await,
         Request::MeterChanges => replies.items(handle.ask(|daemon| daemon.gateway.meter_changes()).await?).await,
         Request::Columns(request) => {
             for source in &request.sources {
@@ -160,7 +160,7 @@ async fn answer(request: Request, handle: &DaemonHandle, replies: &mut Responder
             let times = handle.change(move |daemon| daemon.gateway.backfill(&rule, (from, to))).await?;
             replies.item(times.map_err(|why| format!("can't backfill: {why}"))?).await
         }
-        Request::Backup => export::backup(handle, replies).await,
+        Request::Backup => super::backup::send(handle, replies).await,
         Request::Outbox => outbox::summarise(handle, replies).await,
         Request::Export(selector) => outbox::export(selector, handle, replies).await,
         Request::Retry(selector) => replies.item(outbox::retry(selector, handle).await?).await,

@@ -1,5 +1,5 @@
-//! Keeps the latest events in two files, to be marked in the page's plots. No result depends on them, so they are not synced,
-//! and a failure to write one is ignored.
+//! Keeps the latest events in two files, to be marked in the page's plots. No result depends on them, so they are not
+//! synced, and a failure to write one is ignored.
 
 use std::collections::BTreeSet;
 use std::fs::{self, File};

@@ -1,4 +1,5 @@
-//! What the births of one node have said, in the gateway's rows: the aliases and types of its metrics, and who is alive.
+//! What the births of one node have said, in the gateway's rows: the aliases and types of its metrics, and who is
+//! alive.
 
 use crate::decode::schema::{BornMetric, Presence};
 use crate::storage::{Key, Result, Rows, Space};

@@ -11,7 +11,8 @@ use serde::Deserialize;
 
 use super::parser::{News, Recollection};
 use super::{Each, Format, FormatSettings, FormatSetup, Parser};
-use crate::decode::fields::{Fields, OwnTime, Written};
+use crate::decode::fields::{Fields, OwnTime};
+use crate::decode::raw_value::Written;
 use crate::model::limits;
 use crate::model::time::{EventTime, Span, Wall};
 use crate::settings::{self, Diagnostic, Spanned};
@@ -29,7 +30,8 @@ const MAX_ASKED: usize = 4096;
 #[derive(Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub(super) struct SparkplugKeys {
-    /// `sparkplug_b`: ask a node for its births when it sends an unknown alias, or when a birth may have been missed. Default: `true`.
+    /// `sparkplug_b`: ask a node for its births when it sends an unknown alias, or when a birth may have been missed.
+    /// Default: `true`.
     rebirth: Option<bool>,
 }
 
@@ -122,7 +124,8 @@ fn read_topic(topic: &str) -> Result<Option<(Kind, [&str; 3])>, String> {
 }
 
 impl SparkplugParser {
-    /// Whether messages of the node were missed before this one. A birth among them may have given its aliases other meanings.
+    /// Whether messages of the node were missed before this one. A birth among them may have given its aliases other
+    /// meanings.
     fn follows_gap(&mut self, group: &str, node: &str, kind: Kind, now: Wall) -> bool {
         let name = format!("{group}/{node}");
         let Some(seq) = self.content.seq.filter(|_| self.numbers.len() < MAX_ASKED || self.numbers.contains_key(&name))

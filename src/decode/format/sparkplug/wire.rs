@@ -1,4 +1,5 @@
-//! The parts of Sparkplug B's protobuf messages that are read. A list of metrics stays encoded, since a decoded one can be far larger.
+//! The parts of Sparkplug B's protobuf messages that are read. A list of metrics stays encoded, since a decoded one can
+//! be far larger.
 
 use bytes::Bytes;
 use prost::Message;
@@ -85,7 +86,8 @@ impl Metric {
         self.long_value.or(self.int_value.map(Into::into))
     }
 
-    /// Absent for null, for a bad or stale value, and for a type that is no measurement, such as a date, a file or a table.
+    /// Absent for null, for a bad or stale value, and for a type that is no measurement, such as a date, a file or a
+    /// table.
     pub fn value(&self, datatype: Option<u32>) -> Option<Value> {
         if self.is_null || self.quality().is_some_and(|quality| !GOOD_QUALITY.contains(&quality)) {
             return None;

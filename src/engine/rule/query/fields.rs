@@ -1,7 +1,7 @@
 //! Makes the fields that a window aggregates for a query.
 //!
-//! A field's name says what it stands for: a character for the grouping, the group's keys as JSON, and a character for the input.
-//! So the fields of one group lie together. The names are stored.
+//! A field's name says what it stands for: a character for the grouping, the group's keys as JSON, and a character for
+//! the input. So the fields of one group lie together. The names are stored.
 
 use std::cell::{Cell, RefCell};
 use std::io::Write;
@@ -27,6 +27,8 @@ struct Input {
     aggregates: Vec<(FieldName, Aggregate)>,
     parts: AccumulatorParts,
     needs_order: bool,
+    /// The names that its expression reads.
+    names: Vec<String>,
 }
 
 struct Inputs {
@@ -58,6 +60,12 @@ fn names(prefix: &str, count: usize) -> Vec<FieldName> {
     (0..count).map(|index| format!("{prefix}{}", character(index)).into()).collect()
 }
 
+fn names_read_by(value: &Node) -> Vec<String> {
+    let mut names = Vec::new();
+    value.collect_names(&mut names);
+    names.into_iter().map(Into::into).collect()
+}
+
 /// The index of a field's grouping, the keys of its group, and the index of its input.
 #[inline]
 pub(super) fn split(name: &str) -> (usize, &str, usize) {
@@ -68,7 +76,8 @@ pub(super) fn split(name: &str) -> (usize, &str, usize) {
 
 impl Fields {
     pub fn new(stage: &Stage, is_group: bool) -> Fields {
-        let input = |aggregates: &[Aggregate]| Input {
+        let input = |value: &Node, aggregates: &[Aggregate]| Input {
+            names: names_read_by(value),
             aggregates: aggregates.iter().map(|aggregate| (aggregate.name().into(), *aggregate)).collect(),
             parts: AccumulatorParts::of(aggregates).with_text().of_group(is_group),
             needs_order: aggregates
@@ -77,8 +86,13 @@ impl Fields {
         };
         let is_per_device = stage.query.partition == Partition::Devices;
         let inputs = |(index, Grouping { aggregation, .. }): (usize, &Grouping)| {
-            let inputs =
-                Vec::from_iter(aggregation.inputs.iter().map(|(_, aggregates)| input(aggregates)).chain([input(&[])]));
+            let inputs = Vec::from_iter(
+                aggregation
+                    .inputs
+                    .iter()
+                    .map(|(value, aggregates)| input(value, aggregates))
+                    .chain([input(&Node::Unknown, &[])]),
+            );
             let is_fixed = aggregation.keys.iter().all(|key| is_per_device && *key == Node::Column(DEVICE));
             Inputs { fixed_names: is_fixed.then(|| names(&character(index).to_string(), inputs.len())), inputs }
         };
@@ -191,6 +205,11 @@ impl QueryWindow {
 
     pub(in crate::engine::rule) fn needs_order(&self, field: &str) -> bool {
         self.fields.input(field).is_some_and(|input| input.needs_order)
+    }
+
+    /// The names of a reading that a field's value is made of.
+    pub(in crate::engine) fn names_in(&self, field: &str) -> impl Iterator<Item = &str> {
+        self.fields.input(field).into_iter().flat_map(|input| &input.names).map(String::as_str)
     }
 
     pub(in crate::engine::rule) fn aggregates(&self, field: &str) -> &[(FieldName, Aggregate)] {

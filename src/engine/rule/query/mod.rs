@@ -1,5 +1,5 @@
-//! Runs the stages of a query. A stage with a window is an ordinary window rule, with a [`QueryWindow`] that makes its fields of
-//! each input, and its rows of its figures.
+//! Runs the stages of a query. A stage with a window is an ordinary window rule, with a [`QueryWindow`] that makes its
+//! fields of each input, and its rows of its figures.
 
 mod fields;
 mod relation;

@@ -49,7 +49,8 @@ impl Evaluation<'_> {
         })
     }
 
-    /// `figure` is given the index of an input and of one of its aggregates. It has none for an input that was always null.
+    /// `figure` is given the index of an input and of one of its aggregates. It has none for an input that was always
+    /// null.
     fn row(
         &self,
         aggregation: &Aggregation,

@@ -1,4 +1,5 @@
-//! The stage of a query that takes readings one by one. With `LAG`, each waits until the watermark shows that it is in order.
+//! The stage of a query that takes readings one by one. With `LAG`, each waits until the watermark shows that it is in
+//! order.
 
 use elsa::FrozenVec;
 use serde_json::{Map, Value};

@@ -1,5 +1,5 @@
-//! Inputs behind the watermark. A window that takes late readings is marked for a revision from the history. One with an
-//! `allowed_lateness` has kept its state, and gathers its `late` panes.
+//! Inputs behind the watermark. A window that takes late readings is marked for a revision from the history. One with
+//! an `allowed_lateness` has kept its state, and gathers its `late` panes.
 
 use super::{Added, Window, set_timer_by};
 use crate::engine::runtime::context::Context;
@@ -78,7 +78,8 @@ impl Window {
     pub(super) fn gather_late_panes(&self, context: &mut Context, first: EventTime, last: EventTime) -> Result<()> {
         let now = context.now();
         let gathered = context.late_panes().get_or_insert_with(|| Box::new(LatePanes { first, last, since: now }));
-        (gathered.first, gathered.last) = (first.min(gathered.first), last.max(gathered.last));
+        gathered.first = first.min(gathered.first);
+        gathered.last = last.max(gathered.last);
         let due = gathered_by((gathered.since, now));
         if !context.has_clock() {
             return self.send_late_panes(context, EventTime::MAX);

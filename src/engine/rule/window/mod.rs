@@ -133,6 +133,9 @@ impl Window {
             if self.revise_input(context, element.sample.time())? { Added::Again } else { Added::Late }
         } else if context.is_warming_up() || !context.rule.counts(element.sample.time()) {
             self.panes.add_points(context, element, fields, EventTime::MIN)?;
+            if let Some((series, counted)) = self.panes.series.as_ref().zip(context.rule.counted.as_ref()) {
+                series.fill_gap_from(context, counted.start);
+            }
             Added::Again
         } else if self.is_behind(context, element) {
             self.add_behind(context, element, fields)?
@@ -161,7 +164,8 @@ impl Window {
         }
     }
 
-    /// `is_upload` says that a group's member is sending readings behind its own watermark. An idle pane would not wait for the rest.
+    /// `is_upload` says that a group's member is sending readings behind its own watermark. An idle pane would not wait
+    /// for the rest.
     fn set_timers(&self, context: &mut Context, added: &Added, is_upload: bool) -> Result<()> {
         let &Added::Taken { open, last, fired } = added else { return Ok(()) };
         if let Some((first, last)) = fired {

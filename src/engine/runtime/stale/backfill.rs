@@ -28,7 +28,8 @@ impl<'w> Runtime<'w> {
         self.search(self.catalog.rule(rule)?, stretch, None)
     }
 
-    /// The rules whose windows can be cut again from the history, now that the times of a period have turned out to be off.
+    /// The rules whose windows can be cut again from the history, now that the times of a period have turned out to be
+    /// off.
     pub(in crate::engine) fn rules_to_recut(&self, recut: Recut) -> Vec<&'w Rule> {
         let clock = &self.meta.clock;
         let Some(began) = clock.start_of(recut.period).filter(|_| recut.step != Span::ZERO) else { return Vec::new() };

@@ -15,7 +15,8 @@ use crate::model::record::{self, Body, FunctionOutput, Pane};
 use crate::model::time::{EventTime, Span};
 use crate::storage::{Key, Result};
 
-/// A late alarm that has not ended is looked at again after a minute, and then after twice as long each time, for two days.
+/// A late alarm that has not ended is looked at again after a minute, and then after twice as long each time, for two
+/// days.
 const MAX_LOOKS: u8 = 12;
 
 impl<'w> Runtime<'w> {
@@ -186,7 +187,8 @@ impl<'w> Runtime<'w> {
         paid.iter().try_for_each(|key| self.state.rows.delete(key))
     }
 
-    /// Takes back windows that were sent under other settings, or with wrong times. No correction may move these records.
+    /// Takes back windows that were sent under other settings, or with wrong times. No correction may move these
+    /// records.
     fn send_emptied(&mut self, rule: &Rule, about: StaleKey, windows: Vec<RevisedWindow>) -> Result<()> {
         self.meta.revision += 1;
         for window in windows {

@@ -84,7 +84,8 @@ impl Context<'_, '_> {
     }
 
     pub fn can_revise(&self, time: EventTime) -> bool {
-        // The oldest part of the history goes when all of it is older than `keep`, so the history reaches a little further.
+        // The oldest part of the history goes when all of it is older than `keep`, so the history reaches a little
+        // further.
         let keep = self.runtime.meta.history_keep;
         self.rule.takes_late && self.highest() - time <= keep + keep / 8 && self.can_follow_revision(time)
     }

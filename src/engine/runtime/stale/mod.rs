@@ -1,8 +1,8 @@
 //! Keeps track of the results that late readings have made stale.
 //!
-//! A rule *marks* the stretch of time that it has to be run on again. Marks gather until an upload pauses, and then queue for
-//! `engine::revision`, whose findings come back as steps. An open window that a late reading has put out of reach of the
-//! live state is *tainted*: it is marked whenever it is sent.
+//! A rule *marks* the stretch of time that it has to be run on again. Marks gather until an upload pauses, and then
+//! queue for `engine::revision`, whose findings come back as steps. An open window that a late reading has put out of
+//! reach of the live state is *tainted*: it is marked whenever it is sent.
 
 mod backfill;
 mod findings;
@@ -56,12 +56,12 @@ impl<'a> StaleKey<'a> {
     pub fn of(key: &'a Key) -> Result<StaleKey<'a>> {
         let mut parts = key.after(&StaleRow::Work.prefix());
         let rule = RuleId(parts.id()?);
-        let source = Some(parts.id()?).filter(|id| *id != 0).map(SourceId);
+        let source = SourceId::from_stored(parts.id()?);
         Ok(StaleKey { rule, owner: Owner { source, name: parts.text()? }, epoch: parts.number()? })
     }
 
     pub fn key(self) -> Key {
-        let source = self.owner.source.map_or(0, |source| source.0);
+        let source = SourceId::to_stored(self.owner.source);
         StaleRow::Work.prefix().id(self.rule.0).id(source).text(self.owner.name).number(self.epoch)
     }
 
@@ -187,7 +187,7 @@ impl Runtime<'_> {
         stale.wake = self.schedule_wake(|| key.clone(), stale.wake, next)?;
         if stale.queued.is_none() && !stale.due.is_empty() {
             self.state.rows.put(&queue_entry(*stale.queued.insert(self.now()), key), Vec::new());
-            self.meta.is_queue_empty = false;
+            self.meta.has_no_due_revision = false;
         }
         self.meta.changed = true;
         if next.is_none() && stale.due.is_empty() {

@@ -4,7 +4,7 @@ use super::super::Runtime;
 use super::super::address::Owner;
 use super::super::context::Context;
 use crate::engine::catalog::Rule;
-use crate::engine::schema::{Bounds, Fact, Past, PastKind, Recut, Scope};
+use crate::engine::schema::{Bounds, Fact, Past, PastKind, Recut, Scope, SourceId};
 use crate::model::time::{EventTime, Mono};
 use crate::storage::history::Coverage;
 use crate::storage::{Key, Result, Rows, Space};
@@ -16,7 +16,7 @@ impl PastKind {
 
     /// The name of a rule outlasts its changes, and its id doesn't.
     pub(in crate::engine) fn of(self, rule: &Rule, owner: Owner) -> Key {
-        self.prefix().text(&rule.spec.name).id(owner.source.map_or(0, |source| source.0)).text(owner.name)
+        self.prefix().text(&rule.spec.name).id(SourceId::to_stored(owner.source)).text(owner.name)
     }
 }
 
@@ -84,7 +84,8 @@ impl Runtime<'_> {
         last.map_or(Ok(0), |key| Ok(key.after(&prefix).number()? as u32))
     }
 
-    /// Notes that a session goes out in the place of all that it overlaps. Returns those, and whether upstream has just this one.
+    /// Notes that a session goes out in the place of all that it overlaps. Returns those, and whether upstream has just
+    /// this one.
     pub(super) fn replace_sessions(&mut self, prefix: &Key, (start, end): Bounds) -> Result<(Vec<Bounds>, bool)> {
         let mut replaces = Vec::new();
         let mut is_known = false;
@@ -116,6 +117,11 @@ impl Runtime<'_> {
 impl Context<'_, '_> {
     pub fn note(&mut self, key: &Key, fact: Fact) -> Result<()> {
         self.runtime.note(key, fact)
+    }
+
+    /// The rule's earlier settings, oldest first.
+    pub fn former_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.runtime.catalog.formers_of(self.rule).map(|(former, _)| former)
     }
 
     /// Whether a rule of this name will get further readings.

@@ -1,7 +1,7 @@
 //! Sends a window as its record, or as a query's rows, and withdraws the rows that it no longer has.
 //!
-//! Where a revision may have fewer rows, the windows in which each key has one are remembered. They mostly follow each other, so a
-//! block of windows takes a few bytes.
+//! Where a revision may have fewer rows, the windows in which each key has one are remembered. They mostly follow each
+//! other, so a block of windows takes a few bytes.
 
 use std::collections::BTreeSet;
 

@@ -1,7 +1,8 @@
 //! Keeps a record's text from being taken for the syntax around it.
 //!
-//! In JSON the right escape depends on whether a value stands between quotes, which a template engine doesn't know. So each value is
-//! first written as JSON between two marks. A second pass follows the template's own text, and puts each value in as its place needs.
+//! In JSON the right escape depends on whether a value stands between quotes, which a template engine doesn't know. So
+//! each value is first written as JSON between two marks. A second pass follows the template's own text, and puts each
+//! value in as its place needs.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -11,7 +12,7 @@ use percent_encoding::utf8_percent_encode;
 use serde::de::IgnoredAny;
 
 use crate::connector::sink::names::URL_ESCAPED;
-use crate::util::readable::as_plain_text;
+use crate::util::escape;
 
 /// JSON never holds a control character as it is.
 const MARK: char = '\u{1}';
@@ -134,7 +135,7 @@ impl Escaping {
             Escaping::Markup => _ = write!(out, "{}", HtmlEscape(&text)),
             Escaping::Csv if is_string || json.starts_with(['{', '[']) => {
                 let quote = if is_quoted { "" } else { "\"" };
-                _ = write!(out, "{quote}{}{quote}", as_plain_text(&text).replace('"', "\"\""));
+                _ = write!(out, "{quote}{}{quote}", escape::for_spreadsheet(&text).replace('"', "\"\""));
             }
             Escaping::Csv => out.push_str(if json == "null" { "" } else { json }),
         }

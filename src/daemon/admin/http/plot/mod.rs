@@ -1,4 +1,5 @@
-//! One series of the history, thinned for a plot or whole as CSV. It is read on a thread of its own, so it holds up no reading.
+//! One series of the history, thinned for a plot or whole as CSV. It is read on a thread of its own, so it holds up no
+//! reading.
 
 mod points;
 mod thin;
@@ -16,17 +17,17 @@ use thin::Thinned;
 use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
 
 use super::parameter;
-use crate::daemon::admin::control::export::{IS_OFF, unreadable};
+use crate::daemon::admin::control::history::{IS_OFF, unreadable};
 use crate::daemon::event_loop::{Answer, DaemonHandle};
 use crate::model::time::EventTime;
 use crate::storage::history::{Scan, Selection};
-use crate::util::readable::as_plain_text;
+use crate::util::escape;
 
 const MAX_NAMES: usize = 2000;
 const CHUNK_BYTES: usize = 32 << 10;
 const HUNG_UP: &str = "the browser has hung up";
 
-/// Each takes a core and some memory.
+/// Limits the plots that are read at once, since each takes a core and some memory.
 static READERS: Semaphore = Semaphore::const_new(2);
 
 pub(super) struct Plot {
@@ -121,7 +122,12 @@ impl Plot {
             _ = csv.write_record(["time", "series", "value", "epoch"]);
             let write = |Point { series, time, epoch, value }: Point| {
                 let time = jiff::Timestamp::from_millisecond(time.0).map_err(unreadable)?;
-                let row = [format!("{time:.3}"), as_plain_text(series).into(), value.to_string(), epoch.to_string()];
+                let row = [
+                    format!("{time:.3}"),
+                    escape::for_spreadsheet(series).into(),
+                    value.to_string(),
+                    epoch.to_string(),
+                ];
                 csv.write_record(row).map_err(unreadable)?;
                 if csv.get_ref().len() < CHUNK_BYTES { Ok(()) } else { send(std::mem::replace(&mut csv, new())) }
             };

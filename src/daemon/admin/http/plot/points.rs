@@ -3,10 +3,10 @@
 use jiff::tz::TimeZone;
 use serde_json::Value;
 
-use crate::daemon::admin::control::export::unreadable;
+use crate::daemon::admin::control::history::unreadable;
 use crate::daemon::event_loop::Answer;
 use crate::engine::schema::MeterChange;
-use crate::engine::{Inquiry, Run, Setting};
+use crate::engine::{HistoryQuery, QueryOptions, QueryRun};
 use crate::model::expression::Expression;
 use crate::model::reading::Reading;
 use crate::model::template::Template;
@@ -15,6 +15,7 @@ use crate::plan::query::{Kind, QueryText, WindowSettings};
 use crate::plan::{Plan, RuleKind};
 use crate::sql::{self, Purpose};
 use crate::storage::history::{Entry, Scan};
+use crate::util::clock;
 
 /// A query runs in the daemon's memory, which grows with its devices or groups.
 const MAX_QUERY_KEYS: usize = 2000;
@@ -28,13 +29,13 @@ pub(super) struct Point<'a> {
 }
 
 /// It gets each number, and `None` after each reading. An error ends the reading.
-pub(super) type Visit<'a> = &'a mut dyn FnMut(Option<Point>) -> Answer<()>;
+pub(super) type OnPoint<'a> = &'a mut dyn FnMut(Option<Point>) -> Answer<()>;
 
 pub(super) enum Subject {
     /// The scan has only its readings.
     Device,
     Group(Members),
-    Query(QueryText, Setting, Span),
+    Query(QueryText, QueryOptions, Span),
 }
 
 pub(super) struct Members {
@@ -72,8 +73,8 @@ impl Subject {
                 margin = margin.max(window.longest_life() + Span::HOUR);
             }
         }
-        let setting = Setting { windows: settings, times: EventTime::MIN..EventTime::MAX, meter_changes };
-        Some(Subject::Query(QueryText { sql: stage.text.sql.clone(), zone: stage.text.zone.clone() }, setting, margin))
+        let options = QueryOptions { windows: settings, times: EventTime::MIN..EventTime::MAX, meter_changes };
+        Some(Subject::Query(QueryText { sql: stage.text.sql.clone(), zone: stage.text.zone.clone() }, options, margin))
     }
 
     /// How far beyond a stretch its readings are needed, so that no window at an edge is cut short.
@@ -81,11 +82,11 @@ impl Subject {
         if let Subject::Query(.., margin) = self { *margin } else { Span::ZERO }
     }
 
-    pub fn read(self, mut scan: Scan, visit: Visit) -> Answer<()> {
+    pub fn read(self, mut scan: Scan, visit: OnPoint) -> Answer<()> {
         let members = match self {
             Subject::Device => None,
             Subject::Group(members) => Some(members),
-            Subject::Query(text, setting, _) => return read_query(text, setting, scan, visit),
+            Subject::Query(text, options, _) => return read_query(text, options, scan, visit),
         };
         while let Some(entry) = scan.next_entry().map_err(unreadable)? {
             if members.as_ref().is_none_or(|members| members.have(entry)) {
@@ -98,7 +99,7 @@ impl Subject {
     }
 }
 
-fn visit_fields(reading: &Reading, time: EventTime, epoch: i64, visit: Visit) -> Answer<()> {
+fn visit_fields(reading: &Reading, time: EventTime, epoch: i64, visit: OnPoint) -> Answer<()> {
     for field in &reading.fields {
         if let Some(number) = field.number() {
             visit(Some(Point { series: &field.name, time, epoch, value: number.to_float() }))?;
@@ -108,7 +109,7 @@ fn visit_fields(reading: &Reading, time: EventTime, epoch: i64, visit: Visit) ->
 }
 
 /// Each column of numbers is a series for each combination of the row's texts, such as `north: total`.
-fn visit_rows(run: &mut Run, columns: &[(String, Kind)], visit: Visit) -> Answer<()> {
+fn visit_rows(run: &mut QueryRun, columns: &[(String, Kind)], visit: OnPoint) -> Answer<()> {
     for (time, row) in run.rows.drain(..) {
         let cells = || row.iter().zip(columns).filter(|(_, (_, kind))| *kind != Kind::Time);
         let texts = Vec::from_iter(cells().filter_map(|(cell, _)| Value::as_str(cell))).join(", ");
@@ -120,15 +121,15 @@ fn visit_rows(run: &mut Run, columns: &[(String, Kind)], visit: Visit) -> Answer
     visit(None)
 }
 
-fn read_query(text: QueryText, setting: Setting, mut scan: Scan, visit: Visit) -> Answer<()> {
+fn read_query(text: QueryText, options: QueryOptions, mut scan: Scan, visit: OnPoint) -> Answer<()> {
     let zone = text.zone.as_deref().map(TimeZone::get).transpose().map_err(unreadable)?;
-    let now = EventTime(jiff::Timestamp::now().as_millisecond());
+    let now = clock::wall().as_event_time();
     let query = sql::compile(&text.sql, zone, Purpose::History { now }).map_err(|error| error.message)?.query;
     let sources = query.sources.clone();
     let columns = Vec::from_iter(query.columns.iter().map(|column| (column.name.to_string(), column.kind)));
-    let inquiry = Inquiry::new(query, text, setting);
+    let history_query = HistoryQuery::new(query, text, options);
     let failed = |error| format!("the query can't be run on the history: {error}");
-    let mut run = inquiry.start().map_err(failed)?;
+    let mut run = history_query.start().map_err(failed)?;
     while let Some(entry) = scan.next_entry().map_err(unreadable)? {
         let time = entry.placing.time;
         if let Some(source) = sources.iter().position(|source| **source == *entry.source) {

@@ -31,7 +31,8 @@ impl Bucket {
     }
 }
 
-/// The buckets widen as the points come, so they suit the stretch that has readings, and not the one that was asked for.
+/// The buckets widen as the points come, so they suit the stretch that has readings, and not the one that was asked
+/// for.
 pub(super) struct Thinned {
     width: Span,
     /// The epoch of each line, and its latest time.

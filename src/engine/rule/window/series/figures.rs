@@ -189,8 +189,8 @@ impl SeriesRule {
         }
     }
 
-    /// The window right after `window`, if a held value reaches it or a counter's gap spans it. A held value is not taken
-    /// beyond `present`.
+    /// The window right after `window`, if a held value reaches it or a counter's gap spans it. A held value is not
+    /// taken beyond `present`.
     pub fn next_in_gap(
         &self,
         context: &mut Context,

@@ -48,12 +48,12 @@ impl<'a> SeriesKeys<'a> {
     }
 
     fn read(instance: &'a Key, mut parts: KeyReader<'a>) -> Result<Self> {
-        let source = Some(parts.id()?).filter(|id| *id != 0).map(SourceId);
+        let source = SourceId::from_stored(parts.id()?);
         Ok(SeriesKeys::new(instance, source, parts.text()?, parts.text()?))
     }
 
     fn prefix(&self, kind: RowKind) -> Key {
-        let source = self.source.map_or(0, |source| source.0);
+        let source = SourceId::to_stored(self.source);
         Key::of([self.instance, &[kind as u8], &source.to_be_bytes()]).text(self.device).text(self.field)
     }
 
@@ -175,8 +175,15 @@ impl SeriesRule {
         self.grid.is_some() && (self.has_hold() || self.interpolates())
     }
 
-    /// Adds a reading whose slice or session starts at `part_start`. A reading behind its device's watermark is too late
-    /// to be put in order, and is left out.
+    /// Has the windows from `start` on visited, unless that has begun. A point before them may reach into them.
+    pub fn fill_gap_from(&self, context: &mut Context, start: EventTime) {
+        if self.fills_gaps() && context.highest() < start {
+            set_timer_by(context, FIRE, self.window_at(start), Due::Event);
+        }
+    }
+
+    /// Adds a reading whose slice or session starts at `part_start`. A reading behind its device's watermark is too
+    /// late to be put in order, and is left out.
     pub fn add(&self, context: &mut Context, element: &Element, fields: &[Field], part_start: EventTime) -> Result<()> {
         let time = element.sample.time();
         if time <= element.device_watermark {
@@ -231,7 +238,8 @@ impl SeriesRule {
         }
     }
 
-    /// Deletes the segments before a time. Each series keeps the last of them, unless the series is due to be forgotten.
+    /// Deletes the segments before a time. Each series keeps the last of them, unless the series is due to be
+    /// forgotten.
     pub fn purge(&self, context: &mut Context, before: EventTime) -> Result<()> {
         let reached = context.watermark.min(context.highest());
         self.forget_resting(context, before.min(reached))?;

@@ -54,8 +54,8 @@ impl SeriesRule {
         self.settle_while(context, keys, series, up_to, false)
     }
 
-    /// Settles the points up to a time. With `is_patient`, a counter's first step waits for the points that could show it
-    /// to be a spike.
+    /// Settles the points up to a time. With `is_patient`, a counter's first step waits for the points that could show
+    /// it to be a spike.
     pub(super) fn settle_while(
         &self,
         context: &mut Context,
@@ -124,7 +124,7 @@ impl SeriesRule {
         if !self.settings.is_counter {
             return Ok(());
         }
-        let meter = context.meter_digest(keys.source, keys.device, keys.field)?;
+        let meter = context.meter_digest(keys.source, keys.device, keys.field, time)?;
         if series.meter.is_none()
             && let Some(left) = keys.take_left_counter(context)?
         {

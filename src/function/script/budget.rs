@@ -1,7 +1,8 @@
 //! Bounds the memory and the time of a script's call by counting, so that a replay stops a script at the same place.
 //!
-//! Rhai counts operations, but one operation on a large value can take milliseconds, and make a copy of it. So each use of a variable
-//! is charged the size of its value, and the variables are added up whenever enough has been charged that they could have grown.
+//! Rhai counts operations, but one operation on a large value can take milliseconds, and make a copy of it. So each use
+//! of a variable is charged the size of its value, and the variables are added up whenever enough has been charged that
+//! they could have grown.
 
 use std::cell::RefCell;
 

@@ -13,11 +13,11 @@ pub(super) const SAMPLE_EVERY: Span = Span::seconds(5);
 pub(super) type CounterId = (&'static str, String);
 
 #[derive(Default)]
-pub(super) struct Meters {
+pub(super) struct Rates {
     samples: HashMap<CounterId, VecDeque<(Mono, u64)>>,
 }
 
-impl Meters {
+impl Rates {
     /// Adds a sample of each counter, which comes with the period of its rate. A counter that is left out is forgotten.
     pub fn sample(&mut self, now: Mono, counters: impl Iterator<Item = (CounterId, u64, Span)>) {
         let mut old = std::mem::take(&mut self.samples);
@@ -46,16 +46,16 @@ mod tests {
 
     #[test]
     fn a_rate_is_that_of_the_recent_past() {
-        let mut meters = Meters::default();
+        let mut rates = Rates::default();
         // Ten a second for a minute, then two.
         let count = |second: u64| second.min(60) * 10 + second.saturating_sub(60) * 2;
         for second in (0..=120).step_by(5) {
-            meters.sample(
+            rates.sample(
                 Mono(second as i64 * 1000),
                 [(("source", "a".into()), count(second), Span::seconds(30))].into_iter(),
             );
         }
-        assert_eq!(meters.rate(Mono(122_000), "source", "a", count(122)), 2.0);
-        assert_eq!(meters.rate(Mono(122_000), "source", "a", 0), 0.0);
+        assert_eq!(rates.rate(Mono(122_000), "source", "a", count(122)), 2.0);
+        assert_eq!(rates.rate(Mono(122_000), "source", "a", 0), 0.0);
     }
 }

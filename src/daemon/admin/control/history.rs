@@ -1,9 +1,7 @@
-//! Answers `history` and `backup`. Both read a lot, and neither holds up a reading for more than a moment.
+//! Answers `history` on a thread of its own, so that no reading is held up.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::sync::mpsc;
@@ -14,7 +12,6 @@ use crate::model::reading::{self, Field};
 use crate::model::time::EventTime;
 use crate::storage::codec::is_default;
 use crate::storage::history::{Entry, Scan, Selection, TimeOrigin};
-use crate::storage::redb::backup::BackupPiece;
 
 pub(crate) const IS_OFF: &str = "the history is off; see `keep` under [history]";
 /// A table with more columns is of no use, and would take a lot of memory.
@@ -134,7 +131,7 @@ fn read_history(first_pass: Option<Scan>, mut scan: Scan, batches: &mpsc::Sender
     batches.blocking_send(batch).map_err(unreadable)
 }
 
-pub(super) async fn history(request: HistoryRequest, handle: &DaemonHandle, replies: &mut Responder) -> Answer<()> {
+pub(super) async fn send(request: HistoryRequest, handle: &DaemonHandle, replies: &mut Responder) -> Answer<()> {
     let HistoryRequest { source, device, from, to, wants_columns } = request;
     let selection = Selection { source, device, times: from..to, ..Selection::default() };
     // One job makes both scans, so that they have the same readings.
@@ -162,24 +159,4 @@ pub(super) async fn stream(
         }
     }
     reader.await.map_err(unreadable)?
-}
-
-/// Each item is a [`BackupPiece`] as CBOR, in Base64.
-pub(super) async fn backup(handle: &DaemonHandle, replies: &mut Responder) -> Answer<()> {
-    let mut backup = handle.change(|daemon| daemon.gateway.begin_backup()).await?;
-    loop {
-        let piece;
-        (piece, backup) =
-            handle.ask(move |daemon| Ok((daemon.gateway.next_backup_piece(&mut backup)?, backup))).await?;
-        replies.item(BASE64_STANDARD.encode(serde_cbor::to_vec(&piece).map_err(|error| error.to_string())?)).await?;
-        if matches!(piece, BackupPiece::End(_)) {
-            return Ok(());
-        }
-        tokio::task::yield_now().await;
-    }
-}
-
-pub(crate) fn backup_piece(item: &str) -> Answer<BackupPiece> {
-    let piece = BASE64_STANDARD.decode(item).ok().and_then(|bytes| serde_cbor::from_slice(&bytes).ok());
-    piece.ok_or_else(|| "the daemon's answer makes no sense; if it is another version, restart it".into())
 }

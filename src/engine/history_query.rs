@@ -1,4 +1,5 @@
-//! Runs a query once, over readings that come in the order of their times. It is the query's own rules that run, on a shadow.
+//! Runs a query once, over readings that come in the order of their times. It is the query's own rules that run, on a
+//! shadow.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -24,7 +25,7 @@ const CACHE_BYTES: usize = 64 << 20;
 const COUNTER_MARGIN: usize = 64;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum InquiryError {
+pub(crate) enum QueryError {
     #[error("a reading can't be used: {0}")]
     Rejected(String),
     #[error("{0}")]
@@ -33,18 +34,19 @@ pub(crate) enum InquiryError {
     State(#[from] StateError),
 }
 
-type Result<T> = std::result::Result<T, InquiryError>;
+type Result<T> = std::result::Result<T, QueryError>;
 
 /// A query's rules.
-pub(crate) struct Inquiry {
+pub(crate) struct HistoryQuery {
     catalog: Catalog,
     times: Range<EventTime>,
 }
 
 /// What a query needs to know beside its text.
-pub(crate) struct Setting {
+pub(crate) struct QueryOptions {
     pub windows: WindowSettings,
-    /// Only these times count. The readings around them may be fed too, and give counters, held values and `LAG` their start.
+    /// Only these times count. The readings around them may be fed too, and give counters, held values and `LAG` their
+    /// start.
     pub times: Range<EventTime>,
     pub meter_changes: Vec<MeterChange>,
 }
@@ -54,30 +56,35 @@ pub(crate) struct Setting {
 pub(crate) struct Margins {
     pub before: usize,
     pub after: usize,
-    /// A value from so long before the times may still hold in them.
+    /// How long before the range a held value may have been measured.
     pub hold: Span,
 }
 
-pub(crate) struct Run<'a> {
+pub(crate) struct QueryRun<'a> {
     catalog: &'a Catalog,
     shadow: Shadow<'a>,
     /// The devices or the groups.
     keys: BTreeSet<String>,
     has_window: bool,
     times: Range<EventTime>,
-    /// The results that have yet to be taken, each with the start of its window or its reading's time, and a value for each column.
+    /// The results that have yet to be taken, each with the start of its window or its reading's time, and a value for
+    /// each column.
     pub rows: Vec<(EventTime, Vec<Value>)>,
 }
 
-impl Inquiry {
-    pub fn new(query: Query, text: QueryText, Setting { windows, times, meter_changes }: Setting) -> Inquiry {
+impl HistoryQuery {
+    pub fn new(
+        query: Query,
+        text: QueryText,
+        QueryOptions { windows, times, meter_changes }: QueryOptions,
+    ) -> HistoryQuery {
         let sources = query.sources.clone();
         let mut catalog = Catalog::of_query(query::rules(NAME, query, text, windows), &sources, compile_stage);
         catalog.meter_changes = meter_changes.into();
         if let Some(first_window) = catalog.rules.iter_mut().find(|rule| rule.operator.reach().is_some()) {
             first_window.counted = Some(times.clone());
         }
-        Inquiry { catalog, times }
+        HistoryQuery { catalog, times }
     }
 
     pub fn margins(&self) -> Margins {
@@ -100,15 +107,22 @@ impl Inquiry {
         if head.wants(input) { head.operator.series_of(input) } else { Vec::new() }
     }
 
-    pub fn start(&self) -> Result<Run<'_>> {
-        let Inquiry { catalog, times } = self;
+    pub fn start(&self) -> Result<QueryRun<'_>> {
+        let HistoryQuery { catalog, times } = self;
         let source = catalog.sources.first().ok_or_else(|| StateError::Bug("a query has no source".into()))?;
         let shadow = Shadow::new(catalog, source, CACHE_BYTES)?;
-        Ok(Run { catalog, shadow, keys: BTreeSet::new(), has_window: false, times: times.clone(), rows: Vec::new() })
+        Ok(QueryRun {
+            catalog,
+            shadow,
+            keys: BTreeSet::new(),
+            has_window: false,
+            times: times.clone(),
+            rows: Vec::new(),
+        })
     }
 }
 
-impl Run<'_> {
+impl QueryRun<'_> {
     pub fn key_count(&self) -> usize {
         self.keys.len()
     }
@@ -117,6 +131,11 @@ impl Run<'_> {
     pub fn pass(&mut self, time: EventTime) {
         // A reading at the end of a session still joins it.
         self.shadow.watermark = self.shadow.watermark.max(time - Span(2));
+    }
+
+    /// Lets values hold up to this time, even if no reading is as late.
+    pub fn hold_until(&mut self, time: EventTime) {
+        self.shadow.highest = self.shadow.highest.max(time);
     }
 
     /// `source` is an index into the query's sources.
@@ -129,7 +148,7 @@ impl Run<'_> {
             return Ok(());
         }
         let group = head.spec.group_by.as_ref().map(|template| head.group_of(template, input));
-        let group = group.transpose().map_err(InquiryError::Rejected)?;
+        let group = group.transpose().map_err(QueryError::Rejected)?;
         let key = group.as_ref().unwrap_or(&reading.device);
         if !self.keys.contains(key) {
             self.keys.insert(key.clone());
@@ -155,7 +174,7 @@ impl Run<'_> {
 
     fn add_rows(&mut self, key: &str, bounds: (EventTime, EventTime), figures: &WindowFields) -> Result<()> {
         let Some(query) = self.catalog.rules.last().and_then(|rule| rule.operator.query()) else { return Ok(()) };
-        let rows = query.results(key, bounds, figures).map_err(InquiryError::Failed)?;
+        let rows = query.results(key, bounds, figures).map_err(QueryError::Failed)?;
         self.rows
             .extend(rows.into_iter().map(|row| (bounds.0, row.data.0.into_iter().map(|(_, value)| value).collect())));
         Ok(())
@@ -174,9 +193,9 @@ impl Run<'_> {
                     let columns = stage.into_iter().flat_map(|stage| &stage.query.columns);
                     self.rows.push((output.time, columns.map(|column| output.data[&*column.name].take()).collect()));
                 }
-                Body::Rejected(rejection) => return Err(InquiryError::Rejected(rejection.reason)),
+                Body::Rejected(rejection) => return Err(QueryError::Rejected(rejection.reason)),
                 Body::Late { .. } => {
-                    return Err(InquiryError::Failed(
+                    return Err(QueryError::Failed(
                         "there are too many devices to put their readings in order; select fewer".into(),
                     ));
                 }
