@@ -11,7 +11,8 @@ use crate::world::World;
 
 const SINK: &str = "sink = [{ name = \"up\", type = \"mqtt\", url = \"mqtt://up\" }]\n";
 
-/// Sends one message, with a power cut after so many calls to the disk. Returns the records, and the most that one commit has made.
+/// Sends one message, with a power cut after so many calls to the disk. Returns the records, and the most that one
+/// commit has made.
 fn upload(configuration: &str, payload: &Value, cut_after: Option<u32>) -> (Vec<Value>, u64) {
     let mut world = World::new(
         &[configuration, SINK].concat(),

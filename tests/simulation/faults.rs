@@ -1,4 +1,5 @@
-//! Random runs with kills, power cuts, failing disks, damage, changed plans and failing links, compared with the same runs left in peace.
+//! Random runs with kills, power cuts, failing disks, damage, changed plans and failing links, compared with the same
+//! runs left in peace.
 //!
 //! `SEEDS=0..10000 cargo test --test simulation any_run` runs more of them, and `SEEDS=7..8` one again.
 

@@ -8,6 +8,7 @@ use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 use tidegate::gateway::Tuning;
+use tidegate::storage::history::{Entry, Selection};
 use tidegate::time::Span;
 
 use crate::common::*;
@@ -17,6 +18,8 @@ use crate::site::{self, Site};
 use crate::world::World;
 
 const FOLDER: &str = "tests/simulation/format-1";
+const SITE_1: &str = "tests/simulation/format-1-site";
+const SITE_2: &str = "tests/simulation/format-2-site";
 /// The second at which the power is cut, and that from which the clock of `b` is an hour ahead.
 const CUT: i64 = 90;
 const JUMP: i64 = 89;
@@ -64,16 +67,40 @@ fn pack(path: &str, bytes: &[u8]) {
 #[test]
 #[ignore = "writes the fixture of a new format"]
 fn write_fixture() {
-    let mut site = Site::at_the_cut();
+    let mut site = Site::at_the_cut(SITE_2);
     let image = site.world.medium.image();
+    fs::create_dir(format!("{SITE_2}/state")).unwrap();
     for (name, bytes) in &image {
-        pack(&format!("{}/{}.gz", site::FOLDER, name.replace('/', "+")), bytes);
+        pack(&format!("{SITE_2}/state/{}.gz", name.replace('/', "+")), bytes);
     }
     site.restart_on(image);
     site.finish();
+    pack(&format!("{SITE_2}/history.txt.gz"), history_of(&site).as_bytes());
     for (upstream, sink) in site.world.upstreams.iter().zip(["cloud", "strict"]) {
-        pack(&format!("{}/{sink}.jsonl.gz", site::FOLDER), &upstream.lines());
+        pack(&format!("{SITE_2}/{sink}.jsonl.gz"), &upstream.lines());
     }
+}
+
+fn history_of(site: &Site) -> String {
+    let line = |Entry { source, placing, reading, .. }: Entry| {
+        let fields = Value::from_iter(reading.fields.iter().map(|field| (&*field.name, field.to_json())));
+        format!("{source} {} {} {} {fields}\n", reading.device, placing.epoch, placing.time.0)
+    };
+    let mut lines = Vec::from_iter(site.world.history(Selection::default()).into_iter().map(line));
+    lines.sort();
+    lines.concat()
+}
+
+#[test]
+fn format_2_goes_on_to_the_same_records_and_history_as_under_the_program_that_wrote_it() {
+    let unpacked = |file: std::io::Result<fs::DirEntry>| {
+        let name = file.unwrap().file_name().into_string().unwrap();
+        (name.trim_end_matches(".gz").replace('+', "/"), unpack(&format!("{SITE_2}/state/{name}")))
+    };
+    let mut site = Site::at_the_cut(SITE_2);
+    site.restart_on(fs::read_dir(format!("{SITE_2}/state")).unwrap().map(unpacked).collect());
+    let site = assert_ends_as_released(site);
+    assert_eq!(history_of(&site), String::from_utf8(unpack(&format!("{SITE_2}/history.txt.gz"))).unwrap());
 }
 
 #[test]
@@ -118,11 +145,11 @@ fn parse_lines(lines: &[u8]) -> Vec<Value> {
     serde_json::Deserializer::from_slice(lines).into_iter().map(Result::unwrap).collect()
 }
 
-/// Runs the site to its end, and expects the records that the program of format 1 sent from the same state.
-fn assert_ends_as_released(mut site: Site) {
+/// Runs the site to its end, and expects the records that the fixture's program sent from the same state.
+fn assert_ends_as_released(mut site: Site) -> Site {
     site.finish();
     for (upstream, sink) in site.world.upstreams.iter().zip(["cloud", "strict"]) {
-        let released = parse_lines(&unpack(&format!("{}/{sink}.jsonl.gz", site::FOLDER)));
+        let released = parse_lines(&unpack(&format!("{}/{sink}.jsonl.gz", site.folder)));
         let sent = parse_lines(&upstream.lines());
         for (sent, released) in sent.iter().zip(&released) {
             // After a crash, the numbers of new records jump by a million.
@@ -138,11 +165,12 @@ fn assert_ends_as_released(mut site: Site) {
         }
         assert_eq!(sent.len(), released.len());
     }
+    site
 }
 
 fn site_on_format_1() -> Site {
-    let mut site = Site::at_the_cut();
-    site.restart_on(format_1(site::FOLDER));
+    let mut site = Site::at_the_cut(SITE_1);
+    site.restart_on(format_1(SITE_1));
     site
 }
 
@@ -151,7 +179,8 @@ fn format_1_goes_on_to_the_same_records_as_under_the_program_that_wrote_it() {
     assert_ends_as_released(site_on_format_1());
 }
 
-/// Starts on the file of format 1, and has the fault strike after so many calls to the disk. Absent if the start is over by then.
+/// Starts on the file of format 1, and has the fault strike after so many calls to the disk. Absent if the start is
+/// over by then.
 fn interrupt_migration(fault: Fault, calls: u32) -> Option<Site> {
     let mut site = site_on_format_1();
     site.world.medium.state().coming = Some((calls, fault));
@@ -190,16 +219,16 @@ fn a_file_of_format_1_with_a_flipped_bit_migrates_whole() {
     let mut chance = fastrand::Rng::with_seed(1);
     let mut repairs = 0;
     for _ in 0..6 {
-        let mut image = format_1(site::FOLDER);
+        let mut image = format_1(SITE_1);
         let file = image.get_mut("state.redb").unwrap();
         let records = Vec::from_iter(memchr::memmem::find_iter(file, b"\"rule\""));
         file[chance.choice(records).unwrap()] ^= 1;
-        let mut site = Site::at_the_cut();
+        let mut site = Site::at_the_cut(SITE_1);
         site.restart_on(image);
         site.finish();
         let mut sent = parse_lines(&site.world.upstreams[site::CLOUD].lines());
         repairs += sent.extract_if(.., |record| record["data"]["state"] == "damage_repaired").count();
-        assert_eq!(sent.len(), parse_lines(&unpack(&format!("{}/cloud.jsonl.gz", site::FOLDER))).len());
+        assert_eq!(sent.len(), parse_lines(&unpack(&format!("{SITE_1}/cloud.jsonl.gz"))).len());
     }
     assert!(repairs > 0);
 }

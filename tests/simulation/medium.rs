@@ -86,7 +86,8 @@ fn split(name: &str) -> (&str, &str) {
 }
 
 impl Inode {
-    /// Each unsynced write is kept, lost or torn between sectors. Changes of size are journalled, so they keep their order.
+    /// Each unsynced write is kept, lost or torn between sectors. Changes of size are journalled, so they keep their
+    /// order.
     fn lose_cache(&mut self, chance: &mut fastrand::Rng) {
         if self.unsynced.is_empty() {
             return;

@@ -1,5 +1,5 @@
-//! Two minutes at a site, which leave nearly every kind of row in the state. `format-1-site/` holds what format 1 made
-//! of them.
+//! Two minutes at a site, which leave nearly every kind of row in the state. A fixture holds what one format made of
+//! them.
 
 use std::fs;
 use std::ops::Range;
@@ -13,7 +13,6 @@ use crate::medium::{Fault, Image};
 use crate::peers::Sender;
 use crate::world::World;
 
-pub const FOLDER: &str = "tests/simulation/format-1-site";
 /// The second at which the state is stored.
 pub const CUT: i64 = 120;
 pub const END: i64 = 150;
@@ -25,6 +24,8 @@ const METERS: usize = 1;
 const DOORS: usize = 2;
 
 pub struct Site {
+    /// The fixture, with the configuration.
+    pub folder: &'static str,
     pub world: World,
     /// The true time, less the gateway's.
     behind: Span,
@@ -32,14 +33,15 @@ pub struct Site {
 
 impl Site {
     /// Runs up to the cut. The gateway starts without the time, gets it, and then reboots without it.
-    pub fn at_the_cut() -> Site {
-        let configuration = fs::read_to_string(format!("{FOLDER}/tidegate.toml")).unwrap();
+    pub fn at_the_cut(folder: &'static str) -> Site {
+        let configuration = fs::read_to_string(format!("{folder}/tidegate.toml")).unwrap();
         let senders = vec![
             Sender::new(AIR, Some("air"), false, 100),
             Sender::new(METERS, None, false, 100),
             Sender::new(DOORS, Some("doors"), true, 100),
         ];
-        let mut site = Site { world: World::new(&configuration, senders, Tuning::default(), 1), behind: Span::ZERO };
+        let mut site =
+            Site { folder, world: World::new(&configuration, senders, Tuning::default(), 1), behind: Span::ZERO };
         site.lose_the_time(Span::DAY);
         site.run(0..30);
         site.set_the_clock();
