@@ -68,10 +68,15 @@ impl RepeatedHour {
         if let Some(last) = self.0.get(device).filter(|last| (next.time - last.time).abs() <= NEAR * 2) {
             next.time = last.next_time(arrival, nearest_to);
             next.is_in_burst = arrival - last.arrival < BURST;
-            // The jump from one upload to the next is no step.
+            // Neither the jump from one upload to the next, nor a single move the other way, is a step.
             let moved = next.time - last.time;
             let is_step = (next.is_in_burst || !last.is_in_burst) && moved != Span::ZERO && moved.abs() <= Span::HOUR;
-            next.step = if is_step { moved } else { last.step };
+            let has_turned = moved.0.signum() * last.step.0.signum() < 0;
+            if !is_step {
+                next.step = last.step;
+            } else if !has_turned {
+                next.step = moved;
+            }
         } else if self.0.len() >= MAX_DEVICES {
             self.0.clear();
         }
