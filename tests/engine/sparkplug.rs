@@ -84,3 +84,16 @@ fn a_nodes_death_is_an_event_for_it_and_its_devices_unless_it_is_of_an_older_ses
     assert_eq!(bench.notes("in"), expected);
     assert_eq!(bench.reasons(), [""; 0]);
 }
+
+#[test]
+fn a_birth_that_shows_aliases_to_have_been_misread_since_a_gap_gives_an_event() {
+    for (has_gap, birth, is_reported) in [(true, REBORN, true), (true, DBIRTH, false), (false, REBORN, false)] {
+        let mut bench = born();
+        if has_gap {
+            bench.restart();
+        }
+        bench.at(10.0).spark("DDATA", DDATA).at(20.0).spark("NBIRTH", NBIRTH).spark("DBIRTH", birth);
+        let expected = if is_reported { &["plant/edge/pump aliases_changed"][..] } else { &[] };
+        assert_eq!(events(&bench.records), expected);
+    }
+}

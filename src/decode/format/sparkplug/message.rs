@@ -27,6 +27,8 @@ pub(super) struct Sample {
     /// Milliseconds since 1970.
     pub time: Option<u64>,
     pub name: String,
+    /// Present if the name is known only from this alias.
+    pub alias: Option<u64>,
     pub value: Value,
 }
 
@@ -148,7 +150,8 @@ impl Reader<'_, '_> {
             && self.kind != Kind::Death
             && !COMMANDS.iter().any(|command| born.name.starts_with(command))
         {
-            self.content.samples.push(Sample { time, name: born.name, value });
+            let alias = metric.alias.filter(|_| metric.name.as_deref().is_none_or(str::is_empty));
+            self.content.samples.push(Sample { time, name: born.name, alias, value });
         }
         Ok(())
     }

@@ -1,10 +1,12 @@
 //! The `sparkplug_b` format. The metrics of a message that have one time are a reading.
 
 mod births;
+mod doubts;
 mod message;
 mod wire;
 
 use births::Births;
+use doubts::Doubts;
 use hashbrown::{HashMap, HashSet};
 use message::{Content, Kind};
 use serde::Deserialize;
@@ -88,6 +90,7 @@ struct SparkplugParser {
     asked: HashMap<String, Wall>,
     /// The number that each node sent last, and when it was asked for its births because of a gap.
     numbers: HashMap<String, (Option<u64>, Option<Wall>)>,
+    doubts: Doubts,
     /// The group, the node and the device of the present message.
     sender: [String; 3],
     content: Content,
@@ -124,22 +127,24 @@ fn read_topic(topic: &str) -> Result<Option<(Kind, [&str; 3])>, String> {
 }
 
 impl SparkplugParser {
-    /// Whether messages of the node were missed before this one. A birth among them may have given its aliases other
-    /// meanings.
-    fn follows_gap(&mut self, group: &str, node: &str, kind: Kind, now: Wall) -> bool {
-        let name = format!("{group}/{node}");
-        let Some(seq) = self.content.seq.filter(|_| self.numbers.len() < MAX_ASKED || self.numbers.contains_key(&name))
+    /// Whether messages of the node were missed before this one. A birth among them may have changed its aliases.
+    fn follows_gap(&mut self, node: &str, kind: Kind) -> bool {
+        let Some(seq) = self.content.seq.filter(|_| self.numbers.len() < MAX_ASKED || self.numbers.contains_key(node))
         else {
             return false;
         };
-        let (last, asked) = self.numbers.entry(name).or_default();
+        let (last, _) = self.numbers.entry_ref(node).or_default();
         let is_next = last.replace(seq).is_some_and(|last| last.wrapping_add(1) % 256 == seq);
-        let is_gap =
-            kind == Kind::Data && !is_next && asked.is_none_or(|asked| (now - asked).abs() >= REBIRTH_FOR_GAPS_EVERY);
-        if is_gap {
+        kind == Kind::Data && !is_next
+    }
+
+    fn may_ask_for_gap(&mut self, node: &str, now: Wall) -> bool {
+        let Some((_, asked)) = self.numbers.get_mut(node) else { return false };
+        let is_due = asked.is_none_or(|asked| (now - asked).abs() >= REBIRTH_FOR_GAPS_EVERY);
+        if is_due {
             *asked = Some(now);
         }
-        is_gap
+        is_due
     }
 
     fn request_births(&mut self, group: &str, node: &str, now: Wall) -> Option<News> {
@@ -170,7 +175,20 @@ impl Parser for SparkplugParser {
             }
         };
         self.sender = [group, node, device].map(Into::into);
-        self.content = message::read(&mut Births::of(rows, source, group, node), device, kind, payload)?;
+        let mut births = Births::of(rows, source, group, node);
+        self.content = message::read(&mut births, device, kind, payload)?;
+        let name = format!("{group}/{node}");
+        let is_after_gap = self.follows_gap(&name, kind);
+        if is_after_gap {
+            self.doubts.note_gap(&name);
+        }
+        match kind {
+            Kind::Data => self.doubts.note_data(&name, device, &self.content.samples),
+            Kind::Birth if self.doubts.note_birth(&name, device, &births)? => {
+                self.content.changes.push((device.into(), "aliases_changed"));
+            }
+            _ => {}
+        }
         let change = |(device, state): (String, _)| {
             let mut identity = Box::<Fields>::default();
             push_identity([group, node, &device], &mut identity);
@@ -178,7 +196,7 @@ impl Parser for SparkplugParser {
         };
         let mut news = Vec::from_iter(std::mem::take(&mut self.content.changes).into_iter().map(change));
         if let Some(now) = arrival.filter(|_| self.asks_for_births)
-            && (self.follows_gap(group, node, kind, now) || self.content.needs_birth)
+            && (is_after_gap && self.may_ask_for_gap(&name, now) || self.content.needs_birth)
         {
             news.extend(self.request_births(group, node, now));
         }
