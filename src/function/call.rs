@@ -84,6 +84,9 @@ pub trait Call {
     fn look_back(&mut self, _time: EventTime) -> Outcome {
         Ok(())
     }
+    /// Has this call's input counted as late: the function has gone on to later inputs, and can't go back.
+    #[doc(hidden)]
+    fn count_as_late(&mut self) {}
 
     /// Reads a value. Returns `None` if the slot is empty or its value has expired.
     fn get(&mut self, slot: Slot) -> Outcome<Option<Value>>;

@@ -217,3 +217,25 @@ fn a_reading_with_nothing_for_a_batch_or_a_snapshot_is_counted_as_filtered() {
         assert_eq!((counters.accepted, counters.filtered), (1, 1), "{kind}");
     }
 }
+
+#[test]
+fn a_backlog_that_a_function_skips_is_counted_as_late_and_reported() {
+    for (kind, settings) in [("deadband", ""), ("deadband", "group_by = \"all\""), ("snapshot", AROUND)] {
+        let mut bench = Bench::of(&(source(SYNCHRONISED) + &function("f", kind, settings)));
+        play(&mut bench, 0, &[1.0, 2.0]);
+        play(&mut bench, 600, &Vec::from_iter((0..30).map(|n| f64::from(n % 2 * 9))));
+        assert_eq!(bench.engine.notices(None), [], "{kind}");
+        (1..=3).for_each(|minute| _ = bench.send("a", f64::from(minute * 60), 99.0));
+        play(&mut bench, 630, &[1.0]);
+        let counters = bench.engine.rule_counters()[0];
+        assert_eq!((counters.accepted, counters.late), (33, 3), "{kind}");
+        assert_eq!(bench.engine.notices(None)[0].kind, "missed_backlog", "{kind}");
+    }
+}
+
+#[test]
+fn slight_disorder_is_late_for_a_deadband_and_gives_no_warning() {
+    let mut bench = with("deadband", "");
+    bench.at(10.0).send("a", 10.0, 1.0).send("a", 9.5, 2.0);
+    assert_eq!((bench.engine.rule_counters()[0].late, bench.engine.notices(None)), (1, vec![]));
+}

@@ -162,8 +162,10 @@ fn lag_puts_readings_in_order_and_works_out_a_backlog_from_the_history() {
     bench.at(10.0).send("a", 10.0, 10.0).at(23.0).send("a", 23.0, 23.0).send("a", 20.0, 20.0).at(60.0);
     assert_eq!(bench.notes("q"), ["a 10: {step:null}", "a 20: {step:10.0}", "a 23: {step:3.0}"]);
     bench.at(100.0).send("a", 100.0, 100.0).at(110.0).send("a", 110.0, 110.0).records.clear();
+    assert_eq!(bench.engine.notices(None), []);
     upload(&mut bench, 111.0, &[(80.0, 80.0), (50.0, 50.0)]);
     assert_eq!(bench.notes("q"), ["a 50: {step:27.0}", "a 80: {step:30.0}"]);
+    assert_eq!(bench.engine.notices(None)[0].kind, "missed_backlog");
 }
 
 #[test]

@@ -34,8 +34,9 @@ impl FunctionOperator {
             Ok(function) => handler(&**function, &mut transaction),
             Err(Failure(reason)) => Err(Failure(reason.clone())),
         };
+        let disposition = transaction.disposition;
         transaction.end(outcome.is_ok())?;
-        let Err(Failure(reason)) = outcome else { return Ok(Disposition::Accepted) };
+        let Err(Failure(reason)) = outcome else { return Ok(disposition) };
         context.report_failure(reason, &input());
         Ok(Disposition::Failed)
     }
@@ -45,7 +46,7 @@ impl Operator for FunctionOperator {
     fn on_reading(
         &self,
         context: &mut Context,
-        &Element { ref sample, is_revision, .. }: &Element,
+        &Element { ref sample, is_revision, device_watermark, .. }: &Element,
     ) -> Result<Disposition> {
         let is_taken = self.takes(sample.reading);
         context.note_use(is_taken);
@@ -64,7 +65,21 @@ impl Operator for FunctionOperator {
             });
         }
         context.is_revising = is_revision;
-        self.run(context, Cause::Input(sample.timing), handler, || sample.to_item(None).into())
+        let disposition = self.run(context, Cause::Input(sample.timing), handler, || sample.to_item(None).into())?;
+        if disposition == Disposition::Late {
+            context.count_late();
+            // Disorder within `out_of_order` is ordinary.
+            if sample.time() <= device_watermark {
+                context.notice("missed_backlog", || {
+                    format!(
+                        "{:?} sent readings behind newer ones. This function acts only on the present, so its records, and any \
+                         window that takes them, lack those readings. A window on the source itself takes them",
+                        sample.reading.device
+                    )
+                });
+            }
+        }
+        Ok(disposition)
     }
 
     fn on_message(&self, context: &mut Context, message: &Message) -> Result<()> {

@@ -4,6 +4,7 @@
 use serde_json::Value;
 
 use crate::engine::runtime::context::Context;
+use crate::engine::runtime::counters::Disposition;
 use crate::engine::schema::{Due, Entry, Message, Timer};
 use crate::function::{Address, Call, Collection, Failure, Outcome, Reception, Slot, Timing, Wait};
 use crate::model::limits;
@@ -45,6 +46,8 @@ pub(super) struct Transaction<'t, 'a, 'w> {
     traffic: usize,
     sent: usize,
     delayed: usize,
+    /// What becomes of the input if the call succeeds.
+    pub disposition: Disposition,
     /// The first storage error. The function may ignore the failure, but the engine must not.
     storage_error: Option<StateError>,
 }
@@ -97,6 +100,7 @@ impl<'t, 'a, 'w> Transaction<'t, 'a, 'w> {
             traffic: 0,
             sent: 0,
             delayed: 0,
+            disposition: Disposition::Accepted,
             storage_error: None,
         }
     }
@@ -304,6 +308,10 @@ impl Call for Transaction<'_, '_, '_> {
 
     fn look_back(&mut self, time: EventTime) -> Outcome {
         self.with_storage(|context| context.mark_for_alarm(time))
+    }
+
+    fn count_as_late(&mut self) {
+        self.disposition = Disposition::Late;
     }
 
     fn get(&mut self, slot: Slot) -> Outcome<Option<Value>> {

@@ -38,13 +38,10 @@ impl Deadband {
         }
     }
 
-    /// Whether to forward `value`, given the field's last forwarded value.
+    /// Whether to forward `value`, given the field's last forwarded value, which is no later.
     fn is_due(&self, position: Position, value: &Value, (last_position, last_value): &Forwarded) -> bool {
         if position.is_new_epoch_since(*last_position) {
             return true;
-        }
-        if position.is_behind(*last_position) {
-            return false;
         }
         let is_overdue = self.every.is_some_and(|every| position.time() - last_position.time() >= every);
         is_overdue || self.band.is_exceeded(last_value, value)
@@ -58,6 +55,7 @@ impl Function for Deadband {
 
     fn on_reading(&self, call: &mut dyn Call, sample: &Sample) -> Outcome {
         if sample.is_overtaken_in_group(call)? {
+            call.count_as_late();
             return Ok(());
         }
         let position = sample.position();
@@ -69,10 +67,14 @@ impl Function for Deadband {
             let slot = Slot::Entry(FORWARDED, &field.name);
             let value = field.to_json();
             let last = call.load::<Forwarded>(slot)?;
-            if let Some(last) = &last
-                && !self.is_due(position, &value, last)
-            {
-                continue;
+            if let Some(last @ (last_position, _)) = &last {
+                if position.is_behind(*last_position) {
+                    call.count_as_late();
+                    continue;
+                }
+                if !self.is_due(position, &value, last) {
+                    continue;
+                }
             }
             let state = serde_json::to_value((position, &value))?;
             // A device that makes up its field names must not fill the disk.

@@ -163,6 +163,9 @@ impl Function for Snapshot {
         // A window's key doesn't depend on its arrival, so that a revision replaces the earlier record.
         let arrival = if sample.window.is_some() { 0 } else { progress.arrivals };
         let key = key(sample.time(), arrival);
+        if progress.judged.as_ref().is_some_and(|(_, judged)| sample.time() < *judged) {
+            call.count_as_late();
+        }
         if truth == Some(true) && progress.judged.as_ref().is_none_or(|(judged_key, _)| key > *judged_key) {
             progress.suspect = Some(progress.suspect.map_or(sample.time(), |suspect| suspect.min(sample.time())));
         }

@@ -160,6 +160,13 @@ impl Select {
         self.remember(context, lags, element.row())?;
         if self.stage.is_last() {
             context.mark_for_result(time)?;
+            context.notice("missed_backlog", || {
+                format!(
+                    "{:?} sent readings behind newer ones, whose `data` records keep the `LAG` that they were sent with. To \
+                     add such results up, do it in a window of the query, which is revised",
+                    element.sample.reading.device
+                )
+            });
         } else {
             context.pass_revised(newest);
             context.is_revising = true;
