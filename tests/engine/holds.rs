@@ -103,6 +103,15 @@ fn a_silent_window_without_a_hold_is_reported() {
 }
 
 #[test]
+fn a_silent_member_is_reported_for_a_groups_mean_and_not_for_its_own() {
+    for (grouping, kinds) in [("group_by = \"all\"", vec!["needs_hold"]), ("", vec![])] {
+        let settings = format!("{MINUTES}aggregates = [\"time_weighted_mean\"]\n{grouping}");
+        let notices = Bench::new(SYNCHRONISED, &settings).live("a", [0, 50, 250], 0.0).engine.notices(None);
+        assert_eq!(Vec::from_iter(notices.iter().map(|notice| &notice.kind)), kinds);
+    }
+}
+
+#[test]
 fn settings_that_could_not_work_are_refused() {
     for (settings, advice) in [
         (format!("{MINUTES}hold = \"1m\""), "`integral`"),

@@ -158,6 +158,13 @@ class Fleet(SystemTest):
             (standing.append if line.startswith("+") else standing.remove)(row)
         return standing
 
+    def test_an_unknown_catalog_is_named(self):
+        (self.folder / "records-1.parquet").touch()
+        command = [sys.executable, FLEET / "iceberg.py", self.folder, "--catalog", "lake"]
+        result = subprocess.run(command, capture_output=True, text=True, check=False)
+        self.assertEqual(result.returncode, 2)
+        self.assertIn("the catalog lake is not configured", result.stderr)
+
     def test_totals_are_exact_by_every_way(self):
         postgres, kafka = Postgres(self), Kafka(self)
         windows = self.live_through_mishaps(postgres, kafka)
