@@ -4,10 +4,12 @@ import json
 import random
 import shutil
 import statistics
+import sys
 import time
 
+import test_modbus as modbus
 from cases import SCRIPTS
-from gauge import Gauge, cpu_seconds, every_second, in_turns, mib, mqtt_sink, tcp_source
+from gauge import Gauge, cpu_seconds, every_second, in_turns, mib, mqtt_sink, stop, tcp_source
 from kit import WINDOW, listener, until, unused_port
 from test_brokers import source
 from test_operations import connect
@@ -49,6 +51,23 @@ class Sites(Gauge):
         print(
             f"\nalarm: median {statistics.median(delays):.1f} ms, p99 {statistics.quantiles(delays, n=100)[98]:.1f} ms"
         )
+
+    def test_modbus(self):
+        for every, seconds in (("1s", 120), ("10ms", 20)):
+            port = unused_port()
+            self.program(f"pymodbus-{port}", [sys.executable, modbus.SERVER, str(port)])
+            connect(port).close()
+            registers = modbus.named_by_address(range(10))
+            polls = f'url = "tcp://127.0.0.1:{port}"\nunits = [1, 3]\nevery = "{every}"\n{registers}'
+            self.configure(modbus.source("modbus", polls) + WINDOW.replace("1s", "1m"), "", f"state-{port}")
+            daemon = self.daemon()
+            self.accepted(4)
+            before, cpu = self.status()["sources"][0]["readings"]["accepted"], cpu_seconds(daemon)
+            time.sleep(seconds)
+            cpu = cpu_seconds(daemon) - cpu
+            count = self.status()["sources"][0]["readings"]["accepted"] - before
+            print(f"\nmodbus, every {every}: {count} polls, {cpu / count * 1e6:.0f} µs each, {mib(daemon):.0f} MiB")
+            stop(daemon)
 
     def slide(self, overlap, devices=100, seconds=3000, aggregates="", every=1):
         """The daemon's µs for a reading, and its MiB. With `every` of 1, each reading is a slice and a record."""

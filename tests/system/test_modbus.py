@@ -13,6 +13,7 @@ from pathlib import Path
 from kit import READINGS, SystemTest, source, until, unused_port
 from pymodbus.framer import FramerRTU
 
+SERVER = Path(__file__).with_name("modbus_server.py")
 REGISTERS = """
     units = [1, 2, 3]
     every = "200ms"
@@ -62,7 +63,7 @@ def named_by_address(addresses):
 
 class Modbus(SystemTest):
     def assert_polls(self, where, settings):
-        server = self.program("pymodbus", [sys.executable, Path(__file__).with_name("modbus_server.py"), str(where)])
+        server = self.program("pymodbus", [sys.executable, SERVER, str(where)])
         self.configure(source("modbus", settings + REGISTERS) + READINGS)
         daemon = self.daemon()
         for rounds in (20, 50):
