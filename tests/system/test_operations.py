@@ -118,8 +118,8 @@ class Commands(SinkTest):
         until("silence", lambda: sum(own.get("data") == {"state": "offline"} for own in daemon.records()) >= 2)
         until("a revision", lambda: any(own.get("pane") == "late" for own in daemon.records()))
         time.sleep(2)
-        capture.process.send_signal(signal.SIGINT)
-        capture.process.wait()
+        capture.process.terminate()  # not SIGINT, which the children of a background job ignore
+        capture.process.wait(60)
         replay = self.complete("replay", file)
         self.assertEqual(replay.returncode, 0, replay.stderr)
         sent = [own | {"id": None} for own in daemon.records()]
