@@ -84,7 +84,7 @@ pub trait Call {
     fn look_back(&mut self, _time: EventTime) -> Outcome {
         Ok(())
     }
-    /// Has this call's input counted as late: the function has gone on to later inputs, and can't go back.
+    /// Counts this call's input as late, because the function has gone on to later inputs and can't go back.
     #[doc(hidden)]
     fn count_as_late(&mut self) {}
 

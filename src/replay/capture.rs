@@ -122,37 +122,7 @@ impl<'a> CaptureLine<'a> {
     }
 
     pub fn into_owned(self) -> CaptureLine<'static> {
-        let CaptureLine {
-            at,
-            mono,
-            synced,
-            input,
-            source,
-            topic,
-            payload,
-            payload_base64,
-            retained,
-            boot,
-            peer,
-            connected_ms,
-            bytes,
-        } = self;
-        let payload = payload.map(|text| text.into_owned().into());
-        CaptureLine {
-            at,
-            mono,
-            synced,
-            input,
-            source,
-            topic,
-            payload,
-            payload_base64,
-            retained,
-            boot,
-            peer,
-            connected_ms,
-            bytes,
-        }
+        CaptureLine { payload: self.payload.map(|text| text.into_owned().into()), ..self }
     }
 
     pub fn parse(text: &'a [u8]) -> Result<CaptureLine<'a>, String> {
